@@ -9,13 +9,13 @@ from temporalio import activity
 
 from idkmesh.activities.control import Control
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.news import News, Pushed
+from idkmesh.domain.forge_events import ForgeMessage, Pushed
 from idkmesh.domain.position import Position, Step
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.execution.branching import branch_outcome
 from idkmesh.policy.instruction import instruction_for
-from idkmesh.policy.process import decisions, hosted, steps
+from idkmesh.policy.process import decisions, pull_requests, steps
 from idkmesh.store.artifacts import ArtifactDamaged
 
 _STRING = TypeAdapter(str)
@@ -30,7 +30,7 @@ class Deciding(Control):
             signal = Signed[Decision].model_validate_json(text)
         except ValidationError:
             with suppress(ValidationError):
-                return await self._record_news(Signed[News].model_validate_json(text))
+                return await self._record_news(Signed[ForgeMessage].model_validate_json(text))
             why = "it is not a signed decision; make one with --print-signal"
             return await self.advance(lambda change: change.ignore("decide", why, text))
         signer, enclosures = self.signer(signal), decisions.Enclosures()
@@ -44,11 +44,13 @@ class Deciding(Control):
             lambda change: decisions.decide(change, signal, signer, enclosures, self.connections)
         )
 
-    async def _record_news(self, signal: Signed[News]) -> Position:
+    async def _record_news(self, signal: Signed[ForgeMessage]) -> Position:
         signer, instruction = self.signer(signal), ""
         if signer and isinstance(signal.message.fact, Pushed):
             instruction = await asyncio.to_thread(self._instruction, await self.read())
-        return await self.advance(lambda change: hosted.hear(change, signal, signer, instruction))
+        return await self.advance(
+            lambda change: pull_requests.apply_forge_event(change, signal, signer, instruction)
+        )
 
     def _instruction(self, d: Delegation) -> str:
         return self.registry.last_valid().host.artifacts.put(instruction_for(d).model_dump_json().encode())
@@ -72,7 +74,7 @@ class Deciding(Control):
     @activity.defn
     async def make_branch(self) -> Position:
         d, host = await self.read(), self.registry.last_valid().host
-        if hosted.is_due(d):
+        if pull_requests.needs_publishing(d):
             from idkmesh.activities.publish import publish  # PyGithub is slow to load.
 
             return await publish(self, d)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from idkmesh.activities.control import Control
-from idkmesh.connectors.github import hints, large_files
+from idkmesh.connectors.github import agent_pull_requests, large_files
 from idkmesh.connectors.github.errors import Rejected, Unavailable
 from idkmesh.connectors.github.remote import Remote
 from idkmesh.connectors.github.repo import Repo
@@ -17,8 +17,8 @@ from idkmesh.domain.position import Position
 from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, publishing
-from idkmesh.policy.github import report
-from idkmesh.policy.github.text import closing_nothing
+from idkmesh.policy.forge import report
+from idkmesh.policy.forge.text import closing_nothing
 from idkmesh.store.ledger import Change
 
 _PAUSES = (timedelta(seconds=0.5), timedelta(minutes=5))
@@ -28,7 +28,7 @@ async def publish(control: Control, d: Delegation) -> Position:
     try:
         registry = control.registry.last_valid()
         publisher = _Publisher(
-            control, d, await hints.repository_of(registry.host, registry.drivers, d.source)
+            control, d, await agent_pull_requests.repository_of(registry.host, registry.drivers, d.source)
         )
         published = await publisher.publish()
     except Unavailable as outage:
@@ -151,7 +151,9 @@ class _Publisher:
         for run in self._d.runs:
             if (work := run.candidate or run.checkpoint) and work.pull_request and run.handle:
                 with suppress(IdkmeshError):
-                    await hints.unpin_branch(self._repo, hints.starting_branch(run.dispatch.id))
+                    await agent_pull_requests.unpin_branch(
+                        self._repo, agent_pull_requests.starting_branch(run.dispatch.id)
+                    )
 
     async def _adopt(self, pull: PullRequest) -> PullRequest:
         """A provider aims its pull request at the branch that it began on, where a merge would be lost."""

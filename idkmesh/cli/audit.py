@@ -9,7 +9,7 @@ from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import notice, print_json, say
 
 if TYPE_CHECKING:
-    from idkmesh.service.jobs.backup import Transfer
+    from idkmesh.service.github_actions.backup import Transfer
 
 Remote = Annotated[str, typer.Argument(metavar="[REMOTE]", help="A git remote's name, or its URL.")]
 
@@ -69,8 +69,8 @@ def push(
     """Back this repository's delegations up to a git ref: encrypted, signed and without logs."""
     import asyncio
 
+    from idkmesh.service.github_actions import backup
     from idkmesh.service.installation import Installation
-    from idkmesh.service.jobs import backup
 
     _tell(asyncio.run(backup.push(Installation(), Path.cwd(), remote, everything=everything)), "Pushed", json)
 
@@ -80,8 +80,8 @@ def import_(remote: Remote = "origin", json: Json = False) -> None:
     """Take in what `ledger push` or a job has put on the git ref."""
     import asyncio
 
+    from idkmesh.service.github_actions import backup
     from idkmesh.service.installation import Installation
-    from idkmesh.service.jobs import backup
 
     _tell(asyncio.run(backup.pull(Installation(), Path.cwd(), remote)), "Imported", json)
 

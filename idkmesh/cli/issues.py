@@ -7,7 +7,7 @@ from idkmesh.cli.delegate import follow_and_present, tell_notices
 from idkmesh.cli.groups import follow_batch
 from idkmesh.cli.routes import print_dry_run
 from idkmesh.cli.terminal import notice
-from idkmesh.service.github import issues
+from idkmesh.service.forge import issues
 from idkmesh.service.groups import Terms
 from idkmesh.service.installation import Installation
 
@@ -24,7 +24,7 @@ class Manner(NamedTuple):
 async def run_issue(issue: str, key: str | None, manner: Manner) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, manner.connection)
-    await tell_notices(installation, await named.watch.frozen())
+    await tell_notices(installation, await named.sync.frozen())
     if manner.dry_run:
         return await print_dry_run(installation, [named.request], json=manner.json, many=False)
     d, is_new = await issues.delegate(named, key=key, again=manner.again)
@@ -39,9 +39,9 @@ async def run_issue(issue: str, key: str | None, manner: Manner) -> int:
 
 async def run_label(label: str, budget: float | None, max_unreviewed: int | None, manner: Manner) -> int:
     installation = Installation()
-    watch = await issues.watch_of(installation, Path.cwd())
-    found = await issues.labelled(watch, label, manner.connection)
-    await tell_notices(installation, await watch.frozen())
+    sync = await issues.sync_for(installation, Path.cwd())
+    found = await issues.labelled(sync, label, manner.connection)
+    await tell_notices(installation, await sync.frozen())
     if manner.dry_run:
         return await print_dry_run(
             installation, [each.request for each in found], json=manner.json, many=True

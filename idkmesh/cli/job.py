@@ -10,7 +10,7 @@ from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import notice, one_line, print_json, say
 
 if TYPE_CHECKING:
-    from idkmesh.service.jobs.job import Outcome
+    from idkmesh.service.github_actions.job import Outcome
 
 
 def job(
@@ -24,7 +24,7 @@ def job(
     import asyncio
     import logging
 
-    from idkmesh.service.jobs.job import run_job
+    from idkmesh.service.github_actions.job import run_job
 
     async def work() -> None:
         outcome = await run_job(preview=preview, seconds=minutes * 60)
@@ -68,7 +68,7 @@ def init_github(origin: str | None, *, github: bool, json: bool) -> None:
 
     from idkmesh.cli.present import print_next
     from idkmesh.domain.errors import UsageError
-    from idkmesh.service.jobs.scaffold import CONFIG_FILE, scaffold
+    from idkmesh.service.github_actions.scaffold import CONFIG_FILE, scaffold
     from idkmesh.store.home import Home
     from idkmesh.store.ledger_ref.key import VARIABLE
 

@@ -21,16 +21,16 @@ def sync(
     """Make the labels, and rebuild each issue's labels and status comment from the ledger."""
     import asyncio
 
-    from idkmesh.service.github import issues
+    from idkmesh.service.forge import issues
     from idkmesh.service.installation import Installation
 
     async def rebuild() -> None:
-        watch = await issues.watch_of(Installation(), Path.cwd(), repository)
-        done = await issues.sync_labels(watch)
+        sync = await issues.sync_for(Installation(), Path.cwd(), repository)
+        done = await issues.sync_labels(sync)
         if json:
-            return print_json({"repository": watch.repo.name, **done})
+            return print_json({"repository": sync.repo.name, **done})
         return say(
-            f"{watch.repo.name}: {len(done['created'])} labels made, {len(done['issues'])} issues rebuilt."
+            f"{sync.repo.name}: {len(done['created'])} labels made, {len(done['issues'])} issues rebuilt."
         )
 
     asyncio.run(rebuild())

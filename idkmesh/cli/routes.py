@@ -57,11 +57,11 @@ def explain(
 
 
 async def _explain_issue(issue: str, *, json: bool) -> None:
-    from idkmesh.service.github import issues
+    from idkmesh.service.forge import issues
     from idkmesh.service.installation import Installation
 
     named = await issues.one(Installation(), Path.cwd(), issue)
-    _report(named.request.work, await named.watch.preview(named.request.work), json=json, many=False)
+    _report(named.request.work, await named.sync.preview(named.request.work), json=json, many=False)
 
 
 async def print_dry_run(

@@ -11,10 +11,10 @@ from idkmesh.domain.codes import FailureCode, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
 from idkmesh.domain.delegation import Plan, Request, ReviewOrder
 from idkmesh.domain.evidence import Baseline, VerificationResult
+from idkmesh.domain.forge_events import ForgeMessage
 from idkmesh.domain.hosted import Publication, Push
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.model import Model, canonical, digest_of
-from idkmesh.domain.news import News
 from idkmesh.domain.observation import Overdue, Paused, Remains, Usage
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.review import Review
@@ -263,7 +263,7 @@ class Published(Model):
 
 class NewsRecorded(Model):
     type: Literal["pull_request.changed"] = "pull_request.changed"
-    signal: Signed[News]
+    signal: Signed[ForgeMessage]
 
 
 class Declined(Model):

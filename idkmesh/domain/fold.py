@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import assert_never
 
 from idkmesh.domain import events as e
-from idkmesh.domain import news as n
+from idkmesh.domain import forge_events as n
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import FailureCode, Verdict
 from idkmesh.domain.delegation import Approval, Delegation, Plan, Run
@@ -267,7 +267,7 @@ def _go_on_from(d: Delegation, work: CandidateReference | None, *context: str) -
     d.origin, d.plan = work, Plan(tier=d.plan.tier, avoid=d.plan.avoid, start_from=work, context=context)
 
 
-def _heard(d: Delegation, fact: n.Fact) -> State | None:
+def _heard(d: Delegation, fact: n.ForgeEvent) -> State | None:
     match fact:
         case n.Pushed(submission=submission):
             d.approval = d.branch = None

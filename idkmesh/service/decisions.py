@@ -64,7 +64,7 @@ async def prepared(installation: Installation, d: Delegation, wish: Wish) -> Wis
     """An issue's policy is on its default branch, so a wish to refresh it needs a fetch before `sign`."""
     if not (wish.refresh_policy and d.source.hosted):
         return wish
-    from idkmesh.service.github import sources
+    from idkmesh.service.forge import sources
 
     return replace(wish, policy=(await sources.freeze_again(installation, d)).policy)
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import Entry
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
-from idkmesh.policy.process import hosted
+from idkmesh.policy.process import pull_requests
 from idkmesh.service.installation import Installation
 from idkmesh.workers.presence import read_presence
 
@@ -18,7 +18,9 @@ _SERVICE_CHECK_SECONDS = 2
 def is_at_rest(d: Delegation) -> bool:
     """Whether it has ended, or can go no further without a person."""
     stopping = d.live_run is not None and d.live_run.state is RunState.CANCEL_REQUESTED
-    return not d.is_open or (d.state in NEEDS_A_PERSON and not stopping and not hosted.is_due(d))
+    return not d.is_open or (
+        d.state in NEEDS_A_PERSON and not stopping and not pull_requests.needs_publishing(d)
+    )
 
 
 async def revive(installation: Installation) -> None:

@@ -45,7 +45,7 @@ async def _own_clone(d: Delegation) -> Repository:
 async def _target(installation: Installation, d: Delegation) -> tuple[Repository, str, str] | None:
     if not d.source.hosted:
         return await target_of(d)
-    from idkmesh.service.github import sources
+    from idkmesh.service.forge import sources
 
     return await sources.target_of(installation, d)
 

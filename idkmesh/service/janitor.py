@@ -27,7 +27,7 @@ from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
 if TYPE_CHECKING:
-    from idkmesh.service.github.poller import Poller
+    from idkmesh.service.forge.poller import Poller
     from idkmesh.service.notifications import Notifier
 
 ROUND_SECONDS = 2
@@ -124,7 +124,7 @@ class Janitor:
 
     @cached_property
     def _poller(self) -> "Poller":
-        from idkmesh.service.github.poller import Poller  # PyGithub is slow to load.
+        from idkmesh.service.forge.poller import Poller  # PyGithub is slow to load.
 
         return Poller(self._installation)
 

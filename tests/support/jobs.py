@@ -9,9 +9,9 @@ from contextlib import suppress
 from secrets import token_hex
 
 from idkmesh.execution.run_folder import RunFolder
+from idkmesh.service.github_actions.ref import REF
+from idkmesh.service.github_actions.scaffold import CONFIG_FILE
 from idkmesh.service.installation import Installation
-from idkmesh.service.jobs.ref import REF
-from idkmesh.service.jobs.scaffold import CONFIG_FILE
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import LedgerKey, new_secret
 from tests.support.issues import Scene

@@ -8,15 +8,15 @@ from urllib.parse import quote
 from idkmesh.connectors.github.client import Page, client_for
 from idkmesh.connectors.github.driver import GitHubDriver
 from idkmesh.connectors.github.errors import Rejected
-from idkmesh.domain.github import (
+from idkmesh.domain.forge_items import (
     CiResult,
     Comment,
     Issue,
     IssueEvent,
+    IssueText,
     LineComment,
     Pull,
     PullReview,
-    Wording,
 )
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.execution.host import Host
@@ -95,7 +95,7 @@ class Repo:
         listed = (await self.client.get(url)).body if newest else await self.client.get_all(url)
         return list(map(Pull.model_validate, listed))
 
-    async def wording(self, number: int) -> Wording | None:
+    async def wording(self, number: int) -> IssueText | None:
         """None if GraphQL does not tell."""
         (owner, _, name), found = self.name.partition("/"), None
         with suppress(Rejected):
@@ -109,7 +109,7 @@ class Repo:
             *(each["createdAt"] for each in issue["timelineItems"]["nodes"]),
         ]
         pulls = filter(None, issue["closedByPullRequestsReferences"]["nodes"])
-        return Wording(
+        return IssueText(
             title=issue["title"],
             body=issue["body"],
             edited_at=max(edits),

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from idkmesh.connectors.github import hints
+from idkmesh.connectors.github import agent_pull_requests
 from idkmesh.connectors.github.errors import Unavailable
 from idkmesh.connectors.github.remote import Remote
 from idkmesh.connectors.github.repo import Repo
@@ -34,10 +34,10 @@ class StartingBranch:
 
     @property
     def name(self) -> str:
-        return hints.starting_branch(self.dispatch.id)
+        return agent_pull_requests.starting_branch(self.dispatch.id)
 
     async def repo(self) -> Repo:
-        return await hints.repository_of(self.host, self.drivers, self.dispatch.source)
+        return await agent_pull_requests.repository_of(self.host, self.drivers, self.dispatch.source)
 
     async def commit(self) -> str:
         """The base, or one commit on it with the files that the run goes on from. The same on any host."""
@@ -58,7 +58,7 @@ class StartingBranch:
             )
         if not source.hosted:
             # This fails for a base that the user has not pushed, so it stays on their machine.
-            await _twice(lambda: hints.pin_branch(repo, self.name, source.base))
+            await _twice(lambda: agent_pull_requests.pin_branch(repo, self.name, source.base))
         is_there = not source.hosted and commit == source.base
         if not is_there and not await _twice(lambda: Remote(repo).push(mirror, commit, repo.name, self.name)):
             words = f"The branch {self.name} of {repo.url} points at another commit. Delete it, then retry."
@@ -69,7 +69,7 @@ class StartingBranch:
 
     async def remove(self) -> None:
         try:
-            await hints.unpin_branch(await self.repo(), self.name)
+            await agent_pull_requests.unpin_branch(await self.repo(), self.name)
         except IdkmeshError as error:
             log.warning("The branch %s may be left on GitHub: %s", self.name, error)
 

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from idkmesh.connectors.github import hints
+from idkmesh.connectors.github import agent_pull_requests
 from idkmesh.connectors.github.errors import Unavailable
 from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.folder import Checkpoint, SessionFolder, read, write
@@ -58,7 +58,7 @@ class Harvest:
         try:
             if pull_request:
                 repo, bases = await self.branch.repo(), (self.branch.name,)
-                head, bundle = await hints.confirm_pull_request(
+                head, bundle = await agent_pull_requests.confirm_pull_request(
                     repo, dispatch.source, pull_request, producer=dispatch.run, bases=bases
                 )
                 return Remains(work=head, artifacts=(log, bundle), began=True)

@@ -9,7 +9,7 @@ from idkmesh.domain.jobs import CheckJob, ReviewJob, RunJob
 from idkmesh.domain.position import Step
 from idkmesh.domain.queues import WorkerRole
 from idkmesh.domain.states import RunState, State
-from idkmesh.policy.process import hosted
+from idkmesh.policy.process import pull_requests
 
 VERIFIER_BACKOFF = timedelta(seconds=2)
 
@@ -46,7 +46,7 @@ def next_step(d: Delegation) -> Step:
         if run.is_paused and run.pause and run.pause.answer:
             return Step.ANSWER
         return Step.STOP if d.cancelling or run.overdue else _BY_RUN_STATE[run.state]
-    if hosted.is_due(d):
+    if pull_requests.needs_publishing(d):
         return Step.PUBLISH
     unchecked = d.baseline is None or d.baseline.cannot_run
     if d.state is State.ADMITTED and unchecked and (d.policy.checks or d.policy.setup or d.policy.build):

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from idkmesh.connectors.github.errors import Rejected
 from idkmesh.connectors.github.repo import WORDING
-from idkmesh.domain.github import CiResult
+from idkmesh.domain.forge_items import CiResult
 from tests.support.github_routes import ROUTES
 
 pytestmark = pytest.mark.long

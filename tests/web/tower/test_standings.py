@@ -8,7 +8,7 @@ import pytest
 
 from idkmesh.cli.report import _top_of
 from idkmesh.domain import events as e
-from idkmesh.domain import news as n
+from idkmesh.domain import forge_events as n
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Verdict
 from idkmesh.domain.delegation import Race
@@ -17,7 +17,7 @@ from idkmesh.domain.hosted import Hosted, Merge, Publication, PullRequest
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.signed import Action, Signed, Submission
 from idkmesh.policy.authority import RELAY
-from idkmesh.policy.process import holds, hosted, intake
+from idkmesh.policy.process import holds, intake, pull_requests
 from idkmesh.service import access, decisions
 from idkmesh.service.installation import Installation
 from idkmesh.service.outcomes import outcomes
@@ -74,8 +74,10 @@ def approve(process):
 
 
 def hear(process, fact):
-    news = Signed[n.News](message=n.News(delegation="task", fact=fact), key="", nonce="news", signature="")
-    hosted.hear(process.journal, news, RELAY, DIGEST)
+    news = Signed[n.ForgeMessage](
+        message=n.ForgeMessage(delegation="task", fact=fact), key="", nonce="news", signature=""
+    )
+    pull_requests.apply_forge_event(process.journal, news, RELAY, DIGEST)
 
 
 def merge(process, head=None):

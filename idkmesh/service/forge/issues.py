@@ -1,0 +1,153 @@
+"""Issues that a person names on the command line. That is the act, so their text is taken as it is now."""
+
+import re
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from idkmesh.connectors.github import agent_pull_requests
+from idkmesh.connectors.github.driver import REPOSITORY, github_connections
+from idkmesh.connectors.github.errors import Rejected
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.errors import Refused, UsageError
+from idkmesh.domain.forge_items import Issue
+from idkmesh.domain.states import ENDED_STATES
+from idkmesh.policy.forge import labels
+from idkmesh.service import groups, submit
+from idkmesh.service.forge import projection, sources
+from idkmesh.service.forge.intake import require_unclaimed
+from idkmesh.service.forge.sync import RepoSync, Thread
+from idkmesh.service.installation import Installation
+from idkmesh.store import issues
+
+_NUMBER = r"([1-9]\d{0,8})"
+
+
+async def sync_for(installation: Installation, folder: Path, name: str | None = None) -> RepoSync:
+    """OWNER/NAME or a web address; with neither, the repository around `folder`, or the only watched one."""
+    drivers = github_connections(installation.registry.drivers)
+    if not drivers:
+        raise UsageError(
+            f"There is no GitHub connection in {installation.home.config_file}. Add [connections.github] "
+            'with `driver = "github"` and `secret = "env:GITHUB_TOKEN"`.'
+        )
+    watched = [(connection, each) for connection, driver in drivers.items() for each in driver.repositories]
+    found: list[tuple[str, str]] = []
+    if name and re.fullmatch(REPOSITORY, name):
+        found = [(connection, name.lower()) for connection in drivers]
+    elif name:
+        found = await agent_pull_requests.named_by(installation.registry.host, [name], drivers)
+    else:
+        with suppress(UsageError):
+            found = await agent_pull_requests.remotes_of(installation.registry.host, folder, drivers)
+            watched = [each for each in watched if each in found]  # A number never means another repository.
+        found = found or watched * (len(watched) == 1)
+    if not found:
+        hosts = ", ".join(driver.web_url for driver in drivers.values())
+        what = f"{name[:200]} is not" if name else "This folder has no git remote that is"
+        raise UsageError(f"{what} a repository on {hosts}. Give OWNER/NAME or a whole URL.")
+    return RepoSync.of(installation, *next((each for each in found if each in watched), found[0]))
+
+
+@dataclass(frozen=True)
+class Named:
+    sync: RepoSync
+    thread: Thread
+    request: Request
+
+
+async def _named(sync: RepoSync, issue: Issue, connection: str | None) -> Named:
+    thread = await sync.thread(issue)
+    work, frozen = await sync.work(thread), await sync.frozen()
+    since = issue.updated_at, max((comment.id for comment in thread.comments), default=0)
+    request = sources.request_of(sync.installation, work, frozen, since=since, connection=connection)
+    return Named(sync, thread, request)
+
+
+async def one(installation: Installation, folder: Path, text: str, connection: str | None = None) -> Named:
+    """`text` is a number, OWNER/NAME#NUMBER or a URL."""
+    found = re.fullmatch(rf"({REPOSITORY}(?=#))?#?{_NUMBER}", text.strip()) or re.fullmatch(
+        rf"(https?://\S+)/(?:issues|pull)/{_NUMBER}/?(?:[?#]\S*)?", text.strip()
+    )
+    if not found:
+        raise UsageError("--issue takes a number, OWNER/NAME#NUMBER or an issue's URL.")
+    sync = await sync_for(installation, folder, found[1])
+    issue = await sync.repo.issue(int(found[2]))
+    if issue.pull_request is not None:
+        raise UsageError(f"{sync.repo.name}#{issue.number} is a pull request. Name an issue.")
+    return await _named(sync, issue, connection)
+
+
+async def labelled(sync: RepoSync, label: str, connection: str | None) -> list[Named]:
+    if not label.strip() or not (listed := await sync.repo.open_issues(label)):
+        raise Refused(f"{sync.repo.name} has no open issue with that label.", FailureCode.NOT_FOUND)
+    return [await _named(sync, issue, connection) for issue in listed]
+
+
+async def _require_free(named: Named, *, again: bool) -> None:
+    sync, issue, wording = named.sync, named.thread.issue, None
+    if not issue.is_open:
+        raise Refused(f"{sync.repo.name}#{issue.number} is closed. Reopen it first.", FailureCode.CONFLICT)
+    if not again:
+        with suppress(Rejected):  # Only a courtesy here: a person chose this issue.
+            wording = await sync.wording(issue)
+    require_unclaimed(sync, named.thread, wording)
+
+
+async def delegate(named: Named, *, key: str | None, again: bool) -> tuple[Delegation, bool]:
+    sync = named.sync
+    d = sync.delegation(named.thread.issue.number)
+    if d and d.state not in ENDED_STATES and not (again or key):
+        return d, False
+    if not sync.installation.ledger.by_key(submit.key_for(named.request, key, again)):
+        await _require_free(named, again=again)
+    frozen = await sync.frozen()
+    await sources.import_base(sync.repo, frozen.source)
+    return await submit.submit(sync.installation, named.request, frozen, key=key, again=again)
+
+
+async def delegate_all(
+    found: list[Named], label: str, terms: groups.Terms, *, again: bool
+) -> tuple[list[Delegation], list[str]]:
+    """A label is one batch under one budget, whichever issues have it today. Also says what was left out."""
+    sync, requests, left_out = found[0].sync, [], []
+    batch = groups.name_for("batch", [sync.repo.project, label.lower(), again and secrets.token_hex()])
+    for named in found:
+        if (d := sync.delegation(named.thread.issue.number)) and d.request.batch == batch:
+            requests.append(d.request)
+            continue
+        try:
+            await _require_free(named, again=again)
+            requests.append(named.request)
+        except Refused as refusal:
+            left_out.append(f"#{named.thread.issue.number} is left out: {refusal}")
+    if not requests:
+        raise Refused("\n".join(left_out), FailureCode.CONFLICT)
+    frozen = await sync.frozen()
+    await sources.import_base(sync.repo, frozen.source)
+    return await groups.submit_batch(sync.installation, requests, frozen, terms, batch=batch), left_out
+
+
+async def sync_labels(sync: RepoSync) -> dict[str, list[object]]:
+    """Make the labels that are missing, and put each issue's labels and status comment right."""
+    repo, installation = sync.repo, sync.installation
+    agents = (each.driver for each in installation.registry.profiles if each.kind == "agent")
+    looks = {name: labels.look_of(name) for name in (*labels.FIXED, *sorted(map(labels.for_driver, agents)))}
+    looks[repo.driver.label] = labels.TRIGGER_LOOK
+    present = set(map(str.lower, await repo.labels()))
+    made = [
+        name for name in looks if name.lower() not in present and await repo.create_label(name, *looks[name])
+    ]
+    with installation.ledger.database.reading() as connection:
+        delegated = {row.issue for row in issues.followed(connection, "") if row.repository == repo.url}
+    shown: list[object] = []
+    async with sync.locked():
+        listed = {issue.number: issue for issue in await repo.open_issues()}
+        for number in sorted({*listed, *delegated}):
+            if issue := listed.get(number) or await sync.find(number):
+                thread = await sync.thread(issue)
+                if (number in delegated or thread.status) and not sync.is_anothers(thread.marker):
+                    shown += [number] * await projection.show(sync, thread, thread.marker)
+    return {"created": list(made), "issues": shown}

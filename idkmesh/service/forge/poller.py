@@ -1,0 +1,103 @@
+"""The service's loop over `observe_once` and `intake_once`. A webhook only brings a pass forward."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from idkmesh.connectors.github.driver import GitHubDriver, github_connections
+from idkmesh.connectors.github.errors import Unavailable
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.service.forge.intake import intake_once
+from idkmesh.service.forge.observer import followed, observe_once
+from idkmesh.service.forge.sync import RepoSync
+from idkmesh.service.github.wakeups import wake_file
+from idkmesh.service.installation import Installation
+
+# A reply of 304 is free, but GitHub allows only 15 requests a second of any kind.
+_REQUESTS_A_SECOND = 10
+_BURST = 300
+_LONGEST_BACKOFF = 600
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Repository:
+    connection: str
+    name: str
+    task: asyncio.Task[None] | None = None
+    due: float = 0
+    not_before: float = 0
+    paid_until: float = 0
+    backoff: float = 0
+    cause: object = None
+    heads: dict[str, str] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+
+
+class Poller:
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._repositories: dict[str, _Repository] = {}
+
+    async def start_due_passes(self) -> None:
+        """Each repository has its own pass, so a long first fetch holds up no other."""
+        drivers = github_connections(self._installation.live_registry.last_valid().drivers)
+        heads: dict[str, dict[str, str]] = {}
+        for row in followed(self._installation):
+            heads.setdefault(row.repository, {})[row.id] = row.head
+            if row.repository not in self._repositories:
+                hosted = self._installation.ledger.get(row.id).source.hosted
+                assert hosted
+                self._repositories[row.repository] = _Repository(hosted.connection, hosted.name)
+        for connection, driver in drivers.items():
+            for name in driver.repositories:
+                self._repositories.setdefault(
+                    f"{driver.web_url}/{name}", _Repository(connection, name)
+                ).connection = connection
+        for url, each in self._repositories.items():
+            driver_now, now = drivers.get(each.connection), time.time()
+            if not driver_now or url != f"{driver_now.web_url}/{each.name}":
+                continue
+            if each.not_before > now or (each.task and not each.task.done()):
+                continue
+            cause = driver_now, _modified(wake_file(self._installation.home, each.connection))
+            moved = {name for name, head in heads.get(url, {}).items() if each.heads.get(name) != head}
+            is_whole = now >= each.due or cause != each.cause
+            if is_whole or moved:
+                each.cause, each.heads = cause, heads.get(url, {})
+                each.task = asyncio.create_task(self._pass(each, driver_now, None if is_whole else moved))
+
+    async def _pass(self, each: _Repository, driver: GitHubDriver, only: set[str] | None) -> None:
+        sync, started = RepoSync.of(self._installation, each.connection, each.name), time.time()
+        client, sent = sync.repo.client, sync.repo.client.sent
+        if not each.due:
+            client.drop_old_replies()
+        try:
+            await observe_once(sync, only)
+            if only is None and each.name in driver.repositories:
+                await intake_once(sync)
+        except Exception as error:
+            sync.faults.append(f"{each.name}: {error}")
+            if isinstance(error, Unavailable) and error.until:
+                each.not_before = error.until.timestamp()
+            elif not isinstance(error, IdkmeshError):
+                log.exception("The pass over %s failed", each.name)
+        for fault in sorted({*sync.faults} - {*each.faults}):
+            log.warning("GitHub will be asked again: %s", fault)
+        each.paid_until = max(each.paid_until, started) + (client.sent - sent) / _REQUESTS_A_SECOND
+        each.not_before = max(each.not_before, each.paid_until - _BURST / _REQUESTS_A_SECOND)
+        if only is None:
+            each.due, each.faults = started + driver.poll, sync.faults
+            each.backoff = min(each.backoff * 2 or 0.5, _LONGEST_BACKOFF) if sync.faults else 0
+        if sync.faults:
+            each.due = min(each.due, time.time() + each.backoff)
+
+
+def _modified(file: Path) -> int:
+    with suppress(FileNotFoundError):
+        return file.stat().st_mtime_ns
+    return 0

@@ -1,0 +1,113 @@
+"""Making an issue's labels and status comment, and a pull request's description, say what the ledger says."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from idkmesh.connectors.github.errors import Rejected
+from idkmesh.connectors.github.repo import Repo
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.errors import UsageError
+from idkmesh.domain.events import DecisionRecorded, Ignored, NewsRecorded
+from idkmesh.domain.forge_items import Issue, Label
+from idkmesh.domain.states import ENDED_STATES, State
+from idkmesh.policy.forge import labels, report, status, triggers
+from idkmesh.policy.forge.commands import RUN
+from idkmesh.policy.forge.marker import Marker
+from idkmesh.policy.process import pull_requests
+from idkmesh.service.forge.sync import RepoSync, Thread
+from idkmesh.service.views import diff_file
+
+
+async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | None = None) -> bool:
+    """False if its delegation is between two states that are worth showing."""
+    if not (d := d or sync.delegation(thread.issue.number)):
+        await _show_preview(sync, thread, marker)
+        return True
+    unadmitted = d.state is State.QUEUED and not (d.admission and d.admission.waiting_for)
+    if pull_requests.needs_publishing(d) or d.state is State.CREATED or unadmitted:
+        return False
+    offer, actor = triggers.offer_of(d), d.start.message.actor
+    is_same = (marker.delegation, marker.offer) == (d.id, offer)
+    marker = marker.answering(actor.act if actor else "").model_copy(
+        update={
+            "delegation": d.id,
+            "claimed": d.state not in ENDED_STATES,
+            "offer": offer,
+            "offered_at": marker.offered_at if is_same else "",
+            "refusal": marker.refusal if is_same or marker.refusal != thread.marker.refusal else "",
+        }
+    )
+    wanted = []
+    if d.route and d.admission:
+        profiles = sync.installation.live_registry.last_valid().profiles
+        wanted = labels.labels_for(d.route, d.admission, profiles, blocked=d.state is State.BLOCKED)
+    await _write(
+        sync, thread, wanted, marker, status.status_comment(d, marker, _refused(sync, d), _diff(sync, d))
+    )
+    return True
+
+
+async def _show_preview(sync: RepoSync, thread: Thread, marker: Marker) -> None:
+    marker = Marker(label=marker.label, comment=marker.comment, refusal=marker.refusal)
+    routed, wanted = None, []
+    with suppress(UsageError):  # The comment says that idkmesh.toml is not valid.
+        preview = await sync.preview(await sync.work(thread))
+        routed = preview.route, preview.admission
+        wanted = labels.labels_for(*routed, preview.connections, blocked=preview.blocked is not None)
+    await _write(sync, thread, wanted, marker, status.preview_comment(marker, sync.repo.driver.label, routed))
+
+
+def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
+    """Since the last act that was taken. A refused dispatch is told by the marker."""
+    found: list[Ignored] = []
+    for entry in reversed(sync.installation.ledger.entries(d.id)) if d.ignored else ():
+        match event := entry.event():
+            case DecisionRecorded() | NewsRecorded():
+                break
+            case Ignored(nonce=str(nonce), is_final=True) if (
+                nonce.startswith("github:") and event.kind != RUN
+            ):
+                found.append(event)
+    return found[::-1]
+
+
+def _diff(sync: RepoSync, d: Delegation) -> str:
+    if not status.shows_diff(d):
+        return ""
+    with diff_file(sync.installation, d)[1].open(encoding="utf-8", errors="replace", newline="") as diff:
+        return diff.read(report.MAX_CHARACTERS)
+
+
+async def _write(sync: RepoSync, thread: Thread, wanted: Sequence[str], marker: Marker, words: str) -> None:
+    repo, issue = sync.repo, thread.issue
+    words = words.replace(str(sync.installation.home.root), "$IDKMESH_HOME")
+    if wanted:
+        missing, surplus = labels.changes(issue.label_names, wanted)
+        if missing:
+            await _add_labels(repo, issue.number, missing)
+        for name in surplus:
+            await repo.remove_label(issue.number, name)
+        names = (name for name in (*issue.label_names, *missing) if name not in surplus)
+        issue = issue.model_copy(update={"labels": tuple(Label(name=name) for name in names)})
+    if not thread.status or (marker, words) != (thread.marker, thread.status.body.partition("\n\n")[2]):
+        issue = await repo.write_comment(issue, thread.comments, thread.status, f"{marker.line()}\n\n{words}")
+    sync.changed(issue)
+
+
+async def _add_labels(repo: Repo, number: int, names: list[str]) -> None:
+    try:
+        await repo.add_labels(number, names)
+    except Rejected as refusal:
+        if refusal.status not in (404, 422):
+            raise
+        for name in names:  # GitHub does not promise to make those that the repository lacks.
+            await repo.create_label(name, *labels.look_of(name))
+        await repo.add_labels(number, names)
+
+
+async def describe_pull(sync: RepoSync, d: Delegation, listed: Issue) -> None:
+    assert d.publication
+    is_current = pull_requests.head_is_current_candidate(d)
+    section = report.pull_section(d, d.publication.pull_request.head_sha, is_current=is_current)
+    if (body := report.with_section(listed.body, section)) != listed.body:
+        await sync.repo.amend_pull(listed.number, body=body)

@@ -1,0 +1,45 @@
+"""What happened on GitHub, as signed signals. Each act gets one answer in the ledger, taken or refused."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.errors import Refused, UsageError
+from idkmesh.domain.events import Ignored
+from idkmesh.domain.fold import MAX_IGNORED
+from idkmesh.domain.forge_events import ForgeEvent, ForgeMessage
+from idkmesh.policy.forge.triggers import Trigger
+from idkmesh.service import decisions
+from idkmesh.service.decisions import Wish
+from idkmesh.service.forge.sync import RepoSync
+from idkmesh.store.keys import Identity
+
+
+async def send_forge_event(
+    sync: RepoSync, d: Delegation, fact: ForgeEvent, key: str | None = None
+) -> Delegation:
+    installation = sync.installation
+    with suppress(Refused):
+        signal = installation.keys.sign(Identity.GITHUB, ForgeMessage(delegation=d.id, fact=fact), key)
+        await decisions.deliver(installation, d, signal)
+    return installation.ledger.get(d.id)
+
+
+async def relay(
+    sync: RepoSync, d: Delegation, act: Trigger, wish_of: Callable[[], Awaitable[Wish]]
+) -> Delegation:
+    """`wish_of` raises `Refused` or `UsageError` for an act that is stale or makes no sense."""
+    installation, actor = sync.installation, await sync.actor(act.by, act.key)
+    try:
+        if not actor.roles:
+            raise Refused("they have no write access to this repository")
+        wish = await decisions.prepared(installation, d, await wish_of())
+        signal = decisions.sign(installation, d, wish, actor)
+    except (Refused, UsageError) as refusal:
+        if actor.roles or d.ignored < MAX_IGNORED:
+            with installation.ledger.change(d.id) as change:
+                change.add(Ignored(kind=act.kind, why=str(refusal), nonce=act.key, excerpt=f"by {act.by}"))
+    else:
+        with suppress(Refused):
+            await decisions.deliver(installation, d, signal)
+    return installation.ledger.get(d.id)

@@ -1,0 +1,125 @@
+"""`ledger push` and `ledger import`: the ref as a backup, reached with the user's own git credentials."""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
+from idkmesh.domain.states import ENDED_STATES
+from idkmesh.execution.git import Repository
+from idkmesh.execution.git.process import Git, GitFailed, environment
+from idkmesh.service.github_actions import ref_files
+from idkmesh.service.github_actions.bases import import_bases
+from idkmesh.service.github_actions.ref import REF, Ref
+from idkmesh.service.github_actions.scaffold import Checkout, key_for
+from idkmesh.service.installation import Installation
+from idkmesh.store.ledger import is_one_history
+from idkmesh.store.ledger_ref.key import VARIABLE
+from idkmesh.store.ledger_ref.records import Record
+
+_PATIENCE_SECONDS = 2
+_USER_SETTINGS = ("GIT_SSL_", "GIT_SSH", "GIT_ASKPASS", "GIT_CONFIG_")
+
+
+@dataclass
+class Transfer:
+    moved: list[str] = field(default_factory=list)
+    unchanged: int = 0
+    diverged: list[str] = field(default_factory=list)
+    """These have two histories, and were left as they are."""
+    notes: list[str] = field(default_factory=list)
+
+
+async def _as_the_user(git: Git, *arguments: str) -> str:
+    theirs = Git(git.folder, environment(_USER_SETTINGS)).with_env(GIT_DIR=git.folder)
+    try:
+        return await theirs.with_config(f"core.hooksPath={os.devnull}", "gc.auto=0").text(*arguments)
+    except GitFailed as error:
+        said = re.sub(r"://[^/@\s]*@", "://", error.detail)
+        words = f"git did not get through ({said}). Give a remote's name or a URL that `git push` reaches."
+        raise IdkmeshError(words, FailureCode.TOOL_FAILURE) from None
+
+
+async def _checkout(folder: Path) -> Checkout | None:
+    with suppress(UsageError):
+        return await Checkout.of(await Repository.find(folder))
+    return None
+
+
+@asynccontextmanager
+async def _opened(
+    installation: Installation, checkout: Checkout | None, remote: str, notes: list[str] | None = None
+) -> AsyncIterator[Ref]:
+    """With `notes`, a key is made if there is none."""
+    key, file, is_new = key_for(installation.home, checkout, may_make=notes is not None)
+    if is_new and notes is not None:
+        notes.append(f"A new key is in {file}. Keep a copy elsewhere: the backup cannot be read without it.")
+    url = checkout.remotes.get(remote, remote) if checkout else remote
+    with suppress(OSError, ValueError):  # git runs in another folder.
+        url = str(((checkout.root if checkout and url != remote else Path()) / url).resolve(strict=True))
+    with TemporaryDirectory(dir=installation.home.folder("scratch")) as folder:
+        ref = Ref(Path(folder), key, url, _as_the_user)
+        await ref.read()
+        await ref.open()
+        yield ref
+
+
+async def push(installation: Installation, folder: Path, remote: str, *, everything: bool) -> Transfer:
+    ledger, done, checkout = installation.ledger, Transfer(), await _checkout(folder)
+    if not (checkout or everything):
+        raise UsageError("This folder is in no repository. Change to one, or give --all for every one's.")
+    rows = [row for row in ledger.summaries() if everything or (checkout and checkout.has(row["repository"]))]
+    busy = Refused(f"A job is using {REF}. Try again when it has ended.", FailureCode.CONFLICT)
+    async with _opened(installation, checkout, remote, done.notes) as ref:
+        if ref.is_anothers:
+            raise busy
+        there, changed = {record.key: record.entries for record in await ref_files.records(ref)}, []
+        for row in reversed(rows):
+            record = Record.of(ledger, row["id"])
+            if not is_one_history(theirs := there.get(record.key, ()), record.entries):
+                done.diverged.append(row["id"])
+            elif len(record.entries) > len(theirs):
+                changed.append(record)
+                done.moved.append(row["id"])
+            else:
+                done.unchanged += 1
+        await ref_files.put(ref, changed, installation.artifacts)
+        if changed and not await ref.write(0, _PATIENCE_SECONDS):
+            raise busy
+    return done
+
+
+async def pull(installation: Installation, folder: Path, remote: str) -> Transfer:
+    ledger, done = installation.ledger, Transfer()
+    async with _opened(installation, await _checkout(folder), remote) as ref:
+        if not ref.seal:
+            raise Refused(
+                f"That repository has no {REF} that was written with this key. Set {VARIABLE} to the right one.",
+                FailureCode.NOT_FOUND,
+            )
+        records = await ref_files.records(ref)
+        await ref_files.take_artifacts(ref, records, installation.artifacts)
+    unended = [record.delegation for record in records if record.delegation.state not in ENDED_STATES]
+    if faults := await import_bases(installation, unended):
+        first = next(iter(faults.values()))
+        done.notes.append(f"{len(faults)} can be read, but cannot go on here until you import again. {first}")
+    is_news = any(not ledger.has(d.id) or ledger.get(d.id).seq < d.seq for d in unended)
+    if is_news and not ledger.is_draining():
+        ledger.set_draining(True)
+        done.notes.append(
+            "Some have not ended, so nothing is dispatched here for now. Once nothing else works on them, "
+            "run `idkmesh drain --off`."
+        )
+    for record in records:
+        try:
+            is_new = record.restore(ledger, installation.artifacts)
+            done.moved += [record.delegation.id] * is_new
+            done.unchanged += not is_new
+        except Refused:
+            done.diverged.append(record.entries[0].delegation)
+    return done

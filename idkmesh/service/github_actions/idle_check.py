@@ -1,0 +1,86 @@
+"""Whether a delegation needs this job, or can be left to a later one."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from idkmesh.activities import admit
+from idkmesh.activities.watch import is_news
+from idkmesh.domain import observation as o
+from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.position import Step
+from idkmesh.domain.states import RunState, State
+from idkmesh.policy import clocks
+from idkmesh.policy.process import steps
+from idkmesh.service.following import is_at_rest
+from idkmesh.service.installation import Installation
+from idkmesh.store.ledger import Change
+
+WORTH_WAITING = timedelta(minutes=1)
+# A run comes to these only by being looked at.
+_OBSERVED = (RunState.RUNNING, RunState.CHECKPOINTED, RunState.WAITING_HUMAN, RunState.UNKNOWN)
+
+
+def is_on_this_machine(d: Delegation) -> bool:
+    """Its last run, or the result of it, would be lost with the job."""
+    if not (d.live_run or d.state is State.WORKER_COMPLETED):
+        return False
+    return d.runs[-1].profile.families.execution != "hosted" and not d.runs[-1].dispatch.is_submission
+
+
+@dataclass
+class IdleCheck:
+    installation: Installation
+    first_turns: dict[str, int]
+    """Where each delegation stood when the job began."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """Of the hosted runs that could not be looked at."""
+    _quiet_at: dict[str, int] = field(default_factory=dict)
+
+    async def can_wait(self, d: Delegation) -> bool:
+        if self._quiet_at.get(d.id) != d.turn:
+            self.faults.pop(d.id, None)
+        if is_on_this_machine(d):
+            return False
+        if d.live_run:
+            return await self._is_quiet(d, d.live_run)
+        return await self._has_no_room(d) if d.state is State.QUEUED else is_at_rest(d)
+
+    async def _has_no_room(self, d: Delegation) -> bool:
+        if d.plan.not_before and d.plan.not_before > datetime.now(UTC) + WORTH_WAITING:
+            return True
+        registry = self.installation.registry
+        faults = await admit.faults_for(d, registry)
+        with self.installation.ledger.database.reading() as connection:
+            admit.decide(trial := Change(d.model_copy(deep=True), connection), registry, faults)
+        return not trial.events
+
+    async def _is_quiet(self, d: Delegation, run: Run) -> bool:
+        """Each job looks at a hosted run once, and stays for whatever it finds."""
+        if steps.next_step(d) is not Step.OBSERVE and run.state is not RunState.UNKNOWN:
+            return False
+        if run.state in _OBSERVED and d.turn != self.first_turns.get(d.id):
+            return True
+        if self._quiet_at.get(d.id) != d.turn:
+            try:
+                if await self._has_news(d, run):
+                    return False
+            except Exception as error:
+                # The log is public, and only our own messages are known to quote no agent.
+                why = error if isinstance(error, IdkmeshError) else type(error).__name__
+                self.faults[d.id] = f"{run.id} could not be looked at: {why}"
+            self._quiet_at[d.id] = d.turn
+        return True
+
+    async def _has_news(self, d: Delegation, run: Run) -> bool:
+        job = steps.run_job(d)
+        agent = self.installation.registry.agent(job.dispatch)
+        seen = await (agent.observe if run.handle else agent.find)(job.dispatch)
+        if run.state is not RunState.UNKNOWN:
+            assert not isinstance(seen, o.Found | o.Absent)
+            return is_news(job, seen) or bool(
+                clocks.overdue(job.dispatch, seen, datetime.now(UTC), job.pause)
+            )
+        if steps.next_step(d) is Step.STOP and run.handle:
+            return isinstance(seen, o.Ending)
+        return not isinstance(seen, o.Unknown | o.Silent)

@@ -1,0 +1,69 @@
+"""Acts that follow one another faster than idkmesh looks."""
+
+import time
+
+from idkmesh.domain import forge_events
+from idkmesh.service.forge.intake import intake_once
+from idkmesh.service.forge.relay import send_forge_event
+from idkmesh.service.forge.sync import RepoSync
+from tests.support.issues import NAME
+from tests.support.mesh import FIX, TASK
+
+
+def test_a_cancellation_in_the_labels_own_second_is_heard(unwatched):
+    scene = unwatched
+    scene.configure("await_cue never")
+    with scene.hub.lock:
+        scene.hub._clock = int(time.time()) + 3600
+        issue = scene.labelled()
+        scene.hub._clock -= 1
+        assert issue.comment("/idkmesh cancel").created_at == issue.events[0]["created_at"]
+    assert scene.says(issue, "idkmesh: cancelled").state == "cancelled"
+
+
+def test_the_second_of_two_commands_is_refused_where_people_see_it_and_two_reviews_are_one_wish(scene):
+    scene.configure(
+        f'{FIX}; for word in First Second Third Fourth; do case "$TASK" in *$word*) touch $word;; esac; done'
+    )
+    scene.passes(2)  # A look that is under way has the old settings.
+    scene.offers(issue := scene.labelled())
+    with scene.hub.lock:
+        issue.comment("/idkmesh revise First")
+        issue.comment("/idkmesh revise Second")
+    assert scene.offers(issue, runs=2).notes == ("A revision is wanted: First",)
+    assert "**Ignored**" in scene.status(issue)
+    pull = scene.approve(issue, runs=2)
+    assert "**Ignored**" not in scene.status(issue)
+    with scene.hub.lock:
+        pull.review("CHANGES_REQUESTED", "Third", lines=(("value.txt", 1, "Here"),))
+        pull.review("CHANGES_REQUESTED", "Fourth")
+    assert scene.offers(issue, runs=3).notes[-1].endswith(": Third\n\nvalue.txt, line 1: Here\n\nFourth")
+
+
+async def test_a_refused_run_stays_refused_though_that_could_not_be_written(unwatched):
+    scene = unwatched
+    scene.configure(repositories=[], preview=False)
+    scene.hub.fail(r"POST .*/comments", times=10**6)
+    issue = scene.repo.open_issue(TASK)
+    for _ in range(2):
+        issue.comment("/idkmesh run")
+    await intake_once(RepoSync.of(scene.mesh.installation, "github", NAME))
+    (d,) = scene.delegations(issue)
+    scene.cli("reject", scene.mesh.at_rest(d.id).id)
+    await intake_once(RepoSync.of(scene.mesh.installation, "github", NAME))
+    assert [each.state for each in scene.delegations(issue)] == ["rejected"]
+
+
+async def test_red_ci_that_is_told_at_a_busy_moment_can_be_told_again(unwatched):
+    scene = unwatched
+    scene.configure(f"await_cue go; {FIX}")
+    issue = scene.labelled()
+    (d,) = scene.wait(lambda: scene.delegations(issue))
+    sync, key = RepoSync.of(scene.mesh.installation, "github", NAME), "github:ci:head"
+    d = await send_forge_event(
+        sync, scene.mesh.working(d.id), forge_events.CiFailed(head="0" * 40, report="red"), key
+    )
+    assert (d.ignored, key in d.nonces) == (1, False)
+    scene.mesh.cue()
+    scene.offers(issue)
+    assert "**Ignored**" not in scene.status(issue)

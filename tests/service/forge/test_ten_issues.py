@@ -1,0 +1,134 @@
+"""Many issues at once, over a local agent and both of Jules's outputs. `-s` prints the figures."""
+
+import asyncio
+import re
+
+import pytest
+
+from idkmesh.policy.evidence import evidence_of
+from idkmesh.service.forge.intake import intake_once
+from idkmesh.service.forge.observer import observe_once
+from idkmesh.service.forge.sync import RepoSync
+from tests.support.issues import LABEL, Scene
+from tests.support.jules import FakeJules
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+
+POLICY = """
+[checks.notes]
+run = "! grep -rs bad notes"
+
+[[routing.rules]]
+labels = ["by-patch"]
+tier = "T2"
+
+[[routing.rules]]
+labels = ["by-pull"]
+tier = "T3"
+"""
+WRITE = (
+    r"""N=$(echo "$TASK" | sed -n 's/^Write note \([0-9]*\)$/\1/p'); mkdir -p notes; echo good > notes/$N"""
+)
+
+
+def write_note(session):
+    session.finish({f"notes/{re.search(r'Write note (.+)', session.prompt)[1]}": "good\n"})
+
+
+@pytest.fixture
+def scene(mesh):
+    made = Scene(mesh)
+    made.repo.push("main", {"idkmesh.toml": POLICY})
+    with made.hub:
+        yield made
+
+
+def to_merged(scene, issues):
+    """Plays the maintainer, who approves what is offered and merges what is approved."""
+    asked = set()
+
+    def attend():
+        for issue in issues:
+            status = scene.status(issue)
+            assert "idkmesh: blocked" not in status, status
+            if "waits for a decision" in status and issue not in asked:
+                asked.add(issue)
+                issue.comment("/idkmesh approve")
+            if found := re.search(r"approved it\. Pull request #(\d+)", status):
+                pull = scene.repo.issues[int(found[1])]
+                if pull.state == "open":
+                    pull.merge(squash=issue.number % 2)
+        return all("idkmesh: merged" in scene.status(issue) for issue in issues)
+
+    scene.wait(attend, seconds=180)
+
+
+@pytest.mark.parametrize("weather", ["calm", "stormy"])
+def test_ten_issues_go_from_label_to_merged(scene, weather):
+    hub, repo, mesh = scene.hub, scene.repo, scene.mesh
+    (secret := mesh.folder / "hook-secret").write_text("dummy")
+    with FakeJules(hub) as jules:
+        jules.script = write_note
+        mesh.configure(
+            hub.connection(repositories=[repo.name], poll=3, webhook_secret=f"file:{secret}"),
+            mesh.agent(WRITE, tiers=["T1"], max_concurrency=4),
+            jules.connection("patches", tiers=["T2"]),
+            jules.connection("pulls", tiers=["T3"], output="pull_request"),
+        )
+        scene.cli("up")
+        copies = (lambda number: 2 * bool(number % 3)) if weather == "stormy" else (lambda number: 1)
+        hub.hook(f"{scene.json('status')['web'].rstrip('/')}/webhooks/github", "dummy", copies)
+        scene.passes(1)
+        if weather == "stormy":
+            hub.lose_replies()
+            jules.lose_replies(times=10**6)
+        issues = [repo.open_issue(f"Write note {number}") for number in range(10)]
+        for number, issue in enumerate(issues):
+            for label in ([], ["by-patch"], ["by-pull"])[number % 3]:
+                issue.label(label)
+            issue.label(LABEL)
+        to_merged(scene, issues)
+        scene.passes(2)
+        sessions = len(jules.sessions)
+
+    done = scene.delegations()
+    assert [(d.state, d.merged_as_verified, len(d.runs)) for d in done] == [("integrated", True, 1)] * 10
+    assert sorted(d.runs[0].connection for d in done) == ["patches"] * 3 + ["pulls"] * 3 + ["small"] * 4
+    assert (len(repo.issues), len(repo.pulls), sessions) == (20, 10, 6)
+    assert [(issue.state, len(issue.comments)) for issue in issues] == [("closed", 2)] * 10
+    assert [repo.read(f"notes/{number}") for number in range(10)] == ["good"] * 10
+    assert [len(repo.statuses[pull.head_sha]) for pull in repo.pulls] == [1] * 10
+    assert set(repo.branches()) == {"main", *(pull.head_ref for pull in repo.pulls)}
+    assert len({shape_of(evidence_of(d).model_dump(mode="json")) for d in done}) == 1
+    assert len({tuple(re.findall(r"^\*\*[\w ]+", pull.body, re.M)) for pull in repo.pulls}) == 1
+    scene.cli("ledger", "verify")
+    print(f"\n{weather}: {len(hub.counted()) / 10} counted requests a delegation; {hub.deliveries} webhooks")
+    assert len(hub.counted()) <= (250 if weather == "calm" else 500)
+
+
+def shape_of(value):
+    if isinstance(value, dict):
+        return tuple((key, shape_of(part)) for key, part in value.items())
+    return frozenset(map(shape_of, value)) if isinstance(value, list) else type(value)
+
+
+def test_fifty_pull_requests_are_watched_for_nothing_even_across_a_restart(scene):
+    """An hour is 120 passes. They are made back to back, with the service down, as a scheduled job would."""
+    scene.configure(WRITE, publish="draft", poll=2, preview=False)
+    issues = [scene.labelled(f"Write note {number}") for number in range(50)]
+    scene.cli("up")
+    scene.wait(lambda: all("waits for a decision" in scene.status(issue) for issue in issues), seconds=700)
+    scene.cli("down")
+
+    async def look(times):
+        for _ in range(times):
+            sync = RepoSync.of(scene.mesh.installation, "github", scene.repo.name)
+            await observe_once(sync)
+            await intake_once(sync)
+            assert sync.faults == []
+
+    asyncio.run(look(2))
+    counted, sent = len(scene.hub.counted()), len(scene.hub.requests)
+    asyncio.run(look(120))
+    print(f"\nidle: {(len(scene.hub.requests) - sent) / 120} conditional requests a pass")
+    assert (len(scene.repo.pulls), scene.hub.counted()[counted:]) == (50, [])

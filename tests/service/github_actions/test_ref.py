@@ -1,0 +1,211 @@
+"""The ref, its lock and backups, on a real bare repository and with no Temporal."""
+
+import asyncio
+import subprocess
+from itertools import count
+
+import pytest
+
+from idkmesh.domain import events as e
+from idkmesh.domain import observation as o
+from idkmesh.domain.errors import IdkmeshError, Refused
+from idkmesh.domain.operator import Ceilings
+from idkmesh.policy.admission import Situation
+from idkmesh.policy.process import intake, lease
+from idkmesh.service.github_actions import backup, ref_files
+from idkmesh.service.github_actions.ledger_lock import LedgerLock
+from idkmesh.service.github_actions.ref import REF, Ref
+from idkmesh.service.installation import Installation
+from idkmesh.store import loads
+from idkmesh.store.audit import audit
+from idkmesh.store.home import Home
+from idkmesh.store.ledger_ref.key import LedgerKey, new_secret
+from tests.support.process import NOW, PERSON, created, profile
+from tests.support.repos import git
+
+QUOTED = "words of the log"
+
+
+class Place:
+    def __init__(self, folder):
+        self.folder, self.bare, self.secret, self._numbers = (
+            folder,
+            folder / "bare.git",
+            new_secret(),
+            count(),
+        )
+        git(folder, "init", "-q", "--bare", self.bare)
+
+    def installation(self):
+        return Installation(Home(self.folder / f"home-{next(self._numbers)}"))
+
+    def ref(self, secret=None, online=backup._as_the_user):
+        (folder := self.folder / f"copy-{next(self._numbers)}").mkdir()
+        return Ref(folder, LedgerKey(secret or self.secret, ""), f"file://{self.bare}", online)
+
+    async def job(self, **options):
+        """Its installation and lock, or None if another job has the ledger."""
+        installation = self.installation()
+        lock = LedgerLock(self.ref(**options), installation, installation.home.root / "memo")
+        if not await lock.take(0):
+            return None
+        await lock.restore(lambda d: True)
+        return installation, lock
+
+    async def ids(self):
+        await (ref := self.ref()).read()
+        await ref.open()
+        return [record.delegation.id for record in await ref_files.records(ref)]
+
+    def commit(self, tree, message, *parents):
+        named = (part for parent in parents for part in ("-p", parent))
+        return git(self.bare, "commit-tree", tree, *named, "-m", message)
+
+
+@pytest.fixture
+def place(tmp_path, monkeypatch):
+    made = Place(tmp_path)
+    monkeypatch.setenv("IDKMESH_KEY", made.secret)
+    return made
+
+
+def start_run(installation, name="task"):
+    installation.ledger.create(name, created(name))
+    with installation.ledger.change(name) as change:
+        intake.route(change, Ceilings(), PERSON)
+        intake.admit(
+            change, [profile("small")], intake.situation_of(change.delegation, Ceilings(), Situation())
+        )
+        intake.dispatch(change, installation.artifacts.put(b"the instruction"), ())
+
+
+def fail_run(installation, name="task"):
+    (file := installation.home.root / "log").write_text(QUOTED)
+    log = installation.artifacts.attest(file, kind="log", producer=name, revision="0" * 40)
+    with installation.ledger.change(name) as change:
+        failure = o.Failed(code="agent_failed", detail=QUOTED, output=QUOTED)
+        lease.fail(change, change.delegation.runs[0], failure, o.Remains(artifacts=(log,)), [])
+    return log.digest
+
+
+def note(installation, why):
+    with installation.ledger.change("task") as change:
+        change.add(e.Ignored(kind="note", why=why))
+
+
+async def test_one_of_racing_jobs_gets_the_ledger_and_the_next_finds_its_slot_taken(place):
+    (winner,) = filter(None, await asyncio.gather(place.job(), place.job(), place.job()))
+    start_run(winner[0])
+    await winner[1].release()
+    installation, _ = await place.job()
+    assert installation.ledger.entries("task") == winner[0].ledger.entries("task")
+    with installation.ledger.database.reading() as connection:
+        assert loads.loads(connection, ["small"], NOW)["small"].held == 1
+    with pytest.raises(Refused):
+        await winner[1].save()
+
+
+async def test_a_job_that_was_taken_for_dead_can_write_no_more(place, monkeypatch):
+    frozen, its_custody = await place.job()
+    start_run(frozen, "first")
+    await its_custody.save()
+    assert await place.job() is None
+    with monkeypatch.context() as later:
+        later.setattr(Ref, "is_anothers", False)
+        assert await place.job()
+    start_run(frozen, "second")
+    with pytest.raises(Refused, match="took this one for dead"):
+        await its_custody.save()
+    assert await place.ids() == ["first"]
+
+
+async def test_a_push_whose_reply_is_lost_is_not_taken_for_a_rivals(place):
+    pushes = count()
+
+    async def online(git, command, *arguments):
+        said = await backup._as_the_user(git, command, *arguments)
+        if command == "push" and next(pushes) % 2 == 0:
+            raise IdkmeshError("lost", "provider_unavailable")
+        return said
+
+    installation, lock = await place.job(online=online)
+    start_run(installation)
+    await lock.release()
+    assert await place.ids() == ["task"]
+
+
+@pytest.mark.parametrize(
+    "meddling", ["emptied", "seal copied", "old seal", "old seal merged", "other key", "no commit", "deleted"]
+)
+async def test_what_the_key_did_not_seal_changes_nothing_and_stops_nothing(place, meddling):
+    installation, lock = await place.job()
+    await lock.release()
+    installation, lock = await place.job()
+    old = git(place.bare, "rev-parse", REF)
+    start_run(installation, "first")
+    await lock.save()
+    empty, message = git(place.bare, "rev-parse", f"{old}^{{tree}}"), ("log", "-1", "--format=%B")
+    if meddling == "other key":
+        forger, its_custody = await place.job(secret=new_secret())
+        start_run(forger, "forged")
+        await its_custody.save()
+    elif meddling == "old seal merged":
+        git(
+            place.bare, "update-ref", REF, place.commit(empty, git(place.bare, *message, old), f"{old}^", REF)
+        )
+    elif meddling == "deleted":
+        git(place.bare, "update-ref", "-d", REF)
+    elif meddling == "no commit":
+        git(place.bare, "update-ref", REF, empty)
+    else:
+        words = {"emptied": "Tidy up", "seal copied": git(place.bare, *message, REF)}.get(meddling)
+        git(place.bare, "update-ref", REF, place.commit(empty, words or git(place.bare, *message, old), REF))
+    assert await place.ids() == ([] if meddling in ("deleted", "no commit") else ["first"])
+    start_run(installation, "second")
+    await lock.release()
+    assert (await place.job())[0].ledger.ids() == ["first", "second"]
+
+
+async def test_a_backup_has_no_log_and_nothing_readable_and_verifies_where_it_is_imported(place):
+    own, other = place.installation(), place.installation()
+    start_run(own)
+    log = fail_run(own)
+    assert (await backup.push(own, place.folder, str(place.bare), everything=True)).moved == ["task"]
+    everything = subprocess.check_output(
+        ["git", "cat-file", "--batch", "--batch-all-objects"], cwd=place.bare
+    )
+    assert not any(words.encode() in everything for words in (QUOTED, "task", "the instruction", "run."))
+    assert len(git(place.bare, "ls-tree", "-r", REF).splitlines()) == 2
+
+    assert (await backup.pull(other, place.folder, str(place.bare))).moved == ["task"]
+    assert (other.ledger.get("task"), other.ledger.is_draining()) == (own.ledger.get("task"), True)
+    assert audit(other.ledger, other.artifacts).faults == []
+    with pytest.raises(IdkmeshError, match="stay where they were made"):
+        other.artifacts.path(log)
+    other.artifacts.path(other.ledger.get("task").runs[0].dispatch.instruction).unlink()
+    assert len(audit(other.ledger, other.artifacts).faults) == 1
+
+
+async def test_backups_only_add_to_a_history(place, monkeypatch):
+    own, other, where = place.installation(), place.installation(), (place.folder, str(place.bare))
+    start_run(own)
+    await backup.push(own, *where, everything=True)
+    await backup.pull(other, *where)
+    fail_run(own)
+    await backup.push(own, *where, everything=True)
+    assert (await backup.push(other, *where, everything=True)).unchanged == 1
+    assert (await backup.pull(other, *where)).moved == ["task"]
+    assert audit(other.ledger, other.artifacts).faults == []
+
+    note(own, "one")
+    note(other, "another")
+    await backup.push(own, *where, everything=True)
+    assert (await backup.push(other, *where, everything=True)).diverged == ["task"]
+    assert (await backup.pull(other, *where)).diverged == ["task"]
+
+    await place.job()
+    with pytest.raises(Refused, match="A job is using"):
+        await backup.push(own, *where, everything=True)
+    monkeypatch.setenv("IDKMESH_KEY", new_secret())
+    with pytest.raises(Refused, match="written with this key"):
+        await backup.pull(other, *where)
