@@ -1,10 +1,10 @@
 """What every control activity does: one ledger transaction, and the position that it leads to."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -17,16 +17,13 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Event
 from idkmesh.domain.position import Position, Step
-from idkmesh.domain.signed import Decision, Signed
+from idkmesh.domain.signed import Action, Decision, Signed
 from idkmesh.domain.states import State
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.process import steps
 from idkmesh.policy.prompts import next_commands
 from idkmesh.store.keys import Identity, Keys
 from idkmesh.store.ledger import Change, Ledger
-from idkmesh.telemetry import reporter
-
-T = TypeVar("T")
 
 _RUN_STEPS = (Step.START, Step.RECONCILE, Step.OBSERVE, Step.SEND_ANSWER, Step.STOP, Step.DISCOVER)
 
@@ -67,19 +64,27 @@ class Control:
         return not why
 
     async def read(self) -> Delegation:
-        return await _on_the_ledger(self.ledger.get)
+        with _own_delegation() as delegation_id:
+            return await self.ledger.read(self.ledger.get, delegation_id)
 
     async def change(self, edit: Callable[[Change], None]) -> Delegation:
-        def transact(delegation_id: str) -> Change:
-            with self.ledger.change(delegation_id) as change:
-                edit(change)
-            return change
-
-        change = await _on_the_ledger(transact)
-        if report := reporter():
-            report.stored(change, *change.was)
+        with _own_delegation() as delegation_id:
+            change = await self.ledger.commit(delegation_id, edit, caller_wakes_queues=True)
         await self.neighbours.stored(change)
         return change.delegation
+
+    async def stop_rivals(self, d: Delegation) -> None:
+        """If `d` has won a race, cancel the other racers. Safe to repeat."""
+        for rival in await self.ledger.read(self.ledger.rivals, d) if d.won_race else ():
+            if rival.is_open and not rival.approval:
+                stop = Decision(
+                    delegation=rival.id,
+                    action=Action.CANCEL,
+                    subject=rival.subject,
+                    evidence=rival.evidence,
+                    text=f"{d.id} won the race",
+                )
+                await self.neighbours.tell(rival, self.keys.sign(Identity.CONTROL, stop))
 
     async def advance(self, edit: Callable[[Change], None]) -> Position:
         return self.position(await self.change(edit))
@@ -114,10 +119,11 @@ class Control:
         )
 
 
-async def _on_the_ledger(work: Callable[[str], T]) -> T:
-    """Of this workflow's delegation. A workflow that has none is a stranger's, and fails."""
+@contextmanager
+def _own_delegation() -> Iterator[str]:
+    """The id of the calling workflow's delegation. A workflow that the ledger does not know fails for good."""
     try:
-        return await asyncio.to_thread(work, activity.info().workflow_id or "")
+        yield activity.info().workflow_id or ""
     except UsageError as error:
         if error.code is not FailureCode.NOT_FOUND:
             raise

@@ -15,8 +15,9 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.execution.branching import branch_outcome
 from idkmesh.policy.instruction import instruction_for
-from idkmesh.policy.process import decisions, pull_requests, steps
+from idkmesh.policy.process import decisions, groups, pull_requests, steps
 from idkmesh.store.artifacts import ArtifactDamaged
+from idkmesh.store.ledger import Change
 
 _STRING = TypeAdapter(str)
 
@@ -40,9 +41,13 @@ class Deciding(Control):
             except (ArtifactDamaged, ValidationError):
                 why = "what it refers to is no longer stored; run the command again"
                 return await self.advance(lambda change: change.ignore(signal.message.action, why))
-        return await self.advance(
-            lambda change: decisions.decide(change, signal, signer, enclosures, self.connections)
-        )
+
+        def record(change: Change) -> None:
+            decisions.decide(change, signal, signer, enclosures, self.connections)
+            if signer and change.delegation.request.race:
+                groups.settle_race(change, signal.message, change.rivals())
+
+        return await self.advance(record)
 
     async def _record_news(self, signal: Signed[ForgeMessage]) -> Position:
         signer, instruction = self.signer(signal), ""
@@ -74,6 +79,8 @@ class Deciding(Control):
     @activity.defn
     async def make_branch(self) -> Position:
         d, host = await self.read(), self.registry.last_valid().host
+        if d.approval:
+            await self.stop_rivals(d)
         if pull_requests.needs_publishing(d):
             from idkmesh.activities.publish import publish  # PyGithub is slow to load.
 

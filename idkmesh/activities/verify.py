@@ -18,7 +18,7 @@ from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.jobs import CheckJob, Discovery, Finding, Opinion, ReviewJob
 from idkmesh.domain.position import Position, Step
 from idkmesh.domain.review import Review
-from idkmesh.domain.signed import Action, Decision, Signed
+from idkmesh.domain.signed import Signed
 from idkmesh.policy.admission import Situation, possible_reviewers
 from idkmesh.policy.process import groups, intake, results, steps
 from idkmesh.store.artifacts import ArtifactDamaged
@@ -140,10 +140,9 @@ class Judging(Control):
             known = intake.situation_of(d, registry.config.ceilings, Situation())
             names = possible_reviewers(d.current.reroute, registry.profiles, known)
         faults = await registry.health_for_admission(names)
-        rivals: list[Delegation] = []
 
         def conclude(change: Change) -> None:
-            rivals[:] = change.rivals()
+            rivals = change.rivals()
             if rivals and not results.awaits_review(change.delegation):
                 groups.finish_race(change, rivals)
             is_needed = results.awaits_review(change.delegation)
@@ -152,16 +151,7 @@ class Judging(Control):
             )
 
         d = await self.change(conclude)
-        for rival in (rival for rival in rivals if d.won_race and rival.is_open):
-            why = f"{d.id} won the race"
-            stop = Decision(
-                delegation=rival.id,
-                action=Action.CANCEL,
-                subject=rival.subject,
-                evidence=rival.evidence,
-                text=why,
-            )
-            await self.neighbours.tell(rival, self.keys.sign(Identity.CONTROL, stop))
+        await self.stop_rivals(d)
         pause = {"not_before": datetime.now(UTC) + _LOOK_FOR_MONEY_AGAIN}
         return self.position(d).model_copy(update=pause if results.waits_for_money(d) else {})
 

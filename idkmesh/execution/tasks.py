@@ -4,7 +4,8 @@ A task that is left to the loop's end while it starts a program hangs the whole 
 """
 
 import asyncio
-from collections.abc import Awaitable
+import threading
+from collections.abc import Awaitable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,3 +25,10 @@ else:
             await asyncio.gather(*tasks, return_exceptions=True)  # noqa: TID251
             raise
         return [task.result() for task in tasks]
+
+
+async def on_own_loop(work: Coroutine[Any, Any, None], name: str) -> None:
+    """Run a long-lived coroutine on an event loop in its own thread, so that its blocking calls stall only it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

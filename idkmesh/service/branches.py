@@ -17,8 +17,8 @@ async def make_if_owed(installation: Installation, d: Delegation) -> Delegation:
     if not (installation.is_spread and owes_a_local_branch(d)) or is_owed_elsewhere(installation, d):
         return d
     outcome = await branch_outcome(installation.registry.host, d)
-    with installation.ledger.change(d.id) as change:
-        if change.delegation.turn == d.turn:
-            change.add(outcome)
+    change = await installation.ledger.commit(
+        d.id, lambda change: change.add(outcome) if change.delegation.turn == d.turn else None
+    )
     await (await installation.temporal()).hint(d.id, Signal.ROOM_MADE)
     return change.delegation

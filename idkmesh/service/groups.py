@@ -21,8 +21,6 @@ from idkmesh.service.preview import Previewer
 from idkmesh.service.submit import key_for, submit_all
 from idkmesh.service.tasks import Frozen
 from idkmesh.store import batches
-from idkmesh.store.loads import first_in_line
-from idkmesh.workflows.names import Signal
 
 MAX_BATCH_TASKS = 10_000
 MAX_UNREVIEWED = 100
@@ -106,16 +104,14 @@ def purse_of(installation: Installation, members: Sequence[Delegation]) -> tuple
 async def _apply_new_terms(
     installation: Installation, batch: str, known: dict[str, Delegation]
 ) -> dict[str, Delegation]:
-    """A higher cap lets the queue move, and a higher budget goes to the tasks that found none."""
+    """Retry the tasks that found no money, if the budget now has some. First attempts go first."""
     with installation.ledger.database.reading() as connection:
-        heads, purse = first_in_line(connection), batches.purse(connection, batch)
-    temporal = await installation.temporal()
-    for name in heads:
-        await temporal.start(installation.ledger.get(name), Signal.ROOM_MADE)
+        purse = batches.purse(connection, batch)
+    await installation.ensure_workers()
     # Read anew: a task may have run out of money between the first look and the new terms.
     blocked = installation.ledger.summaries([State.BLOCKED], group=batch) if purse.spent < purse.cap else []
     names, retried = {row["id"] for row in blocked}, {}
-    for key in (key for key, d in known.items() if d.id in names):
+    for key in sorted((key for key in known if known[key].id in names), key=lambda k: bool(known[k].runs)):
         if (d := installation.ledger.get(known[key].id)).reason == Rejection.PROJECT_SPEND_EXCEEDED:
             signal = decisions.sign(installation, d, decisions.Wish(Action.RETRY))
             retried[key] = await decisions.send(installation, d, signal)
@@ -161,7 +157,7 @@ def rivals_of(installation: Installation, d: Delegation) -> list[Delegation]:
 
 def champion(racers: Sequence[Delegation]) -> Delegation:
     """The winner or, with none, the one that a person can best go on with."""
-    return max(racers, key=lambda d: (d.won_race, d.is_open, d.current is not None))
+    return max(racers, key=lambda d: (d.approval is not None, d.won_race, d.is_open, d.current is not None))
 
 
 def _is_held(d: Delegation) -> bool:

@@ -16,7 +16,7 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import AT_WORK, State
 from idkmesh.execution.git import Repository
-from idkmesh.execution.tasks import together
+from idkmesh.execution.tasks import on_own_loop, together
 from idkmesh.service import merges
 from idkmesh.service.installation import Installation
 from idkmesh.store.disabled import switched_at
@@ -49,6 +49,7 @@ class Janitor:
         self._ledger = installation.ledger
         self._temporal = temporal
         self._circumstances: object = None
+        self._wake_up_served: str | None = None
         self._listed_at = time.monotonic()
         self._tips_seen: dict[str, dict[str, str]] = {}
 
@@ -63,11 +64,17 @@ class Janitor:
 
     async def wake_queues(self, freed: Freed | None = None) -> None:
         try:
-            with self._ledger.database.reading() as connection:
-                heads = first_in_line(connection, freed)
-            await self._start(heads, Signal.ROOM_MADE)
+            await self._start(await self._ledger.read(self._heads, freed), Signal.ROOM_MADE)
         except IdkmeshError:
             self._circumstances = None  # The next round makes up for it.
+
+    def _heads(self, freed: Freed | None) -> set[str]:
+        with self._ledger.database.reading() as connection:
+            return first_in_line(connection, freed)
+
+    def _all_waiting(self) -> list[str]:
+        with self._ledger.database.reading() as connection:
+            return list(dict.fromkeys([*all_in_line(connection), *first_in_line(connection)]))
 
     async def tell(self, delegation: Delegation, decision: Signed[Decision]) -> None:
         await self._temporal.start(delegation, Signal.DECIDE, decision)
@@ -79,6 +86,12 @@ class Janitor:
             _every(ROUND_SECONDS, self._wake_on_new_circumstances),
             # Nobody announces that a connection has recovered, or room that a lost control host made.
             _every(BACKSTOP_SECONDS, self.wake_queues),
+            # These call the ledger directly and may wait for its lock, which must not delay heartbeats.
+            on_own_loop(self._serve_outside_world(), "background"),
+        )
+
+    async def _serve_outside_world(self) -> None:
+        await together(
             _every(MERGE_SECONDS, self._notice_merges),
             _every(NOTICE_SECONDS, self._notify),
             _every(GITHUB_SECONDS, self._look_at_github),
@@ -87,8 +100,11 @@ class Janitor:
     async def _start(self, ids: Iterable[str], signal: Signal | None = None) -> None:
         waiting = list(ids)
         for first in range(0, len(waiting), _AT_ONCE):
-            some = map(self._ledger.get, waiting[first : first + _AT_ONCE])
+            some = await self._ledger.read(self._load, waiting[first : first + _AT_ONCE])
             await together(*(self._temporal.start(d, signal) for d in some if d.is_open))
+
+    def _load(self, ids: Iterable[str]) -> list[Delegation]:
+        return [self._ledger.get(name) for name in ids]
 
     async def _answer_the_door(self) -> None:
         async for ids in doorbell.rings(self._installation.home):
@@ -97,7 +113,7 @@ class Janitor:
 
     async def _start_the_forgotten(self) -> None:
         """A workflow can be terminated, lost with Temporal's database, or never started."""
-        wanted = self._ledger.open_ids()
+        wanted = await self._ledger.read(self._ledger.open_ids)
         # Counting is cheap, but one stray workflow could make up for a missing one.
         is_due = time.monotonic() > self._listed_at + LISTING_SECONDS
         if wanted and (is_due or await self._temporal.count_running() != len(wanted)):
@@ -108,19 +124,23 @@ class Janitor:
         await asyncio.sleep(len(wanted) / COUNTED_PER_SECOND)
 
     async def _wake_on_new_circumstances(self) -> None:
-        """Room is also made by an edit to config.toml, a new day's budget and the end of a drain."""
-        # No value here comes back, so a change that was undone between two rounds is seen too.
+        """A queue can also move after a config edit, midnight, a drain or a write outside a workflow."""
+        drain_set_at, requested_at = await self._ledger.read(
+            lambda: (self._ledger.drain_set_at(), self._ledger.wake_up_requested_at())
+        )
+        # These values never repeat, so a change that was undone between two rounds is seen too.
         now = (
             self._installation.live_registry.version(),
             datetime.now(UTC).date(),
-            self._ledger.drain_set_at(),
+            drain_set_at,
             switched_at(self._installation.home),
         )
         if now != self._circumstances:
-            with self._ledger.database.reading() as connection:
-                waiting = dict.fromkeys([*all_in_line(connection), *first_in_line(connection)])
-            await self._start(waiting, Signal.ROOM_MADE)
+            await self._start(await self._ledger.read(self._all_waiting), Signal.ROOM_MADE)
             self._circumstances = now
+        elif requested_at != self._wake_up_served:
+            await self.wake_queues()
+        self._wake_up_served = requested_at
 
     @cached_property
     def _poller(self) -> "Poller":

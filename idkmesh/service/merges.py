@@ -1,6 +1,7 @@
 """Looking at the user's branches: has an approved change been merged, and would a candidate merge?"""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from idkmesh.domain.delegation import Delegation
@@ -9,7 +10,7 @@ from idkmesh.domain.events import Integrated
 from idkmesh.domain.states import State
 from idkmesh.execution.git import Mirror, Repository
 from idkmesh.service.installation import Installation
-from idkmesh.telemetry import reporter
+from idkmesh.store.ledger import Change
 
 
 async def target_of(d: Delegation) -> tuple[Repository, str, str] | None:
@@ -26,6 +27,11 @@ def _mirror(installation: Installation, d: Delegation) -> Mirror:
     return Mirror(installation.home.mirror_folder(d.source.project))
 
 
+def _record_merge(merge: Integrated, change: Change) -> None:
+    if change.delegation.state is State.APPROVED:
+        change.add(merge)
+
+
 async def notice_merge(installation: Installation, d: Delegation) -> Delegation:
     """Records `integrated` if the person has merged the branch."""
     if d.state is not State.APPROVED or not d.branch or not d.current or not d.current.candidate:
@@ -36,12 +42,8 @@ async def notice_merge(installation: Installation, d: Delegation) -> Delegation:
             if await _mirror(installation, d).is_merged(
                 repository, d.current.source.base, d.current.candidate.commit, branch
             ):
-                with installation.ledger.change(d.id) as change:
-                    if change.delegation.state is State.APPROVED:
-                        change.add(Integrated(branch=branch, tip=tip))
-                if report := reporter():
-                    report.stored(change, *change.was)
-                return change.delegation
+                record = partial(_record_merge, Integrated(branch=branch, tip=tip))
+                return (await installation.ledger.commit(d.id, record)).delegation
     return d
 
 

@@ -5,6 +5,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 from idkmesh.domain.connection import BATCH_BUDGET, Purse
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.policy.process.groups import BatchLoad
+from idkmesh.store.ledger import request_wake_up
 from idkmesh.store.schema import batches, delegations
 
 _NOT_STARTED = (State.CREATED, State.QUEUED)
@@ -22,6 +23,7 @@ def set_terms(connection: Connection, batch: str, budget_usd: float, max_unrevie
     connection.execute(
         insert(batches), {"id": batch, "budget_usd": budget_usd, "max_unreviewed": max_unreviewed}
     )
+    request_wake_up(connection)
 
 
 def purse(connection: Connection, batch: str) -> Purse:

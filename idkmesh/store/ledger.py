@@ -1,11 +1,15 @@
 """The ledger: hash-chained events, and the rows that are derived from them."""
 
+import asyncio
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
@@ -22,6 +26,9 @@ from idkmesh.store.database import Database
 from idkmesh.store.home import Home
 from idkmesh.store.rows import run_rows, stamp, summary_row
 from idkmesh.store.schema import census, delegations, events, runs, switches, waiters
+from idkmesh.telemetry import reporter
+
+T = TypeVar("T")
 
 _SUMMARY = (
     "id",
@@ -43,7 +50,8 @@ _SAVE_RUN = update(runs).where(runs.c.id == bindparam("wanted"))
 _ANY_WAITER = select(waiters.c.place).limit(1)
 _DRAIN = "drain"
 _DRAINING = select(switches.c.is_on).where(switches.c.name == _DRAIN)
-_DRAIN_SET_AT = select(switches.c.set_at).where(switches.c.name == _DRAIN)
+_WAKE = "wake_queues"
+_SET_AT = select(switches.c.set_at).where(switches.c.name == bindparam("wanted"))
 _ADD_EVENTS = insert(events)
 
 
@@ -65,7 +73,6 @@ class Change(Journal):
     def __init__(self, delegation: Delegation, connection: Connection) -> None:
         super().__init__(delegation, datetime.now(UTC))
         self.connection = connection
-        self.was = delegation.state, delegation.since
         self.may_wake_a_queue = False
         self._held = _holds(delegation)
         self._waited_for = _waits_for(delegation)
@@ -81,14 +88,12 @@ class Change(Journal):
         return Delegation.model_validate_json(_load(self.connection, delegation_id).snapshot)
 
     def rivals(self) -> list[Delegation]:
-        d = self.delegation
-        query = select(delegations.c.id).where(
-            delegations.c.group == d.request.group, delegations.c.id != d.id
-        )
-        return [self.other(name) for name in self.connection.scalars(query).all()] if d.request.race else []
+        return _rivals(self.connection, self.delegation)
 
 
 class Ledger:
+    """The store of all delegations. Methods block; on an event loop, use `commit` and `read`."""
+
     def __init__(self, home: Home, cluster: Cluster | None = None) -> None:
         address = cluster.ledger if cluster else None
         if address and not address.startswith(POSTGRESQL):
@@ -117,17 +122,21 @@ class Ledger:
             return journal.delegation, True
 
     @contextmanager
-    def change(self, delegation_id: str) -> Iterator[Change]:
-        """Add events to a delegation. They, its slot, its budget and its views are stored as one."""
+    def change(self, delegation_id: str, *, caller_wakes_queues: bool = False) -> Iterator[Change]:
+        """Add events to a delegation. Every writer goes through here.
+
+        One transaction stores the events, the derived rows and a request to wake the queues, which the control
+        worker picks up. Telemetry is reported after the commit. The control worker itself passes
+        `caller_wakes_queues`, because it signals the waiting workflows directly.
+        """
         with self.database.writing() as connection:
             row = _load(connection, delegation_id)
-            change = Change(Delegation.model_validate_json(row.snapshot), connection)
-            runs_before = run_rows(change.delegation)
-            waited_for = _waits_for(change.delegation)
+            d = Delegation.model_validate_json(row.snapshot)
+            change, state_before, since_before = Change(d, connection), d.state, d.since
+            runs_before, waited_for = run_rows(d), _waits_for(d)
             yield change
             if not change.events:
                 return
-            d = change.delegation
             head = _append(connection, change, row.head)
             connection.execute(
                 _SAVE, summary_row(d) | {"wanted": d.id, "head": head, "snapshot": d.model_dump_json()}
@@ -135,7 +144,37 @@ class Ledger:
             _save_runs(connection, d, runs_before)
             if waited_for != _waits_for(d):
                 _save_waiters(connection, d)
-            change.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
+            if caller_wakes_queues:
+                change.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
+            else:
+                request_wake_up(connection)
+        if report := reporter():
+            report.stored(change, state_before, since_before)
+
+    async def commit(
+        self, delegation_id: str, edit: Callable[[Change], None], *, caller_wakes_queues: bool = False
+    ) -> Change:
+        """`change` for coroutines: `edit` and the wait for the write lock run in a thread."""
+
+        def transact() -> Change:
+            with self.change(delegation_id, caller_wakes_queues=caller_wakes_queues) as change:
+                edit(change)
+            return change
+
+        return await _in_pool(self._write_pool, transact)
+
+    async def read(self, query: Callable[..., T], *arguments: object) -> T:
+        """Run a blocking query in a thread, as in `await ledger.read(ledger.get, name)`."""
+        return await _in_pool(self._read_pool, lambda: query(*arguments))
+
+    # With asyncio's default pool, calls that wait for a locked ledger would take every thread from other work.
+    @cached_property
+    def _write_pool(self) -> Executor:
+        return _new_pool("ledger-write", 2)
+
+    @cached_property
+    def _read_pool(self) -> Executor:
+        return _new_pool("ledger-read", 4)
 
     def adopt(self, key: str, entries: Sequence[Entry], d: Delegation) -> bool:
         """Take in the part of another ledger's history that is new here. `d` is the sum of all of it."""
@@ -157,11 +196,16 @@ class Ledger:
                 connection.execute(update(census).values(delegations=census.c.delegations + 1))
             _save_runs(connection, d, run_rows(known) if known else {})
             _save_waiters(connection, d)
+            request_wake_up(connection)
             return True
 
     def get(self, delegation_id: str) -> Delegation:
         with self.database.reading() as connection:
             return Delegation.model_validate_json(_load(connection, delegation_id).snapshot)
+
+    def rivals(self, d: Delegation) -> list[Delegation]:
+        with self.database.reading() as connection:
+            return _rivals(connection, d)
 
     def by_key(self, key: str) -> Delegation | None:
         with self.database.reading() as connection:
@@ -235,15 +279,39 @@ class Ledger:
 
     def set_draining(self, on: bool) -> None:
         with self.database.writing() as connection:
-            connection.execute(delete(switches).where(switches.c.name == _DRAIN))
-            connection.execute(
-                insert(switches), {"name": _DRAIN, "is_on": on, "set_at": stamp(datetime.now(UTC))}
-            )
+            _set_switch(connection, _DRAIN, on)
 
     def drain_set_at(self) -> str | None:
+        return self._set_at(_DRAIN)
+
+    def wake_up_requested_at(self) -> str | None:
+        return self._set_at(_WAKE)
+
+    def _set_at(self, switch: str) -> str | None:
         with self.database.reading() as connection:
-            at: str | None = connection.scalar(_DRAIN_SET_AT)
+            at: str | None = connection.scalar(_SET_AT, {"wanted": switch})
         return at
+
+
+def _new_pool(name: str, threads: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # Commands that only read never need it.
+
+    return ThreadPoolExecutor(threads, name)
+
+
+async def _in_pool(pool: Executor, work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
+
+
+def _set_switch(connection: Connection, name: str, on: bool) -> None:
+    connection.execute(delete(switches).where(switches.c.name == name))
+    connection.execute(insert(switches), {"name": name, "is_on": on, "set_at": stamp(datetime.now(UTC))})
+
+
+def request_wake_up(connection: Connection) -> None:
+    """Ask the control worker to wake the head of each queue. The request is stored, so a crash cannot lose it."""
+    if connection.scalar(_ANY_WAITER) is not None:
+        _set_switch(connection, _WAKE, True)
 
 
 def draining(connection: Connection) -> bool:
@@ -259,6 +327,14 @@ def read_entries(connection: Connection, delegation_id: str, after: int = 0) -> 
 def _count_duplicates(connection: Connection, keys: Sequence[str]) -> None:
     again = update(delegations).where(delegations.c.key.in_(keys))
     connection.execute(again.values(duplicates=delegations.c.duplicates + 1))
+
+
+def _rivals(connection: Connection, d: Delegation) -> list[Delegation]:
+    if not d.request.race:
+        return []
+    others = (delegations.c.group == d.request.group) & (delegations.c.id != d.id)
+    snapshots = connection.scalars(select(delegations.c.snapshot).where(others))
+    return [Delegation.model_validate_json(snapshot) for snapshot in snapshots]
 
 
 def _by_key(connection: Connection, key: str) -> Delegation | None:

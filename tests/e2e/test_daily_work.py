@@ -109,6 +109,29 @@ def test_the_first_verified_racer_wins_and_the_others_are_cancelled(warm):
     assert warm.run("--race", "3")["id"] == d["id"]
 
 
+def test_approving_an_unverified_racer_stops_its_rivals_whatever_the_roles_say(warm):
+    warm.configure(warm.agent("echo nearly > value.txt", "a"), warm.agent("await_cue never", "b"))
+    warm.policy(CHECK + '[limits]\nmax_attempts = 1\n[roles]\ndispatcher = ["owner"]')
+    first = warm.get(warm.start("--race", "2"))
+    racers = {each.request.connection: each.id for each in rivals_of(warm.installation, first)}
+    warm.at_rest(racers["a"])
+    warm.working(racers["b"])
+    warm.cli("approve", racers["a"], "--override", "Near enough")
+    assert warm.at_rest(racers["b"]).state == "cancelled"
+    assert warm.get(racers["a"]).won_race and warm.agents() == []
+
+
+def test_retries_that_a_higher_budget_wakes_keep_to_the_review_cap(warm):
+    first_fails = f'case "$TASK" in *"note 0"*earlier*) ;; *"note 0"*) exit 1;; esac; {FIX}'
+    warm.configure(warm.agent(first_fails, cost_usd_per_run=1, max_concurrency=1))
+    batch = ("run", "--batch", batch_file(warm, 2), "--json")
+    warm.cli(*batch, "--budget", "2", code=3)
+    retried, verified = lines_of(warm.cli(*batch, "--budget", "9", "--max-unreviewed", "1", code=3))
+    assert (retried["state"], len(retried["runs"])) == ("queued", 1)
+    warm.cli("reject", verified["id"])
+    assert warm.at_rest(retried["id"]).state == "awaiting_human_decision"
+
+
 def test_a_batch_keeps_one_budget_and_tries_every_task_before_any_retry(warm):
     first_fails = f'case "$TASK" in *"note 0"*earlier*) ;; *"note 0"*) exit 1;; esac; {FIX}'
     warm.configure(warm.agent(first_fails, cost_usd_per_run=1, max_concurrency=1))

@@ -7,6 +7,7 @@ from idkmesh.domain.codes import Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.fold import Journal
+from idkmesh.domain.signed import Action, Decision
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.policy.process import decisions
 from idkmesh.policy.process.holds import hold
@@ -37,7 +38,8 @@ def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
 def held_by_batch(journal: Journal, load: BatchLoad) -> bool:
     d = journal.delegation
     assert d.request.batch
-    if d.runs and not d.round:  # A person asked for this run.
+    # A revision or an answer continues work that a person has just looked at. A retry adds to their pile.
+    if d.runs and not d.round and d.noted_after == len(d.runs):
         return False
     if load.unreviewed >= load.max_unreviewed:
         why = f"its batch is paused at {counted(load.max_unreviewed, 'unreviewed candidate')}; see `idkmesh review`"
@@ -56,3 +58,19 @@ def finish_race(journal: Journal, rivals: list[Delegation]) -> None:
         decisions.cancel(journal, by=winner.id)
     else:
         journal.add(e.RaceWon())
+
+
+def settle_race(journal: Journal, decision: Decision, rivals: list[Delegation]) -> None:
+    """Call after a racer has handled a decision that a trusted key signed.
+
+    An approved racer wins, verified or not. A loser obeys the winner's cancellation even where `[roles]`
+    does not list the control key that signed it, because the ledger itself shows that the race is over.
+    """
+    d = journal.delegation
+    if d.approval:
+        if not d.won_race:
+            journal.add(e.RaceWon())
+    elif decision.action is Action.CANCEL:
+        winners = (rival for rival in rivals if rival.approval or (rival.won_race and not d.won_race))
+        if winner := next(winners, None):
+            decisions.cancel(journal, by=winner.id)
