@@ -2,28 +2,13 @@
 
 import ast
 import builtins
-import re
 import sys
 from collections.abc import Iterator, Mapping
 
-from idkmesh.policy.judging import compiled_tests
-from idkmesh.policy.judging.javascript_tests import tokens_of
+from idkmesh.policy.judging import compiled_tests, javascript_tests
 from idkmesh.policy.judging.python_tests import parse
 from idkmesh.policy.judging.results import COMPILED
 from idkmesh.policy.judging.roles import JAVASCRIPT, PYTHON
-
-# JavaScript is matched as tokens, each followed by a NUL.
-_TEXT = r"""['"`][^\0]*"""
-_NAME = r"[\w$]+\0"
-_PARAMETERS = r"\(\0(?:(?:[\w$]+|[,:{}])\0){0,12}\)\0"
-_FUNCTION = rf"(?:async\0)?(?:function\0(?:{_NAME})?{_PARAMETERS}|(?:{_NAME}|{_PARAMETERS})=\0>\0)"
-_TEST = re.compile(rf"(?:^|\0)(?:test|it)\0\(\0({_TEXT})\0,(\0{_FUNCTION}\{{\0(?:return\0)?\}}\0\))?")
-_VALUE = rf"(?:-\0)?(?:\d+(?:\0\.\0\d+)?|{_TEXT}|true|false|null)\0"
-_CALL = rf"\(\0(?:{_NAME}\.\0)?{_NAME}\(\0{_VALUE}(?:,\0{_VALUE}){{0,12}}\)\0"
-# Anywhere else, what follows a comma is a message.
-_EXAMPLE = re.compile(
-    rf"\bassert\0(?:\.\0\w*[eE]qual\0{_CALL},\0|(?:\.\0\w+\0)?{_CALL}(?:=\0){{2,3}}){_VALUE}"
-)
 
 
 def empty_tests(path: str, text: str) -> set[str]:
@@ -31,8 +16,7 @@ def empty_tests(path: str, text: str) -> set[str]:
     if path.endswith(COMPILED):
         return compiled_tests.empty_tests(path, text)
     if path.endswith(JAVASCRIPT):
-        found = [(title[1:-1], empty) for title, empty in _TEST.findall("\0".join(tokens_of(text)))]
-        return {title for title, _ in found} - {title for title, empty in found if not empty}
+        return javascript_tests.empty_tests(path, text)
     module = parse(text) if path.endswith(PYTHON) else None
     tests = [
         node
@@ -67,8 +51,7 @@ def _examples(path: str, text: str) -> Iterator[str]:
     if "assert" not in text:
         return
     if path.endswith(JAVASCRIPT):
-        for example in _EXAMPLE.findall("\0".join([*tokens_of(text), ""])):
-            yield example.replace('"', "'")
+        yield from javascript_tests.examples(path, text)
     elif path.endswith(PYTHON) and (module := parse(text)):
         modules, standard = _names_in(module)
         for node in ast.walk(module):

@@ -131,12 +131,15 @@ class Change:
         if path.endswith(PYTHON):
             return python_tests.additions(versions.base, versions.candidate) is not None
         if path.endswith(JAVASCRIPT):
-            return javascript_tests.additions(versions.base, versions.candidate) is not None
+            return javascript_tests.additions(path, versions.base, versions.candidate) is not None
         return not path.endswith(".sh") and versions.candidate.startswith(versions.base)
 
     @cached_property
     def is_contained(self) -> bool:
-        """Whether the change leaves the base's tests to run as they did, as far as its text shows."""
+        """Whether the text shows no way for the change's tests to affect the base's tests.
+
+        This is not enough for a runner that shares a process between test files and is not watched for leaks.
+        """
         if self.steering or not all(map(self._keeps_to_itself, self.tests)):
             return False
         # A module that patches another would work for a new test that merely imports it.
@@ -153,7 +156,11 @@ class Change:
         if path.endswith(PYTHON):
             shadows = base is None and self.layout.may_shadow(path)
             return not shadows and python_tests.keeps_to_itself(base or "", candidate)
-        return path.endswith(JAVASCRIPT) and javascript_tests.keeps_to_itself(base or "", candidate)
+        if not path.endswith(JAVASCRIPT):
+            return False
+        if base is None:
+            return not javascript_tests.may_write_files(path, candidate)
+        return javascript_tests.keeps_to_itself(path, base, candidate)
 
     @cached_property
     def edited_inline(self) -> set[str]:

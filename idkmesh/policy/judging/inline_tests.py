@@ -2,13 +2,10 @@
 
 import ast
 import doctest
-import re
 from collections.abc import Iterator, Mapping
 
-from idkmesh.policy.judging.compiled_tests import rust_tests
+from idkmesh.policy.judging.compiled_tests import rust_documentation_examples, rust_tests
 from idkmesh.policy.judging.python_tests import parse
-
-_RUST_EXAMPLE = re.compile(r"(?m)^[ \t]*//[/!] ?```.*\n(?:[ \t]*//[/!].*\n)*?[ \t]*//[/!] ?```")
 
 
 def edited(base: Mapping[str, str], candidate: Mapping[str, str]) -> set[str]:
@@ -75,5 +72,5 @@ def _rust_tests(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     for name, tokens, may_grow in rust_tests(text):
         # Nothing may come between the old lines, as even an assertion can change what the next one sees.
         yield name, tuple(f"{token}\0" for token in (tokens if may_grow else ("\0".join(tokens),)))
-    for example in _RUST_EXAMPLE.findall(text):
+    for example in rust_documentation_examples(text):
         yield "(documentation example)", ("\n".join(map(str.strip, example.splitlines())),)

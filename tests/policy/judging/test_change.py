@@ -143,6 +143,17 @@ SCRIPT = "import { f } from './m.js'\ntest('a', () => {\n  assert(f(1))\n})\n"
     [
         (SCRIPT.replace("{ f }", "{ f, g }") + "test('b', () => { assert(g(')')) })", True, True),
         (SCRIPT + "test('b', () => { m.f = 1 })", True, False),
+        (SCRIPT + "test('b', () => { assert(/['(]/.test(`${f(`)`)}`)) })", True, True),
+        (SCRIPT + "test.each([1, 2])('b %d', (n) => { assert(f(n)) })", True, True),
+        (SCRIPT + "describe('g', () => { const n = 1; it('a', () => { assert(f(n)) }) })", True, True),
+        (SCRIPT.replace("'", '"').replace("(1))", "(1,));  // Formatted."), True, True),
+        (SCRIPT + "describe('g', () => { f.configure(); it('b', () => {}) })", True, False),
+        (SCRIPT + "test(f.configure(), () => {})", True, False),
+        (SCRIPT + "test('b', () => { m.f ||= 1 })", True, False),
+        (SCRIPT + "test('b', () => { delete m.f })", True, False),
+        ("import p from './patch.js'\n" + SCRIPT + "test('b', () => { p })", True, False),
+        ("import './patch.js'\n" + SCRIPT, False, False),
+        (SCRIPT + "test('b', () => {", False, False),
         (SCRIPT + "test('a', () => {})", False, False),
         (SCRIPT + "beforeEach(() => {})", False, False),
         (SCRIPT.replace("{ f }", "{ g as f }"), False, False),
@@ -150,8 +161,8 @@ SCRIPT = "import { f } from './m.js'\ntest('a', () => {\n  assert(f(1))\n})\n"
     ],
 )
 def test_additions_to_a_javascript_test_file(text, only_adds, contained):
-    assert (javascript_tests.additions(SCRIPT, text) is not None) is only_adds
-    assert javascript_tests.keeps_to_itself(SCRIPT, text) is contained
+    assert (javascript_tests.additions("a.test.js", SCRIPT, text) is not None) is only_adds
+    assert javascript_tests.keeps_to_itself("a.test.js", SCRIPT, text) is contained
 
 
 @pytest.mark.parametrize(
@@ -225,7 +236,7 @@ def test_links_are_followed_through_each_other():
 @pytest.mark.filterwarnings("ignore:.*escape sequence")
 @given(
     st.text(" \n\t'\"`$()|&;<>#\\=-./achmkesp", max_size=40),
-    st.sampled_from(["a.py", "a.js", "a.rs", "setup.cfg"]),
+    st.sampled_from(["a.py", "a.js", "a.tsx", "a.go", "a.rs", "setup.cfg"]),
 )
 def test_no_text_trips_the_analysis(text, name):
     seen = change(
