@@ -1,7 +1,6 @@
 """`review`: walk through what waits for you, with a key for each decision."""
 
 import sys
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import typer
@@ -11,24 +10,10 @@ from idkmesh.domain.errors import IdkmeshError
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
-    from idkmesh.policy.choices import Choosable
     from idkmesh.service.decisions import Wish
     from idkmesh.service.installation import Installation
 
 DIFF_LINES = 300
-
-_KEYS: "Mapping[Choosable, str]" = {
-    "approve": "[a]pprove",
-    "override": "[o]verride and approve",
-    "open_gate": "open the [g]ate",
-    "answer": "a[n]swer",
-    "reconcile": "re[c]oncile",
-    "revise": "re[v]ise",
-    "retry": "re[t]ry",
-    "refresh": "refresh the [p]olicy",
-    "reject": "[r]eject",
-    "cancel": "cance[l]",
-}
 
 
 def review() -> None:
@@ -100,18 +85,18 @@ def _ask(installation: "Installation", d: "Delegation") -> "Wish | None":
     from idkmesh.service.access import OWNER
     from idkmesh.service.choices import choices_of, wish_for
 
-    fitting = choices_of(OWNER, d)
-    offered = {_KEYS[name].partition("[")[2][0]: name for name in fitting if name in _KEYS}
+    choices = [choice for choice in choices_of(OWNER, d).values() if choice.menu]
+    offered = {str(choice.menu).partition("[")[2][0]: choice for choice in choices}
     diff = ["[d]iff"] if d.current else []
-    menu = "  ".join([*(_KEYS[name] for name in offered.values()), *diff, "[s]kip", "[q]uit"])
+    menu = "  ".join([*(str(choice.menu) for choice in choices), *diff, "[s]kip", "[q]uit"])
     while (key := _read(f"\n{menu} >", one_key=True).lower()) != "s":
         if key == "q":
             raise EOFError
         if key == "d":
             _print_diff(installation, d, None)
-        elif name := offered.get(key):
-            if not fitting[name].needs_text:
-                return wish_for(name, d.subject, d.evidence)
-            if text := _read(f"{fitting[name].asks} >"):
-                return wish_for(name, d.subject, d.evidence, text)
+        elif choice := offered.get(key):
+            if not choice.needs_text:
+                return wish_for(choice.name, d.subject, d.evidence)
+            if text := _read(f"{choice.asks} >"):
+                return wish_for(choice.name, d.subject, d.evidence, text)
     return None

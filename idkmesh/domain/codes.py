@@ -32,6 +32,20 @@ class Authority(StrEnum):
     AGENT = "agent_candidate"
 
 
+class Action(StrEnum):
+    """A kind of decision. Each has a row in `policy/decision_table.py`."""
+
+    APPROVE = "approve"
+    OPEN_GATE = "open_gate"
+    REJECT = "reject"
+    REVISE = "revise"
+    ANSWER = "answer"
+    CANCEL = "cancel"
+    RETRY = "retry"
+    RECONCILE = "reconcile"
+    SUBMIT = "submit"
+
+
 class Role(StrEnum):
     PROPOSER = "proposer"
     DISPATCHER = "dispatcher"

@@ -1,11 +1,11 @@
 """Messages that carry authority. Temporal authenticates nobody, so the proof travels inside."""
 
-from enum import StrEnum
 from typing import ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
 from idkmesh.domain.candidate import CandidateReference
+from idkmesh.domain.codes import Action as Action
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import Commit, Digest, Model, canonical
 
@@ -40,18 +40,6 @@ class Relayable(Message):
 class Start(Relayable):
     purpose = "start"
     request: Digest
-
-
-class Action(StrEnum):
-    APPROVE = "approve"
-    OPEN_GATE = "open_gate"
-    REJECT = "reject"
-    REVISE = "revise"
-    ANSWER = "answer"
-    CANCEL = "cancel"
-    RETRY = "retry"
-    RECONCILE = "reconcile"
-    SUBMIT = "submit"
 
 
 class Submission(Model):

@@ -3,22 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from idkmesh.domain.codes import Role
+from idkmesh.domain.codes import Action, Role
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.project import ProjectPolicy
-from idkmesh.domain.signed import Action
+from idkmesh.policy.decision_table import DECISIONS
 
-ROLES_FOR: Mapping[Action, tuple[Role, ...]] = {
-    Action.APPROVE: (Role.REVIEWER,),
-    Action.OPEN_GATE: (Role.REVIEWER,),
-    Action.REJECT: (Role.REVIEWER,),
-    Action.REVISE: (Role.REVIEWER,),
-    Action.ANSWER: (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER),
-    Action.CANCEL: (Role.DISPATCHER, Role.REVIEWER),
-    Action.RETRY: (Role.DISPATCHER,),
-    Action.SUBMIT: (Role.DISPATCHER, Role.REVIEWER),
-    Action.RECONCILE: (Role.DISPATCHER,),
-}
+ROLES_FOR: Mapping[Action, tuple[Role, ...]] = {action: spec.roles for action, spec in DECISIONS.items()}
 
 _MACHINE_ROLES = frozenset({Role.WORKER, Role.VERIFIER})
 

@@ -1,74 +1,39 @@
 """What a person can decide now, in the words that the terminal, the pages and GitHub all use."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-from idkmesh.domain.codes import FailureCode, Impasse, Rejection, Verdict
+from idkmesh.domain.codes import Action, FailureCode, Impasse, Rejection, Verdict
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.signed import Action
 from idkmesh.domain.states import NEEDS_A_PERSON
-from idkmesh.policy.process.effects import possible_actions
+from idkmesh.policy.decision_table import DECISIONS, Choice
+from idkmesh.policy.process.decisions import possible_actions
 
-Choosable = Literal[
-    "approve", "override", "open_gate", "answer", "reconcile", "stopped",
-    "retry", "refresh", "revise", "reject", "cancel",
-]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Choice:
-    action: Action
-    label: str
-    command: str
-    does: str
-    asks: str | None = None
-    needs_text: bool = False
-
-
-CHOICES: Mapping[Choosable, Choice] = {
-    "approve": Choice(Action.APPROVE, "Approve", "approve", "put it on a branch; nothing is merged"),
-    "open_gate": Choice(
-        Action.OPEN_GATE, "Open the gate", "approve --gate", "let this work go on; it approves no change"
-    ),
-    "answer": Choice(
-        Action.ANSWER, "Send answer", 'answer "YOUR ANSWER"', "let the agent go on", "Your answer", True
-    ),
-    "reconcile": Choice(Action.RECONCILE, "Ask again", "reconcile", "ask now what became of the run"),
-    "stopped": Choice(
-        Action.RECONCILE, "It has stopped", "reconcile --stopped", "only if you saw that it has stopped"
-    ),
-    "revise": Choice(
-        Action.REVISE, "Revise", 'revise "WHAT TO CHANGE"', "ask for another run", "What should change?", True
-    ),
-    "retry": Choice(Action.RETRY, "Retry", "retry", "try again, with config.toml as it is now"),
-    "refresh": Choice(
-        Action.RETRY, "Refresh the policy", "retry --refresh-policy", "go on under idkmesh.toml as it is now"
-    ),
-    "override": Choice(
-        Action.APPROVE,
-        "Approve unverified",
-        'approve --override "WHY"',
-        "take it unverified, with your reason on record",
-        "Why take it unverified?",
-        True,
-    ),
-    "reject": Choice(Action.REJECT, "Reject", "reject", "close it, and take nothing", "Reason (optional)"),
-    "cancel": Choice(Action.CANCEL, "Cancel", "cancel", "stop it, and any agent that works on it"),
+CHOICES: Mapping[str, Choice] = {
+    choice.name: choice for spec in DECISIONS.values() for choice in spec.choices
 }
+
+# The name of a choice. At run time it is a `Literal`, so that pydantic refuses any other in a form.
+if TYPE_CHECKING:
+    Choosable = str
+else:
+    Choosable = Literal[tuple(CHOICES)]
 
 
 @dataclass(frozen=True)
 class Need:
+    """Why a delegation waits, what it wants of a person, and the choice that is likeliest."""
+
     words: str
     wanted: str
     choice: Choosable
 
 
-_FINISH, _BY_HAND, _MEND = (
+_FINISH, _BY_HAND, _FIX = (
     "Revise, finish by hand or reject",
     "Do it without an agent",
-    "Mend the cause and retry",
+    "Fix the cause and retry",
 )
 _NEEDS: Mapping[str | None, Need] = {
     None: Need("Verified, ready for review", "Approve, revise or reject", "approve"),
@@ -85,12 +50,12 @@ _NEEDS: Mapping[str | None, Need] = {
     Impasse.PREDECESSOR_CLOSED: Need("What it builds on is closed", "Close it", "reject"),
     Impasse.HEAD_UNREADABLE: Need("Its pull request cannot be read", "Close it", "reject"),
 }
-WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _MEND)
+WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _FIX)
 
 
 def need_of(reason: str | None) -> Need:
     """What a delegation that waits for this reason wants of a person. A verified one has no reason."""
-    return _NEEDS.get(reason) or Need(str(reason).replace("_", " ").capitalize(), _MEND, "retry")
+    return _NEEDS.get(reason) or Need(str(reason).replace("_", " ").capitalize(), _FIX, "retry")
 
 
 def choices(d: Delegation) -> dict[Choosable, Choice]:
@@ -106,9 +71,9 @@ def choices(d: Delegation) -> dict[Choosable, Choice]:
         "refresh": d.reason in (Impasse.PREDECESSOR_CLOSED, Impasse.HEAD_UNREADABLE),
         "revise": not d.runs or likeliest == "answer",
     }
-    names = [name for name, choice in CHOICES.items() if choice.action in possible and not needless.get(name)]
+    names = [c.name for action in possible for c in DECISIONS[action].choices if not needless.get(c.name)]
     first = likeliest and CHOICES[likeliest].action
-    names.sort(key=lambda name: CHOICES[name].action is not first)
+    names.sort(key=lambda name: (CHOICES[name].action is not first, CHOICES[name].is_drastic))
     return {name: _worded(d, name) for name in names}
 
 
@@ -118,4 +83,4 @@ def _worded(d: Delegation, name: Choosable) -> Choice:
         return choice
     where = "accept it for the pull request" if d.publication else "push it and open a pull request"
     rest = "your reason goes on record" if name == "override" else "nothing is merged"
-    return replace(choice, does=f"{where}, where the repository's CI runs it; {rest}")
+    return choice._replace(does=f"{where}, where the repository's CI runs it; {rest}")

@@ -3,6 +3,7 @@
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
 from idkmesh.policy.choices import choices
+from idkmesh.policy.decision_table import DECISIONS
 
 
 def next_commands(d: Delegation) -> list[tuple[str, str]]:
@@ -23,9 +24,10 @@ def next_commands(d: Delegation) -> list[tuple[str, str]]:
 
 def _decisions(d: Delegation) -> list[tuple[str, str]]:
     commands = []
-    for name, choice in choices(d).items():
+    for choice in choices(d).values():
         verb, _, rest = choice.command.partition(" ")
-        seen = f" --subject {d.subject[:19]}" if d.current and name != "cancel" else ""
+        names_subject = d.current and DECISIONS[choice.action].needs_current_view
+        seen = f" --subject {d.subject[:19]}" if names_subject else ""
         commands.append((f"idkmesh {verb} {d.id}{seen} {rest}".strip(), choice.does))
     return commands
 

@@ -2,7 +2,8 @@
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.policy.authority import ROLES_FOR
-from idkmesh.policy.choices import CHOICES, Choice, Choosable, choices
+from idkmesh.policy.choices import CHOICES, Choosable, choices
+from idkmesh.policy.decision_table import Choice
 from idkmesh.service.access import Caller
 from idkmesh.service.decisions import Wish
 

@@ -9,7 +9,7 @@ from idkmesh.domain.signed import Action
 from idkmesh.policy import clocks
 from idkmesh.policy.evidence import evidence_of
 from idkmesh.policy.process import intake, lease
-from idkmesh.policy.process.effects import possible_actions
+from idkmesh.policy.process.decisions import possible_actions
 from idkmesh.policy.process.steps import next_step, run_job
 from idkmesh.policy.prompts import next_commands
 from tests.support.process import DIGEST, NOW, Process, bundle

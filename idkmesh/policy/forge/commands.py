@@ -4,38 +4,39 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import UsageError
-from idkmesh.domain.signed import Action
+from idkmesh.policy.decision_table import Option, action_for, options_of, verbs
 
 PREFIX = "/idkmesh"
 RUN = "run"
 
-OPTIONS: Mapping[str, tuple[str, ...]] = {
-    RUN: ("--connection",),
-    "approve": ("--subject", "--gate", "--override"),
-    "reject": ("--subject",),
-    "revise": ("--subject",),
-    "answer": ("--subject",),
-    "cancel": (),
-    "retry": ("--subject", "--refresh-policy"),
-    "reconcile": ("--subject", "--stopped"),
-}
-_WITH_A_VALUE = ("--connection", "--subject")
-_WITH_WORDS = ("revise", "answer", "reject", "--override")
+_CONNECTION = Option("connection", "Use only this connection.", str)
+_SUBJECT = Option("subject", "The candidate that you saw.", str)
 _START = re.compile(rf"\s*{PREFIX}(?!\S)[ \t]*(\S*)", re.I)
 _OPTION = re.compile(r"[ \t]+(--[\w-]+)")
-_VALUE = re.compile(r"(?:=|[ \t]+)(\S+)")
+_VALUE = re.compile(r'(?:=|[ \t]+)(?:"([^"]+)"|(\S+))')
 
 
 @dataclass(frozen=True)
 class Command:
+    """A parsed comment command. `options` maps each flag to its value, which is empty for a switch."""
+
     verb: str
     options: Mapping[str, str] = field(default_factory=dict)
     text: str = ""
 
     @property
     def action(self) -> Action:
-        return Action.OPEN_GATE if "--gate" in self.options else Action(self.verb)
+        return action_for(self.verb, self.options)
+
+
+def _grammar() -> dict[str, list[Option]]:
+    """Each verb with its options."""
+    return {RUN: [_CONNECTION]} | {
+        verb: [_SUBJECT, *options_of(verb)] if spec.needs_current_view else options_of(verb)
+        for verb, spec in verbs().items()
+    }
 
 
 def verb_of(body: str) -> str | None:
@@ -48,19 +49,20 @@ def parse(body: str) -> Command:
     found, options = _START.match(body), {}
     assert found
     verb, position = found[1].lower(), found.end()
-    if verb not in OPTIONS:
-        raise UsageError(f"that is not a command; choose from {', '.join(OPTIONS)}")
+    if verb not in (grammar := _grammar()):
+        raise UsageError(f"that is not a command; choose from {', '.join(grammar)}")
+    known = {option.flag: option for option in grammar[verb]}
     while option := _OPTION.match(body, position):
         name, position = option[1], option.end()
-        if name not in OPTIONS[verb]:
-            raise UsageError(f"{verb} takes {', '.join(OPTIONS[verb]) or 'no option'}")
+        if name not in known:
+            raise UsageError(f"{verb} takes {', '.join(known) or 'no option'}")
         options[name] = ""
-        if name in _WITH_A_VALUE:
+        if known[name].kind is not bool:
             if not (value := _VALUE.match(body, position)):
                 raise UsageError(f"{name} needs a value")
-            options[name], position = value[1], value.end()
+            options[name], position = value[1] or value[2], value.end()
     rest = body[position:]
-    if {verb, *options} & {*_WITH_WORDS}:
+    if (verb != RUN and verbs()[verb].text) or any(known[name].takes_text for name in options):
         return Command(verb, options, re.sub(r'^"([^"]*)"$', r"\1", rest.strip()))
     # "approve once CI is green" is not an approval.
     if rest.partition("\n")[0].strip():
@@ -71,4 +73,4 @@ def parse(body: str) -> Command:
 def as_comment(command_line: str, delegation: str) -> str | None:
     """What to write on GitHub for one of the command line's suggestions, if it has that verb."""
     found = re.fullmatch(rf"idkmesh (\w+) {delegation}(.*)", command_line)
-    return f"{PREFIX} {found[1]}{found[2]}" if found and found[1] in OPTIONS else None
+    return f"{PREFIX} {found[1]}{found[2]}" if found and found[1] in _grammar() else None

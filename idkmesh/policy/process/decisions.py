@@ -1,19 +1,22 @@
 """A person's signals. One that is refused is recorded, and changes nothing."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from idkmesh.domain import events as e
 from idkmesh.domain.connection import ConnectionProfile
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.fold import Journal
 from idkmesh.domain.observation import Remains
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import Action, Decision, Signed
 from idkmesh.domain.states import RunState
-from idkmesh.policy.authority import Principal
+from idkmesh.policy.authority import Principal, denial
+from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.process import intake, lease
-from idkmesh.policy.process.effects import can_stop, effect_of
+from idkmesh.policy.process.effects import Effect, can_stop
 
 
 class Enclosures(NamedTuple):
@@ -21,6 +24,36 @@ class Enclosures(NamedTuple):
 
     policy: ProjectPolicy | None = None
     instruction: str = ""
+
+
+def possible_actions(d: Delegation) -> list[Action]:
+    """What a person with every role could do now, given the words that each needs."""
+    possible = []
+    for action, spec in DECISIONS.items():
+        trial = Decision(
+            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text="?", override=True
+        )
+        with suppress(Refused):
+            spec.guard(d, trial)
+            possible.append(action)
+    return possible
+
+
+def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None) -> Effect:
+    """Raises `Refused` with the reason."""
+    decision, spec = signal.message, DECISIONS[signal.message.action]
+    if why := denial(signer, spec.roles, d.policy):
+        raise Refused(why)
+    if decision.delegation != d.id:
+        raise Refused("it was signed for another delegation")
+    if signal.nonce in d.nonces:
+        raise Refused("it was already used")
+    if spec.needs_current_view and decision.subject != d.subject:
+        raise Refused(f"it is about another candidate than the present one; see `idkmesh show {d.id}`")
+    effect = spec.guard(d, decision)
+    if spec.needs_current_view and decision.evidence != d.evidence:
+        raise Refused(f"the delegation has moved on since it was signed; see `idkmesh show {d.id}`")
+    return effect
 
 
 def decide(

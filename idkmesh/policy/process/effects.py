@@ -1,18 +1,21 @@
-"""Which decisions fit a delegation, and where each would take it."""
+"""The guard of each decision: it returns the state that the decision leads to, or raises `Refused`."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 from idkmesh.domain.codes import FailureCode, Impasse, Rejection, Verdict
-from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
-from idkmesh.domain.signed import Action, Decision, Signed
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState, State
-from idkmesh.policy.authority import ROLES_FOR, Principal, denial
+
+if TYPE_CHECKING:
+    from idkmesh.domain.delegation import Delegation
+    from idkmesh.domain.signed import Decision
 
 
 class Effect(NamedTuple):
+    """The state that an accepted decision leads to, if any, and the gates that it opens."""
+
     then: State | None
     gates: tuple[str, ...] = ()
 
@@ -26,7 +29,7 @@ def _at_rest(d: Delegation) -> None:
         raise Refused(f"it is {d.state}, and not waiting for a person")
 
 
-def _approve(d: Delegation, decision: Decision) -> Effect:
+def approve(d: Delegation, decision: Decision) -> Effect:
     _at_rest(d)
     if not (run := d.current):
         hint = "; to open its gate, add --gate" if d.reason == Rejection.HUMAN_GATE_PENDING else ""
@@ -42,7 +45,7 @@ def _approve(d: Delegation, decision: Decision) -> Effect:
     return Effect(State.APPROVED)
 
 
-def _open_gate(d: Delegation, decision: Decision) -> Effect:
+def open_gate(d: Delegation, decision: Decision) -> Effect:
     _at_rest(d)
     waiting = d.reason == Rejection.HUMAN_GATE_PENDING
     # A revision is routed before its agent runs, so its gate is not the older candidate's.
@@ -58,19 +61,19 @@ def _last_word_is_a_candidate(d: Delegation) -> bool:
     return any(run.candidate for run in d.runs[d.noted_after :])
 
 
-def _reject(d: Delegation, decision: Decision) -> Effect:
+def reject(d: Delegation, decision: Decision) -> Effect:
     _at_rest(d)
     return Effect(State.REJECTED)
 
 
-def _revise(d: Delegation, decision: Decision) -> Effect:
+def revise(d: Delegation, decision: Decision) -> Effect:
     _at_rest(d)
     if not decision.text.strip():
         raise Refused("a revision needs words")
     return Effect(State.CREATED)
 
 
-def _answer(d: Delegation, decision: Decision) -> Effect:
+def answer(d: Delegation, decision: Decision) -> Effect:
     if d.reason != Impasse.QUESTION_PENDING or d.cancelling:
         raise Refused("no question is waiting")
     if not decision.text.strip():
@@ -82,13 +85,13 @@ def can_stop(d: Delegation) -> bool:
     return d.is_in_review or (d.is_open and d.state is not State.APPROVED)
 
 
-def _cancel(d: Delegation, decision: Decision) -> Effect:
+def cancel(d: Delegation, decision: Decision) -> Effect:
     if not can_stop(d):
         raise Refused(f"it is already {d.state}")
     return Effect(None)
 
 
-def _retry(d: Delegation, decision: Decision) -> Effect:
+def retry(d: Delegation, decision: Decision) -> Effect:
     _at_rest(d)
     if d.reason == Impasse.QUESTION_PENDING:
         raise Refused(f"the agent waits for `idkmesh answer {d.id} TEXT`")
@@ -108,58 +111,14 @@ def _retry(d: Delegation, decision: Decision) -> Effect:
     return Effect(State.CREATED)
 
 
-def _reconcile(d: Delegation, decision: Decision) -> Effect:
+def reconcile(d: Delegation, decision: Decision) -> Effect:
     if not d.live_run or d.live_run.state is not RunState.UNKNOWN:
         raise Refused("no run has an unknown outcome")
     return Effect(None)
 
 
-def _submit(d: Delegation, decision: Decision) -> Effect:
+def submit(d: Delegation, decision: Decision) -> Effect:
     _at_rest(d)
     if not decision.submission:
         raise Refused("it names no commit")
     return Effect(State.CREATED if decision.submission.conflicts else None)
-
-
-_RULES: Mapping[Action, Callable[[Delegation, Decision], Effect]] = {
-    Action.APPROVE: _approve,
-    Action.OPEN_GATE: _open_gate,
-    Action.REJECT: _reject,
-    Action.REVISE: _revise,
-    Action.ANSWER: _answer,
-    Action.CANCEL: _cancel,
-    Action.RETRY: _retry,
-    Action.RECONCILE: _reconcile,
-    Action.SUBMIT: _submit,
-}
-
-
-def possible_actions(d: Delegation) -> list[Action]:
-    """What a person with every role could do now, given the words that each needs."""
-    possible = []
-    for action, rule in _RULES.items():
-        trial = Decision(
-            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text="?", override=True
-        )
-        with suppress(Refused):
-            rule(d, trial)
-            possible.append(action)
-    return possible
-
-
-def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None) -> Effect:
-    """Raises `Refused` with the reason."""
-    decision = signal.message
-    if why := denial(signer, ROLES_FOR[decision.action], d.policy):
-        raise Refused(why)
-    if decision.delegation != d.id:
-        raise Refused("it was signed for another delegation")
-    if signal.nonce in d.nonces:
-        raise Refused("it was already used")
-    # Stopping is wanted whatever has happened since.
-    if decision.action is not Action.CANCEL and decision.subject != d.subject:
-        raise Refused(f"it is about another candidate than the present one; see `idkmesh show {d.id}`")
-    effect = _RULES[decision.action](d, decision)
-    if decision.action is not Action.CANCEL and decision.evidence != d.evidence:
-        raise Refused(f"the delegation has moved on since it was signed; see `idkmesh show {d.id}`")
-    return effect

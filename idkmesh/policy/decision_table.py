@@ -1,0 +1,292 @@
+"""Every decision that a person can make, as one table.
+
+The command line, the HTTP API, the Control Tower and a forge's comment commands are all built from it.
+
+- To add a decision: add an `Action`, write its guard in `process/effects.py`, and add a row here. If it does more
+  than move to the guard's state, add that to `process/decisions.py`.
+- To add an option: list it in its row, add a field of that name to `signed.Decision`, and read it in the guard.
+
+`tests/policy/test_decision_table.py` reports what is missing. Every command imports this module, so neither it nor
+`process/effects.py` may import pydantic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from idkmesh.domain.codes import Action, Role
+from idkmesh.domain.errors import UsageError
+from idkmesh.policy.process import effects
+
+if TYPE_CHECKING:
+    from idkmesh.domain.delegation import Delegation
+    from idkmesh.domain.signed import Decision
+
+OptionValue = bool | int | str
+
+
+class Option(NamedTuple):
+    """`--some-name` on the command line and in comments; `some_name` in the API and in the signed decision."""
+
+    name: str
+    help: str
+    kind: type[OptionValue] = bool
+    metavar: str | None = None
+    """What `--help` calls its value. A switch that has one is followed by the decision's text."""
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+    @property
+    def takes_text(self) -> bool:
+        return self.kind is bool and self.metavar is not None
+
+    def parse(self, typed: str) -> OptionValue:
+        """The value of what a person typed in a comment or a form."""
+        try:
+            return True if self.kind is bool else self.kind(typed)
+        except ValueError:
+            raise UsageError(f"{self.flag} needs a whole number") from None
+
+
+class Text(NamedTuple):
+    """The words that follow a verb."""
+
+    metavar: str
+    required: bool = True
+
+
+class Choice(NamedTuple):
+    """One way to offer a decision: a button on a page, a key in `review`, and a suggested command."""
+
+    name: str
+    label: str
+    command: str
+    """Without `idkmesh` and the id. Its flags are what the button and the key send."""
+    does: str
+    menu: str | None = None
+    """Its entry in `review`, with the key in brackets."""
+    asks: str | None = None
+    needs_text: bool = False
+    is_drastic: bool = False
+    """Offered last, and shown as a warning."""
+
+    @property
+    def action(self) -> Action:
+        verb, *words = self.command.split()
+        return action_for(verb, words)
+
+    @property
+    def switches(self) -> list[Option]:
+        return [option for option in DECISIONS[self.action].options if option.flag in self.command.split()]
+
+    @property
+    def inputs(self) -> list[Option]:
+        """The options whose values a form asks for."""
+        return [option for option in DECISIONS[self.action].options if option.kind is not bool]
+
+
+class DecisionSpec(NamedTuple):
+    """Who may make a decision, when it fits, and how it is asked for."""
+
+    roles: tuple[Role, ...]
+    guard: Callable[[Delegation, Decision], effects.Effect]
+    """Returns the next state, or raises `Refused` with the reason."""
+    verb: str | None
+    """None for a decision that has a command of its own, and that only the command line can make."""
+    help: str
+    selector: str | None = None
+    """For a second decision under one verb: the name of the flag that picks it."""
+    text: Text | None = None
+    options: tuple[Option, ...] = ()
+    choices: tuple[Choice, ...] = ()
+    needs_current_view: bool = True
+    """It is refused if the delegation has changed since the person read it."""
+    judges_candidate: bool = False
+    """Once several candidates were shown, the person must name one with `--subject`."""
+    waits_for_result: bool = False
+    """What it sets going is quick, so the caller waits for that too."""
+
+
+REFRESH_POLICY = Option("refresh_policy", "Read idkmesh.toml again, and judge any candidate by it.")
+
+# The order of the rows is the order in which choices are offered.
+DECISIONS: Mapping[Action, DecisionSpec] = {
+    Action.APPROVE: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=effects.approve,
+        verb="approve",
+        help="Accept the verified candidate, and make the branch idkmesh/ID.",
+        options=(Option("override", "Take an unverified candidate.", metavar="REASON"),),
+        choices=(
+            Choice("approve", "Approve", "approve", "put it on a branch; nothing is merged", "[a]pprove"),
+            Choice(
+                "override",
+                "Approve unverified",
+                'approve --override "WHY"',
+                "take it unverified, with your reason on record",
+                "[o]verride and approve",
+                asks="Why take it unverified?",
+                needs_text=True,
+                is_drastic=True,
+            ),
+        ),
+        judges_candidate=True,
+        waits_for_result=True,
+    ),
+    Action.OPEN_GATE: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=effects.open_gate,
+        verb="approve",
+        selector="gate",
+        help="Open the pending gate instead.",
+        choices=(
+            Choice(
+                "open_gate",
+                "Open the gate",
+                "approve --gate",
+                "let this work go on; it approves no change",
+                "open the [g]ate",
+            ),
+        ),
+        judges_candidate=True,
+    ),
+    Action.ANSWER: DecisionSpec(
+        roles=(Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER),
+        guard=effects.answer,
+        verb="answer",
+        help="Answer an agent's question.",
+        text=Text("TEXT"),
+        choices=(
+            Choice(
+                "answer",
+                "Send answer",
+                'answer "YOUR ANSWER"',
+                "let the agent go on",
+                "a[n]swer",
+                asks="Your answer",
+                needs_text=True,
+            ),
+        ),
+    ),
+    Action.RECONCILE: DecisionSpec(
+        roles=(Role.DISPATCHER,),
+        guard=effects.reconcile,
+        verb="reconcile",
+        help="Settle a run whose outcome is unknown.",
+        options=(Option("stopped", "You saw for yourself that it is not running."),),
+        choices=(
+            Choice("reconcile", "Ask again", "reconcile", "ask now what became of the run", "re[c]oncile"),
+            Choice("stopped", "It has stopped", "reconcile --stopped", "only if you saw that it has stopped"),
+        ),
+        waits_for_result=True,
+    ),
+    Action.REVISE: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=effects.revise,
+        verb="revise",
+        help="Ask for another run, starting from the last candidate.",
+        text=Text("TEXT"),
+        choices=(
+            Choice(
+                "revise",
+                "Revise",
+                'revise "WHAT TO CHANGE"',
+                "ask for another run",
+                "re[v]ise",
+                asks="What should change?",
+                needs_text=True,
+            ),
+        ),
+        judges_candidate=True,
+    ),
+    Action.RETRY: DecisionSpec(
+        roles=(Role.DISPATCHER,),
+        guard=effects.retry,
+        verb="retry",
+        help="Go on after you fixed what blocked a delegation.",
+        options=(REFRESH_POLICY,),
+        choices=(
+            Choice("retry", "Retry", "retry", "try again, with config.toml as it is now", "re[t]ry"),
+            Choice(
+                "refresh",
+                "Refresh the policy",
+                "retry --refresh-policy",
+                "go on under idkmesh.toml as it is now",
+                "refresh the [p]olicy",
+            ),
+        ),
+    ),
+    Action.REJECT: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=effects.reject,
+        verb="reject",
+        help="Close a delegation that waits for you, and take nothing from it.",
+        text=Text("REASON", required=False),
+        choices=(
+            Choice(
+                "reject",
+                "Reject",
+                "reject",
+                "close it, and take nothing",
+                "[r]eject",
+                asks="Reason (optional)",
+                is_drastic=True,
+            ),
+        ),
+        judges_candidate=True,
+    ),
+    Action.CANCEL: DecisionSpec(
+        roles=(Role.DISPATCHER, Role.REVIEWER),
+        guard=effects.cancel,
+        verb="cancel",
+        help="Stop a delegation, and any agent that works on it.",
+        choices=(
+            Choice(
+                "cancel",
+                "Cancel",
+                "cancel",
+                "stop it, and any agent that works on it",
+                "cance[l]",
+                is_drastic=True,
+            ),
+        ),
+        needs_current_view=False,
+        waits_for_result=True,
+    ),
+    Action.SUBMIT: DecisionSpec(
+        roles=(Role.DISPATCHER, Role.REVIEWER),
+        guard=effects.submit,
+        verb=None,
+        help="Hand in a commit as the next candidate, as `submit` and `refresh` do.",
+    ),
+}
+
+
+def verbs() -> dict[str, DecisionSpec]:
+    """Each verb, with the decision that it makes when no flag picks another."""
+    return {spec.verb: spec for spec in DECISIONS.values() if spec.verb and not spec.selector}
+
+
+def options_of(verb: str) -> list[Option]:
+    """All that a verb takes, with the flags that pick another of its decisions."""
+    specs = [spec for spec in DECISIONS.values() if spec.verb == verb]
+    selectors = [Option(spec.selector, spec.help) for spec in specs if spec.selector]
+    return list(dict.fromkeys([*(option for spec in specs for option in spec.options), *selectors]))
+
+
+def action_for(verb: str, flags: Collection[str]) -> Action:
+    """The decision that a verb makes with these flags. Raises `UsageError` if they belong to different ones."""
+    given = [option for option in options_of(verb) if option.flag in flags]
+    by_selector = {spec.selector: action for action, spec in DECISIONS.items() if spec.verb == verb}
+    selector = next((option for option in given if option.name in by_selector), None)
+    action = by_selector[selector.name if selector else None]
+    for option in given:
+        if option != selector and option not in DECISIONS[action].options:
+            picked = selector.flag if selector else f"a plain `{verb}`"
+            raise UsageError(
+                f"{picked} and {option.flag} belong to different decisions. Give them one after the other."
+            )
+    return action
