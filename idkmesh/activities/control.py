@@ -25,8 +25,6 @@ from idkmesh.policy.prompts import next_commands
 from idkmesh.store.keys import Identity, Keys
 from idkmesh.store.ledger import Change, Ledger
 
-_RUN_STEPS = (Step.START, Step.RECONCILE, Step.OBSERVE, Step.SEND_ANSWER, Step.STOP, Step.DISCOVER)
-
 
 class Neighbours(Protocol):
     """Other delegations' workflows."""
@@ -113,7 +111,7 @@ class Control:
             tier=d.runs[-1].tier if d.runs else d.route and d.route.required_capability_tier,
             connection=d.runs[-1].connection if d.runs else None,
             not_before=steps.not_before(d, datetime.now(UTC)),
-            run_job=sign(Identity.CONTROL, steps.run_job(d)) if step in _RUN_STEPS else None,
+            run_job=sign(Identity.CONTROL, steps.run_job(d, step)) if step in steps.RUN_ACTIVITIES else None,
             check_job=sign(Identity.CONTROL, steps.check_job(d)) if checking else None,
             review_job=sign(Identity.CONTROL, steps.review_job(d)) if step is Step.REVIEW else None,
         )

@@ -18,6 +18,7 @@ from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.process import decisions, groups, pull_requests, steps
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.ledger import Change
+from idkmesh.store.printed_signals import decrypted
 
 _STRING = TypeAdapter(str)
 
@@ -27,6 +28,7 @@ class Deciding(Control):
     async def record_decision(self, text: str) -> Position:
         with suppress(ValidationError):  # A client may send the JSON as a string.
             text = _STRING.validate_json(text)
+        text = await asyncio.to_thread(decrypted, text, self.registry.last_valid().host.cipher)
         try:
             signal = Signed[Decision].model_validate_json(text)
         except ValidationError:

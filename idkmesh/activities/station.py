@@ -1,4 +1,4 @@
-"""What connector and verifier activities have: their own host and keys, and no ledger."""
+"""The base of connector and verifier activities, which have their own host and keys but no ledger."""
 
 import asyncio
 import logging
@@ -26,6 +26,16 @@ HEARTBEAT_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
+def _require_intended_activity(job: Message) -> None:
+    """A signed job can be copied from history. A job for `observe` must not let its copier run `stop`."""
+    if isinstance(job, RunJob) and job.activity not in (None, activity.info().activity_type):
+        raise ApplicationError(
+            f"The job was signed for the activity `{job.activity}`",
+            type=FailureCode.AUTHORIZATION_ERROR,
+            non_retryable=True,
+        )
+
+
 @dataclass(frozen=True)
 class Station:
     """The base of the classes that hold connector and verifier activities."""
@@ -42,7 +52,11 @@ class Station:
 
     @asynccontextmanager
     async def working_on(self, job: Signed[MessageT]) -> AsyncIterator[MessageT]:
-        """Anyone who reaches Temporal can schedule an activity, so a job needs a dispatcher's signature."""
+        """Check the job's authority, and send heartbeats while the job runs.
+
+        Anyone who reaches Temporal can schedule an activity, so a job needs a dispatcher's signature.
+        """
+        _require_intended_activity(job.message)
         if why := denial(self.keys.signer(job, self.host.config.keys), (Role.DISPATCHER,)):
             refusal = f"The job was refused: {why}"
             log.warning(
@@ -60,7 +74,7 @@ class Station:
             beating.cancel()
 
     async def _arrive(self, job: Message) -> None:
-        """With several hosts, the job may have waited on a frozen one, and its base may be on another."""
+        """In a cluster, refuse a job that waited on this host during a freeze, and fetch the job's base."""
         waited = datetime.now(UTC) - activity.info().started_time
         if waited.total_seconds() > self.host.config.service.recovery_window:
             raise ApplicationError("The job reached this host too late", type=FailureCode.TIMEOUT)
@@ -73,7 +87,7 @@ class Station:
         while True:
             before = time.time()
             await asyncio.sleep(pause)
-            # After so long a freeze another host may have the run, so nothing more may be started here.
+            # After a freeze longer than the recovery window, another host may have taken over the run.
             if work and time.time() - before > pause + self.host.config.service.recovery_window:
                 work.cancel()
             activity.heartbeat()

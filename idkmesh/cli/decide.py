@@ -118,7 +118,10 @@ def _decide(prefix: str, action: str, print_signal: bool, json: bool, **details:
     wish = asyncio.run(decisions.prepared(installation, d, decisions.Wish(Action(action), **details)))
     signal = decisions.sign(installation, d, wish)
     if print_signal:
-        print_json(signal.model_dump(mode="json"))
+        from idkmesh.store.encryption import Cipher
+        from idkmesh.store.printed_signals import printable
+
+        print_json(printable(signal, Cipher(installation.home, installation.artifacts)))
         return notice(f"In Temporal's Web UI, send this to the workflow {d.id} as the signal `decide`.")
     d = asyncio.run(decisions.send(installation, d, signal))
     say(f"Accepted: {action.replace('_', ' ')}.", "green", stderr=json)

@@ -83,6 +83,7 @@ class RunJob(Message):
     state: RunState = RunState.DISPATCHED
     checkpoint: CandidateReference | None = None
     pause: Pause | None = None
+    activity: str | None = Field(default=None, description="The only activity that may take this job.")
 
 
 class Discovery(Message):

@@ -9,7 +9,22 @@ from idkmesh.domain.signed import Signed
 from idkmesh.domain.states import State
 
 
+class Phase(StrEnum):
+    """The seven steps of a delegation as the manual names them, and the publishing of an approved change."""
+
+    ROUTE = "route"
+    ADMIT = "admit"
+    DISPATCH = "dispatch"
+    AWAIT_WORKER = "await_worker"
+    DISCOVER = "discover"
+    VERIFY = "verify"
+    AWAIT_HUMAN = "await_human"
+    PUBLISH = "publish"
+
+
 class Step(StrEnum):
+    """One action of the workflow within a phase. Recorded histories hold these values."""
+
     ROUTE = "route"
     ADMIT = "admit"
     QUEUE = "queue"
@@ -31,8 +46,28 @@ class Step(StrEnum):
     PUBLISH = "publish"
     DONE = "done"
 
+    @property
+    def phase(self) -> Phase:
+        """`DONE` has no phase."""
+        return _PHASE_OF[self]
+
+
+_STEPS_IN = {
+    Phase.ROUTE: (Step.ROUTE,),
+    Phase.ADMIT: (Step.ADMIT, Step.QUEUE),
+    Phase.DISPATCH: (Step.CHECK_BASE, Step.BIND, Step.DISPATCH, Step.START),
+    Phase.AWAIT_WORKER: (Step.RECONCILE, Step.OBSERVE, Step.ANSWER, Step.SEND_ANSWER, Step.STOP),
+    Phase.DISCOVER: (Step.DISCOVER,),
+    Phase.VERIFY: (Step.REQUEST_VERIFICATION, Step.VERIFY, Step.REVIEW, Step.PRESENT),
+    Phase.AWAIT_HUMAN: (Step.AWAIT_HUMAN,),
+    Phase.PUBLISH: (Step.PUBLISH,),
+}
+_PHASE_OF = {step: phase for phase, steps in _STEPS_IN.items() for step in steps}
+
 
 class Position(Model):
+    """The workflow's next step, with the signed job that a worker needs for that step."""
+
     state: State
     step: Step
     turn: int

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.operator import OperatorConfig, SandboxKind
 from idkmesh.domain.project import ProjectPolicy
@@ -17,6 +18,9 @@ from idkmesh.execution.workspaces import Recipe, Workspace, Workspaces
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.files import expanded
 from idkmesh.store.home import Home
+
+if TYPE_CHECKING:
+    from idkmesh.store.encryption import Cipher
 
 TOOLCHAINS_HOLD_SECONDS = 2
 
@@ -32,6 +36,12 @@ class Host:
     @cached_property
     def artifacts(self) -> Artifacts:
         return Artifacts.of(self.home, self.config.cluster)
+
+    @cached_property
+    def cipher(self) -> "Cipher":
+        from idkmesh.store.encryption import Cipher  # A run's supervisor does not need this library.
+
+        return Cipher(self.home, self.artifacts)
 
     async def sandbox(self, kind: SandboxKind | None = None) -> Sandbox:
         """Finding the toolchains takes as long as a launch, and one run asks many times."""

@@ -14,7 +14,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.service.janitor import Janitor
 from idkmesh.store import deployment
 from idkmesh.telemetry import reporter
-from idkmesh.workers.roles import control_worker, station_workers
+from idkmesh.workers.roles import control_worker, registered_worker, station_workers
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
@@ -45,15 +45,27 @@ async def _announce_own_runs(installation: Installation, temporal: Temporal) -> 
 async def work(
     installation: Installation, roles: Collection[WorkerRole], *beside: Coroutine[Any, Any, None]
 ) -> None:
+    with registered_worker(installation.home) as is_alone:
+        await _work(installation, roles, beside, announces_restart=is_alone)
+
+
+async def _work(
+    installation: Installation,
+    roles: Collection[WorkerRole],
+    beside: Collection[Coroutine[Any, Any, None]],
+    *,
+    announces_restart: bool,
+) -> None:
+    """Announcing a restart cancels running activities, which is right only if their worker is dead."""
     installation.live_registry.remembers = True
     installation.live_registry.last_valid()
     temporal, registry, duties = await _connect(installation, roles), installation.live_registry, list(beside)
     workers = []
-    if installation.is_spread and WorkerRole.CONNECTOR in roles:
+    if announces_restart and installation.is_spread and WorkerRole.CONNECTOR in roles:
         await _announce_own_runs(installation, temporal)
     if WorkerRole.CONTROL in roles:
         janitor = Janitor(installation, temporal)
-        if not installation.is_spread:
+        if announces_restart and not installation.is_spread:
             with suppress(IdkmeshError):  # Leases run out by themselves, only later.
                 await janitor.announce_restart()
         workers.append(control_worker(temporal, registry, installation.ledger, janitor))

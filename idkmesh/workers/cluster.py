@@ -1,4 +1,4 @@
-"""Connecting to a Temporal of the operator's, and saying in plain words why that failed."""
+"""Connects to the operator's own Temporal cluster, and explains a failure to connect."""
 
 import asyncio
 import os
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
 from temporalio.service import RPCError
 
@@ -20,7 +19,7 @@ CLUSTER_REMEDY = "Check [cluster] in config.toml, and the TEMPORAL_* settings."
 ANSWER_SECONDS = 10
 
 _CLIENT_CERTIFICATE = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
-# The SDK tells these apart only in the debug text of its Rust errors. The first that fits is told.
+# The SDK distinguishes these faults only in the debug text of its Rust errors. The first match is reported.
 _FAULTS = (
     (
         r"NotValidForName",
@@ -70,8 +69,8 @@ async def connect_to_cluster(cluster: Cluster) -> Client:
     settings = await _settings(cluster)
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            client = await Client.connect(**settings, data_converter=pydantic_data_converter)
-            # A server lets anybody connect. Only a call shows that the namespace is there, and open to us.
+            client = await Client.connect(**settings)
+            # Connecting needs no permission. Only a call shows that the namespace exists and accepts this client.
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=client.namespace)
             )
@@ -88,7 +87,7 @@ async def _settings(cluster: Cluster) -> ClientConnectConfig:
     settings = _standard_settings()
     if cluster.api_key:
         settings["api_key"] = await secrets.resolve(cluster.api_key)
-    # The SDK would leave such a key out, and say nothing.
+    # The SDK silently omits a key that is not printable ASCII.
     if not re.fullmatch(r"[ -~]*", settings.get("api_key", "")):
         raise UsageError(f"{cluster.api_key or 'TEMPORAL_API_KEY'} must hold only the key, on one line.")
     if cluster.namespace:
@@ -110,16 +109,16 @@ def _standard_settings() -> ClientConnectConfig:
         tls, named = profile.tls, os.environ.get("TEMPORAL_CONFIG_FILE")
         files = (tls.server_root_ca_cert, tls.client_cert, tls.client_private_key) if tls else ()
         for file in (named and Path(named), *files):
-            # It would work for this command, and not for the workers that it starts.
+            # A relative path would fail in the workers, which run in another folder.
             if isinstance(file, Path) and not file.is_absolute():
                 raise UsageError(f"A TEMPORAL_* setting names {file}. Give the whole path: {file.absolute()}")
         return profile.to_client_connect_config()
     except OSError as error:
         raise UsageError(
-            f"Cannot read {error.filename}: {error.strerror}. Mend the TEMPORAL_TLS_* setting that names it."
+            f"Cannot read {error.filename}: {error.strerror}. Fix the TEMPORAL_TLS_* setting that names it."
         ) from None
     except (RuntimeError, ValueError) as error:
-        # Its later lines quote the file, which may hold a key.
+        # The error's later lines quote the file, which may hold a key.
         cause = str(error).partition("\n")[0]
         raise UsageError(f"Temporal's own settings are not valid ({cause}). {CLUSTER_REMEDY}") from None
 
@@ -131,7 +130,7 @@ def _explained(cause: str, settings: ClientConnectConfig) -> IdkmeshError:
             said = words.format(namespace=settings.get("namespace", "default"))
             return IdkmeshError(f"{lead} {said}", code)
     remedy = CLUSTER_REMEDY
-    if "after connection" in cause:  # It hung up, and TLS does not always say why.
+    if "after connection" in cause:  # The server closed the connection, and TLS does not always say why.
         remedy = (
             f"If it wants a client certificate, check {_CLIENT_CERTIFICATE}."
             if settings.get("tls", bool(key))

@@ -1,6 +1,8 @@
 """The three kinds of worker, each on its own task queue."""
 
-from collections.abc import Callable, Collection, Iterable
+import fcntl
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from inspect import getmembers, iscoroutinefunction
 from typing import Any
@@ -20,6 +22,7 @@ from idkmesh.activities.watch import Leasing, Watching
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain import queues
 from idkmesh.domain.queues import WorkerRole
+from idkmesh.store.home import Home
 from idkmesh.store.keys import Keys
 from idkmesh.store.ledger import Ledger
 from idkmesh.workers.temporal import Temporal
@@ -31,7 +34,7 @@ _STATION_STEPS = {
     WorkerRole.CONNECTOR: (Starting, Watching, Discovering, Reviewing),
     WorkerRole.VERIFIER: (Verifying,),
 }
-# Admission limits the runs; a connector worker only has to have room for them all.
+# Admission limits the number of runs, so this only needs to be large enough for all of them.
 _CONNECTOR_SLOTS = 1000
 
 
@@ -44,6 +47,22 @@ def _activities(steps: Iterable[object]) -> list[Callable[..., Any]]:
     ]
 
 
+@contextmanager
+def registered_worker(home: Home) -> Iterator[bool]:
+    """Count this process as a live worker of the home. Yields whether no other worker was alive.
+
+    Only then is it certain that the activities which Temporal shows as running on this home are dead.
+    """
+    with (home.folder("service") / "workers.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_alone = True
+        except BlockingIOError:
+            is_alone = False
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield is_alone
+
+
 def control_worker(
     temporal: Temporal, registry: LiveRegistry, ledger: Ledger, neighbours: Neighbours
 ) -> Worker:
@@ -53,14 +72,17 @@ def control_worker(
         task_queue=temporal.queue(WorkerRole.CONTROL),
         workflows=[DelegationWorkflow],
         activities=_activities(step(*shared) for step in _CONTROL_STEPS),
-        # The sandbox only looks for mistakes in workflow code, which the replay tests do under it.
+        # Temporal's sandbox only detects mistakes in workflow code, and the replay tests run under it.
         workflow_runner=UnsandboxedWorkflowRunner(),
         interceptors=interceptors(),
-        # Only our own workflow may write to the ledger, and not one that a stranger runs on this Temporal.
+        # A forged or unreadable result would otherwise fail the workflow task for ever. A failed workflow
+        # is started again from the ledger.
+        workflow_failure_exception_types=[Exception],
+        # Control activities write to the ledger, so another user's workflow must not be able to schedule them.
         no_remote_activities=True,
-        # A task that waits in Temporal is on no clock. Hundreds that replay at once would all time out.
+        # A task's timeout starts when a worker takes the task. Hundreds that replay at once would all time out.
         max_concurrent_workflow_tasks=16,
-        # Each takes about 150 kB. One that waits for a person can as well be replayed when they decide.
+        # A cached workflow takes about 150 kB. An evicted workflow is replayed at its next signal.
         max_cached_workflows=500,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
     )

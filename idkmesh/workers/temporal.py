@@ -10,7 +10,6 @@ from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCError, RPCStatusCode
 
 from idkmesh.domain.cluster import Cluster
@@ -18,10 +17,13 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.queues import WorkerRole
+from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.encryption import Cipher
 from idkmesh.store.home import Home
 from idkmesh.workers.cluster import CLUSTER_REMEDY, connect_to_cluster
+from idkmesh.workers.codec import data_converter
 from idkmesh.workers.presence import read_presence, service_log
-from idkmesh.workflows.names import WORKFLOW, SearchAttribute, Signal, queue_name
+from idkmesh.workflows.names import WORKFLOW, PublicText, SearchAttribute, Signal, queue_name
 
 CONNECT_SECONDS = 90
 # A worker that dies in the middle of a workflow task holds its delegation up for this long.
@@ -29,6 +31,8 @@ TASK_TIMEOUT = timedelta(seconds=7)
 
 
 class TemporalUnreachable(IdkmeshError):
+    """A call to the Temporal server failed."""
+
     def __init__(self, cause: object, remedy: str) -> None:
         first_line = str(cause).partition("\n")[0][:300]
         super().__init__(
@@ -38,6 +42,8 @@ class TemporalUnreachable(IdkmeshError):
 
 @dataclass(frozen=True)
 class Temporal:
+    """A client of one deployment's workflows. The client encrypts what it sends."""
+
     client: Client
     deployment: str
     remedy: str
@@ -45,16 +51,20 @@ class Temporal:
     @classmethod
     async def connect(cls, home: Home, cluster: Cluster | None, deployment: str) -> "Temporal":
         if cluster:
-            return cls(await connect_to_cluster(cluster), deployment, CLUSTER_REMEDY)
-        remedy = f"See {service_log(home)}, then run `idkmesh down` and `idkmesh up`."
-        return cls(await _connect_to_embedded(home, remedy), deployment, remedy)
+            remedy, plain = CLUSTER_REMEDY, await connect_to_cluster(cluster)
+        else:
+            remedy = f"See {service_log(home)}, then run `idkmesh down` and `idkmesh up`."
+            plain = await _connect_to_embedded(home, remedy)
+        converter = data_converter(Cipher(home, Artifacts.of(home, cluster)))
+        client = Client(plain.service_client, namespace=plain.namespace, data_converter=converter)
+        return cls(client, deployment, remedy)
 
     def queue(self, name: str) -> str:
         return queue_name(self.deployment, name)
 
     async def start(self, delegation: Delegation, signal: Signal | None = None, *arguments: object) -> None:
-        """Make sure that the workflow runs and, if given one, has the signal."""
-        title = " ".join(delegation.request.work.title.replace("`", "'").split())
+        """Start the delegation's workflow unless it runs, and send the signal if one is given."""
+        details = f"Base `{delegation.source.base[:12]}`. Read the task with `idkmesh show {delegation.id}`."
         try:
             await self.client.start_workflow(
                 WORKFLOW,
@@ -62,8 +72,7 @@ class Temporal:
                 task_queue=self.queue(WorkerRole.CONTROL),
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_timeout=TASK_TIMEOUT,
-                static_summary=f"`{title.encode()[:190].decode(errors='ignore')}`",
-                static_details=f"Base `{delegation.source.base[:12]}`. Read it with `idkmesh show {delegation.id}`.",
+                static_details=PublicText(details),
                 start_signal=signal,
                 start_signal_args=arguments,
                 request_eager_start=signal is None,
@@ -72,7 +81,7 @@ class Temporal:
             raise TemporalUnreachable(error, self.remedy) from error
 
     async def hint(self, delegation_id: str, signal: Signal) -> None:
-        """A signal that only saves time, from a host that has no ledger."""
+        """Send a signal whose loss only costs time. Needs no ledger, and starts no workflow."""
         with suppress(RPCError):
             await self.client.get_workflow_handle(delegation_id).signal(signal)
 
@@ -87,7 +96,7 @@ class Temporal:
         return {workflow.id async for workflow in self.client.list_workflows(self._running)}
 
     async def register_search_attributes(self) -> None:
-        """Without them, every workflow would be stuck at its first step."""
+        """A workflow that sets an unregistered search attribute is stuck at its first step."""
         for name in SearchAttribute:
             try:
                 await self.client.count_workflows(f"{name} = 'any'")
@@ -116,7 +125,7 @@ async def _connect_to_embedded(home: Home, remedy: str) -> Client:
     while time.monotonic() < deadline:
         if (presence := read_presence(home)) and presence.temporal:
             try:
-                return await Client.connect(presence.temporal.address, data_converter=pydantic_data_converter)
+                return await Client.connect(presence.temporal.address)
             except RuntimeError as error:
                 cause = str(error)
         await asyncio.sleep(0.05)

@@ -1,4 +1,4 @@
-"""A span for every activity. Temporal's own interceptor would put error messages, and so agents' text, in them."""
+"""A span for every activity. Temporal's own interceptor would copy error messages, which quote agents, into spans."""
 
 import time
 from typing import Any

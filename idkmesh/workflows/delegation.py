@@ -1,7 +1,8 @@
-"""One workflow a delegation. Temporal drives; the ledger remembers.
+"""The workflow of one delegation. Temporal schedules the steps, and the ledger holds the state.
 
-The workflow holds only a position. Every execution reads it from the ledger and every control activity
-returns it anew, which is all that a continue-as-new, a reset or a lost Temporal database needs.
+The workflow stores only its next step. Each execution starts by reading that step from the ledger, and each
+control activity returns the following one. A continue-as-new, a reset or the loss of Temporal's database
+therefore loses nothing.
 """
 
 import asyncio
@@ -19,134 +20,166 @@ from idkmesh.activities.dispatch import Dispatching, Starting
 from idkmesh.activities.route import Routing
 from idkmesh.activities.verify import Judging, Reviewing, Verifying
 from idkmesh.activities.watch import Leasing, Watching
-from idkmesh.domain.position import Step
+from idkmesh.domain.position import Phase, Step
 from idkmesh.policy.clocks import host_silence_limit
-from idkmesh.workflows.driving import ONCE, UNTIL_IT_WORKS, Activity, Driving, NoAnswer
-from idkmesh.workflows.names import WORKFLOW
+from idkmesh.workflows.driving import NO_RETRY, RETRY_FOREVER, Activity, NoResult, WorkflowRuntime
+from idkmesh.workflows.names import WORKFLOW, PublicText
 
 
 @workflow.defn(name=WORKFLOW)
-class DelegationWorkflow(Driving):
+class DelegationWorkflow(WorkflowRuntime):
+    """Takes one delegation through the seven steps, and publishes the change that a person approves."""
+
     @workflow.run
     async def run(self) -> str:
-        process = asyncio.create_task(self.process())
-        while not process.done():
-            # A cancellation becomes mail like any other, so there is one way to stop.
+        steps = asyncio.create_task(self.run_steps())
+        while not steps.done():
+            # Temporal's cancellation must not interrupt a step: `handle_signals` records it like a signal.
             with suppress(asyncio.CancelledError):
-                await asyncio.shield(process)
-        if self.at.step is not Step.DONE:
+                await asyncio.shield(steps)
+        if self.next.step is not Step.DONE:
             workflow.continue_as_new()
-        return self.at.state
+        self.update_visibility()
+        return PublicText(self.next.state)
 
-    async def process(self) -> None:
-        await self.control(Routing.route)
-        while await self.goes_on():
-            match self.at.step:
-                case Step.ROUTE:
-                    await self.control(Routing.route)
-                case Step.ADMIT | Step.QUEUE:
+    async def run_steps(self) -> None:
+        await self.route()
+        await self.wait_until_next_step_is_due()
+        while self.next.step is not Step.DONE and not self.should_continue_as_new():
+            match phase := self.next.step.phase:
+                case Phase.ROUTE:
+                    await self.route()
+                case Phase.ADMIT:
                     await self.admit()
-                case Step.BIND | Step.DISPATCH | Step.START:
+                case Phase.DISPATCH:
                     await self.dispatch()
-                case Step.OBSERVE | Step.RECONCILE | Step.STOP:
+                case Phase.AWAIT_WORKER:
                     await self.await_worker()
-                case Step.ANSWER | Step.SEND_ANSWER:
-                    await self.answer()
-                case Step.DISCOVER:
+                case Phase.DISCOVER:
                     await self.discover()
-                case Step.REQUEST_VERIFICATION:
-                    await self.control(Judging.request_verification)
-                case Step.CHECK_BASE | Step.VERIFY:
+                case Phase.VERIFY:
                     await self.verify()
-                case Step.REVIEW:
-                    await self.review()
-                case Step.PRESENT:
-                    await self.control(Judging.present)
-                case Step.AWAIT_HUMAN | Step.DONE:
+                case Phase.AWAIT_HUMAN:
                     await self.await_human()
-                case Step.PUBLISH:
-                    await self.control(Deciding.make_branch)
+                case Phase.PUBLISH:
+                    await self.publish()
                 case _:
-                    assert_never(self.at.step)
+                    assert_never(phase)
+            await self.wait_until_next_step_is_due()
+
+    async def route(self) -> None:
+        """Choose the tier and gates. For a delegation that is already routed, only read the next step."""
+        await self.run_control_activity(Routing.route)
 
     async def admit(self) -> None:
+        """Reserve a slot and budget on a connection, or wait in the queue."""
         self.room_made = False
-        await self.control(Admitting.admit)
-        if self.at.step is Step.QUEUE:
-            await self.wait(lambda: self.room_made or self.has_mail())
+        await self.run_control_activity(Admitting.admit)
+        if self.next.step is Step.QUEUE:
+            await self.wait(lambda: self.room_made or self.has_pending_signals())
 
     async def dispatch(self) -> None:
+        """Check the base, choose a host, record the intent, and start the agent once."""
+        if self.next.step is Step.CHECK_BASE:
+            await self._run_checks("Check the base")
+            return
         offer = (
-            await self.remote(Starting.offer_host, None, "Choose a host")
-            if self.at.step is Step.BIND
+            await self.run_worker_activity(Starting.offer_host, None, "Choose a host")
+            if self.next.step is Step.BIND
             else None
         )
-        if not isinstance(offer, NoAnswer):
-            await self.control(Dispatching.record_intent, offer)
-        if self.at.step is Step.START:
-            await self.under_lease(Starting.start, "Start", ONCE)
+        if not isinstance(offer, NoResult):
+            await self.run_control_activity(Dispatching.record_intent, offer)
+        if self.next.step is Step.START:
+            await self._run_under_lease(Starting.start, "Start", NO_RETRY)
 
     async def await_worker(self) -> None:
-        match self.at.step:
+        """Follow the agent until its run ends: observe it, find it again, answer it or stop it."""
+        match self.next.step:
             case Step.OBSERVE if self.worker_restarted:
                 self.worker_restarted = False
-                await self.control(Leasing.record_lapse, self.at.turn)
+                await self.run_control_activity(Leasing.record_lapse, self.next.turn)
             case Step.OBSERVE:
-                await self.under_lease(Watching.observe, "Await", ONCE)
+                await self._run_under_lease(Watching.observe, "Await", NO_RETRY)
             case Step.RECONCILE:
-                await self.under_lease(Watching.reconcile, "Find", UNTIL_IT_WORKS)
+                await self._run_under_lease(Watching.reconcile, "Find", RETRY_FOREVER)
+            case Step.STOP:
+                await self._run_under_lease(Watching.stop, "Stop", RETRY_FOREVER)
             case _:
-                await self.under_lease(Watching.stop, "Stop", UNTIL_IT_WORKS)
-
-    async def answer(self) -> None:
-        await self.control(Leasing.record_answering)
-        if self.at.step is Step.SEND_ANSWER:
-            await self.under_lease(Watching.answer, "Answer", ONCE)
+                await self._send_answer()
 
     async def discover(self) -> None:
-        job, turn = self.at.run_job, self.at.turn
+        """Collect the agent's work as a candidate."""
+        job, turn = self.next.run_job, self.next.turn
         assert job
-        patience = host_silence_limit(job.message.dispatch)
-        found = await self.remote(Discovering.discover, job, "Discover the candidate", pickup=patience)
-        if found is NoAnswer.UNCLAIMED:
-            await self.control(Leasing.record_lost_host, turn)
-        elif found is not NoAnswer.LOST:
-            await self.control(Judging.record_discovery, found)
+        host_timeout = host_silence_limit(job.message.dispatch)
+        found = await self.run_worker_activity(
+            Discovering.discover, job, "Discover the candidate", pickup_timeout=host_timeout
+        )
+        if found is NoResult.NOT_PICKED_UP:
+            await self.run_control_activity(Leasing.record_lost_host, turn)
+        elif found is not NoResult.INTERRUPTED:
+            await self.run_control_activity(Judging.record_discovery, found)
 
     async def verify(self) -> None:
-        summary = "Verify the candidate" if self.at.step is Step.VERIFY else "Check the base"
-        finding = await self.remote(Verifying.check, self.at.check_job, summary)
-        if not isinstance(finding, NoAnswer):
-            await self.control(Judging.record_finding, finding)
-
-    async def review(self) -> None:
-        opinion = await self.remote(Reviewing.review, self.at.review_job, "Independent review", retry=ONCE)
-        await self.control(Judging.record_review, None if isinstance(opinion, NoAnswer) else opinion)
+        """Run the checks on the candidate, get any independent review, and ask for a decision."""
+        match self.next.step:
+            case Step.REQUEST_VERIFICATION:
+                await self.run_control_activity(Judging.request_verification)
+            case Step.VERIFY:
+                await self._run_checks("Verify the candidate")
+            case Step.REVIEW:
+                await self._review()
+            case _:
+                await self.run_control_activity(Judging.present)
 
     async def await_human(self) -> None:
-        await self.wait(lambda: self.room_made or self.has_mail())
+        """Wait for a decision. Here `room_made` means that another process has changed the ledger."""
+        await self.wait(lambda: self.room_made or self.has_pending_signals())
         if self.room_made:
             self.room_made = False
-            await self.control(Routing.route)
+            await self.route()
 
-    async def under_lease(self, step: Activity[Any], verb: str, retry: RetryPolicy) -> None:
-        """A lease is a token in the ledger and one activity, whose heartbeat time-out is its length."""
-        job, turn = self.at.run_job, self.at.turn
+    async def publish(self) -> None:
+        """Create the branch or the pull request."""
+        await self.run_control_activity(Deciding.make_branch)
+
+    async def _run_checks(self, summary: str) -> None:
+        report = await self.run_worker_activity(Verifying.check, self.next.check_job, summary)
+        if not isinstance(report, NoResult):
+            await self.run_control_activity(Judging.record_finding, report)
+
+    async def _review(self) -> None:
+        report = await self.run_worker_activity(
+            Reviewing.review, self.next.review_job, "Independent review", retry=NO_RETRY
+        )
+        await self.run_control_activity(
+            Judging.record_review, None if isinstance(report, NoResult) else report
+        )
+
+    async def _send_answer(self) -> None:
+        await self.run_control_activity(Leasing.record_answering)
+        if self.next.step is Step.SEND_ANSWER:
+            await self._run_under_lease(Watching.answer, "Answer", NO_RETRY)
+
+    async def _run_under_lease(self, activity: Activity[Any], verb: str, retry: RetryPolicy) -> None:
+        """Run an activity on the live run. The run's lease expires when the activity misses its heartbeat."""
+        job, turn = self.next.run_job, self.next.turn
         assert job
         dispatch, limits = job.message.dispatch, job.message.dispatch.policy.limits
-        patience = host_silence_limit(dispatch)
-        report = await self.remote(
-            step,
+        host_timeout = host_silence_limit(dispatch)
+        report = await self.run_worker_activity(
+            activity,
             job,
             f"{verb} run {dispatch.run.rpartition('-r')[2]} on {dispatch.connection}",
             retry=retry,
-            liveness=timedelta(seconds=limits.lease),
-            pickup=patience or timedelta(seconds=limits.pickup),
-            deadline=timedelta(seconds=limits.pickup + limits.setup_timeout * 2 + limits.timeout),
+            heartbeat_timeout=timedelta(seconds=limits.lease),
+            pickup_timeout=host_timeout or timedelta(seconds=limits.pickup),
+            timeout=timedelta(seconds=limits.pickup + limits.setup_timeout * 2 + limits.timeout),
         )
-        if not isinstance(report, NoAnswer):
-            await self.control(Leasing.record_report, report)
-        elif patience and report is NoAnswer.UNCLAIMED:
-            await self.control(Leasing.record_lost_host, turn)
+        if not isinstance(report, NoResult):
+            await self.run_control_activity(Leasing.record_report, report)
+        elif host_timeout and report is NoResult.NOT_PICKED_UP:
+            await self.run_control_activity(Leasing.record_lost_host, turn)
         else:
-            await self.control(Leasing.record_lapse, turn)
+            await self.run_control_activity(Leasing.record_lapse, turn)

@@ -1,4 +1,4 @@
-"""How a delegation's workflow runs activities, reads its mail and shows itself. The process is in delegation.py."""
+"""How the workflow runs activities, handles signals and updates Temporal's Web UI. delegation.py has the steps."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -13,132 +13,155 @@ from temporalio.common import RetryPolicy, SearchAttributeKey
 from idkmesh.activities.decide import Deciding
 from idkmesh.domain.position import Position, Step
 from idkmesh.domain.states import State
-from idkmesh.workflows.names import SearchAttribute, Signal, deployment_of, queue_name
+from idkmesh.workflows.names import PublicText, SearchAttribute, Signal, deployment_of, queue_name
 
 Result = TypeVar("Result")
 Activity = Callable[..., Awaitable[Result]]
 
-# Short enough that a restarted worker on a busy machine replays it within one workflow task.
+# A restarted worker on a busy machine can replay this many events within one workflow task.
 MAX_HISTORY_EVENTS = 250
 MAX_SIGNAL_CHARACTERS = 1_000_000
 
-ONCE = RetryPolicy(maximum_attempts=1)
-UNTIL_IT_WORKS = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=15))
-LIVENESS = timedelta(seconds=20)
+NO_RETRY = RetryPolicy(maximum_attempts=1)
+RETRY_FOREVER = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=15))
+HEARTBEAT_TIMEOUT = timedelta(seconds=20)
 CONTROL_TIMEOUT = timedelta(minutes=10)
-# Work has limits of its own, and a dead worker misses its heartbeat. This only catches a hang in our code.
-BACKSTOP = timedelta(days=2)
-# Updating the search attributes costs Temporal about as much as an activity, so these steps do without.
-_PASSING_STEPS = (Step.BIND, Step.START, Step.DISCOVER)
+# Agents and checks have their own time limits, and a dead worker misses its heartbeat.
+# This limit only catches a hang in idkmesh's code.
+MAX_ACTIVITY_TIME = timedelta(days=2)
+# A search attribute update costs Temporal about as much as an activity, so these brief steps skip the update.
+_BRIEF_STEPS = (Step.BIND, Step.START, Step.DISCOVER)
 
 
-class NoAnswer(Enum):
-    LOST = auto()
-    UNCLAIMED = auto()
+class NoResult(Enum):
+    """Why a worker activity returned no result."""
+
+    INTERRUPTED = auto()
+    """The activity failed, timed out or was cancelled."""
+    NOT_PICKED_UP = auto()
+    """No worker took the activity from its queue in time."""
 
 
-class Driving:
+class WorkflowRuntime:
+    """The workflow's state, its signal handlers, and the two ways in which it runs an activity."""
+
     def __init__(self) -> None:
-        self.at = Position(state=State.CREATED, step=Step.ROUTE, turn=0)
-        self.decisions: list[str] = []
+        self.next = Position(state=State.CREATED, step=Step.ROUTE, turn=0)
+        self.pending_decisions: list[str] = []
         self.cancellation_recorded = False
+        self.was_cancelled = False
         self.room_made = False
         self.worker_restarted = False
-        self.shown: dict[SearchAttribute, str | None] = {}
+        self.search_attributes: dict[SearchAttribute, str | None] = {}
 
     @workflow.signal(name=Signal.DECIDE)
-    def decide(self, *arguments: object) -> None:
-        # Untyped, because Temporal drops a signal that does not fit its type, and we want it on record.
+    def on_decide(self, *arguments: object) -> None:
+        # The arguments are untyped because Temporal silently drops a signal that does not fit its type,
+        # and the ledger must record malformed signals too.
         text = json.dumps(arguments[0] if len(arguments) == 1 else arguments, default=repr)
-        self.decisions.append(text[:MAX_SIGNAL_CHARACTERS])
+        self.pending_decisions.append(text[:MAX_SIGNAL_CHARACTERS])
 
+    # Temporal fails the workflow task if a handler does not take the arguments that a sender adds.
     @workflow.signal(name=Signal.ROOM_MADE)
-    def on_room_made(self) -> None:
+    def on_room_made(self, *_: object) -> None:
         self.room_made = True
 
     @workflow.signal(name=Signal.WORKER_RESTARTED)
-    def on_worker_restarted(self) -> None:
+    def on_worker_restarted(self, *_: object) -> None:
         self.worker_restarted = True
 
-    def has_mail(self) -> bool:
+    def has_pending_signals(self) -> bool:
+        """Whether a decision, or Temporal's cancellation request, is not in the ledger yet."""
         cancelled = workflow.cancellation_reason() is not None
-        return bool(self.decisions) or (cancelled and not self.cancellation_recorded)
+        return bool(self.pending_decisions) or (cancelled and not self.cancellation_recorded)
 
-    async def read_mail(self) -> None:
-        while self.has_mail():
-            if self.decisions:
-                await self.control(Deciding.record_decision, self.decisions.pop(0))
+    async def handle_signals(self) -> None:
+        while self.has_pending_signals():
+            if self.pending_decisions:
+                await self.run_control_activity(Deciding.record_decision, self.pending_decisions.pop(0))
             else:
                 self.cancellation_recorded = True
-                await self.control(Deciding.record_cancellation)
+                await self.run_control_activity(Deciding.record_cancellation)
 
-    async def goes_on(self) -> bool:
-        """Between steps: mail first, then any back-off. False when done, or when history is long."""
-        await self.read_mail()
-        while self.at.not_before and self.at.not_before > workflow.now():
+    async def wait_until_next_step_is_due(self) -> None:
+        """Handle pending signals, and go on handling signals during any back-off."""
+        await self.handle_signals()
+        while self.next.not_before and self.next.not_before > workflow.now():
             with suppress(TimeoutError):
-                await self.wait(self.has_mail, self.at.not_before - workflow.now())
-            await self.read_mail()
-        info = workflow.info()
-        long = info.get_current_history_length() > MAX_HISTORY_EVENTS or info.is_continue_as_new_suggested()
-        if self.at.step is Step.DONE:
-            self.show()
-        return self.at.step is not Step.DONE and not long
+                await self.wait(self.has_pending_signals, self.next.not_before - workflow.now())
+            await self.handle_signals()
 
-    async def control(self, step: Activity[Position], *arguments: object) -> None:
-        self.at = await workflow.execute_local_activity_method(
-            step, args=arguments, start_to_close_timeout=CONTROL_TIMEOUT, retry_policy=UNTIL_IT_WORKS
+    def should_continue_as_new(self) -> bool:
+        info = workflow.info()
+        # Temporal delivers one cancellation request to an execution, so an undone cancellation needs a new one.
+        is_undone = self.cancellation_recorded and self.was_cancelled
+        return (
+            is_undone
+            or info.get_current_history_length() > MAX_HISTORY_EVENTS
+            or info.is_continue_as_new_suggested()
         )
 
-    async def remote(
+    async def run_control_activity(self, activity: Activity[Position], *arguments: object) -> None:
+        """Run one ledger transaction as a local activity, which returns the next step."""
+        self.next = await workflow.execute_local_activity_method(
+            activity, args=arguments, start_to_close_timeout=CONTROL_TIMEOUT, retry_policy=RETRY_FOREVER
+        )
+        self.was_cancelled |= self.next.state is State.CANCELLED
+
+    async def run_worker_activity(
         self,
-        step: Activity[Result],
+        activity: Activity[Result],
         job: object,
         summary: str,
         *,
-        retry: RetryPolicy = UNTIL_IT_WORKS,
-        liveness: timedelta = LIVENESS,
-        pickup: timedelta | None = None,
-        deadline: timedelta = BACKSTOP,
-    ) -> Result | NoAnswer:
-        """Run a job on the position's queue, and read mail meanwhile. It is dropped once it is no longer wanted."""
-        turn, self.worker_restarted = self.at.turn, False
+        retry: RetryPolicy = RETRY_FOREVER,
+        heartbeat_timeout: timedelta = HEARTBEAT_TIMEOUT,
+        pickup_timeout: timedelta | None = None,
+        timeout: timedelta = MAX_ACTIVITY_TIME,
+    ) -> Result | NoResult:
+        """Run a job on a connector or verifier worker, and handle signals while the job runs.
+
+        The activity is cancelled if a signal changes the delegation, or if its worker has restarted.
+        Temporal stores `summary` unencrypted.
+        """
+        turn, self.worker_restarted = self.next.turn, False
         running: workflow.ActivityHandle[Result] = workflow.start_activity_method(
-            step,
+            activity,
             args=[job] if job else [],
-            task_queue=queue_name(deployment_of(workflow.info().task_queue), self.at.queue),
-            summary=summary,
+            task_queue=queue_name(deployment_of(workflow.info().task_queue), self.next.queue),
+            summary=PublicText(summary),
             retry_policy=retry,
-            heartbeat_timeout=liveness,
-            schedule_to_start_timeout=pickup,
-            start_to_close_timeout=deadline,
+            heartbeat_timeout=heartbeat_timeout,
+            schedule_to_start_timeout=pickup_timeout,
+            start_to_close_timeout=timeout,
         )
-        while not (running.done() or self.worker_restarted or self.at.turn != turn):
-            await self.wait(lambda: running.done() or self.worker_restarted or self.has_mail())
-            await self.read_mail()
+        while not (running.done() or self.worker_restarted or self.next.turn != turn):
+            await self.wait(lambda: running.done() or self.worker_restarted or self.has_pending_signals())
+            await self.handle_signals()
         running.cancel()
         try:
             return await running
         except exceptions.ActivityError as error:
-            timeout = error.cause.type if isinstance(error.cause, exceptions.TimeoutError) else None
-            return (
-                NoAnswer.UNCLAIMED if timeout is exceptions.TimeoutType.SCHEDULE_TO_START else NoAnswer.LOST
-            )
+            expired = error.cause.type if isinstance(error.cause, exceptions.TimeoutError) else None
+            is_unclaimed = expired is exceptions.TimeoutType.SCHEDULE_TO_START
+            return NoResult.NOT_PICKED_UP if is_unclaimed else NoResult.INTERRUPTED
 
     async def wait(self, until: Callable[[], bool], timeout: timedelta | None = None) -> None:
-        self.show()
-        await workflow.wait_condition(until, timeout=timeout, timeout_summary="Back off")
+        self.update_visibility()
+        await workflow.wait_condition(until, timeout=timeout, timeout_summary=PublicText("Back off"))
 
-    def show(self) -> None:
-        workflow.set_current_details(self.at.details)
-        if self.at.step in _PASSING_STEPS:
+    def update_visibility(self) -> None:
+        """Update the details and search attributes that Temporal's Web UI shows."""
+        workflow.set_current_details(self.next.details)
+        if self.next.step in _BRIEF_STEPS:
             return
-        now = dict(zip(SearchAttribute, (self.at.state, self.at.tier, self.at.connection), strict=True))
+        values = (self.next.state, self.next.tier, self.next.connection)
+        attributes = dict(zip(SearchAttribute, values, strict=True))
         changed = [
             SearchAttributeKey.for_keyword(name).value_set(str(value))
-            for name, value in now.items()
-            if value and value != self.shown.get(name)
+            for name, value in attributes.items()
+            if value and value != self.search_attributes.get(name)
         ]
         if changed:
             workflow.upsert_search_attributes(changed)
-        self.shown = now
+        self.search_attributes = attributes

@@ -1,4 +1,4 @@
-"""What clients and the workflow agree on. Open workflows depend on these, so they never change."""
+"""Names that clients and the workflow share. Open workflows depend on the values, so never change one."""
 
 from enum import StrEnum
 
@@ -6,15 +6,25 @@ WORKFLOW = "Delegation"
 
 
 class Signal(StrEnum):
+    """The workflow's signals. Anyone who reaches Temporal can send them, so only a signed `decide` has authority."""
+
     DECIDE = "decide"
     ROOM_MADE = "room_made"
     WORKER_RESTARTED = "worker_restarted"
 
 
 class SearchAttribute(StrEnum):
+    """The keywords by which Temporal's Web UI can filter delegations."""
+
     STATE = "IdkmeshState"
     TIER = "IdkmeshTier"
     CONNECTION = "IdkmeshConnection"
+
+
+class PublicText(str):
+    """Text that Temporal stores unencrypted for its Web UI. It may hold ids and states, and no task text."""
+
+    __slots__ = ()
 
 
 def queue_name(deployment: str, queue: str) -> str:

@@ -38,6 +38,16 @@ _BY_RUN_STATE: Mapping[RunState, Step] = {
     RunState.CANCEL_REQUESTED: Step.STOP,
 }
 
+# The steps that take a run's job, and the name of each step's activity.
+RUN_ACTIVITIES: Mapping[Step, str] = {
+    Step.START: "start",
+    Step.RECONCILE: "reconcile",
+    Step.OBSERVE: "observe",
+    Step.SEND_ANSWER: "answer",
+    Step.STOP: "stop",
+    Step.DISCOVER: "discover",
+}
+
 
 def next_step(d: Delegation) -> Step:
     if not d.is_open:
@@ -86,7 +96,7 @@ def not_before(d: Delegation, now: datetime) -> datetime | None:
     return d.plan.not_before if d.state is State.QUEUED else None
 
 
-def run_job(d: Delegation) -> RunJob:
+def run_job(d: Delegation, step: Step | None = None) -> RunJob:
     run = d.runs[-1]
     return RunJob(
         delegation=d.id,
@@ -95,6 +105,7 @@ def run_job(d: Delegation) -> RunJob:
         state=run.state,
         checkpoint=run.checkpoint,
         pause=run.pause,
+        activity=RUN_ACTIVITIES[step] if step else None,
     )
 
 
