@@ -1,13 +1,16 @@
 """`idkmesh tokens api`: who may call the HTTP API."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import notice, print_json, say
 from idkmesh.domain.codes import Role
+
+if TYPE_CHECKING:
+    from idkmesh.store.access import ApiToken
 
 app = typer.Typer(help="Add, list and revoke tokens for the HTTP API.", no_args_is_help=True)
 
@@ -25,34 +28,45 @@ def add(
         ),
     ] = None,
     repository: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(
-            metavar="PATH", help="Where it may start work; may be repeated. Default: the present one."
+            metavar="PATH",
+            help="A repository that it may read and work in: a folder, or the web address of one whose "
+            "issues are delegated. May be repeated. Default: the present one.",
         ),
     ] = None,
+    all_repositories: Annotated[
+        bool, typer.Option("--all-repositories", help="Give it every repository, now and in future.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Make a token, and show it this once."""
     import asyncio
 
     from idkmesh.domain.errors import UsageError
+    from idkmesh.domain.hosted import web_address
     from idkmesh.execution.git import Repository
     from idkmesh.service import access
     from idkmesh.service.installation import Installation
 
+    def spelled_as_stored(place: str) -> str:
+        if "://" in place:
+            return web_address(place)
+        return str(asyncio.run(Repository.find(Path(place).absolute())).root)
+
     try:
-        roots = [asyncio.run(Repository.find(folder.absolute())).root for folder in repository or [Path()]]
+        roots = list(map(spelled_as_stored, repository or ["."]))
     except UsageError:
         if repository:
             raise
         roots = []
-    token, secret = access.add_token(Installation(), name, role or (), roots)
+    token, secret = access.add_token(
+        Installation(), name, role or (), roots, all_repositories=all_repositories
+    )
     if as_json:
         return print_json(token.model_dump(mode="json", exclude={"digest"}) | {"token": secret})
     print(secret)
-    return notice(
-        f"Only its hash is kept, so it is not shown again. {_rights(token.roles, token.repositories)}."
-    )
+    return notice(f"Only its hash is kept, so it is not shown again. {_rights(token)}.")
 
 
 @app.command("list")
@@ -65,7 +79,7 @@ def list_tokens(as_json: Json = False) -> None:
     if as_json:
         return print_json([token.model_dump(mode="json", exclude={"digest"}) for token in tokens])
     for token in tokens:
-        say(f"{token.name}  added {token.created_at:%Y-%m-%d}  {_rights(token.roles, token.repositories)}")
+        say(f"{token.name}  added {token.created_at:%Y-%m-%d}  {_rights(token)}")
     return None if tokens else notice("There is no API token. Make one with `idkmesh tokens api add NAME`.")
 
 
@@ -79,6 +93,7 @@ def revoke(name: TokenName, as_json: Json = False) -> None:
     return print_json({"name": name, "revoked": True}) if as_json else say(f"Revoked the API token {name}.")
 
 
-def _rights(roles: tuple[Role, ...], repositories: tuple[str, ...]) -> str:
-    held = ", ".join(roles) or "none, so it only reads"
-    return f"Roles: {held}. Repositories: {', '.join(repositories) or 'none'}"
+def _rights(token: "ApiToken") -> str:
+    held = ", ".join(token.roles) or "none, so it only reads"
+    granted = "all" if token.all_repositories else ", ".join(token.repositories)
+    return f"Roles: {held}. Repositories: {granted or 'none, so it sees no delegation'}"

@@ -1,6 +1,7 @@
 """Who is calling over HTTP, and what they may do. It needs no running service."""
 
 import re
+import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from idkmesh.domain.codes import FailureCode, Role
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.model import Name
 from idkmesh.domain.project import ProjectPolicy
@@ -26,6 +28,8 @@ _EVERYWHERE = re.compile(r"^http://(0\.0\.0\.0|::)(?=:\d+$)")
 
 @dataclass(frozen=True)
 class Caller:
+    """The owner or an API token, as the sender of a request."""
+
     signer: Signer
     opened_in: str | None = None
     """The repository in which the owner ran `idkmesh open`."""
@@ -37,6 +41,16 @@ class Caller:
     @property
     def name(self) -> str:
         return self.principal.name
+
+    @property
+    def scope(self) -> tuple[str, ...] | None:
+        """The repositories whose delegations the caller may read and decide on. None means all."""
+        if isinstance(self.signer, ApiToken) and not self.signer.all_repositories:
+            return self.signer.repositories
+        return None
+
+    def sees(self, repository: str) -> bool:
+        return self.scope is None or repository in self.scope
 
     def may(self, *roles: Role, under: ProjectPolicy | None = None) -> bool:
         return denial(self.principal, roles, under) is None
@@ -50,12 +64,33 @@ class Caller:
 OWNER = Caller(Identity.OWNER)
 
 
+@dataclass(frozen=True)
+class SessionKey:
+    """The two random values that identify a browser session. A request needs both.
+
+    Browsers send a cookie to every port of a host. So the pages are served below `path`, and the cookie is
+    limited to that path: a server on another port does not know the path, and never receives the cookie.
+    """
+
+    path: str
+    cookie: str
+
+    @property
+    def secret(self) -> str:
+        return f"{self.path}/{self.cookie}"
+
+
 def add_token(
-    installation: Installation, name: str, roles: Collection[Role], repositories: Sequence[Path]
+    installation: Installation,
+    name: str,
+    roles: Collection[Role],
+    repositories: Sequence[Path | str],
+    *,
+    all_repositories: bool = False,
 ) -> tuple[ApiToken, str]:
-    """The record, and the secret that is never seen again."""
-    if strange := [role for role in roles if role not in PEOPLES_ROLES]:
-        raise UsageError(f"An API token cannot be a {strange[0]}. Choose from {', '.join(PEOPLES_ROLES)}.")
+    """Returns the stored record and the secret. The secret itself is not stored."""
+    if unfit := [role for role in roles if role not in PEOPLES_ROLES]:
+        raise UsageError(f"An API token cannot be a {unfit[0]}. Choose from {', '.join(PEOPLES_ROLES)}.")
     try:
         TypeAdapter(Name).validate_python(name)
     except ValidationError:
@@ -67,6 +102,7 @@ def add_token(
         name=name,
         roles=tuple(role for role in PEOPLES_ROLES if role in roles),
         repositories=tuple(dict.fromkeys(map(str, repositories))),
+        all_repositories=all_repositories,
         created_at=datetime.now(UTC),
         digest=hashed(secret),
     )
@@ -110,19 +146,25 @@ def sign_in_link(
     )
     public = installation.live_registry.last_valid().config.service.web_url
     address = public.rstrip("/") if public else _EVERYWHERE.sub("http://127.0.0.1", listening_at)
-    return f"{address}/sign-in?code={Tickets(installation.home, 'links').issue(ticket)}"
+    Tickets(installation.home, "links").add(code := new_secret(), ticket)
+    return f"{address}/sign-in?code={code}"
 
 
-def sign_in(installation: Installation, code: str) -> tuple[str, str | None]:
-    """A session's secret, and the delegation that the link was for."""
+def sign_in(installation: Installation, code: str, browser: str) -> tuple[SessionKey, str | None]:
+    """Exchange a link's code for a session. Also returns the delegation that the link was for.
+
+    `browser` groups the sessions of one browser, so that signing out ends them all. It grants nothing.
+    """
     if not (ticket := Tickets(installation.home, "links").take(code)):
         raise Refused("This link was used already, or has expired.", FailureCode.AUTHENTICATION_ERROR)
-    session = ticket.model_copy(update={"expires_at": datetime.now(UTC) + SESSION_LIFE})
-    return Tickets(installation.home, "sessions").issue(session), ticket.delegation
+    key = SessionKey(path=secrets.token_hex(16), cookie=new_secret())
+    changes = {"expires_at": datetime.now(UTC) + SESSION_LIFE, "browser": hashed(browser)}
+    Tickets(installation.home, "sessions").add(key.secret, ticket.model_copy(update=changes))
+    return key, ticket.delegation
 
 
-def session_of(installation: Installation, secret: str) -> Caller:
-    if ticket := Tickets(installation.home, "sessions").read(secret):
+def session_of(installation: Installation, key: SessionKey) -> Caller:
+    if ticket := Tickets(installation.home, "sessions").read(key.secret):
         if not ticket.token:
             return Caller(Identity.OWNER, ticket.repository)
         if token := ApiTokens(installation.home).with_digest(ticket.token):
@@ -130,8 +172,11 @@ def session_of(installation: Installation, secret: str) -> Caller:
     raise Refused("This browser is not signed in.", FailureCode.AUTHENTICATION_ERROR)
 
 
-def sign_out(installation: Installation, secret: str) -> None:
-    Tickets(installation.home, "sessions").take(secret)
+def sign_out(installation: Installation, key: SessionKey) -> None:
+    """End this session and the other sessions of the same browser."""
+    sessions = Tickets(installation.home, "sessions")
+    if (ticket := sessions.take(key.secret)) and ticket.browser:
+        sessions.clear(ticket.browser)
 
 
 def sign_out_everywhere(installation: Installation) -> None:
@@ -139,12 +184,20 @@ def sign_out_everywhere(installation: Installation) -> None:
     Tickets(installation.home, "sessions").clear()
 
 
+def find(installation: Installation, caller: Caller, prefix: str) -> Delegation:
+    """The delegation with this id or id prefix. One outside the caller's scope is treated as absent."""
+    return installation.ledger.get(installation.ledger.resolve(prefix, caller.scope))
+
+
 def repositories_of(installation: Installation, caller: Caller) -> list[str]:
-    """Where the caller may start work. Each was chosen in a shell of this machine, never over HTTP."""
-    if isinstance(caller.signer, ApiToken):
-        return list(caller.signer.repositories)
+    """The folders where the caller may start work. Each was chosen in a local shell, never over HTTP."""
+    granted = caller.signer.repositories if isinstance(caller.signer, ApiToken) else ()
+    folders = [name for name in granted if Path(name).is_absolute()]
+    if caller.scope is not None:
+        return folders
     from idkmesh.store.listing import repositories
 
-    known = dict.fromkeys(filter(None, (caller.opened_in, *repositories(installation.ledger))))
+    known = filter(None, (caller.opened_in, *repositories(installation.ledger)))
     home = installation.home.root
-    return [name for name in known if not Path(name).is_relative_to(home) and Path(name, ".git").exists()]
+    present = (name for name in known if not Path(name).is_relative_to(home) and Path(name, ".git").exists())
+    return list(dict.fromkeys((*folders, *present)))

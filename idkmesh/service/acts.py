@@ -1,26 +1,29 @@
-"""What a caller over HTTP can do: the command line's own steps, behind the checks that a stranger needs."""
+"""The actions of an HTTP caller: the same steps as the command line's, after role and repository checks."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.delegation import Delegation, Request
-from idkmesh.domain.errors import Refused, UsageError
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import Action
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import Situation
 from idkmesh.policy.authority import ROLES_FOR
 from idkmesh.service import decisions, submit, tasks
-from idkmesh.service.access import Caller, repositories_of
+from idkmesh.service.access import Caller, find, repositories_of
 from idkmesh.service.installation import Installation
 from idkmesh.service.preview import Preview, Previewer
+from idkmesh.store.config import read_project_policy
 
 # A preview probes connections, which resolves their secrets.
 PREVIEWERS = (Role.PROPOSER, Role.DISPATCHER)
 
 
 class DecisionRefused(Refused):
+    """A decision that was not applied. `stale` means that the delegation changed after it was read."""
+
     def __init__(self, message: str, *, stale: bool) -> None:
         super().__init__(message, FailureCode.CONFLICT)
         self.stale = stale
@@ -28,6 +31,8 @@ class DecisionRefused(Refused):
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
+    """A task as an HTTP caller describes it, before its base commit and policy are frozen."""
+
     work: WorkUnit
     repository: str | None = None
     base: str | None = None
@@ -36,7 +41,7 @@ class Order:
 
 
 def _granted(installation: Installation, caller: Caller, wanted: str | None) -> Path:
-    """The name is only ever compared, so a caller learns nothing of folders that are not theirs."""
+    """`wanted` is compared as text and never opened, so the caller learns nothing about other folders."""
     allowed = repositories_of(installation, caller)
     if wanted is None and len(allowed) > 1:
         raise UsageError(f"Say which `repository`: {', '.join(allowed)}.")
@@ -68,7 +73,9 @@ async def resolve_route(
     caller.require(*PREVIEWERS)
     if repository is None:
         return await Previewer(installation.registry, ProjectPolicy(), Situation()).preview(work)
-    return await Previewer.around(installation, _granted(installation, caller, repository)).preview(work)
+    folder = _granted(installation, caller, repository)
+    caller.require(*PREVIEWERS, under=read_project_policy(folder))
+    return await Previewer.around(installation, folder).preview(work)
 
 
 async def preview(
@@ -92,12 +99,31 @@ async def create(
     request, frozen = await _frozen(installation, caller, order)
     # Routing would refuse it too, but by then it would have used up the task's key.
     caller.require(Role.DISPATCHER, under=request.policy)
-    return await submit.submit(installation, request, frozen, key=key, again=again, signer=caller.signer)
+    shared_key = submit.key_for(request, key, again)
+    own_key = f"{shared_key} {frozen.source.repository}"
+
+    def ledger_key() -> str:
+        """Keys are unique in a home. One that a delegation outside the caller's scope holds gets a suffix."""
+        holder = installation.ledger.by_key(shared_key)
+        is_foreign = holder and not caller.sees(holder.source.repository)
+        return own_key if is_foreign or installation.ledger.by_key(own_key) else shared_key
+
+    # The loop repeats only if a request of another repository took the key at the same moment.
+    while True:
+        chosen = ledger_key()
+        try:
+            [(d, is_new)] = await submit.submit_all(installation, {chosen: request}, frozen, caller.signer)
+        except IdkmeshError:
+            if ledger_key() == chosen:
+                raise
+        else:
+            if caller.sees(d.source.repository):
+                return d, is_new
 
 
 async def decide(installation: Installation, caller: Caller, name: str, wish: decisions.Wish) -> Delegation:
-    """The wish is signed for what the caller saw, so the workflow refuses it if anything has moved since."""
-    d = installation.find(name)
+    """Sign the decision for the state that the caller read, so that it is refused if the state has changed."""
+    d = find(installation, caller, name)
     caller.require(*ROLES_FOR[wish.action], under=d.policy)
     is_bound = wish.action is not Action.CANCEL
     if is_bound and not (wish.subject and wish.evidence):

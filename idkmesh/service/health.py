@@ -5,6 +5,7 @@ from typing import Any
 
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.codes import Rejection
+from idkmesh.service.access import OWNER, Caller
 from idkmesh.service.environment import late_exports, late_programs
 from idkmesh.service.installation import Installation
 from idkmesh.store.disabled import disabling
@@ -12,14 +13,17 @@ from idkmesh.store.loads import loads
 from idkmesh.store.tallies import spend
 
 
-def connections(installation: Installation) -> list[dict[str, Any]]:
+def connections(installation: Installation, caller: Caller = OWNER) -> list[dict[str, Any]]:
     registry, now = installation.registry, datetime.now(UTC)
     with installation.ledger.database.reading() as connection:
         load = loads(connection, registry.drivers, now)
-        today, month = (spend(connection, str(now.date() - timedelta(days))) for days in (0, 29))
+        today, month = (
+            spend(connection, str(now.date() - timedelta(days)), caller.scope) for days in (0, 29)
+        )
     return [
         profile.model_dump(mode="json")
         | {
+            "repositories": profile.repositories and list(filter(caller.sees, profile.repositories)),
             "load": load[profile.name].model_dump(),
             "disabled": (note := disabling(installation.home, profile.name)) and note.model_dump(mode="json"),
             "spent_today_usd": today.get(profile.name, 0),

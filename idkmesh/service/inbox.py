@@ -15,4 +15,4 @@ def inbox(installation: Installation, caller: Caller, limit: int, offset: int = 
         action = CHOICES[need_of(reason).choice].action
         return caller.may(*ROLES_FOR[action], under=ProjectPolicy(roles=json.loads(roles)))
 
-    return listing.waiting(installation.ledger, is_mine, limit, offset)
+    return listing.waiting(installation.ledger, is_mine, limit, offset, caller.scope)

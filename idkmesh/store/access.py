@@ -15,19 +15,23 @@ API_TOKEN_PREFIX = "idka_"
 
 
 class ApiToken(Model):
+    """The stored record of an API token: its roles, and the repositories that it may read and work in."""
+
     name: Name
     roles: tuple[Role, ...]
     repositories: tuple[str, ...]
+    all_repositories: bool = False
     created_at: datetime
     digest: Digest
 
 
 class Ticket(Model):
-    """What a link or a session stands for: the holder of an API token or, without one, the home's owner."""
+    """A sign-in link or a session. It belongs to the API token `token` or, without one, to the owner."""
 
     token: Digest | None = None
     repository: str | None = None
     delegation: str | None = None
+    browser: Digest | None = None
     expires_at: datetime
 
 
@@ -40,6 +44,8 @@ def hashed(secret: str) -> str:
 
 
 class ApiTokens:
+    """The API tokens of a home, one file each."""
+
     def __init__(self, home: Home) -> None:
         self._folder = home.folder("api-tokens")
 
@@ -54,7 +60,7 @@ class ApiTokens:
     def all(self) -> list[ApiToken]:
         found = []
         for file in sorted(self._folder.glob("*.json")):
-            with suppress(FileNotFoundError, ValueError):  # Revoked just now, or damaged: it opens nothing.
+            with suppress(FileNotFoundError, ValueError):  # Skip a file that is revoked or damaged.
                 found.append(ApiToken.model_validate_json(file.read_bytes()))
         return found
 
@@ -63,30 +69,33 @@ class ApiTokens:
 
 
 class Tickets:
+    """The sign-in links or the sessions of a home. Each is a file named by the hash of its secret."""
+
     def __init__(self, home: Home, kind: Literal["links", "sessions"]) -> None:
         self._folder = home.folder(f"web-{kind}")
 
-    def issue(self, ticket: Ticket) -> str:
+    def add(self, secret: str, ticket: Ticket) -> None:
         for file in self._folder.glob("*.json"):
             if not _unexpired(file):
                 file.unlink(missing_ok=True)
-        write_durably(self._file(secret := new_secret()), ticket.model_dump_json().encode())
-        return secret
+        write_durably(self._file(secret), ticket.model_dump_json().encode())
 
     def read(self, secret: str) -> Ticket | None:
         return _unexpired(self._file(secret))
 
     def take(self, secret: str) -> Ticket | None:
-        """Of all who race to use it up, one gets it."""
+        """Read and delete the ticket. Among concurrent callers, only one gets it."""
         if ticket := self.read(secret):
             with suppress(FileNotFoundError):
                 self._file(secret).unlink()
                 return ticket
         return None
 
-    def clear(self) -> None:
+    def clear(self, browser: str | None = None) -> None:
+        """Delete every ticket, or only those of one browser."""
         for file in self._folder.glob("*.json"):
-            file.unlink(missing_ok=True)
+            if not browser or ((ticket := _unexpired(file)) and ticket.browser == browser):
+                file.unlink(missing_ok=True)
 
     def _file(self, secret: str) -> Path:
         return self._folder / f"{hashed(secret).partition(':')[2]}.json"

@@ -26,6 +26,7 @@ from idkmesh.store.database import Database
 from idkmesh.store.home import Home
 from idkmesh.store.rows import run_rows, stamp, summary_row
 from idkmesh.store.schema import census, delegations, events, runs, switches, waiters
+from idkmesh.store.scope import Scope, in_scope
 from idkmesh.telemetry import reporter
 
 T = TypeVar("T")
@@ -230,11 +231,12 @@ class Ledger:
             head: str | None = connection.scalar(_HEAD, {"wanted": delegation_id})
         return head
 
-    def resolve(self, prefix: str) -> str:
+    def resolve(self, prefix: str, scope: Scope = None) -> str:
         prefix = prefix.encode(errors="replace").decode().strip().lower()
         within = delegations.c.id.startswith(prefix.replace("\0", "?"), autoescape=True)
+        query = select(delegations.c.id).where(within, *in_scope(delegations, scope))
         with self.database.reading() as connection:
-            found = connection.scalars(select(delegations.c.id).where(within).order_by("id").limit(4)).all()
+            found = connection.scalars(query.order_by("id").limit(4)).all()
         if prefix and found and (len(found) == 1 or found[0] == prefix):
             return str(found[0])
         if prefix and found:

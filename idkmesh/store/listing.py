@@ -11,6 +11,7 @@ from idkmesh.domain.model import Model
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import delegations
+from idkmesh.store.scope import Scope, in_scope
 
 _c = delegations.c
 
@@ -53,13 +54,14 @@ def page(
     ledger: Ledger,
     limit: int,
     *,
+    scope: Scope = None,
     cursor: int | None = None,
     states: Sequence[State] = (),
     repository: str | None = None,
     search: str | None = None,
 ) -> Page:
     """Newest first. What is created meanwhile never shifts a later page."""
-    query = _SUMMARIES.order_by(_c.number.desc()).limit(limit + 1)
+    query = _SUMMARIES.where(*in_scope(delegations, scope)).order_by(_c.number.desc()).limit(limit + 1)
     if cursor is not None:
         query = query.where(_c.number < cursor)
     if states:
@@ -77,30 +79,37 @@ def page(
 
 
 def waiting(
-    ledger: Ledger, is_mine: Callable[[str | None, str], bool], limit: int, offset: int = 0
+    ledger: Ledger,
+    is_mine: Callable[[str | None, str], bool],
+    limit: int,
+    offset: int = 0,
+    scope: Scope = None,
 ) -> Waiting:
     """The longest wait first. `is_mine` gets a reason and a policy's `[roles]`, as JSON."""
-    kinds = select(_c.reason, _c.roles, func.count()).where(_WAITING).group_by(_c.reason, _c.roles)
+    visible = (_WAITING, *in_scope(delegations, scope))
+    kinds = select(_c.reason, _c.roles, func.count()).where(*visible).group_by(_c.reason, _c.roles)
     with ledger.database.reading() as connection:
         counts = {(reason, roles): count for reason, roles, count in connection.execute(kinds)}
         mine = [kind for kind in counts if is_mine(*kind)]
         wanted: ColumnElement[bool] = or_(
             false(), *(and_(_c.reason == reason, _c.roles == roles) for reason, roles in mine)
         )
-        query = _SUMMARIES.where(_WAITING, wanted).order_by(_c.since).limit(limit).offset(offset)
+        query = _SUMMARIES.where(*visible, wanted).order_by(_c.since).limit(limit).offset(offset)
         items = tuple(map(_summary, connection.execute(query))) if limit else ()
     count = sum(counts[kind] for kind in mine)
     return Waiting(mine=count, others=sum(counts.values()) - count, items=items)
 
 
-def counts(ledger: Ledger) -> dict[State, int]:
+def counts(ledger: Ledger, scope: Scope = None) -> dict[State, int]:
     with ledger.database.reading() as connection:
-        found = connection.execute(select(_c.state, func.count()).group_by(_c.state))
+        found = connection.execute(
+            select(_c.state, func.count()).where(*in_scope(delegations, scope)).group_by(_c.state)
+        )
         return {State(state): count for state, count in found}
 
 
-def repositories(ledger: Ledger) -> list[str]:
+def repositories(ledger: Ledger, scope: Scope = None) -> list[str]:
     """The one that was used last comes first."""
     query = select(_c.repository).group_by(_c.repository).order_by(func.max(_c.number).desc())
     with ledger.database.reading() as connection:
-        return list(connection.scalars(query))
+        return list(connection.scalars(query.where(*in_scope(delegations, scope))))

@@ -11,6 +11,7 @@ from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, runs
+from idkmesh.store.scope import Scope, in_scope
 
 _d, _r = delegations.c, runs.c
 _UNDER_WAY = [state for state in State if state not in (*ENDED_STATES, State.APPROVED)]
@@ -48,7 +49,7 @@ class Tallies:
     runs: list[Group]
 
 
-def tallies(ledger: Ledger, since: datetime | None, repository: str | None) -> Tallies:
+def tallies(ledger: Ledger, since: datetime | None, repository: str | None, scope: Scope = None) -> Tallies:
     """A run counts for the day on which its delegation was created, so that costs and outcomes match."""
 
     def among(table: Table, query: Select[*tuple[Any, ...]], since: datetime | None) -> list[Group]:
@@ -56,7 +57,7 @@ def tallies(ledger: Ledger, since: datetime | None, repository: str | None) -> T
             query = query.where(table.c.created_at >= stamp(since))
         if repository:
             query = query.where(table.c.repository == repository)
-        return list(connection.execute(query))
+        return list(connection.execute(query.where(*in_scope(table, scope))))
 
     with ledger.database.reading() as connection:
         return Tallies(
@@ -67,7 +68,7 @@ def tallies(ledger: Ledger, since: datetime | None, repository: str | None) -> T
         )
 
 
-def spend(connection: Connection, since: str) -> dict[str, float]:
+def spend(connection: Connection, since: str, scope: Scope = None) -> dict[str, float]:
     """By connection, for the runs that have ended since that day began."""
     query = select(_r.connection, func.sum(_r.cost_usd)).where(_r.ended_at >= since).group_by(_r.connection)
-    return {name: round(cost, 6) for name, cost in connection.execute(query)}
+    return {name: round(cost, 6) for name, cost in connection.execute(query.where(*in_scope(runs, scope)))}

@@ -11,13 +11,14 @@ from idkmesh.web.workers import worker_router
 
 
 def create_app(home: Home) -> FastAPI:
-    """Serve it with its lifespan on: that is what runs the clock of remote workers' leases."""
+    """Serve the app with lifespan events on, since they start the task that expires remote workers' leases."""
     # FastAPI's documentation pages load their scripts from another host.
     app = FastAPI(title="idkmesh", version="1", docs_url=None, redoc_url=None, openapi_url=None)
     app.state.installation = Installation(home)
     answer_errors_as_problems(app)
     app.include_router(worker_router(home))
     app.include_router(webhook_router(home))
-    for router in (*api.ROUTERS, *tower.ROUTERS):
+    for router in api.ROUTERS:
         app.include_router(router)
+    tower.add_pages(app)
     return app

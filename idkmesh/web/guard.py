@@ -1,4 +1,7 @@
-"""The door of the API and the pages: a route class, since FastAPI reads a body before any dependency."""
+"""Authentication for the API and the pages.
+
+It is a route class and not a dependency, because FastAPI reads the body before it runs dependencies.
+"""
 
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.service import access
 from idkmesh.service.access import Caller
@@ -23,6 +27,7 @@ PRIVATE = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
 }
@@ -32,9 +37,15 @@ Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 @dataclass(frozen=True)
 class Visit:
+    """An authenticated request."""
+
     request: Request
     installation: Installation
     caller: Caller
+
+    def find(self, prefix: str) -> Delegation:
+        """Handlers look delegations up only through this, which limits them to the caller's repositories."""
+        return access.find(self.installation, self.caller, prefix)
 
 
 def installation_of(request: Request) -> Installation:
@@ -55,24 +66,24 @@ Visiting = Annotated[Visit, Depends(_visit)]
 
 
 class Guarded(APIRoute):
-    """By bearer token, and never by cookie."""
+    """A route that checks Host and Origin, and identifies the caller by bearer token."""
 
     by_cookie: ClassVar[bool] = False
 
     def identify(self, request: Request) -> Caller | None:
         return access.bearer_of(installation_of(request), bearer_token(request))
 
-    def _admit(self, request: Request) -> None:
+    def _authenticate(self, request: Request) -> None:
         settings = installation_of(request).live_registry.last_valid().config.service
         server = request.scope.get("server")
         check_host(request.headers.get("host", ""), server and server[0], settings)
         check_origin(request.method, request.headers, by_cookie=self.by_cookie)
         request.state.caller = self.identify(request)
-        if b"%00" in request.scope["query_string"]:  # PostgreSQL takes no such text.
+        if b"%00" in request.scope["query_string"]:  # PostgreSQL rejects NUL in text.
             raise UsageError("The query holds a NUL character. Leave it out.")
 
     async def answer(self, request: Request, handle: Handler) -> Response:
-        await in_thread(self._admit)(request)
+        await in_thread(self._authenticate)(request)
         return await handle(limited(request, MAX_BODY_BYTES))
 
     def get_route_handler(self) -> Handler:

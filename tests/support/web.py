@@ -1,9 +1,12 @@
 """Clients for a mesh's own HTTP server: a program with a token, a signed-in visitor, and Chromium."""
 
 import os
+import re
 import shutil
+import threading
 from contextlib import contextmanager
 from html.parser import HTMLParser
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
@@ -26,9 +29,19 @@ def address(mesh):
     return running(mesh.installation.home).web
 
 
-def client(mesh, **options):
+class Visitor(httpx.Client):
+    """A browser without scripts. A path is taken as one below `root`, the path of its session."""
+
+    root = ""
+
+    def build_request(self, method, url, **options):
+        is_bare = str(url).startswith("/") and not str(url).startswith("/s/")
+        return super().build_request(method, f"{self.root}{url}" if is_bare else url, **options)
+
+
+def client(mesh, kind=httpx.Client, **options):
     # Loading the certificates would take longer than most tests, and this is plain HTTP on loopback.
-    return httpx.Client(base_url=address(mesh), trust_env=False, verify=False, timeout=120, **options)
+    return kind(base_url=address(mesh), trust_env=False, verify=False, timeout=120, **options)
 
 
 def program(mesh, *roles, name=None, repositories=None):
@@ -49,8 +62,10 @@ def link(mesh, token=None):
 
 def visitor(mesh, token=None):
     """A signed-in browser without scripts."""
-    made = client(mesh, headers={"Origin": address(mesh)}, follow_redirects=True)
-    assert made.get(link(mesh, token)).status_code == 200
+    made = client(mesh, Visitor, headers={"Origin": address(mesh)}, follow_redirects=True)
+    inbox = made.get(link(mesh, token))
+    assert inbox.status_code == 200
+    made.root = inbox.url.path.removesuffix("/")
     return made
 
 
@@ -81,6 +96,38 @@ class Html(HTMLParser):
     @property
     def choices(self):
         return {form["choice"]: form for form in self.forms if "choice" in form}
+
+
+def routes(routers, **values):
+    """The method and path of each route. A parameter that `values` does not name becomes 1."""
+    for route in (route for router in routers for route in router.routes):
+        for method in sorted(route.methods):
+            yield method, re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], 1)), route.path)
+
+
+@contextmanager
+def dev_server(html="", headers=()):
+    """Another web server on 127.0.0.1. Yields its address, and a list of each request's headers."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append({name.lower(): value for name, value in self.headers.items()})
+            self.send_response(200)
+            for header in (("Content-Type", "text/html"), *headers):
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(html.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", received
+        finally:
+            server.shutdown()
 
 
 @contextmanager

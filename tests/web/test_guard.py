@@ -1,5 +1,5 @@
-import re
 from datetime import timedelta
+from itertools import product
 
 import pytest
 
@@ -9,13 +9,7 @@ from idkmesh.service import access
 from idkmesh.web import api, tower
 from idkmesh.web.sites import check_host, check_origin
 from tests.support.mesh import toml_table
-from tests.support.web import address, client, link, problem, program, visitor
-
-
-def routes(routers):
-    for route in (route for router in routers for route in router.routes):
-        for method in route.methods:
-            yield method, re.sub(r"\{\w+\}", "1", route.path)
+from tests.support.web import address, client, dev_server, link, problem, program, routes, visitor
 
 
 def test_every_route_wants_its_own_kind_of_credential(warm):
@@ -23,11 +17,38 @@ def test_every_route_wants_its_own_kind_of_credential(warm):
     assert len(list(routes(api.ROUTERS))) > 15 and len(list(routes(tower.ROUTERS))) > 15
     for method, path in routes(api.ROUTERS):
         for stranger in (nobody, with_cookie):
-            assert problem(stranger.request(method, path, content="{")) == (401, "authentication_error"), path
+            assert problem(stranger.request(method, address(warm) + path, content="{")) == (
+                401,
+                "authentication_error",
+            ), path
     for method, path in routes(tower.ROUTERS):
-        for stranger in (nobody, with_token):
-            response = stranger.request(method, path, headers={"Origin": address(warm)})
+        for stranger, root in product((nobody, with_token), ("", with_cookie.root)):
+            response = stranger.request(method, root + path, headers={"Origin": address(warm)})
             assert response.status_code == 401 and "idkmesh open" in response.text, path
+
+
+def test_what_a_server_on_another_port_receives_opens_no_page(warm):
+    browser = visitor(warm)
+    with dev_server(headers=[("Set-Cookie", "idkmesh-browser=x; Path=/sign-in")]) as (other, received):
+        for path in ("/", "/sign-in", "/s/", "/s/0/", "/delegations"):
+            browser.get(other + path)
+    [session_cookie] = (cookie for cookie in browser.cookies.jar if cookie.path == f"{browser.root}/")
+    assert session_cookie.name not in str(received) and session_cookie.value not in str(received)
+    cookies = "; ".join(headers["cookie"] for headers in received if "cookie" in headers)
+    replay = client(warm, headers={"Cookie": cookies, "Origin": address(warm)})
+    for (method, path), root in product(routes(tower.ROUTERS), ("", browser.root)):
+        refused = replay.request(method, root + path)
+        assert refused.status_code == 401 and browser.root not in f"{refused.text}{refused.headers}"
+    inbox = browser.get("/")
+    assert inbox.status_code == 200 and inbox.headers["referrer-policy"] == "same-origin"
+
+
+def test_signing_out_ends_every_session_of_that_browser(warm):
+    browser = visitor(warm)
+    second = browser.get(link(warm)).url
+    assert browser.root not in second.path and browser.get("/").status_code == 200
+    browser.post(second.join("sign-out"))
+    assert browser.get("/").status_code == 401
 
 
 def test_a_token_with_no_role_reads_and_does_nothing_else(warm):
@@ -38,16 +59,17 @@ def test_a_token_with_no_role_reads_and_does_nothing_else(warm):
     for path in ("delegations", "routes/resolve", "work-units/preview", "connections/small/probe"):
         assert problem(reader.post(f"/v1/{path}", json={"title": "Work"})) == (403, "authorization_error")
     browser = client(warm, headers={"Origin": address(warm)}, follow_redirects=True)
-    assert reader.name in browser.get(reader.post("/v1/sign-in-links").json()["url"]).text
-    for path in ("/new", "/connections", "/connections/small"):
-        assert browser.post(path, data={"text": "Work", "on": "false"}).status_code == 403
+    inbox = browser.get(reader.post("/v1/sign-in-links").json()["url"])
+    assert reader.name in inbox.text
+    for path in ("new", "connections", "connections/small"):
+        assert browser.post(inbox.url.join(path), data={"text": "Work", "on": "false"}).status_code == 403
 
 
 def test_a_link_works_once_and_briefly(warm, monkeypatch):
     url = warm.json("open")["url"]
     first = client(warm).get(url)
     assert first.status_code == 303 and {"httponly", "samesite=lax"} <= set(
-        first.headers["set-cookie"].lower().split("; ")
+        first.headers.get_list("set-cookie")[0].lower().split("; ")
     )
     assert client(warm).get(url).status_code == 401
     monkeypatch.setattr(access, "LINK_LIFE", timedelta())
@@ -60,9 +82,9 @@ def test_revoking_and_signing_out_end_sessions_at_once(warm):
     access.revoke_token(warm.installation, token.name)
     assert (token.get("/v1/me").status_code, deputy.get("/").status_code) == (401, 401)
     copied = client(warm, cookies=dict(owner.cookies))
-    assert copied.get("/").status_code == 200
+    assert copied.get(f"{owner.root}/").status_code == 200
     owner.post("/sign-out")
-    assert (copied.get("/").status_code, other.get("/").status_code) == (401, 200)
+    assert (copied.get(f"{owner.root}/").status_code, other.get("/").status_code) == (401, 200)
     warm.cli("open", "--sign-out")
     assert other.get("/").status_code == 401
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Path
 from fastapi.responses import JSONResponse
 
-from idkmesh.domain.codes import FailureCode, Role
+from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import UsageError
 from idkmesh.service import health, switching
 from idkmesh.web.api import shapes
@@ -22,14 +22,14 @@ Name = Annotated[str, Path(max_length=64)]
 @in_thread
 def list_connections(visit: Visiting) -> JSONResponse:
     """The same JSON as `idkmesh connections list --json`."""
-    return JSONResponse(health.connections(visit.installation))
+    return JSONResponse(health.connections(visit.installation, visit.caller))
 
 
 @router.post("/connections/{name}/probe", response_model=shapes.Probe)
 @on_side_loop
 async def probe_connection(visit: Visiting, name: Name) -> JSONResponse:
     """Try its secret, program, sandbox and provider. Nothing is billed. Role: dispatcher."""
-    visit.caller.require(Role.DISPATCHER)
+    switching.require_manager(visit.installation, visit.caller, name)
     _connection(visit, name)
     return JSONResponse((await health.probe(visit.installation, [name]))[0])
 
@@ -55,6 +55,8 @@ def _switched(visit: Visit, name: str, *, on: bool) -> JSONResponse:
 
 
 def _connection(visit: Visit, name: str) -> dict[str, Any]:
-    if found := next((each for each in health.connections(visit.installation) if each["name"] == name), None):
+    if found := next(
+        (each for each in health.connections(visit.installation, visit.caller) if each["name"] == name), None
+    ):
         return found
     raise UsageError("No connection has that name. See /v1/connections.", FailureCode.NOT_FOUND)

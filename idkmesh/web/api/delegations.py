@@ -45,6 +45,7 @@ def list_delegations(
     return listing.page(
         visit.installation.ledger,
         limit,
+        scope=visit.caller.scope,
         cursor=cursor,
         states=state or (),
         repository=repository,
@@ -56,23 +57,21 @@ def list_delegations(
 @on_side_loop
 async def read_delegation(visit: Visiting, id: Id) -> JSONResponse:
     """The same JSON as `idkmesh show --json`."""
-    return JSONResponse(
-        views.as_json(*await views.refreshed(visit.installation, visit.installation.find(id)))
-    )
+    return JSONResponse(views.as_json(*await views.refreshed(visit.installation, visit.find(id))))
 
 
 @router.get("/delegations/{id}/diff", response_class=Response, responses={200: _TEXT})
 @in_thread
 def read_diff(visit: Visiting, id: Id, run: RunNumber = None) -> Response:
     """The candidate's exact diff, which `git apply` takes."""
-    return downloads.diff(visit.installation, visit.installation.find(id), run)
+    return downloads.diff(visit.installation, visit.find(id), run)
 
 
 @router.get("/delegations/{id}/log", response_class=Response, responses={200: _TEXT})
 @in_thread
 def read_log(visit: Visiting, id: Id, run: RunNumber = None) -> Response:
     """What the agent has written so far."""
-    return downloads.log(visit.installation, visit.installation.find(id), run)
+    return downloads.log(visit.installation, visit.find(id), run)
 
 
 @router.post("/delegations/{id}/decisions", response_model=shapes.Delegation)

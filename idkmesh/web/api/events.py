@@ -32,8 +32,7 @@ After = Annotated[int, Query(ge=0, le=2**53, description="Only events with a gre
 @in_thread
 def list_events(visit: Visiting, id: Id, after: After = 0) -> list[Entry]:
     """The events so far, as the ledger holds them."""
-    ledger = visit.installation.ledger
-    return ledger.entries(ledger.resolve(id), after)
+    return visit.installation.ledger.entries(visit.find(id).id, after)
 
 
 @router.get(
@@ -55,7 +54,7 @@ def stream_events(
     last_event_id: Annotated[int | None, Header(ge=0, le=2**53, description="Outranks `after`.")] = None,
 ) -> Response:
     """Each message has the event's `seq` as its id, its `type` as its name, and the event as its data."""
-    d, seen = visit.installation.find(id), after if last_event_id is None else last_event_id
+    d, seen = visit.find(id), after if last_event_id is None else last_event_id
     is_over = is_at_rest if until == "rest" else _is_closed
     if is_over(d) and seen >= d.seq:
         return Response(status_code=HTTPStatus.NO_CONTENT)

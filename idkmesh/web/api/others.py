@@ -41,4 +41,4 @@ def read_outcomes(
     repository: Annotated[str | None, Query(max_length=4096)] = None,
 ) -> Outcomes:
     """The same JSON as `idkmesh report --json`."""
-    return outcomes(visit.installation, days, repository)
+    return outcomes(visit.installation, days, repository, visit.caller.scope)

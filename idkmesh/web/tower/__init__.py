@@ -1,6 +1,18 @@
 """The Control Tower: server-rendered pages for reviewers and maintainers."""
 
+from fastapi import FastAPI
+
 from idkmesh.web.tower import connections, delegation, entrance, lists, new_task, outcomes
+from idkmesh.web.tower.base import SESSION_ROOT
 
 _PAGES = (entrance, lists, delegation, new_task, connections, outcomes)
-ROUTERS = (entrance.doorstep, *(each.router for each in _PAGES))
+ROUTERS = tuple(each.router for each in _PAGES)
+
+
+def add_pages(app: FastAPI) -> None:
+    app.include_router(entrance.public_router)
+    for router in ROUTERS:
+        app.include_router(router, prefix=SESSION_ROOT)
+    # Without a session's path, each page answers 401, with a script that goes on to the browser's session.
+    for router in ROUTERS:
+        app.include_router(router)

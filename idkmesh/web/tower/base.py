@@ -1,8 +1,7 @@
-"""What every page shares: the session's cookie, and errors as pages."""
+"""What every page shares: the browser session, and errors shown as pages."""
 
 import logging
 from http import HTTPStatus
-from os import fsencode
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,35 +12,46 @@ from starlette.requests import ClientDisconnect
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.model import digest_of
 from idkmesh.service import access
-from idkmesh.web.guard import MAX_BODY_BYTES, Guarded, Handler, installation_of
+from idkmesh.web.guard import MAX_BODY_BYTES, Guarded, Handler, Visit, installation_of
 from idkmesh.web.problems import status_of
 from idkmesh.web.tower.rendering import notice_page
 
 log = logging.getLogger(__name__)
 
-
-def cookie_name(request: Request) -> str:
-    """Several homes can serve on one host, and a browser keeps one jar for all its ports."""
-    return f"idkmesh-{digest_of(fsencode(installation_of(request).home.root))[-12:]}"
+SESSION_ROOT = "/s/{session}"
 
 
-def session_secret(request: Request) -> str:
-    return request.cookies.get(cookie_name(request), "")
+def cookie_name(session_path: str) -> str:
+    """Derived from the secret path, so that another server on this host cannot overwrite the cookie."""
+    return f"idkmesh-{digest_of(session_path.encode(errors='replace'))[-16:]}"
 
 
-def see(path: str) -> Response:
-    return RedirectResponse(path, HTTPStatus.SEE_OTHER)
+def session_key(request: Request) -> access.SessionKey:
+    path = request.path_params.get("session", "")
+    return access.SessionKey(path, request.cookies.get(cookie_name(path), ""))
+
+
+def see(visit: Visit, path: str) -> Response:
+    """Redirect to another page of the same session."""
+    return RedirectResponse(visit.request.state.root + path, HTTPStatus.SEE_OTHER)
 
 
 class Page(Guarded):
+    """A route that identifies the caller by browser session, and shows errors as HTML pages."""
+
     by_cookie = True
 
     def identify(self, request: Request) -> access.Caller | None:
-        return access.session_of(installation_of(request), session_secret(request))
+        key = session_key(request)
+        caller = access.session_of(installation_of(request), key)
+        request.state.root = SESSION_ROOT.format(session=key.path)
+        return caller
 
     async def answer(self, request: Request, handle: Handler) -> Response:
         async def with_long_fields(admitted: Request) -> Response:
-            await admitted.form(max_part_size=MAX_BODY_BYTES)  # The framework's own limit is below a task's.
+            await admitted.form(
+                max_part_size=MAX_BODY_BYTES
+            )  # Starlette's default is too low for a long task.
             return await handle(admitted)
 
         try:
@@ -54,7 +64,7 @@ class Page(Guarded):
             fault = error.errors()[0]
             status, detail = (
                 HTTPStatus.BAD_REQUEST,
-                f"{fault['loc'][-1]}: {fault['msg']}. Go back, and mend it.",
+                f"{fault['loc'][-1]}: {fault['msg']}. Go back, and fix it.",
             )
         except ClientDisconnect:
             raise
@@ -63,7 +73,8 @@ class Page(Guarded):
             status = HTTPStatus.INTERNAL_SERVER_ERROR
             detail = f"idkmesh failed with {type(error).__name__}. Try again, and see the service's log."
         title = "Sign in from your terminal" if status is HTTPStatus.UNAUTHORIZED else status.phrase
-        return notice_page(status, title, detail)
+        resumes = status is HTTPStatus.UNAUTHORIZED and request.method == "GET"
+        return notice_page(status, title, detail, getattr(request.state, "root", ""), resumes=resumes)
 
 
 def page_router(kind: type[Page] = Page) -> APIRouter:

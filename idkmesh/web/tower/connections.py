@@ -1,10 +1,10 @@
 """Connections: health, slots and spend."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import Form, Response
 
-from idkmesh.domain.codes import Role
 from idkmesh.domain.errors import UsageError
 from idkmesh.service import health, switching
 from idkmesh.web.aside import in_thread, on_side_loop
@@ -23,23 +23,28 @@ async def show(visit: Visiting) -> Response:
 @router.post("/connections")
 @on_side_loop
 async def probe(visit: Visiting) -> Response:
-    """A provider can take a minute to answer, so the page comes first and then asks for this."""
-    visit.caller.require(Role.DISPATCHER)
-    return await _page(visit, await health.probe(visit.installation, []))
+    """A provider can take a minute to answer, so the page loads first and its script then posts here."""
+    switching.require_manager(visit.installation, visit.caller)
+    names = _manageable(visit, visit.installation.registry.drivers)
+    return await _page(visit, await health.probe(visit.installation, names) if names else [])
 
 
 @router.post("/connections/{name}")
 @in_thread
 def switch(visit: Visiting, name: str, on: Annotated[bool, Form()]) -> Response:
     switching.switch(visit.installation, visit.caller, name, on=on)
-    return see("/connections")
+    return see(visit, "/connections")
+
+
+def _manageable(visit: Visit, names: Iterable[str]) -> list[str]:
+    return [name for name in names if switching.may_manage(visit.installation, visit.caller, name)]
 
 
 @in_thread
 def _page(visit: Visit, probes: list[dict[str, Any]]) -> Response:
     installation = visit.installation
     try:
-        found, fault = health.connections(installation), None
+        found, fault = health.connections(installation, visit.caller), None
     except UsageError as error:
         found, fault = [], str(error)
     return page(
@@ -48,7 +53,7 @@ def _page(visit: Visit, probes: list[dict[str, Any]]) -> Response:
         connections=found,
         fault=fault,
         probes={probe["name"]: probe for probe in probes},
-        may_manage=visit.caller.may(Role.DISPATCHER),
+        manageable=_manageable(visit, (each["name"] for each in found)),
         ceilings=installation.live_registry.last_valid().config.ceilings,
         draining=installation.ledger.is_draining(),
     )

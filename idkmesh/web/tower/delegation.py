@@ -58,11 +58,11 @@ async def decide(visit: Visiting, name: str, form: Annotated[Decided, Form()]) -
         d = await acts.decide(visit.installation, visit.caller, name, wish)
     except IdkmeshError as error:
         return await _page(visit, name, status_of(error), refusal=str(error), typed=form)
-    return see(f"/delegations/{d.id}")
+    return see(visit, f"/delegations/{d.id}")
 
 
 async def _page(visit: Visit, name: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
-    d, merges_cleanly = await views.refreshed(visit.installation, visit.installation.find(name))
+    d, merges_cleanly = await views.refreshed(visit.installation, visit.find(name))
     values = {"first_file": 0, "refusal": None, "typed": None, "merges_cleanly": merges_cleanly} | values
     return await _render(visit, d, status, values)
 
@@ -100,14 +100,14 @@ def _render(visit: Visit, d: Delegation, status: int, values: dict[str, Any]) ->
 @router.get("/delegations/{name}/pulse")
 @in_thread
 def pulse(visit: Visiting, name: str) -> Response:
-    d = visit.installation.find(name)
+    d = visit.find(name)
     return JSONResponse({"seq": d.seq, "evidence": d.evidence})
 
 
 @router.get("/delegations/{name}/runs/{number}/diff/{file}/{piece}")
 @in_thread
 def show_piece(visit: Visiting, name: str, number: Number, file: Index, piece: Index) -> Response:
-    d = visit.installation.find(name)
+    d = visit.find(name)
     change = Change.of(visit.installation, d, number)
     shown, part = change.piece(file, piece)
     return page(visit, "piece.html", d=d, change=change, file=shown, index=file, piece=part)
@@ -116,19 +116,19 @@ def show_piece(visit: Visiting, name: str, number: Number, file: Index, piece: I
 @router.get("/delegations/{name}/runs/{number}/diff")
 @in_thread
 def whole_diff(visit: Visiting, name: str, number: Number) -> Response:
-    return downloads.diff(visit.installation, visit.installation.find(name), number)
+    return downloads.diff(visit.installation, visit.find(name), number)
 
 
 @router.get("/delegations/{name}/runs/{number}/log")
 @in_thread
 def whole_log(visit: Visiting, name: str, number: Number) -> Response:
-    return downloads.log(visit.installation, visit.installation.find(name), number)
+    return downloads.log(visit.installation, visit.find(name), number)
 
 
 @router.get("/delegations/{name}/runs/{number}/tail")
 @in_thread
 def log_tail(visit: Visiting, name: str, number: Number) -> Response:
-    d = visit.installation.find(name)
+    d = visit.find(name)
     run = views.numbered_run(d, number)
     text, is_cut = logs.tail(visit.installation, run)
     # Another host's log is stored only when its run is collected.

@@ -1,56 +1,62 @@
-"""Signing in and out, and the pages' own files."""
+"""Signing in and out, and the pages' static files."""
 
-from contextlib import suppress
+from http import HTTPStatus
 
 from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused
 from idkmesh.service import access
+from idkmesh.store.access import new_secret
 from idkmesh.web.aside import in_thread
 from idkmesh.web.guard import Visiting, installation_of
-from idkmesh.web.tower.base import Page, cookie_name, page_router, see, session_secret
+from idkmesh.web.tower.base import SESSION_ROOT, Page, cookie_name, page_router, see, session_key
 from idkmesh.web.tower.rendering import ASSETS, asset
 
+# Other servers on this host receive this cookie. It only groups a browser's sessions for signing out.
+_BROWSER_COOKIE = "idkmesh-browser"
 
-class _ByLink(Page):
+
+class _PublicPage(Page):
     def identify(self, request: Request) -> None:
-        """The link's code is the proof."""
+        """No session is needed: the handler checks the link's code."""
 
 
-router, doorstep = page_router(), page_router(_ByLink)
+router, public_router = page_router(), page_router(_PublicPage)
 
 
-@doorstep.get("/sign-in")
+@public_router.get("/sign-in")
 @in_thread
 def sign_in(request: Request, code: str = "") -> Response:
     installation = installation_of(request)
-    try:
-        secret, delegation = access.sign_in(installation, code)
-    except Refused:
-        with suppress(Refused):  # A second click on the same link.
-            access.session_of(installation, session_secret(request))
-            return see("/")
-        raise
-    public = installation.live_registry.last_valid().config.service.web_url or ""
-    response = see(f"/delegations/{delegation}" if delegation else "/")
-    response.set_cookie(
-        cookie_name(request),
-        secret,
-        max_age=int(access.SESSION_LIFE.total_seconds()),
-        httponly=True,
-        secure=public.startswith("https:"),
-        samesite="lax",
-    )
+    browser = request.cookies.get(_BROWSER_COOKIE) or new_secret()
+    key, delegation = access.sign_in(installation, code, browser)
+    root = SESSION_ROOT.format(session=key.path)
+    page = f"/delegations/{delegation}" if delegation else "/"
+    response = RedirectResponse(root + page, HTTPStatus.SEE_OTHER)
+    public_url = installation.live_registry.last_valid().config.service.web_url or ""
+    cookies = ((cookie_name(key.path), key.cookie, f"{root}/"), (_BROWSER_COOKIE, browser, "/sign-in"))
+    for name, value, path in cookies:
+        response.set_cookie(
+            name,
+            value,
+            max_age=int(access.SESSION_LIFE.total_seconds()),
+            path=path,
+            httponly=True,
+            secure=public_url.startswith("https:"),
+            samesite="lax",
+        )
     return response
 
 
 @router.post("/sign-out")
 @in_thread
 def sign_out(visit: Visiting) -> Response:
-    access.sign_out(visit.installation, session_secret(visit.request))
-    response = see("/")
-    response.delete_cookie(cookie_name(visit.request))
+    key = session_key(visit.request)
+    access.sign_out(visit.installation, key)
+    response = see(visit, "/")
+    response.delete_cookie(cookie_name(key.path), f"{visit.request.state.root}/")
     return response
 
 
@@ -58,5 +64,5 @@ def sign_out(visit: Visiting) -> Response:
 async def static_file(name: str) -> Response:
     if name not in ASSETS:
         raise Refused("There is no such file.", FailureCode.NOT_FOUND)
-    lasting = {"Cache-Control": "private, max-age=31536000, immutable"}  # Its address has its digest.
-    return Response(asset(name), media_type=ASSETS[name], headers=lasting)
+    cached = {"Cache-Control": "private, max-age=31536000, immutable"}  # The URL holds the digest.
+    return Response(asset(name), media_type=ASSETS[name], headers=cached)

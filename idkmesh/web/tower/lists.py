@@ -35,15 +35,15 @@ def _sizes(counts: Mapping[State, int]) -> dict[View, int]:
 @router.get("/")
 @in_thread
 def show_inbox(visit: Visiting, start: Annotated[int, Query(ge=0, le=2**53)] = 0) -> Response:
-    ledger = visit.installation.ledger
+    ledger, scope = visit.installation.ledger, visit.caller.scope
     return page(
         visit,
         "inbox.html",
         waiting=inbox(visit.installation, visit.caller, ROWS, start),
         start=start,
         rows=ROWS,
-        at_work=listing.page(ledger, AT_WORK_ROWS, states=_VIEWS["at_work"]).items,
-        sizes=_sizes(listing.counts(ledger)),
+        at_work=listing.page(ledger, AT_WORK_ROWS, scope=scope, states=_VIEWS["at_work"]).items,
+        sizes=_sizes(listing.counts(ledger, scope)),
         draining=ledger.is_draining(),
     )
 
@@ -56,13 +56,15 @@ def show_all(
     search: Annotated[str, Query(max_length=200)] = "",
     cursor: Annotated[int | None, Query(ge=1, le=2**53)] = None,
 ) -> Response:
-    ledger = visit.installation.ledger
+    ledger, scope = visit.installation.ledger, visit.caller.scope
     return page(
         visit,
         "delegations.html",
-        found=listing.page(ledger, ROWS, cursor=cursor, states=_VIEWS[view], search=search.strip()),
+        found=listing.page(
+            ledger, ROWS, scope=scope, cursor=cursor, states=_VIEWS[view], search=search.strip()
+        ),
         view=view,
         search=search,
         cursor=cursor,
-        sizes=_sizes(listing.counts(ledger)),
+        sizes=_sizes(listing.counts(ledger, scope)),
     )

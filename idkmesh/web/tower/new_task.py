@@ -58,7 +58,7 @@ async def preview_or_dispatch(visit: Visiting, draft: Annotated[Draft, Form()]) 
         if draft.dispatch == request.identity():
             key = f"{draft.once} {draft.dispatch}" if draft.again else None
             d, is_new = await acts.create(visit.installation, visit.caller, order, key=key)
-            return see(f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
+            return see(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
     except IdkmeshError as error:
         return await _form(visit, draft, status_of(error), refusal=str(error))
     if draft.dispatch:

@@ -52,7 +52,7 @@ def columns(found: Outcomes) -> list[Column]:
 @router.get("/outcomes")
 @in_thread
 def show(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
-    found = outcomes(visit.installation, days, repository or None)
+    found = outcomes(visit.installation, days, repository or None, visit.caller.scope)
     return page(
         visit,
         "outcomes.html",
@@ -61,13 +61,13 @@ def show(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
         columns=columns(found),
         days=days,
         periods=PERIODS,
-        repositories=listing.repositories(visit.installation.ledger),
+        repositories=listing.repositories(visit.installation.ledger, visit.caller.scope),
     )
 
 
 @router.get("/outcomes.csv")
 @in_thread
 def download(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
-    text = as_csv(outcomes(visit.installation, days, repository or None))
+    text = as_csv(outcomes(visit.installation, days, repository or None, visit.caller.scope))
     saved_as = {"Content-Disposition": 'attachment; filename="idkmesh-outcomes.csv"'}
     return Response(text, media_type="text/csv", headers=saved_as)

@@ -70,25 +70,34 @@ _TEMPLATES.globals |= {
 }
 
 
-def _policy(*, style: str = "'self'") -> str:
+def _content_policy(*, script: str = "'self'", style: str = "'self'") -> str:
     return (
-        f"default-src 'none'; script-src 'self'; style-src {style}; img-src 'self' data:; "
+        f"default-src 'none'; script-src {script}; style-src {style}; img-src 'self' data:; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     )
 
 
+def _hash_source(name: str) -> str:
+    return f"'sha256-{b64encode(_sha256(name)).decode()}'"
+
+
 def page(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    waiting = inbox(visit.installation, visit.caller, limit=0).mine
-    shared = {"caller": visit.caller, "url": visit.request.url, "waiting_for_me": waiting}
+    """Render a page. Its links must start with `root`, the path of the browser's session."""
+    shared = {
+        "caller": visit.caller,
+        "url": visit.request.url,
+        "root": visit.request.state.root,
+        "waiting_for_me": inbox(visit.installation, visit.caller, limit=0).mine,
+    }
     html = _TEMPLATES.get_template(template).render(shared | values)
-    return HTMLResponse(html, status, {"Content-Security-Policy": _policy()})
+    return HTMLResponse(html, status, {"Content-Security-Policy": _content_policy()})
 
 
-def notice_page(status: int, title: str, detail: str) -> HTMLResponse:
-    """It carries its own style, since whoever is not signed in can fetch nothing."""
-    style = Markup(asset("base.css").decode())
+def notice_page(status: int, title: str, detail: str, root: str, *, resumes: bool) -> HTMLResponse:
+    """An error page. Its style and script are inline, since static files need a session."""
+    style, script = (Markup(asset(name).decode()) for name in ("base.css", "resume.js"))
     html = _TEMPLATES.get_template("notice.html").render(
-        status=status, title=title, detail=detail, style=style
+        status=status, title=title, detail=detail, root=root, style=style, script=script if resumes else None
     )
-    allowed = f"'sha256-{b64encode(_sha256('base.css')).decode()}'"
-    return HTMLResponse(html, status, {"Content-Security-Policy": _policy(style=allowed)})
+    policy = _content_policy(script=_hash_source("resume.js"), style=_hash_source("base.css"))
+    return HTMLResponse(html, status, {"Content-Security-Policy": policy})

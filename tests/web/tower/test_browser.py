@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.mesh import FIX, TASK
 from tests.support.repos import git
-from tests.support.web import address, chromium
+from tests.support.web import address, chromium, client, dev_server
 
 pytestmark = pytest.mark.long
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -20,7 +20,7 @@ def page(mesh):
     expect.set_options(timeout=60_000)
     with chromium() as browser:
         url, faults = mesh.json("open")["url"], []
-        opened, ours = browser.new_page(), address(mesh)
+        opened, ours = browser.new_context().new_page(), address(mesh)
         opened.on("pageerror", faults.append)
         opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         opened.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
@@ -92,6 +92,68 @@ def test_by_keyboard_alone_on_a_narrow_dark_screen(mesh, page):
         page.keyboard.press(keys)
     expect(page.locator("#head .badge")).to_have_text("Rejected")
     expect(page.locator("#timeline")).to_contain_text("owner: reject no")
+
+
+def test_a_dev_server_on_another_port_can_neither_read_nor_act(mesh, page):
+    mesh.configure(mesh.agent(FIX))
+    name, ours, root = mesh.run()["id"], address(mesh), page.url.removesuffix("/")
+    path, d = f"/delegations/{name}", mesh.get(name)
+    form = {"choice": "approve", "subject": d.subject, "evidence": d.evidence}
+    fields = "".join(f"<input name={key} value={value}>" for key, value in form.items())
+    html = f"""<iframe src="{ours}{path}"></iframe><form method=post action="{ours}{path}">{fields}</form>"""
+    overwritten = [("Set-Cookie", "idkmesh-browser=x; Path=/sign-in"), ("Set-Cookie", "idkmesh=x; Path=/")]
+    with dev_server(html, overwritten) as (other, received):
+        tab = page.context.new_page()
+        tab.goto(root + path)
+        tab.evaluate("url => { location.href = url }", other)
+        tab.wait_for_url(f"{other}/")
+        for guess in ("/sign-in", "/s/", path):
+            tab.goto(other + guess)
+        assert not any(TASK in frame.content() for frame in tab.frames)
+        attempt = """([url, method, form]) => fetch(url, {method, credentials: "include",
+            body: form && new URLSearchParams(form)}).then((reply) => reply.text(), () => "blocked")"""
+        for base in (ours, root):  # It must fail even with the session's path.
+            assert tab.evaluate(attempt, [base + path, "GET", None]) == "blocked"
+            assert tab.evaluate(attempt, [base + path, "POST", form]) == "blocked"
+        with page.context.expect_page() as popup:
+            tab.evaluate("url => { window.opened = open(url) }", ours + path)
+        expect(popup.value.get_by_role("heading", level=1)).to_have_text(TASK)
+        peek = "() => { try { return String(opened.location.href) } catch { return 'blocked' } }"
+        visible = tab.evaluate("document.cookie + document.referrer + JSON.stringify(localStorage)")
+        visible += tab.evaluate(peek) + str(received)
+        with tab.expect_response(ours + path) as posted:
+            tab.evaluate("document.forms[0].submit()")
+        assert posted.value.status == 403
+
+    assert root.rpartition("/")[2] not in visible
+    for headers in received:
+        replay = client(mesh, headers={"Cookie": headers.get("cookie", ""), "Origin": ours})
+        for base in (ours, root):
+            assert (
+                replay.get(base + path).status_code == replay.post(base + path, data=form).status_code == 401
+            )
+    assert mesh.get(name).approval is None
+    page.reload()
+    expect(page.get_by_role("link", name=re.compile(TASK))).to_be_visible()
+
+
+def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
+    ours, link = address(mesh), mesh.json("open")["url"]
+    tab = page.context.new_page()
+    for url in (link, link, ours):
+        tab.goto(url)
+        expect(tab.get_by_text("Nothing waits for you")).to_be_visible()
+    tab.goto(f"{ours}/outcomes?days=7")
+    expect(tab.get_by_role("link", name="7 days")).to_have_attribute("aria-current", "true")
+    with tab.expect_download() as download:
+        tab.get_by_role("link", name="Download CSV").click()
+    assert download.value.path().read_text().startswith("section,")
+    tab.locator(".menu summary").click()
+    tab.get_by_role("button", name="Sign out").click()
+    expect(tab.get_by_text("Sign in from your terminal")).to_be_visible()
+    for url in (page.url, ours):
+        page.goto(url)
+        expect(page.get_by_text("Sign in from your terminal")).to_be_visible()
 
 
 def test_a_connection_is_checked_and_switched_off_and_on(mesh, page):

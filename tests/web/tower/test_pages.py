@@ -74,7 +74,9 @@ def test_markup_in_a_title_question_name_diff_or_log_stays_text(warm):
         fetched = (
             given.get("src") or given["href"] for tag, given in page.elements if tag in ("script", "link")
         )
-        assert all(url.startswith("/static/") and browser.get(url).is_success for url in fetched)
+        assert all(
+            url.startswith(f"{browser.root}/static/") and browser.get(url).is_success for url in fetched
+        )
     assert browser.get(f"{path}/runs/2/tail").json()["text"] == f"{SCRIPT}\nx = '\\u202e'"
     for raw in (browser.get(f"{path}/runs/2/{kind}") for kind in ("diff", "log")):
         assert SCRIPT in raw.text and raw.headers["content-type"].startswith("text/plain")

@@ -106,9 +106,9 @@ def tower(tmp_path):
     async def get(process, path=""):
         link = access.sign_in_link(store(process), access.OWNER, ORIGIN)
         async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(Home(root)))) as browser:
-            await browser.get(link)
-            assert (await browser.get(ORIGIN)).status_code == 200
-            response = await browser.get(f"{ORIGIN}/delegations/task{path}")
+            inbox = await browser.get(link, follow_redirects=True)
+            assert inbox.status_code == 200
+            response = await browser.get(inbox.url.join(f"delegations/task{path}"))
         assert response.status_code == 200
         return response
 

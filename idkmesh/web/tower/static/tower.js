@@ -4,6 +4,7 @@
 const root = document.documentElement;
 root.classList.add("js");
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
+localStorage.sessionRoot = root.dataset.root; // Read by resume.js.
 
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
@@ -130,7 +131,7 @@ function previewWhileTyping(form) {
     await pause(delay);
     if (turn !== latest) return;
     const body = new URLSearchParams(new FormData(form));
-    const page = await askForPage("/new", body.get("text").trim() ? { method: "POST", body } : {});
+    const page = await askForPage(form.action, body.get("text").trim() ? { method: "POST", body } : {});
     if (turn === latest) update(page, "#preview");
   }
   form.addEventListener("input", () => preview(400));

@@ -1,0 +1,13 @@
+"""Limiting a ledger query to the repositories that a caller may see."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Table
+
+Scope = Sequence[str] | None
+"""Repositories, spelled as in `Source.repository`. None means all, and an empty sequence means none."""
+
+
+def in_scope(table: Table, scope: Scope) -> list[ColumnElement[bool]]:
+    """Conditions for `where`."""
+    return [] if scope is None else [table.c.repository.in_(scope)]
