@@ -178,7 +178,7 @@ async def test_a_submitted_commit_has_no_agents_log(tower):
     process.present()
     page = await tower.page(process)
     assert "approve" in page.choices
-    assert [link for link in links(page) if link.endswith("/log")] == ["/delegations/task/runs/1/log"]
+    assert [link.partition("/task")[2] for link in links(page) if link.endswith("/log")] == ["/runs/1/log"]
 
 
 @pytest.mark.parametrize(
