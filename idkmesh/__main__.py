@@ -9,6 +9,10 @@ from idkmesh.store.home_place import home_place
 # These are typed often, and need no controlling terminal.
 _HANDED_OVER = "run wait list show diff logs events route status approve revise reject answer cancel retry"
 _CUT_OFF = "This command was killed. Delegations go on; see `idkmesh list`."
+_ON_WINDOWS = (
+    "idkmesh does not run on Windows itself. Use WSL 2: run `wsl --install`, "
+    "then install and run idkmesh inside that Linux system."
+)
 
 
 def _may_ask_for_a_secret(home: str) -> bool:
@@ -38,6 +42,9 @@ def _hand_over() -> None:
 
 
 def main() -> None:
+    if sys.platform in ("win32", "cygwin", "msys"):  # Before the imports that need fcntl.
+        print(_ON_WINDOWS, file=sys.stderr)
+        sys.exit(2)
     try:
         if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _HANDED_OVER.split():
             _hand_over()

@@ -10,7 +10,8 @@ from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.codes import Role
 from idkmesh.domain.model import Bytes, Dollars, Model, Name, Port, Room, Seconds, SecretReference
 
-SandboxKind = Literal["auto", "none"]
+SandboxKind = str
+"""`auto`, or a name in the table of sandbox backends, against which `Host` checks it."""
 EVERY_REPOSITORY = "*"
 
 

@@ -80,7 +80,7 @@ def test_a_sandbox_that_cannot_start_gets_its_remedy_and_the_files_are_still_wri
     )
     (tmp_path / "bin/bwrap").chmod(0o755)
     git(tmp_path / "new/a", "init", "--quiet")
-    done = fresh.json("init", cwd=tmp_path / "new/a", env={"PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
+    done = fresh.json("init", cwd=tmp_path / "new/a", env={"IDKMESH_BWRAP": f"{tmp_path}/bin/bwrap"})
     assert not done["sandbox"]["works"] and "No permissions" in done["sandbox"]["remedy"]
     assert done["next"] == "idkmesh doctor"
     assert done["project_file"]["created"] and "pytest" in done["checks"]["tests"]["run"]

@@ -280,6 +280,6 @@ def test_the_demo_catches_a_false_claim_and_cleans_up(mesh, answer):
         broken.parent.mkdir()
         broken.write_text("#!/bin/sh\nexit 1\n")
         broken.chmod(0o755)
-        done = mesh.cli("demo", env={"TMPDIR": str(scratch), "PATH": f"{broken.parent}:/usr/bin:/bin"})
+        done = mesh.cli("demo", env={"TMPDIR": str(scratch), "IDKMESH_BWRAP": str(broken)})
         assert "scripted" in done.stdout and "Approved" in done.stdout and "without one" in done.stderr
     assert list(scratch.iterdir()) == []

@@ -20,7 +20,7 @@ from idkmesh.execution.proxy.settings import CA_VARIABLES, HostSettings
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, serving
 from idkmesh.execution.sandbox.doors import Doors
 from idkmesh.execution.sandbox.files import scratch_folder
-from idkmesh.execution.sandbox.launch import Exit, Launch, Place, StopReason, failure
+from idkmesh.execution.sandbox.launch import Exit, Launch, Place, Sandbox, StopReason, failure
 from idkmesh.execution.sandbox.mounts import View, within
 from idkmesh.execution.sandbox.services import Services
 from idkmesh.execution.sandbox.toolchains import Toolchains
@@ -40,6 +40,9 @@ BASE_ENV = {
     "GIT_TERMINAL_PROMPT": "0",
     "UV_LINK_MODE": "copy",  # No hard link can cross from the home's mount to the checkout's.
 }
+
+SandboxFactory = Callable[[Toolchains, HostSettings], Sandbox]
+"""Makes a sandbox for the host's present toolchains and package settings."""
 
 
 @dataclass(frozen=True)

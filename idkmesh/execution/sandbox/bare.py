@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from idkmesh.execution.sandbox.backend import Backend, Running, Wiring
+from idkmesh.execution.sandbox.backend import Backend, Running, SandboxFactory, Wiring
 from idkmesh.execution.sandbox.launch import Launch, Place, failure
 
 _GUARDIAN = Path(__file__).with_name("guardian.py")
@@ -75,6 +75,10 @@ class Bare(Backend):
             )
         control.sendall(marshal.dumps((list(map(str, command)), env)))
         return Running(process, process.pid, control.close, listeners)
+
+
+async def find(progress: bool) -> list[SandboxFactory]:
+    return [Bare]
 
 
 async def _reserve_ports(launch: Launch, stack: AsyncExitStack) -> None:

@@ -5,15 +5,17 @@ import json
 import os
 import re
 import resource
+import shutil
 import signal
 import socket
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from idkmesh.execution.sandbox.backend import USER, Backend, Running, Wiring, writable_folders
+from idkmesh.execution.sandbox.backend import USER, Backend, Running, SandboxFactory, Wiring, writable_folders
 from idkmesh.execution.sandbox.launch import Launch, Limits, Place, failure
 from idkmesh.execution.sandbox.mounts import bound_sockets, mount_arguments
 
@@ -21,6 +23,28 @@ ROOT = "/idkmesh"
 START_SECONDS = 60
 _UNPRIVILEGED_ID = 1000
 _THREADS_A_PROCESS = 4
+_SYSTEM_BWRAP = "/usr/bin/bwrap"
+
+_APPARMOR = (
+    "AppArmor restricts user namespaces (Ubuntu 24.04 and later). Run: sudo apt update && sudo apt install "
+    "bubblewrap apparmor-profiles && sudo install -m 644 "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ "
+    "&& sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
+)
+_CONTAINER = (
+    "This container forbids the namespaces that a sandbox needs. Start it with: --security-opt "
+    "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+)
+_SWITCHED_OFF = "User namespaces are switched off. Run: sudo sysctl -w "
+_REMEDIES = (
+    # A file, what it holds when the remedy applies (None: anything), and the remedy.
+    ("/.dockerenv", None, _CONTAINER),
+    ("/run/.containerenv", None, _CONTAINER),
+    ("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", _APPARMOR),
+    ("/proc/sys/kernel/unprivileged_userns_clone", "0", _SWITCHED_OFF + "kernel.unprivileged_userns_clone=1"),
+    ("/proc/sys/user/max_user_namespaces", "0", _SWITCHED_OFF + "user.max_user_namespaces=15000"),
+)
+_OTHERWISE = "Install your system's `bubblewrap` package and allow unprivileged user namespaces"
 
 # The sandbox's first process. Its standard error is a socket to us, which also carries bubblewrap's own
 # complaints: so "ready" tells a sandbox that failed from a command that did. It stays as process 1, so
@@ -137,6 +161,27 @@ class Bubblewrap(Backend):
             "/etc/nsswitch.conf": "hosts: files\n",
             **{f"{ROOT}/{name}": text for name, text in wiring.doors.files.items()},
         }
+
+
+async def find(progress: bool) -> list[SandboxFactory]:
+    """The program in `IDKMESH_BWRAP` alone; else those on PATH and in /usr/bin; else a pinned download."""
+    from idkmesh.execution.programs import pinned
+
+    if chosen := os.environ.get("IDKMESH_BWRAP"):
+        if not (found := shutil.which(chosen)):
+            raise failure(f"IDKMESH_BWRAP names {chosen}, which is not a program. Fix it or unset it.")
+        return [partial(Bubblewrap, program=Path(found).absolute())]
+    # Ubuntu's AppArmor profile allows only /usr/bin/bwrap, and another bwrap may come first on PATH.
+    programs = [Path(found) for found in dict.fromkeys(map(shutil.which, ("bwrap", _SYSTEM_BWRAP))) if found]
+    return [partial(Bubblewrap, program=each) for each in programs or [await pinned("bwrap", progress)]]
+
+
+def remedy(root: Path = Path("/")) -> str:
+    for name, value, advice in _REMEDIES:
+        file = root / name.lstrip("/")
+        if os.access(file, os.R_OK) and value in (None, file.read_text().strip()):
+            return advice
+    return _OTHERWISE
 
 
 def own_python() -> list[Path]:

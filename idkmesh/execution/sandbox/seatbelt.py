@@ -4,9 +4,10 @@ import os
 import tempfile
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from idkmesh.execution.sandbox.backend import Wiring, writable_folders
+from idkmesh.execution.sandbox.backend import SandboxFactory, Wiring, writable_folders
 from idkmesh.execution.sandbox.bare import Bare
 from idkmesh.execution.sandbox.launch import Launch
 from idkmesh.execution.sandbox.mounts import visibility
@@ -46,3 +47,14 @@ class Seatbelt(Bare):
         file = wiring.scratch / "profile.sb"
         file.write_text(text, encoding="utf-8")
         return [str(self.program), "-f", str(file)]
+
+
+async def find(progress: bool) -> list[SandboxFactory]:
+    return [partial(Seatbelt, program=SANDBOX_EXEC)]
+
+
+def remedy() -> str:
+    return (
+        "Seatbelt is used only once it passes. It cannot start inside another sandbox, such as an agent's: "
+        "run idkmesh from a plain terminal, or in a Linux VM"
+    )

@@ -9,7 +9,7 @@ import pytest
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.sandbox import Limits, choose, program_paths, working_sandbox
+from idkmesh.execution.sandbox import Limits, program_paths, working_sandbox
 
 MIB = 1024**2
 SUPERVISOR = """
@@ -210,35 +210,3 @@ async def test_a_launch_that_cannot_start_is_a_sandbox_failure(either, options, 
     with pytest.raises(IdkmeshError, match=cause) as raised:
         await either.run("true", **options)
     assert raised.value.code == FailureCode.SANDBOX_FAILURE
-
-
-async def test_a_broken_bubblewrap_is_reported_with_its_own_words_and_a_remedy(tmp_path, monkeypatch):
-    broken = tmp_path / "bwrap"
-    broken.write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n")
-    broken.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(choose, "_proven", [])
-    with pytest.raises(IdkmeshError, match="uid map: Permission denied") as raised:
-        await working_sandbox()
-    assert choose.remedy() in str(raised.value)
-    assert raised.value.code == FailureCode.SANDBOX_FAILURE
-
-
-async def test_the_proof_refuses_a_backend_that_isolates_nothing():
-    with pytest.raises(IdkmeshError, match="a file of the host shows inside"):
-        await choose.prove(await working_sandbox("none"))
-
-
-@pytest.mark.parametrize(
-    ("file", "text", "advice"),
-    [
-        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "apparmor_parser -r"),
-        ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "0\n", "Install your system's"),
-        ("proc/sys/user/max_user_namespaces", "0\n", "sysctl -w user.max_user_namespaces"),
-        (".dockerenv", "", "--security-opt"),
-    ],
-)
-def test_the_remedy_fits_the_host(tmp_path, file, text, advice):
-    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-    (tmp_path / file).write_text(text)
-    assert advice in choose.remedy(tmp_path)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.sandbox import Network, Service, choose, working_sandbox
+from idkmesh.execution.sandbox import Network, Service, choose, seatbelt, working_sandbox
 from idkmesh.execution.sandbox.bare import end_strays
 from idkmesh.execution.sandbox.profile import profile
 from idkmesh.execution.sandbox.seatbelt import Seatbelt
@@ -82,12 +82,12 @@ def stand_in(folder, script):
     ],
 )
 async def test_a_seatbelt_that_does_not_hold_is_never_used(tmp_path, monkeypatch, script, words):
-    monkeypatch.setattr(choose, "_proven", [])
+    monkeypatch.setattr(choose, "_working", {})
     monkeypatch.setattr(choose.platform, "system", lambda: "Darwin")
-    monkeypatch.setattr(choose, "SANDBOX_EXEC", stand_in(tmp_path, script))
+    monkeypatch.setattr(seatbelt, "SANDBOX_EXEC", stand_in(tmp_path, script))
     with pytest.raises(IdkmeshError, match=f"{words}.*Seatbelt is used only once it passes"):
         await working_sandbox()
-    assert not choose._proven
+    assert not choose._working
 
 
 async def test_a_launch_gets_a_profile_of_its_own_folders_and_ports(box, tmp_path):
