@@ -1,5 +1,6 @@
 """All that comes before a local agent starts: its secrets, its checkout, its instruction and its launch."""
 
+import asyncio
 from collections.abc import Mapping
 
 from idkmesh.connectors.local.driver import LocalDriver, Setting
@@ -34,7 +35,8 @@ async def prepare(
         log=folder.path / "setup.log",
     )
     exchange = sandbox.inside("exchange", folder.exchange)
-    instruction = as_text(Instruction.model_validate_json(host.artifacts.read(dispatch.instruction)))
+    stored = await asyncio.to_thread(host.artifacts.read, dispatch.instruction)  # It may come from a bucket.
+    instruction = as_text(Instruction.model_validate_json(stored))
     network = host.public_network() if driver.network == "public" else None
     if not network and dispatch.policy.policy.add_dependencies:
         network = host.network_of_setup(workspace)
