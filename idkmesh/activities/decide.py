@@ -84,7 +84,7 @@ class Deciding(Control):
         if d.approval:
             await self.stop_rivals(d)
         if pull_requests.needs_publishing(d):
-            from idkmesh.activities.publish import publish  # PyGithub is slow to load.
+            from idkmesh.activities.publish import publish
 
             return await publish(self, d)
         if not steps.owes_a_local_branch(d):

@@ -4,10 +4,12 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from idkmesh.activities.control import Control
-from idkmesh.connectors.github import agent_pull_requests, large_files
-from idkmesh.connectors.github.errors import Rejected, Unavailable
-from idkmesh.connectors.github.remote import Remote
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge import large_files
+from idkmesh.connectors.forge.candidates import starting_branch
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.errors import Unavailable
+from idkmesh.connectors.forge.lookup import forge_of
+from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain import events as e
 from idkmesh.domain.codes import FailureCode, Impasse
 from idkmesh.domain.delegation import Delegation, Run
@@ -25,11 +27,10 @@ _PAUSES = (timedelta(seconds=0.5), timedelta(minutes=5))
 
 
 async def publish(control: Control, d: Delegation) -> Position:
+    assert d.source.hosted
     try:
         registry = control.registry.last_valid()
-        publisher = _Publisher(
-            control, d, await agent_pull_requests.repository_of(registry.host, registry.drivers, d.source)
-        )
+        publisher = _Publisher(control, d, forge_of(registry.host, registry.drivers, d.source.hosted))
         published = await publisher.publish()
     except Unavailable as outage:
         # The workflow waits on a timer of Temporal's, and reads its mail meanwhile.
@@ -54,12 +55,12 @@ def _record(change: Change, read: Delegation, *events: e.Event) -> None:
 
 
 class _Publisher:
-    def __init__(self, control: Control, d: Delegation, repo: Repo) -> None:
+    def __init__(self, control: Control, d: Delegation, forge: Forge) -> None:
         assert d.current and d.current.candidate and d.source.branch
-        self._control, self._d, self._repo = control, d, repo
+        self._control, self._d, self._forge = control, d, forge
         self._run: Run = d.current
         self._candidate, self._target = d.current.candidate, d.source.branch
-        self._mirror: Mirror = repo.host.mirror(d.source)
+        self._mirror: Mirror = forge.host.mirror(d.source)
         self.commit, self._is_repeat = self._candidate.commit, False
 
     async def publish(self) -> Publication:
@@ -73,7 +74,7 @@ class _Publisher:
             pull = await self._update(known)
         elif self._candidate.pull_request:
             pull = await self._adopt(self._candidate.pull_request)
-        elif tried and (found := await self._repo.pull_from(f"{self._owner}:{tried.branch}")):
+        elif tried and (found := await self._forge.pull_from(self._forge.push_repository, tried.branch)):
             # People may have pushed to it, or closed it, since its reply was lost. Both are news for later.
             pull = found.reference().model_copy(update={"head_sha": tried.head})
             commit, verdict = tried.candidate, verdict if tried.candidate == commit else None
@@ -83,12 +84,8 @@ class _Publisher:
             await self._unpin()
         return Publication(pull_request=pull, candidate=commit, verdict=verdict)
 
-    @property
-    def _owner(self) -> str:
-        return self._repo.driver.fork or self._repo.name.partition("/")[0]
-
     async def _intend(self, branch: str, head: str) -> str:
-        """With the intent on record, only a repeat has to ask GitHub what is there already."""
+        """With the intent on record, only a repeat has to ask the forge what is there already."""
         push = Push(branch=branch, head=head, candidate=self.commit)
         self._is_repeat = self._d.publishing == push
         if not self._is_repeat:
@@ -96,12 +93,12 @@ class _Publisher:
         return head
 
     async def _push(self, parent: str, name: str, branch: str) -> str:
-        source, remote = self._run.source, Remote(self._repo)
-        commit = await load_bundle(self._repo.host, source, self._candidate)
+        source, clone = self._run.source, Clone(self._forge)
+        commit = await load_bundle(self._forge.host, source, self._candidate)
         head = await publishing.on_top_of(self._mirror, commit, source.base, parent, closing_nothing)
         await self._intend(branch, head)
-        await large_files.upload(self._repo, self._mirror, source.base, head, name)
-        if not await remote.push(self._mirror, head, name, branch):
+        await large_files.upload(self._forge, self._mirror, source.base, head, name)
+        if not await clone.push(self._mirror, head, name, branch):
             raise Refused(
                 f"somebody has pushed to {branch}, and their commits are kept.", FailureCode.CONFLICT
             )
@@ -110,39 +107,39 @@ class _Publisher:
 
     async def _mark(self, head: str) -> None:
         status = report.commit_status(self._run)
-        if not (self._is_repeat and status in await self._repo.statuses(head)):
-            await self._repo.set_status(head, status, f"{self._repo.url}/issues/{self._d.request.work.issue}")
+        forge, issue = self._forge, self._d.request.work.issue
+        assert issue
+        posted = await forge.statuses(head) if self._is_repeat else []
+        if not any(each.model_copy(update={"reported_at": ""}) == status for each in posted):
+            await forge.set_status(
+                head, status, forge.driver.tracker(forge.host, forge.name).issue_url(issue)
+            )
 
     async def _open(self) -> PullRequest:
-        d, repo, tried = self._d, self._repo, self._d.publishing
+        d, forge, tried = self._d, self._forge, self._d.publishing
         branch = tried.branch if tried else f"idkmesh/{d.id}"
         if tried and tried.candidate != self.commit:
             branch = f"idkmesh/{self._run.id}"  # The first may hold an earlier candidate, and we never force.
-        origin = f"{self._owner}:{branch}"
-        head = await self._push(self._run.source.base, f"{self._owner}/{repo.name.partition('/')[2]}", branch)
-        try:
-            made = await repo.create_pull(
-                head=origin,
-                base=self._target,
-                title=report.pull_title(d),
-                body=report.pull_section(d, head),
-                draft=d.state is not State.APPROVED,
-            )
-        except Rejected as refusal:
-            if "already exists" in refusal.said:
-                raise Unavailable("GitHub does not list the pull request yet.") from None
-            raise
+        head = await self._push(self._run.source.base, forge.push_repository, branch)
+        made = await forge.create_pull(
+            forge.push_repository,
+            branch,
+            base=self._target,
+            title=report.pull_title(d),
+            body=report.pull_section(d, head),
+            draft=d.state is not State.APPROVED,
+        )
         return made.reference().model_copy(update={"head_sha": head})
 
     async def _update(self, known: Publication) -> PullRequest:
         pull = known.pull_request
         if not known.candidate or not pull.head_repository:
-            words = f"pull request {pull.number} has a head that cannot be read, or its fork is deleted."
-            raise Refused(words, FailureCode.CONFLICT)
+            message = f"pull request {pull.number} has a head that cannot be read, or its fork is deleted."
+            raise Refused(message, FailureCode.CONFLICT)
         if not await self._mirror.objects.sizes([pull.head_sha]):
-            remote = Remote(self._repo)
-            await remote.fetch_pull(pull.number, pull.head_sha)
-            await remote.copy(pull.head_sha, self._run.source.base, self._mirror)
+            clone = Clone(self._forge)
+            await clone.fetch_pull(pull.number, pull.head_sha)
+            await clone.copy(pull.head_sha, self._run.source.base, self._mirror)
         head = await self._push(pull.head_sha, pull.head_repository, pull.branch)
         return pull.model_copy(update={"head_sha": head})
 
@@ -151,14 +148,12 @@ class _Publisher:
         for run in self._d.runs:
             if (work := run.candidate or run.checkpoint) and work.pull_request and run.handle:
                 with suppress(IdkmeshError):
-                    await agent_pull_requests.unpin_branch(
-                        self._repo, agent_pull_requests.starting_branch(run.dispatch.id)
-                    )
+                    await Clone(self._forge).delete_branch(starting_branch(run.dispatch.id))
 
     async def _adopt(self, pull: PullRequest) -> PullRequest:
         """A provider aims its pull request at the branch that it began on, where a merge would be lost."""
         await self._mark(await self._intend(pull.branch, pull.head_sha))
-        now = await self._repo.pull(pull.number)
-        if now.state == "open" and now.base_ref != self._target:
-            await self._repo.edit_pull(pull.number, base=self._target)
+        now = await self._forge.pull(pull.number)
+        if now.state == "open" and now.base_branch != self._target:
+            await self._forge.retarget_pull(pull.number, self._target)
         return pull

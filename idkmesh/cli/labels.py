@@ -28,9 +28,9 @@ def sync(
         sync = await issues.sync_for(Installation(), Path.cwd(), repository)
         done = await issues.sync_labels(sync)
         if json:
-            return print_json({"repository": sync.repo.name, **done})
+            return print_json({"repository": sync.forge.name, **done})
         return say(
-            f"{sync.repo.name}: {len(done['created'])} labels made, {len(done['issues'])} issues rebuilt."
+            f"{sync.forge.name}: {len(done['created'])} labels made, {len(done['issues'])} issues rebuilt."
         )
 
     asyncio.run(rebuild())

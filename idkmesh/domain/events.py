@@ -250,7 +250,7 @@ class BranchCreated(Model):
 
 
 class PublicationStarted(Model):
-    """The intent. It is stored before anything is written to GitHub."""
+    """The intent. It is stored before anything is written to the forge."""
 
     type: Literal["pull_request.publishing"] = "pull_request.publishing"
     push: Push

@@ -28,7 +28,7 @@ def _is_move(d: Delegation, index: int) -> bool:
 
 
 def _is_accepted(d: Delegation, run: Run) -> bool:
-    """On GitHub the merge decides, and a draft can be merged with no approval of ours."""
+    """On a forge the merge decides, and a draft can be merged with no approval of ours."""
     if d.state is State.INTEGRATED and d.publication:
         holders = [r for r in d.runs if r.candidate and r.candidate.commit == d.publication.candidate]
         return bool(holders) and holders[-1] is run

@@ -1,4 +1,4 @@
-"""What GitHub says has happened to a delegation's pull request. These are facts, so no role is asked for."""
+"""What a forge reports about a delegation's pull request. These are not decisions, so they need no role."""
 
 from typing import Annotated, Literal
 
@@ -10,6 +10,8 @@ from idkmesh.domain.signed import Message, Submission
 
 
 class Pushed(Model):
+    """Somebody else has pushed a new head."""
+
     kind: Literal["pushed"] = "pushed"
     before: Commit
     pull_request: PullRequest
@@ -18,19 +20,23 @@ class Pushed(Model):
 
 
 class CiFailed(Model):
+    """A CI job fails on the head and not on the base."""
+
     kind: Literal["ci_failed"] = "ci_failed"
     head: Commit
     report: str
 
 
 class Closed(Model):
-    """The pull request or, while there is none, the issue."""
+    """The pull request was closed without a merge, or the issue was closed before there was one."""
 
     kind: Literal["closed"] = "closed"
     by: str
 
 
 class Merged(Model):
+    """The pull request was merged."""
+
     kind: Literal["merged"] = "merged"
     merge: Merge
 
@@ -39,5 +45,7 @@ ForgeEvent = Pushed | CiFailed | Closed | Merged
 
 
 class ForgeMessage(Message):
+    """A forge event, as the poller signs it and sends it to the workflow."""
+
     purpose = "news"
     fact: Annotated[ForgeEvent, Field(discriminator="kind")]

@@ -1,118 +1,125 @@
-"""The parts of GitHub's replies that we read.
+"""Issues, comments, pull requests, reviews and CI results, in the form that every forge driver returns.
 
-Times are GitHub's own text, in whole seconds of UTC. They sort, and are only ever compared with each other.
+Times come from the forge's clock as `2027-01-31T12:00:00Z`: UTC in whole seconds, so they sort as text.
+They are compared only with each other, and two equal times say nothing about which event came first.
 """
 
-from typing import Annotated
-
-from pydantic import AliasPath, BeforeValidator, ConfigDict, Field
+from enum import StrEnum
+from typing import Literal
 
 from idkmesh.domain.hosted import PullRequest
 from idkmesh.domain.model import Commit, Model
 
-Text = Annotated[str, BeforeValidator(lambda value: value or "")]
-Login = Annotated[str, BeforeValidator(lambda user: user["login"] if user else "ghost")]
-RepositoryName = Annotated[str | None, BeforeValidator(lambda repo: repo and repo["full_name"].lower())]
+
+class Access(StrEnum):
+    """What a user may do in a repository. Read access counts as none, since anyone can read a public one."""
+
+    WRITE = "write"
+    TRIAGE = "triage"
+    NONE = "none"
 
 
-class Reply(Model):
-    model_config = ConfigDict(extra="ignore")
-
-
-class Label(Reply):
-    name: str
-
-
-class Issue(Reply):
-    """GitHub lists pull requests as issues too."""
+class Issue(Model):
+    """An issue, or the title, description and comment count of a pull request."""
 
     number: int
     title: str
-    body: Text = ""
-    state: str
-    labels: tuple[Label, ...] = ()
-    comments: int = 0
+    body: str = ""
+    is_open: bool
+    labels: tuple[str, ...] = ()
+    comment_count: int = 0
     created_at: str
     updated_at: str
-    pull_request: dict[str, object] | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self.state == "open"
-
-    @property
-    def label_names(self) -> tuple[str, ...]:
-        return tuple(label.name for label in self.labels)
+    is_pull_request: bool = False
 
 
-class Comment(Reply):
+class Comment(Model):
+    """A comment on an issue or pull request. A later comment has a higher id."""
+
     id: int
-    user: Login
-    body: Text = ""
+    user: str
+    body: str = ""
     created_at: str
     updated_at: str
 
+    @property
+    def is_edited(self) -> bool:
+        return self.updated_at != self.created_at
 
-class IssueEvent(Reply):
+
+class IssueEvent(Model):
+    """An entry in an issue's history. A later event has a higher id."""
+
     id: int
-    event: str
-    actor: Login
+    kind: Literal["labeled", "renamed", "closed"]
+    actor: str
     created_at: str
-    label: Label | None = None
+    label: str = ""
 
 
-class IssueText(Reply):
-    """An issue's text, when that was last changed, and what would close the issue."""
+class IssueText(Model):
+    """An issue's text, the time of its last edit, and the open pull requests that would close the issue."""
 
     title: str
-    body: Text = ""
+    body: str = ""
     edited_at: str
+    """Empty if the text was never edited."""
     open_pull_requests: tuple[int, ...]
 
 
-class Pull(Reply):
+class Pull(Model):
+    """The current state of a pull request."""
+
     number: int
-    html_url: str
-    body: Text = ""
-    state: str
-    merged_at: str | None = None
-    merged_by: Login = "ghost"
-    merge_commit_sha: str | None = None
-    head_sha: Commit = Field(validation_alias=AliasPath("head", "sha"))
-    head_ref: str = Field(validation_alias=AliasPath("head", "ref"))
-    head_repository: RepositoryName = Field(default=None, validation_alias=AliasPath("head", "repo"))
-    base_ref: str = Field(validation_alias=AliasPath("base", "ref"))
-    base_repository: RepositoryName = Field(validation_alias=AliasPath("base", "repo"))
+    url: str
+    body: str = ""
+    state: Literal["open", "closed", "merged"]
+    merged_by: str = ""
+    merge_commit: str | None = None
+    head_sha: Commit
+    head_branch: str
+    head_repository: str | None
+    """None if the fork was deleted."""
+    base_branch: str
+    base_repository: str
 
     def reference(self) -> PullRequest:
         return PullRequest(
-            repository=self.base_repository or "",
+            repository=self.base_repository,
             number=self.number,
             head_sha=self.head_sha,
-            url=self.html_url,
-            branch=self.head_ref,
+            url=self.url,
+            branch=self.head_branch,
             head_repository=self.head_repository,
         )
 
 
-class PullReview(Reply):
+class PullReview(Model):
+    """A review that approves or requests changes, or that did so and was dismissed."""
+
     id: int
-    user: Login
-    state: str
-    body: Text = ""
-    commit_id: str | None = None
+    user: str
+    verdict: Literal["approved", "changes_requested", "dismissed"]
+    body: str = ""
+    commit: str | None = None
+    """None if the forge does not say which commit was reviewed. Such a review decides nothing."""
+    submitted_at: str = ""
 
 
-class LineComment(Reply):
-    pull_request_review_id: int | None = None
+class LineComment(Model):
+    """A review's comment on one line of the diff."""
+
+    review_id: int | None = None
     path: str
     line: int | None = None
-    body: Text = ""
+    body: str = ""
 
 
 class CiResult(Model):
-    """A commit status or a check run."""
+    """The result of one CI job on a commit."""
 
     name: str
-    state: str
-    summary: Text = ""
+    state: Literal["success", "failure", "other"]
+    """`other` is a job that is still running, or was skipped or cancelled."""
+    summary: str = ""
+    reported_at: str = ""

@@ -1,33 +1,38 @@
-"""What the ledger holds of work that lives on GitHub."""
+"""What the ledger stores about a delegation that came from an issue on a forge."""
 
 from pydantic import Field
 
 from idkmesh.domain.codes import Role, Verdict
 from idkmesh.domain.model import Commit, Model
 
+# A stored value: records from before the field `forge` existed all belong to this driver.
+ORIGINAL_FORGE = "github"
+
 
 class Hosted(Model):
-    """The repository of an issue. It need not be checked out anywhere."""
+    """The forge repository of an issue. It need not be checked out anywhere."""
 
     connection: str
     name: str = Field(description="OWNER/NAME, in lower case.")
+    forge: str = Field(default=ORIGINAL_FORGE, description="The connection's driver.")
     drafts: bool = Field(default=False, description="A verified candidate is published before approval.")
-    since: str = Field(default="", description="By GitHub's clock. Older commands are not about this work.")
+    since: str = Field(
+        default="", description="By the forge's clock. Older commands are not about this work."
+    )
     last_comment: int = Field(default=0, description="Within that second, only higher comment ids are later.")
 
 
 class Actor(Model):
-    """A GitHub user, with the roles that GitHub gave them when they acted."""
+    """A forge's user, with the roles that their permission gave them when they acted."""
 
     login: str = Field(max_length=100)
+    forge: str = Field(default=ORIGINAL_FORGE, max_length=64, description="The connection's driver.")
     roles: tuple[Role, ...] = ()
-    act: str = Field(
-        default="", max_length=64, description="GitHub's id of the label event, comment or review."
-    )
+    act: str = Field(default="", max_length=64, description="The key of the label event, comment or review.")
 
 
 class PullRequest(Model):
-    """As GitHub confirmed it."""
+    """A pull request, as the forge confirmed it."""
 
     repository: str
     number: int
@@ -38,7 +43,7 @@ class PullRequest(Model):
 
 
 class Publication(Model):
-    """A delegation's pull request, and what its head stands for."""
+    """A delegation's pull request, and the candidate that is at its head."""
 
     pull_request: PullRequest
     candidate: Commit | None = Field(description="It has the head's tree. None if the head cannot be read.")
@@ -46,6 +51,8 @@ class Publication(Model):
 
 
 class Merge(Model):
+    """Who merged a pull request, at which head, and the commit that this made on the target branch."""
+
     by: str
     branch: str
     head: Commit
@@ -53,13 +60,23 @@ class Merge(Model):
 
 
 class Push(Model):
-    """What is about to be put on GitHub."""
+    """A push that is about to be made, recorded first so that a repeated attempt can recognise it."""
 
     branch: str
     head: Commit
     candidate: Commit
 
 
+def user_name(forge: str, login: str) -> str:
+    """How the ledger and `[roles]` name a forge's user."""
+    return f"{forge}:{login.lower()}"
+
+
+def is_user_name(name: str) -> bool:
+    """Whether the name is a forge user's. The names of keys and API tokens contain no colon."""
+    return ":" in name
+
+
 def web_address(url: str) -> str:
-    """The one spelling of a repository's address, as a `Source` has it."""
+    """A repository's address in the normal form that `Source.repository` has."""
     return url.lower().rstrip("/").removesuffix(".git")

@@ -32,7 +32,7 @@ class Signed(Model, Generic[MessageT]):
 
 
 class Relayable(Message):
-    """A person's act. One made on GitHub is signed by our connection, which names its `actor`."""
+    """A person's request. One made on a forge is signed with the forge key, and `actor` names the person."""
 
     actor: Actor | None = None
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from idkmesh.domain.codes import Action, Role
-from idkmesh.domain.hosted import Actor
+from idkmesh.domain.hosted import ORIGINAL_FORGE, Actor, is_user_name, user_name
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.policy.decision_table import DECISIONS
 
@@ -19,18 +19,18 @@ class Principal:
     roles: frozenset[Role]
 
 
-# The key of our GitHub connection. It has no role of its own, and only it may speak for a GitHub user.
-RELAY = Principal("github", frozenset())
+# Signs what the pollers of all forges read. It has no role of its own, and only it may sign for a forge's user.
+FORGE_KEY = Principal(ORIGINAL_FORGE, frozenset())
 
 
-def github_user(actor: Actor) -> Principal:
-    return Principal(f"github:{actor.login.lower()}", frozenset(actor.roles))
+def forge_user(actor: Actor) -> Principal:
+    return Principal(user_name(actor.forge, actor.login), frozenset(actor.roles))
 
 
 def acting(signer: Principal, actor: Actor | None) -> Principal | None:
     if actor is None:
         return signer
-    return github_user(actor) if signer == RELAY else None
+    return forge_user(actor) if signer == FORGE_KEY else None
 
 
 def denial(
@@ -41,7 +41,7 @@ def denial(
         return "it is not signed by a trusted key"
     held = signer.roles - {Role.REVIEWER} if signer.roles & _MACHINE_ROLES else signer.roles
     narrowed = policy.roles if policy else {}
-    is_user = signer.name.startswith("github:")  # A key's name has no colon.
+    is_user = is_user_name(signer.name)
     for role in held.intersection(roles):
         if signer.name in (name.lower() if is_user else name for name in narrowed.get(role, (signer.name,))):
             return None

@@ -1,4 +1,4 @@
-"""What a person can decide now, in the words that the terminal, the pages and GitHub all use."""
+"""What a person can decide now, in the words that the terminal, the pages and status comments all use."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from idkmesh.policy.decision_table import DECISIONS
 def next_commands(d: Delegation) -> list[tuple[str, str]]:
     """Pairs of a command and what it does, the likeliest first."""
     if d.is_in_review and d.publication:
-        return [(f"gh pr view --web {d.publication.pull_request.url}", "review and merge it"), *_decisions(d)]
+        return [(f"git web--browse {d.publication.pull_request.url}", "review and merge it"), *_decisions(d)]
     if d.state is State.APPROVED and d.branch:
         if d.source.is_uncommitted and not d.moved_base:
             return [(f"git cherry-pick {d.branch}", "take the change, once you have committed your own")]

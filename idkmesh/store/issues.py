@@ -1,4 +1,4 @@
-"""The delegations that GitHub issues have."""
+"""The delegations that were started from issues on a forge."""
 
 from typing import NamedTuple
 

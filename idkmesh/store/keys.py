@@ -11,10 +11,10 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from idkmesh.domain.codes import Role
-from idkmesh.domain.hosted import Actor
+from idkmesh.domain.hosted import ORIGINAL_FORGE, Actor
 from idkmesh.domain.operator import TrustedKey
 from idkmesh.domain.signed import MessageT, Relayable, Signed
-from idkmesh.policy.authority import RELAY, Principal, acting, github_user
+from idkmesh.policy.authority import FORGE_KEY, Principal, acting, forge_user
 from idkmesh.store.access import ApiToken, ApiTokens
 from idkmesh.store.files import write_once
 from idkmesh.store.home import Home
@@ -27,7 +27,7 @@ class Identity(StrEnum):
     CONTROL = "control"
     CONNECTOR = "connector"
     VERIFIER = "verifier"
-    GITHUB = "github"
+    FORGE = ORIGINAL_FORGE  # The value is the name of the key file in existing homes.
 
 
 _OWN_ROLES: Mapping[Identity, frozenset[Role]] = {
@@ -35,7 +35,7 @@ _OWN_ROLES: Mapping[Identity, frozenset[Role]] = {
     Identity.CONTROL: frozenset({Role.DISPATCHER}),
     Identity.CONNECTOR: frozenset({Role.WORKER}),
     Identity.VERIFIER: frozenset({Role.VERIFIER}),
-    Identity.GITHUB: RELAY.roles,
+    Identity.FORGE: FORGE_KEY.roles,
 }
 
 Signer = Identity | ApiToken | Actor
@@ -43,7 +43,7 @@ Signer = Identity | ApiToken | Actor
 
 def principal_of(signer: Signer) -> Principal:
     if isinstance(signer, Actor):
-        return github_user(signer)
+        return forge_user(signer)
     if isinstance(signer, ApiToken):
         return Principal(signer.name, frozenset(signer.roles))
     return Principal(signer, _OWN_ROLES[signer])
@@ -82,9 +82,9 @@ class Keys:
         return Ed25519PrivateKey.from_private_bytes(seed)
 
     def sign(self, signer: Signer, message: MessageT, nonce: str | None = None) -> Signed[MessageT]:
-        """A `nonce` that names an act on GitHub makes that act count once."""
+        """Pass a comment's or review's key as `nonce`, so that it counts only once."""
         if isinstance(signer, Actor):
-            return self.sign(Identity.GITHUB, message.model_copy(update={"actor": signer}), nonce)
+            return self.sign(Identity.FORGE, message.model_copy(update={"actor": signer}), nonce)
         key, nonce = self._key_of(signer), nonce or secrets.token_hex(16)
         signature = key.sign(message.statement(nonce)).hex()
         envelope: type[Signed[MessageT]] = Signed.__class_getitem__(type(message))  # type: ignore[assignment]

@@ -4,7 +4,6 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from idkmesh.service.github.wakeups import wake_file
 from idkmesh.store.home import Home
 from idkmesh.web.problems import answer_errors_as_problems
 from idkmesh.web.webhooks import MAX_BODY_BYTES, webhook_router
@@ -30,7 +29,7 @@ LARGE = b" " * (MAX_BODY_BYTES + 1)
     ],
     ids=["signed", "altered", "unsigned", "not-ascii", "empty-key", "unknown-event", "oversized"],
 )
-async def test_only_a_signed_event_of_ours_wakes_the_poller(tmp_path, event, body, signature, status):
+async def test_only_a_signed_and_relevant_event_wakes_the_poller(tmp_path, event, body, signature, status):
     home, app = Home(tmp_path), FastAPI()
     (tmp_path / "secret").write_text(SECRET)
     keys = {"driver": "github", "secret": "env:UNUSED", "base_url": "http://127.0.0.1:1"}
@@ -44,7 +43,9 @@ async def test_only_a_signed_event_of_ours_wakes_the_poller(tmp_path, event, bod
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1") as client:
         headers = {"X-GitHub-Event": event, "X-Hub-Signature-256": signature.encode("latin-1")}
         assert (await client.post("/webhooks/github", content=body, headers=headers)).status_code == status
-    woken = [name for name in ("hooked", "unset", "polled") if wake_file(home, name).exists()]
+    woken = [
+        name for name in ("hooked", "unset", "polled") if (tmp_path / "github" / f"wake-{name}").exists()
+    ]
     assert woken == ["hooked"] * (status == 202)
 
 

@@ -1,1 +1,1 @@
-"""GitHub: the connection, its API and its git repositories. `hints` is what hosted agents need of it."""
+"""The GitHub driver: only what differs from other forges. `connectors.forge` has the protocols."""

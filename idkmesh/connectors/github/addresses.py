@@ -1,60 +1,58 @@
-"""Where a repository is. Behind a gateway, its git and its pages are not where `base_url` suggests."""
+"""A repository's addresses. Behind a gateway, its git and web addresses do not follow from `base_url`."""
 
 import re
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
-from idkmesh.connectors.github.driver import REPOSITORY, GitHubDriver
-from idkmesh.connectors.github.errors import Rejected
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge.driver import REPOSITORY
+from idkmesh.connectors.forge.errors import MalformedReply, Rejected
+from idkmesh.connectors.forge.lookup import host_and_path
+from idkmesh.connectors.github.client import Client, client_for, parse
+from idkmesh.connectors.github.driver import GitHubDriver
+from idkmesh.connectors.github.replies import Addresses
 from idkmesh.connectors.models.catalog import is_private
 from idkmesh.execution.host import Host
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
-async def ask(repo: Repo, name: str) -> dict[str, Any]:
-    """What the API says of a repository of that very name. From then on, `git_url` goes by it."""
+async def fetch(client: Client, name: str) -> Addresses:
+    """Ask the API for a repository's addresses. The reply is cached, and `git_url` then uses it."""
     with suppress(Rejected):
-        return _if_named((await repo.client.get(f"/repos/{name}")).body, name)
-    return {}
+        return _addresses(name, (await client.get(f"/repos/{name}")).body)
+    return Addresses()
 
 
-def _if_named(reply: dict[str, Any], name: str) -> dict[str, Any]:
-    return reply if reply.get("full_name", name).lower() == name.lower() else {}
+def _addresses(name: str, reply: object) -> Addresses:
+    """Empty if the reply is malformed, or if a redirect led to a repository of another name."""
+    with suppress(MalformedReply):
+        found = parse(f"GET /repos/{name}", Addresses, reply)
+        if (found.full_name or name).lower() == name.lower():
+            return found
+    return Addresses()
 
 
-def git_url(repo: Repo, name: str) -> str:
-    """The token goes there, so never in the clear over the internet. Only a server here may name a folder."""
-    known = repo.client.stored(f"/repos/{name}")
-    told = str(known and _if_named(known.body, name).get("clone_url"))
-    api = urlsplit(repo.driver.base_url)
+def git_url(client: Client, driver: GitHubDriver, name: str) -> str:
+    """The cached `clone_url` if it is safe to use, or else HOST/OWNER/NAME.git.
+
+    Git sends the token there, so plain HTTP is allowed only on a private network. Only a server on this
+    machine may name a local folder.
+    """
+    cached = client.cached(f"/repos/{name}")
+    url, api = _addresses(name, cached.body).clone_url if cached else "", urlsplit(driver.base_url)
     is_allowed = (
-        told.startswith("https://")
-        or (told.startswith("http://") and api.scheme == "http" and is_private(told))
-        or (told.startswith(("file://", "/")) and api.hostname in _LOOPBACK)
+        url.startswith("https://")
+        or (url.startswith("http://") and api.scheme == "http" and is_private(url))
+        or (url.startswith(("file://", "/")) and api.hostname in _LOOPBACK)
     )
-    return told if is_allowed else f"{repo.driver.web_url}/{name}.git"
-
-
-def _place(url: str) -> str:
-    bare = re.sub(r"^(\w+://)?([^/@]*@)?", "", url.strip().lower())
-    return bare.replace(":", "/").rstrip("/").removesuffix(".git")
-
-
-def plain_name(driver: GitHubDriver, url: str) -> str | None:
-    """OWNER/NAME, if the address is on the connection's host and has nothing else in its path."""
-    name = driver.name_in(url)
-    return name if name and _place(url).endswith(f"/{name}") else None
+    return url if is_allowed else f"{driver.web_url}/{name}.git"
 
 
 async def confirmed_name(host: Host, driver: GitHubDriver, url: str) -> str | None:
-    """OWNER/NAME, if the address ends so and the API gives it as that repository's own."""
-    name = "/".join(_place(url).split("/")[-2:])
+    """OWNER/NAME, if `url` ends with that and the API lists `url` as an address of that repository."""
+    name = "/".join(host_and_path(url).split("/")[-2:])
     if driver.web_url == "https://github.com" or not re.fullmatch(REPOSITORY, name):
         return None
-    repo = driver.repo(host, name)
-    told = await ask(repo, name)
-    own = {_place(told.get(key) or "") for key in ("clone_url", "ssh_url", "html_url")}
-    return name if _place(url) in own else None
+    found = await fetch(client_for(host.home, driver, name), name)
+    own = map(host_and_path, (found.clone_url, found.ssh_url, found.html_url))
+    return name if host_and_path(url) in own else None

@@ -1,4 +1,4 @@
-"""Requests to GitHub: reads are conditional, writes are sent once, and a rate limit stops them all."""
+"""HTTP requests to GitHub. Reads are conditional, writes are sent once, and a rate limit pauses both."""
 
 import asyncio
 import json
@@ -10,20 +10,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from github import Auth, Github
 from jwt import PyJWTError
 from requests import RequestException
 
+from idkmesh.connectors.forge.errors import RateLimited, Rejected, Unavailable, http_error, parse_reply
+from idkmesh.connectors.github import replies
 from idkmesh.connectors.github.driver import GitHubDriver
-from idkmesh.connectors.github.errors import RateLimited, Rejected, Unavailable, failure, limited_until
+from idkmesh.connectors.github.rate_limits import limited_until
 from idkmesh.connectors.models.drivers import checked_key
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.execution.git.disk import read_words, write_atomically
 from idkmesh.store import secrets
 from idkmesh.store.home import Home
 
+T = TypeVar("T")
+
+GITHUB = GitHubDriver.title
 API_VERSION = "2022-11-28"
 TIMEOUT_SECONDS = 30
 # GitHub allows 80.
@@ -33,15 +38,21 @@ _CACHE_DAYS = 30
 _NEXT = re.compile(r'<([^>]+)>;\s*rel="next"')
 
 
+def parse(request: str, shape: type[T], reply: object) -> T:
+    return parse_reply(GITHUB, request.partition("?")[0], shape, reply)
+
+
 class Page(NamedTuple):
+    """One decoded reply, as the cache stores it."""
+
     body: Any
-    following: str | None = None
+    next_url: str | None = None
     etag: str | None = None
-    stamp: str | None = None
+    version: str | None = None
 
 
 class Client:
-    """PyGithub's requester, without its retries, which repeat a POST, or its hour-long sleeps."""
+    """Sends requests through PyGithub, with its retries (which repeat a POST) and its sleeps turned off."""
 
     def __init__(self, home: Home, driver: GitHubDriver, repository: str) -> None:
         self._driver, self._repository = driver, repository
@@ -56,23 +67,28 @@ class Client:
             seconds_between_writes=None,
             api_version=API_VERSION,
         ).requester
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
         self._token, self._expiry, self._login = "", datetime.max.replace(tzinfo=UTC), ""
         self._writes: deque[float] = deque([-60.0] * WRITES_A_MINUTE, WRITES_A_MINUTE)
         self.sent = 0
-        self.refused: set[str] = set()
-        """What we can do without. Each refusal uses up quota, so a process asks once."""
+        self.unsupported: set[str] = set()
+        """The optional features that GitHub has refused. Each refusal costs quota, so a process asks once."""
 
     async def token(self) -> str:
         if not self._token or self._expiry - _RENEWAL < datetime.now(UTC):
             if self._driver.app_id:
-                installation = await self._as_app("GET", f"/repos/{self._repository}/installation")
-                only = {"repositories": [self._repository.partition("/")[2]]}
-                made = await self._as_app(
-                    "POST", f"/app/installations/{installation['id']}/access_tokens", only
+                installation = await self._as_app(
+                    replies.Installation, "GET", f"/repos/{self._repository}/installation"
                 )
-                self._token, self._expiry = made["token"], datetime.fromisoformat(made["expires_at"])
-                self._login = f"{installation['app_slug']}[bot]"
+                scope = {"repositories": [self._repository.partition("/")[2]]}
+                made = await self._as_app(
+                    replies.InstallationToken,
+                    "POST",
+                    f"/app/installations/{installation.id}/access_tokens",
+                    scope,
+                )
+                self._token, self._expiry = made.token, made.expires_at
+                self._login = f"{installation.app_slug}[bot]"
             else:
                 self._token = checked_key(self._driver.secret, await secrets.resolve(self._driver.secret))
         return self._token
@@ -81,43 +97,48 @@ class Client:
         self._token = self._login = ""
 
     async def login(self) -> str:
-        """Whose name our comments bear."""
+        """The user under whose name our comments appear."""
         if not self._login and self._driver.app_id:
-            self._login = f"{(await self._as_app('GET', '/app'))['slug']}[bot]"
+            self._login = f"{(await self._as_app(replies.App, 'GET', '/app')).slug}[bot]"
         if not self._login:
             try:
-                self._login = (await self.get("/user")).body["login"]
+                self._login = parse("GET /user", replies.User, (await self.get("/user")).body).login
             except Rejected as refusal:
-                if "integration" not in refusal.said:
+                if "integration" not in refusal.reason:
                     raise
                 self._login = "github-actions[bot]"
         return self._login
 
-    async def get(self, url: str, stamp: str | None = None) -> Page:
-        """An unchanged reply costs no quota. One that is stored under this `stamp` costs no request."""
-        known = self.stored(url)
-        if known and stamp and known.stamp == stamp:
+    async def get(self, url: str, version: str | None = None) -> Page:
+        """An unchanged reply costs no quota. If the cached reply has this `version`, no request is sent."""
+        known = self.cached(url)
+        if known and version and known.version == version:
             return known
         status, headers, body = await self._send("GET", url, etag=known and known.etag)
         if known and status == 304:
-            page = known._replace(stamp=stamp)
+            page = known._replace(version=version)
         else:
-            following = _NEXT.search(headers.get("link", ""))
-            page = Page(body, following[1] if following else None, headers.get("etag"), stamp)
+            next_url = _NEXT.search(headers.get("link", ""))
+            page = Page(body, next_url[1] if next_url else None, headers.get("etag"), version)
         if page != known:
-            self.store(url, page)
+            self.cache(url, page)
         return page
 
-    async def get_all(self, url: str, stamp: str | None = None) -> list[Any]:
-        """`url` asks for 100 a page."""
-        pages = [await self.get(url, stamp)]
-        # A full page that is unchanged says nothing of one that was added behind it.
-        while pages[-1].following or len(pages[-1].body) == 100:
-            page = await self.get(pages[-1].following or f"{url}&page={len(pages) + 1}", stamp)
-            if any(page.body == each.body for each in pages):  # The server does not count pages.
+    async def get_all(self, url: str, version: str | None = None) -> list[Any]:
+        """The items of all pages. `url` must ask for 100 a page."""
+        pages = [await self._get_list(url, version)]
+        # A cached full page has no `next` link if the following page was added after it was cached.
+        while pages[-1].next_url or len(pages[-1].body) == 100:
+            page = await self._get_list(pages[-1].next_url or f"{url}&page={len(pages) + 1}", version)
+            if any(page.body == each.body for each in pages):  # The server ignores the `page` parameter.
                 break
             pages.append(page)
         return [item for page in pages for item in page.body]
+
+    async def _get_list(self, url: str, version: str | None) -> Page:
+        page = await self.get(url, version)
+        parse(f"GET {url}", list[Any], page.body)
+        return page
 
     async def write(self, verb: str, url: str, content: Mapping[str, object] | None = None) -> Any:
         self._writes.append(turn := max(time.monotonic(), self._writes[0] + 60))
@@ -125,28 +146,31 @@ class Client:
         return (await self._send(verb, url, content))[2]
 
     async def query(self, text: str, **variables: object) -> Any:
-        wish = {"query": text, "variables": variables}
-        _, headers, reply = await self._send("POST", self._requester.graphql_url, wish)
-        for error in reply.get("errors", ()):
-            self._heed_limit(limited_until(403, headers, error["message"]))
-            raise Rejected("a GraphQL query", 422, error["message"])
-        return reply["data"]
+        content = {"query": text, "variables": variables}
+        _, headers, reply = await self._send("POST", self._requester.graphql_url, content)
+        result = parse("a GraphQL query", replies.QueryResult, reply)
+        for error in result.errors or ():
+            self._raise_if_limited(limited_until(403, headers, error.message))
+            raise Rejected(GITHUB, "a GraphQL query", 422, error.message)
+        return result.data
 
-    def stored(self, url: str) -> Page | None:
+    def cached(self, url: str) -> Page | None:
         with suppress(OSError, ValueError, TypeError):
             return Page(*json.loads((self._folder / digest_of(url.encode())[-32:]).read_bytes()))
         return None
 
-    def store(self, url: str, page: Page) -> None:
+    def cache(self, url: str, page: Page) -> None:
         write_atomically(self._folder / digest_of(url.encode())[-32:], json.dumps(page).encode())
 
-    def drop_old_replies(self) -> None:
+    def prune_cache(self) -> None:
         for file in self._folder.glob("*"):
             with suppress(FileNotFoundError):
                 if file.stat().st_mtime < time.time() - _CACHE_DAYS * 86_400:
                     file.unlink()
 
-    async def _as_app(self, verb: str, url: str, content: Mapping[str, object] | None = None) -> Any:
+    async def _as_app(
+        self, shape: type[T], verb: str, url: str, content: Mapping[str, object] | None = None
+    ) -> T:
         key = await secrets.resolve(self._driver.secret)
         try:
             proof = Auth.AppAuth(str(self._driver.app_id), key).token
@@ -154,7 +178,8 @@ class Client:
             raise secrets.SecretUnavailable(
                 f"{self._driver.secret} is not an App's private key. Give the .pem file that GitHub made."
             ) from None
-        return (await asyncio.to_thread(self._exchange, verb, url, proof, content))[2]
+        _, _, reply = await asyncio.to_thread(self._exchange, verb, url, proof, content)
+        return parse(f"{verb} {url}", shape, reply)
 
     async def _send(
         self, verb: str, url: str, content: Mapping[str, object] | None = None, etag: str | None = None
@@ -175,32 +200,33 @@ class Client:
     ) -> tuple[int, dict[str, str], Any]:
         request = f"{verb} {url.partition('?')[0]}"
         asked = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
-        with self._one_at_a_time:
-            # On disk, so that it binds every process and outlives a restart.
+        with self._lock:
+            # The limit's end is kept on disk, so that all processes obey it, also after a restart.
             if (until := max(map(float, read_words(self._folder / "limited")), default=0)) > time.time():
-                raise RateLimited(until)
+                raise RateLimited(GITHUB, until)
             self.sent += 1
             try:
                 status, headers, text = self._requester.requestJson(
                     verb, url, headers=asked | ({"If-None-Match": etag} if etag else {}), input=content
                 )
-            except (RequestException, RuntimeError, AssertionError) as error:  # A link to another host.
+            # PyGithub raises the last two for a link or redirect to another host.
+            except (RequestException, RuntimeError, AssertionError) as error:
                 raise Unavailable(
                     f"{self._driver.base_url} did not answer {request} ({type(error).__name__}). "
                     "Check the network and `base_url`."
                 ) from None
-        self._heed_limit(limited_until(status, headers, text))
+        self._raise_if_limited(limited_until(status, headers, text))
         if status >= 300 and not (etag and status == 304):
-            raise failure(request, status, text)
+            raise http_error(GITHUB, request, status, text)
         try:
             return status, headers, json.loads(text) if text else None
         except ValueError:
             raise Unavailable(f"{self._driver.base_url} is not GitHub's API. Check `base_url`.") from None
 
-    def _heed_limit(self, until: float | None) -> None:
+    def _raise_if_limited(self, until: float | None) -> None:
         if until:
             write_atomically(self._folder / "limited", str(until).encode())
-            raise RateLimited(until)
+            raise RateLimited(GITHUB, until)
 
 
 @lru_cache(maxsize=256)
@@ -209,5 +235,5 @@ def _client(home: Home, driver: GitHubDriver, repository: str) -> Client:
 
 
 def client_for(home: Home, driver: GitHubDriver, repository: str) -> Client:
-    """One for each token, so that its writes are paced together. An App has a token for each repository."""
+    """One client per token, so that its writes share one pace. An App has one token per repository."""
     return _client(home, driver, repository if driver.app_id else "")

@@ -2,91 +2,69 @@
 
 from __future__ import annotations
 
-import re
+import hmac
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from idkmesh.connectors.models.drivers import BaseUrl, require_encryption
+from idkmesh.connectors.forge.driver import ForgeDriver
+from idkmesh.connectors.models.drivers import BaseUrl
 from idkmesh.connectors.protocol import Driver
-from idkmesh.domain.connection import ConnectionProfile, Families, Fault, Kind
-from idkmesh.domain.model import Seconds, SecretReference
+from idkmesh.domain.connection import ConnectionProfile
 
 if TYPE_CHECKING:
-    from idkmesh.connectors.github.repo import Repo
+    from idkmesh.connectors.forge.protocol import BeforeWrite
+    from idkmesh.connectors.github.forge import GitHubForge
+    from idkmesh.connectors.github.tracker import GitHubTracker
     from idkmesh.execution.host import Host
 
-OWNER = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
-REPOSITORY = rf"{OWNER}/(?!\.\.?(?:/|$))[A-Za-z0-9_.-]{{1,100}}"
+_WEBHOOK_EVENTS = frozenset(
+    ("issues", "issue_comment", "pull_request", "pull_request_review", "status", "check_run", "check_suite")
+)
 
 
-def _checked_name(name: str) -> str:
-    if not re.fullmatch(REPOSITORY, name):
-        raise ValueError('write it as "OWNER/NAME"')
-    return name.lower()
+class GitHubDriver(ForgeDriver):
+    """A connection to github.com or to a GitHub Enterprise server."""
 
+    title = "GitHub"
 
-class GitHubDriver(Driver):
-    secret: SecretReference
-    """A token or, with `app_id`, the App's private key."""
     base_url: BaseUrl = "https://api.github.com"
     app_id: Annotated[int, Field(ge=1)] | None = None
-    repositories: tuple[Annotated[str, AfterValidator(_checked_name)], ...] = ()
-    """Their issues are watched for the label and for `/idkmesh run`."""
-    label: Annotated[str, Field(min_length=1, max_length=50)] = "idkmesh"
-    preview: bool = True
-    publish: Literal["approved", "draft"] = "approved"
-    fork: Annotated[str, Field(pattern=f"^{OWNER}$")] | None = None
-    poll: Annotated[Seconds, Field(ge=0.2)] = 30
-    webhook_secret: SecretReference | None = None
+    """If set, `secret` is this App's private key, and not a token."""
 
     @property
     def web_url(self) -> str:
-        """Enterprise Server has its API under /api/v3, and the others on a host of its own."""
+        """Enterprise Server has its API under /api/v3. The others have theirs on the host `api.HOST`."""
         url = urlsplit(self.base_url.lower())
         return f"{url.scheme}://{url.netloc if url.path else url.netloc.removeprefix('api.')}"
 
-    def name_in(self, url: str) -> str | None:
-        """OWNER/NAME, if this git remote or web address is on this host."""
-        host = re.escape(urlsplit(self.web_url).hostname or "")
-        place = (
-            rf"(?:\w+://(?:[^/@]*@)?(?:www\.|ssh\.)?{host}(?::\d+)?/|[^/@]+@{host}:/?)({REPOSITORY})(?:/.*)?"
-        )
-        found = re.fullmatch(place, url.strip(), re.I)
-        return found and found[1].lower().removesuffix(".git")
+    def forge(self, host: Host, name: str, before_write: BeforeWrite | None = None) -> GitHubForge:
+        from idkmesh.connectors.github.forge import GitHubForge
 
-    def repo(self, host: Host, name: str) -> Repo:
-        from idkmesh.connectors.github.repo import Repo
+        return GitHubForge(host, self, name, before_write)
 
-        return Repo(host, self, name)
+    def tracker(self, host: Host, name: str, before_write: BeforeWrite | None = None) -> GitHubTracker:
+        return self.forge(host, name, before_write).tracker
+
+    def is_signed_webhook(self, headers: Mapping[str, str], body: bytes, secret: str) -> bool:
+        expected = f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}"
+        return hmac.compare_digest(expected.encode(), headers.get("x-hub-signature-256", "").encode())
+
+    def is_relevant_webhook(self, headers: Mapping[str, str]) -> bool:
+        return headers.get("x-github-event") in _WEBHOOK_EVENTS
+
+    async def confirmed_name(self, host: Host, url: str) -> str | None:
+        from idkmesh.connectors.github import addresses
+
+        return await addresses.confirmed_name(host, self, url)
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
-        require_encryption(self.base_url)
+        profile = super().profile(name, others)
         if urlsplit(self.base_url).hostname in ("github.com", "www.github.com"):
             raise ValueError("`base_url` is the API's address. For github.com, leave it out.")
-        return ConnectionProfile(
-            name=name,
-            driver=self.driver,
-            revision=self.fingerprint(),
-            kind=Kind.SOURCE,
-            families=Families(provider="github", model="", agent="", execution="hosted"),
-            enabled=self.enabled,
-        )
-
-    def secrets(self, others: Mapping[str, Driver]) -> tuple[str, ...]:
-        return tuple(filter(None, (self.secret, self.webhook_secret)))
-
-    async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
-        await self.describe(host, others)
-        for name in self.repositories:
-            await self.repo(host, name).recent()
-        return []
-
-    async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
-        login = await self.repo(host, "").client.login()
-        return f"{login} at {self.web_url}, watching {', '.join(self.repositories) or 'no repository'}"
+        return profile
 
 
 def github_connections(drivers: Mapping[str, Driver]) -> dict[str, GitHubDriver]:

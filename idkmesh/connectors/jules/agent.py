@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from idkmesh.connectors.github.errors import Unavailable
+from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.connectors.jules.api import Api, NoRoom, NotTaken, Outage, Rejected
 from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.driver import JulesDriver

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from idkmesh.connectors.forge.candidates import starting_branch
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.connectors.github import agent_pull_requests
-from idkmesh.connectors.github.errors import Unavailable
-from idkmesh.connectors.github.remote import Remote
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.github.forge import GitHubForge
 from idkmesh.connectors.protocol import Driver
 from idkmesh.connectors.work import commit_on_base
 from idkmesh.domain.codes import FailureCode
@@ -34,9 +35,9 @@ class StartingBranch:
 
     @property
     def name(self) -> str:
-        return agent_pull_requests.starting_branch(self.dispatch.id)
+        return starting_branch(self.dispatch.id)
 
-    async def repo(self) -> Repo:
+    async def repo(self) -> GitHubForge:
         return await agent_pull_requests.repository_of(self.host, self.drivers, self.dispatch.source)
 
     async def commit(self) -> str:
@@ -47,7 +48,7 @@ class StartingBranch:
         files = await load_bundle(self.host, source, earlier)
         return await commit_on_base(self.host, self.dispatch, files, _MESSAGE) or source.base
 
-    async def pin(self, repo: Repo) -> None:
+    async def pin(self, repo: GitHubForge) -> None:
         source, commit = self.dispatch.source, await self.commit()
         mirror = self.host.mirror(source)
         changes = await mirror.changes(source.base, commit) if commit != source.base else []
@@ -60,16 +61,16 @@ class StartingBranch:
             # This fails for a base that the user has not pushed, so it stays on their machine.
             await _twice(lambda: agent_pull_requests.pin_branch(repo, self.name, source.base))
         is_there = not source.hosted and commit == source.base
-        if not is_there and not await _twice(lambda: Remote(repo).push(mirror, commit, repo.name, self.name)):
+        if not is_there and not await _twice(lambda: Clone(repo).push(mirror, commit, repo.name, self.name)):
             words = f"The branch {self.name} of {repo.url} points at another commit. Delete it, then retry."
             raise Refused(words, FailureCode.CONFLICT)
 
     async def tip(self) -> str:
-        return await Remote(await self.repo()).fetch_branch(self.name)
+        return await Clone(await self.repo()).fetch_branch(self.name)
 
     async def remove(self) -> None:
         try:
-            await agent_pull_requests.unpin_branch(await self.repo(), self.name)
+            await Clone(await self.repo()).delete_branch(self.name)
         except IdkmeshError as error:
             log.warning("The branch %s may be left on GitHub: %s", self.name, error)
 

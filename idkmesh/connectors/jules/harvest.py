@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.connectors.github import agent_pull_requests
-from idkmesh.connectors.github.errors import Unavailable
 from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.folder import Checkpoint, SessionFolder, read, write
 from idkmesh.connectors.jules.shapes import GitPatch

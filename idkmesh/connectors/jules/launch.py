@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from idkmesh.connectors.github.errors import RateLimited
+from idkmesh.connectors.forge.errors import RateLimited
 from idkmesh.connectors.jules.api import Api, NoRoom, NotTaken, Outage, Rejected
 from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.driver import JulesDriver

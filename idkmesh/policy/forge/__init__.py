@@ -1,1 +1,1 @@
-"""What acts on GitHub mean, and what idkmesh writes there."""
+"""What labels, comments and reviews on a forge mean, and the text that idkmesh writes there."""

@@ -1,4 +1,4 @@
-"""Route labels: a projection of the route, which nothing reads back."""
+"""The labels that show an issue's route. They are output only, so changing one has no effect."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,23 +23,23 @@ _AUTHORITIES: Mapping[Authority, str] = {
 }
 FIXED = (*_TIERS.values(), *_AUTHORITIES.values(), "route:ready", "route:blocked")
 
-_LOOKS: Mapping[str, tuple[str, str]] = {
+_STYLES: Mapping[str, tuple[str, str]] = {
     "model": ("c5def5", "idkmesh: the least capable model that may attempt this"),
     "authority": ("d4c5f9", "idkmesh: who may attempt this"),
     "agent": ("bfdadc", "idkmesh: this kind of agent may take it"),
     "route:ready": ("0e8a16", "idkmesh: an agent may take it"),
     "route:blocked": ("d93f0b", "idkmesh: it waits for a person"),
 }
-TRIGGER_LOOK = ("1d76db", "Hands this issue to idkmesh")
+DISPATCH_STYLE = ("1d76db", "Hands this issue to idkmesh")
 
 
-def look_of(name: str) -> tuple[str, str]:
-    """Its colour and description."""
-    return _LOOKS.get(name) or _LOOKS[name.partition(":")[0]]
+def style_of(name: str) -> tuple[str, str]:
+    """The label's colour and description."""
+    return _STYLES.get(name) or _STYLES[name.partition(":")[0]]
 
 
 def for_driver(driver: str) -> str:
-    """Never the driver's bare name, which a provider may take as its own trigger."""
+    """Not the driver's bare name, because a hosted agent may start work when it sees that label."""
     return f"agent:{driver[:35]}-eligible"
 
 
@@ -60,7 +60,7 @@ def labels_for(
 
 
 def changes(present: Iterable[str], wanted: Sequence[str]) -> tuple[list[str], list[str]]:
-    """What to add and what to remove. People's own labels stay."""
+    """The labels to add and the labels to remove. Labels that are not ours are left alone."""
     ours = {name.lower(): name for name in present if is_ours(name)}
     keep = {name.lower() for name in wanted}
     return [name for name in wanted if name.lower() not in ours], [ours[n] for n in ours if n not in keep]

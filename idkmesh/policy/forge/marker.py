@@ -1,44 +1,49 @@
-"""The hidden first line of our status comment. With it, a process with an empty home picks up the thread."""
+"""The hidden first line of our status comment. It lets a process with an empty home resume."""
 
 import re
 from collections.abc import Sequence
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
-from idkmesh.domain.forge_items import Comment, Reply
+from idkmesh.domain.forge_items import Comment
+from idkmesh.domain.model import Model
 
 _MARKER = re.compile(r"<!-- idkmesh (\{.*\}) -->")
 
 
-class Marker(Reply):
+class Marker(Model):
+    """What the status comment records about the issue, as JSON in an HTML comment."""
+
+    model_config = ConfigDict(extra="ignore")
+
     delegation: str = ""
     claimed: bool = False
-    """That delegation has not ended."""
+    """True until that delegation ends."""
     label: int = 0
     comment: int = 0
-    """With `label`, the newest dispatching acts that were answered."""
+    """`label` and `comment` are the ids of the latest dispatch triggers that were answered."""
     refusal: str = ""
     offer: str = ""
-    """Names what a person is asked to decide on."""
+    """A digest of what a person is asked to decide on. See `triggers.offer_of`."""
     offered_at: str = ""
-    """When it was first shown; empty if that is when the comment was last written."""
+    """When the offer was first shown. Stored as empty if that is the comment's own `updated_at`."""
 
-    def answering(self, act: str) -> "Marker":
-        """`act` is an act's key, or empty."""
-        found = re.fullmatch(r"github:(label|comment):(\d+)", act)
+    def answering(self, key: str) -> "Marker":
+        """This marker, with the trigger of that key counted as answered. The key may be empty."""
+        found = re.fullmatch(r"[^:]+:(label|comment):(\d+)", key)
         return (
             self.model_copy(update={found[1]: max(getattr(self, found[1]), int(found[2]))}) if found else self
         )
 
     def line(self) -> str:
         text = self.model_dump_json(exclude_defaults=True)
-        # Nothing in it may end the HTML comment, or look like a mention or a reference.
+        # Escape whatever could end the HTML comment, or look like a mention or a reference.
         escaped = re.sub(r"[<>@#/`]|-(?=-)", lambda found: f"\\u{ord(found[0]):04x}", text)
         return f"<!-- idkmesh {escaped} -->"
 
 
 def status_among(comments: Sequence[Comment], our_login: str) -> tuple[Comment | None, Marker]:
-    """Anyone can paste a marker, so the author has to be us."""
+    """Our status comment and its marker. Anyone can paste a marker, so only our own comments count."""
     for comment in comments:
         if comment.user.lower() == our_login.lower() and (found := _MARKER.match(comment.body)):
             try:

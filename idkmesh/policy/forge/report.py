@@ -75,21 +75,21 @@ def pull_title(d: Delegation) -> str:
 def pull_section(d: Delegation, head: str, *, is_current: bool = True) -> str:
     issue = d.request.work.issue
     if is_current:
-        words = f"This is the evidence for {head}, and for no other commit.\n\n{evidence_report(d)}"
+        text = f"This is the evidence for {head}, and for no other commit.\n\n{evidence_report(d)}"
     else:
-        words = f"**{head} is not the candidate that idkmesh has judged last.** See the status on #{issue}."
-    return f"{_START}\nCloses #{issue}\n\n{words}\n\n<sub>idkmesh `{d.id}`</sub>\n{_END}"
+        text = f"**{head} is not the candidate that idkmesh has judged last.** See the status on #{issue}."
+    return f"{_START}\nCloses #{issue}\n\n{text}\n\n<sub>idkmesh `{d.id}`</sub>\n{_END}"
 
 
 def with_section(body: str, section: str) -> str:
-    """What people wrote around our section stays."""
+    """Replace or append our section of a description, and keep what people wrote around it."""
     if _SECTION.search(body):
         return _SECTION.sub(lambda _: section, body, count=1)
     return f"{body[: MAX_CHARACTERS - len(section) - 2]}\n\n{section}".lstrip()
 
 
 def commit_status(run: Run) -> CiResult:
-    """An override is a person's choice, and does not make a commit verified."""
+    """The status follows the verdict alone. Approving by override does not turn it green."""
     verdict = run.verification.verdict if run.verification else "none"
     state = "success" if run.is_verified else "failure"
     return CiResult(name=STATUS_CONTEXT, state=state, summary=f"Verdict: {verdict} ({run.id})"[:140])

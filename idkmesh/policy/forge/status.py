@@ -1,4 +1,4 @@
-"""The comment that says where an issue stands. While work is under way it holds still, to save edits."""
+"""The text of an issue's status comment. It stays the same while an agent works, which saves edits."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,7 @@ _HEADLINES: Mapping[State, str] = {
     State.FAILED: "not started",
     State.BLOCKED: "blocked",
 }
-# The others' details can name the operator's files and secrets, or quote an agent's log.
+# The details of any other reason can name the operator's files and secrets, or quote an agent's log.
 _PUBLIC_REASONS = (
     *(Impasse.QUESTION_PENDING, Impasse.DETERMINISTIC, Impasse.BRANCH_NOT_MADE, Impasse.HEAD_UNREADABLE),
     *(Rejection.HUMAN_GATE_PENDING, Rejection.HUMAN_REQUIRED),
@@ -66,7 +66,7 @@ def preview_comment(marker: Marker, trigger: str, routed: tuple[RoutingDecision,
 
 
 def shows_diff(d: Delegation) -> bool:
-    """A candidate that is on its pull request is read there."""
+    """The diff is left out once the candidate is on the pull request, where people can read it."""
     run = d.current
     if d.state not in NEEDS_A_PERSON or not run or not run.candidate or not run.verification:
         return False
@@ -74,7 +74,7 @@ def shows_diff(d: Delegation) -> bool:
     return run.verification.verdict in QUOTABLE and not is_published
 
 
-def _standing(d: Delegation) -> str:
+def _summary(d: Delegation) -> str:
     pull = f"Pull request #{d.publication.pull_request.number}" if d.publication else ""
     if merge := d.merge:
         merged = f"{pull} was merged by {span(merge.by)} at {merge.head}."
@@ -99,7 +99,7 @@ def _next(d: Delegation) -> str:
 
 
 def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], diff: str) -> str:
-    """`refused` are the acts on GitHub that changed nothing since the last one that did."""
+    """`refused` are the triggers that were refused since the last one that was taken."""
     notes = (
         f"> **Ignored**: {span(f'{each.kind} {each.excerpt}')}: {span(each.why)}" for each in refused[-3:]
     )
@@ -108,7 +108,7 @@ def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], di
         f"### idkmesh: {_HEADLINES.get(d.state, 'at work')}",
         _refusal(marker),
         *notes,
-        _standing(d),
+        _summary(d),
         evidence_report(d) if at_rest else "",
     )
     route = _route(d.route, d.admission or Admission()) if d.route else ""

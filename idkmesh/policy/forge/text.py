@@ -1,7 +1,8 @@
-"""Other people's text, and an agent's, on its way to and from GitHub.
+"""Handling untrusted text, from users and agents, that is read from a forge or posted there.
 
-What we quote is set as code, where GitHub links nothing. It is defused as well, since other bots read
-comments as plain text, and a squash merge can make a description into a commit message.
+Quoted text is set as code, where a forge links nothing. An invisible character also breaks up mentions,
+commands and closing keywords, because other bots read comments as plain text, and a squash merge can turn a
+description into a commit message.
 """
 
 import re
@@ -15,7 +16,7 @@ _CLOSING = re.compile(
 )
 _ACTIVE = re.compile(r"@(?=\w)|/(?=idkmesh\b(?![./]))|<(?=!--)", re.I)
 # Control characters, and those that reorder or hide text.
-_UNSEEN = re.compile(
+_INVISIBLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _CODE_OR_HIDDEN = re.compile(
@@ -24,7 +25,7 @@ _CODE_OR_HIDDEN = re.compile(
 
 
 def visible(markdown: str) -> str:
-    """Without HTML comments: whoever dispatched an issue did not see them."""
+    """Remove HTML comments, because the person who dispatched the issue did not see them."""
     return _CODE_OR_HIDDEN.sub(lambda found: found[1] or "", markdown.replace("\0", ""))
 
 
@@ -41,17 +42,18 @@ def closes(body: str, repository: str, issue: int) -> bool:
 
 
 def _defused(text: str) -> str:
-    text = _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+    text = _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
     return _ACTIVE.sub(rf"\g<0>{_JOINER}", _CLOSING.sub(rf"\g<0>{_JOINER}", text))
 
 
 def span(text: str, limit: int = 300) -> str:
+    """Untrusted text as inline code on one line."""
     words = _defused(" ".join(text[: limit * 4].split()).replace("`", "'"))
     return f"`{words[:limit]}{'…' * (len(words) > limit)}`" if words else ""
 
 
 def block(text: str, limit: int, language: str = "text") -> str:
-    """At most `limit` characters and a fence, with a note if some are left out."""
+    """Untrusted text as a code block of at most `limit` characters, with a note if it was cut."""
     whole = _defused(text[: limit + 1].replace("\r\n", "\n"))
     shown = re.sub("`{20}", rf"\g<0>{_JOINER}", whole)[:limit]
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))

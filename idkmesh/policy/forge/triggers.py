@@ -1,12 +1,14 @@
-"""Which acts on GitHub count, and what they mean."""
+"""Which labels, comments and reviews count as a person's instruction, and what each one asks for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from idkmesh.domain.codes import Role
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.forge_items import (
+    Access,
     CiResult,
     Comment,
     Issue,
@@ -21,115 +23,129 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.domain.work import WorkUnit, work_from
-from idkmesh.policy.authority import denial, github_user
+from idkmesh.policy.authority import denial, forge_user
 from idkmesh.policy.forge import commands, labels
 from idkmesh.policy.forge.marker import Marker, is_status
 from idkmesh.policy.forge.text import visible
 
 STATUS_CONTEXT = "idkmesh/verified"
-_PUSHERS = (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER, Role.INTEGRATOR)
-# On a public repository everybody has `read`, so that gives nothing.
-ROLES_OF: Mapping[str, tuple[Role, ...]] = {"admin": _PUSHERS, "write": _PUSHERS, "triage": (Role.PROPOSER,)}
+ROLES_OF: Mapping[Access, tuple[Role, ...]] = {
+    Access.WRITE: (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER, Role.INTEGRATOR),
+    Access.TRIAGE: (Role.PROPOSER,),
+    Access.NONE: (),
+}
 
-_VERDICTS = {"APPROVED": Action.APPROVE, "CHANGES_REQUESTED": Action.REVISE, "DISMISSED": None}
-_RED = ("failure", "error", "timed_out")
+_REVIEW_ACTIONS = {"approved": Action.APPROVE, "changes_requested": Action.REVISE}
+# These judge the candidate. The others respond to a question, a gate or a block, which `--subject` does not name.
+_ABOUT_THE_CANDIDATE = (Action.APPROVE, Action.REJECT, Action.REVISE)
 
 
 @dataclass(frozen=True)
 class Trigger:
-    """A label, a comment or a review. GitHub's own id for it is its idempotency key."""
+    """A label event, comment or review by which a person asks for something."""
 
-    kind: str
+    forge: str
+    kind: Literal["label", "comment", "review"]
     id: int
     by: str
     at: str = ""
-    words: str = ""
-    edited: bool = False
+    text: str = ""
+    is_edited: bool = False
 
     @property
     def key(self) -> str:
-        return f"github:{self.kind}:{self.id}"
+        """The idempotency key, which the ledger stores once the trigger is taken or refused."""
+        return f"{self.forge}:{self.kind}:{self.id}"
 
     @classmethod
-    def of(cls, comment: Comment) -> "Trigger":
-        edited = comment.updated_at != comment.created_at
-        return cls("comment", comment.id, comment.user, comment.created_at, comment.body, edited)
+    def of_comment(cls, forge: str, comment: Comment) -> "Trigger":
+        return cls(
+            forge, "comment", comment.id, comment.user, comment.created_at, comment.body, comment.is_edited
+        )
+
+    @classmethod
+    def of_review(cls, forge: str, review: PullReview) -> "Trigger":
+        return cls(forge, "review", review.id, review.user, review.submitted_at)
 
     def command(self) -> commands.Command:
-        if self.edited:
+        if self.is_edited:
             raise Refused("the comment was edited; write a new one")
-        return commands.parse(self.words) if self.words else commands.Command(commands.RUN)
+        return commands.parse(self.text) if self.text else commands.Command(commands.RUN)
 
 
 def has_label(issue: Issue, label: str) -> bool:
-    return label.lower() in map(str.lower, issue.label_names)
+    return label.lower() in map(str.lower, issue.labels)
 
 
 def last_applied(events: Sequence[IssueEvent], label: str) -> IssueEvent | None:
-    applied = (
-        e for e in events if e.event == "labeled" and e.label and e.label.name.lower() == label.lower()
-    )
+    applied = (e for e in events if e.kind == "labeled" and e.label.lower() == label.lower())
     return max(applied, key=lambda event: event.id, default=None)
 
 
-def dispatching_acts(
-    events: Sequence[IssueEvent], comments: Sequence[Comment], label: str, answered: Marker
+def dispatch_triggers(
+    forge: str, events: Sequence[IssueEvent], comments: Sequence[Comment], label: str, answered: Marker
 ) -> list[Trigger]:
-    """Those that have had no answer, oldest first. A label counts as it was last applied."""
-    last = last_applied(events, label)
-    acts = [
-        Trigger.of(c)
-        for c in comments
-        if c.id > answered.comment and commands.verb_of(c.body) == commands.RUN
-    ]
-    if last and last.id > answered.label:
-        acts.append(Trigger("label", last.id, last.actor, last.created_at))
-    return sorted(acts, key=lambda act: act.at)
+    """The unanswered `/idkmesh run` comments and the label's latest application, oldest first."""
+    runs = (c for c in comments if c.id > answered.comment and commands.verb_of(c.body) == commands.RUN)
+    found = [Trigger.of_comment(forge, comment) for comment in runs]
+    if (last := last_applied(events, label)) and last.id > answered.label:
+        found.append(Trigger(forge, "label", last.id, last.actor, last.created_at))
+    return sorted(found, key=lambda trigger: trigger.at)
 
 
 def may_propose(actor: Actor, policy: ProjectPolicy) -> bool:
-    return denial(github_user(actor), (Role.PROPOSER,), policy) is None
+    return denial(forge_user(actor), (Role.PROPOSER,), policy) is None
 
 
-def remarks_among(comments: Sequence[Comment], act: Trigger | None) -> list[Comment]:
-    """What people had said about the task when it was dispatched."""
-    said = (c for c in comments if commands.verb_of(c.body) is None and not is_status(c))
-    return [comment for comment in said if not act or comment.created_at <= act.at]
+def remarks_among(comments: Sequence[Comment], trigger: Trigger | None) -> list[Comment]:
+    """The comments, other than commands and our status, that are not known to be later than the trigger."""
+    remarks = [c for c in comments if commands.verb_of(c.body) is None and not is_status(c)]
+    if trigger and trigger.kind == "comment":
+        return [remark for remark in remarks if remark.id < trigger.id]
+    return [remark for remark in remarks if not trigger or remark.created_at <= trigger.at]
 
 
-def require_unchanged(act: Trigger, wording: IssueText, remarks: Sequence[Comment]) -> None:
-    """An edit within the act's own second may have come after it."""
-    edits = (remark.updated_at for remark in remarks if Trigger.of(remark).edited)
-    if max([wording.edited_at, *edits]) >= act.at:
-        raise Refused("the issue, or a comment that is part of the task, was edited after that")
+def require_unchanged(trigger: Trigger, text: IssueText, remarks: Sequence[Comment]) -> None:
+    """Refuse a dispatch if the task may contain text that the dispatcher did not see.
 
-
-def require_seen_unchanged(act: Trigger, unchanged_since: str, events: Sequence[IssueEvent]) -> None:
-    """Where GitHub does not tell when a body was edited, any later change may hide an edit.
-
-    That leaves a text that we had seen by the time of the act, or of its author's next label.
+    A change in the same second as the trigger may have come after it.
     """
-    theirs = {e.created_at for e in events if e.event == "labeled" and e.actor == act.by}
-    is_renamed = any(e.event == "renamed" and e.created_at >= act.at for e in events)
-    if is_renamed or (unchanged_since > act.at and unchanged_since not in theirs):
+    edits = (remark.updated_at for remark in remarks if remark.is_edited)
+    if max([text.edited_at, *edits]) >= trigger.at:
+        raise Refused("the issue, or a comment that is part of the task, was edited after that")
+    if trigger.kind == "label" and any(r.created_at == trigger.at and r.user != trigger.by for r in remarks):
+        raise Refused("somebody commented in the same second; read that comment, and apply the label again")
+
+
+def require_seen_unchanged(trigger: Trigger, unchanged_since: str, events: Sequence[IssueEvent]) -> None:
+    """The rule for a forge that reports no edit times, where any later update of the issue may be an edit.
+
+    The text is accepted if idkmesh had seen it by the time of the trigger, or of another label that the
+    same person applied.
+    """
+    own_labels = {e.created_at for e in events if e.kind == "labeled" and e.actor == trigger.by}
+    is_renamed = any(e.kind == "renamed" and e.created_at >= trigger.at for e in events)
+    if is_renamed or (unchanged_since > trigger.at and unchanged_since not in own_labels):
         raise Refused("the issue changed after that, and may have been edited")
 
 
-def work_of(issue: Issue, text: Issue | IssueText, remarks: Sequence[Comment], trigger: str) -> WorkUnit:
-    """`remarks` are those of people with a role."""
+def work_of(
+    issue: Issue, text: Issue | IssueText, remarks: Sequence[Comment], dispatch_label: str
+) -> WorkUnit:
+    """The task: title, body and `remarks`, which must all be from people with a role."""
     parts = [visible(text.body), *(f"{r.user} added:\n\n{visible(r.body).strip()}" for r in remarks)]
-    theirs = (
-        name for name in issue.label_names if not labels.is_ours(name) and name.lower() != trigger.lower()
+    names = (
+        name for name in issue.labels if not labels.is_ours(name) and name.lower() != dispatch_label.lower()
     )
     title = " ".join(text.title.split())
     work = work_from(
-        "\n\n".join([title, *(part.strip() for part in parts if part.strip())]), tuple(sorted(theirs))
+        "\n\n".join([title, *(part.strip() for part in parts if part.strip())]), tuple(sorted(names))
     )
     return work.model_copy(update={"issue": issue.number})
 
 
 def offer_of(d: Delegation) -> str:
-    """Names what a person can decide on now. An approval leaves it as it is."""
+    """A digest of what a person can decide on now, or empty if nothing. Approving does not change it."""
     if d.state not in (*NEEDS_A_PERSON, State.APPROVED):
         return ""
     question = d.live_run and d.live_run.pause and d.live_run.pause.occasion
@@ -137,66 +153,88 @@ def offer_of(d: Delegation) -> str:
     return digest_of(canonical(facts))[-12:]
 
 
-def require_seen(act: Trigger, command: commands.Command, d: Delegation, shown: Marker) -> None:
-    """A command is about what the status comment showed when it was written.
+def require_seen(trigger: Trigger, command: commands.Command, d: Delegation, shown: Marker) -> None:
+    """Refuse a command unless its author could have seen what it decides on.
 
-    One of the offer's own second counts: those that were there before the offer have had their answer.
+    A command from the second in which the status was written may be the earlier of the two. It counts only
+    if it judges the candidate and names that with `--subject`.
     """
-    if command.action is Action.CANCEL or (
-        command.action is Action.APPROVE and "--subject" in command.options
-    ):
+    names_candidate = command.action in _ABOUT_THE_CANDIDATE and "--subject" in command.options
+    if command.action is Action.CANCEL or (command.action is Action.APPROVE and names_candidate):
         return
     if not offer_of(d):
         raise Refused(f"it is {d.state}, and not waiting for a person")
-    if shown.offer != offer_of(d) or act.at < shown.offered_at:
+    if shown.offer != offer_of(d) or trigger.at < shown.offered_at:
         raise Refused("it was written before this was shown; read the status, and write it again")
+    if trigger.at == shown.offered_at and not names_candidate:
+        raise Refused("it was written in the same second as this status; read the status, and write it again")
 
 
-def moment_of(act: Trigger, comments: Sequence[Comment], earlier: Delegation | None) -> tuple[str, int]:
-    """Nothing orders a label and a command of one second. The command counts, unless `earlier` answered it."""
-    if act.kind == "comment":
-        return act.at, act.id
-    return act.at, max((c.id for c in comments if earlier and Trigger.of(c).key in earlier.nonces), default=0)
+def require_reviewed_after_verdict(review: PullReview, statuses: Sequence[CiResult]) -> None:
+    """Refuse an approving review that is not known to be later than the head's `idkmesh/verified` status.
+
+    A review that is sent without a commit is attributed to whichever head the pull request has on arrival,
+    so one that races with a push can name a commit that the reviewer never saw.
+    """
+    verdict_at = next((each.reported_at for each in statuses if each.name == STATUS_CONTEXT), "")
+    if review.submitted_at and review.submitted_at <= verdict_at:
+        raise Refused("it may be older than this commit's verdict; read the evidence, and approve again")
+
+
+def start_of(trigger: Trigger, comments: Sequence[Comment], earlier: Delegation | None) -> tuple[str, int]:
+    """The time and comment id after which commands belong to the delegation that `trigger` starts.
+
+    A label and a command of the same second cannot be ordered. The command is passed on unless the `earlier`
+    delegation answered it: `cancel` is safe to obey, and `require_seen` checks the others.
+    """
+    if trigger.kind == "comment":
+        return trigger.at, trigger.id
+    answered = (
+        c.id for c in comments if earlier and Trigger.of_comment(trigger.forge, c).key in earlier.nonces
+    )
+    return trigger.at, max(answered, default=0)
 
 
 def commands_among(comments: Sequence[Comment], d: Delegation) -> list[Trigger]:
-    """Those about this delegation that it has not answered."""
-    assert d.source.hosted
-    later = (
-        c for c in comments if (c.created_at, c.id) > (d.source.hosted.since, d.source.hosted.last_comment)
-    )
+    """The commands that were written after the delegation began, and that it has not answered."""
+    hosted = d.source.hosted
+    assert hosted
+    later = (c for c in comments if (c.created_at, c.id) > (hosted.since, hosted.last_comment))
     addressed = (c for c in later if commands.verb_of(c.body) not in (None, commands.RUN))
-    return [act for act in map(Trigger.of, addressed) if act.key not in d.nonces]
+    found = (Trigger.of_comment(hosted.forge, comment) for comment in addressed)
+    return [trigger for trigger in found if trigger.key not in d.nonces]
 
 
-def standing_reviews(
+def unanswered_reviews(
     reviews: Sequence[PullReview], d: Delegation
 ) -> list[tuple[Trigger, Action, list[PullReview]]]:
-    """Each reviewer's last verdict and those that it repeats, if unanswered. Requests for changes come first."""
-    standing: dict[str, list[PullReview]] = {}
-    for review in (each for each in reviews if each.state in _VERDICTS):
-        alike = [
+    """Each reviewer's last verdict, if unanswered, with their directly preceding reviews that say the same.
+
+    Requests for changes come before approvals.
+    """
+    assert d.source.hosted
+    forge = d.source.hosted.forge
+    by_user: dict[str, list[PullReview]] = {}
+    for review in reviews:
+        same = [
             r
-            for r in standing.get(review.user, ())
-            if (r.state, r.commit_id) == (review.state, review.commit_id)
+            for r in by_user.get(review.user, ())
+            if (r.verdict, r.commit) == (review.verdict, review.commit)
         ]
-        standing[review.user] = [] if _act_of(review).key in d.nonces else [*alike, review]
-    verdicts = [
-        (_act_of(own[-1]), action, own)
-        for own in standing.values()
-        if own and (action := _VERDICTS[own[-1].state])
+        by_user[review.user] = [] if Trigger.of_review(forge, review).key in d.nonces else [*same, review]
+    found = [
+        (Trigger.of_review(forge, own[-1]), action, own)
+        for own in by_user.values()
+        if own and (action := _REVIEW_ACTIONS.get(own[-1].verdict))
     ]
-    return sorted(verdicts, key=lambda verdict: verdict[1] is Action.APPROVE)
-
-
-def _act_of(review: PullReview) -> Trigger:
-    return Trigger("review", review.id, review.user)
+    return sorted(found, key=lambda each: each[1] is Action.APPROVE)
 
 
 def revision_from(reviews: Sequence[PullReview], lines: Sequence[LineComment]) -> str:
+    """The instruction for the next run: each review's text, followed by its line comments."""
     parts = []
     for review in reviews:
-        own = (line for line in lines if line.pull_request_review_id == review.id)
+        own = (line for line in lines if line.review_id == review.id)
         parts += [
             review.body,
             *(f"{line.path}{f', line {line.line}' if line.line else ''}: {line.body}" for line in own),
@@ -205,7 +243,7 @@ def revision_from(reviews: Sequence[PullReview], lines: Sequence[LineComment]) -
 
 
 def failures_among(results: Sequence[CiResult]) -> list[CiResult]:
-    return [each for each in results if each.state in _RED and each.name != STATUS_CONTEXT]
+    return [each for each in results if each.state == "failure" and each.name != STATUS_CONTEXT]
 
 
 def ci_report(failures: Sequence[CiResult]) -> str:

@@ -1,1 +1,1 @@
-"""GitHub issues as tasks. `intake_once` and `observe_once` each make one pass over a repository."""
+"""Issues as tasks, on any forge. `intake_once` and `observe_once` each make one pass over a repository."""

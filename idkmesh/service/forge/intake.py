@@ -1,4 +1,4 @@
-"""From an act on an issue to a delegation. It reads what is there now, and relies on no webhook."""
+"""Starting a delegation from a label or `/idkmesh run`. It reads the current state, and needs no webhook."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.forge_items import Issue, IssueText
 from idkmesh.domain.states import ENDED_STATES
-from idkmesh.policy.authority import denial, github_user
+from idkmesh.policy.authority import denial, forge_user
 from idkmesh.policy.forge import status, triggers
 from idkmesh.policy.forge.commands import RUN
 from idkmesh.service import submit
@@ -25,11 +25,11 @@ async def intake_once(
         if numbers is not None:
             for number in numbers:
                 with sync.isolate_errors(number):
-                    await _attend(sync, await sync.repo.issue(number), is_new=True, dispatch=dispatch)
+                    await _process(sync, await sync.tracker.issue(number), is_new=True, dispatch=dispatch)
             return
-        cursor, label, recent = sync.cursor, sync.repo.driver.label, dict(await sync.recent())
+        cursor, label, recent = sync.cursor, sync.driver.label, dict(await sync.recent())
         if cursor.label != label:
-            recent = {issue.number: issue for issue in await sync.repo.open_issues(label)} | recent
+            recent = {issue.number: issue for issue in await sync.tracker.open_issues(label)} | recent
             cursor.done = {}
         began = sync.newest if cursor.began is None else cursor.began
         done, unfinished = {}, []
@@ -40,80 +40,106 @@ async def intake_once(
                 if (
                     not issue
                     or cursor.done.get(number) == issue.fingerprint()
-                    or await _attend(sync, issue, is_new=issue.created_at > began, dispatch=dispatch)
+                    or await _process(sync, issue, is_new=issue.created_at > began, dispatch=dispatch)
                 ):
-                    done[unfinished.pop()] = issue.fingerprint() if issue else ""
+                    unfinished.pop()
+                    if issue and not _may_hide_a_label(sync, issue):
+                        done[number] = issue.fingerprint()
         if dispatch:
             cursor.label, cursor.began, cursor.reached = label, began, sync.newest
             cursor.done, cursor.unfinished = done, unfinished
 
 
-async def _attend(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool) -> bool:
-    """False if an answer is still to be written."""
-    if issue.pull_request is not None or not issue.is_open:
+def _may_hide_a_label(sync: RepoSync, issue: Issue) -> bool:
+    """Whether the label could be removed and applied again without changing the issue's fingerprint.
+
+    That is possible within the second of `updated_at`. Only a later update in the repository shows that this
+    second is over, so until then each pass reads the issue's events again.
+    """
+    return issue.is_open and issue.updated_at >= sync.newest and triggers.has_label(issue, sync.driver.label)
+
+
+async def _process(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool) -> bool:
+    """Dispatch or preview one issue. False if the next pass must process it again."""
+    if issue.is_pull_request:
         return True
-    sync.repo.unchanged_since(issue)
-    thread, driver, ledger = await sync.thread(issue), sync.repo.driver, sync.installation.ledger
+    sync.note_text(issue)
+    if not issue.is_open:
+        return True
+    thread, driver, ledger = await sync.thread(issue), sync.driver, sync.installation.ledger
     marker = thread.marker
-    if marker.claimed and sync.is_anothers(marker):
+    if marker.claimed and sync.is_foreign(marker):
         return True
     is_labelled = dispatch and triggers.has_label(issue, driver.label)
-    events = await sync.repo.events(issue.number) if is_labelled else []
-    for act in triggers.dispatching_acts(events, thread.comments, driver.label, marker) if dispatch else ():
-        if not ledger.by_key(f"{sync.repo.project}:{act.key}"):
+    events = await sync.tracker.events(issue.number) if is_labelled else []
+    for trigger in (
+        triggers.dispatch_triggers(driver.driver, events, thread.comments, driver.label, marker)
+        if dispatch
+        else ()
+    ):
+        if not ledger.by_key(f"{sync.forge.project}:{trigger.key}"):
             try:
-                await _dispatch(sync, thread, act)
+                await _dispatch(sync, thread, trigger)
             except (Refused, UsageError) as refusal:
-                note = status.refusal_note(act.by, str(refusal))
-                marker = marker.answering(act.key).model_copy(update={"refusal": note})
+                note = status.refusal_note(trigger.by, str(refusal))
+                marker = marker.answering(trigger.key).model_copy(update={"refusal": note})
     if marker != thread.marker:
         return await projection.show(sync, thread, marker)
     is_previewed = thread.status or (is_new and driver.preview)
     if is_previewed and not marker.delegation and not sync.delegation(issue.number):
         await projection.show(sync, thread, marker)
-    # The label can be listed before its event is.
+    # An issue can show the label before the label's event appears in its history.
     return not is_labelled or triggers.last_applied(events, driver.label) is not None
 
 
-def _require_ended_before(sync: RepoSync, earlier: Delegation, act: triggers.Trigger) -> None:
-    """The refusal is stored, since `earlier` may end before the status comment has it."""
-    if act.key in earlier.nonces:
+def _require_ended_before(sync: RepoSync, earlier: Delegation, trigger: triggers.Trigger) -> None:
+    """Refuse while `earlier` is open. Recording that keeps the trigger refused after `earlier` ends."""
+    if trigger.key in earlier.nonces:
         raise taken_by(earlier.id)
     if earlier.state not in ENDED_STATES:
         with sync.installation.ledger.change(earlier.id) as change:
-            change.add(Ignored(kind=RUN, why="it has the issue", nonce=act.key, excerpt=f"by {act.by}"))
+            change.add(
+                Ignored(
+                    kind=RUN,
+                    why="this issue already has an open delegation",
+                    nonce=trigger.key,
+                    excerpt=f"by {trigger.by}",
+                )
+            )
         raise taken_by(earlier.id)
 
 
-def require_unclaimed(sync: RepoSync, thread: Thread, wording: IssueText | None) -> None:
+def require_unclaimed(sync: RepoSync, thread: Thread, text: IssueText | None) -> None:
     if (d := sync.delegation(thread.issue.number)) and d.state not in ENDED_STATES:
         raise taken_by(d.id)
-    if thread.marker.claimed and sync.is_anothers(thread.marker):
-        words = "Another installation has this issue. If that is gone, delete its status comment."
-        raise Refused(words, FailureCode.CONFLICT)
-    if wording and wording.open_pull_requests:
-        words = (
-            f"Pull request #{wording.open_pull_requests[0]} is open for this issue. Close or unlink it first."
+    if thread.marker.claimed and sync.is_foreign(thread.marker):
+        message = (
+            "Another installation has this issue. If that installation is gone, delete its status comment."
         )
-        raise Refused(words, FailureCode.CONFLICT)
+        raise Refused(message, FailureCode.CONFLICT)
+    if text and text.open_pull_requests:
+        message = (
+            f"Pull request #{text.open_pull_requests[0]} is open for this issue. Close or unlink it first."
+        )
+        raise Refused(message, FailureCode.CONFLICT)
 
 
-async def _dispatch(sync: RepoSync, thread: Thread, act: triggers.Trigger) -> None:
-    installation, actor = sync.installation, await sync.actor(act.by, act.key)
-    if why := denial(github_user(actor), (Role.DISPATCHER,)):
+async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -> None:
+    installation, actor = sync.installation, await sync.actor(trigger.by, trigger.key)
+    if why := denial(forge_user(actor), (Role.DISPATCHER,)):
         raise Refused(why)
     if earlier := sync.delegation(thread.issue.number):
-        _require_ended_before(sync, earlier, act)
-    connection, frozen = act.command().options.get("--connection"), await sync.frozen()
-    if why := denial(github_user(actor), (Role.DISPATCHER,), frozen.policy):
+        _require_ended_before(sync, earlier, trigger)
+    connection, frozen = trigger.command().options.get("--connection"), await sync.frozen()
+    if why := denial(forge_user(actor), (Role.DISPATCHER,), frozen.policy):
         raise Refused(f"{why}; see [roles] in idkmesh.toml")
     if connection and connection not in installation.live_registry.last_valid().drivers:
         raise Refused("there is no connection of that name")
-    wording = await sync.wording(thread.issue, act)
-    require_unclaimed(sync, thread, wording)
-    triggers.require_unchanged(act, wording, await sync.remarks(thread, act))
-    work = await sync.work(thread, wording, act)
-    since = triggers.moment_of(act, thread.comments, earlier)
+    text = await sync.issue_text(thread.issue, trigger)
+    require_unclaimed(sync, thread, text)
+    triggers.require_unchanged(trigger, text, await sync.remarks(thread, trigger))
+    work = await sync.work(thread, text, trigger)
+    since = triggers.start_of(trigger, thread.comments, earlier)
     request = sources.request_of(installation, work, frozen, since=since, connection=connection)
-    await sources.import_base(sync.repo, frozen.source)
-    await submit.submit_all(installation, {f"{sync.repo.project}:{act.key}": request}, frozen, actor)
+    await sources.import_base(sync.forge, frozen.source)
+    await submit.submit_all(installation, {f"{sync.forge.project}:{trigger.key}": request}, frozen, actor)

@@ -1,4 +1,4 @@
-"""Issues that a person names on the command line. That is the act, so their text is taken as it is now."""
+"""Issues that a person names on the command line, whose text is taken as it is now."""
 
 import re
 import secrets
@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from idkmesh.connectors.github import agent_pull_requests
-from idkmesh.connectors.github.driver import REPOSITORY, github_connections
-from idkmesh.connectors.github.errors import Rejected
+from idkmesh.connectors.forge import lookup
+from idkmesh.connectors.forge.driver import REPOSITORY, forge_connections
+from idkmesh.connectors.forge.errors import Rejected
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import Refused, UsageError
@@ -26,11 +26,12 @@ _NUMBER = r"([1-9]\d{0,8})"
 
 
 async def sync_for(installation: Installation, folder: Path, name: str | None = None) -> RepoSync:
-    """OWNER/NAME or a web address; with neither, the repository around `folder`, or the only watched one."""
-    drivers = github_connections(installation.registry.drivers)
+    """`name` is OWNER/NAME or a URL. The default is the git remote of `folder`, or the only watched one."""
+    drivers = forge_connections(installation.registry.drivers)
     if not drivers:
         raise UsageError(
-            f"There is no GitHub connection in {installation.home.config_file}. Add [connections.github] "
+            f"There is no connection to a forge in {installation.home.config_file}. Add one, such as "
+            "[connections.github] "
             'with `driver = "github"` and `secret = "env:GITHUB_TOKEN"`.'
         )
     watched = [(connection, each) for connection, driver in drivers.items() for each in driver.repositories]
@@ -38,11 +39,12 @@ async def sync_for(installation: Installation, folder: Path, name: str | None = 
     if name and re.fullmatch(REPOSITORY, name):
         found = [(connection, name.lower()) for connection in drivers]
     elif name:
-        found = await agent_pull_requests.named_by(installation.registry.host, [name], drivers)
+        found = await lookup.match_urls(installation.registry.host, [name], drivers)
     else:
         with suppress(UsageError):
-            found = await agent_pull_requests.remotes_of(installation.registry.host, folder, drivers)
-            watched = [each for each in watched if each in found]  # A number never means another repository.
+            found = await lookup.match_remotes(installation.registry.host, folder, drivers)
+            # Inside a repository, a bare number must not refer to another watched repository.
+            watched = [each for each in watched if each in found]
         found = found or watched * (len(watched) == 1)
     if not found:
         hosts = ", ".join(driver.web_url for driver in drivers.values())
@@ -52,21 +54,25 @@ async def sync_for(installation: Installation, folder: Path, name: str | None = 
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedIssue:
+    """An issue, and the request that would delegate it."""
+
     sync: RepoSync
     thread: Thread
     request: Request
 
 
-async def _named(sync: RepoSync, issue: Issue, connection: str | None) -> Named:
+async def _named(sync: RepoSync, issue: Issue, connection: str | None) -> NamedIssue:
     thread = await sync.thread(issue)
     work, frozen = await sync.work(thread), await sync.frozen()
     since = issue.updated_at, max((comment.id for comment in thread.comments), default=0)
     request = sources.request_of(sync.installation, work, frozen, since=since, connection=connection)
-    return Named(sync, thread, request)
+    return NamedIssue(sync, thread, request)
 
 
-async def one(installation: Installation, folder: Path, text: str, connection: str | None = None) -> Named:
+async def one(
+    installation: Installation, folder: Path, text: str, connection: str | None = None
+) -> NamedIssue:
     """`text` is a number, OWNER/NAME#NUMBER or a URL."""
     found = re.fullmatch(rf"({REPOSITORY}(?=#))?#?{_NUMBER}", text.strip()) or re.fullmatch(
         rf"(https?://\S+)/(?:issues|pull)/{_NUMBER}/?(?:[?#]\S*)?", text.strip()
@@ -74,29 +80,29 @@ async def one(installation: Installation, folder: Path, text: str, connection: s
     if not found:
         raise UsageError("--issue takes a number, OWNER/NAME#NUMBER or an issue's URL.")
     sync = await sync_for(installation, folder, found[1])
-    issue = await sync.repo.issue(int(found[2]))
-    if issue.pull_request is not None:
-        raise UsageError(f"{sync.repo.name}#{issue.number} is a pull request. Name an issue.")
+    issue = await sync.tracker.issue(int(found[2]))
+    if issue.is_pull_request:
+        raise UsageError(f"{sync.forge.name}#{issue.number} is a pull request. Name an issue.")
     return await _named(sync, issue, connection)
 
 
-async def labelled(sync: RepoSync, label: str, connection: str | None) -> list[Named]:
-    if not label.strip() or not (listed := await sync.repo.open_issues(label)):
-        raise Refused(f"{sync.repo.name} has no open issue with that label.", FailureCode.NOT_FOUND)
+async def labelled(sync: RepoSync, label: str, connection: str | None) -> list[NamedIssue]:
+    if not label.strip() or not (listed := await sync.tracker.open_issues(label)):
+        raise Refused(f"{sync.forge.name} has no open issue with that label.", FailureCode.NOT_FOUND)
     return [await _named(sync, issue, connection) for issue in listed]
 
 
-async def _require_free(named: Named, *, again: bool) -> None:
-    sync, issue, wording = named.sync, named.thread.issue, None
+async def _require_free(named: NamedIssue, *, again: bool) -> None:
+    sync, issue, text = named.sync, named.thread.issue, None
     if not issue.is_open:
-        raise Refused(f"{sync.repo.name}#{issue.number} is closed. Reopen it first.", FailureCode.CONFLICT)
+        raise Refused(f"{sync.forge.name}#{issue.number} is closed. Reopen it first.", FailureCode.CONFLICT)
     if not again:
-        with suppress(Rejected):  # Only a courtesy here: a person chose this issue.
-            wording = await sync.wording(issue)
-    require_unclaimed(sync, named.thread, wording)
+        with suppress(Rejected):  # A person chose this issue, so this check is optional.
+            text = await sync.issue_text(issue)
+    require_unclaimed(sync, named.thread, text)
 
 
-async def delegate(named: Named, *, key: str | None, again: bool) -> tuple[Delegation, bool]:
+async def delegate(named: NamedIssue, *, key: str | None, again: bool) -> tuple[Delegation, bool]:
     sync = named.sync
     d = sync.delegation(named.thread.issue.number)
     if d and d.state not in ENDED_STATES and not (again or key):
@@ -104,16 +110,16 @@ async def delegate(named: Named, *, key: str | None, again: bool) -> tuple[Deleg
     if not sync.installation.ledger.by_key(submit.key_for(named.request, key, again)):
         await _require_free(named, again=again)
     frozen = await sync.frozen()
-    await sources.import_base(sync.repo, frozen.source)
+    await sources.import_base(sync.forge, frozen.source)
     return await submit.submit(sync.installation, named.request, frozen, key=key, again=again)
 
 
 async def delegate_all(
-    found: list[Named], label: str, terms: groups.Terms, *, again: bool
+    found: list[NamedIssue], label: str, terms: groups.Terms, *, again: bool
 ) -> tuple[list[Delegation], list[str]]:
-    """A label is one batch under one budget, whichever issues have it today. Also says what was left out."""
+    """Add the issues to the label's batch, which has one budget. Also returns why any was left out."""
     sync, requests, left_out = found[0].sync, [], []
-    batch = groups.name_for("batch", [sync.repo.project, label.lower(), again and secrets.token_hex()])
+    batch = groups.name_for("batch", [sync.forge.project, label.lower(), again and secrets.token_hex()])
     for named in found:
         if (d := sync.delegation(named.thread.issue.number)) and d.request.batch == batch:
             requests.append(d.request)
@@ -126,28 +132,32 @@ async def delegate_all(
     if not requests:
         raise Refused("\n".join(left_out), FailureCode.CONFLICT)
     frozen = await sync.frozen()
-    await sources.import_base(sync.repo, frozen.source)
+    await sources.import_base(sync.forge, frozen.source)
     return await groups.submit_batch(sync.installation, requests, frozen, terms, batch=batch), left_out
 
 
 async def sync_labels(sync: RepoSync) -> dict[str, list[object]]:
-    """Make the labels that are missing, and put each issue's labels and status comment right."""
-    repo, installation = sync.repo, sync.installation
+    """Create the missing labels, and rewrite each issue's labels and status comment from the ledger."""
+    tracker, installation = sync.tracker, sync.installation
     agents = (each.driver for each in installation.registry.profiles if each.kind == "agent")
-    looks = {name: labels.look_of(name) for name in (*labels.FIXED, *sorted(map(labels.for_driver, agents)))}
-    looks[repo.driver.label] = labels.TRIGGER_LOOK
-    present = set(map(str.lower, await repo.labels()))
+    styles = {
+        name: labels.style_of(name) for name in (*labels.FIXED, *sorted(map(labels.for_driver, agents)))
+    }
+    styles[sync.driver.label] = labels.DISPATCH_STYLE
+    present = set(map(str.lower, await tracker.labels()))
     made = [
-        name for name in looks if name.lower() not in present and await repo.create_label(name, *looks[name])
+        name
+        for name in styles
+        if name.lower() not in present and await tracker.create_label(name, *styles[name])
     ]
     with installation.ledger.database.reading() as connection:
-        delegated = {row.issue for row in issues.followed(connection, "") if row.repository == repo.url}
+        delegated = {row.issue for row in issues.followed(connection, "") if row.repository == sync.forge.url}
     shown: list[object] = []
     async with sync.locked():
-        listed = {issue.number: issue for issue in await repo.open_issues()}
+        listed = {issue.number: issue for issue in await tracker.open_issues()}
         for number in sorted({*listed, *delegated}):
             if issue := listed.get(number) or await sync.find(number):
                 thread = await sync.thread(issue)
-                if (number in delegated or thread.status) and not sync.is_anothers(thread.marker):
+                if (number in delegated or thread.status) and not sync.is_foreign(thread.marker):
                     shown += [number] * await projection.show(sync, thread, thread.marker)
     return {"created": list(made), "issues": shown}

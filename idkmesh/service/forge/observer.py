@@ -1,18 +1,18 @@
-"""Following delegations: commands, reviews, pushes, CI and merges come in, and the status goes out."""
+"""Following delegations on a forge: read commands, reviews, pushes, CI and merges, then post the status."""
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from idkmesh.connectors.github import agent_pull_requests
-from idkmesh.connectors.github.errors import Unavailable
-from idkmesh.connectors.github.remote import Remote
+from idkmesh.connectors.forge.candidates import candidate_of
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.domain import forge_events
 from idkmesh.domain.codes import FailureCode, Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
-from idkmesh.domain.forge_items import CiResult, Comment, Issue, Pull, PullReview
-from idkmesh.domain.hosted import Merge
+from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, Pull, PullReview
+from idkmesh.domain.hosted import Merge, user_name
 from idkmesh.domain.signed import Action, Submission
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.execution.bases import share_base
@@ -27,19 +27,19 @@ from idkmesh.service.installation import Installation
 from idkmesh.store import issues
 from idkmesh.store.rows import stamp
 
-# An ended delegation is looked at for this long, in case GitHub has not had its last word.
-_AFTERMATH = timedelta(days=1)
+# Keep polling an ended delegation for this long, so that its final status gets posted.
+_FOLLOW_ENDED_FOR = timedelta(days=1)
 
 
 def followed(installation: Installation) -> list[issues.Followed]:
     with installation.ledger.database.reading() as connection:
-        return issues.followed(connection, stamp(datetime.now(UTC) - _AFTERMATH))
+        return issues.followed(connection, stamp(datetime.now(UTC) - _FOLLOW_ENDED_FOR))
 
 
 async def observe_once(sync: RepoSync, only: Collection[str] | None = None) -> None:
     """One pass over the repository's delegations, or over those in `only`. Signals need a control worker."""
     async with sync.locked():
-        rows = {row.issue: row for row in followed(sync.installation) if row.repository == sync.repo.url}
+        rows = {row.issue: row for row in followed(sync.installation) if row.repository == sync.forge.url}
         cursor = sync.cursor
         cursor.settled = {row.id: row.head for row in rows.values() if cursor.settled.get(row.id) == row.head}
         for row in rows.values():
@@ -51,44 +51,48 @@ async def observe_once(sync: RepoSync, only: Collection[str] | None = None) -> N
                         cursor.settled[d.id] = sync.installation.ledger.head(d.id) or ""
 
 
-def _listens(d: Delegation) -> bool:
+def _takes_input(d: Delegation) -> bool:
+    """While publishing is due, the pull request is about to change, so input waits for a later pass."""
     return d.state not in ENDED_STATES and not pull_requests.needs_publishing(d)
 
 
 async def _observe(sync: RepoSync, d: Delegation, number: int) -> Delegation:
     issue = await sync.find(number)
     thread = issue and await sync.thread(issue)
-    marker, said = (thread.marker, list(thread.comments)) if thread else (Marker(), [])
-    listed = await sync.issue(d.publication.pull_request.number) if d.publication else None
-    if listed and _listens(d):
-        d = d if d.merge else await _follow_pull(sync, d, listed)
-        said += await sync.repo.comments(listed) if _listens(d) else []
-    elif not (issue and issue.is_open) and _listens(d) and not d.cancelling:
-        d = await send_forge_event(
-            sync, d, forge_events.Closed(by=await _closer(sync, number) if issue else "github")
-        )
-    d = await _follow_commands(sync, d, said, marker)
-    if listed and listed.is_open and not pull_requests.needs_publishing(d):
+    marker, comments = (thread.marker, list(thread.comments)) if thread else (Marker(), [])
+    overview = (
+        await sync.forge.pull_overview(d.publication.pull_request.number, await sync.recent())
+        if d.publication
+        else None
+    )
+    if overview and _takes_input(d):
+        d = d if d.merge else await _follow_pull(sync, d, overview)
+        comments += await sync.forge.pull_comments(overview) if _takes_input(d) else []
+    elif not (issue and issue.is_open) and _takes_input(d) and not d.cancelling:
+        d = await send_forge_event(sync, d, _closed(sync, await sync.tracker.events(number) if issue else []))
+    d = await _follow_commands(sync, d, comments, marker)
+    if overview and overview.is_open and not pull_requests.needs_publishing(d):
         if d.state in (State.REJECTED, State.CANCELLED) and marker.claimed:
-            await sync.repo.amend_pull(listed.number, state="closed")
-        elif _listens(d):
-            await projection.describe_pull(sync, d, listed)
-    if thread and not (marker.claimed and sync.is_anothers(marker)):
+            await sync.forge.close_pull(overview.number)
+        elif _takes_input(d):
+            await projection.describe_pull(sync, d, overview)
+    if thread and not (marker.claimed and sync.is_foreign(marker)):
         await projection.show(sync, thread, marker, d)
     return d
 
 
-async def _closer(sync: RepoSync, number: int) -> str:
-    closings = [event for event in await sync.repo.events(number) if event.event == "closed"]
-    return f"github:{closings[-1].actor.lower()}" if closings else "github"
+def _closed(sync: RepoSync, events: Sequence[IssueEvent]) -> forge_events.Closed:
+    """Names whoever closed it last or, if the history does not say, the forge itself."""
+    forge, closers = sync.driver.driver, [event.actor for event in events if event.kind == "closed"]
+    return forge_events.Closed(by=user_name(forge, closers[-1]) if closers else forge)
 
 
 async def _follow_commands(
-    sync: RepoSync, d: Delegation, said: Sequence[Comment], shown: Marker
+    sync: RepoSync, d: Delegation, comments: Sequence[Comment], shown: Marker
 ) -> Delegation:
-    async def wish_of(act: triggers.Trigger) -> Wish:
-        command = act.command()
-        triggers.require_seen(act, command, d, shown)
+    async def wish_of(trigger: triggers.Trigger) -> Wish:
+        command = trigger.command()
+        triggers.require_seen(trigger, command, d, shown)
         return Wish(
             command.action,
             subject=command.options.get("--subject"),
@@ -98,36 +102,36 @@ async def _follow_commands(
             refresh_policy="--refresh-policy" in command.options,
         )
 
-    for act in triggers.commands_among(sorted(said, key=lambda comment: comment.id), d):
-        if _listens(d):
-            d = await relay(sync, d, act, partial(wish_of, act))
+    for trigger in triggers.commands_among(sorted(comments, key=lambda comment: comment.id), d):
+        if _takes_input(d):
+            d = await relay(sync, d, trigger, partial(wish_of, trigger))
     return d
 
 
-async def _follow_pull(sync: RepoSync, d: Delegation, listed: Issue) -> Delegation:
+async def _follow_pull(sync: RepoSync, d: Delegation, overview: Issue) -> Delegation:
     assert d.publication
     known = d.publication.pull_request
-    # Its `updated_at` is no guide: whole seconds can hide a push or a review.
-    if not listed.is_open or await sync.listed_head(known.number) != known.head_sha:
-        pull = await sync.repo.pull(known.number)
-        if pull.merged_at:
-            by, commit = f"github:{pull.merged_by.lower()}", pull.merge_commit_sha or pull.head_sha
-            merge = Merge(by=by, branch=pull.base_ref, head=pull.head_sha, commit=commit)
+    # Compare heads and not `updated_at`, which a push or review in the same second leaves unchanged.
+    if not overview.is_open or await sync.listed_head(known.number) != known.head_sha:
+        pull = await sync.forge.pull(known.number)
+        if pull.state == "merged":
+            by, commit = user_name(sync.driver.driver, pull.merged_by), pull.merge_commit or pull.head_sha
+            merge = Merge(by=by, branch=pull.base_branch, head=pull.head_sha, commit=commit)
             return await send_forge_event(sync, d, forge_events.Merged(merge=merge))
         if pull.state != "open":
             return (
                 d
                 if d.cancelling
-                else await send_forge_event(sync, d, forge_events.Closed(by=await _closer(sync, pull.number)))
+                else await send_forge_event(sync, d, _closed(sync, await sync.forge.pull_events(pull.number)))
             )
         if pull.head_sha != known.head_sha and pull_requests.is_idle(d):
-            pushed = await _push_to(sync, d, pull)
+            pushed = await _read_push(sync, d, pull)
             return await send_forge_event(sync, d, pushed) if pushed else d
     if not pull_requests.is_idle(d):
         return d
-    for act, action, reviews in triggers.standing_reviews(await sync.repo.reviews(known.number), d):
+    for trigger, action, reviews in triggers.unanswered_reviews(await sync.forge.reviews(known.number), d):
         if pull_requests.is_idle(d):
-            d = await relay(sync, d, act, partial(_wish_of_review, sync, d, action, reviews))
+            d = await relay(sync, d, trigger, partial(_wish_of_review, sync, d, action, reviews))
     return await _follow_ci(sync, d, known.head_sha)
 
 
@@ -136,41 +140,44 @@ async def _wish_of_review(
 ) -> Wish:
     assert d.publication
     pull = d.publication.pull_request
-    if reviews[-1].commit_id != pull.head_sha or (
+    if reviews[-1].commit != pull.head_sha or (
         action is Action.APPROVE and not pull_requests.head_is_current_candidate(d)
     ):
         raise Refused("it is about another commit than the present candidate")
     if action is Action.APPROVE:
+        # With only one candidate so far, the pull request has had no other head to review.
+        if sum(run.candidate is not None for run in d.runs) > 1:
+            triggers.require_reviewed_after_verdict(reviews[-1], await sync.forge.statuses(pull.head_sha))
         return Wish(action, subject=d.subject)
     return Wish(
         action,
         subject=d.subject,
-        text=triggers.revision_from(reviews, await sync.repo.line_comments(pull.number)),
+        text=triggers.revision_from(reviews, await sync.forge.line_comments(pull.number)),
     )
 
 
-async def _push_to(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.Pushed | None:
-    """None if the head is ours, or GitHub's API has not caught up with its own git."""
+async def _read_push(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.Pushed | None:
+    """Fetch a person's push. None if we pushed the head, or if the forge's API lags behind its git server."""
     assert d.publication
-    repo, remote = sync.repo, Remote(sync.repo)
+    forge, clone = sync.forge, Clone(sync.forge)
     if d.publishing and (d.publishing.head, d.reason) == (pull.head_sha, Impasse.BRANCH_NOT_MADE):
         return None
     pushed = partial(
         forge_events.Pushed, before=d.publication.pull_request.head_sha, pull_request=pull.reference()
     )
     try:
-        ours = (repo.name, f"{repo.driver.fork}/{repo.name.partition('/')[2]}".lower())
-        tip = pull.head_repository in ours and await remote.tip_in(str(pull.head_repository), pull.head_ref)
+        ours = (forge.name, forge.push_repository.lower())
+        tip = pull.head_repository in ours and await clone.tip_in(str(pull.head_repository), pull.head_branch)
         if tip and tip != pull.head_sha:
             return None
-        await remote.fetch_pull(pull.number, pull.head_sha)
-        # What was merged in from the target branch is a newer base, and no part of the change.
-        if not (base := await remote.merge_base(pull.head_sha, pull.base_ref)):
-            raise Refused(f"It shares no history with {pull.base_ref}.", FailureCode.CONFLICT)
+        await clone.fetch_pull(pull.number, pull.head_sha)
+        # Commits merged in from the target branch become the new base, so they are not part of the diff.
+        if not (base := await clone.merge_base(pull.head_sha, pull.base_branch)):
+            raise Refused(f"It shares no history with {pull.base_branch}.", FailureCode.CONFLICT)
         source = d.source.model_copy(update={"base": base})
-        await sources.import_base(repo, source)
-        await share_base(repo.host, source)
-        work, _ = await agent_pull_requests.candidate_of(repo, source, pull, "github")
+        await sources.import_base(forge, source)
+        await share_base(forge.host, source)
+        work, _ = await candidate_of(forge, source, pull, forge.driver.driver)
     except Unavailable:
         raise
     except IdkmeshError as error:
@@ -182,15 +189,13 @@ async def _push_to(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.Pu
 
 async def _follow_ci(sync: RepoSync, d: Delegation, head: str) -> Delegation:
     async def failures(commit: str) -> list[CiResult]:
-        return triggers.failures_among(
-            [*await sync.repo.statuses(commit), *await sync.repo.check_runs(commit)]
-        )
+        return triggers.failures_among(await sync.forge.ci_results(commit))
 
-    key = f"github:ci:{head[:40]}"
-    if not pull_requests.reacts_to_ci(d) or key in d.nonces or not (red := await failures(head)):
+    key = f"{sync.driver.driver}:ci:{head[:40]}"
+    if not pull_requests.reacts_to_ci(d) or key in d.nonces or not (failed := await failures(head)):
         return d
-    already = {each.name for each in await failures(d.source.base)}
-    if new := [each for each in red if each.name not in already]:
+    failed_on_base = {each.name for each in await failures(d.source.base)}
+    if new := [each for each in failed if each.name not in failed_on_base]:
         return await send_forge_event(
             sync, d, forge_events.CiFailed(head=head, report=triggers.ci_report(new)), key
         )

@@ -1,4 +1,4 @@
-"""The service's loop over `observe_once` and `intake_once`. A webhook only brings a pass forward."""
+"""The service's loop over `observe_once` and `intake_once`. A webhook only makes a pass start sooner."""
 
 import asyncio
 import logging
@@ -7,17 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from idkmesh.connectors.github.driver import GitHubDriver, github_connections
-from idkmesh.connectors.github.errors import Unavailable
+from idkmesh.connectors.forge.driver import ForgeDriver, forge_connections
+from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.observer import followed, observe_once
 from idkmesh.service.forge.sync import RepoSync
-from idkmesh.service.github.wakeups import wake_file
+from idkmesh.service.forge.webhooks import wake_file
 from idkmesh.service.installation import Installation
 
-# A reply of 304 is free, but GitHub allows only 15 requests a second of any kind.
-_REQUESTS_A_SECOND = 10
+# A pass may send this many requests at once. Later passes then wait, to hold the average rate.
 _BURST = 300
 _LONGEST_BACKOFF = 600
 
@@ -26,26 +25,34 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Repository:
+    """The schedule of one repository's passes."""
+
     connection: str
     name: str
     task: asyncio.Task[None] | None = None
     due: float = 0
+    """When the next full pass should start."""
     not_before: float = 0
+    """No pass starts earlier, because of a rate limit or our own pace."""
     paid_until: float = 0
+    """When the requests sent so far would have ended at the allowed rate."""
     backoff: float = 0
     cause: object = None
+    """The settings and the last webhook's time. A change of either starts a full pass."""
     heads: dict[str, str] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
 
 class Poller:
+    """Starts a pass over each repository when one is due, or when one of its delegations has changed."""
+
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._repositories: dict[str, _Repository] = {}
 
     async def start_due_passes(self) -> None:
-        """Each repository has its own pass, so a long first fetch holds up no other."""
-        drivers = github_connections(self._installation.live_registry.last_valid().drivers)
+        """Each repository has its own task, so that a long first fetch does not delay the others."""
+        drivers = forge_connections(self._installation.live_registry.last_valid().drivers)
         heads: dict[str, dict[str, str]] = {}
         for row in followed(self._installation):
             heads.setdefault(row.repository, {})[row.id] = row.head
@@ -64,18 +71,18 @@ class Poller:
                 continue
             if each.not_before > now or (each.task and not each.task.done()):
                 continue
-            cause = driver_now, _modified(wake_file(self._installation.home, each.connection))
+            cause = driver_now, _modified(wake_file(self._installation.home, driver_now, each.connection))
             moved = {name for name, head in heads.get(url, {}).items() if each.heads.get(name) != head}
             is_whole = now >= each.due or cause != each.cause
             if is_whole or moved:
                 each.cause, each.heads = cause, heads.get(url, {})
                 each.task = asyncio.create_task(self._pass(each, driver_now, None if is_whole else moved))
 
-    async def _pass(self, each: _Repository, driver: GitHubDriver, only: set[str] | None) -> None:
+    async def _pass(self, each: _Repository, driver: ForgeDriver, only: set[str] | None) -> None:
         sync, started = RepoSync.of(self._installation, each.connection, each.name), time.time()
-        client, sent = sync.repo.client, sync.repo.client.sent
+        sent, rate = sync.forge.requests_sent, driver.requests_per_second
         if not each.due:
-            client.drop_old_replies()
+            sync.forge.prune_cache()
         try:
             await observe_once(sync, only)
             if only is None and each.name in driver.repositories:
@@ -87,9 +94,9 @@ class Poller:
             elif not isinstance(error, IdkmeshError):
                 log.exception("The pass over %s failed", each.name)
         for fault in sorted({*sync.faults} - {*each.faults}):
-            log.warning("GitHub will be asked again: %s", fault)
-        each.paid_until = max(each.paid_until, started) + (client.sent - sent) / _REQUESTS_A_SECOND
-        each.not_before = max(each.not_before, each.paid_until - _BURST / _REQUESTS_A_SECOND)
+            log.warning("%s will be asked again: %s", driver.title, fault)
+        each.paid_until = max(each.paid_until, started) + (sync.forge.requests_sent - sent) / rate
+        each.not_before = max(each.not_before, each.paid_until - _BURST / rate)
         if only is None:
             each.due, each.faults = started + driver.poll, sync.faults
             each.backoff = min(each.backoff * 2 or 0.5, _LONGEST_BACKOFF) if sync.faults else 0

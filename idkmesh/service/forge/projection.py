@@ -1,14 +1,13 @@
-"""Making an issue's labels and status comment, and a pull request's description, say what the ledger says."""
+"""Writing the ledger's state to an issue's labels and status comment, and to a pull request's description."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
-from idkmesh.connectors.github.errors import Rejected
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge.protocol import IssueTracker
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.errors import UsageError
+from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import DecisionRecorded, Ignored, NewsRecorded
-from idkmesh.domain.forge_items import Issue, Label
+from idkmesh.domain.forge_items import Issue
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.policy.forge import labels, report, status, triggers
 from idkmesh.policy.forge.commands import RUN
@@ -19,7 +18,7 @@ from idkmesh.service.views import diff_file
 
 
 async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | None = None) -> bool:
-    """False if its delegation is between two states that are worth showing."""
+    """Update the issue. False if its delegation is in a passing state, so that nothing was written."""
     if not (d := d or sync.delegation(thread.issue.number)):
         await _show_preview(sync, thread, marker)
         return True
@@ -54,18 +53,18 @@ async def _show_preview(sync: RepoSync, thread: Thread, marker: Marker) -> None:
         preview = await sync.preview(await sync.work(thread))
         routed = preview.route, preview.admission
         wanted = labels.labels_for(*routed, preview.connections, blocked=preview.blocked is not None)
-    await _write(sync, thread, wanted, marker, status.preview_comment(marker, sync.repo.driver.label, routed))
+    await _write(sync, thread, wanted, marker, status.preview_comment(marker, sync.driver.label, routed))
 
 
 def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
-    """Since the last act that was taken. A refused dispatch is told by the marker."""
+    """The triggers refused since the last one that was taken. Refused dispatches are in the marker instead."""
     found: list[Ignored] = []
     for entry in reversed(sync.installation.ledger.entries(d.id)) if d.ignored else ():
         match event := entry.event():
             case DecisionRecorded() | NewsRecorded():
                 break
             case Ignored(nonce=str(nonce), is_final=True) if (
-                nonce.startswith("github:") and event.kind != RUN
+                nonce.startswith(f"{sync.driver.driver}:") and event.kind != RUN
             ):
                 found.append(event)
     return found[::-1]
@@ -78,36 +77,38 @@ def _diff(sync: RepoSync, d: Delegation) -> str:
         return diff.read(report.MAX_CHARACTERS)
 
 
-async def _write(sync: RepoSync, thread: Thread, wanted: Sequence[str], marker: Marker, words: str) -> None:
-    repo, issue = sync.repo, thread.issue
-    words = words.replace(str(sync.installation.home.root), "$IDKMESH_HOME")
+async def _write(sync: RepoSync, thread: Thread, wanted: Sequence[str], marker: Marker, text: str) -> None:
+    tracker, issue = sync.tracker, thread.issue
+    text = text.replace(str(sync.installation.home.root), "$IDKMESH_HOME")
     if wanted:
-        missing, surplus = labels.changes(issue.label_names, wanted)
+        missing, surplus = labels.changes(issue.labels, wanted)
         if missing:
-            await _add_labels(repo, issue.number, missing)
+            await _add_labels(tracker, issue.number, missing)
         for name in surplus:
-            await repo.remove_label(issue.number, name)
-        names = (name for name in (*issue.label_names, *missing) if name not in surplus)
-        issue = issue.model_copy(update={"labels": tuple(Label(name=name) for name in names)})
-    if not thread.status or (marker, words) != (thread.marker, thread.status.body.partition("\n\n")[2]):
-        issue = await repo.write_comment(issue, thread.comments, thread.status, f"{marker.line()}\n\n{words}")
-    sync.changed(issue)
+            await tracker.remove_label(issue.number, name)
+        names = (name for name in (*issue.labels, *missing) if name not in surplus)
+        issue = issue.model_copy(update={"labels": tuple(names)})
+    if not thread.status or (marker, text) != (thread.marker, thread.status.body.partition("\n\n")[2]):
+        issue = await tracker.write_comment(
+            issue, thread.comments, thread.status, f"{marker.line()}\n\n{text}"
+        )
+    sync.update_cached(issue)
 
 
-async def _add_labels(repo: Repo, number: int, names: list[str]) -> None:
-    try:
-        await repo.add_labels(number, names)
-    except Rejected as refusal:
-        if refusal.status not in (404, 422):
-            raise
-        for name in names:  # GitHub does not promise to make those that the repository lacks.
-            await repo.create_label(name, *labels.look_of(name))
-        await repo.add_labels(number, names)
+async def _add_labels(tracker: IssueTracker, number: int, names: list[str]) -> None:
+    if await tracker.add_labels(number, names):
+        return
+    for name in names:
+        await tracker.create_label(name, *labels.style_of(name))
+    if not await tracker.add_labels(number, names):
+        raise Refused(
+            f"The labels {', '.join(names)} could not be applied. Check that the token may write to issues."
+        )
 
 
-async def describe_pull(sync: RepoSync, d: Delegation, listed: Issue) -> None:
+async def describe_pull(sync: RepoSync, d: Delegation, overview: Issue) -> None:
     assert d.publication
     is_current = pull_requests.head_is_current_candidate(d)
     section = report.pull_section(d, d.publication.pull_request.head_sha, is_current=is_current)
-    if (body := report.with_section(listed.body, section)) != listed.body:
-        await sync.repo.amend_pull(listed.number, body=body)
+    if (body := report.with_section(overview.body, section)) != overview.body:
+        await sync.forge.describe_pull(overview.number, body)

@@ -1,4 +1,4 @@
-"""What happened on GitHub, as signed signals. Each act gets one answer in the ledger, taken or refused."""
+"""Sending what happened on a forge to the workflow as signed signals. Each trigger is answered once."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,20 +16,20 @@ from idkmesh.store.keys import Identity
 
 
 async def send_forge_event(
-    sync: RepoSync, d: Delegation, fact: ForgeEvent, key: str | None = None
+    sync: RepoSync, d: Delegation, event: ForgeEvent, key: str | None = None
 ) -> Delegation:
     installation = sync.installation
     with suppress(Refused):
-        signal = installation.keys.sign(Identity.GITHUB, ForgeMessage(delegation=d.id, fact=fact), key)
+        signal = installation.keys.sign(Identity.FORGE, ForgeMessage(delegation=d.id, fact=event), key)
         await decisions.deliver(installation, d, signal)
     return installation.ledger.get(d.id)
 
 
 async def relay(
-    sync: RepoSync, d: Delegation, act: Trigger, wish_of: Callable[[], Awaitable[Wish]]
+    sync: RepoSync, d: Delegation, trigger: Trigger, wish_of: Callable[[], Awaitable[Wish]]
 ) -> Delegation:
-    """`wish_of` raises `Refused` or `UsageError` for an act that is stale or makes no sense."""
-    installation, actor = sync.installation, await sync.actor(act.by, act.key)
+    """`wish_of` raises `Refused` or `UsageError` if the trigger is stale or invalid."""
+    installation, actor = sync.installation, await sync.actor(trigger.by, trigger.key)
     try:
         if not actor.roles:
             raise Refused("they have no write access to this repository")
@@ -38,7 +38,11 @@ async def relay(
     except (Refused, UsageError) as refusal:
         if actor.roles or d.ignored < MAX_IGNORED:
             with installation.ledger.change(d.id) as change:
-                change.add(Ignored(kind=act.kind, why=str(refusal), nonce=act.key, excerpt=f"by {act.by}"))
+                change.add(
+                    Ignored(
+                        kind=trigger.kind, why=str(refusal), nonce=trigger.key, excerpt=f"by {trigger.by}"
+                    )
+                )
     else:
         with suppress(Refused):
             await decisions.deliver(installation, d, signal)

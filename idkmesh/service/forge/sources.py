@@ -1,11 +1,11 @@
-"""An issue's base and policy: the default branch as it is now, with no checkout."""
+"""An issue's base commit and policy, read from the forge's default branch without a checkout."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from idkmesh.connectors.github import agent_pull_requests, large_files
-from idkmesh.connectors.github.remote import Remote
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge import large_files, lookup
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.hosted import Hosted
@@ -18,46 +18,51 @@ from idkmesh.service.tasks import Frozen, request_for
 from idkmesh.store.config import read_project_policy
 
 
-async def freeze(repo: Repo, connection: str) -> Frozen:
-    remote = Remote(repo)
-    branch, base = await remote.default_branch()
-    with scratch(repo.host) as folder:
-        Path(folder, PROJECT_FILE).write_bytes(await remote.read(base, PROJECT_FILE))
+async def freeze(forge: Forge, connection: str) -> Frozen:
+    clone = Clone(forge)
+    branch, base = await clone.default_branch()
+    with scratch(forge.host) as folder:
+        Path(folder, PROJECT_FILE).write_bytes(await clone.read(base, PROJECT_FILE))
         try:
             policy = read_project_policy(Path(folder))
         except UsageError as error:
-            raise UsageError(str(error).replace(f"{folder}/", f"{repo.name}, branch {branch}: ")) from None
-    hosted = Hosted(connection=connection, name=repo.name, drafts=repo.driver.publish == "draft")
-    source = Source(repository=repo.url, project=repo.project, base=base, branch=branch, hosted=hosted)
+            raise UsageError(str(error).replace(f"{folder}/", f"{forge.name}, branch {branch}: ")) from None
+    hosted = Hosted(
+        connection=connection,
+        name=forge.name,
+        forge=forge.driver.driver,
+        drafts=forge.driver.publish == "draft",
+    )
+    source = Source(repository=forge.url, project=forge.project, base=base, branch=branch, hosted=hosted)
     unchecked = f"{PROJECT_FILE} on {branch} has no checks, so no change can be verified. Push one that has."
-    return Frozen(remote.repository, source, policy, [] if policy.checks else [unchecked])
+    return Frozen(clone.repository, source, policy, [] if policy.checks else [unchecked])
 
 
-async def repo_of(installation: Installation, d: Delegation) -> Repo:
-    registry = installation.registry
-    return await agent_pull_requests.repository_of(registry.host, registry.drivers, d.source)
+def forge_of(installation: Installation, source: Source) -> Forge:
+    assert source.hosted
+    return lookup.forge_of(installation.registry.host, installation.registry.drivers, source.hosted)
 
 
 async def freeze_again(installation: Installation, d: Delegation) -> Frozen:
     assert d.source.hosted
-    return await freeze(await repo_of(installation, d), d.source.hosted.connection)
+    return await freeze(forge_of(installation, d.source), d.source.hosted.connection)
 
 
 async def target_of(installation: Installation, d: Delegation) -> tuple[Repository, str, str]:
     """Our clone, the branch that the delegation is for, and its tip."""
     assert d.source.branch
-    repo = await repo_of(installation, d)
-    tip = await Remote(repo).fetch_branch(d.source.branch)
-    await import_base(repo, d.source.model_copy(update={"base": tip}))
-    return Remote(repo).repository, d.source.branch, tip
+    forge = forge_of(installation, d.source)
+    tip = await Clone(forge).fetch_branch(d.source.branch)
+    await import_base(forge, d.source.model_copy(update={"base": tip}))
+    return Clone(forge).repository, d.source.branch, tip
 
 
-async def import_base(repo: Repo, source: Source) -> None:
-    """The fetched base goes into the mirror, with its submodules and LFS objects."""
-    remote, mirror = Remote(repo), repo.host.mirror(source)
-    await remote.fetch_submodules(source.base)
-    await mirror.import_commit(remote.repository, source.base)
-    await large_files.download(repo, mirror, source.base)
+async def import_base(forge: Forge, source: Source) -> None:
+    """Copy the fetched base commit into the mirror, with its submodules and LFS objects."""
+    clone, mirror = Clone(forge), forge.host.mirror(source)
+    await clone.fetch_submodules(source.base)
+    await mirror.import_commit(clone.repository, source.base)
+    await large_files.download(forge, mirror, source.base)
 
 
 def request_of(
@@ -68,7 +73,7 @@ def request_of(
     since: tuple[str, int],
     connection: str | None,
 ) -> Request:
-    """What already fails on the base is ignored, so that a red main does not buy round after round."""
+    """Checks that already fail on the base are ignored, so that a broken main branch causes no retries."""
     assert frozen.source.hosted
     hosted = frozen.source.hosted.model_copy(update={"since": since[0], "last_comment": since[1]})
     timed = replace(frozen, source=frozen.source.model_copy(update={"hosted": hosted}))

@@ -1,26 +1,29 @@
-"""One look at one repository. What is remembered between looks only saves requests."""
+"""The state of one polling pass over one repository. What is kept between passes only saves requests."""
 
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from idkmesh.connectors.github.driver import github_connections
-from idkmesh.connectors.github.errors import RateLimited
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge.driver import ForgeDriver, forge_connections
+from idkmesh.connectors.forge.errors import RateLimited
+from idkmesh.connectors.forge.protocol import BeforeWrite, Forge, IssueTracker
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.forge_items import Comment, Issue, IssueText
+from idkmesh.domain.forge_items import Access, Comment, Issue, IssueText
 from idkmesh.domain.hosted import Actor
+from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.work import WorkUnit
-from idkmesh.execution.git.disk import locked, write_atomically
+from idkmesh.execution.git.disk import locked, read_words, write_atomically
 from idkmesh.policy.admission import Situation
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker, status_among
 from idkmesh.policy.forge.text import closes
+from idkmesh.policy.forge.triggers import Trigger
 from idkmesh.service.forge import sources
 from idkmesh.service.installation import Installation
 from idkmesh.service.preview import Preview, Previewer
@@ -31,18 +34,25 @@ log = logging.getLogger(__name__)
 
 
 class SyncCursor(BaseModel):
+    """How far the earlier passes over a repository got."""
+
     label: str = ""
+    """The dispatch label at the last pass. If it changes, all issues with the new one are read."""
     began: str | None = None
-    """Issues that were opened later get a preview."""
+    """When polling began. Issues that were opened later get a preview."""
     reached: str | None = None
+    """The latest `updated_at` that the last pass saw."""
     done: dict[int, str] = {}
+    """The fingerprint of each issue that needs no further look until it changes."""
     unfinished: list[int] = []
     settled: dict[str, str] = {}
-    """Ended delegations whose last word is on GitHub."""
+    """The ledger head of each ended delegation whose final status has been posted."""
 
 
 @dataclass(frozen=True)
 class Thread:
+    """An issue with its comments, our status comment among them, and that comment's marker."""
+
     issue: Issue
     comments: list[Comment]
     status: Comment | None
@@ -51,35 +61,49 @@ class Thread:
 
 @dataclass
 class RepoSync:
+    """One pass over one repository. It caches what it reads, so each pass needs a new one."""
+
     installation: Installation
     connection: str
-    repo: Repo
+    forge: Forge
+    tracker: IssueTracker
     cursor: SyncCursor = field(default_factory=SyncCursor)
     faults: list[str] = field(default_factory=list)
-    """What this look could not finish. The next one takes it up."""
+    """What this pass could not finish. The next pass tries it again."""
     newest: str = ""
-    """The last change that `recent` saw."""
+    """The latest `updated_at` in `recent`."""
     _recent: dict[int, Issue] | None = None
     _heads: dict[int, str] | None = None
     _frozen: Frozen | None = None
-    _permissions: dict[str, str] = field(default_factory=dict)
+    _access: dict[str, Access] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, installation: Installation, connection: str, name: str) -> "RepoSync":
+    def of(
+        cls, installation: Installation, connection: str, name: str, before_write: BeforeWrite | None = None
+    ) -> "RepoSync":
         registry = installation.live_registry.last_valid()
+        driver, host = forge_connections(registry.drivers)[connection], registry.host
         return cls(
             installation,
             connection,
-            github_connections(registry.drivers)[connection].repo(registry.host, name),
+            driver.forge(host, name, before_write),
+            driver.tracker(host, name, before_write),
         )
+
+    @property
+    def driver(self) -> ForgeDriver:
+        return self.forge.driver
+
+    @property
+    def cursor_file(self) -> Path:
+        return self.forge.folder / "watch" / "memo.json"
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """A comment is found, then written, so each repository has one writer at a time."""
-        file = self.repo.folder / "watch" / "memo.json"
-        async with locked(file.parent):
+        """Lock the repository, so that two passes cannot both post a status comment. Loads and saves the cursor."""
+        async with locked(self.cursor_file.parent):
             try:
-                self.cursor = SyncCursor.model_validate_json(file.read_bytes())
+                self.cursor = SyncCursor.model_validate_json(self.cursor_file.read_bytes())
             except (OSError, ValidationError):
                 self.cursor = SyncCursor()
             before = self.cursor.model_dump_json()
@@ -87,101 +111,117 @@ class RepoSync:
                 yield
             finally:
                 if (after := self.cursor.model_dump_json()) != before:
-                    write_atomically(file, after.encode())
+                    write_atomically(self.cursor_file, after.encode())
 
     @contextmanager
     def isolate_errors(self, number: int) -> Iterator[None]:
-        """Trouble with one issue does not hold up the others."""
+        """Record an error with one issue in `faults`, so that the pass goes on to the next issue."""
         try:
             yield
         except RateLimited:
             raise
         except IdkmeshError as error:
-            self.faults.append(f"{self.repo.name}#{number}: {error}")
+            self.faults.append(f"{self.forge.name}#{number}: {error}")
         except Exception as error:
-            log.exception("%s#%d failed", self.repo.name, number)
-            self.faults.append(f"{self.repo.name}#{number}: {type(error).__name__}")
+            log.exception("%s#%d failed", self.forge.name, number)
+            self.faults.append(f"{self.forge.name}#{number}: {type(error).__name__}")
 
     async def recent(self) -> dict[int, Issue]:
         if self._recent is None:
-            self._recent = {issue.number: issue for issue in await self.repo.recent(self.cursor.reached)}
+            self._recent = {issue.number: issue for issue in await self.tracker.recent(self.cursor.reached)}
             self.newest = max((issue.updated_at for issue in self._recent.values()), default="")
         return self._recent
 
-    async def issue(self, number: int) -> Issue:
-        return (await self.recent()).get(number) or await self.repo.issue(number)
-
     async def find(self, number: int) -> Issue | None:
-        """None if it was deleted or moved away."""
-        await self.recent()
+        """None if the issue was deleted or moved to another repository."""
+        recent = await self.recent()
         try:
-            return await self.issue(number)
+            return recent.get(number) or await self.tracker.issue(number)
         except IdkmeshError as error:
             if error.code is FailureCode.NOT_FOUND:
                 return None
             raise
 
     async def listed_head(self, number: int) -> str | None:
-        """One list for all: a pull request's own reply changes with each push or star of its repository."""
+        """A pull request's head according to the list of open ones, which costs one request for them all."""
         if self._heads is None:
-            self._heads = {each.number: each.head_sha for each in await self.repo.open_pulls(newest=True)}
+            self._heads = {
+                each.number: each.head_sha for each in await self.forge.open_pulls(first_page=True)
+            }
         return self._heads.get(number)
 
-    def changed(self, issue: Issue) -> None:
-        """By our own write."""
+    def update_cached(self, issue: Issue) -> None:
+        """Call after our own write, so that the rest of the pass sees its result."""
         if self._recent is not None and issue.number in self._recent:
             self._recent[issue.number] = issue
 
     async def thread(self, issue: Issue) -> Thread:
-        comments = await self.repo.comments(issue)
+        comments = await self.tracker.comments(issue)
         return Thread(
-            issue, comments, *status_among(comments, await self.repo.client.login() if comments else "")
+            issue, comments, *status_among(comments, await self.tracker.own_login() if comments else "")
         )
 
-    async def wording(self, issue: Issue, act: triggers.Trigger | None = None) -> IssueText:
-        """Without GraphQL, it is what REST tells, and refused unless it is known to be what `act` meant."""
-        repo = self.repo
-        if told := await repo.wording(issue.number):
-            return told
-        if act:
-            triggers.require_seen_unchanged(act, repo.unchanged_since(issue), await repo.events(issue.number))
-        pulls = [
-            each.number for each in await repo.open_pulls() if closes(each.body, repo.name, issue.number)
-        ]
-        return IssueText(title=issue.title, body=issue.body, edited_at="", open_pull_requests=tuple(pulls))
+    def note_text(self, issue: Issue) -> str:
+        """Remember the issue's text. Returns the `updated_at` at which we first saw this text."""
+        file, digest = (
+            self.forge.folder / "texts" / str(issue.number),
+            digest_of(canonical([issue.title, issue.body])),
+        )
+        if not issue.is_open:
+            file.unlink(missing_ok=True)
+        elif (noted := read_words(file))[:-1] == [digest]:
+            return noted[-1]
+        else:
+            write_atomically(file, f"{digest} {issue.updated_at}".encode())
+        return issue.updated_at
+
+    async def issue_text(self, issue: Issue, trigger: Trigger | None = None) -> IssueText:
+        """If the forge reports no edit times, raises `Refused` unless the text is known to predate `trigger`."""
+        if reported := await self.tracker.issue_text(issue.number):
+            return reported
+        if trigger:
+            triggers.require_seen_unchanged(
+                trigger, self.note_text(issue), await self.tracker.events(issue.number)
+            )
+        closing = (
+            each for each in await self.forge.open_pulls() if closes(each.body, self.forge.name, issue.number)
+        )
+        pulls = tuple(each.number for each in closing)
+        return IssueText(title=issue.title, body=issue.body, edited_at="", open_pull_requests=pulls)
 
     async def frozen(self) -> Frozen:
-        self._frozen = self._frozen or await sources.freeze(self.repo, self.connection)
+        self._frozen = self._frozen or await sources.freeze(self.forge, self.connection)
         return self._frozen
 
-    async def actor(self, login: str, act: str = "") -> Actor:
-        if login not in self._permissions:
-            self._permissions[login] = await self.repo.permission(login)
-        return Actor(login=login, roles=triggers.ROLES_OF.get(self._permissions[login], ()), act=act)
+    async def actor(self, login: str, trigger_key: str = "") -> Actor:
+        if login not in self._access:
+            self._access[login] = await self.tracker.access(login)
+        roles = triggers.ROLES_OF[self._access[login]]
+        return Actor(login=login, forge=self.driver.driver, roles=roles, act=trigger_key)
 
-    async def remarks(self, thread: Thread, act: triggers.Trigger | None = None) -> list[Comment]:
-        """Comments from people without a role never enter a task."""
+    async def remarks(self, thread: Thread, trigger: Trigger | None = None) -> list[Comment]:
+        """The comments that become part of the task. Those from people without a role never do."""
         policy = (await self.frozen()).policy
-        said = triggers.remarks_among(thread.comments, act)
-        return [each for each in said if triggers.may_propose(await self.actor(each.user), policy)]
+        remarks = triggers.remarks_among(thread.comments, trigger)
+        return [each for each in remarks if triggers.may_propose(await self.actor(each.user), policy)]
 
     async def work(
-        self, thread: Thread, text: IssueText | None = None, act: triggers.Trigger | None = None
+        self, thread: Thread, text: IssueText | None = None, trigger: Trigger | None = None
     ) -> WorkUnit:
-        remarks = await self.remarks(thread, act)
-        return triggers.work_of(thread.issue, text or thread.issue, remarks, self.repo.driver.label)
+        remarks = await self.remarks(thread, trigger)
+        return triggers.work_of(thread.issue, text or thread.issue, remarks, self.driver.label)
 
     async def preview(self, work: WorkUnit) -> Preview:
         registry, policy = self.installation.live_registry.last_valid(), (await self.frozen()).policy
-        return await Previewer(registry, policy, Situation(repository=self.repo.url)).preview(work)
+        return await Previewer(registry, policy, Situation(repository=self.forge.url)).preview(work)
 
     def delegation(self, number: int) -> Delegation | None:
-        """The issue's latest."""
+        """The issue's latest delegation."""
         ledger = self.installation.ledger
         with ledger.database.reading() as connection:
-            found = issues.latest(connection, self.repo.project, number)
+            found = issues.latest(connection, self.forge.project, number)
         return ledger.get(found) if found else None
 
-    def is_anothers(self, marker: Marker) -> bool:
-        """Whether the status comment is that of an installation which shares our login."""
+    def is_foreign(self, marker: Marker) -> bool:
+        """Whether the status comment belongs to another installation that uses the same login."""
         return bool(marker.delegation) and not self.installation.ledger.has(marker.delegation)

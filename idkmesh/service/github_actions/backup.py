@@ -41,8 +41,8 @@ async def _as_the_user(git: Git, *arguments: str) -> str:
         return await theirs.with_config(f"core.hooksPath={os.devnull}", "gc.auto=0").text(*arguments)
     except GitFailed as error:
         said = re.sub(r"://[^/@\s]*@", "://", error.detail)
-        words = f"git did not get through ({said}). Give a remote's name or a URL that `git push` reaches."
-        raise IdkmeshError(words, FailureCode.TOOL_FAILURE) from None
+        message = f"git did not get through ({said}). Give a remote's name or a URL that `git push` reaches."
+        raise IdkmeshError(message, FailureCode.TOOL_FAILURE) from None
 
 
 async def _checkout(folder: Path) -> Checkout | None:

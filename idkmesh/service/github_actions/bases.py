@@ -1,10 +1,9 @@
-"""Bases do not travel on the ref: their repository has them."""
+"""Fetching base commits. The ledger ref does not store them, because their repository has them."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from idkmesh.connectors.github import agent_pull_requests
-from idkmesh.connectors.github.remote import Remote
+from idkmesh.connectors.forge.clone import Clone
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import Source
@@ -14,7 +13,7 @@ from idkmesh.service.installation import Installation
 
 
 async def import_bases(installation: Installation, delegations: Iterable[Delegation]) -> dict[str, str]:
-    """Returns what went wrong, by delegation."""
+    """Returns an error message for each delegation whose base could not be fetched."""
     faults = {}
     for d in delegations:
         try:
@@ -30,8 +29,8 @@ async def _import_base(installation: Installation, source: Source) -> None:
     if (mirror := registry.host.mirror(source)).objects.is_imported(source.base):
         return
     if source.hosted:
-        repo = await agent_pull_requests.repository_of(registry.host, registry.drivers, source)
-        await Remote(repo).fetch_commit(source.base)
-        await sources.import_base(repo, source)
+        forge = sources.forge_of(installation, source)
+        await Clone(forge).fetch_commit(source.base)
+        await sources.import_base(forge, source)
     else:
         await mirror.import_commit(await Repository.find(Path(source.repository)), source.base)

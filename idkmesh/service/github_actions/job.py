@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from idkmesh.connectors.github.remote import Remote
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.connection import Fault
@@ -46,16 +45,6 @@ class Outcome:
     faults: list[str] = field(default_factory=list)
 
 
-class _WrittenAfterTheRef(Repo):
-    """No comment or label tells of an event that a later job would not find."""
-
-    lock: LedgerLock
-
-    async def _write(self, verb: str, path: str, **content: object) -> Any:
-        await self.lock.save()
-        return await super()._write(verb, path, **content)
-
-
 class _Unprobed(Registry):
     async def health(self, names: Iterable[str]) -> dict[str, list[Fault]]:
         return {}
@@ -67,7 +56,7 @@ class _PreviewSync(RepoSync):
     async def preview(self, work: WorkUnit) -> Preview:
         known, policy = self.installation.registry, (await self.frozen()).policy
         registry = _Unprobed(known.host, known.drivers, known.profiles)
-        return await Previewer(registry, policy, Situation(repository=self.repo.url)).preview(work)
+        return await Previewer(registry, policy, Situation(repository=self.forge.url)).preview(work)
 
 
 async def run_job(*, preview: bool, seconds: float) -> Outcome:
@@ -83,14 +72,19 @@ async def run_job(*, preview: bool, seconds: float) -> Outcome:
 class _Job:
     def __init__(self, engine: JobRuntime, settings: Settings, connection: str) -> None:
         self._engine, self._connection, self._outcome = engine, connection, Outcome()
-        plain = RepoSync.of(engine, connection, settings.repository).repo
-        self._repo = _WrittenAfterTheRef(plain.host, plain.driver, plain.name)
-        ref = Ref(engine.home.folder("ref"), settings.key, f"{plain.url}.git", Remote(plain).online)
-        self._memo = plain.folder / "watch" / "memo.json"
-        self._lock = LedgerLock(ref, engine, self._memo)
-        engine.lock = self._repo.lock = self._lock
+        sync = RepoSync.of(engine, connection, settings.repository, before_write=self._save_ledger)
+        self._forge, self._tracker, self._memo = sync.forge, sync.tracker, sync.cursor_file
+        ref = Ref(engine.home.folder("ref"), settings.key, f"{sync.forge.url}.git", Clone(sync.forge).online)
+        engine.lock = self._lock = LedgerLock(ref, engine, self._memo)
         self._first_heads: dict[str, str] = {}
         self._unseen: dict[str, str] = {}
+
+    async def _save_ledger(self) -> None:
+        """Runs before each write to GitHub, so that no comment or label shows an event that could be lost."""
+        await self._lock.save()
+
+    def _new_sync(self) -> RepoSync:
+        return RepoSync(self._engine, self._connection, self._forge, self._tracker)
 
     async def run(self, issue: int | None, seconds: float) -> Outcome:
         engine, outcome, deadline = self._engine, self._outcome, time.monotonic() + seconds
@@ -113,11 +107,13 @@ class _Job:
 
     async def _work(self, issue: int | None) -> None:
         engine = self._engine
-        await self._lock.restore(lambda d: d.source.repository == self._repo.url)
+        await self._lock.restore(lambda d: d.source.repository == self._forge.url)
         self._first_heads = heads(engine.ledger)
         if issue:
-            glance = _PreviewSync(engine, self._connection, self._repo, faults=self._outcome.faults)
-            if self._repo.driver.preview:
+            glance = _PreviewSync(
+                engine, self._connection, self._forge, self._tracker, faults=self._outcome.faults
+            )
+            if self._forge.driver.preview:
                 await intake_once(glance, [issue], dispatch=False)
             return
         rest = IdleCheck(engine, {d.id: d.turn for d in engine.open_delegations()}, self._unseen)
@@ -125,7 +121,7 @@ class _Job:
         await self._restore_labels()
         is_at_rest = True
         while True:
-            before, due = heads(engine.ledger), time.monotonic() + self._repo.driver.poll
+            before, due = heads(engine.ledger), time.monotonic() + self._forge.driver.poll
             await self._look()
             if not engine.has_caught_up:  # To wait for GitHub would only use up the runner's minutes.
                 await engine.interrupt()
@@ -154,7 +150,7 @@ class _Job:
         return heads(self._engine.ledger) == before
 
     async def _look(self) -> None:
-        sync = RepoSync(self._engine, self._connection, self._repo)
+        sync = self._new_sync()
         self._outcome.faults = sync.faults
         try:
             await observe_once(sync)
@@ -164,17 +160,17 @@ class _Job:
             sync.faults.append(str(error))
 
     async def _restore_labels(self) -> None:
-        repo, present = self._repo, set(map(str.lower, await self._repo.labels()))
-        looks = {name: labels.look_of(name) for name in labels.FIXED} | {
-            repo.driver.label: labels.TRIGGER_LOOK
+        present = set(map(str.lower, await self._tracker.labels()))
+        styles = {name: labels.style_of(name) for name in labels.FIXED} | {
+            self._forge.driver.label: labels.DISPATCH_STYLE
         }
-        missing = [name for name in looks if name.lower() not in present]
+        missing = [name for name in styles if name.lower() not in present]
         if missing and (self._first_heads or self._memo.exists()):
-            await sync_labels(RepoSync(self._engine, self._connection, repo))
+            await sync_labels(self._new_sync())
             return
         # The first job has no label to put back. Reading every open issue could take the hour's requests.
         for name in missing:
-            await repo.create_label(name, *looks[name])
+            await self._tracker.create_label(name, *styles[name])
 
 
 async def _finishes(work: Coroutine[Any, Any, None], keeping: asyncio.Task[None], deadline: float) -> bool:

@@ -91,8 +91,8 @@ class LedgerLock:
                 async with asyncio.timeout(PATIENCE * self._window):
                     await self._push(hold_seconds)
             except TimeoutError:
-                words = "The ledger could not be pushed within `recovery_window`. The next job goes on."
-                self._lost = IdkmeshError(words, FailureCode.PROVIDER_UNAVAILABLE)
+                message = "The ledger could not be pushed within `recovery_window`. The next job goes on."
+                self._lost = IdkmeshError(message, FailureCode.PROVIDER_UNAVAILABLE)
             except IdkmeshError as error:
                 self._lost = error
             if self._lost:
@@ -112,7 +112,7 @@ class LedgerLock:
         if memo != self._saved_memo:
             await self._ref.stage({_MEMO: memo})
         if not await self._ref.write(hold_seconds, 0.9 * PATIENCE * self._window):
-            words = "Another job took this one for dead, and has the ledger now. That one goes on."
-            raise Refused(words, FailureCode.CONFLICT)
+            message = "Another job took this one for dead, and has the ledger now. That one goes on."
+            raise Refused(message, FailureCode.CONFLICT)
         self._saved |= {record.delegation.id: record.entries[-1].digest for record in changed}
         self._saved_memo, self._pushed_at = memo, began

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from idkmesh.connectors.github.driver import REPOSITORY, GitHubDriver, github_connections
-from idkmesh.connectors.github.remote import Remote
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.driver import REPOSITORY
+from idkmesh.connectors.github.driver import GitHubDriver, github_connections
 from idkmesh.connectors.local.driver import LocalDriver
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.errors import UsageError
@@ -58,9 +59,9 @@ class Settings:
     async def configure(self, installation: Installation) -> str:
         """Returns the name of the GitHub connection."""
         home = installation.home
-        remote = Remote(self.github.repo(Host(home, OperatorConfig()), self.repository))
-        branch, commit = await remote.default_branch()
-        if not (content := await remote.read(commit, CONFIG_FILE)):
+        clone = Clone(self.github.forge(Host(home, OperatorConfig()), self.repository))
+        branch, commit = await clone.default_branch()
+        if not (content := await clone.read(commit, CONFIG_FILE)):
             raise UsageError(f"{branch} has no {CONFIG_FILE}. Run `idkmesh init --github`, and push it.")
         self.key.furnish(home)
         write_durably(home.config_file, content)
@@ -71,8 +72,8 @@ class Settings:
                     return name
             raise UsageError(f'It needs a `github` connection with `base_url = "{self.github.base_url}"`.')
         except UsageError as error:
-            words = str(error).removeprefix(f"{home.config_file}: ").replace(str(home.config_file), "It")
-            raise UsageError(f"{CONFIG_FILE} on {branch}: {words}") from None
+            message = str(error).removeprefix(f"{home.config_file}: ").replace(str(home.config_file), "It")
+            raise UsageError(f"{CONFIG_FILE} on {branch}: {message}") from None
 
     async def _require_fit(self, registry: Registry) -> None:
         config = registry.config

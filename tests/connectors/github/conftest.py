@@ -30,4 +30,4 @@ def connect(hub, tmp_path):
 @pytest.fixture
 def repo(connect, app):
     registry = connect()
-    return registry.drivers["github"].repo(registry.host, "octo/app")
+    return registry.drivers["github"].forge(registry.host, "octo/app")

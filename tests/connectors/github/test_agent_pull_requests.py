@@ -2,9 +2,10 @@ import base64
 
 import pytest
 
-from idkmesh.connectors.github import addresses, agent_pull_requests
-from idkmesh.connectors.github.errors import Unavailable
-from idkmesh.connectors.github.remote import Remote
+from idkmesh.connectors.forge import lookup
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.errors import Unavailable
+from idkmesh.connectors.github import agent_pull_requests
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.work import Source
 from idkmesh.execution.bundles import load_bundle
@@ -14,7 +15,7 @@ from tests.support.repos import git, make_repo
 
 @pytest.fixture
 async def source(repo):
-    remote = Remote(repo)
+    remote = Clone(repo)
     branch, base = await remote.default_branch()
     made = Source(repository=repo.url, project=repo.project, base=base, branch=branch)
     await repo.host.mirror(made).import_commit(remote.repository, base)
@@ -38,14 +39,14 @@ async def test_a_pull_request_from_a_deleted_fork_is_fetched_by_its_pull_ref(app
     assert await load_bundle(repo.host, source, candidate) == head
 
 
-async def test_a_pull_ref_that_lags_is_made_up_for_by_the_sha(app, repo, source):
+async def test_a_pull_ref_that_lags_is_replaced_by_a_fetch_by_sha(app, repo, source):
     head = app.push("fix", {"value.txt": "right\n"})
     pull = app.open_pull("fix")
     git(app.bare, "update-ref", f"refs/pull/{pull.number}/head", source.base)
     assert (await confirm(repo, source, pull.html_url)).commit == head
 
 
-async def test_hints_that_do_not_hold_are_refused(hub, app, repo, source):
+async def test_a_url_that_github_does_not_confirm_is_refused(hub, app, repo, source):
     app.push("release", {"release.txt": "x"})
     app.push("aside", {"value.txt": "right\n"})
     app.push("main", {"later.txt": "x"})
@@ -75,7 +76,7 @@ async def test_a_pinned_branch_survives_a_lost_reply_and_uploads_nothing(hub, ap
     with pytest.raises(Refused, match="another commit"):
         await agent_pull_requests.pin_branch(repo, "pin", app.push("main", {"a": "b"}))
     for _ in range(2):
-        await agent_pull_requests.unpin_branch(repo, "pin")
+        await Clone(repo).delete_branch("pin")
     assert list(app.branches()) == ["main"]
 
 
@@ -100,14 +101,14 @@ async def test_the_token_is_in_no_file_or_argument_list(hub, app, repo, monkeypa
         return start(self, arguments, *rest)
 
     monkeypatch.setattr(Git, "_start", recorded)
-    remote = Remote(repo)
+    remote = Clone(repo)
     base = (await remote.default_branch())[1]
     mirror = repo.host.mirror(Source(repository=repo.url, project=repo.project, base=base))
     await mirror.import_commit(remote.repository, base)
     assert await remote.push(mirror, await mirror.graft(base, {"new.txt": b"x"}), repo.name, "work")
     assert not await remote.push(mirror, await mirror.graft(base, {"new.txt": b"y"}), repo.name, "work")
     assert app.read("new.txt", "work") == "x"
-    await repo.recent()
+    await repo.tracker.recent()
     seen = "".join(commands).encode()
     seen += b"".join(file.read_bytes() for file in repo.host.home.root.rglob("*") if file.is_file())
     assert hub.token.encode() not in seen
@@ -140,7 +141,7 @@ async def test_behind_a_gateway_the_api_says_where_the_repository_is(
     hub.fail(r"(?i) /octo/app\.git/", 404, times=10**6)
     app.clone_url = moved.bare.as_uri() if scheme == "file" else moved.clone_url
     app.html_url = "https://pages.example.invalid/Octo/app"
-    remote = Remote(repo)
+    remote = Clone(repo)
     branch, base = await remote.default_branch()
     source = Source(repository=repo.url, project=repo.project, base=base, branch=branch)
     await (mirror := repo.host.mirror(source)).import_commit(remote.repository, base)
@@ -156,10 +157,10 @@ async def test_behind_a_gateway_the_api_says_where_the_repository_is(
         f"{app.html_url}.git": [("github", "octo/app")],
         "git@example.invalid:octo/app": [],
     }.items():
-        assert await agent_pull_requests.named_by(repo.host, [url], connect().drivers) == found
+        assert await lookup.match_urls(repo.host, [url], connect().drivers) == found
 
 
 async def test_the_token_is_not_sent_to_an_unencrypted_public_address(app, repo):
     app.clone_url = "http://git.example.com/octo/app.git"
-    await addresses.ask(repo, repo.name)
-    assert addresses.git_url(repo, repo.name) == f"{repo.url}.git"
+    await repo.refresh_git_url(repo.name)
+    assert repo.git_url(repo.name) == f"{repo.url}.git"

@@ -2,54 +2,55 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.errors import RateLimited, Rejected, Unavailable
 from idkmesh.connectors.github.client import Client
 from idkmesh.connectors.github.driver import GitHubDriver
-from idkmesh.connectors.github.errors import RateLimited, Rejected, Unavailable, limited_until
-from idkmesh.connectors.github.remote import Remote
+from idkmesh.connectors.github.rate_limits import limited_until
 from idkmesh.domain.errors import UsageError
 
 
 async def test_a_write_is_sent_once_whatever_goes_wrong(hub, app, repo):
     app.open_issue("A task")
-    issue = await repo.issue(1)
+    issue = await repo.tracker.issue(1)
     hub.fail("POST", 502)
     with pytest.raises(Unavailable):
-        await repo.write_comment(issue, [], None, "first")
+        await repo.tracker.write_comment(issue, [], None, "first")
     hub.lose_replies("POST")
     with pytest.raises(Unavailable):
-        await repo.write_comment(issue, [], None, "second")
+        await repo.tracker.write_comment(issue, [], None, "second")
     assert sum(call.method == "POST" for call in hub.requests) == 2
     # The issue that we hold says that it has no comment, as a listing that lags would.
-    assert [comment.body for comment in await repo.comments(issue)] == ["second"]
+    assert [comment.body for comment in await repo.tracker.comments(issue)] == ["second"]
 
 
 async def test_long_lists_are_read_whole_and_unchanged_ones_cost_nothing(hub, app, repo):
     made = app.open_issue("A task")
     for number in range(100):
         made.label(f"label {number}")
-    assert len(await repo.events(1)) == 100
+    assert len(await repo.tracker.events(1)) == 100
     counted = len(hub.counted())
-    assert len(await repo.events(1)) == 100
+    assert len(await repo.tracker.events(1)) == 100
     assert len(hub.counted()) == counted
     made.label("one more")
-    assert (await repo.events(1))[-1].label.name == "one more"
+    assert (await repo.tracker.events(1))[-1].label == "one more"
     for number in range(60):
         app.open_issue(f"Task {number}")
-    assert (len(await repo.recent()), len(await repo.recent(since=""))) == (50, 61)
+    assert (len(await repo.tracker.recent()), len(await repo.tracker.recent(since=""))) == (50, 61)
 
 
 async def test_a_server_that_does_not_count_pages_is_not_read_for_ever(hub, app, repo, monkeypatch):
     monkeypatch.setattr(hub, "_page", lambda call, reply: (reply, {}))
     for number in range(100):
         app.ensure_label(f"label {number}")
-    assert (len(await repo.labels()), len(hub.requests)) == (100, 2)
+    assert (len(await repo.tracker.labels()), len(hub.requests)) == (100, 2)
 
 
 @pytest.mark.parametrize("secondary", [False, True])
-async def test_a_rate_limit_binds_a_process_that_starts_later(hub, repo, secondary):
+async def test_a_rate_limit_also_stops_a_process_that_starts_later(hub, repo, secondary):
     hub.limit(600, secondary=secondary)
     with pytest.raises(RateLimited) as first:
-        await repo.recent()
+        await repo.tracker.recent()
     with pytest.raises(RateLimited) as second:
         await Client(repo.host.home, repo.driver, repo.name).get("/user")
     assert (len(hub.requests), second.value.until) == (1, first.value.until)
@@ -60,13 +61,13 @@ def test_a_refusal_is_not_taken_for_a_rate_limit():
 
 
 async def test_a_replaced_token_is_picked_up_and_a_revoked_one_is_named(hub, repo):
-    await repo.recent()
+    await repo.tracker.recent()
     hub.tokens = {"ghp_new": hub.login}
     with pytest.raises(Rejected, match="401: Bad credentials") as refusal:
-        await repo.recent()
+        await repo.tracker.recent()
     assert hub.token not in str(refusal.value)
     hub.token_file.write_text("\ufeffghp_new\r\n")
-    assert await repo.recent() == []
+    assert await repo.tracker.recent() == []
 
 
 async def test_an_app_works_with_a_token_for_the_one_repository(hub, app, connect):
@@ -78,8 +79,8 @@ async def test_an_app_works_with_a_token_for_the_one_repository(hub, app, connec
         key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
     )
     assert await registry.health(["github"]) == {"github": []}
-    repo = registry.drivers["github"].repo(registry.host, "octo/app")
-    assert await Remote(repo).default_branch() == ("main", app.tip())
+    repo = registry.drivers["github"].forge(registry.host, "octo/app")
+    assert await Clone(repo).default_branch() == ("main", app.tip())
     assert (await repo.client.login(), hub.requests[-1].login) == ("mesh-app[bot]",) * 2
     assert [call.json for call in hub.requests if "access_tokens" in call.path] == [{"repositories": ["app"]}]
 

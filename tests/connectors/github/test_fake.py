@@ -8,8 +8,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from idkmesh.connectors.github.errors import Rejected
-from idkmesh.connectors.github.repo import WORDING
+from idkmesh.connectors.forge.errors import Rejected
+from idkmesh.connectors.github.tracker import ISSUE_TEXT
 from idkmesh.domain.forge_items import CiResult
 from tests.support.github_routes import ROUTES
 
@@ -38,38 +38,46 @@ async def use_every_call(hub, app, repo, connect):
     made.edit(title="The task")
     await repo.client.login()
     await repo.client.get(f"/repos/{repo.name}")
-    await repo.create_label("new", "ededed", "A label")
-    await repo.add_labels(1, ["new", "newer"])
-    await repo.remove_label(1, "new")
-    issue = await repo.write_comment(await repo.issue(1), [], None, "Hello")
+    await repo.tracker.create_label("new", "ededed", "A label")
+    await repo.tracker.add_labels(1, ["new", "newer"])
+    await repo.tracker.remove_label(1, "new")
+    issue = await repo.tracker.write_comment(await repo.tracker.issue(1), [], None, "Hello")
     made.comment("Hello again")
-    thread = await repo.comments(await repo.issue(1))
-    await repo.write_comment(issue, thread, thread[0], "Edited")
+    thread = await repo.tracker.comments(await repo.tracker.issue(1))
+    await repo.tracker.write_comment(issue, thread, thread[0], "Edited")
     await repo.create_branch("pin", head)
     await repo.set_status(head, CiResult(name="ci", state="success", summary="Good"), repo.url)
-    wish = {"head": "Octo:fix", "base": "main", "title": "Fix", "body": "Closes #1", "draft": True}
-    await repo.create_pull(**wish)
+    fields = {
+        "repository": "Octo/app",
+        "branch": "fix",
+        "base": "main",
+        "title": "Fix",
+        "body": "Closes #1",
+        "draft": True,
+    }
+    await repo.create_pull(**fields)
     with pytest.raises(Rejected):
-        await repo.create_pull(**wish)
+        await repo.create_pull(**fields)
     with pytest.raises(Rejected):
-        await repo.issue(99)
-    await repo.edit_pull(2, body="Closes #1, at last", base="main")
+        await repo.tracker.issue(99)
+    await repo.describe_pull(2, "Closes #1, at last")
+    await repo.retarget_pull(2, "main")
     app.issues[2].review("CHANGES_REQUESTED", "No", lines=[("a", 1, "Why?")])
     app.check_run(head, "failure")
     app.issues[2].merge()
-    for read in (repo.pull, repo.reviews, repo.line_comments, repo.events):
+    for read in (repo.pull, repo.reviews, repo.line_comments, repo.tracker.events):
         await read(2)
-    for read in (repo.statuses, repo.check_runs):
+    for read in (repo.statuses, repo.ci_results):
         await read(head)
     for reading in (
-        repo.recent(),
-        repo.labels(),
-        repo.events(1),
-        repo.wording(1),
-        repo.pull_from("Octo:fix"),
+        repo.tracker.recent(),
+        repo.tracker.labels(),
+        repo.tracker.events(1),
+        repo.tracker.issue_text(1),
+        repo.pull_from("Octo/app", "fix"),
     ):
         await reading
-    await repo.permission("maintainer")
+    await repo.tracker.access("maintainer")
     await repo.client.write("POST", f"/repos/{repo.name}/issues", {"title": "Another"})
     await repo.client.write("PATCH", f"/repos/{repo.name}/issues/3", {"state": "closed"})
     key = rsa.generate_private_key(65537, 2048)
@@ -118,11 +126,11 @@ async def test_our_query_and_its_answer_fit_the_graphql_schema(hub, app, repo, t
     app.open_issue("A task").edit(title="The task", body="Words")
     app.push("fix", {"a": "b"})
     app.open_pull("fix", body="Closes #1")
-    await repo.wording(1)
+    await repo.tracker.issue_text(1)
     call = hub.requests[-1]
     result = graphql_sync(
         schema,
-        WORDING,
+        ISSUE_TEXT,
         call.reply["data"],
         variable_values=call.json["variables"],
         type_resolver=lambda *_: "RenamedTitleEvent",

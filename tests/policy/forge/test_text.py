@@ -1,4 +1,4 @@
-"""What we write on GitHub, and what we read there."""
+"""The text that idkmesh posts on a forge, and the text that it reads there."""
 
 import re
 import time
@@ -44,7 +44,7 @@ def test_a_title_or_commit_message_closes_nothing(text):
     assert not closed_by(closing_nothing(text))
 
 
-def test_a_reworded_title_reads_well_and_a_cut_is_told():
+def test_a_reworded_title_reads_well_and_a_cut_is_marked():
     assert (
         closing_nothing("Fix #12; see #13 and fix the prefix #14")
         == "Fix issue #12; see #13 and fix the prefix #14"
@@ -64,7 +64,7 @@ def test_a_reworded_title_reads_well_and_a_cut_is_told():
         ("```a``` <!-- hidden -->", "```a``` "),
     ],
 )
-def test_what_github_hides_is_no_part_of_a_task(written, seen):
+def test_what_markdown_hides_is_no_part_of_a_task(written, seen):
     assert visible(written) == seen
 
 
@@ -109,7 +109,7 @@ def test_talk_of_a_command_is_not_one(body):
 def test_a_marker_holds_any_refusal_and_counts_only_in_our_own_comment(refusal):
     marker = Marker(delegation="fix-1", refusal=refusal, label=7)
     theirs, ours = (
-        Comment(id=1, user={"login": by}, body=f"{marker.line()}\n\nWords", created_at="", updated_at="")
+        Comment(id=1, user=by, body=f"{marker.line()}\n\nWords", created_at="", updated_at="")
         for by in ("stranger", "Mesh-Bot")
     )
     assert status_among([theirs, ours], "mesh-bot") == (ours, marker)
@@ -127,10 +127,11 @@ def test_peoples_labels_and_words_stay():
     assert report.with_section("Mine", new) == f"Mine\n\n{new}"
 
 
-def test_only_the_github_key_speaks_for_a_github_user(tmp_path):
+def test_only_the_forge_key_signs_for_a_forges_user(tmp_path):
     keys, actor = Keys(Home(tmp_path)), Actor(login="Octo", roles=(Role.REVIEWER,), act="github:comment:1")
     start = Start(delegation="fix-1", request=f"sha256:{'0' * 64}")
     relayed = keys.sign(actor, start)
     assert keys.signer(relayed, {}).name == "github:octo"
+    assert keys.signer(keys.sign(actor.model_copy(update={"forge": "other"}), start), {}).name == "other:octo"
     assert keys.signer(keys.sign(Identity.OWNER, relayed.message), {}) is None
-    assert keys.signer(keys.sign(Identity.GITHUB, start), {}).roles == frozenset()
+    assert keys.signer(keys.sign(Identity.FORGE, start), {}).roles == frozenset()

@@ -16,7 +16,7 @@ from idkmesh.domain.fold import Journal
 from idkmesh.domain.hosted import Hosted, Merge, Publication, PullRequest
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.signed import Action, Signed, Submission
-from idkmesh.policy.authority import RELAY
+from idkmesh.policy.authority import FORGE_KEY
 from idkmesh.policy.process import holds, intake, pull_requests
 from idkmesh.service import access, decisions
 from idkmesh.service.installation import Installation
@@ -77,7 +77,7 @@ def hear(process, fact):
     news = Signed[n.ForgeMessage](
         message=n.ForgeMessage(delegation="task", fact=fact), key="", nonce="news", signature=""
     )
-    pull_requests.apply_forge_event(process.journal, news, RELAY, DIGEST)
+    pull_requests.apply_forge_event(process.journal, news, FORGE_KEY, DIGEST)
 
 
 def merge(process, head=None):

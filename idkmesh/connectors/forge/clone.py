@@ -1,4 +1,4 @@
-"""Fetching from and pushing to GitHub. The token is only ever in git's environment."""
+"""Fetching from and pushing to a forge. The token is passed only in git's environment."""
 
 import base64
 import os
@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urljoin
 
-from idkmesh.connectors.github import addresses
-from idkmesh.connectors.github.errors import Unavailable
-from idkmesh.connectors.github.repo import Repo
+from idkmesh.connectors.forge.errors import Unavailable
+from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.execution.git import Mirror, Repository
@@ -23,21 +22,21 @@ _ABSENT = re.compile(
 )
 
 
-class Remote:
-    """Our bare clone of the repository. It holds what we fetched, and nothing runs from it."""
+class Clone:
+    """Our bare clone of a forge's repository. It only stores fetched objects, and no code runs from it."""
 
-    def __init__(self, repo: Repo, folder: Path | None = None, name: str | None = None) -> None:
-        self._repo, self._name = repo, name or repo.name
-        self._folder = folder or repo.folder / "clone.git"
+    def __init__(self, forge: Forge, folder: Path | None = None, name: str | None = None) -> None:
+        self._forge, self._name = forge, name or forge.name
+        self._folder = folder or forge.folder / "clone.git"
         self.repository = Repository(self._folder, self._folder)
         env = environment(("GIT_SSL_",)) | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         self._git = Git(self._folder, env).with_env(GIT_DIR=self._folder)
 
     async def default_branch(self) -> tuple[str, str]:
-        """Its name and its commit, which is then in the clone."""
+        """Fetch the default branch, and return its name and commit."""
         listed = await self.online(await self._clone(), "ls-remote", "--symref", self._url(), "HEAD")
         if not (found := re.match(r"ref: refs/heads/(.+)\tHEAD\n(\w+)\tHEAD", listed)):
-            raise UsageError(f"{self._repo.url} has no commit yet. Push one first.")
+            raise UsageError(f"{self._forge.url} has no commit yet. Push one first.")
         return found[1], found[2] if await self._tip(found[1]) == found[2] else await self.fetch_branch(
             found[1]
         )
@@ -47,22 +46,23 @@ class Remote:
         return await self._tip(branch)
 
     async def fetch_commit(self, commit: str) -> None:
-        """For a base that its branch may have left behind."""
+        """Fetch by SHA, for a base that may no longer be the tip of a branch."""
         if not await self._has(commit):
             await self._fetch(f"+{commit}:refs/bases/{commit}", "--no-tags")
 
     async def fetch_pull(self, number: int, head: str) -> None:
-        """The pull ref covers forks and outlives them. It can lag behind a push, and then the SHA serves."""
+        """Fetch the pull ref, which also works for deleted forks. If that lags behind a push, fetch by SHA."""
+        ref = self._forge.pull_ref(number)
         try:
-            await self._fetch(f"+refs/pull/{number}/head:refs/pull/{number}/head", "--no-tags")
+            await self._fetch(f"+{ref}:{ref}", "--no-tags")
         except IdkmeshError as error:
             if error.code is not FailureCode.NOT_FOUND:
                 raise
         if not await self._has(head):
-            await self._fetch(f"+{head}:refs/pull/{number}/head", "--no-tags")
+            await self._fetch(f"+{head}:{ref}", "--no-tags")
 
     async def fetch_submodules(self, commit: str, into: Path | None = None) -> None:
-        """Those on the same host, where the mirror's importer looks for them. Others stay empty folders."""
+        """Fetch the submodules on the same forge to where the mirror imports them from. Others stay empty."""
         into, blob = into or self._folder / "modules", f"--blob={commit}:.gitmodules"
         listed = await self._git(
             "config", "-z", blob, "--get-regexp", r"^submodule\..*\.(path|url)$", ok=(0, 1, 128)
@@ -70,10 +70,10 @@ class Remote:
         table = dict(row.partition("\n")[::2] for row in split_records(listed))
         for key, path in ((key, path) for key, path in table.items() if key.endswith(".path")):
             url = table.get(f"{key.removesuffix('path')}url", "")
-            name = self._repo.driver.name_in(urljoin(f"{self._url()}/", url) if url.startswith(".") else url)
+            name = self._forge.driver.name_in(urljoin(f"{self._url()}/", url) if url.startswith(".") else url)
             entry = (await self._git.text("ls-tree", commit, "--", path)).split() if name else []
             if name and entry[:1] == ["160000"]:
-                module = Remote(self._repo, into / name.replace("/", "+"), name)
+                module = Clone(self._forge, into / name.replace("/", "+"), name)
                 if not await module._has(entry[2]):
                     await module._fetch(f"+{entry[2]}:refs/heads/wanted")
                 await module.fetch_submodules(entry[2], into)
@@ -88,27 +88,27 @@ class Remote:
         return (await self._git("merge-base", commit, tip, ok=(0, 1))).decode().strip() or None
 
     async def read(self, commit: str, path: str) -> bytes:
-        """Empty if there is no such file."""
+        """A file's content at that commit, or nothing if the file does not exist."""
         return await self._git("cat-file", "blob", f"{commit}:{path}", ok=(0, 128))
 
     async def copy(self, commit: str, base: str, mirror: Mirror) -> None:
-        """A fetched commit goes where candidates are, which no sandbox reads."""
+        """Copy a fetched commit into the mirror's store of candidates, which no sandbox can read."""
         objects = mirror.objects
         await objects.copy([commit, f"^{base}"], source=[self._folder / "objects"], into=objects.private)
 
     async def push(self, mirror: Mirror, commit: str, name: str, branch: str) -> bool:
-        """Never by force. False if the branch has commits that this one lacks."""
+        """Push without force. False if the branch has commits that `commit` lacks."""
         ssl = {key: value for key, value in self._git.env.items() if key.startswith("GIT_SSL_")}
-        git, wish = mirror.objects.git.with_env(**ssl), f"{commit}:refs/heads/{branch}"
+        git, refspec = mirror.objects.git.with_env(**ssl), f"{commit}:refs/heads/{branch}"
         try:
-            await self.online(git, "push", "--no-verify", self._url(name), wish)
-        except _NotTaken as refusal:
+            await self.online(git, "push", "--no-verify", self._url(name), refspec)
+        except _PushRejected as refusal:
             if "[remote rejected]" not in str(refusal):
                 return False
-            # curl sends a request again when its reply is lost, and the second then finds the branch moved.
+            # curl repeats a request whose reply was lost. The repeat is rejected if the first moved the branch.
             if await self.tip_in(name, branch) != commit:
                 raise Refused(
-                    f"GitHub refused the push: {refusal}", FailureCode.AUTHORIZATION_ERROR
+                    f"{self._forge.driver.title} refused the push: {refusal}", FailureCode.AUTHORIZATION_ERROR
                 ) from None
         return True
 
@@ -118,16 +118,16 @@ class Remote:
         return listed.partition("\t")[0]
 
     async def branch_at(self, commit: str, branch: str) -> None:
-        """For a commit that is fetched from there, so nothing of ours is uploaded."""
+        """Create a branch at a commit that the forge already has. Nothing local is uploaded."""
         await self.fetch_commit(commit)
         await self.online(self._git, "push", "--no-verify", self._url(), f"{commit}:refs/heads/{branch}")
 
     async def delete_branch(self, branch: str) -> None:
-        with suppress(_NotTaken):  # It is gone already, or protected.
+        with suppress(_PushRejected):  # The branch is already gone, or protected.
             await self.online(await self._clone(), "push", self._url(), f":refs/heads/{branch}")
 
     def _url(self, name: str | None = None) -> str:
-        return f"{self._repo.driver.web_url}/{name or self._name}.git"
+        return f"{self._forge.driver.web_url}/{name or self._name}.git"
 
     async def _clone(self) -> Git:
         if not (self._folder / "HEAD").exists():
@@ -142,34 +142,37 @@ class Remote:
     async def _fetch(self, refspec: str, *options: str) -> None:
         git = (await self._clone()).with_config("gc.auto=0", "maintenance.auto=false")
         async with locked(self._folder) as lock:
-            # Whoever writes here holds our lock, so one of git's own was left by a kill.
+            # Every writer holds our lock, so any git lock file here was left by a killed process.
             for stale in Path(self._folder, "refs").rglob("*.lock"):
                 stale.unlink()
             fetch = ("fetch", "--quiet", "--no-write-fetch-head", "--update-head-ok", *options)
             await self.online(replace(git, locks=(lock,)), *fetch, self._url(), refspec)
 
     async def online(self, git: Git, *arguments: str) -> str:
-        """One argument is a repository's usual address. If git fails there, the API is asked for another."""
-        usual = next(each for each in arguments if each.startswith(self._repo.driver.web_url))
-        name = usual.removeprefix(f"{self._repo.driver.web_url}/").removesuffix(".git")
+        """Run git with the forge's credentials.
+
+        One argument must be HOST/OWNER/NAME.git. If git fails there, the forge is asked for another address.
+        """
+        usual = next(each for each in arguments if each.startswith(self._forge.driver.web_url))
+        name = usual.removeprefix(f"{self._forge.driver.web_url}/").removesuffix(".git")
 
         async def at(url: str) -> str:
             return await self._at(url, git, [url if each == usual else each for each in arguments])
 
-        tried = addresses.git_url(self._repo, name)
+        tried = self._forge.git_url(name)
         try:
             return await at(tried)
-        except _NotTaken:
+        except _PushRejected:
             raise
         except IdkmeshError:
             with suppress(IdkmeshError):
-                await addresses.ask(self._repo, name)
-            if (told := addresses.git_url(self._repo, name)).lower() == tried.lower():
+                await self._forge.refresh_git_url(name)
+            if (other := self._forge.git_url(name)).lower() == tried.lower():
                 raise
-        return await at(told)
+        return await at(other)
 
     async def _at(self, url: str, git: Git, arguments: list[str]) -> str:
-        login = base64.b64encode(f"x-access-token:{await self._repo.client.token()}".encode()).decode()
+        login = base64.b64encode(":".join(await self._forge.git_credentials()).encode()).decode()
         git = git.with_config("http.followRedirects=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=120")
         git = git.with_env(
             GIT_ALLOW_PROTOCOL="https:http" if url.startswith("http") else "file",
@@ -181,22 +184,21 @@ class Remote:
         try:
             return await git.text(*arguments)
         except GitFailed as error:
-            raise self._meaning(error.detail) from None
+            raise self._error_for(error.detail) from None
 
-    def _meaning(self, said: str) -> IdkmeshError:
-        if re.search(r"\[(remote )?rejected\]", said):
-            return _NotTaken(said, FailureCode.CONFLICT)
-        if _DENIED.search(said):
-            self._repo.client.forget_token()
-            words = f"GitHub refused git access to {self._url()}. Grant it `contents: write`."
-            return IdkmeshError(words, FailureCode.AUTHORIZATION_ERROR)
-        if _ABSENT.search(said):
-            words = (
-                f"GitHub does not have that ({said}). Check the name, and that the token or App may see it."
-            )
-            return IdkmeshError(words, FailureCode.NOT_FOUND)
-        return Unavailable(f"git did not get through to {self._repo.url} ({said}). Try again later.")
+    def _error_for(self, stderr: str) -> IdkmeshError:
+        if re.search(r"\[(remote )?rejected\]", stderr):
+            return _PushRejected(stderr, FailureCode.CONFLICT)
+        title = self._forge.driver.title
+        if _DENIED.search(stderr):
+            self._forge.forget_credentials()
+            message = f"{title} refused git access to {self._url()}. Grant write access to its contents."
+            return IdkmeshError(message, FailureCode.AUTHORIZATION_ERROR)
+        if _ABSENT.search(stderr):
+            remedy = "Check the name, and that the token or App may see it."
+            return IdkmeshError(f"{title} does not have that ({stderr}). {remedy}", FailureCode.NOT_FOUND)
+        return Unavailable(f"git did not get through to {self._forge.url} ({stderr}). Try again later.")
 
 
-class _NotTaken(IdkmeshError):
-    """A push that git or GitHub turned down."""
+class _PushRejected(IdkmeshError):
+    """Git or the forge rejected a push."""

@@ -1,0 +1,1 @@
+"""What all forge drivers share: the protocols in `protocol`, the connection's keys, and git and LFS transfers."""
