@@ -31,11 +31,13 @@ def situation(change: Change, registry: Registry, faults: dict[str, list[Fault]]
         if d.request.batch
         else observed.purses
     )
-    return intake.situation_of(d, config.ceilings, replace(observed, faults=faults, purses=purses))
+    observed = replace(observed, faults=faults, purses=purses, metered_prices=registry.metered_prices())
+    return intake.situation_of(d, config.ceilings, observed)
 
 
 async def faults_for(d: Delegation, registry: Registry) -> dict[str, list[Fault]]:
     assert d.route
+    await registry.load_prices()
     known = intake.situation_of(d, registry.config.ceilings, Situation())
     return await registry.health_for_admission(worth_probing(d.route, registry.profiles, known))
 

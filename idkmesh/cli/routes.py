@@ -115,9 +115,11 @@ def _print(preview: "Preview") -> None:
     decided = preview.admission
     table = Table("connection", "admission", "why", box=None, pad_edge=False)
     for name in decided.eligible:
-        table.add_row(
-            name, Text("selected", "bold green") if name == decided.selected else Text("eligible", "green")
-        )
+        standing = Text("selected", "bold green") if name == decided.selected else Text("eligible", "green")
+        why = str(decided.prices.get(name, "no charge"))
+        if name == decided.selected and decided.route_set and decided.route_set.reviewer:
+            why += f"\nreviewed by {decided.priced(decided.route_set.reviewer)}"
+        table.add_row(name, standing, Text(why))
     for rejected in (each for each in decided.rejected if each.connection in agents):
         style = "yellow" if rejected.connection in decided.waiting_for else "red"
         table.add_row(

@@ -89,12 +89,14 @@ def validate(json: Json = False) -> None:
 @connections.command("list")
 def list_all(json: Json = False) -> None:
     """List connections, with what they may do and how busy they are."""
+    import asyncio
+
     from rich.table import Table
 
     from idkmesh.service import health
     from idkmesh.service.installation import Installation
 
-    found = health.connections(Installation())
+    found = asyncio.run(health.pinged(Installation()))
     if json:
         return print_json(found)
     if not found:
@@ -107,12 +109,15 @@ def list_all(json: Json = False) -> None:
         slots = f"{load['held']} of {c['max_concurrency']}" + (
             f", {load['ahead']} queued" if load["ahead"] else ""
         )
-        state = "disabled" if not c["enabled"] else "degraded" if load["degraded"] else "enabled"
         abilities = (" ".join(c["tiers"]), c["max_risk"]) if is_agent else ("", "")
         table.add_row(
-            c["name"], c["driver"], c["kind"], *abilities, c["billing"], slots if is_agent else "", state
+            c["name"], c["driver"], c["kind"], *abilities, c["billing"], slots if is_agent else "", c["state"]
         )
-    return console().print(table)
+    console().print(table)
+    for c in found:
+        for fault in c["faults"]:
+            _print_line("fault", c["name"], fault["detail"])
+    return None
 
 
 @connections.command()

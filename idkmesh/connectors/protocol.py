@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Protocol, runtime_checkable
 from pydantic import Field
 
 from idkmesh.domain.codes import Risk, Tier
-from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind
+from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind, Price
 from idkmesh.domain.hosted import web_address
 from idkmesh.domain.model import Dollars, Model, Name, SecretReference
 from idkmesh.store.files import expanded
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 RESTART_FOR_PATH = "If your PATH has it by now, run `idkmesh down`, then `idkmesh up`"
+TRUST_PROBE_SECONDS = 60
 
 
 class Driver(Model):
@@ -41,6 +42,10 @@ class Driver(Model):
         """References to every secret that the connection needs."""
         return (self.secret,) if self.secret else ()
 
+    @property
+    def secret_runs_a_command(self) -> bool:
+        return (self.secret or "").startswith("cmd:")
+
     def programs(self) -> tuple[str, ...]:
         """What it looks for on the service's PATH."""
         return ()
@@ -48,6 +53,18 @@ class Driver(Model):
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
         """What stands in the way of using it now. Its secrets are already known to resolve."""
         raise NotImplementedError
+
+    def trust_probe_seconds(self, others: Mapping[str, Driver]) -> float:
+        """How long admission may reuse a probe that found no fault."""
+        return TRUST_PROBE_SECONDS
+
+    async def ping(self, others: Mapping[str, Driver], *, with_key: bool) -> list[Fault]:
+        """For listings: an outage that shows without running a command or leaving the private network."""
+        return []
+
+    def metered_price(self, others: Mapping[str, Driver]) -> Price | None:
+        """Its price, if it is billed by the token. This may be slow, so it is not part of the profile."""
+        return None
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         """A line for `connections probe`, such as the model's identity."""

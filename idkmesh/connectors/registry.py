@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 from idkmesh.connectors.presets import PRESETS
+from idkmesh.connectors.probe_cache import ProbeCache
 from idkmesh.connectors.protocol import Agent, AgentDriver, Driver
 from idkmesh.domain.codes import Rejection
-from idkmesh.domain.connection import ConnectionProfile, Fault
+from idkmesh.domain.connection import Billing, ConnectionProfile, Fault, Price
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.operator import OperatorConfig
@@ -27,7 +28,6 @@ from idkmesh.store.home import Home
 from idkmesh.store.remedies import suggestion
 
 ENTRY_POINTS = "idkmesh.drivers"
-HEALTHY_FOR_SECONDS = 60
 PROBE_SECONDS = 60
 
 # Ours are looked up by name, since a scan of installed packages would slow every command.
@@ -70,7 +70,8 @@ class Registry:
     host: Host
     drivers: Mapping[str, Driver]
     profiles: tuple[ConnectionProfile, ...]
-    _healthy_until: dict[str, float] = field(default_factory=dict)
+    probes: ProbeCache = field(default_factory=ProbeCache)
+    _prices: dict[str, Price | None] = field(default_factory=dict)
 
     @classmethod
     def load(cls, home: Home, file: Path | None = None) -> "Registry":
@@ -114,17 +115,39 @@ class Registry:
             )
         return driver.agent(self.host, self.drivers)
 
+    def metered_prices(self) -> Mapping[str, Price]:
+        """Computed on first use, since it may have to import the list of prices."""
+        for name in self._without_price():
+            self._prices[name] = self.drivers[name].metered_price(self.drivers)
+        return {name: price for name, price in self._prices.items() if price}
+
+    async def load_prices(self) -> None:
+        """Do the slow first call of `metered_prices` off the event loop, and outside any transaction."""
+        if self._without_price():
+            await asyncio.to_thread(self.metered_prices)
+
+    def _without_price(self) -> list[str]:
+        return [p.name for p in self.profiles if p.billing is Billing.METERED and p.name not in self._prices]
+
     async def health_for_admission(self, names: Iterable[str]) -> dict[str, list[Fault]]:
-        """With several hosts, secrets and programs are elsewhere. A fault then shows when the run starts."""
-        return {} if self.config.is_spread else await self.health(names)
+        """Faults by connection, from recent probes where possible.
+
+        With several hosts nothing is probed, since secrets and programs are on the other hosts.
+        """
+        wanted = [] if self.config.is_spread else list(names)
+        probes = (
+            self.probes.recent(
+                name, partial(self._probe, name), self.drivers[name].trust_probe_seconds(self.drivers)
+            )
+            for name in wanted
+        )
+        return dict(zip(wanted, await together(*probes), strict=True))
 
     async def health(self, names: Iterable[str]) -> dict[str, list[Fault]]:
-        """Only good health is cached, so a mended fault is seen at once."""
-        due = [name for name in names if self._healthy_until.get(name, 0) < time.monotonic()]
-        found = dict(zip(due, await together(*map(self._probe, due)), strict=True))
-        for name in (name for name, faults in found.items() if not faults):
-            self._healthy_until[name] = time.monotonic() + HEALTHY_FOR_SECONDS
-        return found
+        """Faults by connection, probed now."""
+        wanted = list(names)
+        probes = (self.probes.fresh(name, partial(self._probe, name)) for name in wanted)
+        return dict(zip(wanted, await together(*probes), strict=True))
 
     async def _probe(self, name: str) -> list[Fault]:
         driver = self.drivers[name]

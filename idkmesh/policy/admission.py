@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 from idkmesh.domain.codes import Authority, Rejection, Tier
 from idkmesh.domain.connection import (
@@ -12,6 +13,7 @@ from idkmesh.domain.connection import (
     Fault,
     Kind,
     Load,
+    Price,
     Purse,
     Rejected,
     RouteSet,
@@ -33,13 +35,25 @@ class Situation:
     avoid: tuple[str, ...] = ()
     troubled: str | None = None
     down: frozenset[str] = frozenset()
-    """Their outages have not been waited out, so they give way to any equivalent, even a busy one."""
+    """Connections with an outage whose back-off has not run. Any equivalent goes first, even a busy one."""
     budget_usd: float = 0
     purses: tuple[Purse, ...] = ()
     external_processing: bool = True
     draining: bool = False
     faults: Mapping[str, Sequence[Fault]] = field(default_factory=dict)
     loads: Mapping[str, Load] = field(default_factory=dict)
+    metered_prices: Mapping[str, Price] = field(default_factory=dict)
+
+    def price(self, connection: ConnectionProfile) -> Price | None:
+        if connection.billing is Billing.PER_RUN:
+            return Price(usd_per_run=connection.cost_usd_per_run)
+        return self.metered_prices.get(connection.name) if connection.billing.is_paid else None
+
+    def usd_per_run(self, connection: ConnectionProfile) -> float:
+        """For ranking. A paid connection whose price is unknown comes last."""
+        if price := self.price(connection):
+            return price.usd_per_run
+        return inf if connection.billing.is_paid else 0
 
     def load(self, connection: ConnectionProfile) -> Load:
         return self.loads.get(connection.name) or Load()
@@ -129,7 +143,7 @@ def _external(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str
     return "it sends code to another party, and `external_processing` is false"
 
 
-def _spend(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _spend(c: ConnectionProfile, route: RoutingDecision | None, s: Situation) -> str | None:
     if c.billing is Billing.UNPRICED:
         return "its model has no known price, so no cap can be held; give the model connection a `price`"
     if not c.billing.is_paid or (s.affordable_usd > 0 and s.affordable_usd >= c.cost_usd_per_run):
@@ -139,14 +153,20 @@ def _spend(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | 
     return f"it is paid, and `{limit}` leaves ${max(0, s.affordable_usd):.2f}"
 
 
+def _run_cap(c: ConnectionProfile, runs: int) -> str | None:
+    if c.max_runs_per_day is None or runs < c.max_runs_per_day:
+        return None
+    return f"its {c.max_runs_per_day} runs for today (UTC) are used"
+
+
 def _capacity(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
     load = s.load(c)
     if s.draining:
         return "the service is draining; `idkmesh drain --off` resumes it"
     if load.held + load.ahead >= c.max_concurrency:
         return f"{load.held} of {c.max_concurrency} slots are in use, and {load.ahead} wait ahead"
-    if c.max_runs_per_day is not None and load.runs_today + load.ahead >= c.max_runs_per_day:
-        return f"its {c.max_runs_per_day} runs for today (UTC) are used"
+    if used_up := _run_cap(c, load.runs_today + load.ahead):
+        return used_up
     if s.reserved_away(c):
         return "running work has reserved what is left of the budget"
     if load.ahead and s.short_purses(c, runs=load.ahead + 1):
@@ -194,23 +214,50 @@ def faults_of(connection: ConnectionProfile, route: RoutingDecision, s: Situatio
     found = [
         Fault(code=code, detail=why) for code, gate in gates.items() if (why := gate(connection, route, s))
     ]
-    return sorted([*found, *s.faults.get(connection.name, ())], key=lambda fault: _ORDER.index(fault.code))
+    found += s.faults.get(connection.name, ())
+    # A blocked task takes its reason from the first fault, and an outage alone never blocks.
+    return sorted(found, key=lambda fault: (fault.outage, _ORDER.index(fault.code)))
+
+
+def spent_limits(connection: ConnectionProfile, s: Situation) -> list[Fault]:
+    """The budget and run cap that stop the connection from taking any task today."""
+    is_unpriced_model = connection.kind is not Kind.AGENT and connection.billing is Billing.UNPRICED
+    reasons = {
+        Rejection.PROJECT_SPEND_EXCEEDED: None if is_unpriced_model else _spend(connection, None, s),
+        Rejection.CAPACITY_UNAVAILABLE: _run_cap(connection, s.load(connection).runs_today),
+    }
+    return [Fault(code=code, detail=why) for code, why in reasons.items() if why]
+
+
+def _overshoot(connection: ConnectionProfile, tier: Tier) -> tuple[int, int]:
+    nearest = min((own.rank for own in connection.tiers if own.rank >= tier.rank), default=tier.rank)
+    return top_tier(connection), nearest
 
 
 def worth(connection: ConnectionProfile, tier: Tier) -> tuple[int, int, bool, bool]:
-    """Connections of equal worth are equivalent: least overshoot, free, local."""
-    nearest = min((own.rank for own in connection.tiers if own.rank >= tier.rank), default=tier.rank)
-    return top_tier(connection), nearest, connection.billing.is_paid, connection.external
+    """Connections with the same value are equivalent: one may take over when another has an outage."""
+    is_paid = connection.billing.is_paid
+    return *_overshoot(connection, tier), is_paid, connection.external and not is_paid
 
 
-def _preference(c: ConnectionProfile, s: Situation) -> tuple[object, ...]:
-    load = s.load(c)
-    failure_rate = load.blamed / load.judged if load.judged >= ENOUGH_RUNS else 0
-    return *worth(c, s.tier or Tier.T1), load.degraded or c.name == s.troubled, failure_rate, c.name
+def _ranked(connections: Sequence[ConnectionProfile], s: Situation) -> list[ConnectionProfile]:
+    """In the order of selection that docs/admission.md gives."""
+    tier, cost = s.tier or Tier.T1, {c.name: s.usd_per_run(c) for c in connections}
+
+    def preference(c: ConnectionProfile) -> tuple[object, ...]:
+        # Being stronger never puts a paid connection behind one that costs more.
+        dearer = (other for other in connections if c.billing.is_paid and cost[other.name] > cost[c.name])
+        overshoot = min(_overshoot(each, tier) for each in (c, *dearer))
+        load = s.load(c)
+        is_degraded = load.degraded or c.name == s.troubled
+        failure_rate = load.blamed / load.judged if load.judged >= ENOUGH_RUNS else 0
+        return overshoot, worth(c, tier)[2:], is_degraded, cost[c.name], c.external, failure_rate, c.name
+
+    return sorted(connections, key=preference)
 
 
 def within_means(connections: Sequence[ConnectionProfile]) -> list[ConnectionProfile]:
-    """Nobody who has a subscription is moved to a paid key unasked."""
+    """With a subscription among them, paid connections are left out unless it sets `paid_fallback`."""
     if any(c.billing is Billing.SUBSCRIPTION and not c.paid_fallback for c in connections):
         return [c for c in connections if not c.billing.is_paid]
     return list(connections)
@@ -218,40 +265,46 @@ def within_means(connections: Sequence[ConnectionProfile]) -> list[ConnectionPro
 
 def admit(route: RoutingDecision, connections: Sequence[ConnectionProfile], s: Situation) -> Admission:
     faults = {c.name: faults_of(c, route, s) for c in connections}
-    ranked = sorted(connections, key=lambda c: _preference(c, s))
-    suited = [c for c in ranked if all(f.code is Rejection.CAPACITY_UNAVAILABLE for f in faults[c.name])]
+    suited = _ranked([c for c in connections if all(f.is_temporary for f in faults[c.name])], s)
     pool = [c for c in suited if c.name == s.named] if s.named else within_means(suited)
     pool = [c for c in pool if c.families.model not in s.avoid] or pool
     if s.troubled and pool:
-        # An outage is waited out, or met by an equivalent. It never buys a stronger connection.
+        # After an outage the task waits or moves to an equivalent, never to a stronger connection.
         pool = [c for c in pool if top_tier(c) == top_tier(pool[0])]
-        stand_ins = {worth(c, s.tier or Tier.T1) for c in pool if c.name not in s.down}
+        up = (c for c in pool if c.name not in s.down and not s.faults.get(c.name))
+        stand_ins = {worth(c, s.tier or Tier.T1) for c in up}
         pool = [c for c in pool if c.name not in s.down or worth(c, s.tier or Tier.T1) not in stand_ins]
     selected = next((c for c in pool if not faults[c.name]), None)
     route_set = None
     if selected and route.requirements.independent_review:
         route_set = RouteSet(primary=selected.name, reviewer=reviewer_for(selected, route, connections, s))
+    reviewers = [c for c in connections if route_set and c.name == route_set.reviewer]
     return Admission(
         selected=selected.name if selected else None,
-        eligible=tuple(c.name for c in ranked if not faults[c.name]),
+        eligible=tuple(c.name for c in suited if not faults[c.name]),
         rejected=tuple(
             Rejected(
                 connection=name,
                 reasons=tuple(dict.fromkeys(fault.code for fault in found)),
                 details=tuple(fault.detail for fault in found),
+                temporary=all(fault.is_temporary for fault in found),
             )
             for name, found in sorted(faults.items())
             if found
         ),
         waiting_for=() if selected else tuple(c.name for c in pool),
         route_set=route_set,
+        prices={c.name: price for c in (*suited, *reviewers) if (price := s.price(c))},
     )
 
 
 def reviewer_for(
     primary: ConnectionProfile, route: RoutingDecision, connections: Sequence[ConnectionProfile], s: Situation
 ) -> str | None:
-    """The strongest usable model that shares neither provider nor model family with the author."""
+    """The strongest usable model, then the cheapest, of another provider and family than the author's.
+
+    One whose server is down comes last but is still chosen, since the review tries again after an outage.
+    """
     allowed = possible_reviewers(route, within_means([primary, *connections]), s)
     able = [
         c
@@ -259,9 +312,10 @@ def reviewer_for(
         if c.name in allowed
         and c.families.provider != primary.families.provider
         and c.families.model != primary.families.model
-        and not s.faults.get(c.name)
+        and all(fault.outage for fault in s.faults.get(c.name, ()))
     ]
-    return min(able, key=lambda c: (-top_tier(c), c.billing.is_paid, c.name)).name if able else None
+    able.sort(key=lambda c: (bool(s.faults.get(c.name)), -top_tier(c), s.usd_per_run(c), c.name))
+    return able[0].name if able else None
 
 
 def worth_probing(

@@ -201,11 +201,11 @@ def escalate(
 def _alternatives(
     delegation: Delegation, run: Run, connections: Sequence[ConnectionProfile]
 ) -> list[ConnectionProfile]:
-    """The other connections that the last admission found fit, whether or not they had room."""
+    """The other connections that the last admission found fit, even if they were full or down."""
     admission = delegation.admission
     if delegation.request.connection or not admission:
         return []
-    full = (r.connection for r in admission.rejected if r.reasons == (Rejection.CAPACITY_UNAVAILABLE,))
+    full = (r.connection for r in admission.rejected if r.is_temporary)
     fit = {*admission.eligible, *full}
     usable = within_means([c for c in connections if c.name in fit and top_tier(c) >= run.tier.rank])
     return [c for c in usable if c.name != run.connection]

@@ -92,6 +92,20 @@ async def preview(
     )
 
 
+def _ledger_key(installation: Installation, caller: Caller, shared_key: str, request: Request) -> str:
+    """Keys are unique in a home. A key that is in use outside the caller's scope gets a suffix."""
+    assert request.work.source
+    own_key, holder = f"{shared_key} {request.work.source.repository}", installation.ledger.by_key(shared_key)
+    is_foreign = holder and not caller.sees(holder.source.repository)
+    return own_key if is_foreign or installation.ledger.by_key(own_key) else shared_key
+
+
+def is_delegated(installation: Installation, caller: Caller, request: Request, key: str | None) -> bool:
+    """Whether `create` would return an existing delegation."""
+    shared_key = submit.key_for(request, key, again=False)
+    return installation.ledger.by_key(_ledger_key(installation, caller, shared_key, request)) is not None
+
+
 async def create(
     installation: Installation, caller: Caller, order: Order, *, key: str | None = None, again: bool = False
 ) -> tuple[Delegation, bool]:
@@ -100,21 +114,13 @@ async def create(
     # Routing would refuse it too, but by then it would have used up the task's key.
     caller.require(Role.DISPATCHER, under=request.policy)
     shared_key = submit.key_for(request, key, again)
-    own_key = f"{shared_key} {frozen.source.repository}"
-
-    def ledger_key() -> str:
-        """Keys are unique in a home. One that a delegation outside the caller's scope holds gets a suffix."""
-        holder = installation.ledger.by_key(shared_key)
-        is_foreign = holder and not caller.sees(holder.source.repository)
-        return own_key if is_foreign or installation.ledger.by_key(own_key) else shared_key
-
     # The loop repeats only if a request of another repository took the key at the same moment.
     while True:
-        chosen = ledger_key()
+        chosen = _ledger_key(installation, caller, shared_key, request)
         try:
             [(d, is_new)] = await submit.submit_all(installation, {chosen: request}, frozen, caller.signer)
         except IdkmeshError:
-            if ledger_key() == chosen:
+            if _ledger_key(installation, caller, shared_key, request) == chosen:
                 raise
         else:
             if caller.sees(d.source.repository):

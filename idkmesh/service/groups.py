@@ -140,7 +140,9 @@ async def submit_race(
 
 async def _one_a_family(installation: Installation, request: Request) -> list[str]:
     preview = await Previewer.for_request(installation, request).preview(request.work)
-    later = (r.connection for r in preview.admission.rejected if set(r.reasons) <= _PASSING_FAULTS)
+    later = (
+        r.connection for r in preview.admission.rejected if r.temporary or set(r.reasons) <= _PASSING_FAULTS
+    )
     profiles = {profile.name: profile for profile in preview.connections}
     runners: dict[str, str] = {}
     for profile in within_means([profiles[name] for name in (*preview.admission.eligible, *later)]):

@@ -81,7 +81,7 @@ def _narrate(d: Delegation, event: e.Event) -> tuple[str, str]:
             full = next(r for r in admission.rejected if r.connection == admission.waiting_for[0])
             return f"Queued for {', '.join(admission.waiting_for)}: {full.details[0]}", "yellow"
         case e.AdmissionDecided(admission=admission):
-            return f"Selected: {admission.selected or 'none'}", "dim"
+            return f"Selected: {admission.priced(admission.selected or 'none')}", "dim"
         case e.Requeued():
             return f"Queued again: {event.why}", "yellow"
         case e.BaseChecked():

@@ -21,6 +21,8 @@ from idkmesh.store.config import read_project_policy
 
 @dataclass(frozen=True)
 class Preview:
+    """The route and admission that a task would get now."""
+
     route: RoutingDecision
     admission: Admission
     blocked: Blocked | None
@@ -83,6 +85,7 @@ class Previewer:
             closed_gates=route.gates,
             budget_usd=route.requirements.spend_usd_max,
             faults=self._faults,
+            metered_prices=self._registry.metered_prices(),
         )
         unprobed = [
             name for name in admission.worth_probing(route, profiles, situation) if name not in self._faults

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from idkmesh.domain.codes import Rejection, Risk, Tier
-from idkmesh.domain.connection import Billing, Fault, Kind, Load, Purse
+from idkmesh.domain.connection import Billing, Fault, Kind, Load, Price, Purse
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import WorkUnit
-from idkmesh.policy.admission import GATES, Situation, admit, faults_of
+from idkmesh.policy.admission import GATES, Situation, admit, faults_of, reviewer_for
 from idkmesh.policy.routing import route
 from tests.support.process import profile
 
@@ -94,6 +94,55 @@ def test_selection_is_lexicographic():
     }
     assert admit(PLAIN, ranked[::-1], situation(loads=loads)).eligible == tuple(c.name for c in ranked)
     assert admit(PLAIN, ranked, situation(named="b-paid")).selected == "b-paid"
+
+
+def flat(name, usd, **fields):
+    return profile(name, billing="per_run", cost_usd_per_run=usd, **fields)
+
+
+def test_paid_connections_rank_by_price_whether_flat_or_metered():
+    ranked = [
+        profile("f-free"),
+        profile("e-cheap-tokens", billing="metered", external=True),
+        flat("d-nickel", 0.05, tiers=["T1", "T2", "T3", "T4"]),
+        flat("c-dear", 0.75),
+        profile("b-dear-tokens", billing="metered"),
+        profile("a-unknown", billing="metered"),
+    ]
+    rates = {"e-cheap-tokens": Price.metered(0.1, 0.4), "b-dear-tokens": Price.metered(5, 25)}
+    decided = admit(PLAIN, ranked[::-1], situation(metered_prices=rates))
+    assert decided.eligible == tuple(c.name for c in ranked)
+    assert decided.priced("c-dear") == "c-dear, $0.75 a run" and decided.priced("f-free") == "f-free"
+    assert (
+        str(decided.prices["b-dear-tokens"]) == "about $1.25 a run ($5.00 in, $25.00 out per million tokens)"
+    )
+
+
+def test_escalation_takes_the_cheapest_of_the_next_tier_and_of_the_stand_ins():
+    small = flat("small", 0.01, tiers=["T1"])
+    connections = [small, flat("a-dear", 0.75), flat("b-middle", 0.3), flat("c-cheap", 0.05)]
+    assert admit(PLAIN, connections, situation(tier=Tier.T2, avoid=("small",))).selected == "c-cheap"
+    after_outage = situation(tier=Tier.T2, troubled="c-cheap", down=frozenset({"c-cheap"}))
+    assert admit(PLAIN, connections, after_outage).selected == "b-middle"
+
+
+DOWN = [Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail="it does not answer", outage=True)]
+
+
+def test_the_cheaper_of_two_equally_strong_reviewers_is_chosen_unless_it_is_down():
+    models = [profile(name, kind="model", billing="metered") for name in ("a-dear", "b-cheap")]
+    rates = {"a-dear": Price.metered(5, 25), "b-cheap": Price.metered(1, 5)}
+    for down, chosen in (([], "b-cheap"), (["b-cheap"], "a-dear"), (list(rates), "b-cheap")):
+        s = situation(metered_prices=rates, faults=dict.fromkeys(down, DOWN))
+        assert reviewer_for(profile("author"), PLAIN, models, s) == chosen
+
+
+def test_a_connection_whose_server_is_down_is_passed_over_or_waited_for():
+    down, s = profile("down"), situation(faults={"down": DOWN})
+    assert admit(PLAIN, [down, flat("works", 1)], s).selected == "works"
+    alone = admit(PLAIN, [down], s)
+    assert (alone.selected, alone.eligible, alone.waiting_for) == (None, (), ("down",))
+    assert admit(PLAIN, [profile("down", enabled=False)], s).waiting_for == ()
 
 
 def test_a_full_subscription_queues_rather_than_spending():

@@ -13,7 +13,7 @@ from idkmesh.connectors.models.prices import FREE
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.codes import FailureCode, Rejection
-from idkmesh.domain.connection import Billing, ConnectionProfile, Fault
+from idkmesh.domain.connection import Billing, ConnectionProfile, Fault, Price
 from idkmesh.domain.model import Name, digest_of
 from idkmesh.domain.observation import Asked, Ending, Failed, Usage
 from idkmesh.execution.tasks import together
@@ -88,6 +88,20 @@ class GatewayDriver(LocalDriver):
             return [Fault(code=Rejection.CONNECTOR_DISABLED, detail=detail)]
         own, models = await together(super().probe(host, others), model.probe(host, others))
         return own + models
+
+    def trust_probe_seconds(self, others: Mapping[str, Driver]) -> float:
+        model = self.connection(others)
+        if model and not self.secret_runs_a_command:
+            return model.trust_probe_seconds(others)
+        return super().trust_probe_seconds(others)
+
+    async def ping(self, others: Mapping[str, Driver], *, with_key: bool) -> list[Fault]:
+        model = self.connection(others)
+        return await model.ping(others, with_key=with_key) if model and model.enabled else []
+
+    def metered_price(self, others: Mapping[str, Driver]) -> Price | None:
+        model = self.connection(others)
+        return model.metered_price(others) if model else None
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         model = self.connection(others)

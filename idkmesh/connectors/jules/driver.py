@@ -61,8 +61,8 @@ class JulesDriver(AgentDriver):
 
         try:
             sources = await Api(self).sources()
-        except Outage:
-            return []  # A run waits that out, where a fault here would block it.
+        except Outage as outage:
+            return [Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=str(outage), outage=True)]
         except IdkmeshError as error:
             if error.code in (FailureCode.AUTHENTICATION_ERROR, FailureCode.AUTHORIZATION_ERROR):
                 return [Fault(code=Rejection.SECRET_UNAVAILABLE, detail=str(error))]

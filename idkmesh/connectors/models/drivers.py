@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from idkmesh.connectors.models.catalog import catalog, is_private, maker_of, only_served_at, plain_name
-from idkmesh.connectors.models.prices import FREE, ListPrice, Rates, Tariff
+from idkmesh.connectors.models.prices import FREE, ListPrice, Rates, Tariff, Tokens
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.models.wires import CHAT, GEMINI, MESSAGES, Askable, WireName
 from idkmesh.connectors.protocol import Driver, ModelDriver
 from idkmesh.domain.codes import Rejection, Tier
-from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind
+from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind, Price
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.model import Dollars, Model, Name
 from idkmesh.store import secrets
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from idkmesh.domain.jobs import ReviewJob
     from idkmesh.domain.review import Review
     from idkmesh.execution.host import Host
+
+_TRUST_OWN_SERVER_SECONDS = 0.5
 
 
 def checked_url(url: str) -> str:
@@ -58,7 +61,7 @@ BaseUrl = Annotated[str, AfterValidator(checked_url)]
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9/.<][A-Za-z0-9_/.:@+<> -]*$", max_length=256)]
 
 
-class Price(Model):
+class TokenRates(Model):
     """Dollars for a million tokens. Cached tokens cost as `input` unless given."""
 
     input: Dollars
@@ -74,7 +77,7 @@ class Price(Model):
 class ModelConnection(ModelDriver):
     name: ModelName
     base_url: BaseUrl
-    price: Price | None = None
+    price: TokenRates | None = None
     tiers: Annotated[tuple[Tier, ...], Field(min_length=1)] = (Tier.T1, Tier.T2, Tier.T3)
     family: Name | None = None
     external: bool | None = None
@@ -152,10 +155,36 @@ class ModelConnection(ModelDriver):
         return await listing(await self.unlocked(), self.list_path)
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
-        if not (await self._listing()).key_refused:
-            return []
+        if not (found := await self._listing()).key_refused:
+            return found.outage_faults()
         remedy = f"refuses the key in {self.secret}; replace it" if self.secret else "wants a `secret`"
         return [Fault(code=Rejection.SECRET_UNAVAILABLE, detail=f"{self.base_url} {remedy}")]
+
+    def trust_probe_seconds(self, others: Mapping[str, Driver]) -> float:
+        """People start and stop their own servers, and a probe of one takes milliseconds."""
+        is_quick = is_private(self.base_url) and not self.secret_runs_a_command
+        return _TRUST_OWN_SERVER_SECONDS if is_quick else super().trust_probe_seconds(others)
+
+    async def ping(self, others: Mapping[str, Driver], *, with_key: bool) -> list[Fault]:
+        if not is_private(self.base_url):
+            return []
+        from idkmesh.connectors.models.listing import listing
+
+        upstream = self.upstream("")
+        if with_key and not self.secret_runs_a_command:
+            with suppress(secrets.SecretUnavailable):
+                upstream = await self.unlocked()
+        return (await listing(upstream, self.list_path)).outage_faults()
+
+    def metered_price(self, others: Mapping[str, Driver]) -> Price | None:
+        if not (tariff := self.tariff()) or tariff == FREE:
+            return None
+        # A small count, since some providers charge a higher rate for a long prompt.
+        try:
+            per_thousand = [tariff.cost(tokens) for tokens in (Tokens(input=1000), Tokens(output=1000))]
+        except LookupError:
+            return None
+        return Price.metered(*(round(cost * 1000, 6) for cost in per_thousand))
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         return f"{self.name} at {self.base_url}: {(await self._listing()).about(self.name)}"

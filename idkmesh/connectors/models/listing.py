@@ -1,15 +1,17 @@
-"""A server's list of models: the one question that is never billed."""
+"""Asking a server for its list of models, which is never billed."""
 
 import asyncio
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 import httpx
 
 from idkmesh.connectors.models.documents import at, count, items, parsed, text
-from idkmesh.connectors.models.failures import outage, trouble_of
+from idkmesh.connectors.models.failures import PASSING, outage, trouble_of
 from idkmesh.connectors.models.upstream import Upstream
-from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.codes import FailureCode, Rejection
+from idkmesh.domain.connection import Fault
 
 _PATIENCE_SECONDS = 5
 _NAMES_SHOWN = 5
@@ -18,9 +20,18 @@ _WINDOW_FIELDS = ("context_length", "max_model_len", "max_input_tokens", "inputT
 
 @dataclass(frozen=True)
 class Listing:
+    """A server's answer to a request for its models."""
+
     models: tuple[Any, ...] = ()
     unavailable: str | None = None
     key_refused: bool = False
+    is_down: bool = False
+
+    def outage_faults(self) -> list[Fault]:
+        detail = f"{self.unavailable}. Check the server and `base_url`"
+        return (
+            [Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=detail, outage=True)] if self.is_down else []
+        )
 
     def about(self, name: str) -> str:
         if self.unavailable:
@@ -47,7 +58,7 @@ async def listing(upstream: Upstream, path: str) -> Listing:
         ):
             body = await upstream.body(response)
     except (httpx.HTTPError, TimeoutError) as error:
-        return Listing(unavailable=outage(upstream.cause(error)).detail)
+        return Listing(unavailable=outage(upstream.cause(error)).detail, is_down=True)
     if response.is_success:
         document = parsed(body)
         return Listing(tuple(items(document, "data") or items(document, "models")))
@@ -55,4 +66,7 @@ async def listing(upstream: Upstream, path: str) -> Listing:
     # A restricted key may lack the scope to list models, and still use one.
     if trouble.code is FailureCode.AUTHENTICATION_ERROR and b"scope" not in body:
         return Listing(unavailable=trouble.detail, key_refused=True)
+    is_failing = trouble.code in PASSING or trouble.code is FailureCode.QUOTA_EXHAUSTED
+    if is_failing and response.status_code != HTTPStatus.NOT_IMPLEMENTED:
+        return Listing(unavailable=f"{upstream.base_url}: {trouble.detail}", is_down=True)
     return Listing(unavailable=f"it gives no list of models (HTTP {response.status_code})")

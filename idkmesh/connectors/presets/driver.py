@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from idkmesh.connectors.gateway.driver import GatewayDriver
 from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.local.driver import Program, Setting
-from idkmesh.connectors.models.catalog import plain_name
+from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.models.wires import WIRES
@@ -114,7 +114,7 @@ class PresetDriver(GatewayDriver):
             personal_instructions(self.instructions)
         if self.login:
             self._login_upstream(await secrets.resolve(self.login))
-        faults = await super().probe(host, others)
+        faults = await super().probe(host, others) + await self._relay_outage()
         if not shutil.which(self.preset.executable):
             detail = (
                 f"`{self.preset.executable}` is not on the service's PATH; install it ({self.preset.install}). "
@@ -122,6 +122,19 @@ class PresetDriver(GatewayDriver):
             )
             faults.append(Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=detail))
         return faults
+
+    async def ping(self, others: Mapping[str, Driver], *, with_key: bool) -> list[Fault]:
+        if self.base_url and is_private(self.base_url):
+            return await self._relay_outage()
+        return await super().ping(others, with_key=with_key)
+
+    async def _relay_outage(self) -> list[Fault]:
+        """Whether a login's own `base_url` answers. The login is not sent, so no allowance is used."""
+        if not self.base_url:
+            return []
+        from idkmesh.connectors.models.listing import listing
+
+        return (await listing(Upstream(base_url=self.base_url, wires=(), model=None), "/")).outage_faults()
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         tested = f"tested with {self.preset.tested_with}" if self.preset.tested_with else "untested"

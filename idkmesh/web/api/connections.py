@@ -19,10 +19,10 @@ Name = Annotated[str, Path(max_length=64)]
 
 
 @router.get("/connections", response_model=list[shapes.Connection])
-@in_thread
-def list_connections(visit: Visiting) -> JSONResponse:
+@on_side_loop
+async def list_connections(visit: Visiting) -> JSONResponse:
     """The same JSON as `idkmesh connections list --json`."""
-    return JSONResponse(health.connections(visit.installation, visit.caller))
+    return JSONResponse(await health.pinged(visit.installation, visit.caller))
 
 
 @router.post("/connections/{name}/probe", response_model=shapes.Probe)
@@ -31,7 +31,7 @@ async def probe_connection(visit: Visiting, name: Name) -> JSONResponse:
     """Try its secret, program, sandbox and provider. Nothing is billed. Role: dispatcher."""
     switching.require_manager(visit.installation, visit.caller, name)
     _connection(visit, name)
-    return JSONResponse((await health.probe(visit.installation, [name]))[0])
+    return JSONResponse((await health.probe(visit.installation, [name], visit.caller))[0])
 
 
 @router.post("/connections/{name}/enable", response_model=shapes.Connection)

@@ -17,6 +17,7 @@ from idkmesh.domain.work import MAX_TASK_CHARACTERS, WorkUnit, work_from
 from idkmesh.policy.evidence import Evidence
 from idkmesh.service.acts import Order
 from idkmesh.service.decisions import Wish
+from idkmesh.service.health import ConnectionState
 from idkmesh.store.disabled import Disabling
 
 Short = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -130,6 +131,8 @@ class Delegation(_Output):
 
 
 class Connection(ConnectionProfile):
+    state: ConnectionState
+    faults: list[Fault]
     load: Load
     disabled: Disabling | None = Field(description="Who switched it off, unless config.toml did.")
     spent_today_usd: float
@@ -139,6 +142,7 @@ class Connection(ConnectionProfile):
 class Probe(_Output):
     name: str
     ok: bool
+    state: ConnectionState
     faults: list[Fault]
     detail: str
 

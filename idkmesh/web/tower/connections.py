@@ -26,7 +26,7 @@ async def probe(visit: Visiting) -> Response:
     """A provider can take a minute to answer, so the page loads first and its script then posts here."""
     switching.require_manager(visit.installation, visit.caller)
     names = _manageable(visit, visit.installation.registry.drivers)
-    return await _page(visit, await health.probe(visit.installation, names) if names else [])
+    return await _page(visit, await health.probe(visit.installation, names, visit.caller) if names else [])
 
 
 @router.post("/connections/{name}")

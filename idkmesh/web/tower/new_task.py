@@ -23,6 +23,8 @@ router = page_router()
 
 
 class Draft(BaseModel):
+    """The fields of the "New task" form."""
+
     text: str = ""
     repository: str = ""
     base: str = ""
@@ -30,9 +32,9 @@ class Draft(BaseModel):
     ignore_failing: bool = False
     again: bool = False
     once: str = ""
-    """With `again`, what keeps a double click from delegating twice."""
+    """A random value for each form. With `again` it is the idempotency key, so a double click delegates once."""
     dispatch: str = ""
-    """The identity of the request that was previewed."""
+    """The identity of the previewed request and, after a space, the connection that the button named."""
 
     def order(self) -> acts.Order:
         return acts.Order(
@@ -55,14 +57,20 @@ async def preview_or_dispatch(visit: Visiting, draft: Annotated[Draft, Form()]) 
     try:
         order = draft.order()
         request, preview, notices = await acts.preview(visit.installation, visit.caller, order)
-        if draft.dispatch == request.identity():
-            key = f"{draft.once} {draft.dispatch}" if draft.again else None
-            d, is_new = await acts.create(visit.installation, visit.caller, order, key=key)
-            return see(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
+        identity, _, promised = draft.dispatch.partition(" ")
+        if identity == request.identity():
+            key = f"{draft.once} {identity}" if draft.again else None
+            # After a double click, the first click's own run may be what has filled the promised connection.
+            if promised in ("", preview.admission.selected) or acts.is_delegated(
+                visit.installation, visit.caller, request, key
+            ):
+                d, is_new = await acts.create(visit.installation, visit.caller, order, key=key)
+                return see(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
+            notices.insert(0, f"{promised} would no longer take this task, so nothing was started.")
+        elif identity:
+            notices.insert(0, "The task or its repository changed after the preview, so nothing was started.")
     except IdkmeshError as error:
         return await _form(visit, draft, status_of(error), refusal=str(error))
-    if draft.dispatch:
-        notices.insert(0, "The task or its repository changed after the preview, so nothing was started.")
     may_dispatch = visit.caller.may(Role.DISPATCHER, under=request.policy)
     return await _form(
         visit, draft, request=request, preview=preview, notices=notices, may_dispatch=may_dispatch

@@ -1,10 +1,13 @@
 """Profiles are pure. Every probe goes to a server of the test's own."""
 
+import asyncio
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from idkmesh.connectors.models.catalog import catalog
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.errors import UsageError
 from idkmesh.store.home import Home
@@ -113,20 +116,54 @@ async def test_a_probe_only_lists_models_and_finds_a_wrong_key(load, server, dri
 @pytest.mark.parametrize(
     "listing",
     [
-        error(503),
         error(404),
-        error(429),
+        error(501),
         error(401, "Missing scopes: api.model.read"),
         Raw(200, {"data": None}),
         Raw(200, b"<html>"),
-        None,
     ],
 )
-async def test_an_outage_or_a_server_without_a_list_is_no_fault(load, server, listing):
+async def test_a_server_without_a_list_is_no_fault(load, server, listing):
     registry = load(**server.connection("openai-compatible", "env:MODEL_KEY"))
-    server.listing = listing or server.__exit__()
+    server.listing = listing
     assert await registry.health(["llm"]) == {"llm": []}
     assert ": listed" not in await registry.driver("llm").describe(registry.host, {})
+
+
+@pytest.mark.parametrize("listing", [error(500), error(503), error(429), error(402), None])
+async def test_a_stopped_or_failing_server_is_an_outage(load, server, listing):
+    registry = load(**server.connection("openai-compatible", "env:MODEL_KEY"))
+    assert await registry.health(["llm"]) == {"llm": []}
+    server.listing = listing or server.__exit__()
+    for probe in (registry.health, registry.health_for_admission):
+        [fault] = (await probe(["llm"]))["llm"]
+        assert (fault.code, fault.outage) == ("connector_unavailable", True) and server.url in fault.detail
+
+
+async def test_admission_waits_for_a_hanging_server_only_once(load, server, monkeypatch):
+    registry, answers = load(**server.connection("openai-compatible", "env:MODEL_KEY")), threading.Event()
+    working, server.answer = server.answer, lambda request: answers.wait(60) and working(request)
+    with monkeypatch.context() as patch:
+        patch.setattr("idkmesh.connectors.models.listing._PATIENCE_SECONDS", 0.1)
+        [fault] = (await registry.health_for_admission(["llm"]))["llm"]
+    assert fault.outage and registry.probes.recovered_at is None
+    monkeypatch.setattr("idkmesh.connectors.models.listing._PATIENCE_SECONDS", 600)
+    assert await asyncio.wait_for(registry.health_for_admission(["llm"]), 30) == {"llm": [fault]}
+    answers.set()
+    while (await registry.health_for_admission(["llm"]))["llm"]:
+        await asyncio.sleep(0.01)
+    assert registry.probes.recovered_at
+
+
+def test_a_metered_price_comes_from_the_config_or_the_price_list(load, server):
+    own = load("price = { input = 3, output = 15 }", **server.connection("anthropic", "env:MODEL_KEY"))
+    assert own.metered_prices()["llm"].usd_per_run == 0.75
+    names = catalog().providers["anthropic"].models.values()
+    listed = [
+        load(**server.connection("anthropic", "env:MODEL_KEY", name=name)).metered_prices() for name in names
+    ]
+    small, standard, strong = (prices["llm"].usd_per_run for prices in listed)
+    assert 0 < small < standard < strong
 
 
 async def test_a_key_of_several_lines_is_refused_unquoted(load, server, monkeypatch):

@@ -51,6 +51,25 @@ def test_a_task_is_dispatched_only_as_it_was_previewed(warm):
     assert browser.post("/new", data={"text": TASK, "repository": str(warm.folder)}).status_code == 403
 
 
+def test_the_button_starts_the_connection_that_it_names_or_previews_again(warm):
+    dear = warm.agent(FIX, "a-dear", cost_usd_per_run=0.75)
+    cheap = warm.agent(f"await_cue go; {FIX}", "b-cheap", cost_usd_per_run=0.05, max_concurrency=1)
+    warm.configure(dear, cheap)
+    browser = visitor(warm)
+    shown = Html(browser.post("/new", data={"text": TASK, "repository": str(warm.repo.resolve())})).text
+    assert all(words in shown for words in ("Dispatch to b-cheap", "$0.05 a run", "$0.75 a run"))
+    first, second = previewed(browser, warm), previewed(browser, warm, f"{TASK} again")
+    page = browser.post("/new", data=first).url
+    assert warm.working(page.path.rpartition("/")[2]).runs[0].connection == "b-cheap"
+
+    assert browser.post("/new", data=first).url.path == page.path, "a double click"
+    refused = Html(browser.post("/new", data=second)).text
+    assert "b-cheap would no longer take this task" in refused and "Dispatch to a-dear" in refused
+    assert [row["repository"] for row in warm.installation.ledger.summaries()].count(str(warm.repo)) == 1
+    warm.cue()
+    warm.at_rest(page.path.rpartition("/")[2])
+
+
 def test_markup_in_a_title_question_name_diff_or_log_stays_text(warm):
     (warm.cues / "evil").write_text(f"{SCRIPT}\nx = '\u202e'\n")
     ask = f"cat {warm.cues}/evil > $IDKMESH_QUESTION"

@@ -1,0 +1,67 @@
+"""Every view of a connection's health agrees with what admission does."""
+
+import pytest
+
+from tests.support.mesh import FIX, TASK, toml_table
+from tests.support.model_server import ModelServer, error
+from tests.support.web import Html, program, visitor
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as running:
+        yield running
+
+
+def served_agent(mesh, server):
+    (key := mesh.folder / "key").write_text(server.key)
+    model = toml_table("connections.llm", **server.connection("openai-compatible", f"file:{key}"))
+    return model + mesh.agent(FIX, "a-served", model="llm")
+
+
+def badges(browser):
+    return " ".join(Html(browser.post("/connections")).text.split())
+
+
+def test_a_failing_model_server_shows_everywhere_and_a_working_agent_takes_over(warm, server):
+    warm.configure(served_agent(warm, server), warm.agent(FIX, "b-plain"))
+    api, browser = program(warm, "dispatcher"), visitor(warm)
+    assert "a-served Healthy" in badges(browser)
+    server.listing = error(503)
+    assert "a-served Unavailable" in badges(browser), "the button must not return the cached answer"
+    assert api.post("/v1/connections/a-served/probe").json()["state"] == "unavailable"
+    listed = warm.json("connections", "list")
+    assert [each["state"] for each in listed] == ["unavailable", "unavailable", "enabled"]
+    assert api.get("/v1/connections").json() == listed
+    assert [each["ok"] for each in warm.json("connections", "probe", code=1)] == [False, False, True]
+    d = warm.at_rest(api.post("/v1/delegations", json={"title": TASK}).json()["id"])
+    assert [run.connection for run in d.runs] == ["b-plain"] and not server.turns
+
+
+@pytest.mark.long
+def test_a_task_waits_for_its_only_server_and_starts_when_it_is_back(warm, server):
+    warm.configure(served_agent(warm, server))
+    working, server.listing = server.listing, error(503)
+    assert "HTTP 503" in warm.cli("doctor", code=1).stdout
+    name = warm.start()
+    assert not warm.until(name, lambda d: d.admission and d.admission.waiting_for).runs
+    server.listing = working
+    assert len(warm.until(name, lambda d: d.state == "awaiting_human_decision").runs) == 1
+
+
+@pytest.mark.usefixtures("one_day")
+def test_a_spent_run_cap_or_daily_budget_is_not_healthy(warm):
+    capped = warm.agent(FIX, warm.marker, max_runs_per_day=1, cost_usd_per_run=0.5)
+    warm.configure(capped)
+    api, browser = program(warm, "dispatcher"), visitor(warm)
+    assert f"{warm.marker} Healthy" in badges(browser)
+    warm.at_rest(api.post("/v1/delegations", json={"title": TASK}).json()["id"])
+    ceilings = toml_table("ceilings", spend_usd_max_per_day=0.5)
+    warm.configure(ceilings, warm.agent(FIX, "paid", cost_usd_per_run=0.25), warm.agent(FIX, "free"))
+    assert "paid Exhausted" in (page := badges(browser)) and "free Healthy" in page
+    assert (
+        "`spend_usd_max_per_day` leaves $0.00" in api.get("/v1/connections").json()[0]["faults"][0]["detail"]
+    )
+    warm.configure(capped)
+    probe = api.post(f"/v1/connections/{warm.marker}/probe").json()
+    assert (probe["ok"], probe["state"]) == (False, "exhausted") and "runs for today" in str(probe["faults"])
