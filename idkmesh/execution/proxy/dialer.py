@@ -7,9 +7,10 @@ from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
 from idkmesh.execution.proxy.addresses import host_and_port, is_listed, is_local, refusal
-from idkmesh.execution.proxy.settings import HostSettings, Origin, authorization_in
+from idkmesh.execution.proxy.settings import HostSettings, authorization_in
 from idkmesh.execution.proxy.streams import Stream
 from idkmesh.execution.proxy.trust import host_trust
+from idkmesh.execution.proxy.urls import Origin
 
 CONNECT_SECONDS = 30
 SECONDS_AN_ADDRESS = 5

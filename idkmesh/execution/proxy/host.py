@@ -18,10 +18,10 @@ from idkmesh.execution.proxy.settings import (
     SETTINGS_FOLDER,
     Credential,
     HostSettings,
-    Origin,
     authorization_in,
     basic,
 )
+from idkmesh.execution.proxy.urls import Origin
 
 PIP_KEYS = ("index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "cert")
 UV_KEYS = (
@@ -30,21 +30,26 @@ UV_KEYS = (
 )  # fmt: skip
 UV_INDEX_KEYS = ("name", "url", "default", "explicit", "format")
 NPM_KEYS = re.compile(r"(@[^:]+:)?registry|strict-ssl")
+YARN_KEYS = ("npmRegistryServer", "unsafeHttpWhitelist", "enableStrictSsl")
+_YARN_CLASSIC_REGISTRY = re.compile(r'(?m)^"?(@[^:\s]+:)?registry"? +\S+')
+MISE_SETTINGS = ("idiomatic_version_file_enable_tools", "legacy_version_file", "experimental")
 CARGO_SOURCE_KEYS = ("registry", "replace-with", "directory", "local-registry")
 VARIABLES = re.compile(
     r"PIP_((EXTRA_)?INDEX_URL|FIND_LINKS|NO_INDEX|TRUSTED_HOST|(DEFAULT_)?TIMEOUT|RETRIES)"
     r"|PIP_DISABLE_PIP_VERSION_CHECK|UV_((DEFAULT_)?INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|INDEX_STRATEGY)"
     r"|UV_(NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|HTTP_TIMEOUT)|COREPACK_NPM_REGISTRY|CARGO_REGISTRIES_\w+_INDEX"
+    r"|YARN_(REGISTRY|NPM_REGISTRY_SERVER|UNSAFE_HTTP_WHITELIST)"
     r"|GO(PROXY|NOPROXY|PRIVATE|SUMDB|NOSUMDB|INSECURE)"
 )
-_LOCATION = re.compile(r"https?://(?:[^\s/]*@)?[^\s,|]*|(?:file://|(?<![^\s,|=]))/[^\s,|]+", re.IGNORECASE)
+_LOCATION = re.compile(r'https?://(?:[^\s/]*@)?[^\s,|"]*|(?:file://|(?<![^\s,|=]))/[^\s,|]+', re.IGNORECASE)
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|_KEY$")
 _ON_A_MAC = "Library/Application Support"
 _PLACEHOLDER_TOKEN = "added-outside-the-sandbox"
 
 
 def host_settings(environ: Mapping[str, str], home: Path, etc: Path = Path("/etc")) -> HostSettings:
     host = _Host(environ, home, etc)
-    for tool in (host.pip, host.uv, host.npm, host.cargo, host.go, host.variables):
+    for tool in (host.pip, host.uv, host.npm, host.yarn, host.cargo, host.go, host.versions, host.variables):
         host.source = "the environment"
         with host.noting_problems():
             tool()
@@ -57,6 +62,9 @@ class _Host:
         self.config = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
         self.found = HostSettings()
         self.source = ""
+        self.known_secrets = [
+            to for name, to in environ.items() if _SECRET_NAME.search(name) and len(to) >= 8
+        ]
         self.configured: dict[str, str] = {}
         """Settings from files, as variables. The environment's own outrank them."""
 
@@ -66,7 +74,7 @@ class _Host:
             yield
         except (OSError, ValueError, TypeError, LookupError, AttributeError, configparser.Error):
             # Not the error's own words: they quote the line, which may hold a password.
-            self.found.problems.append(f"a package index setting in {self.source} is not valid. Mend it.")
+            self.found.problems.append(f"a setting in {self.source} is not valid. Fix it.")
 
     def pip(self) -> None:
         files = (self.etc / "xdg/pip/pip.conf", self.etc / "pip.conf", self.home / ".pip/pip.conf")
@@ -133,6 +141,54 @@ class _Host:
             elif field == "_password":
                 user = config.get(f"{registry}:username", "")
                 self._add_credential(url, basic(user, base64.b64decode(value).decode()))
+
+    def yarn(self) -> None:
+        """Yarn looks for these files in the checkout's parent folders, where the settings folder is."""
+        for text in self._texts(self.home / ".yarnrc"):
+            if lines := [self._public(match[0]) for match in _YARN_CLASSIC_REGISTRY.finditer(text)]:
+                self.found.files[".yarnrc"] = "\n".join([*lines, ""])
+        for text in self._texts(self.home / ".yarnrc.yml"):
+            import yaml
+
+            text = re.sub(r"\$\{(\w+)(?::?-([^}]*))?\}", lambda m: self.environ.get(m[1]) or m[2] or "", text)
+            try:
+                config = yaml.safe_load(text) or {}
+            except yaml.YAMLError:
+                raise ValueError("not YAML") from None
+            scopes = config.get("npmScopes", {})
+            registries = [
+                {"npmRegistryServer": url} | to for url, to in config.get("npmRegistries", {}).items()
+            ]
+            for table in (*registries, *scopes.values(), config):
+                if (url := table.get("npmRegistryServer")) and (token := table.get("npmAuthToken")):
+                    self._add_credential(f"https:{url}" if url[:2] == "//" else url, f"Bearer {token}")
+            kept = _only(YARN_KEYS, config)
+            kept |= (
+                {"npmScopes": {name: _only(YARN_KEYS, to) for name, to in scopes.items()}} if scopes else {}
+            )
+            if kept:
+                self.found.files[".yarnrc.yml"] = json.dumps(self._public(kept))
+
+    def versions(self) -> None:
+        """The global tool versions of asdf and mise, without mise's `[env]`, which often holds secrets."""
+        for text in self._texts(self.home / ".tool-versions"):
+            self.found.files[".tool-versions"] = text
+        folder = Path(self.environ.get("MISE_CONFIG_DIR") or self.config / "mise")
+        chosen = self.environ.get("MISE_GLOBAL_CONFIG_FILE") or folder / "config.toml"
+        tools: dict[str, Any] = {}
+        settings: dict[str, Any] = {}
+        files = (
+            *sorted(folder.glob("conf.d/*.toml")),
+            chosen,
+            self.home / "mise.toml",
+            self.home / ".mise.toml",
+        )
+        for config in map(tomllib.loads, self._texts(*files)):
+            tools |= {name: _version_only(to) for name, to in config.get("tools", {}).items()}
+            settings |= _only(MISE_SETTINGS, config.get("settings", {}))
+        if tools or settings:
+            self.found.files["mise-global.toml"] = _toml({"tools": tools, "settings": settings})
+            self.found.env["MISE_GLOBAL_CONFIG_FILE"] = f"{SETTINGS_FOLDER}/mise-global.toml"
 
     def cargo(self) -> None:
         folder = Path(self.environ.get("CARGO_HOME") or self.home / ".cargo")
@@ -202,7 +258,12 @@ class _Host:
         self.found.indexes.add(Origin.of(url))
         if authorization := authorization_in(url) or self._netrc(parts.hostname or ""):
             self._add_credential(url, authorization)
-        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        return self._without_secrets(url)
+
+    def _without_secrets(self, url: str) -> str:
+        parts = urlsplit(url)
+        plain = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        return self.found.url_tokens.hide(plain, self.known_secrets)
 
     def _netrc(self, host: str) -> str | None:
         with suppress(OSError, netrc.NetrcParseError, KeyError):
@@ -211,7 +272,7 @@ class _Host:
         return None
 
     def _add_credential(self, url: str, authorization: str) -> None:
-        self.found.credentials.append(Credential.of(url, authorization))
+        self.found.credentials.append(Credential.of(self._without_secrets(url), authorization))
 
     def _texts(self, *files: str | Path | None) -> Iterator[str]:
         for file in filter(None, files):
@@ -227,6 +288,13 @@ def _upper(name: str) -> str:
 
 def _only(keys: tuple[str, ...], table: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key in keys}
+
+
+def _version_only(tool: Any) -> Any:
+    """A mise tool's other options may hold a download URL with a token."""
+    if isinstance(tool, list):
+        return list(map(_version_only, tool))
+    return tool.get("version", "latest") if isinstance(tool, dict) else tool
 
 
 def _pairs(text: str) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.proxy.settings import SETTINGS_FOLDER, Credential, HostSettings, Origin, basic
+from idkmesh.execution.proxy.settings import SETTINGS_FOLDER, Credential, HostSettings, basic
+from idkmesh.execution.proxy.urls import Origin
 from idkmesh.store import secrets
 
 _TOKEN_USER = "__token__"
@@ -36,12 +37,13 @@ def pointing_at(indexes: Sequence[Index], settings: HostSettings) -> HostSetting
     """What tools are told. It holds no credential, and is the same with and without the network."""
     settings = deepcopy(settings)
     for index in reversed(indexes):
+        url = settings.url_tokens.hide(index.url)
         if index.kind == "python":
             for name in _VARIABLES[index.default]:
                 others = "" if index.default else settings.env.get(name, "")
-                settings.env[name] = f"{index.url} {others}".strip()
+                settings.env[name] = f"{url} {others}".strip()
             continue
-        url = f"{index.url.rstrip('/')}/"
+        url = f"{url.rstrip('/')}/"
         keys = [f"{scope}:registry" for scope in index.scopes] + ["registry"] * index.default
         # Of two lines with one key, the later counts.
         settings.files["npmrc"] = settings.files.get("npmrc", "") + "".join(f"{key}={url}\n" for key in keys)
@@ -49,13 +51,14 @@ def pointing_at(indexes: Sequence[Index], settings: HostSettings) -> HostSetting
     return settings
 
 
-def blanks_for(withheld: Sequence[Index], credentials: Sequence[Credential]) -> list[Credential]:
-    """A request gets the credential with the longest prefix, so beneath these it gets none."""
-    origins = {each.origin for each in credentials}
-    return [Credential.of(index.url, "") for index in withheld if index.origin in origins]
+def blanks_for(withheld: Sequence[Index], settings: HostSettings) -> list[Credential]:
+    """Empty credentials for other repositories' indexes. The longest prefix wins, so these get none."""
+    origins = {each.origin for each in settings.credentials} | settings.url_tokens.origins
+    tokens = deepcopy(settings.url_tokens)  # The proxy must not learn the tokens of these indexes.
+    return [Credential.of(tokens.hide(index.url), "") for index in withheld if index.origin in origins]
 
 
-async def credentials_of(indexes: Sequence[Index]) -> list[Credential]:
+async def credentials_of(indexes: Sequence[Index], settings: HostSettings) -> list[Credential]:
     found = []
     for index in indexes:
         if not index.secret:
@@ -68,5 +71,6 @@ async def credentials_of(indexes: Sequence[Index]) -> list[Credential]:
             raise IdkmeshError(f"The index `{index.name}` has no secret: {error}", error.code) from None
         is_bearer = index.kind == "npm" and not index.username
         header = f"Bearer {secret}" if is_bearer else basic(index.username or _TOKEN_USER, secret)
-        found.append(Credential.of(index.url, header, f"indexes.{index.name}.secret in config.toml"))
+        url = settings.url_tokens.hide(index.url)
+        found.append(Credential.of(url, header, f"indexes.{index.name}.secret in config.toml"))
     return found

@@ -5,8 +5,11 @@ connection ends here, so the credential can be added while addresses and lock fi
 """
 
 import asyncio
+import re
 import ssl
+import zlib
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
@@ -14,22 +17,20 @@ import h11
 
 from idkmesh.execution.proxy.addresses import host_and_port
 from idkmesh.execution.proxy.dialer import Dialer, Forbidden
-from idkmesh.execution.proxy.settings import (
-    DEFAULT_PORTS,
-    HostSettings,
-    Origin,
-    authorization_for,
-    authorization_in,
-)
+from idkmesh.execution.proxy.settings import HostSettings, authorization_for, authorization_in
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, Handler, Stream, splice
 from idkmesh.execution.proxy.trust import bundle, stand_in
+from idkmesh.execution.proxy.url_tokens import ResponseMask, is_package_file
+from idkmesh.execution.proxy.urls import DEFAULT_PORTS, Origin
 
 _HOP_HEADERS = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade"}
 _WITH_CREDENTIAL = {
     b"accept", b"accept-encoding", b"user-agent", b"range", b"cache-control", b"if-none-match",
-    b"if-modified-since", b"if-range", b"content-length", b"transfer-encoding",
+    b"if-modified-since", b"if-range", b"content-length", b"transfer-encoding", b"content-type",
+    b"content-encoding", b"git-protocol",
 }  # fmt: skip
 """Any other header could make a read something else, as X-HTTP-Method-Override does."""
+_TEXT = re.compile(rb"text/|json|xml")
 
 
 class _Peer:
@@ -60,11 +61,31 @@ class _Peer:
         return reusable
 
 
+@dataclass(frozen=True, repr=False)
+class _Route:
+    """What the client asked for, and where the request goes once the credentials are added."""
+
+    asked_origin: Origin
+    asked_target: str
+    origin: Origin
+    target: str
+    authorization: str | None
+
+    @property
+    def has_credential(self) -> bool:
+        return bool(self.authorization) or self.target != self.asked_target
+
+
 class Proxy:
+    """Serves a sandbox's HTTP and CONNECT requests, and adds package indexes' credentials to them."""
+
     def __init__(self, settings: HostSettings, dialer: Dialer) -> None:
         self.dialer = dialer
         self._credentials = settings.credentials
-        self._guarded = {(c.origin.host, c.origin.port): c.origin for c in settings.credentials}
+        self._tokens = settings.url_tokens
+        origins = {each.origin for each in settings.credentials} | self._tokens.origins
+        self._guarded = {(origin.host, origin.port): origin for origin in origins}
+        """The servers whose requests the proxy reads and adds a credential to."""
         self.ca_bundle: str | None = None
         """What the command has to trust, when that is more than the host does."""
         if hosts := {origin.host for origin in self._guarded.values() if origin.scheme == "https"}:
@@ -72,7 +93,7 @@ class Proxy:
             self.ca_bundle = ca + bundle(dialer.trust)
 
     async def handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await self._converse((reader, writer), None)
+        await self._serve_requests((reader, writer), None)
 
     def direct_to(self, host: str, port: int) -> Handler:
         """For a listed port of the host's loopback, which clients inside never ask a proxy for."""
@@ -91,9 +112,10 @@ class Proxy:
     async def _intercept(self, stream: Stream, origin: Origin) -> None:
         if origin.scheme == "https":
             await stream[1].start_tls(self._stand_in)
-        await self._converse(stream, origin)
+        await self._serve_requests(stream, origin)
 
-    async def _converse(self, stream: Stream, only: Origin | None) -> None:
+    async def _serve_requests(self, stream: Stream, only: Origin | None) -> None:
+        """Serve one client connection. With `only`, it is an intercepted connection to that server."""
         client = _Peer(h11.SERVER, stream)
         kept: tuple[Origin, _Peer] | None = None
         try:
@@ -101,33 +123,69 @@ class Proxy:
                 if request.method == b"CONNECT" and not only:
                     await self._tunnel(client, request.target.decode())
                     return
-                origin, target = _destination(request.target.decode(), only)
-                if kept and (kept[0] != origin or not kept[1].start_again() or kept[1].reader.at_eof()):
+                route = self._route(request, *_destination(request.target.decode(), only))
+                if kept and (kept[0] != route.origin or not kept[1].start_again() or kept[1].reader.at_eof()):
                     kept[1].writer.close()
                     kept = None
-                kept = kept or (origin, await self._connect(origin))
-                outgoing = self._outgoing(request, origin, target)
-                if await _exchange(client, kept[1], outgoing) == HTTPStatus.UNAUTHORIZED:
-                    self._note_rejection(origin, dict(outgoing.headers).get(b"authorization", b""))
+                kept = kept or (route.origin, await self._connect(route.origin))
+                response = await _ask(client, kept[1], self._outgoing(request, route))
+                if response.status_code == HTTPStatus.UNAUTHORIZED:
+                    self._note_rejection(route)
+                await self._reply(client, kept[1], response, route)
                 if not client.start_again():
                     return
         except Forbidden as error:
             await _answer(client, HTTPStatus.FORBIDDEN, f"Refused: {error}")
         except (OSError, ValueError, h11.ProtocolError) as error:
-            ours = not isinstance(error, OSError) and (not kept or client.http.their_state is h11.ERROR)
-            # A protocol error's own words may quote a header, and so a credential.
+            by_client = not isinstance(error, OSError) and (not kept or client.http.their_state is h11.ERROR)
+            # A protocol error's own message may quote a header or a target, and so a credential.
             cause = "not valid HTTP" if isinstance(error, h11.ProtocolError) else str(error) or "timed out"
             await _answer(
-                client, HTTPStatus.BAD_REQUEST if ours else HTTPStatus.BAD_GATEWAY, f"Failed: {cause}"
+                client, HTTPStatus.BAD_REQUEST if by_client else HTTPStatus.BAD_GATEWAY, f"Failed: {cause}"
             )
         finally:
             if kept:
                 kept[1].writer.close()
 
-    def _note_rejection(self, origin: Origin, sent: bytes) -> None:
-        for credential in self._credentials:
-            if sent and credential.origin == origin and credential.authorization.encode() == sent:
-                self.dialer.note(f"{origin.authority()} rejected its credential. Check {credential.source}.")
+    def _route(self, request: h11.Request, origin: Origin, target: str) -> _Route:
+        method = request.method.decode()
+        authorization = authorization_for(self._credentials, origin, method, self._tokens.as_shown(target))
+        is_withheld = authorization == ""
+        real = (origin, target) if is_withheld else self._tokens.restore(origin, method, target)
+        return _Route(origin, target, *real, authorization if real[0] == origin else None)
+
+    async def _reply(self, client: _Peer, server: _Peer, response: h11.Response, route: _Route) -> None:
+        status, reason, given = response.status_code, response.reason, dict(response.headers)
+        dropped = _HOP_HEADERS | ({b"set-cookie"} if route.has_credential else set())
+        headers = [(name, to) for name, to in response.headers.raw_items() if name.lower() not in dropped]
+        mask = None
+        if route.asked_origin in self._tokens.origins:
+            mask = self._tokens.mask(route.asked_origin, route.asked_target, is_error=status >= 400)
+            reason, headers = mask.whole(reason), [(name, mask.whole(to)) for name, to in headers]
+            if location := given.get(b"location"):
+                self._tokens.allow_redirect(route.asked_origin, mask.whole(location).decode("latin-1"))
+        # A package file passes unchanged, since its hash and length are checked.
+        is_file = status < 300 and is_package_file(route.asked_target)
+        if not mask or (is_file and not _TEXT.search(given.get(b"content-type", b""))):
+            await client.send(h11.Response(status_code=status, headers=headers, reason=reason))
+            await server.pass_body_to(client)
+            return
+        encoding = given.get(b"content-encoding", b"identity").lower()
+        if encoding not in (b"identity", b"gzip", b"deflate"):
+            raise OSError("the index compressed its answer in a format that was not asked for")
+        headers = [
+            each for each in headers if each[0].lower() not in (b"content-length", b"content-encoding")
+        ]
+        await client.send(h11.Response(status_code=status, headers=headers, reason=reason))
+        await _pass_masked_body(server, client, mask, is_compressed=encoding != b"identity")
+
+    def _note_rejection(self, route: _Route) -> None:
+        server = route.origin.authority()
+        for credential in self._credentials if route.authorization else ():
+            if (credential.origin, credential.authorization) == (route.origin, route.authorization):
+                self.dialer.note(f"{server} rejected its credential. Check {credential.source}.")
+        if route.target != route.asked_target and not route.authorization:
+            self.dialer.note(f"{server} rejected the token in its URL. Check your own settings for it.")
 
     async def _tunnel(self, client: _Peer, authority: str) -> None:
         host, port = host_and_port(authority)
@@ -159,16 +217,23 @@ class Proxy:
                 raise
         return _Peer(h11.CLIENT, (reader, writer))
 
-    def _outgoing(self, request: h11.Request, origin: Origin, target: str) -> h11.Request:
+    def _outgoing(self, request: h11.Request, route: _Route) -> h11.Request:
+        origin, target = route.origin, route.target
         dropped = _HOP_HEADERS | {b"host", b"expect"}
+        if route.asked_origin in self._tokens.origins:
+            # A token is not recognised in a compressed page, or in one that is fetched in pieces.
+            dropped |= {b"accept-encoding"} | (set() if is_package_file(target) else {b"range"})
         headers = [
             (name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped
         ]
         if request.method == b"TRACE":  # Its answer would echo the credential of the host's proxy.
             raise Forbidden("TRACE is not passed on.")
-        if authorization := authorization_for(self._credentials, origin, request.method.decode(), target):
+        if route.has_credential:
             headers = [(name, value) for name, value in headers if name.lower() in _WITH_CREDENTIAL]
-            headers.append((b"Authorization", authorization.encode()))
+        if route.authorization:
+            headers.append((b"Authorization", route.authorization.encode()))
+        if route.asked_origin in self._tokens.origins:
+            headers.append((b"Accept-Encoding", b"identity"))
         if origin.scheme == "http" and (proxy := self.dialer.proxy_for(origin)):
             target = f"http://{origin.authority()}{target}"
             if authorization := authorization_in(proxy):
@@ -188,8 +253,8 @@ def _destination(target: str, only: Origin | None) -> tuple[Origin, str]:
     return origin, (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
 
 
-async def _exchange(client: _Peer, server: _Peer, request: h11.Request) -> int:
-    """Returns the status."""
+async def _ask(client: _Peer, server: _Peer, request: h11.Request) -> h11.Response:
+    """Send a request with its body, and return the head of the response."""
     if client.http.they_are_waiting_for_100_continue:
         await client.send(h11.InformationalResponse(status_code=100, headers=[]))
     await server.send(request)
@@ -198,11 +263,21 @@ async def _exchange(client: _Peer, server: _Peer, request: h11.Request) -> int:
         pass
     if not isinstance(response, h11.Response):
         raise ConnectionError("the server closed the connection")
-    dropped = _HOP_HEADERS | ({b"set-cookie"} if b"authorization" in dict(request.headers) else set())
-    headers = [(name, value) for name, value in response.headers.raw_items() if name.lower() not in dropped]
-    await client.send(h11.Response(status_code=response.status_code, headers=headers, reason=response.reason))
-    await server.pass_body_to(client)
-    return response.status_code
+    return response
+
+
+async def _pass_masked_body(server: _Peer, client: _Peer, mask: ResponseMask, is_compressed: bool) -> None:
+    decoder = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)  # Either a gzip or a zlib header.
+    while isinstance(event := await server.receive(), h11.Data):
+        try:
+            data = mask.feed(decoder.decompress(event.data) if is_compressed else bytes(event.data))
+        except zlib.error:
+            raise OSError("the index's answer could not be decompressed") from None
+        if data:
+            await client.send(h11.Data(data))
+    if data := mask.feed(b"", last=True):
+        await client.send(h11.Data(data))
+    await client.send(h11.EndOfMessage())
 
 
 async def _answer(client: _Peer, status: HTTPStatus, message: str) -> None:

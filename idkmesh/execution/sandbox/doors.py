@@ -1,13 +1,16 @@
 """The loopback ports of a launch that lead outside, and the settings that point its tools at them."""
 
 import asyncio
+import os
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from idkmesh.execution.proxy.indexes import blanks_for, credentials_of, pointing_at
 from idkmesh.execution.proxy.settings import CA_VARIABLES, SETTINGS_FOLDER, HostSettings
 from idkmesh.execution.proxy.streams import Handler, Stream, forward_to, splice
+from idkmesh.execution.sandbox.files import read_left_file
 from idkmesh.execution.sandbox.launch import Launch, failure
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 FIRST_PROXY_PORT = 23128
 FIRST_UNPRIVILEGED_PORT = 1024
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_LOCK_FILE_BYTES = 32 * 1024**2
 _NO_PROXY = ("NO_PROXY", "no_proxy")
 PROXY_VARIABLES = (
     "HTTP_PROXY",
@@ -32,6 +36,8 @@ class Doors:
 
     def __init__(self, launch: Launch, settings: HostSettings) -> None:
         settings = pointing_at(launch.indexes, settings)
+        if settings.url_tokens.indexes:
+            settings.show_urls_in(_uv_lock_files(launch.checkout))
         self.handlers: dict[int, Handler] = {port: forward_to(to) for port, to in launch.forwards.items()}
         self.files = dict(settings.files)
         self._env = settings.env | dict.fromkeys(_NO_PROXY, ",".join(LOOPBACK))
@@ -70,8 +76,8 @@ class Doors:
 
         if self._settings.problems:
             raise failure(self._settings.problems[0])
-        self._settings.credentials[:0] = await credentials_of(launch.indexes)
-        self._settings.credentials += blanks_for(launch.withheld, self._settings.credentials)
+        self._settings.credentials[:0] = await credentials_of(launch.indexes, self._settings)
+        self._settings.credentials += blanks_for(launch.withheld, self._settings)
         listed = (*network.allow_hosts, *(index.origin.authority(with_port=True) for index in launch.indexes))
         try:
             self._dialer = Dialer(self._settings, listed, network.only_hosts, launch.own_ports)
@@ -112,6 +118,12 @@ class Doors:
         if not (dialer := self._dialer):
             return frozenset(), frozenset(), ()
         return frozenset(dialer.reached), frozenset(dialer.refused), tuple(dialer.notes)
+
+
+def _uv_lock_files(checkout: Path) -> str:
+    """uv refuses a lock file that names another index URL than its settings do. Other tools accept one."""
+    names = ["uv.lock", *(f"{entry.name}/uv.lock" for entry in os.scandir(checkout) if entry.is_dir())]
+    return "".join(os.fsdecode(read_left_file(checkout, name, _LOCK_FILE_BYTES) or b"") for name in names)
 
 
 async def _connect_to_host(port: int) -> Stream:

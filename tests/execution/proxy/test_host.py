@@ -4,7 +4,8 @@ import tomllib
 import pytest
 
 from idkmesh.execution.proxy.host import host_settings
-from idkmesh.execution.proxy.settings import Origin, authorization_for, basic
+from idkmesh.execution.proxy.settings import authorization_for, basic
+from idkmesh.execution.proxy.urls import Origin
 
 SECRET = "s3cr3t"
 INDEX = Origin("https", "index.test", 443)
@@ -63,6 +64,13 @@ CASES = {
         },
         {},
         SECRET,
+    ),
+    "yarn": (
+        {
+            ".yarnrc.yml": 'npmScopes:\n  us:\n    npmRegistryServer: https://index.test/r\n    npmAuthToken: "${T}"\n'
+        },
+        {"T": SECRET},
+        f"Bearer {SECRET}",
     ),
     "go": ({".config/go/env": f"GOPROXY=https://other.test,{URL}|direct\n"}, {}, BASIC),
 }
@@ -128,4 +136,4 @@ def test_an_address_too_broken_to_clean_is_left_out(tmp_path):
         tmp_path, {}, {"PIP_INDEX_URL": f"https://me:12/{SECRET}@index.test", "GOPROXY": "off"}
     )
     assert settings.env == {"GOPROXY": "off"}
-    assert settings.problems == ["a package index setting in PIP_INDEX_URL is not valid. Mend it."]
+    assert settings.problems == ["a setting in PIP_INDEX_URL is not valid. Fix it."]

@@ -6,8 +6,9 @@ import pytest
 
 from idkmesh.execution.proxy.dialer import Dialer
 from idkmesh.execution.proxy.server import Proxy
-from idkmesh.execution.proxy.settings import HostSettings, Origin
+from idkmesh.execution.proxy.settings import HostSettings
 from idkmesh.execution.proxy.trust import stand_in
+from idkmesh.execution.proxy.urls import Origin
 
 
 def dialer_for(port):
