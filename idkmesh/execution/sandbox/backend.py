@@ -15,18 +15,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
-from idkmesh.execution.output import CappedLog
+from idkmesh.execution.output import CappedLog, tail
 from idkmesh.execution.proxy.settings import CA_VARIABLES, HostSettings
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, serving
+from idkmesh.execution.sandbox.commands import programs_in_command, programs_in_line
 from idkmesh.execution.sandbox.doors import Doors
 from idkmesh.execution.sandbox.files import scratch_folder
 from idkmesh.execution.sandbox.launch import Exit, Launch, Place, Sandbox, StopReason, failure
-from idkmesh.execution.sandbox.mounts import View, within
+from idkmesh.execution.sandbox.missing import hidden_needs
+from idkmesh.execution.sandbox.mounts import View
 from idkmesh.execution.sandbox.services import Services
 from idkmesh.execution.sandbox.toolchains import Toolchains
 from idkmesh.execution.sandbox.usage import Meter
 
 USER = "idkmesh"
+_SEARCHED_OUTPUT_BYTES = 64 * 1024
+_VISIBILITY_VERSION = 2
+"""Part of the fingerprint. Raise it when the rules hide more, so that cached results are made again."""
 BASE_ENV = {
     "LANG": "C.UTF-8",
     "TERM": "dumb",
@@ -75,6 +80,7 @@ class Backend(ABC):
     settings: HostSettings
     name: ClassVar[str]
     fixed_paths: ClassVar[bool]
+    hides_host: ClassVar[bool] = True
 
     @abstractmethod
     def inside(self, place: Place, host_path: Path) -> str: ...
@@ -90,12 +96,25 @@ class Backend(ABC):
             name: to for name, to in self.settings.env.items() if name not in (*CA_VARIABLES, "SSL_CERT_DIR")
         }
         settings = [sorted(each.items()) for each in (indexes, self.settings.files, self.toolchains.env)]
-        parts = [self.name, settings, self.toolchains.versions(lines)]
+        parts = [self.name, _VISIBILITY_VERSION, settings, self.toolchains.versions(lines)]
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     async def run(self, launch: Launch) -> Exit:
-        began = time.monotonic()
         _check(launch)
+        services = (line for each in launch.services for line in (each.run, each.ready))
+        programs = [*programs_in_command(launch.command)]
+        programs += [
+            name for line in (*launch.project_commands, *services) for name in programs_in_line(line)
+        ]
+        backend = replace(self, toolchains=self.toolchains.for_launch(programs, launch.read, launch.hide))
+        log_start = _file_size(launch.log)
+        ended = await backend._run(launch)
+        if ended.code and self.hides_host:
+            return replace(ended, notes=(*ended.notes, *backend._report_hidden_needs(launch, log_start)))
+        return ended
+
+    async def _run(self, launch: Launch) -> Exit:
+        began = time.monotonic()
         doors = Doors(launch, self.settings)
         stack = AsyncExitStack()
         try:
@@ -150,21 +169,32 @@ class Backend(ABC):
 
     def _environment(self, launch: Launch) -> dict[str, str]:
         home = self.inside("home", launch.home)
-        hidden = [os.path.realpath(path) for path in launch.hide]
-        wanted = [os.path.realpath(path) for path in launch.read]
+        path = self.toolchains.visible_path() if self.hides_host else self.toolchains.path
+        env = BASE_ENV | self.toolchains.env
+        if "MISE_DATA_DIR" in env:  # mise keeps trust in the real home, and this checkout's code runs anyway.
+            env["MISE_TRUSTED_CONFIG_PATHS"] = self.inside("checkout", launch.checkout)
+        return env | {"HOME": home, "PATH": os.pathsep.join([*path, f"{home}/.local/bin"])}
 
-        def shows(path: str) -> bool:
-            real = os.path.realpath(path)
-            return not within(real, hidden) or within(real, (w for w in wanted if within(w, hidden)))
-
-        path = [folder for folder in self.toolchains.path if not hidden or shows(folder)]
-        toolchains = {name: to for name, to in self.toolchains.env.items() if to[:1] != "/" or shows(to)}
-        return BASE_ENV | toolchains | {"HOME": home, "PATH": os.pathsep.join([*path, f"{home}/.local/bin"])}
+    def _report_hidden_needs(self, launch: Launch, log_start: int) -> list[str]:
+        """Append to the log the grant for each hidden program that the failed command looked for."""
+        written = min(_file_size(launch.log) - log_start, _SEARCHED_OUTPUT_BYTES)
+        notes = hidden_needs(tail(launch.log, max(written, 0)), self.toolchains)
+        if notes:
+            with suppress(OSError), launch.log.open("a", errors="replace") as log:
+                log.writelines(f"\nidkmesh sandbox: {note}\n" for note in notes)
+        return notes
 
 
 def writable_folders(launch: Launch) -> dict[Place, Path]:
     folders: dict[Place, Path] = {"checkout": launch.checkout, "home": launch.home}
     return folders | {"exchange": launch.exchange} if launch.exchange else folders
+
+
+def _file_size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
 
 
 def _check(launch: Launch) -> None:

@@ -9,6 +9,7 @@ import tempfile
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from idkmesh.execution.sandbox.backend import Backend, Running, SandboxFactory, Wiring
 from idkmesh.execution.sandbox.launch import Launch, Place, failure
@@ -20,6 +21,7 @@ _GUARDIAN = Path(__file__).with_name("guardian.py")
 class Bare(Backend):
     name = "none"
     fixed_paths = False
+    hides_host: ClassVar[bool] = False
 
     def inside(self, place: Place, host_path: Path) -> str:
         return str(host_path.absolute())

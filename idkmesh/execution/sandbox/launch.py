@@ -63,6 +63,8 @@ class Launch:
     """A writable folder outside the checkout: for reports, the instruction, an agent's question."""
     read: Sequence[Path] = ()
     """More read-only paths, at the same path inside. They show even beneath a hidden folder."""
+    project_commands: Sequence[str] = ()
+    """The project's setup, build and check lines. The host programs that they run show, so an agent can too."""
     hide: Sequence[Path] = ()
     """Paths that must not show, even beneath a toolchain or a `read` folder, or on `PATH`."""
     network: Network | None = None

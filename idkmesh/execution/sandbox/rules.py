@@ -1,5 +1,6 @@
-"""What shows of the host, as data. Anything that no rule names does not exist inside."""
+"""Tables of the host paths that a sandbox shows. A path that no rule names does not exist inside."""
 
+import re
 from dataclasses import dataclass
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -19,13 +20,13 @@ SYSTEM_FILES = (
     "/var/db/xcode_select_link", "/var/db/timezone", "/private/var/db/dyld", "/private/etc/hosts",
 )  # fmt: skip
 SERVER_FOLDERS = ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
-"""Debian and Red Hat keep these off PATH. They come last on the sandbox's, the newest first."""
+"""Debian and Red Hat keep these off PATH. They come last on the sandbox's PATH, newest version first."""
 
 SHARED_FOLDERS = (
     "/tmp", "/var/tmp", "/dev/shm", "/run", "/etc", "/var", "/opt", "/srv", "/mnt", "/home",
     "/private", "/private/tmp", "/private/var", "/private/etc", "/Applications", "/Library", "/Volumes",
 )  # fmt: skip
-"""Like the user's home and its parents, these hold everybody's things and are never a toolchain."""
+"""These folders, like the user's home and its parents, hold unrelated files and are never a toolchain."""
 
 PREFIX_CREDENTIALS = ("pip.conf", "etc/npmrc", "lib/node_modules/npm/npmrc")
 HOME_CREDENTIALS = (
@@ -33,29 +34,33 @@ HOME_CREDENTIALS = (
     ".git-credentials", ".pip", ".config/pip", ".config/uv", ".config/gh", ".config/gcloud",
     ".cargo/credentials", ".cargo/credentials.toml", ".cargo/config", ".cargo/config.toml",
     ".local/share/keyrings", ".local/share/uv/credentials", ".m2/settings.xml", ".gradle/gradle.properties",
-    "Library/Keychains", "Library/Application Support/pip",
+    ".yarnrc", ".yarnrc.yml", ".config/go", ".config/mise", "Library/Keychains", "Library/Application Support/pip",
 )  # fmt: skip
 """No toolchain rule shows these. They are masked in case a `read` folder would."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A kind of installation, known by the paths that its root holds."""
+    """A kind of installation: how to recognise its root folder, and which paths beneath that root show."""
 
     marks: tuple[str, ...]
+    """Globs that must all match beneath the root."""
     show: tuple[str, ...]
     mask: tuple[str, ...] = ()
     root_variables: tuple[str, ...] = ()
+    """Environment variables that are set to the root."""
+    on_demand: bool = False
+    """It may belong to another project, so it shows only when a command runs one of its programs."""
 
 
 LIBRARIES = ("lib", "lib64", "libexec", "include")
-"""What shows beside a `bin` folder of no known layout. So does `share`, except the user's own."""
 
 _MANAGER = ("bin", "libexec", "shims", "versions", "version", "plugins")
 _VERSIONS = tuple(f"versions/*/{name}" for name in (*PREFIX_CREDENTIALS, "envs/*/pip.conf", ".condarc"))
 
 LAYOUTS = {
-    "virtualenv": Layout(("pyvenv.cfg",), ("bin", "pyvenv.cfg", "share", *LIBRARIES)),
+    "virtualenv": Layout(("pyvenv.cfg",), ("bin", "pyvenv.cfg", "share", *LIBRARIES), on_demand=True),
+    "pnpm home": Layout(("global/*/node_modules",), ("global", "nodejs", ".tools"), on_demand=True),
     "conda": Layout(
         ("conda-meta",),
         (".",),
@@ -64,36 +69,98 @@ LAYOUTS = {
     "pyenv": Layout(("shims/python3", "versions"), (*_MANAGER, "pyenv.d"), _VERSIONS, ("PYENV_ROOT",)),
     "rbenv": Layout(("shims/ruby", "versions"), (*_MANAGER, "rbenv.d"), (), ("RBENV_ROOT",)),
     "nodenv": Layout(("shims/node", "versions"), (*_MANAGER, "nodenv.d"), _VERSIONS, ("NODENV_ROOT",)),
-    "asdf": Layout(
+    "goenv": Layout(("shims/go", "versions"), (*_MANAGER, "goenv.d"), (), ("GOENV_ROOT",)),
+    "asdf and mise": Layout(
         ("shims", "installs"),
         ("bin", "lib", "shims", "installs", "plugins"),
-        tuple(f"installs/*/*/{name}" for name in PREFIX_CREDENTIALS),
+        tuple(f"installs/*/*/{name}" for name in (*PREFIX_CREDENTIALS, "conf/settings.xml")),
         ("ASDF_DATA_DIR", "MISE_DATA_DIR"),
     ),
     "volta": Layout(("tools/image",), ("bin", "tools", "layout.v*"), (), ("VOLTA_HOME",)),
-    "homebrew": Layout(("Cellar",), ("bin", "sbin", "opt", "Cellar", "share", *LIBRARIES)),
-    "go": Layout(("pkg/tool",), ("bin", "pkg", "src", "lib", "api", "misc", "VERSION", "go.env")),
+    "rustup": Layout(("bin/rustup", "bin/cargo"), ("bin",)),
+    "homebrew": Layout(
+        ("Cellar",),
+        (
+            "bin", "sbin", "opt", "Cellar", "share", "Frameworks", *LIBRARIES,
+            "etc/openssl*/openssl.cnf", "etc/openssl*/cert.pem", "etc/ca-certificates/cert.pem",
+        ),
+    ),
+    "go": Layout(("pkg/tool", "bin/go"), ("bin", "pkg", "src", "lib", "api", "misc", "VERSION", "go.env")),
     "jdk": Layout(("release", "lib/modules"), ("bin", "conf", "jmods", "release", *LIBRARIES)),
+    "jdk 8": Layout(("jre/lib/rt.jar",), ("bin", "jre", "release", *LIBRARIES)),
     "maven": Layout(("bin/m2.conf",), ("bin", "boot", "lib", "conf/logging")),
-}
+    "gradle": Layout(("bin/gradle", "lib/gradle-*.jar"), ("bin", "lib")),
+    "dotnet": Layout(("host/fxr", "dotnet"), ("dotnet", "host", "sdk*", "shared", "packs", "templates")),
+    "zig": Layout(("zig", "lib/std"), ("zig", "lib")),
+    # These may share a prefix, such as ~/.local, with the user's own files. Only their own parts show.
+    "python": Layout(
+        ("bin/python3", "lib/python3*/os.py"),
+        ("bin/python", "bin/python3*", "bin/pip", "bin/pip3*", "include/python3*", "lib/python3*", "lib/*.so*",
+         "lib/*.dylib"),
+    ),
+    "node": Layout(
+        ("bin/node", "include/node"),
+        ("bin/node", "bin/np[mx]", "bin/corepack", "include/node", "lib/libnode*", "lib/node_modules/npm",
+         "lib/node_modules/corepack"),
+    ),
+    "ruby": Layout(
+        ("bin/ruby", "lib/ruby"),
+        ("bin/ruby", "bin/gem", "bin/bundle*", "bin/rake", "include/ruby*", "lib/ruby", "lib/libruby*"),
+    ),
+    "rust": Layout(("lib/rustlib",), ("lib/rustlib", "lib/librustc*", "lib/libstd*", "lib/libLLVM*")),
+    "gcc": Layout(("libexec/gcc",), ("lib*/gcc", "include/c++", "lib*/libstdc++*", "lib*/libgcc*")),
+    "llvm": Layout(("lib/clang",), ("lib/clang", "include/c++", "lib/libclang*", "lib/libLLVM*", "lib/libc++*")),
+    "cmake": Layout(("bin/cmake", "share/cmake*"), ("share/cmake*",)),
+}  # fmt: skip
+
+MANAGED_VERSION = re.compile(
+    r".*?/(\.?nvm/versions/node|fnm/node-versions|(mise|\.asdf)/installs/[^/]+|\.?sdkman/candidates/[^/]+"
+    r"|uv/python|\.rustup/toolchains|\.rvm/(rubies|gems)|\.rubies|\.ghcup/[^/]+|\.opam|\.elan/toolchains"
+    r"|juliaup|hostedtoolcache/[^/]+)/[^/]+(?=/|$)"
+)
+"""The folder in which a version manager keeps one version of one tool. It shows whole."""
+MANAGED_VERSION_CREDENTIALS = (
+    *PREFIX_CREDENTIALS,
+    "*/etc/npmrc",
+    "*/pip.conf",
+    "conf/settings.xml",
+    "init.d",
+)
+
+INSTALLED_APPLICATION = re.compile(
+    r"/(pipx/venvs|uv/tools)/[^/]+/bin/|/(pypoetry|pdm)/venv/bin/|/lib/node_modules/"
+)
+"""Where pipx, `uv tool`, `npm -g` and the like put a published program."""
+
+DEVELOPMENT_TOOLS = re.compile(
+    r"python[\d.]*|pip[\d.]*|pipx|uvx?|poetry|pdm|hatch|pipenv|pixi|(micro)?mamba|tox|nox|pytest|ruff|mypy|black"
+    r"|node|np[mx]|pnp[mx]|yarn|corepack|bunx?|deno|tsc|mise|asdf|fnm|cargo(-[\w-]+)?|rust(up|c|doc|fmt)"
+    r"|clippy-driver|go|gofmt|goimports|golangci-lint|gotestsum|staticcheck|protoc(-gen-[\w-]+)?|java|javac"
+    r"|ruby|php|zig|(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?|make|cmake|ctest|ninja|meson|bazel(isk)?|just"
+    r"|git|git-lfs|rg|fd|jq|shellcheck"
+)
+"""These show from any folder on PATH, if compiled or installed as a package. A script of that name does not."""
+
+USER_BASE_FOLDERS = (".local", ".local/bin", ".local/lib", ".local/libexec", ".local/share")
+"""Folders of the home in which unrelated programs keep their files. No rule shows one whole."""
 
 
 @dataclass(frozen=True)
 class Store:
-    """A folder that a program on PATH keeps its toolchains in. `variable` moves it from `default`."""
+    """The folder in which a program on PATH keeps its toolchains: `variable`, or else `default` in the home."""
 
     program: str
     variable: str
     default: str
     show: tuple[str, ...]
     on_path: bool = False
-    """Found through PATH inside, which leaves the program free to install more in the private home."""
+    """Add each one's `bin` to PATH and leave `variable` unset, so the program can install more in its home."""
 
 
 STORES = (
     Store("rustup", "RUSTUP_HOME", ".rustup", ("toolchains", "settings.toml", "update-hashes")),
     Store("uv", "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ("*/bin",), on_path=True),
-    Store("python3", "PYTHONUSERBASE", ".local", ("lib/python3*/site-packages",)),
+    Store("mise", "MISE_DATA_DIR", ".local/share/mise", ("installs", "plugins", "shims")),
 )
 
 VERSION_VARIABLES = (
@@ -106,13 +173,14 @@ TOOLS = (
     "python", "python3", "pip", "uv", "poetry", "node", "npm", "pnpm", "yarn", "bun", "cargo", "rustc", "go",
     "java", "mvn", "gradle", "ruby", "php", "dotnet", "cc", "c++", "make", "cmake",
 )  # fmt: skip
-"""A change to one of these can change any result, whether or not a command names it."""
+"""Programs whose upgrade invalidates cached setup and check results, even if no command names them."""
 VERSION_FILES = {
     "PYENV_ROOT": ("version", "versions/*/bin/python3"),
     "RBENV_ROOT": ("version", "versions/*/bin/ruby"),
     "NODENV_ROOT": ("version", "versions/*/bin/node"),
     "ASDF_DATA_DIR": ("installs/*/*",),
+    "MISE_DATA_DIR": ("installs/*/*",),
     "VOLTA_HOME": ("tools/user/platform.json",),
     "RUSTUP_HOME": ("settings.toml", "toolchains/*/bin/rustc"),
 }
-"""What an upgrade changes where the program on PATH is only a shim, by the variable that names its root."""
+"""Files that reveal an upgrade when the program on PATH is only a shim, by the variable for the manager's root."""

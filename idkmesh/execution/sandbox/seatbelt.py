@@ -19,6 +19,7 @@ SANDBOX_EXEC = Path("/usr/bin/sandbox-exec")
 @dataclass(frozen=True, repr=False)
 class Seatbelt(Bare):
     name = "seatbelt"
+    hides_host = True
     program: Path
 
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str:

@@ -1,11 +1,15 @@
+import shutil
 import socket
+import sys
 import venv
+from pathlib import Path
 
 import pytest
 
 from idkmesh.execution.sandbox import program_paths, short_socket_path
 
 CANARY = "canary-7f3a"
+MISE = shutil.which("mise")
 
 
 def write(path, text=CANARY):
@@ -112,6 +116,158 @@ async def test_with_the_home_itself_on_path_only_its_programs_show(box, user_hom
     on_path(monkeypatch, user_home, user_home / "bin", tmp_path, ".", "")
     assert (await box.output("tool && other")).split() == ["works", "works"]
     assert await leaks(box, tmp_path) == []
+
+
+def virtualenv(root, name, code="print('works')"):
+    """A virtualenv with one program, which needs one package there."""
+    venv.create(root, symlinks=True)
+    write(next(root.glob("lib/*/site-packages")) / f"{name}_code.py", code)
+    write(root / "bin" / name, f"#!{root}/bin/python\nimport {name}_code\n").chmod(0o755)
+    return root / "bin" / name
+
+
+@pytest.fixture
+def crowded_home(user_home, monkeypatch):
+    """A home whose PATH holds private scripts, other projects, and tools installed in the usual ways."""
+    home, local = user_home, user_home / ".local"
+    for private in ("bin/backup", "bin/test", "bin/npm", ".local/bin/vpn", "work/shop/bin/deploy"):
+        program(home / private, f"echo {CANARY}").chmod(0o700)
+    for private in (
+        ".local/lib/notes/db", ".local/lib/node_modules/private/index.js", ".local/share/app/token",
+        "work/shop/lib/source.rb", "work/shop/share/data", "work/shop/pkg/tool/main.go",
+        "work/site/node_modules/private/index.js",
+    ):  # fmt: skip
+        write(home / private)
+    program(home / "work/site/node_modules/.bin/tsc", f"echo {CANARY}")
+    virtualenv(home / "work/api/.venv", "serve", f"# {CANARY}\nprint('served')")
+    program(home / "work/shop/bin/lint")
+    program(home / "work/kit/bin/kit", 'sh "${0%/*}/../lib/main"')
+    write(home / "work/kit/lib/main", "echo works")
+    program(home / "bin/wrapper", 'exec piped "$@"')
+    link(local / "bin/piped", virtualenv(local / "share/pipx/venvs/piped", "piped"))
+    link(local / "bin/uvtool", virtualenv(local / "share/uv/tools/uvtool", "uvtool"))
+    package = local / "lib/node_modules/@maker/agent"
+    link(local / "bin/global", program(package / "bin/cli", f"sh {package}/node_modules/dependency/main"))
+    write(package / "node_modules/dependency/main", "echo works")
+    (local / "bin/just").write_bytes(Path("/bin/echo").read_bytes())
+    (local / "bin/just").chmod(0o755)
+    folders = ("work/api/.venv/bin", "work/site/node_modules/.bin", "work/shop/bin", "work/kit/bin")
+    on_path(monkeypatch, home / "bin", local / "bin", *(home / folder for folder in folders))
+    return home
+
+
+async def test_private_scripts_and_other_projects_on_path_do_not_show(box, crowded_home):
+    assert await leaks(box, crowded_home) == []
+    seen = await box.output(f"test -e x; echo backup $PATH; find {crowded_home} -type f")
+    assert seen.splitlines()[1:] == [f"{crowded_home}/.local/bin/just"]
+    assert "/work/" not in seen.replace(str(crowded_home), "")
+
+
+async def test_the_programs_that_the_project_runs_show_with_their_own_packages_only(box, crowded_home):
+    lines = ["CI=1 lint && kit --to backup", "env A=b timeout 5 wrapper | uvtool", "sh -c 'global deploy'"]
+    write(box.checkout / "script", "lint; kit; wrapper; uvtool; global")
+    assert (await box.output("sh -e script", project_commands=lines)).split() == ["works"] * 5
+    assert await leaks(box, crowded_home, project_commands=lines) == []
+
+
+async def test_a_project_cannot_name_a_program_that_is_not_on_path(box, crowded_home):
+    private = program(crowded_home / "private/tool", f"echo {CANARY}")
+    assert await leaks(box, crowded_home, project_commands=[str(private), "../private/tool"]) == []
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("piped", "piped"),
+        ("env uvtool", "uvtool"),
+        ("bash -c global", "global"),
+        ("python3 -c 'import subprocess; subprocess.run([\"kit\"])'", "kit"),
+        ("python3 -c 'import serve_code'", "serve_code"),
+    ],
+)
+async def test_a_hidden_program_is_named_with_the_grant_that_adds_it(box, crowded_home, script, name):
+    write(box.checkout / "script", script)
+    (note,) = (await box.run("sh script")).notes
+    assert note.startswith(f"`{name}` is on this machine") and "`read` under [grants]" in note
+    assert note in box.log.read_text()
+    assert await box.output("sh script", read=[Path(note.split('"')[1])]) in ("works", "served")
+
+
+async def test_a_program_that_the_host_lacks_gets_no_grant(box, crowded_home):
+    assert (await box.run("no-such-program")).notes == ()
+
+
+async def test_a_granted_folder_on_path_brings_what_its_programs_need(box, crowded_home):
+    write(box.checkout / "script", "piped; global")
+    assert await box.output("sh -e script", read=[crowded_home / ".local/bin"]) == "works\nworks"
+
+
+async def test_a_program_of_pip_install_user_brings_its_own_packages_only(box, user_home, monkeypatch):
+    python = Path(sys.executable).resolve()
+    site = user_home / f".local/lib/python3.{sys.version_info.minor}/site-packages"
+    write(site / "mine.py", "import helper")
+    write(site / "my_agent-1.dist-info/RECORD", "mine.py,,\n../../../bin/mine,,\n")
+    write(site / "my_agent-1.dist-info/METADATA", "Requires-Dist: Py-Helper>=1\nRequires-Dist: absent\n")
+    write(site / "helper/__init__.py", "print('works')")
+    write(site / "py_helper-1.dist-info/RECORD", "helper/__init__.py,,\n")
+    write(site / "private.py", f"print('{CANARY}')")
+    write(user_home / ".local/bin/mine", f"#!{python}\nimport sys\nimport mine\n").chmod(0o755)
+    on_path(monkeypatch, user_home / ".local/bin", python.parent)
+    for line in ("mine", "python3 -m mine"):
+        assert await box.output(line) == "works"
+        assert await leaks(box, user_home, project_commands=[line]) == []
+    (note,) = (await box.run("python3 -c 'import private'")).notes
+    assert f'"{site}"' in note
+    assert await box.output("python3 -c 'import private'", read=[site]) == CANARY
+
+
+@pytest.mark.parametrize(
+    ("folder", "marks"),
+    [
+        (".sdkman/candidates/kotlin/2.1.0", ()),
+        (".local/share/mise/installs/deno/2.1.4", ()),
+        (".asdf/installs/elixir/1.18", ()),
+        (".local/share/fnm/node-versions/v22/installation", ()),
+        (".volta", ("tools/image/x",)),
+        ("brew", ("Cellar/x",)),
+    ],
+)
+async def test_a_version_managers_programs_show_without_being_named(
+    box, user_home, monkeypatch, folder, marks
+):
+    root = user_home / folder
+    for name in (*marks, "etc/npmrc"):
+        write(root / name, CANARY if name == "etc/npmrc" else "")
+    on_path(monkeypatch, program(root / "bin/tool").parent)
+    write(box.checkout / "script", "tool")
+    assert await box.output("sh script") == "works"
+    assert await leaks(box, user_home) == []
+
+
+async def test_homebrews_openssl_settings_show_and_its_keys_do_not(box, user_home, monkeypatch):
+    brew = user_home / "homebrew"
+    link(
+        brew / "bin/node", program(brew / "Cellar/node/23/bin/node", f"cat {brew}/etc/openssl@3/openssl.cnf")
+    )
+    write(brew / "etc/openssl@3/openssl.cnf", "settings")
+    write(brew / "etc/openssl@3/private/key.pem")
+    on_path(monkeypatch, brew / "bin")
+    assert await box.output("node") == "settings"
+    assert await leaks(box, user_home) == []
+
+
+@pytest.mark.skipif(not MISE, reason="needs mise")
+async def test_mise_has_its_global_version_and_trusts_the_checkout(box, user_home, monkeypatch):
+    data = user_home / ".local/share/mise"
+    for version in ("20.1.0", "22.1.0"):
+        program(data / f"installs/node/{version}/bin/node", f"echo {version}")
+    link(data / "shims/node", link(user_home / ".local/bin/mise", MISE))
+    write(user_home / ".config/mise/config.toml", f'[tools]\nnode = "20.1.0"\n[env]\nKEY = "{CANARY}"\n')
+    on_path(monkeypatch, data / "shims", user_home / ".local/bin")
+    assert await box.output("node 2>/dev/null") == "20.1.0"
+    write(box.checkout / "mise.toml", '[tools]\nnode = "22.1.0"\n[env]\nA = "{{ config_root }}"\n')
+    assert await box.output("node 2>/dev/null") == "22.1.0"
+    assert await leaks(box, f"{user_home} /idkmesh") == []
 
 
 @pytest.fixture(params=["links", "copies"])
