@@ -37,10 +37,10 @@ async def _settle(installation: Installation, members: Sequence[Delegation], tim
 
 
 async def follow_race(installation: Installation, d: Delegation, timeout: float | None) -> Delegation:
-    racers = groups.rivals_of(installation, d)
+    racers = groups.rivals_of(installation.ledger, d)
     say(f"Racing {', '.join(str(each.request.connection) for each in racers)}", "bold", stderr=True)
     await _settle(installation, racers, timeout)
-    return groups.champion(groups.rivals_of(installation, d))
+    return groups.champion(groups.rivals_of(installation.ledger, d))
 
 
 async def follow_batch(
@@ -52,7 +52,7 @@ async def follow_batch(
     timeout: float | None,
 ) -> int:
     """Accounts for every task, and returns the exit code."""
-    batch, purse = groups.purse_of(installation, members)
+    batch, purse = groups.purse_of(installation.ledger, members)
     say(f"{batch}: {len(members)} task(s), ${purse.cap:.2f} in all", "bold", stderr=True)
     if earlier := sum(bool(d.runs) for d in members):
         notice(
@@ -66,7 +66,7 @@ async def follow_batch(
     else:
         _account(
             list({d.id: d for d in members}.values()),
-            groups.purse_of(installation, members)[1],
+            groups.purse_of(installation.ledger, members)[1],
             detach=detach,
         )
     if detach:

@@ -31,7 +31,7 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
         for words in await frozen.about_uncommitted_changes():
             notice(words)
         with console(stderr=True).status("Running setup and the checks"):
-            return await checking.check(installation, frozen)
+            return await checking.check(installation.registry, frozen)
 
     baseline = asyncio.run(run_checks())
     passed = bool(baseline.checks) and not baseline.cannot_run and not baseline.failing

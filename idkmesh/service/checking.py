@@ -1,15 +1,15 @@
 """Setup and the checks on the base, in the sandbox, with no agent and no service."""
 
 from idkmesh import verification
+from idkmesh.connectors.registry import Registry
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.execution.sandbox import working_sandbox
-from idkmesh.service.installation import Installation
 from idkmesh.service.tasks import Frozen
 
 
-async def check(installation: Installation, frozen: Frozen) -> Baseline:
-    host = installation.registry.host
+async def check(registry: Registry, frozen: Frozen) -> Baseline:
+    host = registry.host
     await working_sandbox(host.config.sandbox, progress=True)
     await host.mirror(frozen.source).import_commit(frozen.repository, frozen.source.base)
     return await verification.check_base(

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from idkmesh.service.installation import Installation
+from idkmesh.store.home import Home
 from idkmesh.workers.presence import running
 
 _RESTART = "Restart it from this shell: `idkmesh down`, then `idkmesh up`. Open work goes on."
@@ -18,7 +19,7 @@ def late_exports(installation: Installation, references: Iterable[str]) -> list[
     names = {
         reference[4:].strip() for reference in references if reference.startswith("env:")
     } & os.environ.keys()
-    if not names or (theirs := _of_the_service(installation)) is None:
+    if not names or (theirs := _of_the_service(installation.home)) is None:
         return []
     return [
         f"{name} was {'changed' if name in theirs else 'exported'} after the service started, so the service "
@@ -31,7 +32,7 @@ def late_exports(installation: Installation, references: Iterable[str]) -> list[
 def late_programs(installation: Installation, programs: Iterable[str]) -> list[str]:
     """The same for each program that only this shell's PATH has."""
     here = [program for program in programs if shutil.which(program)]
-    if not here or (theirs := _of_the_service(installation)) is None:
+    if not here or (theirs := _of_the_service(installation.home)) is None:
         return []
     return [
         f"`{program}` is on this shell's PATH, but not on the one that the service started with. {_RESTART}"
@@ -40,8 +41,8 @@ def late_programs(installation: Installation, programs: Iterable[str]) -> list[s
     ]
 
 
-def _of_the_service(installation: Installation) -> dict[str, str] | None:
-    if (presence := running(installation.home)) and (keeper := presence.keeper.find()):
+def _of_the_service(home: Home) -> dict[str, str] | None:
+    if (presence := running(home)) and (keeper := presence.keeper.find()):
         with suppress(psutil.Error):
             return keeper.environ()
     return None

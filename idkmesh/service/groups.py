@@ -21,6 +21,7 @@ from idkmesh.service.preview import Previewer
 from idkmesh.service.submit import key_for, submit_all
 from idkmesh.service.tasks import Frozen
 from idkmesh.store import batches
+from idkmesh.store.ledger import Ledger
 
 MAX_BATCH_TASKS = 10_000
 MAX_UNREVIEWED = 100
@@ -93,11 +94,11 @@ def _continued(known: Iterable[Delegation], size: int) -> str | None:
     )
 
 
-def purse_of(installation: Installation, members: Sequence[Delegation]) -> tuple[str, Purse]:
+def purse_of(ledger: Ledger, members: Sequence[Delegation]) -> tuple[str, Purse]:
     """The batch that the newest of them belongs to, and its money."""
     batch = max(members, key=lambda d: d.created_at).request.batch
     assert batch
-    with installation.ledger.database.reading() as connection:
+    with ledger.database.reading() as connection:
         return batch, batches.purse(connection, batch)
 
 
@@ -150,11 +151,8 @@ async def _one_a_family(installation: Installation, request: Request) -> list[st
     return list(runners.values())
 
 
-def rivals_of(installation: Installation, d: Delegation) -> list[Delegation]:
-    return [
-        installation.ledger.get(row["id"])
-        for row in reversed(installation.ledger.summaries(group=d.request.group))
-    ]
+def rivals_of(ledger: Ledger, d: Delegation) -> list[Delegation]:
+    return [ledger.get(row["id"]) for row in reversed(ledger.summaries(group=d.request.group))]
 
 
 def champion(racers: Sequence[Delegation]) -> Delegation:
@@ -179,15 +177,15 @@ async def settling(installation: Installation, members: Sequence[Delegation]) ->
                 del moving[name]
                 yield d
         all_held = all(d and _is_held(d) for d in moving.values())
-        if not moving or (all_held and _is_paused(installation, ledger.get(next(iter(moving))))):
+        if not moving or (all_held and _is_paused(installation.ledger, ledger.get(next(iter(moving))))):
             return
         await revive(installation)
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _is_paused(installation: Installation, d: Delegation) -> bool:
+def _is_paused(ledger: Ledger, d: Delegation) -> bool:
     if not d.request.batch:
         return False
-    with installation.ledger.database.reading() as connection:
+    with ledger.database.reading() as connection:
         load = batches.load(connection, d.request.batch, d.id)
     return load.unreviewed >= load.max_unreviewed

@@ -16,6 +16,7 @@ from idkmesh.execution.workspaces import Workspaces
 from idkmesh.service.installation import Installation
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import referenced
+from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import events
 
 # An artifact is stored before the event that names it, so a young one may be about to be named.
@@ -52,9 +53,9 @@ def prune_baselines(baselines: Path) -> int:
     return freed
 
 
-def _in_use(installation: Installation) -> tuple[set[str], float]:
+def _in_use(ledger: Ledger) -> tuple[set[str], float]:
     """The dispatches whose results are not yet recorded, and when the oldest work under way began."""
-    ledger, dispatches, oldest = installation.ledger, set(), time.time()
+    dispatches, oldest = set(), time.time()
     for name in {
         *ledger.open_ids(holding_a_slot=True),
         *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED))),
@@ -68,8 +69,8 @@ def _in_use(installation: Installation) -> tuple[set[str], float]:
     return dispatches, oldest
 
 
-def _named(installation: Installation) -> set[str]:
-    with installation.ledger.database.reading() as connection:
+def _named(ledger: Ledger) -> set[str]:
+    with ledger.database.reading() as connection:
         return {
             digest
             for data in connection.scalars(select(events.c.data))
@@ -83,8 +84,8 @@ async def collect_garbage(installation: Installation) -> Freed:
     folders = [RunFolder(path) for path in home.folder("runs").iterdir()]
     has_ledger = not (installation.is_spread and installation.cluster and not installation.cluster.ledger)
     if has_ledger and installation.deployment:  # That refuses a ledger which is not the store's own.
-        in_use, oldest = _in_use(installation)
-        sizes = installation.artifacts.sweep(_named(installation), oldest - GRACE_SECONDS)
+        in_use, oldest = _in_use(installation.ledger)
+        sizes = installation.artifacts.sweep(_named(installation.ledger), oldest - GRACE_SECONDS)
         freed.artifacts, freed.bytes = len(sizes), sum(sizes)
     else:
         oldest = time.time() - 24 * GRACE_SECONDS

@@ -101,7 +101,9 @@ def test_the_first_verified_racer_wins_and_the_others_are_cancelled(warm):
     d = warm.run("--race", "3")
     assert (d["runs"][0]["connection"], d["state"]) == ("b", "awaiting_human_decision")
     # A racer that was blocked is at rest already, so the command does not wait for its cancellation.
-    racers = {each.request.connection: each for each in rivals_of(warm.installation, warm.get(d["id"]))}
+    racers = {
+        each.request.connection: each for each in rivals_of(warm.installation.ledger, warm.get(d["id"]))
+    }
     warm.until(racers["a"].id, lambda d: not d.is_open)
     states = [row["state"] for row in warm.installation.ledger.summaries(group=d["group"])]
     assert sorted(states) == ["awaiting_human_decision", "cancelled", "cancelled"]
@@ -113,7 +115,7 @@ def test_approving_an_unverified_racer_stops_its_rivals_whatever_the_roles_say(w
     warm.configure(warm.agent("echo nearly > value.txt", "a"), warm.agent("await_cue never", "b"))
     warm.policy(CHECK + '[limits]\nmax_attempts = 1\n[roles]\ndispatcher = ["owner"]')
     first = warm.get(warm.start("--race", "2"))
-    racers = {each.request.connection: each.id for each in rivals_of(warm.installation, first)}
+    racers = {each.request.connection: each.id for each in rivals_of(warm.installation.ledger, first)}
     warm.at_rest(racers["a"])
     warm.working(racers["b"])
     warm.cli("approve", racers["a"], "--override", "Near enough")

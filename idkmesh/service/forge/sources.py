@@ -6,6 +6,7 @@ from pathlib import Path
 from idkmesh.connectors.forge import large_files, lookup
 from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.forge.protocol import Forge
+from idkmesh.connectors.registry import Registry
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.hosted import Hosted
@@ -38,20 +39,20 @@ async def freeze(forge: Forge, connection: str) -> Frozen:
     return Frozen(clone.repository, source, policy, [] if policy.checks else [unchecked])
 
 
-def forge_of(installation: Installation, source: Source) -> Forge:
+def forge_of(registry: Registry, source: Source) -> Forge:
     assert source.hosted
-    return lookup.forge_of(installation.registry.host, installation.registry.drivers, source.hosted)
+    return lookup.forge_of(registry.host, registry.drivers, source.hosted)
 
 
 async def freeze_again(installation: Installation, d: Delegation) -> Frozen:
     assert d.source.hosted
-    return await freeze(forge_of(installation, d.source), d.source.hosted.connection)
+    return await freeze(forge_of(installation.registry, d.source), d.source.hosted.connection)
 
 
 async def target_of(installation: Installation, d: Delegation) -> tuple[Repository, str, str]:
     """Our clone, the branch that the delegation is for, and its tip."""
     assert d.source.branch
-    forge = forge_of(installation, d.source)
+    forge = forge_of(installation.registry, d.source)
     tip = await Clone(forge).fetch_branch(d.source.branch)
     await import_base(forge, d.source.model_copy(update={"base": tip}))
     return Clone(forge).repository, d.source.branch, tip

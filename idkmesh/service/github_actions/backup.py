@@ -18,6 +18,7 @@ from idkmesh.service.github_actions.bases import import_bases
 from idkmesh.service.github_actions.ref import REF, Ref
 from idkmesh.service.github_actions.scaffold import Checkout, key_for
 from idkmesh.service.installation import Installation
+from idkmesh.store.home import Home
 from idkmesh.store.ledger import is_one_history
 from idkmesh.store.ledger_ref.key import VARIABLE
 from idkmesh.store.ledger_ref.records import Record
@@ -53,16 +54,16 @@ async def _checkout(folder: Path) -> Checkout | None:
 
 @asynccontextmanager
 async def _opened(
-    installation: Installation, checkout: Checkout | None, remote: str, notes: list[str] | None = None
+    home: Home, checkout: Checkout | None, remote: str, notes: list[str] | None = None
 ) -> AsyncIterator[Ref]:
     """With `notes`, a key is made if there is none."""
-    key, file, is_new = key_for(installation.home, checkout, may_make=notes is not None)
+    key, file, is_new = key_for(home, checkout, may_make=notes is not None)
     if is_new and notes is not None:
         notes.append(f"A new key is in {file}. Keep a copy elsewhere: the backup cannot be read without it.")
     url = checkout.remotes.get(remote, remote) if checkout else remote
     with suppress(OSError, ValueError):  # git runs in another folder.
         url = str(((checkout.root if checkout and url != remote else Path()) / url).resolve(strict=True))
-    with TemporaryDirectory(dir=installation.home.folder("scratch")) as folder:
+    with TemporaryDirectory(dir=home.folder("scratch")) as folder:
         ref = Ref(Path(folder), key, url, _as_the_user)
         await ref.read()
         await ref.open()
@@ -75,7 +76,7 @@ async def push(installation: Installation, folder: Path, remote: str, *, everyth
         raise UsageError("This folder is in no repository. Change to one, or give --all for every one's.")
     rows = [row for row in ledger.summaries() if everything or (checkout and checkout.has(row["repository"]))]
     busy = Refused(f"A job is using {REF}. Try again when it has ended.", FailureCode.CONFLICT)
-    async with _opened(installation, checkout, remote, done.notes) as ref:
+    async with _opened(installation.home, checkout, remote, done.notes) as ref:
         if ref.is_anothers:
             raise busy
         there, changed = {record.key: record.entries for record in await ref_files.records(ref)}, []
@@ -96,7 +97,7 @@ async def push(installation: Installation, folder: Path, remote: str, *, everyth
 
 async def pull(installation: Installation, folder: Path, remote: str) -> Transfer:
     ledger, done = installation.ledger, Transfer()
-    async with _opened(installation, await _checkout(folder), remote) as ref:
+    async with _opened(installation.home, await _checkout(folder), remote) as ref:
         if not ref.seal:
             raise Refused(
                 f"That repository has no {REF} that was written with this key. Set {VARIABLE} to the right one.",
