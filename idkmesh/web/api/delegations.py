@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse
 
 from idkmesh.domain.signed import Action
 from idkmesh.domain.states import State
+from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service import acts, views
 from idkmesh.service.decisions import Wish
 from idkmesh.store import listing
@@ -24,9 +25,15 @@ RunNumber = Annotated[int | None, Query(ge=1, description="The Nth run, instead 
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 # A refusal is worded once, for the command line.
 _FIELDS = {
-    "--override": '`"override": true`, with the reason in `text`',
-    "--gate": '`"action": "open_gate"`',
-    "--refresh-policy": '`"refresh_policy": true`',
+    **{
+        option.flag: f'`"{option.name}": {"true" if option.kind is bool else option.metavar}`'
+        + (f", with the {str(option.metavar).lower()} in `text`" if option.takes_text else "")
+        for spec in DECISIONS.values()
+        for option in spec.options
+    },
+    **{
+        f"--{spec.selector}": f'`"action": "{action}"`' for action, spec in DECISIONS.items() if spec.selector
+    },
     "needs words": "them in `text`",
 }
 
