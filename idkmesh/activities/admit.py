@@ -54,13 +54,15 @@ def decide(change: Change, registry: Registry, faults: dict[str, list[Fault]]) -
 
 
 async def _share_result(host: Host, predecessor: Delegation) -> None:
-    """Its candidate is about to be a base, which other hosts must be able to fetch."""
+    """Share the predecessor's candidate with the other hosts, since it becomes this delegation's base."""
     if (run := predecessor.current) and run.candidate and predecessor.approval:
         commit = await load_bundle(host, run.source, run.candidate)
         await share_base(host, run.source.model_copy(update={"base": commit}))
 
 
 class Admitting(Control):
+    """The activity that selects a connection for a queued delegation."""
+
     @activity.defn
     async def admit(self) -> Position:
         d = await self.read()
@@ -82,6 +84,6 @@ class Admitting(Control):
                 intake.record_baseline(change, baseline)
 
         d = await self.change(admit)
-        # An edit during the probes woke only those that were in line by then.
+        # A config edit during the probes woke only delegations that were already queued, so admit again.
         waits = d.state is State.QUEUED and version == self.registry.version()
         return self.position(d, Step.QUEUE if waits else None)

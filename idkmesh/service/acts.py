@@ -40,7 +40,7 @@ class Order:
     ignore_failing: bool = False
 
 
-def _granted(installation: Installation, caller: Caller, wanted: str | None) -> Path:
+def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
     """`wanted` is compared as text and never opened, so the caller learns nothing about other folders."""
     allowed = repositories_of(installation, caller)
     if wanted is None and len(allowed) > 1:
@@ -55,8 +55,8 @@ def _granted(installation: Installation, caller: Caller, wanted: str | None) -> 
 
 
 async def _frozen(installation: Installation, caller: Caller, order: Order) -> tuple[Request, tasks.Frozen]:
-    folder = _granted(installation, caller, order.repository)
-    # Otherwise git would go on to whichever repository lies above it.
+    folder = _granted_folder(installation, caller, order.repository)
+    # Without this check, git would search the parent folders and could find another repository.
     if not (folder / ".git").exists():
         raise UsageError(f"The repository {folder} is gone. Put it back.")
     frozen = await tasks.freeze(installation, tasks.Place(folder=folder, base=order.base))
@@ -73,7 +73,7 @@ async def resolve_route(
     caller.require(*PREVIEWERS)
     if repository is None:
         return await Previewer(installation.registry, ProjectPolicy(), Situation()).preview(work)
-    folder = _granted(installation, caller, repository)
+    folder = _granted_folder(installation, caller, repository)
     caller.require(*PREVIEWERS, under=read_project_policy(folder))
     return await Previewer.around(installation, folder).preview(work)
 

@@ -1,4 +1,4 @@
-"""The operator's say over who may work for a remote connection. It needs no running service."""
+"""Adding, listing and revoking the tokens of remote workers. It needs no running service."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +17,8 @@ from idkmesh.store.home import Home
 
 
 class Issued(Worker):
+    """A new worker token, and the address at which to use it."""
+
     token: str
     base_url: str | None
 
@@ -39,7 +41,7 @@ def holders(home: Home) -> list[tokens.Holder]:
 
 
 def revoke(home: Home, connection: str, name: str) -> None:
-    """It reads no configuration, so neither a removed connection nor a slip in the file stands in its way."""
+    """Reads no configuration, so it also works for a removed connection or an invalid config.toml."""
     with _visit(home) as visit:
         tokens.revoke(visit, _worker(connection, name))
 

@@ -1,4 +1,4 @@
-"""Keeping requests off the worker's event loop, which has leases to renew."""
+"""Running request handlers on other threads, so that they never delay the worker's heartbeats."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Few, since each busy thread takes a share of the interpreter from the worker.
+# The pool is small because each busy thread competes with the worker for the GIL.
 _THREADS = ThreadPoolExecutor(3, "web")
 
 
@@ -22,6 +22,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    """Run a blocking function in the thread pool."""
+
     @wraps(function)
     async def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         work = partial(function, *arguments, **keywords)
@@ -31,7 +33,7 @@ def in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 
 
 def on_side_loop(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """For the service's coroutines, which read the ledger and route between their awaits."""
+    """Run a coroutine on a second event loop. The service's coroutines block on SQL between awaits."""
 
     @wraps(function)
     async def call(*arguments: P.args, **keywords: P.kwargs) -> T:

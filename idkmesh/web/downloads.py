@@ -1,4 +1,4 @@
-"""Diffs and logs, whole. They are always plain text, whatever an agent put in them."""
+"""Downloads of whole diffs and logs. They are served as plain text, so a browser never runs their content."""
 
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -31,7 +31,7 @@ def log(installation: Installation, d: Delegation, number: int | None) -> Respon
         file = views.log_file(installation, views.numbered_run(d, number or len(d.runs))).open("rb")
     except FileNotFoundError:
         return PlainTextResponse("")
-    # It may be growing, so its length cannot be promised.
+    # The log may still be growing, so it is streamed without a Content-Length.
     return StreamingResponse(_chunks(file), media_type=_TEXT)
 
 

@@ -21,7 +21,7 @@ from idkmesh.web.aside import in_thread
 from idkmesh.web.limits import limited
 from idkmesh.web.sites import check_host, check_origin
 
-# The longest task, with every character escaped.
+# Room for the longest allowed task, even if every character is escaped.
 MAX_BODY_BYTES = 4 * 1024**2
 PRIVATE = {
     "Cache-Control": "no-store",

@@ -1,4 +1,4 @@
-"""A bound on what a sender can make us read."""
+"""A limit on the size of a request's body."""
 
 from http import HTTPStatus
 
@@ -8,7 +8,7 @@ from starlette.types import Message
 
 
 def limited(request: Request, limit: int) -> Request:
-    """The request, with a body that cannot be read past `limit`, whatever length it declares."""
+    """Wrap the request so that reading more than `limit` bytes raises 413, whatever Content-Length says."""
     too_large = HTTPException(
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"The body is over the limit of {limit:,} bytes. Send less."
     )

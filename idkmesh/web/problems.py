@@ -25,13 +25,15 @@ _STATUSES: Mapping[FailureCode, HTTPStatus] = {
     FailureCode.PROVIDER_UNAVAILABLE: HTTPStatus.SERVICE_UNAVAILABLE,
     FailureCode.TIMEOUT: HTTPStatus.GATEWAY_TIMEOUT,
 }
-_OF_THE_ROUTER = {
+_ROUTER_MESSAGES = {
     "Not Found": "Nothing is at this path. /openapi.json lists the API's paths, and the Control Tower is at /.",
     "Method Not Allowed": "This path does not take that method. /openapi.json lists those that it takes.",
 }
 
 
 class Problem(BaseModel):
+    """The body of an error response."""
+
     title: str
     status: int
     code: str = Field(json_schema_extra={"enum": [code.value for code in FailureCode]})
@@ -42,7 +44,7 @@ class Problem(BaseModel):
 PROBLEMS: dict[int | str, dict[str, Any]] = {
     "default": {"description": "An error.", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
 }
-"""For a router's `responses`."""
+"""The OpenAPI description of errors, for a router's `responses` argument."""
 
 
 def problem(
@@ -64,8 +66,8 @@ def status_of(error: IdkmeshError) -> HTTPStatus:
     return _STATUSES.get(error.code, HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
-def _fault_in(error: RequestValidationError) -> str:
-    """The value is never quoted: it may hold a secret."""
+def _validation_message(error: RequestValidationError) -> str:
+    """Names the invalid field. Its value is left out, since it may hold a secret."""
     fault = error.errors()[0]
     if fault["type"] == "json_invalid":
         return f"The body is not JSON from character {fault['loc'][-1]} on. Check its quotes and brackets."
@@ -77,21 +79,23 @@ def _fault_in(error: RequestValidationError) -> str:
 
 def answer_errors_as_problems(app: FastAPI) -> None:
     @app.exception_handler(IdkmeshError)
-    async def ours(_: Request, error: IdkmeshError) -> JSONResponse:
+    async def idkmesh_error(_: Request, error: IdkmeshError) -> JSONResponse:
         return problem(status_of(error), error.code, str(error))
 
     @app.exception_handler(HTTPException)
-    async def of_http(_: Request, error: HTTPException) -> JSONResponse:
+    async def http_error(_: Request, error: HTTPException) -> JSONResponse:
         missing = error.status_code == HTTPStatus.NOT_FOUND
         code = FailureCode.NOT_FOUND if missing else FailureCode.CONFIGURATION_ERROR
-        detail = _OF_THE_ROUTER.get(error.detail, error.detail)
+        detail = _ROUTER_MESSAGES.get(error.detail, error.detail)
         return problem(error.status_code, code, detail, headers=error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, FailureCode.CONFIGURATION_ERROR, _fault_in(error))
+    async def validation_error(_: Request, error: RequestValidationError) -> JSONResponse:
+        return problem(
+            HTTPStatus.UNPROCESSABLE_ENTITY, FailureCode.CONFIGURATION_ERROR, _validation_message(error)
+        )
 
     @app.exception_handler(Exception)
-    async def unforeseen(_: Request, error: Exception) -> JSONResponse:
+    async def unexpected_error(_: Request, error: Exception) -> JSONResponse:
         detail = f"idkmesh failed with {type(error).__name__}. Try again, and see the service's log."
         return problem(HTTPStatus.INTERNAL_SERVER_ERROR, FailureCode.PROVIDER_UNAVAILABLE, detail)

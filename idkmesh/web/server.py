@@ -10,13 +10,13 @@ from idkmesh.store.home import Home
 from idkmesh.web.app import create_app
 
 
-class _Guest(uvicorn.Server):
+class _EmbeddedServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        """The process, and so its signals, are the worker's."""
+        """Install no signal handlers: the worker that owns this process has its own."""
         yield
 
 
 async def serve(home: Home, descriptor: int) -> None:
     config = uvicorn.Config(create_app(home), log_config=None, access_log=False, server_header=False)
-    await _Guest(config).serve([socket.socket(fileno=descriptor)])
+    await _EmbeddedServer(config).serve([socket.socket(fileno=descriptor)])

@@ -1,4 +1,4 @@
-"""Where GitHub's webhooks arrive."""
+"""The endpoint for GitHub's webhooks."""
 
 from http import HTTPStatus
 
@@ -12,7 +12,7 @@ from idkmesh.store.home import Home
 from idkmesh.web.limits import limited
 from idkmesh.web.problems import problem
 
-# The events that we take are far smaller, and the next poll sees whatever a larger one told of.
+# The events that idkmesh uses are far smaller. If a larger one is refused, the next poll finds the change.
 MAX_BODY_BYTES = 2 * 1024**2
 
 
@@ -26,7 +26,7 @@ def webhook_router(home: Home) -> APIRouter:
         except ClientDisconnect:
             return Response(status_code=HTTPStatus.BAD_REQUEST)
         if not (senders := await wakeups.senders(body, request.headers.get("x-hub-signature-256", ""))):
-            detail = "The signature does not hold. Give the webhook the connection's `webhook_secret`."
+            detail = "The signature is not valid. Give the webhook the connection's `webhook_secret`."
             return problem(HTTPStatus.FORBIDDEN, FailureCode.AUTHENTICATION_ERROR, detail)
         if request.headers.get("x-github-event") not in EVENTS:
             return Response(status_code=HTTPStatus.NO_CONTENT)

@@ -24,7 +24,7 @@ from idkmesh.web.problems import PROBLEMS, problem
 MAX_WAIT_SECONDS = 30
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-_NOTES: tuple[tuple[type[m.Note], str], ...] = (
+_MESSAGES: tuple[tuple[type[m.Note], str], ...] = (
     (m.Heartbeat, "Renew the lease, as every accepted message does"),
     (m.Reattach, "Take the next fencing token, and a new lease"),
     (m.Checkpoint, "Name an uploaded bundle as the work so far"),
@@ -44,16 +44,16 @@ async def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Dep
 Token = Annotated[str, Depends(_token)]
 
 
-def _guarded(reception: Reception) -> type[APIRoute]:
-    class Guarded(APIRoute):
-        """FastAPI reads a body before it runs any dependency, so the sender is checked ahead of both."""
+def _authenticating_route(reception: Reception) -> type[APIRoute]:
+    class WorkerRoute(APIRoute):
+        """Checks the worker's token first. A dependency would run only after FastAPI has read the body."""
 
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handle = super().get_route_handler()
 
             async def guard(request: Request) -> Response:
                 try:
-                    return await handle(limited(request, await self._allowance(request)))
+                    return await handle(limited(request, await self._body_limit(request)))
                 except Stale as stale:
                     return problem(HTTPStatus.CONFLICT, stale.code, str(stale), reason=stale.reason)
                 except DeskUnavailable as error:
@@ -65,8 +65,8 @@ def _guarded(reception: Reception) -> type[APIRoute]:
 
             return guard
 
-        async def _allowance(self, request: Request) -> int:
-            """How many bytes this sender may send here. Raises if it has no business here."""
+        async def _body_limit(self, request: Request) -> int:
+            """The most bytes that this worker may send. Raises if its token does not allow the request."""
             token = await _token(await _bearer(request))
             if not (dispatch := request.path_params.get("dispatch_id")):
                 await asyncio.to_thread(reception.authenticate, token)
@@ -77,14 +77,14 @@ def _guarded(reception: Reception) -> type[APIRoute]:
             is_bundle = request.query_params.get("kind") == "bundle"
             return limits.bundle_bytes if is_bundle else limits.log_chunk_bytes
 
-    return Guarded
+    return WorkerRoute
 
 
 def worker_router(home: Home) -> APIRouter:
     reception = Reception(home)
 
     @asynccontextmanager
-    async def keeping_time(_: FastAPI) -> AsyncIterator[None]:
+    async def expiring_leases(_: FastAPI) -> AsyncIterator[None]:
         clock = asyncio.create_task(reception.keep_time())
         try:
             yield
@@ -94,8 +94,8 @@ def worker_router(home: Home) -> APIRouter:
     router = APIRouter(
         prefix="/worker/v1",
         tags=["remote workers"],
-        route_class=_guarded(reception),
-        lifespan=keeping_time,
+        route_class=_authenticating_route(reception),
+        lifespan=expiring_leases,
         responses=PROBLEMS,
         generate_unique_id_function=lambda route: f"worker_{route.name}",
     )
@@ -139,7 +139,7 @@ def worker_router(home: Home) -> APIRouter:
         """Send a git bundle on the base, or the next piece of the log."""
         return await reception.upload(token, dispatch_id, note, request.stream())
 
-    for shape, summary in _NOTES:
+    for shape, summary in _MESSAGES:
 
         def receive(token: Token, dispatch_id: str, note: shape) -> m.Receipt:  # type: ignore[valid-type]
             return reception.receive(token, dispatch_id, note)

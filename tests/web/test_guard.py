@@ -16,14 +16,14 @@ def test_every_route_wants_its_own_kind_of_credential(warm):
     nobody, with_token, with_cookie = client(warm), program(warm), visitor(warm)
     assert len(list(routes(api.ROUTERS))) > 15 and len(list(routes(tower.ROUTERS))) > 15
     for method, path in routes(api.ROUTERS):
-        for stranger in (nobody, with_cookie):
-            assert problem(stranger.request(method, address(warm) + path, content="{")) == (
+        for caller in (nobody, with_cookie):
+            assert problem(caller.request(method, address(warm) + path, content="{")) == (
                 401,
                 "authentication_error",
             ), path
     for method, path in routes(tower.ROUTERS):
-        for stranger, root in product((nobody, with_token), ("", with_cookie.root)):
-            response = stranger.request(method, root + path, headers={"Origin": address(warm)})
+        for caller, root in product((nobody, with_token), ("", with_cookie.root)):
+            response = caller.request(method, root + path, headers={"Origin": address(warm)})
             assert response.status_code == 401 and "idkmesh open" in response.text, path
 
 
@@ -78,9 +78,9 @@ def test_a_link_works_once_and_briefly(warm, monkeypatch):
 
 def test_revoking_and_signing_out_end_sessions_at_once(warm):
     token = program(warm, "reviewer")
-    deputy, owner, other = visitor(warm, token.name), visitor(warm), visitor(warm)
+    teammate, owner, other = visitor(warm, token.name), visitor(warm), visitor(warm)
     access.revoke_token(warm.installation, token.name)
-    assert (token.get("/v1/me").status_code, deputy.get("/").status_code) == (401, 401)
+    assert (token.get("/v1/me").status_code, teammate.get("/").status_code) == (401, 401)
     copied = client(warm, cookies=dict(owner.cookies))
     assert copied.get(f"{owner.root}/").status_code == 200
     owner.post("/sign-out")
@@ -89,7 +89,7 @@ def test_revoking_and_signing_out_end_sessions_at_once(warm):
     assert other.get("/").status_code == 401
 
 
-def test_other_sites_and_other_names_are_refused_but_workers_keep_theirs(warm):
+def test_foreign_origins_and_host_names_are_refused_except_on_worker_routes(warm):
     token, browser, foreign = program(warm), visitor(warm), {"Host": "mesh.example.invalid"}
     assert problem(token.get("/v1/me", headers=foreign)) == (403, "authorization_error")
     assert browser.get("/", headers=foreign).status_code == 403
@@ -103,14 +103,14 @@ def test_other_sites_and_other_names_are_refused_but_workers_keep_theirs(warm):
 
 
 @pytest.mark.parametrize("host", ["localhost:1", "LOCALHOST", "127.0.0.1:8", "[::1]:8", "192.0.2.1:8"])
-def test_our_own_names_pass(host):
+def test_the_services_own_host_names_pass(host):
     check_host(host, "192.0.2.1", ServiceSettings(web_host="0.0.0.0"))
 
 
 @pytest.mark.parametrize(
     "host", ["", "[", "192.0.2.2", "localhost.example.invalid", "a@localhost", "localhost/a", "localhost#a"]
 )
-def test_other_names_do_not(host):
+def test_other_host_names_are_refused(host):
     with pytest.raises(Refused):
         check_host(host, "192.0.2.1", ServiceSettings())
 

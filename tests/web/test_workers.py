@@ -1,4 +1,4 @@
-"""The worker protocol over real HTTP, with the driver on the other side of the desk."""
+"""The worker protocol over real HTTP, against the real remote driver."""
 
 import asyncio
 import json
@@ -94,7 +94,7 @@ def problem(reply):
 
 
 def answer_without_the_body(scene, path, token, length=10**9):
-    """The status that comes back while not one byte of the body has been sent."""
+    """The status of the response that arrives before any of the request's body is sent."""
     with closing(HTTPConnection("127.0.0.1", scene.office.port, timeout=30)) as server:
         headers = {"Authorization": f"Bearer {token}", "Content-Length": str(length)}
         server.request("POST", f"/worker/v1{path}", headers=headers)
@@ -263,7 +263,7 @@ def test_a_slow_upload_keeps_the_lease_and_stops_at_a_revocation(scene):
     assert isinstance(scene.agent("observe"), o.Running)
 
 
-def test_leases_pass_only_while_workers_can_reach_us(scene):
+def test_leases_expire_only_while_the_server_is_reachable(scene):
     scene.claimed()
     claimed_at = scene.uptime()
     eventually(lambda: scene.uptime() > claimed_at + 0.6)

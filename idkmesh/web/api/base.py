@@ -11,12 +11,12 @@ from idkmesh.web.problems import PROBLEMS
 
 Id = Annotated[str, Path(max_length=200, description="A delegation's id, or a unique start of it.")]
 
-# Only for the description: `Guarded` has checked the token before any dependency runs.
+# This only declares the scheme in /openapi.json. `Guarded` checks the token.
 _BEARER = HTTPBearer(auto_error=False, scheme_name="ApiToken", description="From `idkmesh tokens api add`.")
 
 
 async def _only_known_parameters(request: Request) -> None:
-    """A misspelt filter would otherwise give everything."""
+    """Refuse unknown query parameters, since an ignored filter would return every item."""
     known = [field.alias for field in request.scope["route"].dependant.query_params]
     if unknown := next((name for name in request.query_params if name not in known), None):
         raise UsageError(

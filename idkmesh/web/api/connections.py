@@ -37,14 +37,14 @@ async def probe_connection(visit: Visiting, name: Name) -> JSONResponse:
 @router.post("/connections/{name}/enable", response_model=shapes.Connection)
 @in_thread
 def enable_connection(visit: Visiting, name: Name) -> JSONResponse:
-    """Undo `disable`. One that config.toml disables stays so. Role: dispatcher."""
+    """Undo `disable`. A connection that config.toml disables stays disabled. Role: dispatcher."""
     return _switched(visit, name, on=True)
 
 
 @router.post("/connections/{name}/disable", response_model=shapes.Connection)
 @in_thread
 def disable_connection(visit: Visiting, name: Name) -> JSONResponse:
-    """Give it no new work. What it is running goes on. Role: dispatcher."""
+    """Give it no new work. Its current runs continue. Role: dispatcher."""
     return _switched(visit, name, on=False)
 
 

@@ -69,10 +69,10 @@ def _is_closed(d: Delegation) -> bool:
 async def _messages(
     visit: Visit, name: str, seen: int, is_over: Callable[[Delegation], bool]
 ) -> AsyncIterator[str]:
-    # A revoked token, or a ledger that is away, ends the stream. Reconnecting then says why.
+    # The stream ends if the token is revoked or the ledger is unavailable. A reconnect gets the error.
     with suppress(IdkmeshError):
         while True:
-            d, entries = await _news(visit.installation, name, seen, is_over)
+            d, entries = await _next_events(visit.installation, name, seen, is_over)
             await in_thread(access.bearer_of)(visit.installation, bearer_token(visit.request))
             yield "".join(map(_message, entries)) or ": waiting\n\n"
             if d and is_over(d):
@@ -81,14 +81,14 @@ async def _messages(
 
 
 @on_side_loop
-async def _news(
+async def _next_events(
     installation: Installation, name: str, seen: int, is_over: Callable[[Delegation], bool]
 ) -> tuple[Delegation | None, list[Entry]]:
     with suppress(TimeoutError):
         async with asyncio.timeout(KEEP_ALIVE_SECONDS):
             async for d, entries in changes(installation, name, seen):
-                if (news := [entry for entry in entries if entry.seq > seen]) or is_over(d):
-                    return d, news
+                if (unseen := [entry for entry in entries if entry.seq > seen]) or is_over(d):
+                    return d, unseen
     return None, []
 
 

@@ -1,4 +1,4 @@
-"""The caller, and the outcomes."""
+"""/v1/me, sign-in links and the outcomes report."""
 
 from http import HTTPStatus
 from typing import Annotated
@@ -19,7 +19,7 @@ router = api_router("others")
 @router.get("/me")
 @in_thread
 def read_me(visit: Visiting) -> shapes.Me:
-    """The token's name and roles, and the repositories where it may start work."""
+    """The token's name and roles, and the folders where it may start work."""
     caller = visit.caller
     repositories = access.repositories_of(visit.installation, caller)
     return shapes.Me(name=caller.name, roles=sorted(caller.principal.roles), repositories=repositories)

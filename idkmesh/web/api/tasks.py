@@ -1,4 +1,4 @@
-"""Before a delegation exists: routes, previews, and creating it."""
+"""Explaining a task's route, previewing the task, and creating its delegation."""
 
 from http import HTTPStatus
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The part of a candidate's diff that one page holds. The browser asks for the rest when it is near."""
+"""The part of a candidate's diff that one page holds. The browser fetches the rest as the user scrolls."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ FILES_A_PAGE = 200
 
 @dataclass(frozen=True)
 class Change:
+    """A candidate's diff, indexed for display."""
+
     run: Run
     number: int
     patch: Path

@@ -1,4 +1,4 @@
-"""A patch of any size as files, and their lines as pieces that are read one at a time."""
+"""Indexing a patch by file and byte range, so that a page reads only the lines that it shows."""
 
 import codecs
 import re
@@ -19,6 +19,8 @@ _MODES = {b"100755": "executable", b"120000": "symbolic link", b"160000": "submo
 
 @dataclass
 class Piece:
+    """A byte range of the patch that is loaded at once. `old` and `new` are its first line numbers."""
+
     number: int
     start: int
     end: int
@@ -29,6 +31,8 @@ class Piece:
 
 @dataclass
 class File:
+    """One changed file of a patch."""
+
     path: str
     old_path: str | None = None
     status: str = "modified"
@@ -39,6 +43,8 @@ class File:
 
 
 class Row(NamedTuple):
+    """One displayed line of a diff. `left_out` counts the characters cut from a long line."""
+
     kind: Literal["added", "deleted", "kept", "hunk", "remark"]
     old: int | None
     new: int | None
@@ -47,7 +53,7 @@ class Row(NamedTuple):
     crlf: bool = False
 
 
-def _name(raw: bytes) -> str:
+def _unquoted_path(raw: bytes) -> str:
     if raw.startswith(b'"'):
         raw = codecs.escape_decode(raw[1:-1])[0]
     return raw.decode(errors="backslashreplace")
@@ -56,9 +62,9 @@ def _name(raw: bytes) -> str:
 def _read_header(file: File, line: bytes) -> None:
     kind, _, value = line.rpartition(b" ")
     if line.startswith(b"rename from "):
-        file.status, file.old_path = "renamed", _name(line.removeprefix(b"rename from "))
+        file.status, file.old_path = "renamed", _unquoted_path(line.removeprefix(b"rename from "))
     elif line.startswith(b"rename to "):
-        file.path = _name(line.removeprefix(b"rename to "))
+        file.path = _unquoted_path(line.removeprefix(b"rename to "))
     elif kind == b"deleted file mode":
         file.status = "deleted"
     elif kind == b"new file mode":
@@ -72,17 +78,19 @@ def _read_header(file: File, line: bytes) -> None:
 
 
 def _begin_file(line: bytes) -> File:
-    """The line has the name twice, unless it is a rename, whose later lines give the names."""
+    """Parse a `diff --git` line. It has the same path twice, except in a rename, whose paths follow."""
     names = line.removeprefix(b"diff --git ")
     second = names[len(names) // 2 + 1 :]
     return File(
-        _name(second).removeprefix("b/") if names.endswith(second) and second.count(b'"') != 1 else ""
+        _unquoted_path(second).removeprefix("b/")
+        if names.endswith(second) and second.count(b'"') != 1
+        else ""
     )
 
 
 @lru_cache(maxsize=8)
 def files_of(patch: Path) -> list[File]:
-    """An artifact never changes, so one reading serves all the requests for its pieces."""
+    """Index a patch. The result is cached, since an artifact never changes."""
     files: list[File] = []
     piece, end, old, new = None, 0, 0, 0
     with patch.open("rb") as lines:

@@ -1,7 +1,7 @@
-"""Colours for code.
+"""Syntax highlighting for diffs.
 
-Each line is read alone. A hunk can begin inside a string or comment, and reading on from there would paint
-live code as if it were neither.
+Each line is lexed separately. A hunk can begin inside a string or comment, so a lexer that kept its state
+between lines could show real code as a comment.
 """
 
 import time
@@ -17,11 +17,11 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String, _To
 from idkmesh.domain.text import inert
 from idkmesh.web.tower.diffs import Row
 
-# An agent wrote this text, and a regular expression holds the interpreter until it is done.
+# The text is untrusted and a slow regular expression holds the GIL, so length and time are limited.
 LONGEST_COLOURED = 240
 SECONDS_A_PIECE = 0.25
 
-_ENDINGS = {
+_EXTENSIONS = {
     "bash": "sh bash zsh", "c": "c h", "cpp": "cc cpp cxx hpp", "csharp": "cs", "css": "css", "scss": "scss",
     "docker": "dockerfile", "elixir": "ex exs", "go": "go", "haskell": "hs", "html": "html htm vue svelte",
     "ini": "ini cfg", "java": "java", "javascript": "js mjs cjs jsx", "json": "json jsonl", "kotlin": "kt",
@@ -29,7 +29,7 @@ _ENDINGS = {
     "rust": "rs", "scala": "scala", "sql": "sql", "swift": "swift", "terraform": "tf", "toml": "toml",
     "typescript": "ts tsx mts", "xml": "xml svg", "yaml": "yaml yml", "zig": "zig",
 }  # fmt: skip
-_LANGUAGES = {ending: language for language, endings in _ENDINGS.items() for ending in endings.split()}
+_LANGUAGES = {suffix: language for language, suffixes in _EXTENSIONS.items() for suffix in suffixes.split()}
 _CLASSES = {
     Comment: "c", Keyword: "k", Operator.Word: "k", String: "s", Number: "n", Name.Builtin: "n",
     Name.Function: "f", Name.Class: "f", Name.Decorator: "f", Name.Tag: "k", Name.Attribute: "f",
@@ -48,7 +48,7 @@ def _class_of(token: _TokenType) -> str | None:
 
 def _coloured(lexer: Lexer, text: str) -> str:
     tokens = [(_class_of(token), part.replace("\n", "")) for token, part in lexer.get_tokens(text)]
-    # What a reviewer reads must be the agent's text, whatever a lexer drops or rewrites.
+    # Some lexers drop or rewrite characters. The line is then shown uncoloured, so that it stays exact.
     if "".join(part for _, part in tokens) != text:
         return escape(text)
     return "".join(f'<i class="{name}">{escape(part)}</i>' if name else escape(part) for name, part in tokens)

@@ -1,4 +1,4 @@
-"""A new task. It is dispatched only as it was previewed."""
+"""The "New task" page. A task starts only if it still matches its preview."""
 
 import secrets
 from http import HTTPStatus

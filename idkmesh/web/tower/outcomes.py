@@ -27,6 +27,8 @@ Days = Annotated[int, Query(ge=0, le=36_500)]
 
 @dataclass(frozen=True)
 class Column:
+    """One column of the chart: the outcomes of one day, or of several adjacent days."""
+
     first: date
     last: date
     days: Sequence[Day]
@@ -40,7 +42,7 @@ class Column:
 
 
 def columns(found: Outcomes) -> list[Column]:
-    """Every day of the period, quiet ones too. A long period has several days to a column."""
+    """Columns for the whole period, including days without work. In a long period, each spans several days."""
     today, known = found.generated_at.date(), {day.day: day for day in found.days}
     first = found.since.date() if found.since else min([*known, today - timedelta(FEWEST_COLUMNS - 1)])
     width = ceil(((today - first).days + 1) / MOST_COLUMNS)

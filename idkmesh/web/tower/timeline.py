@@ -1,4 +1,4 @@
-"""A delegation's attempts against the clock, and its history in the terminal's words."""
+"""The timeline of a delegation's page: a bar for each run, and a line for each event."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,11 +9,13 @@ from idkmesh.service.installation import Installation
 from idkmesh.service.narrate import narrate
 
 NEWEST_EVENTS = 300
-_NARROWEST = 1.5
+_MIN_WIDTH_PERCENT = 1.5
 
 
 @dataclass(frozen=True)
 class Bar:
+    """One run, drawn as a bar on the timeline."""
+
     attempt: Attempt
     run: Run
     seconds: float
@@ -22,26 +24,28 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Moment:
+class EventLine:
+    """One event, in the same words as the command line prints."""
+
     at: datetime
     line: str
     style: str
 
 
 def bars(d: Delegation, attempts: tuple[Attempt, ...]) -> list[Bar]:
-    """`left` and `width` are in hundredths of the time from the first dispatch to the last run's end."""
+    """`left` and `width` are percentages of the time from the first dispatch to the last run's end."""
     times = [(run.dispatch.dispatched_at, run.ended_at or datetime.now(UTC)) for run in d.runs]
     whole = max((times[-1][1] - times[0][0]).total_seconds(), 0.001) if times else 0
     found = []
     for attempt, run, (start, end) in zip(attempts, d.runs, times, strict=True):
         seconds = (end - start).total_seconds()
-        width = max(100 * seconds / whole, _NARROWEST)
+        width = max(100 * seconds / whole, _MIN_WIDTH_PERCENT)
         left = min(100 * (start - times[0][0]).total_seconds() / whole, 100 - width)
         found.append(Bar(attempt, run, seconds, round(left, 2), round(width, 2)))
     return found
 
 
-def moments(installation: Installation, d: Delegation) -> list[Moment]:
+def moments(installation: Installation, d: Delegation) -> list[EventLine]:
     entries = installation.ledger.entries(d.id, after=max(d.seq - NEWEST_EVENTS, 0))
-    told = ((entry, *narrate(d, entry.event())) for entry in entries if entry.seq <= d.seq)
-    return [Moment(entry.at, line or entry.type, style) for entry, line, style in told]
+    narrated = ((entry, *narrate(d, entry.event())) for entry in entries if entry.seq <= d.seq)
+    return [EventLine(entry.at, line or entry.type, style) for entry, line, style in narrated]

@@ -24,7 +24,7 @@ def decide(api, seen, action, **fields):
 
 
 def whole_inbox(mesh, browser):
-    """What earlier tests left has waited longer, and so comes first."""
+    """Delegations left by earlier tests have waited longer, so they come first in the inbox."""
     starts = range(0, len(mesh.installation.ledger.open_ids()), ROWS)
     return "".join(browser.get("/", params={"start": start}).text for start in starts)
 
@@ -62,7 +62,7 @@ def test_a_decision_on_what_has_since_changed_is_refused(warm):
     first = at_rest(api, name := create(api))
     assert decide(api, first, "revise", text="please").status_code == 200
     second = at_rest(api, name)
-    # The same candidate under a refreshed policy is other evidence.
+    # Refreshing the policy changes the evidence digest, although the candidate is the same.
     assert decide(api, second, "retry", refresh_policy=True).status_code == 200
     third = at_rest(api, name)
     assert first["subject"] != second["subject"] == third["subject"]

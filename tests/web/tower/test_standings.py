@@ -1,4 +1,4 @@
-"""The page of delegations that GitHub, groups, hosted agents and clusters bring about."""
+"""The delegation page in the states that need GitHub, a group, a hosted agent or a cluster."""
 
 import asyncio
 from types import SimpleNamespace
@@ -220,7 +220,7 @@ async def test_a_branch_that_only_another_machine_can_make_is_not_shown_as_under
     assert "idkmesh show task" in page.text and "In progress" not in page.text
 
 
-async def test_nor_is_that_branch_waited_for(tower, monkeypatch):
+async def test_a_branch_that_only_another_machine_can_make_is_not_waited_for(tower, monkeypatch):
     tower.spread()
     process = verified()
     process.deliver(signal := process.signal(Action.APPROVE))

@@ -10,7 +10,7 @@ const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const pause = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
-async function ask(url, options) {
+async function request(url, options) {
   const strip = one("#offline");
   const response = await fetch(url, options).catch((error) => {
     strip.textContent = "The service does not answer. This page goes on when it is back.";
@@ -23,17 +23,17 @@ async function ask(url, options) {
   return response;
 }
 
-async function askForPage(url, options) {
-  const page = new DOMParser().parseFromString(await (await ask(url, options)).text(), "text/html");
+async function fetchPage(url, options) {
+  const page = new DOMParser().parseFromString(await (await request(url, options)).text(), "text/html");
   localise(page);
   return page;
 }
 
-// Nothing is asked for while the tab is out of sight, and a failure waits for the next round.
-async function every(ms, duty) {
+// Polls while the tab is visible. After a failure it tries again at the next interval.
+async function every(ms, action) {
   for (;;) {
     await pause(ms);
-    if (!document.hidden) await duty().catch(() => {});
+    if (!document.hidden) await action().catch(() => {});
   }
 }
 
@@ -45,7 +45,7 @@ function localise(within) {
   }
 }
 
-// A part is replaced when its `data-live` version differs or, having none, its content.
+// Replaces each live element whose `data-live` version has changed. Without a version, the content is compared.
 function update(page, selector = "[data-live]") {
   for (const old of all(selector)) {
     const fresh = page.getElementById(old.id);
@@ -65,12 +65,12 @@ function watchDelegation(path) {
   every(1000, async () => {
     const shown = one("#head").dataset;
     if (!("open" in shown) || !one("#stale").hidden) return;
-    const now = await (await ask(`${path}/pulse`)).json();
+    const now = await (await request(`${path}/pulse`)).json();
     if ("deciding" in shown) {
-      // What a person is judging is never swapped under them.
+      // Never replace evidence while the user is deciding on it. Show the "has changed" notice instead.
       one("#stale").hidden = now.evidence === shown.evidence;
     } else if (now.seq !== Number(shown.seq)) {
-      update(await askForPage(path + location.search));
+      update(await fetchPage(path + location.search));
       watchPieces();
     }
   });
@@ -86,7 +86,7 @@ function watchDelegation(path) {
 
 async function showLogs() {
   for (const log of all(".log[open]:not([data-ended])")) {
-    const { text, cut, live, final } = await (await ask(log.dataset.tail)).json();
+    const { text, cut, live, final } = await (await request(log.dataset.tail)).json();
     const view = one("pre", log);
     const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30;
     const words = (cut ? "… the raw log has what came before\n" : "") + (text || "Nothing is written.");
@@ -97,7 +97,7 @@ async function showLogs() {
   }
 }
 
-const nearing = new IntersectionObserver(
+const pieceObserver = new IntersectionObserver(
   (entries) => entries.forEach((entry) => entry.isIntersecting && loadPiece(entry.target)),
   { rootMargin: "2500px 0px" },
 );
@@ -105,7 +105,7 @@ const nearing = new IntersectionObserver(
 function watchPieces() {
   for (const piece of all(".later")) {
     piece.style.setProperty("--rows", piece.dataset.rows);
-    nearing.observe(piece);
+    pieceObserver.observe(piece);
     one("[data-load-all]").hidden = false;
   }
 }
@@ -113,10 +113,10 @@ function watchPieces() {
 async function loadPiece(place) {
   if (place.ariaBusy) return;
   place.ariaBusy = "true";
-  const piece = await askForPage(one("a", place).href).then((page) => one(".piece", page), () => null);
+  const piece = await fetchPage(one("a", place).href).then((page) => one(".piece", page), () => null);
   place.ariaBusy = null;
   if (!piece) return;
-  nearing.unobserve(place);
+  pieceObserver.unobserve(place);
   piece.style.setProperty("--rows", place.dataset.rows);
   piece.classList.add("fetched");
   place.replaceWith(piece);
@@ -131,7 +131,7 @@ function previewWhileTyping(form) {
     await pause(delay);
     if (turn !== latest) return;
     const body = new URLSearchParams(new FormData(form));
-    const page = await askForPage(form.action, body.get("text").trim() ? { method: "POST", body } : {});
+    const page = await fetchPage(form.action, body.get("text").trim() ? { method: "POST", body } : {});
     if (turn === latest) update(page, "#preview");
   }
   form.addEventListener("input", () => preview(400));
@@ -147,7 +147,7 @@ function checkHealth(form) {
     event?.preventDefault();
     const button = one("button", form);
     button.disabled = true;
-    await askForPage(form.action, { method: "POST" }).then((page) => update(page, "[data-probed]"), () => {});
+    await fetchPage(form.action, { method: "POST" }).then((page) => update(page, "[data-probed]"), () => {});
     button.disabled = false;
   }
   form.addEventListener("submit", check);
@@ -165,7 +165,7 @@ document.addEventListener("click", ({ target }) => {
   if (!target.closest(".menu")) one(".menu").open = false;
 });
 
-// A second click would be refused as stale, which would hide that the first one worked.
+// Disable the button, since a second click would be refused as stale and hide the first click's success.
 document.addEventListener("submit", ({ target }) => {
   if (target.matches("[data-once]")) one("button", target).disabled = true;
 });
@@ -183,7 +183,7 @@ document.addEventListener("DOMContentLoaded", () => {
   const { delegation, refresh } = one("main").dataset;
   localise(document);
   if (delegation) watchDelegation(delegation);
-  if (refresh !== undefined) every(4000, async () => update(await askForPage(location.href)));
+  if (refresh !== undefined) every(4000, async () => update(await fetchPage(location.href)));
   if (one("#draft")) previewWhileTyping(one("#draft"));
   if (one("#probe")) checkHealth(one("#probe"));
 });
