@@ -1,9 +1,13 @@
 """A TLS front for Temporal on loopback: nginx, with certificates that are made here."""
 
 import socket
+import ssl
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from select import select
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -54,6 +58,32 @@ def _certify(folder, name, issuer=None):
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
     return key, subject
+
+
+@contextmanager
+def tls_relay(folder, port):
+    """Ends TLS with a self-signed certificate, and passes the bytes to a loopback port. Yields its own port."""
+    _certify(folder, "relay")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "relay.pem", folder / "relay.key")
+
+    class Relay(BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as outer,
+                socket.create_connection(("127.0.0.1", port)) as inner,
+            ):
+                while data := (ready := select([outer, inner], [], [])[0][0]).recv(65536):
+                    (inner if ready is outer else outer).sendall(data)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from tests.support.mesh import FIX, TASK
+from tests.support.front import tls_relay
+from tests.support.mesh import FIX, TASK, toml_table
 from tests.support.repos import git
 from tests.support.web import address, chromium, client, dev_server
 
@@ -154,6 +155,21 @@ def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
     for url in (page.url, ours):
         page.goto(url)
         expect(page.get_by_text("Sign in from your terminal")).to_be_visible()
+
+
+def test_the_pages_work_behind_a_tls_proxy(warm):
+    expect.set_options(timeout=60_000)
+    with tls_relay(warm.folder, int(address(warm).rpartition(":")[2])) as port, chromium() as browser:
+        public = f"https://localhost:{port}"
+        warm.configure(toml_table("service", web_url=public), warm.agent(FIX))
+        page = browser.new_context(ignore_https_errors=True).new_page()
+        page.goto(warm.json("open")["url"])
+        page.goto(f"{public}/new")
+        page.get_by_role("textbox", name="Task").fill(TASK)
+        page.get_by_role("button", name="Dispatch to small").click()
+        page.get_by_role("button", name="Approve").click()
+        expect(page.locator(".command")).to_contain_text("git merge")
+        assert page.url.startswith(f"{public}/s/") and all(each["secure"] for each in page.context.cookies())
 
 
 def test_a_connection_is_checked_and_switched_off_and_on(mesh, page):
