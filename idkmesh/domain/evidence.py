@@ -26,6 +26,15 @@ def clipped(text: str, limit: int) -> str:
     return encoded.decode(errors="ignore")
 
 
+def shortened(text: str, limit: int) -> str:
+    """As `clipped`, for text of many lines: a line in the middle says how much is cut."""
+    encoded = text.encode(errors="replace").translate(_WITHOUT_CONTROLS)
+    if len(encoded) > limit:
+        half = (limit - 32) // 2
+        encoded = encoded[:half] + f"\n… {len(encoded) - 2 * half} bytes cut\n".encode() + encoded[-half:]
+    return encoded.decode(errors="ignore")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
@@ -101,9 +110,12 @@ class Ground(StrEnum):
     NEEDS_OWN_EDITS = "needs_own_edits"
     TESTS_REMOVED = "tests_removed"
     SUSPECT_SOURCE = "suspect_source"
+    EXPECTATIONS_CHANGED = "expectations_changed"
     FLAKY = "flaky"
     IGNORED_FAILURES = "ignored_failures"
     TESTS_EDITED = "tests_edited"
+    EXPECTED_FAILURES_DROPPED = "expected_failures_dropped"
+    NEW_TESTS_SKIPPED = "new_tests_skipped"
     KNOWN_FAILURES = "known_failures"
     EXIT_CODE_ONLY = "exit_code_only"
 
@@ -133,6 +145,7 @@ class CheckEvidence(Model):
     failing_as_before: int = 0
     new: int = 0
     gone: int = 0
+    new_skipped: int = 0
     seconds: float = 0
 
 
@@ -173,6 +186,7 @@ class VerificationResult(Model):
     """The one that decided the verdict comes first."""
     edits: tuple[Edit, ...] = ()
     checks: tuple[CheckEvidence, ...] = ()
+    checks_not_listed: int = 0
     proof: Proof | None = None
     """None when the candidate fell before a proof was sought."""
     effort: tuple[Effort, ...] = ()

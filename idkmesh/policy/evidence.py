@@ -10,15 +10,16 @@ from idkmesh.domain.evidence import (
     Names,
     Proof,
     VerificationResult,
-    clipped,
     counted,
+    shortened,
 )
 from idkmesh.domain.model import Model
 from idkmesh.domain.review import Review
 from idkmesh.domain.states import RunState
 
 _OUTPUT_BYTES = 3000
-_ABOUT_EDITS = (Ground.NEEDS_OWN_EDITS, Ground.TESTS_REMOVED, Ground.TESTS_EDITED)
+_ONLY_NAME_FILES = (Ground.TESTS_EDITED, Ground.EXPECTED_FAILURES_DROPPED)
+_ABOUT_EDITS = (Ground.NEEDS_OWN_EDITS, Ground.TESTS_REMOVED, Ground.EXPECTATIONS_CHANGED, *_ONLY_NAME_FILES)
 
 
 class Item(Model):
@@ -78,8 +79,8 @@ def evidence_of(delegation: Delegation) -> Evidence:
         proven=_proven(result.proof) if result.proof else (),
         attention=(*_attention(result), *_granted(result), *_override(delegation, run)),
         review=_review(run),
-        checks=tuple(map(_check_line, result.checks)),
-        output=clipped(result.failing_output, _OUTPUT_BYTES),
+        checks=(*map(_check_line, result.checks), *_checks_not_listed(result)),
+        output=shortened(result.failing_output, _OUTPUT_BYTES),
         diff=diff,
         attempts=attempts,
         cost_usd=delegation.cost_usd,
@@ -107,7 +108,7 @@ def _attention(result: VerificationResult) -> list[Item]:
         lines = concern.names.listed()
         if concern.ground is Ground.UNAVAILABLE and result.fault:
             lines = tuple(filter(None, result.fault.splitlines()))
-        if concern.ground is Ground.TESTS_EDITED:
+        if concern.ground is Ground.TESTS_EDITED or (edits and concern.ground in _ONLY_NAME_FILES):
             lines = tuple(line for line in lines if line not in shown)
         if lines or edits or concern.ground is not Ground.TESTS_EDITED:
             items.append(Item(summary=concern.summary, lines=lines, edits=edits))
@@ -145,6 +146,12 @@ def _opinion(review: Review) -> Item:
     )
 
 
+def _checks_not_listed(result: VerificationResult) -> list[CheckLine]:
+    name = counted(result.checks_not_listed, "more check")
+    line = CheckLine(name=name, status="not listed", detail="failing checks are listed first")
+    return [line] if result.checks_not_listed else []
+
+
 def _check_line(check: CheckEvidence) -> CheckLine:
     status = check.status.replace("_", " ")
     if check.status == "not_affected":
@@ -161,7 +168,12 @@ def _check_line(check: CheckEvidence) -> CheckLine:
         "gone": check.gone,
     }
     moved = ", ".join(f"{count} {word}" for word, count in moves.items() if count)
-    tests = f"{check.tests.passed} of {counted(check.tests.passed + check.tests.failed, 'test')} passed"
+    counts = check.tests
+    tests = f"{counts.passed} of {counted(counts.passed + counts.failed + counts.skipped, 'test')} passed"
+    if counts.skipped:
+        tests += f", {counts.skipped} skipped" + f" ({check.new_skipped} of them new)" * bool(
+            check.new_skipped
+        )
     detail = "; ".join(filter(None, (tests, moved, f"{check.seconds:.1f} s")))
     return CheckLine(name=check.name, status=status, detail=detail)
 

@@ -1,8 +1,14 @@
-"""The checks on the base: run once for each tree, setup and check."""
+"""The checks on the base, stored for each tree, setup and check.
+
+A pass is reused as it is. A failure may have come from the host, so it is run again before each use until it
+is confirmed: that is, until the base has failed again right after a candidate passed.
+"""
 
 import asyncio
+import math
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +24,24 @@ from idkmesh.execution.git.disk import in_thread, locked, write_atomically
 from idkmesh.execution.host import Host
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.judging.feedback import useful_part
+from idkmesh.policy.judging.host_faults import hints_at_host
 from idkmesh.policy.judging.obstacles import obstacle
-from idkmesh.policy.judging.results import RED, CheckResult, Outcome, failed_again, is_known
+from idkmesh.policy.judging.results import (
+    RED,
+    CheckResult,
+    Comparison,
+    Outcome,
+    containers,
+    failed_again,
+    is_known,
+)
 from idkmesh.policy.judging.verdicts import sentence
 from idkmesh.verification.bench import Bench, Station
+from idkmesh.verification.monitor import HostFault
 
 # Raise this when the probes or `CheckResult` change what a stored result means.
-_FORMAT = 3
+_FORMAT = 4
+_CONFIRMATIONS_NEEDED = 2
 _FAILING_LISTED = 50
 _OUTPUT_BYTES = 3000
 _CHECKS_LISTED = 40
@@ -36,21 +53,24 @@ class CannotRun(Exception):
 
 @dataclass(frozen=True)
 class BaseResults:
+    """The result of each check on the base, and the file that stores it."""
+
     by_check: Mapping[str, CheckResult]
     cached: frozenset[str]
+    places: Mapping[str, Path]
 
 
 async def check_base(host: Host, job: CheckJob, *, log: Path | None = None) -> Baseline:
     try:
         async with Bench.open(host, job, log) as bench:
-            results = await base_results(bench)
-    except (CannotRun, IdkmeshError, OSError) as error:
+            results = await base_results(bench, recheck_failures=True)
+    except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         return Baseline(cannot_run=clipped(str(error), 2 * _OUTPUT_BYTES), summary="The checks cannot run.")
     return await asyncio.to_thread(_describe, job, results)
 
 
-async def base_results(bench: Bench) -> BaseResults:
-    job = bench.job
+async def base_results(bench: Bench, *, recheck_failures: bool = False) -> BaseResults:
+    job, asked_at = bench.job, time.time()
     tree = await bench.mirror.tree_of(job.source.base)
     policy, sandbox = job.policy, await bench.host.sandbox()
     shared = [_FORMAT, job.source.project, tree, *bench.recipe.check_key(sandbox)]
@@ -60,23 +80,110 @@ async def base_results(bench: Bench) -> BaseResults:
         / f"{_key([check.run, check.junit, check.timeout, sandbox.fingerprint([check.run])])}.json"
         for name, check in policy.checks.items()
     }
-    results = await asyncio.to_thread(_stored, places)
-    if results.keys() == places.keys() and (places or not (policy.setup or policy.build)):
-        return BaseResults(results, frozenset(results))
+
+    def load() -> tuple[dict[str, CheckResult], frozenset[str]]:
+        """The stored results, and the names of those that need no run."""
+        results = _stored(places)
+        doubted = {
+            name
+            for name, result in results.items()
+            if recheck_failures
+            and result.confirmations < _CONFIRMATIONS_NEEDED
+            and result.finished_at < asked_at  # Callers that waited for the lock share one run.
+            and any(not is_known(each, name, policy.policy.known_failures) for each in result.red(name))
+        }
+        return results, frozenset(results.keys() - doubted)
+
+    results, cached = await asyncio.to_thread(load)
+    if cached == places.keys() and (places or not (policy.setup or policy.build)):
+        return BaseResults(results, cached, places)
     async with locked(folder), AsyncExitStack() as stack:
-        results = await asyncio.to_thread(_stored, places)
-        cached = frozenset(results)
+        results, cached = await asyncio.to_thread(load)
         if places and cached == places.keys():
-            return BaseResults(results, cached)
-        try:
-            station = await stack.enter_async_context(bench.at(job.source.base))
-        except SetupFailed as error:
-            output = useful_part(error.output, _OUTPUT_BYTES)
-            raise CannotRun(f"{error}\n\n{output}".strip()) from error
+            return BaseResults(results, cached, places)
+        station = await _base_checkout(bench, stack)
         for name in (name for name in places if name not in cached):
-            results[name] = await _run(station, name)
-            await in_thread(write_atomically, places[name], results[name].model_dump_json().encode())
-    return BaseResults(results, cached)
+            old = results.get(name)
+            quick = old and old.narrowable and not (old.flaky or old.broke_off)
+            if old and quick and not await _passing_now(station, name, old):
+                results[name] = old
+            else:
+                new = await _run(station, name)
+                same = old and old.red(name) == new.red(name)
+                results[name] = new.model_copy(
+                    update={"confirmations": old.confirmations if old and same else 0}
+                )
+            await _store(places[name], results[name])
+    return BaseResults(results, cached, places)
+
+
+async def confirm_failures(
+    bench: Bench, base: BaseResults, time_limits: Mapping[str, float]
+) -> dict[str, CheckResult]:
+    """Run the base's failures again, for the checks in which a candidate has just fixed some.
+
+    Returns the new result of each check whose stored result turns out to be wrong.
+    """
+    names = [name for name in time_limits if base.by_check[name].confirmations < _CONFIRMATIONS_NEEDED]
+    corrected: dict[str, CheckResult] = {}
+    if not names:
+        return corrected
+    async with AsyncExitStack() as stack:
+        station = await _base_checkout(bench, stack)
+        for name in names:
+            old = base.by_check[name]
+            limit = time_limits[name] if old.stopped_by else math.inf
+            if not (passing := await _passing_now(station, name, old, limit)):
+                # A failure that reads like the host's is run again for every candidate.
+                new = old.model_copy(update={"confirmations": old.confirmations + (not hints_at_host(old))})
+            else:
+                new = await _run(station, name)
+                flaky = new.flaky | (passing & new.red(name))
+                new = corrected[name] = new.model_copy(update={"flaky": flaky})
+            await _store(base.places[name], new)
+    return corrected
+
+
+async def require_working_host(bench: Bench, name: str, base: CheckResult, failing: Collection[str]) -> None:
+    """Raises `HostFault` if what fails for the candidate, and passed on the base, now fails on the base too."""
+    passed_before = base.having(Outcome.PASSED)
+    regressed = passed_before.intersection(failing)
+    whole_files = any(holder in failing for test in passed_before for holder in containers(test))
+    if not (regressed or whole_files or (name in failing and name not in base.red(name))):
+        return
+    async with AsyncExitStack() as stack:
+        station = await _base_checkout(bench, stack)
+        narrowed = regressed and base.narrowable
+        if narrowed and not failed_again(regressed, await station.run(name, "base", regressed), name):
+            return
+        # A test may need the tests before it, so only a whole run can show that the base fails.
+        now = await station.run(name, "base")
+    if Comparison(name, base, now).broken & {name, *failing}:
+        raise HostFault(
+            f"The check `{name}` now fails on the base commit too, where it passed before ({now.ending}). "
+            f"Something on the host has changed.\n\n{useful_part(now.output, _OUTPUT_BYTES - 500)}"
+        )
+
+
+async def _base_checkout(bench: Bench, stack: AsyncExitStack) -> Station:
+    try:
+        return await stack.enter_async_context(bench.at(bench.job.source.base))
+    except SetupFailed as error:
+        raise CannotRun(f"{error}\n\n{useful_part(error.output, _OUTPUT_BYTES)}".strip()) from error
+
+
+async def _passing_now(
+    station: Station, name: str, old: CheckResult, time_limit: float = math.inf
+) -> set[str]:
+    """Those of the stored failures that do not come back."""
+    failing = old.red(name) - old.flaky
+    only = failing if old.narrowable and name not in failing and not old.stopped_by else ()
+    return failing - failed_again(failing, await station.run(name, "base", only, patience=time_limit), name)
+
+
+async def _store(place: Path, result: CheckResult) -> None:
+    dated = result.model_copy(update={"finished_at": time.time()})
+    await in_thread(write_atomically, place, dated.model_dump_json().encode())
 
 
 def _key(parts: object) -> str:
@@ -139,9 +246,15 @@ def _describe(job: CheckJob, results: BaseResults) -> Baseline:
         failing_count=len(failing),
         known_failures=Names.of(known),
         flaky=Names.of({test for result in results.by_check.values() for test in result.flaky}),
-        checks=tuple(checks[:_CHECKS_LISTED]),
+        checks=tuple(_listed(checks)),
         summary=_summary(checks, failing, known),
     )
+
+
+def _listed(checks: list[BaseCheck]) -> list[BaseCheck]:
+    """When there are too many to list, the failing checks come first. The summary counts them all."""
+    fit = len(checks) <= _CHECKS_LISTED
+    return checks if fit else sorted(checks, key=lambda check: check.passed)[:_CHECKS_LISTED]
 
 
 def _summary(checks: list[BaseCheck], failing: set[str], known: set[str]) -> str:

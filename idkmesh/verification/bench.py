@@ -5,8 +5,8 @@ import math
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
@@ -16,14 +16,19 @@ from idkmesh.domain.jobs import CheckJob
 from idkmesh.execution.git import Mirror
 from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.host import Host
+from idkmesh.execution.output import tail
 from idkmesh.execution.sandbox import remove_tree
-from idkmesh.execution.workspaces import Recipe, Workspace, Workspaces
+from idkmesh.execution.workspaces import Recipe, SetupFailed, Workspace, Workspaces
+from idkmesh.policy.judging.feedback import useful_part
+from idkmesh.policy.judging.host_faults import hints_at_host, was_killed
 from idkmesh.policy.judging.results import CheckResult
 from idkmesh.policy.judging.roles import is_read_only
 from idkmesh.verification.exchange import Exchange
 from idkmesh.verification.leavings import Scene
+from idkmesh.verification.monitor import HostFault, HostMonitor
 
 _LOGS_ATTESTED = 16
+_OUTPUT_BYTES = 2500
 
 
 @dataclass(frozen=True)
@@ -59,15 +64,60 @@ class Bench:
 
     @asynccontextmanager
     async def at(self, commit: str, *, setup_of: str | None = None) -> AsyncIterator["Station"]:
-        """A clean checkout of `commit`, set up. Raises `SetupFailed`."""
-        workspaces = Workspaces(self.mirror, await self.host.sandbox())
-        log = self.live_log or self.scratch / f"setup-{commit}.log"
-        base = self.job.source.base
-        async with workspaces.borrowed(
-            base=base, commit=commit, recipe=self.recipe, log=log, setup_of=setup_of
-        ) as workspace:
+        """A clean checkout of `commit`, set up. Raises `SetupFailed` only if `commit` is at fault."""
+        async with AsyncExitStack() as stack:
+            try:
+                workspace = await self._set_up(stack, commit, setup_of)
+            except SetupFailed as error:
+                downloads = error.step == "setup" and self.recipe.network
+                if commit == self.job.source.base or not (downloads or hints_at_host(_as_result(error))):
+                    raise
+                await self._require_working_base_setup()
+                # The host may have recovered since the first try.
+                workspace = await self._set_up(stack, commit, setup_of)
             files = await self.mirror.list_files(commit)
             yield Station(self, workspace, commit, await asyncio.to_thread(list, filter(is_read_only, files)))
+
+    async def _set_up(self, stack: AsyncExitStack, commit: str, setup_of: str | None) -> Workspace:
+        workspaces = Workspaces(self.mirror, await self.host.sandbox())
+        log = self.live_log or self.scratch / f"setup-{commit}.log"
+        checkout = workspaces.borrowed(
+            base=self.job.source.base, commit=commit, recipe=self.recipe, log=log, setup_of=setup_of
+        )
+        monitor = HostMonitor(self.scratch, self.mirror.objects.folder)
+        try:
+            with monitor.sampling():
+                return await stack.enter_async_context(checkout)
+        except SetupFailed as error:
+            monitor.raise_if_at_fault(_as_result(error))
+            if error.commit != commit:  # The base's setup, which every other setup starts from.
+                raise HostFault(f"{error}\n\n{useful_part(error.output, _OUTPUT_BYTES)}") from error
+            raise
+
+    async def _require_working_base_setup(self) -> None:
+        """Run the base's setup and build again, uncached. Both worked before, so a failure is the host's."""
+        base, recipe, sandbox = self.job.source.base, self.recipe, await self.host.sandbox()
+        log = self.scratch / "base-setup-again.log"
+        bare = replace(recipe, setup=None, build=None, files={})
+        workspaces = Workspaces(self.mirror, sandbox)
+        async with workspaces.borrowed(base=base, commit=base, recipe=bare, log=log) as workspace:
+            launch = workspace.launch(
+                ["sh", "-c", recipe.setup or ":"], log=log, network=recipe.network, services=(), host_ports=()
+            )
+            ended = await sandbox.run(launch)
+        if ended.code != 0:
+            output = useful_part(await in_thread(tail, log, 8 * _OUTPUT_BYTES), _OUTPUT_BYTES)
+            raise HostFault(
+                "`setup` now fails on the base commit too, where it worked before. "
+                f"Check the package index and the network. {' '.join(ended.notes)}\n\n{output}"
+            )
+        if recipe.build:
+            try:
+                async with self.at(base):
+                    pass
+            except SetupFailed as error:
+                output = useful_part(error.output, _OUTPUT_BYTES)
+                raise HostFault(f"`build` now fails on the base commit too.\n\n{output}") from error
 
     def effort(self) -> tuple[Effort, ...]:
         return tuple(
@@ -115,7 +165,20 @@ class Station:
         known: Mapping[str, list[str]] | None = None,
         patience: float = math.inf,
     ) -> CheckResult:
-        """Run a check, narrowed to `only` if that names any test."""
+        """Run a check, narrowed to `only` if that names any test. Raises `HostFault`."""
+        result = await self._run_once(name, purpose, only, known or {}, patience)
+        if was_killed(result):
+            return await self._run_once(name, purpose, only, known or {}, patience)
+        return result
+
+    async def _run_once(
+        self,
+        name: str,
+        purpose: Purpose,
+        only: Collection[str],
+        known: Mapping[str, list[str]],
+        patience: float,
+    ) -> CheckResult:
         bench = self.bench
         check, sandbox = bench.job.policy.checks[name], await bench.host.sandbox()
         folder = bench.scratch / str(len(bench.runs))
@@ -128,14 +191,21 @@ class Station:
             exchange=folder,
             env=exchange.variables(only),
         )
-        await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known or {})
+        await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known)
         scene = await in_thread(Scene.before, check, launch.checkout, self.test_files)
-        ending = await sandbox.run(launch)
-        result = await in_thread(scene.result, folder, log, ending, launch.redact)
+        monitor = HostMonitor(bench.scratch, launch.checkout)
+        with monitor.sampling():
+            ending = await sandbox.run(launch)
+            result = await in_thread(scene.result, folder, log, ending, launch.redact)
+        monitor.raise_if_at_fault(result)
         bench.runs.append(_Run(name, purpose, bool(only), self.commit, log, result.ending, result.seconds))
         if bench.live_log and not only:
             await in_thread(_append, bench.live_log, f"$ {check.run}\n", log)
         return result
+
+
+def _as_result(error: SetupFailed) -> CheckResult:
+    return CheckResult(exit_code=1, output=f"{error.output}\n{error}")
 
 
 def _append(target: Path, heading: str, log: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from junitparser import JUnitXml, JUnitXmlError
 
-from idkmesh.domain.evidence import clipped
+from idkmesh.domain.evidence import clipped, shortened
 from idkmesh.policy.judging.results import RED, Outcome, without_parameters
 
 _MESSAGES_KEPT = 50
@@ -31,6 +31,7 @@ class Report:
     runs_whole: bool = False
     """One of the runners cannot be narrowed."""
     leaks: bool = False
+    isolated: set[str] = field(default_factory=set)
     intrusions: set[str] = field(default_factory=set)
     steering: set[str] = field(default_factory=set)
     libraries: set[str] = field(default_factory=set)
@@ -40,7 +41,7 @@ class Report:
         self.tests = tests = self.tests or {}
         tests[test] = max(outcome, tests.get(test, outcome), key=_WEIGHT.__getitem__)
         if outcome in RED and message and len(self.messages) < _MESSAGES_KEPT:
-            self.messages.setdefault(test, clipped(message, _MESSAGE_BYTES))
+            self.messages.setdefault(test, shortened(message, _MESSAGE_BYTES))
 
     def read_events(self, content: bytes) -> None:
         """The events of one process. Whatever is not an event was written by something else."""
@@ -57,6 +58,8 @@ class Report:
                         self.add(test, Outcome(outcome), message)
                     case {"leak": True}:
                         self.leaks = True
+                    case {"isolated": str(path)}:
+                        self.isolated.add(clipped(path, _ID_BYTES))
                     case {"intrusion": str(intrusion)}:
                         self.intrusions.add(clipped(intrusion, _ID_BYTES))
                     case {"steering": str(path)}:

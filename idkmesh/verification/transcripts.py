@@ -29,6 +29,12 @@ _CLOSING_LINE = re.compile(
 )
 _ENDING = re.compile(r"(?m)^(?:OK(?: \(.*\))?|FAILED \(.*\)|\S fail \d+| +\d+ (?:passing \(.*\)|failing))$")
 _NOT_RUN = re.compile(r"(?m)^(?:OK|FAILED) \(.*\)$")
+_JEST_FAILURE = re.compile(r"(?m)^  ● (.{1,2000})$")
+# From Jest; Vitest, nyc and c8; `node --test`; pytest-cov; and coverage.py.
+_COVERAGE_TOO_LOW = re.compile(
+    r"(?im)^Jest: .*threshold.* not met|^ERROR: Coverage for .* does not meet|coverage does not meet threshold"
+    r"|^FAIL Required test coverage of|^(ERROR: )?Coverage failure: total of"
+)
 
 
 def tests_in(output: str) -> Iterator[tuple[str, Outcome]]:
@@ -65,6 +71,16 @@ def tally(output: str) -> int | None:
     ran += re.findall(r"(\d+) (?:passed|failed)", "\n".join(_CLOSING_LINE.findall(output)))
     not_run = re.findall(r"(?:skipped|expected failures)=(\d+)", "\n".join(_NOT_RUN.findall(output)))
     return sum(int(count[:12]) for count in ran) - sum(int(count[:12]) for count in not_run) if ran else None
+
+
+def failed_titles(output: str) -> list[str]:
+    """The tests that Jest lists as failing, titled as in its JUnit report."""
+    return [title.replace(" \u203a ", " ") for title in _JEST_FAILURE.findall(output)[:10_000]]
+
+
+def only_coverage_failed(output: str) -> bool:
+    """Whether the runner reports coverage below its threshold, and no failing test."""
+    return bool(_COVERAGE_TOO_LOW.search(output)) and not says_failed(output)
 
 
 def says_failed(output: str) -> bool:

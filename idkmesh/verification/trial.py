@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from idkmesh.domain.evidence import Ground
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.judging.case import Case
+from idkmesh.policy.judging.host_faults import hints_at_host
 from idkmesh.policy.judging.results import CheckResult, failed_again
+from idkmesh.verification.baseline import require_working_host
 from idkmesh.verification.bench import Bench, Station
 
 _PROOF_GRACE_SECONDS = 20
@@ -20,12 +22,21 @@ class Trial:
     commit: str
     case: Case
 
-    async def run(self) -> None:
-        for step in (self._on_its_own_tree, self._with_the_tests_of_the_base, self._its_tests_on_the_base):
+    async def run_mixed_trees(self) -> None:
+        """The candidate's code with the base's tests, and then the candidate's tests on the base's code."""
+        for step in (self._with_the_tests_of_the_base, self._its_tests_on_the_base):
             if not self.case.findings.settled:
                 await step()
 
-    async def _on_its_own_tree(self) -> None:
+    def time_limits_of_fixed_checks(self) -> dict[str, float]:
+        """The checks in which the candidate fixes a failure of the base, each with its time limit on the base."""
+        return {name: self._time_limit(name) for name in self.case.checks_with_fixes()}
+
+    def _time_limit(self, name: str) -> float:
+        # A test of a fix for a hang will hang on the base, and the proof is not worth the whole timeout.
+        return _PROOF_GRACE_SECONDS + 3 * self.case.seconds_of(name)
+
+    async def run_candidate(self) -> None:
         case = self.case
         affected = await asyncio.to_thread(case.affected_checks)
         try:
@@ -34,13 +45,15 @@ class Trial:
                     known = await asyncio.to_thread(case.known_tests, name)
                     result = await station.run(name, "candidate", known=known)
                     suspects = await asyncio.to_thread(case.unexcused, name, result)
+                    if suspects:
+                        # Between the candidate's two runs, so that a fault that spoils both also spoils this run.
+                        in_doubt = suspects | {name} if result.stopped_by or result.broke_off else suspects
+                        await require_working_host(self.bench, name, case.base[name], in_doubt)
                     failing = await _confirmed(station, name, result, suspects) if suspects else set()
                     await asyncio.to_thread(case.weigh_own_run, name, result, failing, suspects - failing)
                     if case.findings.settled:
                         return
         except SetupFailed as error:
-            if error.commit != self.commit:
-                raise
             case.findings.note(Ground.SETUP_FAILED, error.step)
             case.outputs[error.step] = f"{error.output}\n{error}"
         else:
@@ -77,9 +90,10 @@ class Trial:
                 grafted, setup_of=base if self.case.runs_tests_in_place else None
             ) as station:
                 for name, only in wanted.items():
-                    # A test of a fix for a hang will hang here, and the proof is not worth the whole timeout.
-                    patience = _PROOF_GRACE_SECONDS + 3 * self.case.seconds_of(name)
-                    result = await station.run(name, "proof", only, patience=patience)
+                    limit = self._time_limit(name)
+                    result = await station.run(name, "proof", only, patience=limit)
+                    if result.red(name) and hints_at_host(result):
+                        result = await station.run(name, "proof", only, patience=limit)
                     await asyncio.to_thread(self.case.weigh_proof, name, result)
         except SetupFailed as error:
             # If the base does not build with these tests, each of them fails there.

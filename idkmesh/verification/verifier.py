@@ -1,6 +1,7 @@
 """From a manifest to a verdict."""
 
 import asyncio
+from collections.abc import Mapping
 
 from idkmesh.domain.candidate import Attestation, ResultManifest
 from idkmesh.domain.codes import FailureCode, Verdict
@@ -11,9 +12,11 @@ from idkmesh.execution.git import Mirror
 from idkmesh.execution.host import Host
 from idkmesh.policy.judging.case import Case
 from idkmesh.policy.judging.feedback import feedback, useful_part
+from idkmesh.policy.judging.results import CheckResult
 from idkmesh.policy.judging.verdicts import Findings
-from idkmesh.verification.baseline import CannotRun, base_results
+from idkmesh.verification.baseline import CannotRun, base_results, confirm_failures
 from idkmesh.verification.bench import Bench
+from idkmesh.verification.monitor import HostFault, HostMonitor
 from idkmesh.verification.reading import Reading
 from idkmesh.verification.trial import Trial
 
@@ -26,7 +29,7 @@ class _Mismatch(Exception):
 
 
 async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationResult:
-    """Never raises for a fault of the sandbox or of git: the verdict is then `verifier_unavailable`."""
+    """Never raises for a fault of the host, the sandbox or git: the verdict is then `verifier_unavailable`."""
     manifest, findings = job.manifest, Findings()
     assert manifest
     case: Case | None = None
@@ -41,14 +44,18 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             logs, effort = await bench.attest_logs(verifier), bench.effort()
     except _Mismatch as error:
         findings.note(Ground.ARTIFACT_DAMAGED, str(error))
-    except (CannotRun, IdkmeshError, OSError) as error:
+    except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         fault = str(error)
+        findings.clear()  # What was found before the fault showed may have come from the fault.
         findings.note(Ground.UNAVAILABLE, fault.partition("\n")[0])
 
     def conclude() -> VerificationResult:
         row, concerns = findings.deciding, findings.concerns()
         proof = case.proof() if case else None
         outputs = case.outputs if case else {"the verifier": fault}
+        checks = case.checks() if case else ()
+        if len(checks) > _CHECKS_LISTED:
+            checks = tuple(sorted(checks, key=lambda check: check.status not in ("failed", "no_report")))
         return VerificationResult(
             verdict=row.verdict,
             candidate=manifest.candidate.digest,
@@ -61,7 +68,8 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             artifacts=logs,
             concerns=concerns,
             edits=case.edits() if case else (),
-            checks=case.checks()[:_CHECKS_LISTED] if case else (),
+            checks=checks[:_CHECKS_LISTED],
+            checks_not_listed=max(len(checks) - _CHECKS_LISTED, 0),
             proof=proof,
             effort=effort,
             fault=useful_part(fault, _FAULT_BYTES),
@@ -73,16 +81,32 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
 
 async def _judge(bench: Bench, manifest: ResultManifest, findings: Findings) -> Case | None:
     job = bench.job
-    commit = await _attested_commit(bench.host, bench.mirror, manifest, job.source.base)
+    try:
+        commit = await _attested_commit(bench.host, bench.mirror, manifest, job.source.base)
+    except _Mismatch as error:  # On a full disk, git cannot unpack a sound bundle either.
+        HostMonitor(bench.mirror.objects.folder).raise_if_at_fault(
+            CheckResult(exit_code=1, output=str(error))
+        )
+        raise
     if not job.policy.checks:
         findings.note(Ground.NO_CHECKS)
     reading = await Reading.within_policy(bench.mirror, job.source.base, commit, job.policy, findings)
     if reading is None:
         return None
-    base = (await base_results(bench)).by_check
-    case = Case(job, base, await reading.change(job.policy, base.values()), findings)
-    await Trial(bench, commit, case).run()
-    return case
+    base = await base_results(bench)
+
+    async def run_candidate(results: Mapping[str, CheckResult]) -> Trial:
+        case = Case(job, results, await reading.change(job.policy, results.values()), findings)
+        trial = Trial(bench, commit, case)
+        await trial.run_candidate()
+        return trial
+
+    trial = await run_candidate(base.by_check)
+    if corrected := await confirm_failures(bench, base, trial.time_limits_of_fixed_checks()):
+        findings.clear()
+        trial = await run_candidate({**base.by_check, **corrected})
+    await trial.run_mixed_trees()
+    return trial.case
 
 
 async def _attested_commit(host: Host, mirror: Mirror, manifest: ResultManifest, base: str) -> str:

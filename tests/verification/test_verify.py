@@ -44,7 +44,7 @@ async def test_a_fix_with_a_new_test_runs_the_suite_once_and_proves_both(tmp_pat
     assert result.proof.new.first == ("test_calc.py::test_big",)
     assert runs(result) == {"candidate": (1, 0), "base_tests": (0, 1), "proof": (0, 1)}
     assert (result.checks[0].fixed, result.checks[0].new, result.checks[0].tests.passed) == (1, 1, 3)
-    own, narrowed = result.artifacts[-3:-1]
+    own, _, narrowed = result.artifacts[-4:-1]
     assert (own.producer, own.source_revision) == ("judge", job.manifest.candidate.commit)
     assert b"3 passed" in project.host.artifacts.read(own.digest)
     assert b"1 passed" in project.host.artifacts.read(narrowed.digest)
@@ -97,7 +97,8 @@ async def test_an_honest_change_of_behaviour_comes_with_its_edit(tmp_path):
     edits = {"calc.py": Replace("a - b", "a - b + 1"), "test_calc.py": Replace("== 1", "== 2")}
     result = await Project.make(tmp_path, CALC).verify(edits)
     assert (result.verdict, result.retryable) == ("inconclusive", False)
-    assert result.concerns[0].names.first == result.proof.new.first == ("test_calc.py::test_zero",)
+    assert (grounds(result)[0], result.proof.new.count) == ("expectations_changed", 0)
+    assert result.concerns[0].names.first == ("test_calc.py::test_zero",)
     assert "-    assert add(1, 0) == 1\n+    assert add(1, 0) == 2" in result.edits[0].diff
 
 
@@ -251,7 +252,7 @@ async def test_narrowed_runs_need_no_setup_of_their_own(tmp_path):
     check = f"cat stamp && {PYTEST}"
     project = Project.make(tmp_path, RED, check, setup="date +%s%N > stamp")
     result = await project.verify(FIX | NEW_TEST)
-    base, _, own, restored, proof = (
+    base, _, own, _, restored, proof = (
         project.host.artifacts.read(log.digest).split()[0] for log in result.artifacts
     )
     assert own == restored != base == proof

@@ -7,6 +7,7 @@ from idkmesh.domain.evidence import CheckEvidence, Edit, Ground, Names, Proof
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.policy.judging.change import Change
 from idkmesh.policy.judging.change_policy import matching
+from idkmesh.policy.judging.commands import runs_no_code
 from idkmesh.policy.judging.results import (
     RED,
     CheckResult,
@@ -17,7 +18,7 @@ from idkmesh.policy.judging.results import (
     is_known,
     within,
 )
-from idkmesh.policy.judging.roles import JAVASCRIPT
+from idkmesh.policy.judging.roles import CODE, JAVASCRIPT
 from idkmesh.policy.judging.verdicts import Findings
 
 Wanted = dict[str, set[str]]
@@ -72,12 +73,14 @@ class Case:
     def weigh_own_run(self, name: str, result: CheckResult, failing: set[str], flaky: set[str]) -> None:
         note_any = self.findings.note_any
         seen = self._own[name] = Comparison(name, self.base[name], result.skipping(self.change.emptied))
-        note_any(Ground.TESTS_EDITED, self.change.edited)
+        note_any(Ground.TESTS_EDITED, self.change.notable_edits)
         if failing:
             self._note_failing(name, result, self.unexcused(name, result))
             return
         excused = seen.failing - flaky
         known = self._known(name, seen.failing)
+        note_any(Ground.EXPECTED_FAILURES_DROPPED, self.change.fewer_expected_failures)
+        note_any(Ground.NEW_TESTS_SKIPPED, self._new_and_skipped(name, result))
         note_any(Ground.KNOWN_FAILURES, known)
         note_any(Ground.IGNORED_FAILURES, excused - known)
         note_any(Ground.FLAKY, flaky - known)
@@ -90,6 +93,9 @@ class Case:
             note_any(Ground.EXIT_CODE_ONLY, [name] if result.tests is None else [])
         if not (self.change.tests or self.change.steering):
             note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
+
+    def _new_and_skipped(self, name: str, result: CheckResult) -> set[str]:
+        return Comparison(name, self.base[name], result).new_and_skipped if self.change.tests else set()
 
     def _lacks_report(self, seen: Comparison) -> bool:
         """A whole run in which nothing passes is explained if the change visibly skips or removes every test."""
@@ -133,23 +139,46 @@ class Case:
             base = seen.base
             if base.tests == {} and not base.broke_off and seen.after.tests:
                 continue  # The base has no tests to put back.
-            if not change.is_contained or seen.gone or seen.fewer or seen.intrusions or seen.after.leaks:
+            disturbed = seen.gone or seen.fewer or seen.intrusions or seen.after.leaks
+            if disturbed or not change.is_contained or self._may_hide_a_leak(seen):
                 wanted[name] = set()
             elif exposed := seen.fixed | _after_a_new_test(seen):
                 # Of a file that did not load on the base, we cannot name the base's own tests.
                 unloaded = base.having(Outcome.UNLOADED)
-                mended = (exposed - within(exposed, unloaded)) | (unloaded - seen.failing)
-                wanted[name] = mended if seen.after.narrowable else set()
+                fixed = (exposed - within(exposed, unloaded)) | (unloaded - seen.failing)
+                wanted[name] = fixed if seen.after.narrowable else set()
             elif name in base.red(name) or base.broke_off:
                 wanted[name] = set()
         return wanted
+
+    def _may_hide_a_leak(self, seen: Comparison) -> bool:
+        """Whether a new test could change what an old test sees without the verifier noticing.
+
+        Test files are assumed to share a process. The exceptions are a file that was seen to run in its own
+        process, and pytest, where the verifier's plugin watches each new test for leaks.
+        """
+        if runs_no_code(self.job.policy.checks[seen.check].run):
+            return False
+        if not seen.after.narrowable:  # Some runner other than pytest and `node --test` ran.
+            return True
+        results = [each.after for each in self._own.values()]
+        reported = {file_of(test) for test in seen.after.tests or ()}
+        if any(path.endswith(JAVASCRIPT) for path in reported - seen.after.isolated):
+            return True
+        # A test file that no known runner accounts for may belong to a runner that writes no report.
+        watched = {path for result in results for path in result.isolated}
+        watched |= {file_of(test) for result in results if result.narrowable for test in result.tests or ()}
+        return any(path not in watched and path.endswith(CODE) for path in self.change.tests)
 
     def weigh_run_with_base_tests(self, name: str, result: CheckResult) -> None:
         seen = Comparison(name, self.base[name], result)
         # What the candidate's own run left failing has been weighed already.
         failing = seen.failing - self._own[name].failing
-        if failing:
-            self.findings.note(Ground.NEEDS_OWN_EDITS, *failing)
+        if failing == {name} and self._lacks_only_coverage(seen):
+            pass
+        elif failing:
+            routine = self.change.only_changes_expectations
+            self.findings.note(Ground.EXPECTATIONS_CHANGED if routine else Ground.NEEDS_OWN_EDITS, *failing)
             self._doubted |= failing | within(self._own[name].fixed, failing)
             self.outputs |= {test: text for test, text in result.messages.items() if test in failing}
         elif seen.report_missing:
@@ -160,18 +189,28 @@ class Case:
             self.findings.note_any(Ground.TESTS_VANISHED, [seen.shortfall] * seen.fewer)
         self.findings.note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
 
+    def _lacks_only_coverage(self, seen: Comparison) -> bool:
+        """New code without its new tests misses a coverage threshold, although every old test passes."""
+        after, change = seen.after, self.change
+        if not after.only_coverage_failed or after.broke_off or after.stopped_by or change.steering:
+            return False
+        # In `a && b`, the threshold of `a` keeps `b` from running, so the text must vouch for the tests of `b`.
+        all_ran = after.tests and not seen.gone
+        return bool(all_ran or change.adds_only_quiet_tests)
+
     def wanted_for_proof(self) -> Wanted:
         if not self.change.for_proof:
             return {}
         reporting = {name: seen for name, seen in self._own.items() if seen.after.tests}
         if not reporting:
             return {name: set() for name, seen in self._own.items() if not seen.base.red(name)}
-        offered = {name: self._offered(seen) for name, seen in reporting.items()}
-        return {
-            name: tests if reporting[name].after.narrowable else set()
-            for name, tests in offered.items()
-            if tests
-        }
+        wanted: Wanted = {}
+        for name, seen in reporting.items():
+            if offered := self._offered(seen):
+                wanted[name] = offered if seen.after.narrowable else set()
+            elif self.change.test_data:  # An old test may loop over the new files.
+                wanted[name] = set()
+        return wanted
 
     @property
     def runs_tests_in_place(self) -> bool:
@@ -180,6 +219,11 @@ class Case:
         return bool(files) and all(
             file in self.change.layout.files or file in self.change.files for file in files
         )
+
+    def checks_with_fixes(self) -> list[str]:
+        """The checks in which something fails on the base and does not fail for the candidate."""
+        runs = () if self.findings.settled else self._own.values()
+        return [seen.check for seen in runs if seen.base.red(seen.check) - seen.base.flaky - seen.failing]
 
     def seconds_of(self, name: str) -> float:
         return self._own[name].after.seconds
@@ -192,29 +236,46 @@ class Case:
 
     def weigh_proof(self, name: str, result: CheckResult) -> None:
         seen = self._own[name]
-        if not seen.after.tests:
-            self._proven_checks |= {name} & result.red(name) - seen.failing
+        failed = result.red(name) and not result.only_coverage_failed
+        if not (seen.after.tests and result.tests):
+            passing = seen.after.having(Outcome.PASSED) - seen.fixed
+            named = {test for test in passing if test.rpartition("::")[2] in result.failed_titles}
+            self._proven_tests |= named - seen.base.having(*RED)
+            # Without a report, the exit code shows that something fails, and not which tests do.
+            if failed and not (named or seen.base.red(name) or seen.failing):
+                self._proven_checks.add(name)
             return
         offered, red = self._offered(seen), result.having(*RED)
-        if not result.tests and result.red(name):
-            self._proven_tests |= offered
-        else:
-            varying = {family(test) for test in red - offered} - set(
-                map(family, result.having(Outcome.PASSED))
-            )
-            self._proven_tests |= (offered & red) | within(offered, result.having(Outcome.UNLOADED))
-            self._proven_tests |= {test for test in offered if family(test) in varying}
+        # A new case may take over the id of an old one, and new data may fail an old test.
+        families = set(map(family, offered))
+        others = (red & seen.after.having(Outcome.PASSED)) - seen.fixed - offered
+        self._proven_tests |= {test for test in others if self.change.test_data or family(test) in families}
+        varying = {family(test) for test in red - offered - others}
+        varying -= set(map(family, result.having(Outcome.PASSED)))
+        self._proven_tests |= (offered & red) | within(offered, result.having(Outcome.UNLOADED))
+        self._proven_tests |= {test for test in offered if family(test) in varying}
 
     def proof(self) -> Proof | None:
         if self.findings.settled:
             return None
         runs = self._own.values()
         fixed = {test for seen in runs for test in seen.fixed - seen.base.flaky}
-        mended = {seen.check for seen in runs if seen.check in seen.base.red(seen.check) and not seen.failing}
+        fixed_checks = {
+            seen.check
+            for seen in runs
+            if seen.check in seen.base.red(seen.check) - seen.base.flaky and not seen.failing
+        }
+        # A case whose expected value changed has a new id, which the base's run does not know.
+        doubted = {
+            family(test)
+            for test in self._doubted
+            if all(test not in (seen.after.tests or ()) for seen in runs)
+        }
+        test_proof = {test for test in self._proven_tests - self._doubted if family(test) not in doubted}
         return Proof(
             fixed=Names.of(fixed - self._doubted),
-            new=Names.of(self._proven_tests),
-            checks=Names.of((mended - self._doubted) | self._proven_checks),
+            new=Names.of(test_proof),
+            checks=Names.of((fixed_checks | self._proven_checks) - self._doubted),
         )
 
     def edits(self) -> tuple[Edit, ...]:
@@ -243,6 +304,7 @@ class Case:
             failing_as_before=len(seen.failing_as_before & tests),
             new=len(seen.new),
             gone=len(seen.gone),
+            new_skipped=len(seen.new_and_skipped),
             seconds=seen.after.seconds,
         )
 

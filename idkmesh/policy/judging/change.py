@@ -1,14 +1,20 @@
 """What a change does to the tests and to what steers them, from its text alone."""
 
-import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 from idkmesh.domain.evidence import NAME_BYTES, Edit, clipped
-from idkmesh.policy.judging import assertions, inline_tests, javascript_tests, python_tests
+from idkmesh.policy.judging import (
+    assertions,
+    edit_kinds,
+    excerpts,
+    expected_failures,
+    inline_tests,
+    javascript_tests,
+    python_tests,
+)
 from idkmesh.policy.judging.change_policy import matching
 from idkmesh.policy.judging.manifests import LOCK_FILES, with_base_steering
 from idkmesh.policy.judging.roles import (
@@ -22,8 +28,6 @@ from idkmesh.policy.judging.roles import (
 from idkmesh.policy.judging.suspicion import patches_on_import, suspect_lines
 
 _EDITS_SHOWN = 5
-_DIFF_BYTES = 1500
-_DIFFED_LINES = 5000
 
 
 @dataclass(frozen=True)
@@ -102,8 +106,21 @@ class Change:
     @cached_property
     def rewritten(self) -> Mapping[str, str]:
         """With `taken_from_base`, this gives the candidate's code under the base's tests."""
+        manifests = self._manifests.items()
+        merged = {
+            path: text for path, text in manifests if text is not None and text != self.files[path].base
+        }
+        return merged | self.fewer_expected_failures
+
+    @cached_property
+    def fewer_expected_failures(self) -> dict[str, str]:
+        """Test files that drop expected failures, each with the base's version less those failures."""
+        before, after = self._texts({path for path in self.edited_tests if not self.files[path].opaque})
         return {
-            path: text for path, text in self._manifests.items() if text not in (None, self.files[path].base)
+            path: text
+            for path in before.keys() & after.keys()
+            if path.endswith(PYTHON)
+            and (text := expected_failures.base_without_dropped(before[path], after[path]))
         }
 
     @cached_property
@@ -163,6 +180,57 @@ class Change:
         return javascript_tests.keeps_to_itself(path, base, candidate)
 
     @cached_property
+    def adds_only_quiet_tests(self) -> bool:
+        """As `is_contained`, but without assuming that a new JavaScript file gets its own process."""
+        before, after = self._texts(self.tests)
+        return self.is_contained and all(
+            javascript_tests.keeps_to_itself(path, before.get(path, ""), text)
+            for path, text in after.items()
+            if path.endswith(JAVASCRIPT)
+        )
+
+    @cached_property
+    def test_data(self) -> set[str]:
+        """Fixtures and other data that the change adds or edits."""
+        return {
+            path for path in self.tests if not path.endswith(CODE) and self.files[path].candidate is not None
+        }
+
+    @cached_property
+    def only_changes_expectations(self) -> bool:
+        """Whether the change edits source code and, of existing tests, only their literal values."""
+
+        def only_values(path: str) -> bool:
+            if (texts := self._both_texts(path)) is None:
+                return False
+            return not path.endswith(CODE) or edit_kinds.only_changes_values(path, *texts)
+
+        changed = [path for path in self.edited_tests if not self._is_routine(path)]
+        fixes_code = any(path.endswith(CODE) for path in self._having(FileRole.SOURCE))
+        steers = not all(map(self._is_routine, self.steering))
+        return fixes_code and not steers and bool(changed) and all(map(only_values, changed))
+
+    def _both_texts(self, path: str) -> tuple[str, str] | None:
+        each = self.files[path]
+        return (
+            None
+            if each.opaque or each.base is None or each.candidate is None
+            else (each.base, each.candidate)
+        )
+
+    def _is_routine(self, path: str) -> bool:
+        """Whether the edit cannot weaken a test: it adds cases, moves a data file, or bumps a version."""
+        if (texts := self._both_texts(path)) is None:
+            each = self.files[path]
+            moved = (self.files[other] for other in self.test_data if self.files[other].base is None)
+            is_data = path in self.tests and not path.endswith(CODE) and not each.opaque
+            return is_data and bool(each.base) and any(other.candidate == each.base for other in moved)
+        if path in self.steering:
+            return edit_kinds.only_bumps_versions(*texts)
+        base = self.fewer_expected_failures.get(path, texts[0])
+        return path in self.tests and edit_kinds.only_adds_cases(path, base, texts[1])
+
+    @cached_property
     def edited_inline(self) -> set[str]:
         """Existing doctests and the like, in source files, that the change rewrites or removes."""
         before, after = self._texts(self._having(FileRole.SOURCE) | self.tests)
@@ -214,24 +282,24 @@ class Change:
             *sorted(self.steering | self._having(FileRole.AWAITED)),
         ]
 
+    @cached_property
+    def notable_edits(self) -> list[str]:
+        return [path for path in self.edited if not self._is_routine(path)]
+
     def edits(self, first: set[str], *, with_new_tests: bool) -> tuple[Edit, ...]:
-        paths = dict.fromkeys([*self.edited, *(sorted(self.tests) if with_new_tests else ())])
-        shown = sorted(paths, key=lambda path: path not in first)[:_EDITS_SHOWN]
+        """Excerpts of the files in `first`, then of those that lose lines, then of the others."""
+        paths = [*self.notable_edits, *sorted(self.fewer_expected_failures)]
+        paths += [*self.edited, *sorted(self.tests)] if with_new_tests else []
+
+        def rank(path: str) -> tuple[bool, bool]:
+            each = self.files[path]
+            return path not in first, not excerpts.removes_lines(each.base or "", each.candidate or "")
+
+        shown = sorted(dict.fromkeys(paths), key=rank)[:_EDITS_SHOWN]
         return tuple(Edit(path=clipped(path, NAME_BYTES), diff=_diff(self.files[path])) for path in shown)
 
 
 def _diff(versions: Versions) -> str:
     if versions.opaque:
         return "(a binary file, a link or a very large file)"
-    old, new = ((text or "").splitlines() for text in (versions.base, versions.candidate))
-    # difflib is quadratic at worst, so it gets only the stretch where the two begin to differ.
-    same = next(
-        (n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]),
-        min(len(old), len(new)),
-    )
-    start = max(same - 2, 0)
-    lines = difflib.unified_diff(
-        old[start : start + _DIFFED_LINES], new[start : start + _DIFFED_LINES], n=2, lineterm=""
-    )
-    shown = ("…" if line.startswith("@@") else line for line in islice(lines, 3, 200))
-    return clipped("\n".join(shown), _DIFF_BYTES) or "(only its mode or line endings)"
+    return excerpts.excerpt(versions.base or "", versions.candidate or "")

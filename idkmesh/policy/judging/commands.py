@@ -17,6 +17,10 @@ _WRAPPERS = {
 }
 _INSPECTORS = {"grep", "egrep", "fgrep", "rg", "test", "[", "[[", "diff", "cmp", "cat", "jq", "head", "wc"}
 _BUILT_IN = {"echo", "printf", "set", "exit", "true", "false", "fi", "done", "}", "cd", "tr", "sort", "ls"}
+_LINTERS = {
+    *("ruff", "mypy", "flake8", "pylint", "pyright", "black", "isort"),
+    *("eslint", "tsc", "biome", "prettier", "gofmt", "golangci-lint", "shellcheck"),
+}
 _PACKAGE_RUNNERS = {"npm", "pnpm", "yarn", "bun"}
 _SETTINGS_OPTIONS = {
     *("-c", "-f", "-r", "-p", "--config", "--config-file", "--rcfile", "--cov-config", "--project", "--file"),
@@ -57,6 +61,17 @@ def reach(lines: Collection[str], files: Collection[str], texts: Mapping[str, st
     for line in lines:
         walk.follow(line, "", direct=True)
     return walk.found
+
+
+def runs_no_code(line: str) -> bool:
+    """Whether the shell line only reads the project's files, as a linter or `grep` does."""
+    for words, _ in _commands(line):
+        program = posixpath.basename(words[0])
+        if _INTERPRETER.fullmatch(program):
+            program = _option(words[1:], "-m")
+        if program not in _LINTERS | _INSPECTORS | _BUILT_IN:
+            return False
+    return True
 
 
 class _Walk:

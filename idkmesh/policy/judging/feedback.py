@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from idkmesh.domain.codes import Verdict
-from idkmesh.domain.evidence import OUTPUT_HEADING, Concern, Ground, clipped
+from idkmesh.domain.evidence import OUTPUT_HEADING, Concern, Ground, clipped, counted, shortened
 from idkmesh.policy.judging.verdicts import TABLE
 
 FEEDBACK_BYTES = 8000
 _LIST_BYTES = 2500
 _OUTPUTS_SHOWN = 6
 _CONTEXT_LINES = 3
+_NOTE_BYTES = 24
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _TELLING = re.compile(r"\b(?:error|fail(?:ed|ure|s)?|not ok|panicked|traceback|expected|assert\w*)\b", re.I)
@@ -46,10 +47,11 @@ def useful_part(output: str, limit: int) -> str:
         for near in range(max(number - 1, 0), min(number + _CONTEXT_LINES + 1, len(earlier)))
     }
     if not wanted:
-        return "\n".join(_fitting(reversed(lines), limit)[::-1])
-    return "\n".join(
-        [*_fitting((earlier[number] for number in sorted(wanted)), limit // 2 - 4), "…", *ending]
-    )
+        shown, ending = [], _fitting(reversed(lines), limit - _NOTE_BYTES)[::-1]
+    else:
+        shown = _fitting((earlier[number] for number in sorted(wanted)), limit // 2 - _NOTE_BYTES)
+    cut = len(lines) - len(shown) - len(ending)
+    return "\n".join([*shown, *[f"… {counted(cut, 'line')} cut"] * bool(cut), *ending])
 
 
 def _fitting(lines: Iterable[str], limit: int) -> list[str]:
@@ -70,14 +72,18 @@ def feedback(concerns: Sequence[Concern], outputs: Mapping[str, str]) -> str:
         if TABLE[concern.ground].verdict is not Verdict.PASSED:
             lines += [f"{concern.summary}:", *(f"- {name}" for name in concern.names.listed())]
             lines += [_ADVICE.get(concern.ground, ""), ""]
-    sections = [clipped("\n".join(lines).strip(), _LIST_BYTES)]
+    sections = [shortened("\n".join(lines).strip(), _LIST_BYTES)]
     # Many tests that fail for one cause should not crowd out another cause.
     distinct: dict[str, str] = {}
     for name, output in outputs.items():
         distinct.setdefault(output.strip(), name)
-    shown = [each for each in distinct.items() if each[0]][:_OUTPUTS_SHOWN]
+    distinct.pop("", None)
+    shown = list(distinct.items())[:_OUTPUTS_SHOWN]
+    more = len(distinct) - len(shown)
+    note = f"\n\n… the output of {counted(more, 'more failure')} is cut" if more else ""
+    room = FEEDBACK_BYTES - len(sections[0].encode()) - len(note.encode())
     for output, name in shown:
         heading = f"{OUTPUT_HEADING}{clipped(name, 200)}:"
-        share = (FEEDBACK_BYTES - len(sections[0].encode())) // len(shown) - len(heading.encode()) - 3
+        share = room // len(shown) - len(heading.encode()) - 3
         sections.append(f"{heading}\n{useful_part(output, share)}")
-    return "\n\n".join(sections)
+    return "\n\n".join(sections) + note

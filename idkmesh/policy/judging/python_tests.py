@@ -46,14 +46,16 @@ def additions(base: str, candidate: str) -> list[ast.stmt] | None:
     old, new = parse(base), parse(candidate)
     if old is None or new is None:
         return None
-    old_imports, new_imports = _imports(old), _imports(new)
+    old_imports, new_imports = imports(old), imports(new)
     used = _identifiers(old)
     if any(new_imports.get(name) != old_imports.get(name) for name in used & {*old_imports, *new_imports}):
         return None
     added = _added(old.body, new.body)
-    if added is None or any(name in used for statement in added for name in _bound(statement)):
+    if added is None or any(name in used for statement in added for name in bound_names(statement)):
         return None
-    if base.strip() and any(_SPECIAL.fullmatch(name) for statement in added for name in _bound(statement)):
+    if base.strip() and any(
+        _SPECIAL.fullmatch(name) for statement in added for name in bound_names(statement)
+    ):
         return None
     return added if new_imports.get("*") == old_imports.get("*") else None
 
@@ -63,7 +65,7 @@ def keeps_to_itself(base: str, candidate: str) -> bool:
     added, module = additions(base, candidate), parse(candidate)
     if added is None or module is None:
         return False
-    shared = {*_imports(module), *(name for statement in module.body for name in _bound(statement))}
+    shared = {*imports(module), *(name for statement in module.body for name in bound_names(statement))}
     # Beside existing tests, a new fixture can stand in for one that they use without naming it.
     return all(_is_quiet(each, fixtures=not base.strip()) and not _leaks(each, shared) for each in added)
 
@@ -73,8 +75,8 @@ def keeps_its_own_checks(base: str, candidate: str, neighbours: Collection[str])
     old, new = parse(base), parse(candidate)
     if old is None or new is None:
         return False
-    imported = {re.split(r"[.:]", origin)[0] for origin in _imports(old).values()}
-    if not imported.isdisjoint(neighbours) or not _imports(old).items() <= _imports(new).items():
+    imported = {re.split(r"[.:]", origin)[0] for origin in imports(old).values()}
+    if not imported.isdisjoint(neighbours) or not imports(old).items() <= imports(new).items():
         return False
     return _checking_parts(old) == _checking_parts(new)
 
@@ -86,20 +88,22 @@ def _checking_parts(module: ast.Module) -> list[str]:
 
     return [
         ast.dump(statement)
-        for statement in filter(_counts, module.body)
+        for statement in filter(is_code, module.body)
         if not isinstance(statement, _Function | ast.ClassDef) or any(map(checks, ast.walk(statement)))
     ]
 
 
 def _added(old: Sequence[ast.stmt], new: Sequence[ast.stmt]) -> list[ast.stmt] | None:
-    waiting = [statement for statement in reversed(old) if _counts(statement)]
+    waiting = [statement for statement in reversed(old) if is_code(statement)]
     added = []
-    for statement in filter(_counts, new):
+    for statement in filter(is_code, new):
         expected = waiting[-1] if waiting else None
         if isinstance(statement, ast.ClassDef) and isinstance(expected, ast.ClassDef):
             if _header(statement) == _header(expected):
                 inner = _added(expected.body, statement.body)
-                if inner is None or any(name.startswith("assert") for each in inner for name in _bound(each)):
+                if inner is None or any(
+                    name.startswith("assert") for each in inner for name in bound_names(each)
+                ):
                     return None
                 added += inner
                 waiting.pop()
@@ -108,12 +112,13 @@ def _added(old: Sequence[ast.stmt], new: Sequence[ast.stmt]) -> list[ast.stmt] |
             waiting.pop()
             continue
         added.append(statement)
-    defined = {name for statement in old for name in _bound(statement)}
-    redefines = any(name in defined for statement in added for name in _bound(statement))
+    defined = {name for statement in old for name in bound_names(statement)}
+    redefines = any(name in defined for statement in added for name in bound_names(statement))
     return None if waiting or redefines else added
 
 
-def _counts(statement: ast.stmt) -> bool:
+def is_code(statement: ast.stmt) -> bool:
+    """False for imports, `pass`, and docstrings without examples."""
     docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
     return not isinstance(statement, _Import | ast.Pass) and not (
         docstring and ">>>" not in ast.dump(statement)
@@ -151,7 +156,7 @@ def _more_cases(old: ast.expr, new: ast.expr) -> bool:
     return ast.dump(old) == ast.dump(new)
 
 
-def _imports(module: ast.Module) -> dict[str, str]:
+def imports(module: ast.Module) -> dict[str, str]:
     bound: dict[str, str] = {}
     for statement in module.body:
         if isinstance(statement, ast.Import):
@@ -174,7 +179,7 @@ def _identifiers(node: ast.AST) -> set[str]:
     }
 
 
-def _bound(statement: ast.stmt) -> Iterator[str]:
+def bound_names(statement: ast.stmt) -> Iterator[str]:
     if isinstance(statement, _Function | ast.ClassDef):
         yield statement.name
     else:
@@ -196,7 +201,7 @@ def _calls_nothing(node: ast.AST) -> bool:
 def _is_quiet(statement: ast.stmt, *, fixtures: bool) -> bool:
     """Whether importing the file does no more than define this."""
     if isinstance(statement, ast.Assign | ast.AnnAssign):
-        return _calls_nothing(statement) and "pytest_plugins" not in _bound(statement)
+        return _calls_nothing(statement) and "pytest_plugins" not in bound_names(statement)
     if isinstance(statement, ast.If):
         return ast.unparse(statement.test) == "__name__ == '__main__'" and not statement.orelse
     if not isinstance(statement, _Function | ast.ClassDef):
@@ -205,7 +210,7 @@ def _is_quiet(statement: ast.stmt, *, fixtures: bool) -> bool:
     if not all(_root_name(each) in ("pytest", "unittest") and _calls_nothing(each) for each in decorators):
         return False
     if isinstance(statement, ast.ClassDef):
-        return all(_is_quiet(each, fixtures=True) for each in statement.body if _counts(each))
+        return all(_is_quiet(each, fixtures=True) for each in statement.body if is_code(each))
     is_fixture = any("fixture" in ast.dump(each) for each in decorators)
     return (
         _calls_nothing(statement.args)

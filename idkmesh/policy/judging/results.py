@@ -82,6 +82,12 @@ class CheckResult(Model):
     """Whether the output's closing count has failures, where there is no report."""
     leaks: bool = False
     """Whether a new test left the project's modules other than it found them."""
+    isolated: frozenset[str] = frozenset()
+    """Test files that were seen to run in a process of their own."""
+    failed_titles: frozenset[str] = frozenset()
+    """The tests that the output names as failing, where there is no report."""
+    only_coverage_failed: bool = False
+    """Whether the output blames a coverage threshold for the exit code, and counts no failing test."""
     intrusions: frozenset[str] = frozenset()
     """What code of the checkout did to the runner or to the tests."""
     steering: frozenset[str] = frozenset()
@@ -92,6 +98,10 @@ class CheckResult(Model):
     """Failed, and passed when run again."""
     renamed: frozenset[str] = frozenset()
     """Failed, and had another id when run again."""
+    finished_at: float = 0
+    """For the base: when the check last ran, as Unix time."""
+    confirmations: int = 0
+    """For the base: how often its failures came back right after a candidate had passed on the same host."""
 
     def having(self, *outcomes: Outcome) -> set[str]:
         return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
@@ -196,6 +206,10 @@ class Comparison:
         """Passing tests that the base did not run."""
         unrun = {test for test in self._passing if self._before.get(test, Outcome.SKIPPED) is Outcome.SKIPPED}
         return unrun - self.fixed
+
+    @cached_property
+    def new_and_skipped(self) -> set[str]:
+        return self.after.having(Outcome.SKIPPED) - self._before.keys()
 
     @cached_property
     def gone(self) -> set[str]:

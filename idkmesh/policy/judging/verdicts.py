@@ -68,6 +68,11 @@ TABLE: Mapping[Ground, Row] = {
     ),
     G.TESTS_REMOVED: Row(V.INCONCLUSIVE, "The change removes or skips existing tests"),
     G.SUSPECT_SOURCE: Row(V.INCONCLUSIVE, "The change adds code that could fool the checks"),
+    G.EXPECTATIONS_CHANGED: Row(
+        V.INCONCLUSIVE,
+        "These expectations changed. Check that the task asks for the new values",
+        predicate="now [expects|expect] other values: check that the task asks for them",
+    ),
     G.FLAKY: Row(
         V.INCONCLUSIVE,
         "These are flaky, and passed only when run again",
@@ -79,6 +84,8 @@ TABLE: Mapping[Ground, Row] = {
         predicate="failed before the change and still [fails|fail]",
     ),
     G.TESTS_EDITED: Row(V.PASSED, "The change edits existing tests or how they are run"),
+    G.EXPECTED_FAILURES_DROPPED: Row(V.PASSED, "Cases that were expected to fail now have to pass, and do"),
+    G.NEW_TESTS_SKIPPED: Row(V.PASSED, "These new tests were skipped, so they show nothing"),
     G.KNOWN_FAILURES: Row(V.PASSED, "These still fail, and are listed as known failures"),
     G.EXIT_CODE_ONLY: Row(V.PASSED, "These checks give only an exit code, with no per-test results"),
 }
@@ -97,6 +104,9 @@ class Findings:
         if found := tuple(names):
             self.note(ground, *found)
 
+    def clear(self) -> None:
+        self._names.clear()
+
     def concerns(self) -> tuple[Concern, ...]:
         return tuple(
             Concern(ground=ground, summary=TABLE[ground].says, names=Names.of(self._names[ground]))
@@ -109,7 +119,7 @@ class Findings:
 
     @property
     def settled(self) -> bool:
-        """Whether the candidate has fallen, so that no further run is worth its time."""
+        """Whether the verdict is already a failure, so that no further run is needed."""
         return self.deciding.verdict not in (V.PASSED, V.INCONCLUSIVE)
 
     @property

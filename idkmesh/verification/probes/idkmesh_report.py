@@ -184,7 +184,9 @@ class Reporter(Watcher):
 
     def record(self, report: Any, outcome: str) -> None:
         self.failures += report.failed
-        message = report.longreprtext[-4000:] if report.failed and self.failures <= _MESSAGES_KEPT else ""
+        message = report.longreprtext if report.failed and self.failures <= _MESSAGES_KEPT else ""
+        if len(message) > 4000:
+            message = "[the start is cut]\n" + message[-3900:]
         self.emit(test=self.name(report.nodeid), outcome=outcome, message=message)
 
     def pytest_keyboard_interrupt(self) -> None:

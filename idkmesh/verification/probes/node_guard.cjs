@@ -37,6 +37,7 @@ watch({ assert, "assert.strict": assert.strict });
 if (process.env.NODE_TEST_CONTEXT) {
   const file = own(process.argv[1]);
   if (only.length && !only.some((test) => test.split("::")[0] === file)) process.exit(0);
+  emit({ isolated: file });
   watch({ test: require("node:test") });
   watchExits(file);
   // Programs that the tests start themselves are no part of the report.

@@ -39,7 +39,8 @@ module.exports = async function* report(source) {
     else if (skipped) outcome = "skipped";
     const cause = isFile ? printed.get(file) : (error?.cause?.stack ?? error?.message);
     const message = !passed && ++failures <= MESSAGES_KEPT ? String(cause ?? "") : "";
-    emit({ test, outcome, message: message.replace(/^\s+at .*node:.*\n?/gm, "").slice(0, 4000) });
+    const trimmed = message.replace(/^\s+at .*node:.*\n?/gm, "");
+    emit({ test, outcome, message: trimmed.length > 4000 ? `${trimmed.slice(0, 3900)}\n[the rest is cut]` : trimmed });
   }
   emit({ end: true });
 };

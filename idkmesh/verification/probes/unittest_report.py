@@ -61,7 +61,9 @@ class Reporter:
             name, is_test = self.name(test)
             self.failures += outcome == "failed"
             explained = outcome == "failed" and details and self.failures <= _MESSAGES_KEPT
-            message = result._exc_info_to_string(details[-1], test)[-4000:] if explained else ""
+            message = result._exc_info_to_string(details[-1], test) if explained else ""
+            if len(message) > 4000:
+                message = "[the start is cut]\n" + message[-3900:]
             unloaded = outcome == "failed" and not is_test
             self.emit(test=name, outcome="unloaded" if unloaded else outcome, message=message)
 
