@@ -32,8 +32,8 @@ _NOT_RUN = re.compile(r"(?m)^(?:OK|FAILED) \(.*\)$")
 _JEST_FAILURE = re.compile(r"(?m)^  ● (.{1,2000})$")
 # From Jest; Vitest, nyc and c8; `node --test`; pytest-cov; and coverage.py.
 _COVERAGE_TOO_LOW = re.compile(
-    r"(?im)^Jest: .*threshold.* not met|^ERROR: Coverage for .* does not meet|coverage does not meet threshold"
-    r"|^FAIL Required test coverage of|^(ERROR: )?Coverage failure: total of"
+    r"(?im)^Jest: .*threshold.* not met|^(Jest|ERROR): Coverage for .* does not meet"
+    r"|coverage does not meet threshold|^FAIL Required test coverage of|^(ERROR: )?Coverage failure: total of"
 )
 
 

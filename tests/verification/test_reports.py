@@ -116,3 +116,18 @@ def test_what_counts_as_a_secret(path, text, found):
     secrets = list(added_secrets(path, text, ()))
     assert bool(secrets) is found
     assert RANDOM not in str(secrets)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'Jest: "global" coverage threshold for lines (100%) not met: 93.1%',
+        'Jest: Coverage for branches (90.9%) does not meet "global" threshold (100%)',
+        "ERROR: Coverage for lines (50%) does not meet global threshold (90%)",
+        "FAIL Required test coverage of 100% not reached. Total coverage: 80.00%",
+        "Coverage failure: total of 80 is less than fail-under=100",
+    ],
+)
+def test_a_missed_coverage_threshold_is_told_from_a_failing_test(line):
+    assert transcripts.only_coverage_failed(f"{line}\nTests:       5 passed, 5 total\n")
+    assert not transcripts.only_coverage_failed(f"{line}\nTests:       1 failed, 4 passed, 5 total\n")

@@ -177,6 +177,7 @@ class Case:
         if failing == {name} and self._lacks_only_coverage(seen):
             pass
         elif failing:
+            failing = self._named_in_output(name, result) or failing
             routine = self.change.only_changes_expectations
             self.findings.note(Ground.EXPECTATIONS_CHANGED if routine else Ground.NEEDS_OWN_EDITS, *failing)
             self._doubted |= failing | within(self._own[name].fixed, failing)
@@ -188,6 +189,11 @@ class Case:
             self.findings.note_any(Ground.TESTS_VANISHED, seen.gone - seen.moved - inline)
             self.findings.note_any(Ground.TESTS_VANISHED, [seen.shortfall] * seen.fewer)
         self.findings.note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
+
+    def _named_in_output(self, name: str, result: CheckResult) -> set[str]:
+        """The tests that pass for the candidate, and that a run without a report prints as failing."""
+        passing = self._own[name].after.having(Outcome.PASSED) if result.failed_titles else ()
+        return {test for test in passing if test.rpartition("::")[2] in result.failed_titles}
 
     def _lacks_only_coverage(self, seen: Comparison) -> bool:
         """New code without its new tests misses a coverage threshold, although every old test passes."""
@@ -238,9 +244,8 @@ class Case:
         seen = self._own[name]
         failed = result.red(name) and not result.only_coverage_failed
         if not (seen.after.tests and result.tests):
-            passing = seen.after.having(Outcome.PASSED) - seen.fixed
-            named = {test for test in passing if test.rpartition("::")[2] in result.failed_titles}
-            self._proven_tests |= named - seen.base.having(*RED)
+            named = self._named_in_output(name, result) - seen.fixed
+            self._proven_tests |= named
             # Without a report, the exit code shows that something fails, and not which tests do.
             if failed and not (named or seen.base.red(name) or seen.failing):
                 self._proven_checks.add(name)
