@@ -1,4 +1,4 @@
-"""The `idkmesh` command's entry: by way of the service's standby where there is one."""
+"""The `idkmesh` entry point. Frequent commands run in the service's fork server, which has the imports loaded."""
 
 import os
 import sys
@@ -6,9 +6,11 @@ import sys
 from idkmesh.execution.standby.client import MAX_DESCRIPTORS, Fork, inherited_descriptors
 from idkmesh.store.home_place import home_place
 
-# These are typed often, and need no controlling terminal.
-_HANDED_OVER = "run wait list show diff logs events route status approve revise reject answer cancel retry"
-_CUT_OFF = "This command was killed. Delegations go on; see `idkmesh list`."
+# Commands that the fork server runs. They are used often and need no controlling terminal.
+_FORK_SERVER_COMMANDS = (
+    "run wait list show diff logs events route status approve revise reject answer cancel retry"
+)
+_KILLED = "This command was killed. Delegations go on; see `idkmesh list`."
 _ON_WINDOWS = (
     "idkmesh does not run on Windows itself. Use WSL 2: run `wsl --install`, "
     "then install and run idkmesh inside that Linux system."
@@ -16,7 +18,7 @@ _ON_WINDOWS = (
 
 
 def _may_ask_for_a_secret(home: str) -> bool:
-    """A `cmd:` reference may need our terminal or our session's keyring, and a fork has neither."""
+    """A `cmd:` secret may need this terminal or this login's keyring, and the fork server has neither."""
     try:
         with open(f"{home}/config.toml", "rb") as config:  # noqa: PTH123
             return any(b"cmd:" in line for line in config if not line.lstrip().startswith(b"#"))
@@ -24,8 +26,8 @@ def _may_ask_for_a_secret(home: str) -> bool:
         return False
 
 
-def _hand_over() -> None:
-    """Exits, unless the command is left to this process."""
+def _run_in_fork_server() -> None:
+    """Run the command in the fork server and exit. Returns if this process must run the command itself."""
     try:
         descriptors, folder = inherited_descriptors(), os.open(".", os.O_PATH)
     except OSError:
@@ -35,7 +37,7 @@ def _hand_over() -> None:
         fork.start("idkmesh.cli.main:main", sys.argv, descriptors, folder)
         if fork.has_begun():
             if (code := fork.stand_for()) is None:
-                print(_CUT_OFF, file=sys.stderr)
+                print(_KILLED, file=sys.stderr)
             os._exit(1 if code is None else code)
         fork.close()
     os.close(folder)
@@ -46,12 +48,12 @@ def main() -> None:
         print(_ON_WINDOWS, file=sys.stderr)
         sys.exit(2)
     try:
-        if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _HANDED_OVER.split():
-            _hand_over()
+        if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _FORK_SERVER_COMMANDS.split():
+            _run_in_fork_server()
         from idkmesh.cli import main as commands
 
         commands.main()
-    except KeyboardInterrupt:  # While modules load, no command is there yet to catch it.
+    except KeyboardInterrupt:  # Ctrl-C during the imports, before any command can handle it.
         sys.exit(130)
 
 

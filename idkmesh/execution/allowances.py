@@ -16,6 +16,8 @@ from idkmesh.execution.proxy.own_ports import OwnPorts
 
 @dataclass(frozen=True)
 class Allowances:
+    """The files, ports and package indexes that config.toml grants to one repository."""
+
     files: dict[str, Path]
     ports: tuple[int, ...]
     indexes: tuple[Index, ...]
@@ -24,10 +26,12 @@ class Allowances:
 
     @classmethod
     def of(cls, config: OperatorConfig, source: Source) -> "Allowances":
-        grants = {name: each for name, each in config.repositories.items() if _names(name, source)}
+        grants = {name: each for name, each in config.repositories.items() if _refers_to(name, source)}
         indexes: dict[bool, list[Index]] = {True: [], False: []}
         for name, index in config.indexes.items():
-            permitted = any(each == EVERY_REPOSITORY or _names(each, source) for each in index.repositories)
+            permitted = any(
+                each == EVERY_REPOSITORY or _refers_to(each, source) for each in index.repositories
+            )
             indexes[permitted].append(Index(name=name, **index.model_dump(exclude={"repositories"})))
         return cls(
             files={
@@ -50,8 +54,8 @@ def refuse_own_ports(ports: Iterable[int], own: OwnPorts, setting: str) -> None:
             )
 
 
-def _names(name: str, source: Source) -> bool:
-    """A folder stands for all of its repository's work trees."""
+def _refers_to(name: str, source: Source) -> bool:
+    """Whether a name in config.toml means this repository. A folder matches all of its work trees."""
     if source.hosted or "://" in name:
         return web_address(name) == web_address(source.repository)
     folder = os.path.realpath(os.path.expanduser(name))  # noqa: PTH111

@@ -1,4 +1,4 @@
-"""What a worker has of its own machine: configuration, artifacts, a sandbox and checkouts."""
+"""A worker's access to its own machine: configuration, artifacts, a sandbox and checkouts."""
 
 import os
 import time
@@ -23,11 +23,13 @@ from idkmesh.store.home import Home
 if TYPE_CHECKING:
     from idkmesh.store.encryption import Cipher
 
-TOOLCHAINS_HOLD_SECONDS = 2
+SANDBOX_CACHE_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Host:
+    """One machine's home and config.toml, and the sandbox, mirrors and checkouts that follow from them."""
+
     home: Home
     config: OperatorConfig
     _sandboxes: dict[SandboxKind, tuple[Sandbox, float]] = field(
@@ -48,10 +50,10 @@ class Host:
         return Cipher(self.home, self.artifacts)
 
     async def sandbox(self, kind: SandboxKind | None = None) -> Sandbox:
-        """Finding the toolchains takes as long as a launch, and one run asks many times."""
+        """The sandbox is cached briefly: finding the toolchains costs as much as a launch, and a run asks often."""
         kind = kind or self.config.sandbox
         sandbox, found_at = self._sandboxes.get(kind, (None, 0.0))
-        if not sandbox or time.monotonic() - found_at > TOOLCHAINS_HOLD_SECONDS:
+        if not sandbox or time.monotonic() - found_at > SANDBOX_CACHE_SECONDS:
             sandbox = await working_sandbox(kind)
             self._sandboxes[kind] = sandbox, time.monotonic()
         return sandbox
@@ -67,7 +69,7 @@ class Host:
         return Network(allow_hosts=self.config.grants.hosts) if allowed else None
 
     def network_of_setup(self, workspace: Workspace) -> Network | None:
-        """Exactly the hosts that the base's setup reached, if there are any."""
+        """A network limited to the hosts that the base's setup reached. None if it reached none."""
         network = self.public_network() if workspace.setup_hosts else None
         return replace(network, only_hosts=frozenset(workspace.setup_hosts)) if network else None
 
@@ -84,7 +86,7 @@ class Host:
         return OwnPorts(self.home.root / "service", tuple(filter(None, ports)))
 
     def recipe(self, source: Source, policy: ProjectPolicy) -> Recipe:
-        ceilings, wishes, allowed = self.config.ceilings, policy.limits, self.allowances(source)
+        ceilings, requested, allowed = self.config.ceilings, policy.limits, self.allowances(source)
         for name, service in policy.services.items():
             refuse_own_ports(service.ports, self._own_ports, f"[services.{name}] in idkmesh.toml")
         return Recipe(
@@ -92,13 +94,13 @@ class Host:
             setup_inputs=policy.setup_inputs,
             build=policy.build,
             env=policy.env,
-            timeout_seconds=wishes.setup_timeout,
+            timeout_seconds=requested.setup_timeout,
             network=self.public_network(),
             limits=Limits(
-                memory_bytes=min(ceilings.memory, wishes.memory or ceilings.memory),
-                processes=min(ceilings.processes, wishes.processes or ceilings.processes),
-                disk_bytes=min(ceilings.disk, wishes.disk or ceilings.disk),
-                output_bytes=min(ceilings.output, wishes.output or ceilings.output),
+                memory_bytes=min(ceilings.memory, requested.memory or ceilings.memory),
+                processes=min(ceilings.processes, requested.processes or ceilings.processes),
+                disk_bytes=min(ceilings.disk, requested.disk or ceilings.disk),
+                output_bytes=min(ceilings.output, requested.output or ceilings.output),
             ),
             hide=(self.home.root, Path(source.repository)),
             read=tuple(expanded(path) for path in self.config.grants.read),

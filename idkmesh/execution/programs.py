@@ -1,4 +1,4 @@
-"""Programs that idkmesh needs and Python packages cannot carry, installed once from conda-forge."""
+"""Installs the native programs that idkmesh needs from conda-forge, once."""
 
 import asyncio
 import os
@@ -20,6 +20,8 @@ STALLED_SECONDS = 60
 
 @dataclass(frozen=True)
 class Pin:
+    """A conda-forge package at one version, and how to install the program by hand if the download fails."""
+
     package: str
     version: str
     by_hand: str
@@ -58,7 +60,7 @@ def _cache() -> Path:
 
 
 async def install_once(pin: Pin, program: Path, progress: bool) -> None:
-    """The prefix appears by one rename, so an interrupted install leaves nothing that looks whole."""
+    """Install into a temporary folder and rename it, so an interrupted install is never taken as complete."""
     from filelock import AsyncFileLock
 
     prefix = program.parent.parent

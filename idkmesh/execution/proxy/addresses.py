@@ -60,7 +60,7 @@ def _forms(address: Address) -> list[Address]:
 
 
 def host_and_port(authority: str) -> tuple[str, int | None]:
-    """One spelling for each `host`, `host:port` or `[address]:port`. Raises ValueError for anything else."""
+    """The normalised host and port of `host`, `host:port` or `[address]:port`. Raises ValueError for anything else."""
     if authority.count(":") > 1 and not authority.startswith("["):
         authority = f"[{authority}]"
     parts = urlsplit(f"//{authority}")

@@ -13,17 +13,19 @@ from idkmesh.execution.proxy.trust import host_trust
 from idkmesh.execution.proxy.urls import Origin
 
 CONNECT_SECONDS = 30
-SECONDS_AN_ADDRESS = 5
+SECONDS_PER_ADDRESS = 5
 MAX_HOSTS = 1000
 MAX_NOTES = 10
 _INTERNAL_NAMES = (".localhost", ".local", ".internal", ".localdomain", ".home.arpa")
 
 
 class Forbidden(Exception):
-    """The message is for whoever reads the command's log."""
+    """A connection that the rules refuse. The message is sent to the client and names the remedy."""
 
 
 class Dialer:
+    """Checks and opens one launch's outgoing connections, and records the hosts reached and refused."""
+
     def __init__(
         self,
         settings: HostSettings,
@@ -35,12 +37,12 @@ class Dialer:
         self.reached: set[str] = set()
         self.refused: set[str] = set()
         self.notes: list[str] = []
-        """What went wrong, each with the setting that would mend it."""
+        """Problems met so far, each with the setting that would fix it."""
         self._own_ports = own_ports
         self._settings = settings
         self._only = None if only_hosts is None else list(map(host_and_port, only_hosts))
         self._resolved: dict[str, list[str]] = {}
-        self._lookups = asyncio.Semaphore(2)  # Look-ups share their threads with the limits' sampling.
+        self._lookups = asyncio.Semaphore(2)  # DNS look-ups share a thread pool with usage sampling.
 
     @cached_property
     def trust(self) -> ssl.SSLContext:
@@ -62,11 +64,11 @@ class Dialer:
         return proxy if "://" in proxy else f"http://{proxy}"
 
     async def open(self, origin: Origin, *, tunnel: bool = True) -> Stream:
-        """Without `tunnel`, the stream may end at the host's proxy, which takes plain requests."""
+        """Connect to `origin`. Without `tunnel`, the stream may go to the host's proxy, for plain HTTP."""
         try:
             return await self._open(origin, tunnel)
         except OSError as error:
-            # Only for a host that the operator named: tools also try hosts that they can do without.
+            # Note only hosts that the operator listed, since tools also try hosts that they do not need.
             if is_listed(origin.host, origin.port, self.listed):
                 self.note(
                     f"{origin.authority()} could not be reached: {str(error).rstrip('.') or 'timed out'}. "
@@ -78,22 +80,22 @@ class Dialer:
         proxy = self.proxy_for(origin)
         async with asyncio.timeout(CONNECT_SECONDS):
             try:
-                addresses = await self._permitted(origin, proxied=bool(proxy))
+                addresses = await self._permitted_addresses(origin, proxied=bool(proxy))
             except Forbidden as error:
                 self.note(str(error))
                 if len(self.refused) < MAX_HOSTS:
                     self.refused.add(origin.host)
                 raise
             if proxy:
-                stream = await self._through(proxy, origin if tunnel else None)
+                stream = await self._connect_via_proxy(proxy, origin if tunnel else None)
             else:
                 stream = await _first_to_answer(addresses, origin.port)
         self.reached.add(origin.host)
         return stream
 
-    async def _permitted(self, origin: Origin, proxied: bool) -> list[str]:
+    async def _permitted_addresses(self, origin: Origin, proxied: bool) -> list[str]:
         _, host, port = origin
-        # Before any look-up, since a name alone can carry data out.
+        # Checked before the DNS look-up, since the look-up itself could leak data in the name.
         if self._only is not None and not is_listed(host, port, self._only):
             raise Forbidden(
                 f"{host} is not among the hosts that the base's setup reached. "
@@ -142,7 +144,7 @@ class Dialer:
         entries = [entry for interface in psutil.net_if_addrs().values() for entry in interface]
         return {entry.address for entry in entries if entry.family in (socket.AF_INET, socket.AF_INET6)}
 
-    async def _through(self, proxy: str, target: Origin | None) -> Stream:
+    async def _connect_via_proxy(self, proxy: str, target: Origin | None) -> Stream:
         try:
             scheme, host, port = Origin.of(proxy)
         except ValueError:
@@ -175,7 +177,7 @@ class Dialer:
 async def _first_to_answer(addresses: Sequence[str], port: int) -> Stream:
     for address in addresses[:-1]:
         try:
-            return await asyncio.wait_for(asyncio.open_connection(address, port), SECONDS_AN_ADDRESS)
+            return await asyncio.wait_for(asyncio.open_connection(address, port), SECONDS_PER_ADDRESS)
         except OSError:
             continue
     return await asyncio.open_connection(addresses[-1], port)

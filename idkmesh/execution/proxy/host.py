@@ -1,4 +1,4 @@
-"""Reads the host's settings for each package manager. Only the keys named here go any further."""
+"""Reads the host's settings for each package manager. Only the keys listed here reach the sandbox."""
 
 import base64
 import configparser
@@ -43,12 +43,12 @@ VARIABLES = re.compile(
 )
 _LOCATION = re.compile(r'https?://(?:[^\s/]*@)?[^\s,|"]*|(?:file://|(?<![^\s,|=]))/[^\s,|]+', re.IGNORECASE)
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|_KEY$")
-_ON_A_MAC = "Library/Application Support"
+_MACOS_CONFIG = "Library/Application Support"
 _PLACEHOLDER_TOKEN = "added-outside-the-sandbox"
 
 
 def host_settings(environ: Mapping[str, str], home: Path, etc: Path = Path("/etc")) -> HostSettings:
-    host = _Host(environ, home, etc)
+    host = _SettingsReader(environ, home, etc)
     for tool in (host.pip, host.uv, host.npm, host.yarn, host.cargo, host.go, host.versions, host.variables):
         host.source = "the environment"
         with host.noting_problems():
@@ -56,7 +56,9 @@ def host_settings(environ: Mapping[str, str], home: Path, etc: Path = Path("/etc
     return host.found
 
 
-class _Host:
+class _SettingsReader:
+    """Collects `HostSettings`, with one method for each tool's configuration."""
+
     def __init__(self, environ: Mapping[str, str], home: Path, etc: Path) -> None:
         self.environ, self.home, self.etc = environ, home, etc
         self.config = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
@@ -66,20 +68,20 @@ class _Host:
             to for name, to in environ.items() if _SECRET_NAME.search(name) and len(to) >= 8
         ]
         self.configured: dict[str, str] = {}
-        """Settings from files, as variables. The environment's own outrank them."""
+        """Settings read from files, as environment variables. Real variables override them."""
 
     @contextmanager
     def noting_problems(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, TypeError, LookupError, AttributeError, configparser.Error):
-            # Not the error's own words: they quote the line, which may hold a password.
+            # The error's message is left out because it quotes the line, which may hold a password.
             self.found.problems.append(f"a setting in {self.source} is not valid. Fix it.")
 
     def pip(self) -> None:
         files = (self.etc / "xdg/pip/pip.conf", self.etc / "pip.conf", self.home / ".pip/pip.conf")
-        own = (self.config / "pip/pip.conf", self.home / _ON_A_MAC / "pip/pip.conf")
-        for text in self._texts(*files, *own, self.environ.get("PIP_CONFIG_FILE")):
+        own = (self.config / "pip/pip.conf", self.home / _MACOS_CONFIG / "pip/pip.conf")
+        for text in self._read_files(*files, *own, self.environ.get("PIP_CONFIG_FILE")):
             parser = configparser.RawConfigParser()
             parser.read_string(text)
             for section in filter(parser.has_section, ("global", "install")):
@@ -92,13 +94,13 @@ class _Host:
     def uv(self) -> None:
         kept: dict[str, Any] = {}
         files = (self.etc / "uv/uv.toml", self.config / "uv/uv.toml", self.environ.get("UV_CONFIG_FILE"))
-        for config in map(tomllib.loads, self._texts(*files)):
+        for config in map(tomllib.loads, self._read_files(*files)):
             indexes = [_only(UV_INDEX_KEYS, index) for index in config.get("index", ())] + kept.get(
                 "index", []
             )
             kept |= _only(UV_KEYS, config) | {"index": indexes, "pip": _only(UV_KEYS, config.get("pip", {}))}
         if kept:
-            self.found.files["uv/uv.toml"] = _toml(self._public(kept))
+            self.found.files["uv/uv.toml"] = _toml(self._for_sandbox(kept))
             self.found.env["XDG_CONFIG_DIRS"] = SETTINGS_FOLDER
         named = [(index.get("name", ""), index["url"]) for index in kept.get("index", ())]
         listed = f"{self.environ.get('UV_INDEX', '')} {self.environ.get('UV_DEFAULT_INDEX', '')}"
@@ -118,11 +120,13 @@ class _Host:
         node = shutil.which("node", path=self.environ.get("PATH", ""))
         shared = Path(node).resolve().parent.parent / "etc/npmrc" if node else None
         config: dict[str, str] = {}
-        for text in self._texts(self.etc / "npmrc", shared, given.get("userconfig") or self.home / ".npmrc"):
+        for text in self._read_files(
+            self.etc / "npmrc", shared, given.get("userconfig") or self.home / ".npmrc"
+        ):
             text = re.sub(r"\$\{(\w+)\??\}", lambda name: self.environ.get(name[1], ""), text)
             config |= {key.strip(): to.strip("\"'") for key, to in _pairs(text) if key[:1] not in "#;"}
         config |= given
-        kept = {key: self._public(to) for key, to in config.items() if NPM_KEYS.fullmatch(key)}
+        kept = {key: self._for_sandbox(to) for key, to in config.items() if NPM_KEYS.fullmatch(key)}
         if kept:
             self.found.files["npmrc"] = "".join(f"{key}={to}\n" for key, to in kept.items())
             self.found.env["npm_config_userconfig"] = f"{SETTINGS_FOLDER}/npmrc"
@@ -144,10 +148,10 @@ class _Host:
 
     def yarn(self) -> None:
         """Yarn looks for these files in the checkout's parent folders, where the settings folder is."""
-        for text in self._texts(self.home / ".yarnrc"):
-            if lines := [self._public(match[0]) for match in _YARN_CLASSIC_REGISTRY.finditer(text)]:
+        for text in self._read_files(self.home / ".yarnrc"):
+            if lines := [self._for_sandbox(match[0]) for match in _YARN_CLASSIC_REGISTRY.finditer(text)]:
                 self.found.files[".yarnrc"] = "\n".join([*lines, ""])
-        for text in self._texts(self.home / ".yarnrc.yml"):
+        for text in self._read_files(self.home / ".yarnrc.yml"):
             import yaml
 
             text = re.sub(r"\$\{(\w+)(?::?-([^}]*))?\}", lambda m: self.environ.get(m[1]) or m[2] or "", text)
@@ -167,11 +171,11 @@ class _Host:
                 {"npmScopes": {name: _only(YARN_KEYS, to) for name, to in scopes.items()}} if scopes else {}
             )
             if kept:
-                self.found.files[".yarnrc.yml"] = json.dumps(self._public(kept))
+                self.found.files[".yarnrc.yml"] = json.dumps(self._for_sandbox(kept))
 
     def versions(self) -> None:
         """The global tool versions of asdf and mise, without mise's `[env]`, which often holds secrets."""
-        for text in self._texts(self.home / ".tool-versions"):
+        for text in self._read_files(self.home / ".tool-versions"):
             self.found.files[".tool-versions"] = text
         folder = Path(self.environ.get("MISE_CONFIG_DIR") or self.config / "mise")
         chosen = self.environ.get("MISE_GLOBAL_CONFIG_FILE") or folder / "config.toml"
@@ -183,7 +187,7 @@ class _Host:
             self.home / "mise.toml",
             self.home / ".mise.toml",
         )
-        for config in map(tomllib.loads, self._texts(*files)):
+        for config in map(tomllib.loads, self._read_files(*files)):
             tools |= {name: _version_only(to) for name, to in config.get("tools", {}).items()}
             settings |= _only(MISE_SETTINGS, config.get("settings", {}))
         if tools or settings:
@@ -195,7 +199,7 @@ class _Host:
         config: dict[str, Any] = {}
         registries: dict[str, dict[str, str]] = {}
         names = ("config.toml", "config", "credentials.toml", "credentials")
-        for part in map(tomllib.loads, self._texts(*(folder / name for name in names))):
+        for part in map(tomllib.loads, self._read_files(*(folder / name for name in names))):
             config |= part
             for name, registry in part.get("registries", {}).items():
                 registries.setdefault(_upper(name), {}).update(registry)
@@ -211,13 +215,13 @@ class _Host:
                     self.found.env[f"CARGO_REGISTRIES_{name}_TOKEN"] = _PLACEHOLDER_TOKEN
                     self.found.env["CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS"] = "cargo:token"
         if sources := {name: _only(CARGO_SOURCE_KEYS, to) for name, to in config.get("source", {}).items()}:
-            self.found.files[".cargo/config.toml"] = _toml(self._public({"source": sources}))
+            self.found.files[".cargo/config.toml"] = _toml(self._for_sandbox({"source": sources}))
         if cainfo := config.get("http", {}).get("cainfo"):
             self.configured["CARGO_HTTP_CAINFO"] = cainfo
 
     def go(self) -> None:
-        for text in self._texts(
-            self.home / _ON_A_MAC / "go/env", self.environ.get("GOENV") or self.config / "go/env"
+        for text in self._read_files(
+            self.home / _MACOS_CONFIG / "go/env", self.environ.get("GOENV") or self.config / "go/env"
         ):
             self.configured |= dict(_pairs(text))
 
@@ -232,14 +236,14 @@ class _Host:
                 self.found.read += value.split(":")
             elif VARIABLES.fullmatch(name):
                 with self.noting_problems():
-                    self.found.env[name] = self._public(value)
+                    self.found.env[name] = self._for_sandbox(value)
 
-    def _public(self, setting: Any) -> Any:
+    def _for_sandbox(self, setting: Any) -> Any:
         """The setting without its credentials, which are kept for the proxy."""
         if isinstance(setting, dict):
-            return {key: self._public(value) for key, value in setting.items()}
+            return {key: self._for_sandbox(value) for key, value in setting.items()}
         if isinstance(setting, list):
-            return list(map(self._public, setting))
+            return list(map(self._for_sandbox, setting))
         return (
             _LOCATION.sub(lambda match: self._location(match[0]), setting)
             if isinstance(setting, str)
@@ -274,7 +278,7 @@ class _Host:
     def _add_credential(self, url: str, authorization: str) -> None:
         self.found.credentials.append(Credential.of(self._without_secrets(url), authorization))
 
-    def _texts(self, *files: str | Path | None) -> Iterator[str]:
+    def _read_files(self, *files: str | Path | None) -> Iterator[str]:
         for file in filter(None, files):
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 data = Path(file).read_bytes()

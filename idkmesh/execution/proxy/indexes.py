@@ -19,11 +19,13 @@ _VARIABLES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Index:
+    """A private package index from `[indexes]` in config.toml."""
+
     name: str
     kind: str
     url: str
     secret: str | None = None
-    """A reference."""
+    """A reference such as `env:NAME`, not the secret itself."""
     username: str | None = None
     default: bool = False
     scopes: Sequence[str] = ()
@@ -34,7 +36,7 @@ class Index:
 
 
 def pointing_at(indexes: Sequence[Index], settings: HostSettings) -> HostSettings:
-    """What tools are told. It holds no credential, and is the same with and without the network."""
+    """A copy of `settings` that points tools at `indexes`. It is the same with and without a network."""
     settings = deepcopy(settings)
     for index in reversed(indexes):
         url = settings.url_tokens.hide(index.url)
@@ -45,7 +47,7 @@ def pointing_at(indexes: Sequence[Index], settings: HostSettings) -> HostSetting
             continue
         url = f"{url.rstrip('/')}/"
         keys = [f"{scope}:registry" for scope in index.scopes] + ["registry"] * index.default
-        # Of two lines with one key, the later counts.
+        # In an npmrc, the last line for a key wins.
         settings.files["npmrc"] = settings.files.get("npmrc", "") + "".join(f"{key}={url}\n" for key in keys)
         settings.env["npm_config_userconfig"] = f"{SETTINGS_FOLDER}/npmrc"
     return settings
@@ -66,7 +68,7 @@ async def credentials_of(indexes: Sequence[Index], settings: HostSettings) -> li
         try:
             secret = await secrets.resolve(index.secret)
             if not (secret.isprintable() and (index.username or secret.isascii())):
-                raise secrets.SecretUnavailable(f"{index.secret} holds more than one line of text. Mend it.")
+                raise secrets.SecretUnavailable(f"{index.secret} holds more than one line of text. Fix it.")
         except IdkmeshError as error:
             raise IdkmeshError(f"The index `{index.name}` has no secret: {error}", error.code) from None
         is_bearer = index.kind == "npm" and not index.username

@@ -1,4 +1,4 @@
-"""The ports of idkmesh itself. Whoever reached one could act as an operator, so no setting opens them."""
+"""The ports of idkmesh itself. A command that reached one could act as an operator, so no setting opens them."""
 
 import json
 import re
@@ -8,12 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 
 TEMPORAL_PORTS = (7233, 8233)
-"""Its usual ports, for gRPC and the Web UI."""
+"""Temporal's default ports, for gRPC and the Web UI."""
 
 
 @dataclass(frozen=True)
 class OwnPorts:
-    """It is asked at each connection, since the service may restart on other ports while an agent runs."""
+    """The set of idkmesh's ports. Read at each connection, since the service may restart on other ports."""
 
     service_folder: Path | None = None
     configured: tuple[int, ...] = ()
@@ -31,14 +31,14 @@ class OwnPorts:
 
 
 def port_in(address: str) -> int | None:
-    """Of `host:port`, or of a URL that names one."""
+    """The port in `host:port` or in a URL, if there is one."""
     found = re.search(r":(\d+)(/|$)", address)
     return int(found[1]) if found else None
 
 
 @lru_cache(maxsize=1)
 def _ports_of(presence: bytes) -> frozenset[int]:
-    """Those announced, and those that Temporal's parts chose for talking to each other."""
+    """The ports in presence.json, and those that Temporal's internal services listen on."""
     import psutil
 
     service = json.loads(presence)

@@ -1,7 +1,7 @@
 """The proxy of one launch: CONNECT and plain HTTP.
 
-TLS passes through untouched, except to a package index that the host has a credential for. That
-connection ends here, so the credential can be added while addresses and lock files stay as they are.
+TLS passes through untouched, except to a package index that the host has a credential for. The
+proxy terminates that connection, so the credential can be added while addresses and lock files stay as they are.
 """
 
 import asyncio
@@ -24,12 +24,12 @@ from idkmesh.execution.proxy.url_tokens import ResponseMask, is_package_file
 from idkmesh.execution.proxy.urls import DEFAULT_PORTS, Origin
 
 _HOP_HEADERS = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade"}
-_WITH_CREDENTIAL = {
+_SAFE_HEADERS = {
     b"accept", b"accept-encoding", b"user-agent", b"range", b"cache-control", b"if-none-match",
     b"if-modified-since", b"if-range", b"content-length", b"transfer-encoding", b"content-type",
     b"content-encoding", b"git-protocol",
 }  # fmt: skip
-"""Any other header could make a read something else, as X-HTTP-Method-Override does."""
+"""Headers kept in a request with a credential. Others, like X-HTTP-Method-Override, could make it a write."""
 _TEXT = re.compile(rb"text/|json|xml")
 
 
@@ -55,7 +55,7 @@ class _Peer:
             await other.send(event)
         await other.send(h11.EndOfMessage())
 
-    def start_again(self) -> bool:
+    def prepare_for_reuse(self) -> bool:
         if reusable := self.http.our_state is self.http.their_state is h11.DONE:
             self.http.start_next_cycle()
         return reusable
@@ -84,22 +84,22 @@ class Proxy:
         self._credentials = settings.credentials
         self._tokens = settings.url_tokens
         origins = {each.origin for each in settings.credentials} | self._tokens.origins
-        self._guarded = {(origin.host, origin.port): origin for origin in origins}
+        self._intercepted = {(origin.host, origin.port): origin for origin in origins}
         """The servers whose requests the proxy reads and adds a credential to."""
         self.ca_bundle: str | None = None
-        """What the command has to trust, when that is more than the host does."""
-        if hosts := {origin.host for origin in self._guarded.values() if origin.scheme == "https"}:
-            self._stand_in, ca = stand_in(hosts)
+        """The host's CAs and the proxy's own, when the proxy terminates TLS for some server."""
+        if hosts := {origin.host for origin in self._intercepted.values() if origin.scheme == "https"}:
+            self._server_tls, ca = stand_in(hosts)
             self.ca_bundle = ca + bundle(dialer.trust)
 
     async def handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await self._serve_requests((reader, writer), None)
 
     def direct_to(self, host: str, port: int) -> Handler:
-        """For a listed port of the host's loopback, which clients inside never ask a proxy for."""
+        """A handler for a listed loopback port of the host, since clients bypass the proxy for loopback."""
 
         async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            if origin := self._guarded.get((host, port)):
+            if origin := self._intercepted.get((host, port)):
                 await self._intercept((reader, writer), origin)
                 return
             with suppress(Forbidden):
@@ -111,7 +111,7 @@ class Proxy:
 
     async def _intercept(self, stream: Stream, origin: Origin) -> None:
         if origin.scheme == "https":
-            await stream[1].start_tls(self._stand_in)
+            await stream[1].start_tls(self._server_tls)
         await self._serve_requests(stream, origin)
 
     async def _serve_requests(self, stream: Stream, only: Origin | None) -> None:
@@ -124,23 +124,25 @@ class Proxy:
                     await self._tunnel(client, request.target.decode())
                     return
                 route = self._route(request, *_destination(request.target.decode(), only))
-                if kept and (kept[0] != route.origin or not kept[1].start_again() or kept[1].reader.at_eof()):
+                if kept and (
+                    kept[0] != route.origin or not kept[1].prepare_for_reuse() or kept[1].reader.at_eof()
+                ):
                     kept[1].writer.close()
                     kept = None
                 kept = kept or (route.origin, await self._connect(route.origin))
-                response = await _ask(client, kept[1], self._outgoing(request, route))
+                response = await _send_request(client, kept[1], self._outgoing(request, route))
                 if response.status_code == HTTPStatus.UNAUTHORIZED:
                     self._note_rejection(route)
                 await self._reply(client, kept[1], response, route)
-                if not client.start_again():
+                if not client.prepare_for_reuse():
                     return
         except Forbidden as error:
-            await _answer(client, HTTPStatus.FORBIDDEN, f"Refused: {error}")
+            await _send_error(client, HTTPStatus.FORBIDDEN, f"Refused: {error}")
         except (OSError, ValueError, h11.ProtocolError) as error:
             by_client = not isinstance(error, OSError) and (not kept or client.http.their_state is h11.ERROR)
             # A protocol error's own message may quote a header or a target, and so a credential.
             cause = "not valid HTTP" if isinstance(error, h11.ProtocolError) else str(error) or "timed out"
-            await _answer(
+            await _send_error(
                 client, HTTPStatus.BAD_REQUEST if by_client else HTTPStatus.BAD_GATEWAY, f"Failed: {cause}"
             )
         finally:
@@ -193,7 +195,7 @@ class Proxy:
         await client.receive()  # The end of the request.
         established = h11.Response(status_code=200, headers=[], reason=b"Connection established")
         stream = (client.reader, client.writer)
-        if origin := self._guarded.get((host, port)):
+        if origin := self._intercepted.get((host, port)):
             await client.send(established)
             await self._intercept(stream, origin)
             return
@@ -226,10 +228,10 @@ class Proxy:
         headers = [
             (name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped
         ]
-        if request.method == b"TRACE":  # Its answer would echo the credential of the host's proxy.
+        if request.method == b"TRACE":  # The response would echo the credential of the host's proxy.
             raise Forbidden("TRACE is not passed on.")
         if route.has_credential:
-            headers = [(name, value) for name, value in headers if name.lower() in _WITH_CREDENTIAL]
+            headers = [(name, value) for name, value in headers if name.lower() in _SAFE_HEADERS]
         if route.authorization:
             headers.append((b"Authorization", route.authorization.encode()))
         if route.asked_origin in self._tokens.origins:
@@ -253,7 +255,7 @@ def _destination(target: str, only: Origin | None) -> tuple[Origin, str]:
     return origin, (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
 
 
-async def _ask(client: _Peer, server: _Peer, request: h11.Request) -> h11.Response:
+async def _send_request(client: _Peer, server: _Peer, request: h11.Request) -> h11.Response:
     """Send a request with its body, and return the head of the response."""
     if client.http.they_are_waiting_for_100_continue:
         await client.send(h11.InformationalResponse(status_code=100, headers=[]))
@@ -280,7 +282,7 @@ async def _pass_masked_body(server: _Peer, client: _Peer, mask: ResponseMask, is
     await client.send(h11.EndOfMessage())
 
 
-async def _answer(client: _Peer, status: HTTPStatus, message: str) -> None:
+async def _send_error(client: _Peer, status: HTTPStatus, message: str) -> None:
     """The message is the reason phrase too, which is all that most clients print of a refused CONNECT."""
     text = f"idkmesh sandbox: {' '.join(message.split())}".encode("ascii", errors="replace")
     headers = [

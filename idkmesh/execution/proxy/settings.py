@@ -11,7 +11,7 @@ from idkmesh.execution.proxy.url_tokens import UrlTokens
 from idkmesh.execution.proxy.urls import NOT_A_PACKAGE, PACKAGE_FILE, READS, Origin, index_prefix
 
 SETTINGS_FOLDER = "{settings}"
-"""Stands, in `HostSettings.env`, for the folder that `HostSettings.files` are put in."""
+"""A placeholder in `HostSettings.env` for the folder into which `HostSettings.files` are written."""
 
 CA_VARIABLES = (
     "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT",
@@ -21,6 +21,8 @@ CA_VARIABLES = (
 
 @dataclass(frozen=True)
 class Credential:
+    """An Authorization header for the requests beneath one path of one server."""
+
     origin: Origin
     prefix: str
     authorization: str = field(repr=False)
@@ -33,6 +35,8 @@ class Credential:
 
 @dataclass(repr=False)
 class HostSettings:
+    """The package managers' settings: variables and files for the sandbox, and secrets for the proxy."""
+
     # For the sandbox:
     env: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Byte plumbing between a sandbox's loopback ports and what lies outside."""
+"""Copies bytes between a sandbox's loopback ports and sockets outside it."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 
 CHUNK_BYTES = 256 * 1024
 MAX_CONNECTIONS = 256
-_MAX_SOCKET_PATH = 103  # 107 on Linux; this is macOS's.
+_MAX_SOCKET_PATH = 103  # The limit on macOS. Linux allows 107.
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def forward_to(path: Path) -> Handler:
 
 @asynccontextmanager
 async def serving(listener: socket.socket, handler: Handler) -> AsyncIterator[None]:
-    """Serve a listening socket. Leaving ends its connections too."""
+    """Serve a listening socket. Leaving the context closes its connections too."""
     connections: set[asyncio.Task[None]] = set()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -68,7 +68,7 @@ async def serving(listener: socket.socket, handler: Handler) -> AsyncIterator[No
             await handler(reader, writer)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(connections) >= MAX_CONNECTIONS:  # The descriptors are ours, not the command's.
+        if len(connections) >= MAX_CONNECTIONS:  # Each one uses a file descriptor of idkmesh's own process.
             writer.close()
             return
         task = asyncio.create_task(serve(reader, writer))

@@ -1,4 +1,4 @@
-"""Certificates: whom the proxy trusts, and what it shows for the hosts that it adds a credential for."""
+"""The CAs that the proxy trusts, and the certificate that it presents when it terminates TLS."""
 
 import os
 import ssl
@@ -16,9 +16,9 @@ _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem")
 
 def host_trust(env: Mapping[str, str]) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many a company's CA fails it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many corporate CAs fail the strict check.
     files = {env[name] for name in CA_VARIABLES if name in env}
-    if not context.get_ca_certs(binary_form=True):  # Those in a folder load on demand, too late for `bundle`.
+    if not context.get_ca_certs(binary_form=True):  # CAs in a folder load lazily, too late for `bundle`.
         files.update(_SYSTEM_BUNDLES)
     for file in files:
         with suppress(OSError):
@@ -29,12 +29,12 @@ def host_trust(env: Mapping[str, str]) -> ssl.SSLContext:
 
 
 def bundle(context: ssl.SSLContext) -> str:
-    """Certificates only, whatever else their files held."""
+    """The trusted CAs as PEM, without any private key that their files held."""
     return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True)))
 
 
 def stand_in(hosts: Collection[str]) -> tuple[ssl.SSLContext, str]:
-    """A server context for `hosts`, and the certificate of a CA that signs nothing else, ever."""
+    """A server context for `hosts`, and the certificate of its one-off CA, whose key is discarded."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -1,4 +1,4 @@
-"""Runs commands that we do not trust: agents, setup and checks alike."""
+"""Runs untrusted commands in isolation: agents, setup and checks."""
 
 from idkmesh.execution.proxy.streams import short_socket_path
 from idkmesh.execution.sandbox.choose import working_sandbox

@@ -1,4 +1,4 @@
-"""What every backend does alike: the environment, the log, the ports, the limits and the clean-up."""
+"""The base class of the backends. It handles the environment, log, ports, limits and clean-up."""
 
 import asyncio
 import fcntl
@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
+from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.output import CappedLog, tail
 from idkmesh.execution.proxy.settings import CA_VARIABLES, HostSettings
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, serving
@@ -43,7 +44,7 @@ BASE_ENV = {
     "GIT_COMMITTER_NAME": USER,
     "GIT_COMMITTER_EMAIL": f"{USER}@localhost",
     "GIT_TERMINAL_PROMPT": "0",
-    "UV_LINK_MODE": "copy",  # No hard link can cross from the home's mount to the checkout's.
+    "UV_LINK_MODE": "copy",  # The home and the checkout are separate mounts, so hard links fail.
 }
 
 SandboxFactory = Callable[[Toolchains, HostSettings], Sandbox]
@@ -52,12 +53,12 @@ SandboxFactory = Callable[[Toolchains, HostSettings], Sandbox]
 
 @dataclass(frozen=True)
 class Wiring:
-    """What a backend connects its command to. `stack` is unwound when the launch ends."""
+    """The files and ports that a backend connects its command to. `stack` is closed when the launch ends."""
 
     stack: AsyncExitStack
     scratch: Path
     temporary: str
-    """Where the command sees `scratch`'s tmp."""
+    """The path at which the command sees `scratch / "tmp"`."""
     stdin: int
     output: int
     doors: Doors
@@ -65,8 +66,10 @@ class Wiring:
 
 @dataclass(frozen=True)
 class Running:
+    """A command that has started, with the means to stop it and the loopback ports to serve for it."""
+
     process: asyncio.subprocess.Process
-    """Ends only after every process beneath it has."""
+    """Exits only after all of its descendants have exited."""
     root_pid: int
     kill: Callable[[], None]
     listeners: Mapping[int, socket.socket]
@@ -74,7 +77,10 @@ class Running:
 
 @dataclass(frozen=True, repr=False)
 class Backend(ABC):
-    """It carries what it knows of the host, so it acts the same in a process with another environment."""
+    """A sandbox whose commands are processes of the host.
+
+    It stores the host's toolchains and settings, so a pickled copy behaves the same in the run's supervisor.
+    """
 
     toolchains: Toolchains
     settings: HostSettings
@@ -100,7 +106,7 @@ class Backend(ABC):
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     async def run(self, launch: Launch) -> Exit:
-        _check(launch)
+        _validate(launch)
         services = (line for each in launch.services for line in (each.run, each.ready))
         programs = [*programs_in_command(launch.command)]
         programs += [
@@ -108,7 +114,12 @@ class Backend(ABC):
         ]
         backend = replace(self, toolchains=self.toolchains.for_launch(programs, launch.read, launch.hide))
         log_start = _file_size(launch.log)
-        ended = await backend._run(launch)
+        try:
+            ended = await backend._run(launch)
+        except IdkmeshError as error:  # The message of a service that did not start holds its output.
+            if notes := hidden_needs(str(error), backend.toolchains) if self.hides_host else []:
+                raise IdkmeshError("\n".join([str(error), *notes]), error.code) from error
+            raise
         if ended.code and self.hides_host:
             return replace(ended, notes=(*ended.notes, *backend._report_hidden_needs(launch, log_start)))
         return ended
@@ -127,7 +138,7 @@ class Backend(ABC):
                 began = time.monotonic()
             stopped_by = await _wait(running, meter, launch.timeout_seconds)
         finally:
-            await _despite_cancellation(stack.aclose())
+            await _run_shielded(stack.aclose())
         code = None if stopped_by else running.process.returncode
         code = 128 - code if code and code < 0 else code
         return Exit(code, stopped_by, time.monotonic() - began, *doors.hosts())
@@ -135,20 +146,22 @@ class Backend(ABC):
     async def _open(
         self, launch: Launch, doors: Doors, stack: AsyncExitStack
     ) -> tuple[Running, Meter, Services | None]:
-        # Beside the home, not in the host's /tmp, which is often small or held in memory.
+        # The scratch folder lies beside the home, because the host's /tmp is often small or in memory.
         scratch = await stack.enter_async_context(scratch_folder(launch.home.absolute().parent))
         (scratch / "tmp").mkdir()
         meter = Meter(launch.limits, scratch, list(writable_folders(launch).values()))
         log = stack.enter_context(closing(CappedLog(launch.log, launch.limits.output_bytes, launch.redact)))
         output = stack.enter_context(_pipe_to(log))
-        stdin = stack.enter_context(_input(launch.stdin, scratch))
+        stdin = stack.enter_context(_open_stdin(launch.stdin, scratch))
         temporary, services = self._temporary(scratch, stack), None
         await doors.open_host_ports()
         if launch.services:
             checkout = self.inside("checkout", launch.checkout)
             services = Services(launch, scratch / "tmp", checkout, stack)
-            crowded = bool(launch.host_ports) or not self.fixed_paths
-            launch = replace(launch, command=services.before(launch.command, temporary, crowded=crowded))
+            shares_ports = bool(launch.host_ports) or not self.fixed_paths
+            launch = replace(
+                launch, command=services.before(launch.command, temporary, shares_ports=shares_ports)
+            )
         running = await self._start(launch, Wiring(stack, scratch, temporary, stdin, output, doors))
         stack.push_async_callback(running.process.wait)
         stack.callback(running.kill)
@@ -157,7 +170,7 @@ class Backend(ABC):
         return running, meter, services
 
     def _views(self, launch: Launch, needed: Sequence[Path]) -> tuple[View, View]:
-        """What shows as a rule, and what shows even beneath a hidden folder."""
+        """The paths that show unless hidden, and the granted paths, which show even in a hidden folder."""
         usual = View(set(self.toolchains.view.shown), dict(self.toolchains.view.links))
         for setting in self.settings.read:
             if not self.toolchains.is_shared(Path(os.path.realpath(setting))):
@@ -197,10 +210,10 @@ def _file_size(path: Path) -> int:
         return 0
 
 
-def _check(launch: Launch) -> None:
+def _validate(launch: Launch) -> None:
     if not launch.command:
         raise failure("the command is empty.")
-    # Bubblewrap's options are separated by NUL, so one in a value would become an option.
+    # Bubblewrap's options are separated by NUL, so a NUL in a value would inject an option.
     if any("\0" in text for text in (*launch.command, *launch.env.values())):
         raise failure("the command or its environment holds a NUL character. Remove it.")
     for name in launch.env:
@@ -215,8 +228,8 @@ def _check(launch: Launch) -> None:
 
 
 @contextmanager
-def _input(path: Path | None, scratch: Path) -> Iterator[int]:
-    """A copy, since /proc/self/fd/0 would let the command open the file itself for writing."""
+def _open_stdin(path: Path | None, scratch: Path) -> Iterator[int]:
+    """Standard input is a copy, because the command could write to the original through /proc/self/fd/0."""
     with tempfile.TemporaryFile(dir=scratch) if path else Path(os.devnull).open("rb") as file:
         if path:
             with path.open("rb") as source:
@@ -227,7 +240,7 @@ def _input(path: Path | None, scratch: Path) -> Iterator[int]:
 
 @contextmanager
 def _pipe_to(log: CappedLog) -> Iterator[int]:
-    """The end of the output is never waited for: whoever holds the pipe, the launch decides when it ends."""
+    """A pipe into the log. Closing does not wait for end of file, since a stray process may hold the pipe."""
     read, write = os.pipe()
     os.set_blocking(read, False)
     with suppress(OSError, AttributeError):
@@ -277,7 +290,8 @@ async def _wait(running: Running, meter: Meter, timeout_seconds: float | None) -
     return "disk" if await asyncio.to_thread(meter.disk_exceeded) else None
 
 
-async def _despite_cancellation(work: Awaitable[None]) -> None:
+async def _run_shielded(work: Awaitable[None]) -> None:
+    """Finish `work` even if this task is cancelled, and raise the cancellation afterwards."""
     task = asyncio.ensure_future(work)
     cancelled = None
     while not task.done():

@@ -1,4 +1,4 @@
-"""No isolation, by the operator's choice: only a cleared environment, a private home and the limits."""
+"""The backend for `sandbox = "none"`: a cleared environment, a private home and limits, but no isolation."""
 
 import asyncio
 import marshal
@@ -14,11 +14,13 @@ from typing import ClassVar
 from idkmesh.execution.sandbox.backend import Backend, Running, SandboxFactory, Wiring
 from idkmesh.execution.sandbox.launch import Launch, Place, failure
 
-_GUARDIAN = Path(__file__).with_name("guardian.py")
+_PARENT_SCRIPT = Path(__file__).with_name("guardian.py")
 
 
 @dataclass(frozen=True, repr=False)
 class Bare(Backend):
+    """Runs a command directly on the host, under a parent process that kills its descendants at the end."""
+
     name = "none"
     fixed_paths = False
     hides_host: ClassVar[bool] = False
@@ -30,13 +32,13 @@ class Bare(Backend):
         return str(scratch / "tmp")
 
     def _confinement(self, launch: Launch, wiring: Wiring) -> list[str]:
-        """The first program to run. Nothing before it sees the command's environment."""
+        """A prefix for the command that confines it. No earlier process sees the command's environment."""
         return []
 
     async def _start(self, launch: Launch, wiring: Wiring) -> Running:
         def listen(port: int) -> socket.socket:
             listener = wiring.stack.enter_context(socket.create_server(("127.0.0.1", port)))
-            # asyncio does not set this on such a socket, and a streamed reply then stalls for 40 ms.
+            # asyncio does not set TCP_NODELAY here, and without it a streamed reply stalls for 40 ms.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return listener
 
@@ -67,7 +69,7 @@ class Bare(Backend):
         wiring.stack.enter_context(control)
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", _GUARDIAN),
+                *(sys.executable, "-I", "-S", _PARENT_SCRIPT),
                 stdin=wiring.stdin,
                 stdout=wiring.output,
                 stderr=theirs.fileno(),
@@ -84,7 +86,7 @@ async def find(progress: bool) -> list[SandboxFactory]:
 
 
 async def _reserve_ports(launch: Launch, stack: AsyncExitStack) -> None:
-    """Services are on the host's loopback here. Launches take turns at a port, which must be free."""
+    """Lock each service's port and check that it is free, since services share the host's loopback here."""
     for port, name in sorted({port: each.name for each in launch.services for port in each.ports}.items()):
         from idkmesh.execution.git.disk import locked
 
@@ -98,7 +100,7 @@ async def _reserve_ports(launch: Launch, stack: AsyncExitStack) -> None:
 
 
 def end_strays(temporary: str) -> None:
-    """Only Linux hands orphans to the guardian. Elsewhere they are known by the launch's temporary folder."""
+    """Kill a launch's orphans, found by its temporary folder. Only Linux has a subreaper to collect them."""
     import psutil
 
     real = os.path.realpath(temporary)

@@ -1,4 +1,4 @@
-"""The Linux backend: namespaces of its own, and a file system with only what the rules show."""
+"""The Linux backend: new namespaces, and a file system that holds only the paths that the rules show."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ from idkmesh.execution.sandbox.mounts import bound_sockets, mount_arguments
 ROOT = "/idkmesh"
 START_SECONDS = 60
 _UNPRIVILEGED_ID = 1000
-_THREADS_A_PROCESS = 4
+_THREADS_PER_PROCESS = 4
 _SYSTEM_BWRAP = "/usr/bin/bwrap"
 
 _APPARMOR = (
@@ -44,29 +44,31 @@ _REMEDIES = (
     ("/proc/sys/kernel/unprivileged_userns_clone", "0", _SWITCHED_OFF + "kernel.unprivileged_userns_clone=1"),
     ("/proc/sys/user/max_user_namespaces", "0", _SWITCHED_OFF + "user.max_user_namespaces=15000"),
 )
-_OTHERWISE = "Install your system's `bubblewrap` package and allow unprivileged user namespaces"
+_DEFAULT_REMEDY = "Install your system's `bubblewrap` package and allow unprivileged user namespaces"
 
-# The sandbox's first process. Its standard error is a socket to us, which also carries bubblewrap's own
-# complaints: so "ready" tells a sandbox that failed from a command that did. It stays as process 1, so
-# when the command ends the kernel kills all that is left, and only then does bubblewrap return.
+# The sandbox's first process. Its standard error is a socket to idkmesh, which also carries bubblewrap's
+# errors, so a missing "ready" line means that the sandbox failed and not the command. The shell stays as
+# process 1: when it exits, the kernel kills the remaining processes before bubblewrap returns.
 _FIRST_PROCESS = 'echo ready >&2 && read -r _ <&2 || exit; exec 2>&1; (exec "$@"); exit'
 
-# A listening socket belongs to the network it was made in, whoever accepts on it. So we make the ports
-# inside and serve them from outside: no relay stays behind, and no socket file is needed.
+# A listening socket stays in the network namespace that created it, whichever process accepts on it. So this
+# script opens the ports inside and passes the sockets to idkmesh, which needs no relay process or socket file.
 _OPEN_PORTS = '/usr/bin/env -i "$1" -I -S -c "$2" $3 || exit; shift 3; '
 _SEND_LISTENERS = """
 import _socket as s, sys
 host = s.socket(fileno=2)
 for port in sys.argv[1:]:
-    door = s.socket()
-    door.bind(("127.0.0.1", int(port)))
-    door.listen(1024)
-    host.sendmsg([b" "], [(s.SOL_SOCKET, s.SCM_RIGHTS, door.fileno().to_bytes(4, sys.byteorder))])
+    listener = s.socket()
+    listener.bind(("127.0.0.1", int(port)))
+    listener.listen(1024)
+    host.sendmsg([b" "], [(s.SOL_SOCKET, s.SCM_RIGHTS, listener.fileno().to_bytes(4, sys.byteorder))])
 """
 
 
 @dataclass(frozen=True, repr=False)
 class Bubblewrap(Backend):
+    """Runs a command under the `bwrap` at `program`."""
+
     program: Path
     name = "bubblewrap"
     fixed_paths = True
@@ -80,10 +82,10 @@ class Bubblewrap(Backend):
     async def _start(self, launch: Launch, wiring: Wiring) -> Running:
         await wiring.doors.open_proxy()
         ports = list(wiring.doors.handlers)
-        control, theirs = socket.socketpair()
+        control, child_end = socket.socketpair()
         wiring.stack.enter_context(control)
         with ExitStack() as passed:
-            passed.enter_context(theirs)
+            passed.enter_context(child_end)
             info, info_out = os.pipe()
             wiring.stack.callback(os.close, info)
             passed.callback(os.close, info_out)
@@ -98,7 +100,7 @@ class Bubblewrap(Backend):
                 *(str(self.program), "--args", str(fds[-1]), *_first_process(ports), *launch.command),
                 stdin=wiring.stdin,
                 stdout=wiring.output,
-                stderr=theirs.fileno(),
+                stderr=child_end.fileno(),
                 pass_fds=fds,
                 env={},
                 start_new_session=True,
@@ -106,7 +108,7 @@ class Bubblewrap(Backend):
         try:
             listeners = await _ready(control, wiring)
             first_pid = json.loads(os.read(info, 4096))["child-pid"]
-            _add_backstops(first_pid, launch.limits)
+            _set_kernel_limits(first_pid, launch.limits)
             control.send(b"\n")
         except BaseException:
             with suppress(ProcessLookupError):
@@ -125,11 +127,11 @@ class Bubblewrap(Backend):
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
         options += ["--hostname", USER, "--proc", "/proc", "--dev", "/dev"]
         if os.getuid() == 0:
-            # Tools that see uid 0 expect its powers or refuse to run. And root may change kernel
-            # settings by its uid alone, with no capability.
+            # Tools that see uid 0 expect root's privileges or refuse to run. /proc/sys is read-only
+            # because the host's root may write kernel settings without any capability.
             options += ["--unshare-user", "--uid", str(_UNPRIVILEGED_ID), "--gid", str(_UNPRIVILEGED_ID)]
             options += ["--ro-bind", "/proc/sys", "/proc/sys"]
-        # All that can be written is on disk, where it is measured.
+        # Every writable folder is on disk and not a tmpfs, so the disk limit counts it.
         (wiring.scratch / "shm").mkdir()
         options += ["--bind", str(wiring.scratch / "tmp"), "/tmp", "--symlink", "../tmp", "/var/tmp"]
         options += ["--bind", str(wiring.scratch / "shm"), "/dev/shm", *files]
@@ -181,12 +183,12 @@ def remedy(root: Path = Path("/")) -> str:
         file = root / name.lstrip("/")
         if os.access(file, os.R_OK) and value in (None, file.read_text().strip()):
             return advice
-    return _OTHERWISE
+    return _DEFAULT_REMEDY
 
 
 def own_python() -> list[Path]:
-    """Our own interpreter, outside any virtualenv, and then its libraries."""
-    # A framework build, as on macOS, keeps its library and the real interpreter in the last two.
+    """idkmesh's base Python interpreter, followed by its library folders."""
+    # A framework build, as on macOS, keeps its library in Python and its interpreter in Resources.
     libraries = [
         Path(sys.base_prefix, name) for name in sorted({"lib", sys.platlibdir, "Python", "Resources"})
     ]
@@ -225,10 +227,10 @@ async def _ready(control: socket.socket, wiring: Wiring) -> list[socket.socket]:
     readable = asyncio.Event()
     control.setblocking(False)
     loop.add_reader(control, readable.set)
-    said, listeners = b"", []
+    received, listeners = b"", []
     try:
         async with asyncio.timeout(START_SECONDS):
-            while not said.endswith(b"ready\n"):
+            while not received.endswith(b"ready\n"):
                 await readable.wait()
                 readable.clear()
                 with suppress(BlockingIOError):
@@ -237,9 +239,9 @@ async def _ready(control: socket.socket, wiring: Wiring) -> list[socket.socket]:
                         os.set_inheritable(fd, False)
                         listeners.append(wiring.stack.enter_context(socket.socket(fileno=fd)))
                     if not data:
-                        last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
-                        raise failure(f"{last_line or 'bubblewrap ended without a word'}.")
-                    said += data
+                        last_line = received.decode(errors="replace").strip().rpartition("\n")[2]
+                        raise failure(f"{last_line or 'bubblewrap exited with no message'}.")
+                    received += data
     except TimeoutError:
         raise failure(f"bubblewrap was not ready after {START_SECONDS} s. Is a mount hanging?") from None
     finally:
@@ -247,13 +249,13 @@ async def _ready(control: socket.socket, wiring: Wiring) -> list[socket.socket]:
     return listeners
 
 
-def _add_backstops(pid: int, limits: Limits) -> None:
-    """The kernel's help with a burst that comes between two samples. Children inherit it."""
+def _set_kernel_limits(pid: int, limits: Limits) -> None:
+    """Kernel limits against a burst between two usage samples. Child processes inherit them."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
     with suppress(OSError):
         resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
-        # It counts threads, and before Linux 5.14 it counted all of the user's.
+        # RLIMIT_NPROC counts threads. Before Linux 5.14 it counted the user's threads outside the sandbox too.
         if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14):
-            most = max(limits.processes * _THREADS_A_PROCESS, 1024)
+            most = max(limits.processes * _THREADS_PER_PROCESS, 1024)
             resource.prlimit(pid, resource.RLIMIT_NPROC, (most, most))

@@ -18,7 +18,7 @@ from idkmesh.execution.sandbox.launch import Launch, Sandbox
 from idkmesh.execution.sandbox.toolchains import Toolchains, survey
 
 _RUN_BARE = 'To run agents with no isolation instead, set `sandbox = "none"` in config.toml.'
-_CANARY = """
+_SELF_TEST_SCRIPT = """
 import _socket, os, sys
 for reach in (os.stat, open, lambda path: os.open(path, os.O_WRONLY)):
     try:
@@ -83,7 +83,15 @@ async def self_test(sandbox: Sandbox) -> None:
         canary.touch()
         work.mkdir()
         python = own_python()
-        command = [str(python[0]), "-I", "-S", "-c", _CANARY, str(canary), str(port.getsockname()[1])]
+        command = [
+            str(python[0]),
+            "-I",
+            "-S",
+            "-c",
+            _SELF_TEST_SCRIPT,
+            str(canary),
+            str(port.getsockname()[1]),
+        ]
         ended = await sandbox.run(
             Launch(
                 command=command, checkout=work, home=work, log=log, read=python, timeout_seconds=START_SECONDS

@@ -1,4 +1,4 @@
-"""The loopback ports of a launch that lead outside, and the settings that point its tools at them."""
+"""Forwards a sandbox's loopback ports to the proxy, the model gateway and granted ports of the host."""
 
 import asyncio
 import os
@@ -32,7 +32,10 @@ PROXY_VARIABLES = (
 
 
 class Doors:
-    """Index settings apply with no network too: caches and lock files are keyed by the index."""
+    """One launch's forwarded ports, and the variables and files that point its tools at those ports.
+
+    Index settings apply even without a network, because caches and lock files are keyed by the index's URL.
+    """
 
     def __init__(self, launch: Launch, settings: HostSettings) -> None:
         settings = pointing_at(launch.indexes, settings)
@@ -67,7 +70,7 @@ class Doors:
         return forward
 
     async def open_proxy(self, host_port: int | None = None) -> None:
-        """`host_port` is for a command that shares the host's loopback, and has no ports of its own."""
+        """Set up the proxy, if the launch has a network. `host_port` is its port on a shared loopback."""
         launch, network = self._launch, self._launch.network
         if not network:
             return
@@ -89,7 +92,7 @@ class Doors:
             for host, port in on_loopback:
                 self.handlers.setdefault(port, proxy.direct_to(host, port))
         elif on_loopback:
-            # Those ports are taken by the servers themselves, so the way to them is through the proxy.
+            # The listed servers hold those ports themselves, so tools must reach them through the proxy.
             ours = (*self.handlers, *(port for service in launch.services for port in service.ports))
             direct = [host for host in LOOPBACK if host not in dict(on_loopback)]
             direct += [f"{host}:{port}" for host in LOOPBACK[:2] for port in ours]
@@ -114,7 +117,7 @@ class Doors:
         return {name: value.replace(SETTINGS_FOLDER, settings_folder) for name, value in self._env.items()}
 
     def hosts(self) -> tuple[frozenset[str], frozenset[str], tuple[str, ...]]:
-        """Those reached, those refused, and what there is to say about them."""
+        """The hosts reached, the hosts refused, and the notes on what went wrong."""
         if not (dialer := self._dialer):
             return frozenset(), frozenset(), ()
         return frozenset(dialer.reached), frozenset(dialer.refused), tuple(dialer.notes)

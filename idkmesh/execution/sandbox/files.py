@@ -43,16 +43,16 @@ def remove_tree(path: Path) -> None:
     path.chmod(0o700)
     fd = os.open(path, _FOLDER)
     try:
-        # One open folder and no recursion: the tree may be deeper than any limit on either.
+        # The tree may be deeper than the recursion and open-file limits, so walk it with one descriptor.
         waiting = [_remove_files(fd)]
         while waiting[-1] or len(waiting) > 1:
             if waiting[-1]:
                 os.chmod(waiting[-1][-1], 0o700, dir_fd=fd)
-                fd = _step(fd, waiting[-1][-1])
+                fd = _enter_folder(fd, waiting[-1][-1])
                 waiting.append(_remove_files(fd))
             else:
                 waiting.pop()
-                fd = _step(fd, "..")
+                fd = _enter_folder(fd, "..")
                 os.rmdir(waiting[-1].pop(), dir_fd=fd)
     finally:
         os.close(fd)
@@ -61,16 +61,16 @@ def remove_tree(path: Path) -> None:
 
 @asynccontextmanager
 async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
-    """A launch's own temporary folder. Those that a killed process left in `parent` go with it."""
+    """A launch's temporary folder. Removing it also removes those that killed processes left in `parent`."""
     scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH}.{os.getpid()}.", dir=parent))
     try:
         yield scratch
     finally:
-        await asyncio.to_thread(_clear, scratch)
+        await asyncio.to_thread(_remove_scratch, scratch)
 
 
-def _clear(scratch: Path) -> None:
-    """A folder that cannot be removed must not cost the launch its result."""
+def _remove_scratch(scratch: Path) -> None:
+    """Errors are ignored, so that a folder that cannot be removed does not fail the launch."""
     with suppress(OSError):
         remove_tree(scratch)
     for other in scratch.parent.glob(f"{_SCRATCH}.*.*"):
@@ -81,7 +81,7 @@ def _clear(scratch: Path) -> None:
                 remove_tree(other)
 
 
-def _step(fd: int, name: str) -> int:
+def _enter_folder(fd: int, name: str) -> int:
     entered = os.open(name, _FOLDER, dir_fd=fd)
     os.close(fd)
     return entered

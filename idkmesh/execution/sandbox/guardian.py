@@ -1,7 +1,7 @@
 """The bare backend's parent process. Run as a script, with nothing but the standard library.
 
 Standard error is a socket to idkmesh. The command and its environment arrive on it, and when it
-closes (a cancellation, a limit, or idkmesh's death) everything beneath this process is killed.
+closes (a cancellation, a limit, or idkmesh's death) all descendants of this process are killed.
 """
 
 # pathlib is slow to import.

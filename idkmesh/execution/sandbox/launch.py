@@ -1,4 +1,4 @@
-"""What a sandbox is asked to run, and how that ended."""
+"""The `Sandbox` protocol, with the types that describe a command and its result."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ StopReason = Literal["timeout", "memory", "processes", "disk"]
 
 @dataclass(frozen=True)
 class Limits:
+    """The most memory, processes, disk and output that one command may use."""
+
     memory_bytes: int = 8 * GIB
     processes: int = 2048
     disk_bytes: int = 20 * GIB
@@ -28,7 +30,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Network:
-    """Public hosts, through our proxy."""
+    """Permission to reach public hosts through idkmesh's proxy."""
 
     allow_hosts: tuple[str, ...] = ()
     """Private hosts that the operator listed."""
@@ -38,16 +40,20 @@ class Network:
 
 @dataclass(frozen=True)
 class Service:
+    """A server, such as a database, that runs in the sandbox beside the command."""
+
     name: str
     run: str
     ready: str
     timeout_seconds: float = 60
     ports: Sequence[int] = ()
-    """Those that it listens on. They matter only where the loopback is the host's."""
+    """The TCP ports that the service listens on. Used only by backends that share the host's loopback."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """One command to run in a sandbox, with everything that it may see and reach."""
+
     command: Sequence[str]
     checkout: Path
     """Writable, and the working directory."""
@@ -58,7 +64,7 @@ class Launch:
     timeout_seconds: float
     stdin: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """On top of `PATH`, `HOME` and the like. It may hold a secret, so it is on no command line."""
+    """Added to `PATH`, `HOME` and the like. Values may be secret, so they never go on a command line."""
     exchange: Path | None = None
     """A writable folder outside the checkout: for reports, the instruction, an agent's question."""
     read: Sequence[Path] = ()
@@ -71,7 +77,7 @@ class Launch:
     indexes: Sequence[Index] = ()
     """Tools are pointed at these. With `network` they are reachable, and read with their credentials."""
     withheld: Sequence[Index] = ()
-    """Other repositories' indexes, which no credential of a neighbour on their host may open."""
+    """Other repositories' indexes. The proxy adds no credential beneath their paths."""
     services: Sequence[Service] = ()
     """Ready before the command and its time limit start."""
     host_ports: Sequence[int] = ()
@@ -86,15 +92,17 @@ class Launch:
 
 @dataclass(frozen=True)
 class Exit:
+    """How a command ended."""
+
     code: int | None
     """None when a limit stopped the command; 128 + N when signal N did."""
     stopped_by: StopReason | None
     seconds: float
     hosts: frozenset[str] = frozenset()
-    """Reached through the proxy."""
+    """The hosts that the command reached through the proxy."""
     refused_hosts: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
-    """What the proxy refused or saw rejected, each with its remedy."""
+    """Refused hosts, rejected credentials and hidden programs, each with its remedy."""
 
 
 def failure(cause: str) -> IdkmeshError:
@@ -102,6 +110,8 @@ def failure(cause: str) -> IdkmeshError:
 
 
 class Sandbox(Protocol):
+    """Runs commands in isolation. Each backend implements this."""
+
     @property
     def name(self) -> str: ...
 

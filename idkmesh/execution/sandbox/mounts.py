@@ -1,6 +1,6 @@
-"""Turns what may show and what must not into rules for paths, and those into bubblewrap's mount arguments."""
+"""Works out which paths are visible, and turns the result into bubblewrap's mount arguments."""
 
-# os.path is faster, and takes a folder that we may not enter for a missing one.
+# os.path is faster than pathlib, and treats a folder that we may not enter as missing.
 # ruff: noqa: PTH110, PTH112, PTH114, PTH115
 
 import os
@@ -13,7 +13,7 @@ _MAX_LINKS = 40
 
 @dataclass
 class View:
-    """Host paths to show at the same place. They are real paths, so no symlink gets around a hidden one."""
+    """Host paths to show at the same place inside. They are resolved, so no symlink bypasses a hidden path."""
 
     shown: set[str] = field(default_factory=set)
     links: dict[str, str] = field(default_factory=dict)
@@ -23,7 +23,7 @@ class View:
             self.shown.add(real)
 
     def follow(self, path: str | Path) -> str | None:
-        """The real path, if there is one. The links on the way to it will show."""
+        """Resolve `path`, and record the symlinks on the way so that they exist inside. None if it is missing."""
         links: dict[str, str] = {}
         real, rest = "", list(reversed(str(Path(path).absolute()).split("/")))
         followed = 0
@@ -72,7 +72,7 @@ def mount_arguments(usual: View, explicit: View, hidden: Iterable[str], masked: 
     def parent_shows(path: str) -> bool:
         return next((shows[parent] for parent in parents(path) if parent in shows), False)
 
-    arguments, sealing = [], []
+    arguments, remounts = [], []
     for path in sorted(shows):
         if shows[path] == parent_shows(path):
             continue
@@ -80,17 +80,17 @@ def mount_arguments(usual: View, explicit: View, hidden: Iterable[str], masked: 
             arguments += ["--ro-bind-try", path, path]
         elif os.path.isdir(path):
             arguments += ["--tmpfs", path]
-            sealing += ["--remount-ro", path]
+            remounts += ["--remount-ro", path]
         elif os.path.exists(path):
             arguments += ["--dev-bind", os.devnull, path]
     for link, target in links.items():
         if not parent_shows(link):
             arguments += ["--symlink", target, link]
-    return arguments + sealing
+    return arguments + remounts
 
 
 def bound_sockets() -> set[str]:
-    """A read-only mount does not stop a connection to a unix socket on it."""
+    """The host's unix sockets. They must be masked, since a read-only mount still allows connecting."""
     rows = [row.split(maxsplit=7) for row in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n")]
     paths = {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
     return {os.path.realpath(path) for path in paths}

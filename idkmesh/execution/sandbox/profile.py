@@ -1,27 +1,27 @@
-"""Seatbelt's profile for one launch. Pure. It denies by default, and the last rule that fits wins."""
+"""Seatbelt's profile for one launch. Pure. It denies by default, and the last matching rule wins."""
 
 from collections.abc import Collection, Iterable, Mapping
 
 from idkmesh.execution.sandbox.launch import failure
 from idkmesh.execution.sandbox.mounts import parents
 
-_ALWAYS = (
+_BASE_RULES = (
     "(version 1)",
     "(deny default)",
     "(allow process-exec process-fork file-map-executable pseudo-tty ipc-posix-sem)",
     "(allow signal (target same-sandbox))",
     "(allow process-info* (target same-sandbox))",
-    '(allow file-read* (literal "/"))',  # The loader opens it.
+    '(allow file-read* (literal "/"))',  # The dynamic loader opens the root folder.
 )
-# Not all of `kern.`, which has other processes' arguments and environments.
-_FACTS = (
+# Only part of `kern.`, because the rest reveals other processes' arguments and environments.
+_SYSCTL_PREFIXES = (
     "hw.", "machdep.cpu.", "vm.loadavg", "sysctl.proc_", "kern.os", "kern.version", "kern.hostname",
     "kern.argmax", "kern.max", "kern.ngroups", "kern.boottime", "kern.usrstack", "kern.secure_kernel",
 )  # fmt: skip
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/ptmx", "/dev/dtracehelper")
 _STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
-_LOOKS_UP_USERS = "com.apple.system.opendirectoryd.libinfo"
-_CHECKS_CERTIFICATES = "com.apple.trustd.agent"
+_USER_LOOKUP_SERVICE = "com.apple.system.opendirectoryd.libinfo"
+_TRUST_SERVICE = "com.apple.trustd.agent"
 
 
 def profile(
@@ -34,11 +34,11 @@ def profile(
     verifies_tls: bool = False,
     shares_memory: bool = False,
 ) -> str:
-    """Paths are real ones. It may connect to the loopback ports in `reach`, and listen on `serve`."""
-    daemons = [_LOOKS_UP_USERS, *([_CHECKS_CERTIFICATES] if verifies_tls else [])]
+    """Paths must be resolved. The command may connect to the loopback ports in `reach`, and listen on `serve`."""
+    daemons = [_USER_LOOKUP_SERVICE, *([_TRUST_SERVICE] if verifies_tls else [])]
     rules = [
-        *_ALWAYS,
-        *_rule("allow sysctl-read", "sysctl-name-prefix", _FACTS),
+        *_BASE_RULES,
+        *_rule("allow sysctl-read", "sysctl-name-prefix", _SYSCTL_PREFIXES),
         *_rule("allow mach-lookup", "global-name", daemons),
         *_rule("allow file-read* file-write-data file-ioctl", "literal", (*_DEVICES, *_STREAMS)),
         *_rule("allow file-read* file-write-data", "subpath", ["/dev/fd"]),
@@ -53,7 +53,7 @@ def profile(
     on_the_way = named | {parent for path in named for parent in parents(path)}
     rules += _rule("allow file-read-metadata", "literal", sorted(on_the_way))
     rules += _rule("allow file-read* file-write*", "subpath", writable)
-    # With a path, these speak of unix sockets.
+    # With a path filter, the network rules apply to unix sockets.
     rules.append("(allow system-socket (socket-domain AF_UNIX))")
     rules += _rule("allow network-bind network-inbound network-outbound", "subpath", writable)
     rules += _rule("allow network-outbound", "remote tcp", _on_loopback({*reach, *serve}))
@@ -66,7 +66,7 @@ def _on_loopback(ports: Iterable[int]) -> list[str]:
 
 
 def _rule(action: str, kind: str, values: Iterable[str]) -> list[str]:
-    """None without values, since a rule with no filter fits everything."""
+    """No rule if there are no values, since a rule with no filter matches everything."""
     filters = " ".join(f"({kind} {_quoted(value)})" for value in values)
     return [f"({action} {filters})"] if filters else []
 

@@ -18,6 +18,8 @@ SANDBOX_EXEC = Path("/usr/bin/sandbox-exec")
 
 @dataclass(frozen=True, repr=False)
 class Seatbelt(Bare):
+    """Runs a command under `sandbox-exec`, with a profile written for that launch."""
+
     name = "seatbelt"
     hides_host = True
     program: Path

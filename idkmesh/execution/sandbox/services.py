@@ -16,25 +16,26 @@ from idkmesh.execution.sandbox.launch import Launch, Service
 _FOLDER = ".idkmesh-services"
 _OUTPUT_BYTES = 2000
 
-# All that it says about service N is one line on `news`. The services are orphans from the start, so the
-# command finds no children that it did not make. One that forks into the background exits with 0.
+# The script reports on service N with one line on the `status` pipe: "N ready", "N taken" or "N EXIT_CODE".
+# Services start in a subshell that exits, so the command inherits no child processes. Exit code 0 is not
+# reported, because a service may fork into the background.
 _SCRIPT = """
-top=$1 count=$2 crowded=$3; shift 3
+top=$1 count=$2 shares_ports=$3; shift 3
 (
     export IDKMESH_CHECKOUT="$PWD"
     n=0
     while [ $n -lt $count ]; do
         cd "$top/$n/work" && exec </dev/null >../output 2>&1 || exit
-        if [ -n "$crowded" ] && sh ../ready >/dev/null 2>&1; then echo $n taken >"$top/news"; exit 1; fi
-        (sh ../run || echo $n $? >"$top/news") &
+        if [ -n "$shares_ports" ] && sh ../ready >/dev/null 2>&1; then echo $n taken >"$top/status"; exit 1; fi
+        (sh ../run || echo $n $? >"$top/status") &
         (
-            said=
+            previous=
             until now=$(sh ../ready 2>&1); do
-                [ "$now" = "$said" ] || printf 'ready: %s\\n' "$now"
-                said=$now
+                [ "$now" = "$previous" ] || printf 'ready: %s\\n' "$now"
+                previous=$now
                 sleep 0.05
             done
-            echo $n ready >"$top/news"
+            echo $n ready >"$top/status"
         ) &
         n=$((n + 1))
     done
@@ -45,45 +46,48 @@ _TAKEN = "its `ready` succeeds before it is started, so another process answers 
 
 
 class Services:
-    """The pipes are opened before the sandbox starts, so nothing that it puts in their place is read."""
+    """Starts a launch's services and waits for them.
+
+    The pipes are opened before the sandbox starts, so a file that a command puts in their place is never read.
+    """
 
     def __init__(self, launch: Launch, temporary: Path, checkout: str, stack: AsyncExitStack) -> None:
-        """`checkout` is where the command sees it."""
+        """`checkout` is the checkout's path inside the sandbox."""
         self._services, self._stack = launch.services, stack
         self._outputs = [bytearray() for _ in launch.services]
         self._drains: list[Callable[[], None]] = []
-        self._news = asyncio.StreamReader()
+        self._status = asyncio.StreamReader()
         self._waiting = dict(enumerate(launch.services))
         top, entries = temporary / _FOLDER, [entry.name for entry in os.scandir(launch.checkout)]
         for number, service in enumerate(launch.services):
             folder = top / str(number)
-            # Relative paths find the project's files, and what a service makes here is not in the checkout.
+            # The links let relative paths find the project's files, while new files stay out of the checkout.
             (folder / "work").mkdir(parents=True)
             for name in entries:
                 (folder / "work" / name).symlink_to(f"{checkout}/{name}")
             (folder / "run").write_text(service.run, encoding="utf-8")
             (folder / "ready").write_text(service.ready, encoding="utf-8")
-            self._listen(folder / "output", partial(self._keep, number, Redactor(launch.redact)))
-        self._listen(top / "news", lambda data: self._news.feed_data(data) if self._waiting else None)
+            self._listen(folder / "output", partial(self._record_output, number, Redactor(launch.redact)))
+        self._listen(top / "status", lambda data: self._status.feed_data(data) if self._waiting else None)
         self._go = self._pipe(top / "go")
 
-    def before(self, command: Sequence[str], temporary: str, *, crowded: bool) -> list[str]:
-        """`crowded` says that servers of the host may answer on the sandbox's loopback."""
-        settings = (f"{temporary}/{_FOLDER}", str(len(self._services)), "yes" if crowded else "")
+    def before(self, command: Sequence[str], temporary: str, *, shares_ports: bool) -> list[str]:
+        """Wrap `command` to start the services first. `shares_ports`: host servers may answer on the loopback."""
+        settings = (f"{temporary}/{_FOLDER}", str(len(self._services)), "yes" if shares_ports else "")
         return ["/bin/sh", "-c", _SCRIPT, "sandbox", *settings, *command]
 
     async def until_ready(self) -> None:
         began = asyncio.get_running_loop().time()
         while self._waiting:
             number = min(self._waiting, key=lambda each: self._waiting[each].timeout_seconds)
-            patience = self._waiting[number].timeout_seconds
+            timeout = self._waiting[number].timeout_seconds
             try:
-                async with asyncio.timeout_at(began + patience):
-                    line = await self._news.readline()
+                async with asyncio.timeout_at(began + timeout):
+                    line = await self._status.readline()
                 which, word = line.decode().split()
                 number = range(len(self._services))[int(which)]
             except TimeoutError:
-                raise self.failure(f"its `ready` did not succeed within {patience:g} s", number) from None
+                raise self.failure(f"its `ready` did not succeed within {timeout:g} s", number) from None
             except (ValueError, IndexError):
                 continue
             if word != "ready":
@@ -98,12 +102,12 @@ class Services:
             drain()
         output = self._outputs[number].decode(errors="replace").strip()
         return IdkmeshError(
-            f"The service `{service.name}` did not start: {cause}. Mend [services.{service.name}] in "
+            f"The service `{service.name}` did not start: {cause}. Fix [services.{service.name}] in "
             f"idkmesh.toml, and try it with `idkmesh check`.\n\n{output}".strip(),
             FailureCode.SANDBOX_FAILURE,
         )
 
-    def _keep(self, number: int, redactor: Redactor, data: bytes) -> None:
+    def _record_output(self, number: int, redactor: Redactor, data: bytes) -> None:
         output = self._outputs[number]
         output += redactor.feed(data)
         del output[:-_OUTPUT_BYTES]

@@ -1,4 +1,4 @@
-"""Limits on memory, processes and disk, kept by sampling: that needs neither root nor cgroups."""
+"""Limits on memory, processes and disk, enforced by sampling, which needs neither root nor cgroups."""
 
 import asyncio
 import os
@@ -16,20 +16,22 @@ if TYPE_CHECKING:
 
 SAMPLE_SECONDS = 0.25
 REST_PER_WORK = 50
-"""A sample that was costly is followed by a longer rest, so watching takes about 2% of a core."""
+"""The pause after a sample, as a multiple of its CPU time. Sampling then takes about 2% of a core."""
 MAX_REST_SECONDS = 2.0
 WALK_SECONDS = 60.0
 
 
 class Meter:
+    """Samples one launch's use of memory, processes and disk against its limits."""
+
     def __init__(self, limits: Limits, scratch: Path, folders: Sequence[Path]) -> None:
-        """`scratch` was made just now, which dates the start by the file system's own clock."""
+        """`scratch` must be new: its ctime gives the start time on the file system's own clock."""
         self._limits = limits
         self._folders = [scratch, *folders]
         self._started_ns = scratch.stat().st_ctime_ns
         self._volumes = {folder.stat().st_dev: folder for folder in self._folders}.values()
         self._used = [shutil.disk_usage(volume).used for volume in self._volumes]
-        self._at_most = 0
+        self._written_upper_bound = 0
         self._walked = time.monotonic()
 
     async def exceeded(self, root_pid: int) -> StopReason:
@@ -55,7 +57,7 @@ class Meter:
     def _sample(self, processes: Sequence["psutil.Process"]) -> StopReason | None:
         if len(processes) > self._limits.processes:
             return "processes"
-        # Resident sizes are cheap but count shared pages once a process, so they only raise suspicion.
+        # RSS is cheap but counts shared pages in every process, so confirm an excess with PSS.
         if all(sum(_memory(processes, exact)) > self._limits.memory_bytes for exact in (False, True)):
             return "memory"
         return "disk" if self.disk_exceeded([process.pid for process in processes]) else None
@@ -64,13 +66,18 @@ class Meter:
         """The folders are walked only when their volumes have grown enough, and once a minute."""
         with suppress(OSError):  # A folder may be deleted under the command.
             before, self._used = self._used, [shutil.disk_usage(volume).used for volume in self._volumes]
-            self._at_most += sum(max(0, now - then) for now, then in zip(self._used, before, strict=True))
-        if self._at_most <= self._limits.disk_bytes and time.monotonic() - self._walked < WALK_SECONDS:
+            self._written_upper_bound += sum(
+                max(0, now - then) for now, then in zip(self._used, before, strict=True)
+            )
+        if (
+            self._written_upper_bound <= self._limits.disk_bytes
+            and time.monotonic() - self._walked < WALK_SECONDS
+        ):
             return False
         written, saw_all = self._written(pids)
-        self._at_most = written if saw_all else max(written, self._at_most)
+        self._written_upper_bound = written if saw_all else max(written, self._written_upper_bound)
         self._walked = time.monotonic()
-        return self._at_most > self._limits.disk_bytes
+        return self._written_upper_bound > self._limits.disk_bytes
 
     def _written(self, pids: Sequence[int]) -> tuple[int, bool]:
         """The size of the files written since the start, and whether every folder could be read."""

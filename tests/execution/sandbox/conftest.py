@@ -23,7 +23,7 @@ class Box:
         self.checkout.mkdir(parents=True)
         self.home.mkdir()
         self.sleep = f"sleep 1000.{os.getpid()}{id(self)}"
-        """A command line that no other test has."""
+        """A unique command line, by which the test finds its own processes."""
 
     def launch(self, command, **options):
         command = ["sh", "-c", command] if isinstance(command, str) else command
@@ -68,7 +68,7 @@ def either(request, tmp_path):
 @pytest.fixture
 async def user_home(tmp_path, monkeypatch):
     """An empty home, a plain PATH, and none of this machine's proxy or index variables."""
-    await working_sandbox()  # While the real cache can still be found.
+    await working_sandbox()  # Find bubblewrap before HOME changes, since it may be in the real cache.
     home = tmp_path / "user"
     home.mkdir()
     for name in [name for name in os.environ if not name.startswith(("PYTEST", "PYTHON"))]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from idkmesh.execution.sandbox import program_paths, short_socket_path
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.execution.sandbox import Service, program_paths, short_socket_path
 
 CANARY = "canary-7f3a"
 MISE = shutil.which("mise")
@@ -191,6 +192,12 @@ async def test_a_hidden_program_is_named_with_the_grant_that_adds_it(box, crowde
     assert note.startswith(f"`{name}` is on this machine") and "`read` under [grants]" in note
     assert note in box.log.read_text()
     assert await box.output("sh script", read=[Path(note.split('"')[1])]) in ("works", "served")
+
+
+async def test_a_service_that_lacks_a_hidden_program_names_the_grant(box, crowded_home):
+    write(box.checkout / "start", "piped")
+    with pytest.raises(IdkmeshError, match=f'add "{crowded_home}/.local/bin/piped" to `read`'):
+        await box.run("true", services=[Service("db", "sh start", "false")])
 
 
 async def test_a_program_that_the_host_lacks_gets_no_grant(box, crowded_home):

@@ -1,4 +1,4 @@
-"""The proxy as a command meets it. Every server here is the test's own, on loopback."""
+"""The proxy, tested from inside a sandbox. Every server here is the test's own, on loopback."""
 
 import asyncio
 import io

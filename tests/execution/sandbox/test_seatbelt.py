@@ -18,7 +18,7 @@ STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
 
 def may(text, operation, path):
-    """Seatbelt's order of rules, for those with plain paths: the last that fits decides."""
+    """Evaluates the profile's path rules as Seatbelt does: the last matching rule decides."""
     answer = False
     for action, operations, filters in re.findall(r"(?m)^\((allow|deny) ([\w* -]+) (\(.*)\)$", text):
         for kind, quoted in re.findall(rf"\((subpath|literal) {STRING.pattern}\)", filters):
