@@ -10,19 +10,24 @@ from idkmesh.activities.station import Station
 from idkmesh.domain.candidate import CandidateReference, ChangedFile, DiffSummary, ResultManifest
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
+from idkmesh.domain.evidence import Names
 from idkmesh.domain.jobs import SUBMITTED, Discovery, Dispatch, RunJob
 from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.bundles import load_bundle, scratch, store_bundle
 from idkmesh.execution.git import Change
+from idkmesh.execution.git.entries import SUBMODULE
 from idkmesh.execution.tasks import together
 from idkmesh.store.keys import Identity
 
 LISTED_FILES = 100
 
-_NOTHING = Failed(
-    code=FailureCode.CANDIDATE_MISSING, detail="The agent said that it was done, but changed nothing"
-)
+
+def _nothing_changed(remains: Remains) -> Failed:
+    detail = "The agent said that it was done, but changed nothing"
+    if remains.left_out.count:
+        detail += f" that a commit can hold. Left out: {', '.join(remains.left_out.listed())}"
+    return Failed(code=FailureCode.CANDIDATE_MISSING, detail=detail)
 
 
 class Discovering(Station):
@@ -46,7 +51,7 @@ class Discovering(Station):
                 delegation=job.delegation,
                 run=dispatch.run,
                 manifest=manifest,
-                failure=None if manifest else remains.refusal or _NOTHING,
+                failure=None if manifest else remains.refusal or _nothing_changed(remains),
                 remains=remains,
             )
             return self.keys.sign(Identity.CONNECTOR, found)
@@ -96,7 +101,18 @@ class Discovering(Station):
             candidate=candidate,
             summary=_summary(changes),
             artifacts=(*remains.artifacts, *attested),
+            left_out=(*remains.left_out.listed(), *_nested_repositories(changes)),
         )
+
+
+def _nested_repositories(changes: list[Change]) -> tuple[str, ...]:
+    """A worker's own `git add` stores a repository inside its checkout as a bare commit id."""
+    if any(change.path == ".gitmodules" for change in changes):
+        return ()
+    added = [each.path for each in changes if each.new_mode == SUBMODULE and each.old_mode != SUBMODULE]
+    return Names.of(
+        [f"{path}/ (a nested repository: its commit id is stored, its files are not)" for path in added]
+    ).listed()
 
 
 def _summary(changes: list[Change]) -> DiffSummary:

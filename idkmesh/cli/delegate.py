@@ -214,6 +214,6 @@ async def follow_and_present(
         say(f"Following {d.id}", "bold", stderr=True)
         d = await follow(installation, d, timeout, after)
         say("", stderr=True)
-    d, merges_cleanly = await refreshed(installation, d)
-    present(d, json=json, merges_cleanly=merges_cleanly)
+    d, merge = await refreshed(installation, d)
+    present(d, json=json, merge=merge)
     return EXIT_CODES.get(d.state, 0) if is_at_rest(d) else TIMED_OUT

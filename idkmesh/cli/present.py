@@ -5,6 +5,7 @@ from rich.text import Text
 from idkmesh.cli.evidence import render_evidence
 from idkmesh.cli.terminal import console, one_line, print_json, say
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.states import State
 from idkmesh.policy.evidence import evidence_of
 from idkmesh.policy.prompts import next_commands
@@ -20,10 +21,10 @@ TIMED_OUT = 4
 
 
 def present(
-    d: Delegation, *, json: bool, merges_cleanly: bool | None = None, brief: bool = False, hints: bool = True
+    d: Delegation, *, json: bool, merge: MergePreview | None = None, brief: bool = False, hints: bool = True
 ) -> None:
     if json:
-        return print_json(as_json(d, merges_cleanly))
+        return print_json(as_json(d, merge))
     state = f"{d.state} ({d.reason})" if d.reason else d.state
     console().print(Text.assemble((d.id, "bold"), "  ", (state, STYLES.get(d.state, "cyan"))), soft_wrap=True)
     if not brief:
@@ -39,19 +40,19 @@ def present(
         say(f"\nPull request: {d.publication.pull_request.url}")
     if d.merge and not d.merged_as_verified:
         say(f"What was merged ({d.merge.head[:12]}) is not what was verified.", "yellow")
-    if merges_cleanly is False:
+    if merge and merge.extra:
+        say(f"\n{merge.extra.summary}:", "yellow")
+        say("\n".join(f"  {one_line(line, 2000)}" for line in merge.extra.lines()), "yellow")
+    if merge and merge.base_dropped and merge.base_dropped not in (d.detail or ""):
+        say(f"\nIt cannot be approved as it is. {merge.base_dropped}", "yellow")
+    if merge and merge.is_clean is False:
         say(
             f"\nIt no longer merges cleanly: {d.source.branch or 'your branch'} has conflicting changes.",
             "yellow",
         )
     if d.state is State.QUEUED and d.admission and d.admission.hold:
         say(f"\nIt waits: {d.admission.hold}.", "yellow")
-    refresh = (
-        [(f"idkmesh refresh {d.id}", "move it to the current base")]
-        if merges_cleanly is False and d.is_open
-        else []
-    )
-    return print_next(refresh + next_commands(d)) if hints else None
+    return print_next(next_commands(d, merge)) if hints else None
 
 
 def print_next(commands: list[tuple[str, str]]) -> None:

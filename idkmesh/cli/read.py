@@ -20,8 +20,8 @@ def show(delegation: Id, json: Json = False) -> None:
     from idkmesh.service.views import refreshed
 
     installation = Installation()
-    d, merges_cleanly = asyncio.run(refreshed(installation, installation.find(delegation)))
-    present(d, json=json, merges_cleanly=merges_cleanly)
+    d, merge = asyncio.run(refreshed(installation, installation.find(delegation)))
+    present(d, json=json, merge=merge)
 
 
 def events(delegation: Id, json: Json = False) -> None:

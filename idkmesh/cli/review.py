@@ -30,11 +30,11 @@ def review() -> None:
     waiting = installation.ledger.summaries(tuple(NEEDS_A_PERSON))[::-1]
     try:
         for number, row in enumerate(waiting, 1):
-            d, merges_cleanly = asyncio.run(refreshed(installation, installation.ledger.get(row["id"])))
+            d, merge = asyncio.run(refreshed(installation, installation.ledger.get(row["id"])))
             if d.state not in NEEDS_A_PERSON:
                 continue
             say(f"\n──── {number} of {len(waiting)} ────", "bold")
-            present(d, json=False, merges_cleanly=merges_cleanly, hints=False)
+            present(d, json=False, merge=merge, hints=False)
             _print_diff(installation, d, DIFF_LINES)
             while wish := _ask(installation, d):
                 try:

@@ -12,6 +12,7 @@ from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import Identity
 from idkmesh.execution.git.commits import write_commit
+from idkmesh.execution.git.intake import apply_attributes
 from idkmesh.execution.host import Host
 
 
@@ -41,6 +42,7 @@ async def adopt(
     host: Host, dispatch: Dispatch, files: str
 ) -> tuple[CandidateReference | None, tuple[Attestation, ...]]:
     """A worker's final tree as a stored bundle, without the worker's commits and authors."""
+    files = await apply_attributes(host.mirror(dispatch.source).objects, dispatch.source.base, files)
     if not (commit := await commit_on_base(host, dispatch, files, commit_message(dispatch))):
         return None, ()
     work, attested = await store_bundle(host, dispatch.source, commit, dispatch.run)

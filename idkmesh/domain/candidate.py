@@ -58,6 +58,8 @@ class ResultManifest(Model):
     candidate: CandidateReference
     summary: DiffSummary
     artifacts: tuple[Attestation, ...]
+    left_out: tuple[str, ...] = ()
+    """Work of the agent's that the candidate does not hold, each with the reason."""
 
     def artifact(self, kind: str) -> Attestation:
         return next(artifact for artifact in self.artifacts if artifact.kind == kind)

@@ -44,7 +44,7 @@ class Request(Model):
 
     def identity(self) -> str:
         """Equal for the same repository, base commit, task, policy and options."""
-        incidental = {"work": {"source": {"repository", "branch", "author", "hosted"}}}
+        incidental = {"work": {"source": {"repository", "branch", "author", "hosted", "uncommitted"}}}
         plain = self.model_copy(update={"work": self.work.as_it_reads()})
         return digest_of(canonical(plain.model_dump(mode="json", exclude_defaults=True, exclude=incidental)))
 

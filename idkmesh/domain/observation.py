@@ -7,6 +7,7 @@ from pydantic import Field
 
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.evidence import Names
 from idkmesh.domain.model import Model
 from idkmesh.domain.signed import Message
 
@@ -111,6 +112,7 @@ class Remains(Model):
 
     work: CandidateReference | None = None
     refusal: Failed | None = Field(default=None, description="Why its files could not be taken.")
+    left_out: Names = Field(default=Names(), description="What it made that `work` does not hold, and why.")
     artifacts: tuple[Attestation, ...] = ()
     usage: Usage = Usage()
     began: bool | None = Field(default=None, description="Whether any work began, if its driver knows.")

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.hosted import Hosted
 from idkmesh.domain.model import Commit, Model
@@ -31,6 +32,9 @@ class Source(Model):
     author: Author | None = None
     is_uncommitted: bool = Field(
         default=False, description="The base holds changes that the person had not committed."
+    )
+    uncommitted: CandidateReference | None = Field(
+        default=None, description="Those changes as a bundle, since the repository does not have them."
     )
     hosted: Hosted | None = None
 

@@ -1,6 +1,6 @@
-"""How a base reaches a cluster's other hosts: its history, and the submodules and LFS objects that we have.
+"""Gets a base into a host's mirror: from a cluster's store, or from the user's repository after a restore.
 
-An id vouches for all that it holds, so the store need not be trusted.
+A commit id is a hash of all that the commit holds, so neither source has to be trusted.
 """
 
 import asyncio
@@ -8,10 +8,15 @@ import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.work import Source
-from idkmesh.execution.git import Mirror, lfs
+from idkmesh.execution.git import Mirror, Repository, lfs
+from idkmesh.execution.git.bundles import prerequisite_of
+from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.disk import locked, read_words, replacing
 from idkmesh.execution.git.entries import id_of
 from idkmesh.execution.git.listing import list_commit
@@ -29,10 +34,30 @@ async def share_base(host: Host, source: Source) -> None:
 
 
 async def fetch_base(host: Host, source: Source) -> None:
+    """Make sure that the mirror has the base."""
     if bucket := host.artifacts.bucket:
         shelf = _Shelf(bucket, host.mirror(source), source.project)
         if not await shelf.fetch(source.base):
             raise ArtifactDamaged(shelf.name(source.base), "is missing")
+    elif not source.hosted and not await host.mirror(source).has(source.base):
+        try:
+            await _import_again(host, source)
+        except UsageError as error:
+            raise IdkmeshError(
+                f"The base {source.base[:12]} is no longer in {host.mirror(source).folder}, "
+                f"and cannot be copied from your repository. {error}",
+                FailureCode.NOT_FOUND,
+            ) from None
+
+
+async def _import_again(host: Host, source: Source) -> None:
+    mirror, repository = host.mirror(source), await Repository.find(Path(source.repository))
+    if source.uncommitted and source.uncommitted.commit == source.base:
+        bundle = await asyncio.to_thread(host.artifacts.path, source.uncommitted.digest)
+        await mirror.import_commit(repository, parent := prerequisite_of(bundle))
+        await mirror.import_parts(repository, await mirror.read_bundle(bundle, parent))
+    else:
+        await mirror.import_commit(repository, source.base)
 
 
 @dataclass(frozen=True)
@@ -51,6 +76,10 @@ class _Shelf:
         listing = await list_commit(objects, commit)
         for inner in filter(objects.is_imported, map(id_of, listing.submodules.values())):
             await self.share(inner)
+        if conversion := Conversion.load(objects):
+            await asyncio.to_thread(
+                self.bucket.upload, self.name(f"{commit}.conversion"), conversion.encode()
+            )
         await asyncio.to_thread(self._share_large, listing.lfs.values())
         if await asyncio.to_thread(self.bucket.has, self.name(commit)):
             return
@@ -74,11 +103,13 @@ class _Shelf:
         return True
 
     async def _fetch_history(self, commit: str) -> bool:
-        objects, shallow = self.mirror.objects, io.BytesIO()
+        objects, shallow, settings = self.mirror.objects, io.BytesIO(), io.BytesIO()
         with objects.scratch() as scratch, (scratch / "base").open("wb") as file:
             if not await asyncio.to_thread(self.bucket.download, self.name(commit), file):
                 return False
             await asyncio.to_thread(self.bucket.download, self.name(f"{commit}.shallow"), shallow)
+            await asyncio.to_thread(self.bucket.download, self.name(f"{commit}.conversion"), settings)
+            (Conversion.decode(settings.getvalue()) if settings.getvalue() else Conversion()).save(objects)
             await objects.add_shallow(
                 re.findall(f"[0-9a-f]{{{len(commit)}}}", shallow.getvalue().decode("latin-1"))
             )

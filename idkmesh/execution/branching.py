@@ -4,11 +4,12 @@ from pathlib import Path
 
 from idkmesh.domain.codes import Impasse
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.errors import IdkmeshError, UsageError
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.events import Blocked, BranchCreated
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.host import Host
+from idkmesh.execution.landing import why_base_is_dropped
 
 
 async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:
@@ -21,6 +22,9 @@ async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:
                 f"{d.source.repository} is gone. If you moved it, put a symlink there, and retry."
             )
         repository = await Repository.find(Path(d.source.repository))
+        is_made = (await repository.branch_tips()).get(branch) == run.candidate.commit  # Before a kill.
+        if not is_made and (why := await why_base_is_dropped(host, repository, d)):
+            raise Refused(why)
         commit = await load_bundle(host, run.source, run.candidate)
         await host.mirror(d.source).create_branch(repository, branch, commit)
     except (IdkmeshError, OSError) as error:

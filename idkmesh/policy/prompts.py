@@ -1,13 +1,25 @@
 """What a person can type next. Commands carry the subject, so they act only on what was seen."""
 
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
 from idkmesh.policy.choices import choices
 from idkmesh.policy.decision_table import DECISIONS
 
 
-def next_commands(d: Delegation) -> list[tuple[str, str]]:
+def next_commands(d: Delegation, merge: MergePreview | None = None) -> list[tuple[str, str]]:
     """Pairs of a command and what it does, the likeliest first."""
+    commands = _for_state(d)
+    if not merge or d.state not in NEEDS_A_PERSON or not (merge.base_dropped or merge.is_clean is False):
+        return commands
+    if merge.base_dropped:
+        commands = [
+            each for each in commands if not each[0].startswith("idkmesh approve") or "--gate" in each[0]
+        ]
+    return [(f"idkmesh refresh {d.id}", "move it to the current base"), *commands]
+
+
+def _for_state(d: Delegation) -> list[tuple[str, str]]:
     if d.is_in_review and d.publication:
         return [(f"git web--browse {d.publication.pull_request.url}", "review and merge it"), *_decisions(d)]
     if d.state is State.APPROVED and d.branch:

@@ -1,10 +1,12 @@
 """Between a delegation and a person's own hands: check a candidate out, submit edits, move to a newer base."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from idkmesh.connectors.work import commit_message, commit_on_base
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.delegation import Delegation, Run
-from idkmesh.domain.errors import Refused, UsageError
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.events import Checkpointed
 from idkmesh.domain.project import PROJECT_FILE
 from idkmesh.domain.signed import Submission
@@ -12,9 +14,12 @@ from idkmesh.domain.states import State
 from idkmesh.execution.bases import fetch_base, share_base
 from idkmesh.execution.bundles import load_bundle, store_bundle
 from idkmesh.execution.git import Repository, handover
+from idkmesh.execution.git.intake import apply_attributes
+from idkmesh.execution.git.limits import ChangeLimits
+from idkmesh.execution.git.patches import apply_patch
 from idkmesh.service.installation import Installation
-from idkmesh.service.merges import notice_merge, target_of
-from idkmesh.service.views import numbered_run
+from idkmesh.service.merges import base_dropped, notice_merge, target_of
+from idkmesh.service.views import diff_file, numbered_run
 
 MAX_CONFLICTS_NAMED = 100
 
@@ -67,6 +72,7 @@ async def _submission(
     installation: Installation, d: Delegation, base: str, commit: str, conflicts: tuple[str, ...] = ()
 ) -> Submission:
     source = d.source.model_copy(update={"base": base})
+    commit = await apply_attributes(installation.registry.host.mirror(source).objects, base, commit)
     await share_base(installation.registry.host, source)
     work, _ = await store_bundle(installation.registry.host, source, commit, "a person")
     return Submission(base=base, work=work, conflicts=conflicts[:MAX_CONFLICTS_NAMED])
@@ -92,6 +98,11 @@ async def own_edits(
     commit, dirty = await repository.resolve(ref), ref == "HEAD" and await repository.is_dirty([PROJECT_FILE])
     if dirty and not include_dirty:
         raise UsageError(f"{repository.root} has uncommitted changes. Commit them, or add --include-dirty.")
+    target = await _target(installation, d)
+    bases = {d.source.base, *(run.source.base for run in d.runs), *(target[2:] if target else ())}
+    await handover.refuse_oversized(
+        ChangeLimits.of(d.policy.policy), repository, commit, bases, with_dirty=dirty
+    )
     await mirror.import_commit(repository, commit)
     if not (base := await _base_under(installation, d, commit)):
         raise Refused(
@@ -99,7 +110,7 @@ async def own_edits(
             f"Start from `idkmesh checkout {d.id} DIR`."
         )
     # What the person merged in from their own branch is a newer base, and no part of the change.
-    if target := await _target(installation, d):
+    if target:
         await mirror.import_commit(target[0], target[2])
         shared = await handover.merge_base(mirror, target[2], commit)
         if shared and shared != commit and await handover.is_ancestor(mirror, base, shared):
@@ -109,6 +120,14 @@ async def own_edits(
     if await mirror.tree_of(commit) == await mirror.tree_of(base):
         raise Refused(f"{ref} changes nothing against the base. Name the commit that has your edits.")
     return await _submission(installation, d, base, commit)
+
+
+async def _from_diff(installation: Installation, d: Delegation, base: str) -> str | None:
+    """The stored diff applied to `base`. A bundle cannot be read without the base that it was made on."""
+    host, (run, diff) = installation.registry.host, diff_file(installation, d)
+    files = await apply_patch(host.mirror(d.source).objects, base, diff.read_bytes(), d.policy.policy)
+    moved = run.dispatch.model_copy(update={"source": run.source.model_copy(update={"base": base})})
+    return await commit_on_base(host, moved, files, commit_message(moved))
 
 
 async def on_newer_base(installation: Installation, d: Delegation, ref: str | None) -> Submission | None:
@@ -121,21 +140,28 @@ async def on_newer_base(installation: Installation, d: Delegation, ref: str | No
     target, mirror = None if ref else await _target(installation, d), host.mirror(d.source)
     repository = target[0] if target else await _own_clone(d)
     base = target[2] if target else await repository.resolve(ref or "HEAD")
-    await fetch_base(host, run.source)
+    with suppress(IdkmeshError):  # A base that is gone everywhere is handled below.
+        await fetch_base(host, run.source)
     await mirror.import_commit(repository, base)
+    has_old_base = await mirror.has(run.source.base)
+    is_automatic = not ref and has_old_base and not await base_dropped(installation, d)
     # A base with uncommitted changes, or with a predecessor's result, is ahead of its branch.
-    if base == run.source.base or (not ref and await handover.is_ancestor(mirror, base, run.source.base)):
+    if base == run.source.base or (
+        is_automatic and await handover.is_ancestor(mirror, base, run.source.base)
+    ):
         return None
     if (
-        not ref
+        is_automatic
         and d.request.after
         and (await notice_merge(installation, installation.ledger.get(d.request.after))).state
         is not State.INTEGRATED
     ):
         raise Refused(f"{d.id} builds on {d.request.after}, which is not merged yet. Merge that first.")
-    commit, conflicts = await handover.rebase(
-        mirror, await load_bundle(host, run.source, run.candidate), run.source.base, base
-    )
+    if has_old_base:
+        candidate = await load_bundle(host, run.source, run.candidate)
+        commit, conflicts = await handover.rebase(mirror, candidate, run.source.base, base)
+    else:
+        commit, conflicts = await _from_diff(installation, d, base), ()
     if not commit:
         raise Refused(f"The newer base already has this change. Close it with `idkmesh reject {d.id}`.")
     return await _submission(installation, d, base, commit, conflicts)

@@ -12,6 +12,7 @@ from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.domain.work import Author, Source, WorkUnit
 from idkmesh.execution.allowances import project_of
+from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import GitFailed
 from idkmesh.execution.tasks import together
@@ -72,7 +73,11 @@ async def freeze(installation: Installation, place: Place) -> Frozen:
     )
     if place.include_dirty:
         with_changes = await installation.registry.host.mirror(source).import_dirty(repository, base)
-        source = source.model_copy(update={"base": with_changes, "is_uncommitted": with_changes != base})
+        if with_changes != base:
+            bundle, _ = await store_bundle(installation.registry.host, source, with_changes, "a person")
+            source = source.model_copy(
+                update={"base": with_changes, "is_uncommitted": True, "uncommitted": bundle}
+            )
     unchecked = f"{PROJECT_FILE} has no checks, so no change can be verified. {HOW_TO_ADD_A_CHECK}."
     after = None if place.after is None else await _predecessor(installation, repository, source, place.after)
     return Frozen(

@@ -6,6 +6,7 @@ from typing import Any
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.evidence import counted
+from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.states import ENDED_STATES
 from idkmesh.policy.evidence import evidence_of
 from idkmesh.policy.prompts import next_commands
@@ -34,8 +35,8 @@ _RUN_INTERNALS = {
 }
 
 
-async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegation, bool | None]:
-    """The delegation after a look at the user's branches, and whether its candidate merges cleanly."""
+async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegation, MergePreview | None]:
+    """The delegation after a look at the user's branches, and what merging its candidate would do."""
     if not d.current or d.state in ENDED_STATES:
         return d, None
     from idkmesh.service import merges
@@ -45,10 +46,11 @@ async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegati
 
         d = await make_if_owed(installation, d)
     d = await merges.notice_merge(installation, d)
-    return d, None if d.state in ENDED_STATES else await merges.merges_cleanly(installation, d)
+    return d, None if d.state in ENDED_STATES else await merges.preview_merge(installation, d)
 
 
-def as_json(d: Delegation, merges_cleanly: bool | None = None) -> dict[str, Any]:
+def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
+    merge = merge or MergePreview()
     return d.model_dump(mode="json", include=_FIELDS) | {
         "title": d.request.work.title,
         "repository": d.source.repository,
@@ -61,12 +63,14 @@ def as_json(d: Delegation, merges_cleanly: bool | None = None) -> dict[str, Any]
         "subject": d.subject,
         "evidence_digest": d.evidence,
         "cost_usd": d.cost_usd,
-        "merges_cleanly": merges_cleanly,
+        "merges_cleanly": merge.is_clean,
+        "merge_brings": merge.extra and merge.extra.model_dump(mode="json"),
+        "base_dropped": merge.base_dropped,
         "runs": [
             run.model_dump(mode="json", exclude=_RUN_INTERNALS) | {"cost_usd": run.cost_usd} for run in d.runs
         ],
         "evidence": evidence_of(d).model_dump(mode="json"),
-        "next": [command for command, _ in next_commands(d)],
+        "next": [command for command, _ in next_commands(d, merge)],
     }
 
 

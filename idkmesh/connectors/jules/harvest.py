@@ -18,6 +18,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.text import one_line
+from idkmesh.execution.git.intake import apply_attributes, refuse_borrowed_content
 from idkmesh.execution.git.patches import apply_patch
 from idkmesh.execution.host import Host
 
@@ -61,8 +62,14 @@ class Harvest:
                 head, bundle = await agent_pull_requests.confirm_pull_request(
                     repo, dispatch.source, pull_request, producer=dispatch.run, bases=bases
                 )
-                return Remains(work=head, artifacts=(log, bundle), began=True)
-            work, bundles = await self._applied(story.final_patch)
+                objects, base = self.host.mirror(dispatch.source).objects, dispatch.source.base
+                await refuse_borrowed_content(objects, head.commit, given={base, await self.branch.commit()})
+                if await apply_attributes(objects, base, head.commit) == head.commit:
+                    return Remains(work=head, artifacts=(log, bundle), began=True)
+                # The pull request's files are not what `git add` would store, so the candidate is a commit of ours.
+                work, bundles = await adopt(self.host, dispatch, head.commit)
+            else:
+                work, bundles = await self._applied(story.final_patch)
         except IdkmeshError as error:
             if isinstance(error, Unavailable) or is_full_disk(error):
                 raise
@@ -79,9 +86,7 @@ class Harvest:
                 f"Jules worked on {one_line(base, 64)}, and not on the pinned commit {pinned}.",
                 FailureCode.RESULT_NORMALIZATION_ERROR,
             )
-        objects, limit = (
-            self.host.mirror(self.dispatch.source).objects,
-            self.dispatch.policy.policy.max_change_size,
-        )
-        files = await apply_patch(objects, pinned, patch.unidiff_patch.encode(), limit)
+        objects = self.host.mirror(self.dispatch.source).objects
+        files = await apply_patch(objects, pinned, patch.unidiff_patch.encode(), self.dispatch.policy.policy)
+        await refuse_borrowed_content(objects, files, given={self.dispatch.source.base, pinned})
         return await adopt(self.host, self.dispatch, files)

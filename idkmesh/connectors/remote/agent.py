@@ -20,7 +20,9 @@ from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.model import Model
 from idkmesh.domain.remote import Assignment
 from idkmesh.domain.remote_offer import Offer
+from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git.disk import locked
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.host import Host
 from idkmesh.policy import remote as rules
 from idkmesh.store.files import write_durably
@@ -129,7 +131,10 @@ class RemoteAgent:
     async def _adopt(
         self, dispatch: Dispatch, bundle: Path
     ) -> tuple[CandidateReference | None, tuple[Attestation, ...]]:
-        files = await self._host.mirror(dispatch.source).read_bundle(bundle, dispatch.source.base)
+        source, earlier = dispatch.source, dispatch.start_from
+        start = await load_bundle(self._host, source, earlier) if earlier else source.base
+        limits = ChangeLimits.of(dispatch.policy.policy)
+        files = await self._host.mirror(source).read_agents_bundle(bundle, source.base, start, limits)
         return await adopt(self._host, dispatch, files)
 
     async def _gather(self, dispatch: Dispatch, offer: Offer) -> o.Remains:

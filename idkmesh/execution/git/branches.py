@@ -8,9 +8,9 @@ from idkmesh.execution.git import lfs
 from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.disk import in_thread, read_words
 from idkmesh.execution.git.listing import list_commit
-from idkmesh.execution.git.names import original
+from idkmesh.execution.git.names import original, printable
 from idkmesh.execution.git.objects import Objects
-from idkmesh.execution.git.process import Git, GitFailed, lines
+from idkmesh.execution.git.process import Git, GitFailed, lines, split_records
 from idkmesh.execution.git.repository import Repository
 
 _PATHS_TO_FOLLOW = 50
@@ -32,7 +32,7 @@ async def create_branch(objects: Objects, repository: Repository, name: str, com
             tips = await repository.branch_tips()
             if name not in tips:
                 raise Refused(
-                    f"The branch {name} cannot be made ({error.detail}). Mend that, then try again.",
+                    f"The branch {name} cannot be made ({error.detail}). Fix that, then try again.",
                     FailureCode.CONFLICT,
                 ) from None
     if tips[name] != commit:
@@ -43,7 +43,7 @@ async def create_branch(objects: Objects, repository: Repository, name: str, com
 
 
 async def send_commit(objects: Objects, repository: Repository, commit: str) -> None:
-    """Everything that the user's refs do not reach, which after a rewrite includes the base."""
+    """Copy every object of the commit that the user's refs do not reach."""
     listing = await list_commit(objects, commit)
     if listing.lfs:
         store = await lfs.store_of(repository, repository.git_dir)
@@ -80,6 +80,30 @@ async def _reading(objects: Objects, repository: Repository) -> Git:
     """Our git, with the user's objects in view. Only for commands that write no object."""
     await objects.add_shallow(read_words(repository.git_dir / "shallow"))
     return objects.writing_to(objects.private, reading=[repository.git_dir / "objects"])
+
+
+async def missing_from(
+    objects: Objects, repository: Repository, tip: str, commit: str
+) -> tuple[list[str], list[str]]:
+    """The commits in the history of `commit` that `tip` lacks, in one line each, and the paths that they change."""
+    git, span = await _reading(objects, repository), (commit, f"^{tip}", "--")
+    commits = split_records(await git("log", "-z", "--format=%h %s", *span))
+    paths = (
+        split_records(await git("log", "-z", "--format=", "--name-only", "--no-renames", *span))
+        if commits
+        else []
+    )
+    return list(map(printable, commits)), sorted(map(printable, set(paths) - {""}))
+
+
+async def is_unrelated(objects: Objects, repository: Repository, commit: str) -> bool:
+    """Whether the commit shares no history with the repository. A shallow clone cannot tell."""
+    if (repository.git_dir / "shallow").exists():
+        return False
+    tips = set((await repository.git("rev-parse", "--all", "HEAD", ok=(0, 128))).decode().split()) - {"HEAD"}
+    git, revisions = await _reading(objects, repository), lines([commit, *(f"^{tip}" for tip in tips)])
+    walked = await git("rev-list", "--boundary", "--ignore-missing", "--stdin", stdin=revisions)
+    return bool(walked) and b"-" not in walked
 
 
 async def merges_cleanly(objects: Objects, repository: Repository, commit: str, branch: str) -> bool | None:

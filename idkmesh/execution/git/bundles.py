@@ -8,8 +8,9 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.git import lfs
 from idkmesh.execution.git.disk import in_thread, replacing
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.listing import list_commit
-from idkmesh.execution.git.objects import Objects, object_format
+from idkmesh.execution.git.objects import Objects, object_format, read_sizes
 from idkmesh.execution.git.process import GitFailed, lines
 
 SIZE_LIMIT = 4 * 1024**3
@@ -43,8 +44,14 @@ async def _new_lfs_objects(objects: Objects, base: str, commit: str) -> list[Pat
     return sorted(file for pointer in new - old if (file := pointer.file_in(objects.lfs)).exists())
 
 
-async def read_bundle(objects: Objects, bundle: Path, base: str | None) -> str:
-    """Nothing leaves quarantine until the whole bundle has passed."""
+async def read_bundle(
+    objects: Objects,
+    bundle: Path,
+    base: str | None,
+    limits: ChangeLimits | None = None,
+    supplied: list[lfs.Pointer] | None = None,
+) -> str:
+    """Nothing leaves quarantine until the whole bundle has passed. Its LFS objects are added to `supplied`."""
     if base:
         await objects.commit(base)
     with objects.scratch() as quarantine:
@@ -56,6 +63,9 @@ async def read_bundle(objects: Objects, bundle: Path, base: str | None) -> str:
             await git("index-pack", "--stdin", "--fix-thin", "--strict", stdin=quarantine / "incoming")
             walk = ("--ancestry-path", f"^{base}") if base else ("--no-walk",)
             descendants = await git.text("rev-list", *walk, head, "--")
+            if base and limits and head in descendants.split():
+                await limits.check_commit(git, base, head)
+                limits.check_sizes(await read_sizes(git, large), in_lfs=True)
             for blob in large:
                 with (quarantine / f"lfs-{blob}").open("wb") as content:
                     await git("cat-file", "blob", blob, stdout=content)
@@ -64,13 +74,21 @@ async def read_bundle(objects: Objects, bundle: Path, base: str | None) -> str:
         if head not in descendants.split():
             raise _refusal(f"holds no commit that descends from the base {base}")
         for file in quarantine.glob("lfs-*"):
-            await in_thread(lfs.add, file, await in_thread(lfs.Pointer.to, file), objects.lfs)
+            await in_thread(lfs.add, file, pointer := await in_thread(lfs.Pointer.to, file), objects.lfs)
+            if supplied is not None:
+                supplied.append(pointer)
         if not base:
             objects.adopt(quarantine, objects.history)
             objects.record_import(head)
         elif not await objects.sizes([head]):
             objects.adopt(quarantine, objects.private)
     return head
+
+
+def prerequisite_of(bundle: Path) -> str:
+    """The commit that one of our own bundles builds on."""
+    with bundle.open("rb") as lines_of_bundle:
+        return next(line for line in lines_of_bundle if line.startswith(b"-"))[1:].decode().strip()
 
 
 def _split(bundle: Path, pack: Path) -> tuple[str, set[str]]:

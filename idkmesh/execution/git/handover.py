@@ -1,22 +1,43 @@
 """What a person's own work on a candidate needs of git: a work tree, ancestry, and a move to another base."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from idkmesh.domain.errors import UsageError
-from idkmesh.execution.git.branches import send_commit
+from idkmesh.domain.errors import Refused, UsageError
+from idkmesh.execution.git.branches import is_unrelated, send_commit
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.mirror import Mirror
 from idkmesh.execution.git.names import printable
+from idkmesh.execution.git.objects import read_sizes
 from idkmesh.execution.git.process import GitFailed, split_records
 from idkmesh.execution.git.repository import Repository
 
 
 async def add_worktree(mirror: Mirror, repository: Repository, commit: str, folder: Path) -> None:
     """Detached, so it adds no branch. None of the repository's hooks runs on the unreviewed files."""
+    if await is_unrelated(mirror.objects, repository, commit):
+        raise Refused(
+            f"{repository.root} shares no history with this candidate, so nothing was written there. "
+            "Use the task's own repository, or move the change to this one with `idkmesh refresh`."
+        )
     await send_commit(mirror.objects, repository, commit)
     try:
         await repository.git("worktree", "add", "--quiet", "--detach", "--", folder, commit)
     except GitFailed as error:
         raise UsageError(f"git cannot make a work tree at {folder}: {error.detail}") from None
+
+
+async def refuse_oversized(
+    limits: ChangeLimits, repository: Repository, commit: str, bases: Iterable[str], *, with_dirty: bool
+) -> None:
+    """Measure a person's change in their own repository, before the mirror has a copy of it."""
+    present = await read_sizes(repository.git, bases)
+    if present and (base := await repository.merge_base(commit, *present)):
+        await limits.check_commit(repository.git, base, commit)
+    if with_dirty:
+        sizes = await repository.uncommitted_sizes()
+        limits.check_count(len(sizes))
+        limits.check_sizes(sizes)
 
 
 async def merge_base(mirror: Mirror, one: str, other: str) -> str | None:

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from idkmesh.domain.errors import UsageError
 from idkmesh.execution.git import lfs
+from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.disk import in_thread, locked, read_words, write_atomically
 from idkmesh.execution.git.entries import ATTRIBUTES, SUBMODULE, id_of
+from idkmesh.execution.git.histories import HistoryBuilder, repack
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.git.repository import Repository
+from idkmesh.execution.tasks import together
 
-# Recent imports bound the next one's walk. Forgetting an old one only copies some objects twice.
-_RECENT_IMPORTS = 64
 _PACKS_BEFORE_REPACK = 50
 _PLAIN = b"plain"
 
@@ -27,11 +28,12 @@ class Importer:
         self._repository = repository
 
     async def import_commit(self, commit: str) -> None:
-        if self._complete(commit).exists():
+        objects = self._objects
+        conversion, _ = await together(self._conversion(), self._import_once(commit))
+        if conversion == Conversion.load(objects) and self._complete(commit).exists():
             return
-        async with locked(self._objects.imports):
-            if not self._objects.is_imported(commit):
-                await self._import_history(commit, self._repository.git_dir)
+        async with locked(objects.imports):
+            conversion.save(objects)
             if await self._stays_plain(commit):
                 write_atomically(self._complete(commit), _PLAIN)
             # Otherwise the next call looks again: the user may yet fetch what is missing.
@@ -40,6 +42,17 @@ class Importer:
                 write_atomically(
                     self._complete(commit), b"" if listing.submodules or listing.uses_lfs else _PLAIN
                 )
+
+    async def _conversion(self) -> Conversion:
+        """The user's present settings, or the last known ones if the repository is gone."""
+        is_there = self._repository.root.is_dir()
+        return await Conversion.of(self._repository) if is_there else Conversion.load(self._objects)
+
+    async def _import_once(self, commit: str) -> None:
+        if not self._objects.is_imported(commit) and not self._complete(commit).exists():
+            async with locked(self._objects.imports):
+                if not self._objects.is_imported(commit):
+                    await self._import_history(commit, self._repository.git_dir)
 
     async def import_parts(self, commit: str) -> None:
         """For a commit that was written in the mirror."""
@@ -61,51 +74,30 @@ class Importer:
         return self._objects.imports / f"{commit}.complete"
 
     async def _import_history(self, commit: str, git_dir: Path) -> None:
-        objects, source = self._objects, git_dir / "objects"
-        git = self._repository.git.with_env(GIT_DIR=git_dir, GIT_WORK_TREE=self._repository.root)
-        tags = await git(
-            "for-each-ref",
-            f"--merged={commit}",
-            "--format=%(objectname) %(refname)",
-            "refs/tags",
-            ok=(0, 128, 129),
-        )
+        objects, root = self._objects, self._repository.root
+        git = self._repository.git.with_env(GIT_DIR=git_dir, GIT_WORK_TREE=root)
         objects.create(commit)
         await objects.add_shallow(read_words(git_dir / "shallow"))
-        recent = read_words(objects.imports / "recent")[-_RECENT_IMPORTS:]
-        tag_ids = (line.split()[0].decode() for line in tags.splitlines())
-        await objects.copy(
-            [commit, *tag_ids, *(f"^{each}" for each in recent)], source=[source], into=objects.history
-        )
-        if not await self._in_history(commit):
+        builder = HistoryBuilder(objects, git_dir / "objects")
+        listing = ("for-each-ref", f"--merged={commit}", "--format=%(objectname) %(refname)", "refs/tags")
+        tags, is_there = await together(git(*listing, ok=(0, 128, 129)), builder.build(commit))
+        if not is_there:
+            raise UsageError(f"Commit {commit} is not in {root}. Fetch it, or choose another base.")
+        if builder.is_partial and not await builder.complete_tree(commit, objects.histories / commit):
             raise UsageError(
-                f"Commit {commit} is not in {self._repository.root}. Fetch it, or choose another base."
+                f"{root} is a partial clone that lacks files of commit {commit[:12]}. "
+                f"Fetch them with `git archive {commit[:12]} >/dev/null`, then try again."
             )
-        if any(source.glob("pack/*.promisor")):
-            await self._fill_tree(commit, source)
+        await builder.build_tags(commit, tags)
         objects.record_import(commit, tags)
-        write_atomically(objects.imports / "recent", lines([*recent, commit]))
-        if len(list(objects.history.glob("pack/*.idx"))) > _PACKS_BEFORE_REPACK:
-            await objects.writing_to(objects.history)(
-                "repack", "-d", "-n", "-q", "--geometric=2", "--no-write-bitmap-index"
-            )
+        write_atomically(
+            objects.imports / "recent", lines([*read_words(objects.imports / "recent")[-1:], commit])
+        )
+        await repack(objects, objects.history, _PACKS_BEFORE_REPACK)
 
     async def _in_history(self, commit: str, *others: Path) -> bool:
         git = self._objects.writing_to(self._objects.history, reading=others)
         return await git("cat-file", "-t", commit, ok=(0, 128)) == b"commit\n"
-
-    async def _fill_tree(self, commit: str, source: Path) -> None:
-        """A partial clone may lack files, or have gained some that an earlier import went without."""
-        objects = self._objects
-        options = ("rev-list", "--objects", "--no-walk", "--quiet", "--missing=print", commit, "--")
-        history = objects.writing_to(objects.history)
-        if await history(*options):
-            await objects.copy([(await objects.commit(commit)).tree], source=[source], into=objects.history)
-            if await history(*options):
-                raise UsageError(
-                    f"{self._repository.root} is a partial clone that lacks files of commit {commit[:12]}. "
-                    f"Fetch them with `git archive {commit[:12]} >/dev/null`, then try again."
-                )
 
     async def _import_parts(self, commit: str, git_dir: Path, work_tree: Path) -> bool:
         """Copy the LFS objects and submodule commits that the user has. True if that is all of them."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.entries import ATTRIBUTES, SYMLINK, id_of, mode_of
 from idkmesh.execution.git.lfs import POINTER_LIMIT, Pointer
@@ -37,20 +38,22 @@ class Listing:
                 self.submodules[path] = entry
 
 
-_remembered: dict[tuple[Path, str], Listing] = {}
+_remembered: dict[tuple[tuple[Path, str], str], Listing] = {}
 
 
 async def list_commit(objects: Objects, commit: str) -> Listing:
     """The latest listings are shared by the whole process, so callers must not change them."""
-    listing = _remembered.pop((objects.folder, commit), None)
+    mirror = objects.folder, Conversion.load(objects).attributes  # These decide which files are in LFS.
+    listing = _remembered.pop((mirror, commit), None)
     if listing is None:
         await objects.commit(commit)
-        listing = await _from_the_latest(objects, commit) or await _from_nothing(objects, commit)
+        listing = await _from_the_latest(objects, mirror, commit) or await _from_nothing(objects, commit)
+        listing.uses_lfs |= "filter=lfs" in mirror[1]
         if listing.uses_lfs:
             listing.lfs = await _pointers(objects, commit, listing)
     while sum(len(each.files) + 1000 for each in _remembered.values()) > _REMEMBERED_PATHS:
         del _remembered[next(iter(_remembered))]
-    _remembered[objects.folder, commit] = listing
+    _remembered[mirror, commit] = listing
     return listing
 
 
@@ -61,9 +64,9 @@ async def _from_nothing(objects: Objects, commit: str) -> Listing:
     return listing
 
 
-async def _from_the_latest(objects: Objects, commit: str) -> Listing | None:
+async def _from_the_latest(objects: Objects, mirror: tuple[Path, str], commit: str) -> Listing | None:
     """A commit is most often close to the one before it. With submodules, it may be of another repository."""
-    earlier = [(known, each) for (folder, known), each in _remembered.items() if folder == objects.folder]
+    earlier = [(known, each) for (where, known), each in _remembered.items() if where == mirror]
     if not earlier or any(each.submodules for _, each in earlier):
         return None
     known, old = earlier[-1]

@@ -9,6 +9,9 @@ from idkmesh.execution.git.commits import Content, Edit, write_commit
 from idkmesh.execution.git.dirty import commit_dirty_files
 from idkmesh.execution.git.entries import EXECUTABLE, FILE, id_of, mode_of
 from idkmesh.execution.git.importing import Importer
+from idkmesh.execution.git.intake import refuse_borrowed_content
+from idkmesh.execution.git.lfs import Pointer
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.names import is_repository_path, original, printable
 from idkmesh.execution.git.objects import Objects
@@ -35,6 +38,14 @@ class Mirror:
             await importer.import_parts(commit)
         return commit
 
+    async def import_parts(self, repository: Repository, commit: str) -> None:
+        """Copy the submodules and LFS objects of a commit that only the mirror has."""
+        await Importer(self.objects, repository).import_parts(commit)
+
+    async def has(self, commit: str) -> bool:
+        objects = self.objects
+        return objects.is_imported(commit) or (objects.exists() and bool(await objects.sizes([commit])))
+
     async def tree_of(self, commit: str) -> str:
         return (await self.objects.commit(commit)).tree
 
@@ -45,6 +56,13 @@ class Mirror:
     async def read_bundle(self, bundle: Path, base: str | None) -> str:
         """Check and store an untrusted bundle, and return its head. With no base, it is read as a base."""
         return await bundles.read_bundle(self.objects, bundle, base)
+
+    async def read_agents_bundle(self, bundle: Path, base: str, start: str, limits: ChangeLimits) -> str:
+        """`read_bundle` for new work by an agent that was given `start`, which is the base or a candidate on it."""
+        supplied: list[Pointer] = []
+        commit = await bundles.read_bundle(self.objects, bundle, base, limits, supplied)
+        await refuse_borrowed_content(self.objects, commit, given={base, start}, supplied=supplied)
+        return commit
 
     async def changes(self, base: str, commit: str) -> list[diffs.Change]:
         return await diffs.changes(self.objects, base, commit)

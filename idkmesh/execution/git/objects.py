@@ -1,8 +1,8 @@
 """The mirror's object stores.
 
-`history` holds commits imported from the user, and sandboxes may read it. The host-only repository borrows
-from it and holds candidates, so no run sees another's. Neither has refs: nothing is ever collected, and no
-lock file can go stale.
+`history` holds every commit imported from the user. The repository in `git` borrows from it and also holds
+candidates. No sandbox sees either: see `histories`. Neither has refs, so git collects nothing and no lock file
+can go stale.
 """
 
 import os
@@ -46,6 +46,8 @@ class Objects:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.history = self.folder / "history"
+        self.histories = self.folder / "histories"
+        self.settings = self.folder / "settings"
         self.git_dir = self.folder / "git"
         self.private = self.git_dir / "objects"
         self.shallow = self.git_dir / "shallow"
@@ -60,16 +62,22 @@ class Objects:
             name: value for name, value in environment().items() if name not in ("HOME", "XDG_CONFIG_HOME")
         }
         git = Git(self.folder, env).with_env(
-            GIT_DIR=self.git_dir, GIT_CONFIG_NOSYSTEM="1", GIT_ATTR_NOSYSTEM="1"
+            GIT_DIR=self.git_dir,
+            XDG_CONFIG_HOME=self.settings,
+            GIT_CONFIG_NOSYSTEM="1",
+            GIT_ATTR_NOSYSTEM="1",
         )
         return git.with_config("core.fsync=objects", "core.fsyncMethod=batch", "pack.compression=1")
 
     def writing_to(self, store: Path, *, reading: Sequence[Path] = ()) -> Git:
         return with_stores(self.git, store, reading)
 
+    def exists(self) -> bool:
+        return (self.git_dir / "HEAD").exists()
+
     def create(self, commit: str) -> None:
         """Make the stores, for object ids like `commit`."""
-        if (self.git_dir / "HEAD").exists():
+        if self.exists():
             return
         for folder in (self.history / "pack", self.private / "pack", self.git_dir / "refs", self.imports):
             folder.mkdir(parents=True, exist_ok=True)
@@ -91,39 +99,25 @@ class Objects:
                 options = ("--no-walk", "--ignore-missing", "--no-commit-header", "--format=%T %ct")
                 found = await self.git.text("rev-list", *options, "--stdin", stdin=lines([commit]))
             if not found:
-                raise IdkmeshError(
-                    f"Commit {commit} is not in {self.folder}. If that was deleted, run the task again.",
-                    FailureCode.NOT_FOUND,
-                )
+                raise self.missing(commit)
             if len(_commits) > _REMEMBERED_COMMITS:
                 _commits.clear()
             tree, _, time = found.partition(" ")
             _commits[key] = Commit(tree, int(time or 0))
         return _commits[key]
 
+    def missing(self, commit: str) -> IdkmeshError:
+        return IdkmeshError(
+            f"Commit {commit} is neither in {self.folder} nor in your repository. "
+            "Fetch it into the repository and try again, or run the task again.",
+            FailureCode.NOT_FOUND,
+        )
+
     async def blobs(self, object_ids: Iterable[str]) -> dict[str, bytes]:
-        wanted = set(object_ids)
-        output = await self.git("cat-file", "--batch", "--buffer", stdin=lines(wanted)) if wanted else b""
-        blobs, position = {}, 0
-        while position < len(output):
-            start = output.index(b"\n", position) + 1
-            object_id, *found = output[position:start].decode().split()
-            position = start
-            if found != ["missing"]:
-                position += int(found[1]) + 1
-                blobs[object_id] = output[start : position - 1]
-        return blobs
+        return await read_blobs(self.git, object_ids)
 
     async def sizes(self, object_ids: Iterable[str]) -> dict[str, int]:
-        """Missing objects are left out."""
-        wanted = set(object_ids)
-        listed = (
-            await self.git.text("cat-file", "--batch-check", "--buffer", stdin=lines(wanted))
-            if wanted
-            else ""
-        )
-        rows = (line.split() for line in listed.splitlines())
-        return {row[0]: int(row[2]) for row in rows if len(row) == 3}
+        return await read_sizes(self.git, object_ids)
 
     def is_imported(self, commit: str) -> bool:
         return (self.imports / commit).exists()
@@ -169,6 +163,28 @@ class Objects:
         for suffix in ("pack", "idx"):
             for file in (quarantine / "pack").glob(f"*.{suffix}"):
                 file.rename(into / "pack" / file.name)
+
+
+async def read_blobs(git: Git, object_ids: Iterable[str]) -> dict[str, bytes]:
+    wanted = set(object_ids)
+    output = await git("cat-file", "--batch", "--buffer", stdin=lines(wanted)) if wanted else b""
+    blobs, position = {}, 0
+    while position < len(output):
+        start = output.index(b"\n", position) + 1
+        object_id, *found = output[position:start].decode().split()
+        position = start
+        if found != ["missing"]:
+            position += int(found[1]) + 1
+            blobs[object_id] = output[start : position - 1]
+    return blobs
+
+
+async def read_sizes(git: Git, object_ids: Iterable[str]) -> dict[str, int]:
+    """Missing objects are left out."""
+    wanted = set(object_ids)
+    listed = await git.text("cat-file", "--batch-check", "--buffer", stdin=lines(wanted)) if wanted else ""
+    rows = (line.split() for line in listed.splitlines())
+    return {row[0]: int(row[2]) for row in rows if len(row) == 3}
 
 
 def with_stores(git: Git, store: Path, alternates: Sequence[Path]) -> Git:

@@ -4,7 +4,9 @@ import re
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.project import ChangePolicy
 from idkmesh.execution.git.bundles import read_bundle
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import GitFailed, lines
 
@@ -14,8 +16,10 @@ _LARGEST_ALLOCATION = 1024**3
 _NOBODY = {f"GIT_{who}_{what}": "idkmesh" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
-async def apply_patch(objects: Objects, parent: str, patch: bytes, limit: int) -> str:
-    """A child of `parent` in the mirror, checked like any bundle. `limit` is the change's size in bytes."""
+async def apply_patch(objects: Objects, parent: str, patch: bytes, policy: ChangePolicy) -> str:
+    """A child of `parent` in the mirror, checked like any bundle."""
+    limit, limits = policy.max_change_size, ChangeLimits.of(policy)
+    limits.check_count(patch.count(b"\ndiff --git ") + 1)
     # A patch holds the old content too.
     if max(len(patch), sum(map(int, _BINARY_SIZE.findall(patch)))) > 2 * limit:
         raise _refusal(f"is too large for a `max_change_size` of {limit:,} bytes")
@@ -40,7 +44,7 @@ async def apply_patch(objects: Objects, parent: str, patch: bytes, limit: int) -
             await git(
                 "pack-objects", "--quiet", "--revs", "--window=0", "--stdout", stdin=wanted, stdout=bundle
             )
-        return await read_bundle(objects, scratch / "bundle", parent)
+        return await read_bundle(objects, scratch / "bundle", parent, limits)
 
 
 def _refusal(fault: str) -> IdkmeshError:

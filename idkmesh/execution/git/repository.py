@@ -8,8 +8,9 @@ from pathlib import Path
 
 from idkmesh.domain.errors import UsageError
 from idkmesh.execution.git.names import original, printable
-from idkmesh.execution.git.process import Git, GitFailed, environment
+from idkmesh.execution.git.process import Git, GitFailed, environment, split_records
 
+_NOT_IN_LFS = (".", ":(exclude,attr:filter=lfs)")
 _USER_SETTINGS = ("GIT_CONFIG_", "GIT_AUTHOR_", "GIT_CEILING_DIRECTORIES")
 
 
@@ -68,15 +69,46 @@ class Repository:
     async def reaches(self, commit: str, ancestor: str) -> bool:
         return not (await self.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128)))[0]
 
+    async def merge_base(self, commit: str, *others: str) -> str | None:
+        """The newest ancestor that `commit` shares with any of the others."""
+        return (await self.git("merge-base", commit, *others, ok=(0, 1, 128))).decode().strip() or None
+
+    async def refs_with(self, commit: str) -> list[str]:
+        """The branches, remote-tracking branches and tags that contain the commit."""
+        kinds = ("refs/heads", "refs/remotes", "refs/tags")
+        listed = await self.git(
+            "for-each-ref", f"--contains={commit}", "--format=%(refname)", *kinds, ok=(0, 129)
+        )
+        return printable(os.fsdecode(listed)).splitlines()
+
+    async def was_tip(self, branch: str, commit: str) -> bool:
+        tips = await self.git(
+            "rev-list", "--walk-reflogs", f"refs/heads/{original(branch)}", "--", ok=(0, 128)
+        )
+        return commit.encode() in tips.split()
+
     async def branch_tips(self) -> dict[str, str]:
-        listed = await self.git("for-each-ref", "--format=%(objectname)%(refname)", "refs/heads")
+        return (await self.branches())[0]
+
+    async def branches(self) -> tuple[dict[str, str], str | None]:
+        """The tip of each branch, and the branch that is checked out."""
+        listed = await self.git("for-each-ref", "--format=%(HEAD)%(objectname)%(refname)", "refs/heads")
         pairs = (os.fsdecode(line).split("refs/heads/", 1) for line in listed.splitlines())
-        return {printable(name): commit for commit, name in pairs}
+        marked = {printable(name): commit for commit, name in pairs}
+        current = next((name for name, commit in marked.items() if commit[0] == "*"), None)
+        return {name: commit[1:] for name, commit in marked.items()}, current
 
     async def is_dirty(self, ignore: Sequence[str] = ()) -> bool:
         """Whether any file is uncommitted or untracked, apart from the paths in `ignore`."""
         excluded = (f":(exclude){path}" for path in ignore)
         return bool(await self.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *excluded))
+
+    async def uncommitted_sizes(self) -> dict[str, int]:
+        """The size of each edited or untracked file that is not ignored and not in LFS."""
+        untracked = await self.git("ls-files", "-z", "--others", "--exclude-standard", "--", *_NOT_IN_LFS)
+        edited = await self.git("diff-index", "-z", "--name-only", "HEAD", "--", *_NOT_IN_LFS)
+        files = {path: self.root / path for path in split_records(untracked + edited)}
+        return {path: file.lstat().st_size for path, file in files.items() if file.is_file()}
 
     async def identity(self) -> Identity | None:
         git = self.git.with_config("user.useConfigOnly=true")

@@ -1,7 +1,7 @@
-"""Turns files into the blobs that check out as the same bytes.
+"""Turns files into the blobs that the user's `git add` would store.
 
-Content is stored as it is, except where a checkout converts (`eol=crlf`, `working-tree-encoding`, `ident`,
-LFS): there the conversion is undone. Git only ever sees our copies, in a folder that no sandbox can write.
+Git applies line endings, `ident` and `working-tree-encoding`; LFS pointers are written here. Git only ever sees
+our copies of the files, in a folder that no sandbox can write, and has no filter program configured.
 """
 
 import hashlib
@@ -11,12 +11,16 @@ from pathlib import Path
 
 from idkmesh.execution.git import lfs
 from idkmesh.execution.git.commits import Content, Edit
+from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.disk import in_thread
-from idkmesh.execution.git.entries import SYMLINK, id_of, make_entry
+from idkmesh.execution.git.entries import SYMLINK, make_entry
+from idkmesh.execution.git.filters import unfit
 from idkmesh.execution.git.listing import attributes
-from idkmesh.execution.git.names import quoted
-from idkmesh.execution.git.objects import Objects, object_format
-from idkmesh.execution.git.process import Git, records, split_records
+from idkmesh.execution.git.objects import Objects, object_format, read_blobs
+from idkmesh.execution.git.process import Git, GitFailed, records, split_records
+
+ENCODING = "working-tree-encoding"
+_LINE_ENDINGS = ("text", "eol", "crlf")
 
 
 def entry_of(content: Content, like: str) -> str:
@@ -30,10 +34,11 @@ def entry_of(content: Content, like: str) -> str:
 
 @dataclass(frozen=True)
 class Blob:
+    """A changed file and its tree entry. With a `pointer`, the entry is the pointer's and the content goes to LFS."""
+
     entry: str
     content: Content
     pointer: lfs.Pointer | None = None
-    converted: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,44 +49,74 @@ class Stage:
     folder: Path
     commit: str
 
-    @property
-    def _git(self) -> Git:
-        git = self.objects.git.in_work_tree(self.folder, self.folder / ".git" / "no-index")
-        return git.with_config("core.safecrlf=false")
+    def _git(self, index: Path | None = None) -> Git:
+        git = self.objects.git.in_work_tree(self.folder, index or self.folder / ".git" / "no-index")
+        return git.with_config("core.safecrlf=false", "core.fsync=none")
 
     async def ignored(self, paths: Collection[str]) -> set[str]:
         asked = records(f"./{path}" for path in paths)  # so that no name is read as pathspec magic
-        answer = await self._git("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
+        answer = await self._git()("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
         return {path.removeprefix("./") for path in split_records(answer)}
 
+    async def attributes(self, paths: Collection[str]) -> dict[str, dict[str, str]]:
+        """The attributes that can change what is stored, for each path that has any."""
+        found = await attributes(self._git(), paths, "filter", "ident", ENCODING, *_LINE_ENDINGS)
+        default = {"text": "auto"} if Conversion.load(self.objects).autocrlf else {}
+        return {path: each for path in paths if (each := default | found.get(path, {}))}
+
+    async def check_out(self, entries: Mapping[str, str]) -> None:
+        """Write stored blobs into the folder as a checkout would have them."""
+        with self.objects.scratch() as scratch:
+            git = self._git(scratch / "index")
+            await _fill_index(git, entries)
+            await git("checkout-index", "--force", "--all")
+
     async def convert(self, blobs: Mapping[str, Blob], before: Mapping[str, str]) -> dict[str, Blob]:
-        """The blobs that attributes alter. `before` has the entries that they replace. Nothing is stored."""
-        files = (path for path, blob in blobs.items() if blob.content.mode != SYMLINK)
-        found = await attributes(self._git, files, "filter", "eol", "ident", "working-tree-encoding")
-        large = [path for path, each in found.items() if each.get("filter") == "lfs"]
+        """The blobs that attributes may alter. `before` has the entries that they replace. Nothing is stored."""
+        found = await self.attributes([path for path, blob in blobs.items() if blob.content.mode != SYMLINK])
+        large = {path for path, each in found.items() if each.get("filter") == "lfs"}
         altered = await in_thread(lambda: {path: self._pointer(path, blobs[path]) for path in large})
-        recoded = {
-            p for p, each in found.items() if each.get("ident") == "set" or "working-tree-encoding" in each
-        }
-        crlf = {path for path, each in found.items() if each.get("eol") == "crlf"}
-        old = await self.objects.blobs(id_of(before[path]) for path in crlf if path in before)
-        # A file that is stored with CRLF stays so, or one edit would rewrite every line.
-        crlf -= {path for path in crlf if b"\r\n" in old.get(id_of(before.get(path, "")), b"")}
-        paths = sorted((recoded | crlf).difference(large))
-        for path, object_id in zip(paths, await self._hash(paths), strict=True):
-            content = blobs[path].content
-            altered[path] = Blob(make_entry(content.mode, object_id), content, converted=True)
+        paths = await in_thread(lambda: [p for p in found.keys() - large if self._may_change(p, found[p])])
+        if paths:
+            added = await self._add(paths, {path: before[path] for path in paths if path in before})
+            for path, data in added.items():
+                content = Content(blobs[path].content.mode, data)
+                altered[path] = Blob(entry_of(content, self.commit), content)
         return altered
 
     async def store(self, blobs: Mapping[str, Blob]) -> dict[str, Edit]:
-        await self._hash([path for path, blob in blobs.items() if blob.converted], "-w")
         edits: dict[str, Edit] = {}
         for path, blob in blobs.items():
-            edits[path] = blob.entry if blob.converted else blob.content
+            edits[path] = blob.content
             if blob.pointer:
                 await in_thread(lfs.add, self.folder / path, blob.pointer, self.objects.lfs)
                 edits[path] = Content(blob.content.mode, blob.pointer.encode())
         return edits
+
+    def _may_change(self, path: str, found: Mapping[str, str]) -> bool:
+        if found.get("ident") == "set" or ENCODING in found:
+            return True
+        return found.get("text") != "unset" and b"\r\n" in (self.folder / path).read_bytes()
+
+    async def _add(self, paths: list[str], before: Mapping[str, str]) -> dict[str, bytes]:
+        """`git add` into a temporary store. The old entries matter: `text=auto` keeps CRLF where they have it."""
+        with self.objects.scratch() as scratch:
+            (scratch / "objects").mkdir()
+            stores = self.objects.writing_to(scratch / "objects", reading=[self.objects.private]).env
+            git = self._git(scratch / "index")
+            git = git.with_env(**stores)
+            await _fill_index(git, before)
+            try:
+                await git("update-index", "--add", "--replace", "-z", "--stdin", stdin=records(paths))
+            except GitFailed as error:
+                raise unfit(
+                    f"`git add` refuses a changed file under the repository's attributes ({error.detail}). "
+                    "Save it in the encoding that they name."
+                ) from None
+            rows = (row.partition("\t") for row in split_records(await git("ls-files", "--stage", "-z")))
+            ids = {path: entry.split()[1] for entry, _, path in rows}
+            contents = await read_blobs(git, ids.values())
+        return {path: contents[each] for path, each in ids.items()}
 
     def _pointer(self, path: str, blob: Blob) -> Blob:
         file, content = self.folder / path, blob.content
@@ -90,10 +125,8 @@ class Stage:
         pointer = lfs.Pointer.to(file)
         return Blob(entry_of(Content(content.mode, pointer.encode()), self.commit), content, pointer)
 
-    async def _hash(self, paths: list[str], *options: str) -> list[str]:
-        asked = b"".join(quoted(path) + b"\n" for path in paths)
-        return (
-            (await self._git.text("hash-object", *options, "--stdin-paths", stdin=asked)).split()
-            if paths
-            else []
-        )
+
+async def _fill_index(git: Git, entries: Mapping[str, str]) -> None:
+    if entries:
+        rows = records(f"{entry}\t{path}" for path, entry in entries.items())
+        await git("update-index", "-z", "--index-info", stdin=rows)

@@ -3,12 +3,28 @@
 import fnmatch
 import re
 
+# Running a project's tools makes these, and nobody edits them.
+_THROWAWAY = (
+    *("__pycache__", "*.pyc", "*.egg-info", ".ipynb_checkpoints", ".DS_Store", ".aider.tags.cache.*"),
+    *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage"),
+    *(".eslintcache", ".nyc_output", ".parcel-cache", ".turbo"),
+)
+
 # Left out of a candidate wherever they are, unless the repository tracks them.
 CACHE_NAMES = (
-    *("__pycache__", "*.pyc", "*.egg-info", ".eggs", ".venv", ".tox", ".nox", ".ipynb_checkpoints"),
-    *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", "htmlcov"),
-    *("node_modules", ".pnpm-store", ".eslintcache", ".nyc_output", ".parcel-cache", ".next", ".turbo"),
-    *(".gradle", ".terraform", ".aider.tags.cache.*", ".DS_Store"),
+    *_THROWAWAY,
+    *(
+        ".eggs",
+        ".venv",
+        ".tox",
+        ".nox",
+        "htmlcov",
+        "node_modules",
+        ".pnpm-store",
+        ".next",
+        ".gradle",
+        ".terraform",
+    ),
 )
 
 # Tools rewrite these by themselves, so a change to one that setup made shows no purpose.
@@ -46,6 +62,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _CACHE_NAME = _any_of(*CACHE_NAMES)
+_THROWAWAY_NAME = _any_of(*_THROWAWAY, ".cache", ".vite", ".vite-temp")
 _BOOKKEEPING_NAME = _any_of(*_BOOKKEEPING)
 _DOWNLOAD = _any_of(*(f"{folder}/*" for folder in _DOWNLOADS))
 _BUILD = _any_of(*(f"{folder}/*" for folder in _BUILDS))
@@ -53,6 +70,10 @@ _BUILD = _any_of(*(f"{folder}/*" for folder in _BUILDS))
 
 def is_cache_name(name: str) -> bool:
     return bool(_CACHE_NAME.match(name))
+
+
+def is_throwaway(name: str) -> bool:
+    return bool(_THROWAWAY_NAME.match(name))
 
 
 def is_bookkeeping(name: str) -> bool:

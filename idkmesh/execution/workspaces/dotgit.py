@@ -6,7 +6,10 @@ import shutil
 from collections.abc import Iterable
 
 from idkmesh.execution.git.commits import IDKMESH
-from idkmesh.execution.git.objects import Objects, repository_config
+from idkmesh.execution.git.conversion import Conversion
+from idkmesh.execution.git.disk import read_words
+from idkmesh.execution.git.histories import link_history
+from idkmesh.execution.git.objects import Objects, read_sizes, repository_config
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.workspaces.caches import CACHE_NAMES
 from idkmesh.execution.workspaces.slot import Slot
@@ -27,29 +30,41 @@ _CONFIG = f"""\
 
 
 async def write_git_dirs(objects: Objects, slot: Slot, tree: Tree, plan: Plan) -> None:
+    """The slot's object store ends up with the history of these commits, and none from an earlier use."""
+    (packs := slot.history / "pack").mkdir(parents=True, exist_ok=True)
+    wanted: set[str] = set()
     for part in tree.parts:
         if plan.get(part.prefix[:-1]) == FOLDER:  # setup may have put a link in a submodule's place
-            await _write(objects, slot, part)
+            imported = await objects.nearest_import(part.commit)
+            wanted |= await link_history(objects, imported, slot.history) if imported else set()
+            await _write(objects, slot, part, imported)
+    for file in packs.iterdir():
+        if file.name not in wanted:
+            file.unlink()
+    # The mirror's list of shallow commits covers every branch too.
+    if cuts := await read_sizes(objects.writing_to(slot.history), read_words(objects.shallow)):
+        for part in tree.parts:
+            if plan.get(part.prefix[:-1]) == FOLDER:
+                (slot.root / part.prefix / ".git" / "shallow").write_bytes(lines(sorted(cuts)))
 
 
-async def _write(objects: Objects, slot: Slot, part: Part) -> None:
+async def _write(objects: Objects, slot: Slot, part: Part, imported: str | None) -> None:
     git_dir = slot.root / part.prefix / ".git"
-    imported = await objects.nearest_import(part.commit)
     files = {
         "HEAD": b"ref: refs/heads/work\n",
         "refs/heads/work": lines([part.commit]),
         "packed-refs": objects.tags_of(imported) if imported else b"",
         "config": (repository_config(part.commit, bare=False) + _CONFIG).encode(),
-        "objects/info/alternates": os.fsencode(objects.history) + b"\n",
+        "objects/info/alternates": os.fsencode(slot.history) + b"\n",
         "info/exclude": lines(CACHE_NAMES),
     }
+    if attributes := Conversion.load(objects).repository_attributes:
+        files["info/attributes"] = os.fsencode(attributes)
     for folder in ("refs/heads", "objects/info", "objects/pack", "info", "hooks"):
         (git_dir / folder).mkdir(parents=True)
     for name, content in files.items():
         (git_dir / name).write_bytes(content)
     shutil.copy2(slot.index_file(part), git_dir / "index")
-    if objects.shallow.exists():
-        shutil.copyfile(objects.shallow, git_dir / "shallow")
     if imported != part.commit:
         revisions = lines([part.commit, f"^{imported}"] if imported else [part.commit])
         options = ("--quiet", "--revs", "--window=0", git_dir / "objects" / "pack" / "pack")

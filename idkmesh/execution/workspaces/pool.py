@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from idkmesh.execution.git import Mirror
 from idkmesh.execution.git.disk import in_thread, try_lock, write_atomically
+from idkmesh.execution.git.histories import unused_histories
 from idkmesh.execution.sandbox import Sandbox, remove_tree
 from idkmesh.execution.workspaces.preparation import KEPT_RESULTS, OWN, SHARED, Preparation
 from idkmesh.execution.workspaces.recipe import Recipe
@@ -82,6 +84,7 @@ class Workspaces:
         yield from spare_results(
             objects.folder / SHARED, keep=KEPT_RESULTS[SHARED], used_since=now - 7 * _DAY
         )
+        yield from unused_histories(objects)
         packs = (store.glob("pack/tmp_*") for store in (objects.history, objects.private))
         for path in [*objects.scratch_root.glob("*"), *itertools.chain(*packs)]:  # from killed processes
             with suppress(FileNotFoundError):
@@ -120,6 +123,11 @@ def _remove(path: Path) -> int:
     size = path.stat().st_blocks * 512 if path.is_file() else 0
     with suppress(OSError, RecursionError):
         for folder, folders, files in os.walk(path):
-            size += sum(os.lstat(f"{folder}/{name}").st_blocks * 512 for name in (*folders, *files))
+            for name in (*folders, *files):
+                status = os.lstat(f"{folder}/{name}")
+                if status.st_nlink == 1 or stat.S_ISDIR(
+                    status.st_mode
+                ):  # Another link keeps a pack's blocks.
+                    size += status.st_blocks * 512
     remove_tree(path)
     return size

@@ -24,10 +24,12 @@ from idkmesh.execution.workspaces.stamps import differing, scan
 from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, Tree
 from idkmesh.execution.workspaces.workspace import Workspace
 
-# Results of bases, for anyone; and results of candidates, each for its own commit alone.
+# Results of bases, for their descendants; and results of candidates, each for its own commit alone.
 SHARED, OWN = "setups/shared", "setups/own"
 KEPT_RESULTS = {SHARED: 8, OWN: 4}
 _OUTPUT_TAIL = 8192
+# Results without this in their key were made in checkouts that could read other branches, and are not reused.
+_RESULT_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Preparation:
         """The folder for results that differ at most in their declared inputs."""
         recipe = self._recipe
         key = [
+            _RESULT_FORMAT,
             *self._key,
             None if self.sandbox.fixed_paths else str(self._slot.folder),
             [(part.prefix, part.commit) for part in tree.parts[1:]],
@@ -114,7 +117,11 @@ class Preparation:
 
     async def _find(self, kind: str, tree: Tree, like: Tree | None = None) -> SetupResult | None:
         shelf = await self._shelf(kind, like or tree)
-        return await find_result(self._objects, shelf, tree.commit, self._recipe.setup_inputs, self.using)
+        # The shelves of candidates' results are separate for each commit already.
+        base = self.workspace.base if kind == SHARED else None
+        return await find_result(
+            self._objects, shelf, tree.commit, self._recipe.setup_inputs, self.using, base
+        )
 
     async def _find_or_make(self, kind: str, tree: Tree, of_base: SetupResult | None) -> SetupResult:
         if found := await self._find(kind, tree):

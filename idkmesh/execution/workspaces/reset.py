@@ -3,6 +3,7 @@
 import os
 import shutil
 
+from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.git.entries import ATTRIBUTES, EXECUTABLE, mode_of
 from idkmesh.execution.git.index import move_index
@@ -16,6 +17,8 @@ from idkmesh.execution.workspaces.stamps import Survey, differing, scan, stamp_o
 from idkmesh.execution.workspaces.tree import FOLDER, Part, Plan, Tree
 
 _LFS_CONTENT = "content of "
+# The key in `State.indexes` for the attributes from outside the commit that the files were written under.
+_OUTSIDE_ATTRIBUTES = "attributes"
 
 
 class Reset:
@@ -84,11 +87,14 @@ class Reset:
             stale.update(
                 path for path in self._tree.files if path.startswith(ruled) and plan.get(path) != FOLDER
             )
+        attributes = Conversion.load(self._objects).attributes
+        if attributes != before.indexes.get(_OUTSIDE_ATTRIBUTES, ""):
+            stale.update(path for path in self._tree.files if plan.get(path) != FOLDER)
         for path in sorted(stale, reverse=True):
             stamps.pop(path, None)
             if path in found:
                 remove_tree(root / path)
-        indexes = {part.prefix: part.commit for part in self._tree.parts}
+        indexes = {part.prefix: part.commit for part in self._tree.parts} | {_OUTSIDE_ATTRIBUTES: attributes}
         return State(plan, stamps, indexes), sorted(path for path in stale if path in plan)
 
     def _make_folders(self, state: State, missing: list[str]) -> None:

@@ -24,6 +24,7 @@ from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, HOME, Plan
 _MANIFEST, _PARTIAL = "manifest", "partial"
 _FILES_A_BATCH = 256
 _COPIERS = 8
+_REMEMBERED_ANCESTRY = 256
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,12 @@ class SetupResult:
 
 
 async def find_result(
-    objects: Objects, shelf: Path, commit: str, inputs: tuple[str, ...], using: ExitStack
+    objects: Objects, shelf: Path, commit: str, inputs: tuple[str, ...], using: ExitStack, base: str | None
 ) -> SetupResult | None:
-    """A result on `shelf` whose inputs are the same at `commit`. It stays on disk while `using` is open."""
+    """A result on `shelf` whose inputs are the same at `commit`. It stays on disk while `using` is open.
+
+    Setup may have copied anything from its checkout, so a result must have been made in the history of `base`.
+    """
     for folder in _by_last_use(shelf, "*"):
         with ExitStack() as attempt:
             if (
@@ -69,6 +73,8 @@ async def find_result(
             ):
                 continue
             result = SetupResult(folder, **marshal.loads((folder / _MANIFEST).read_bytes()))
+            if base and not await _is_ancestor(objects, result.origin, base):
+                continue
             changed = [each.path for each in await raw_changes(objects, result.origin, commit)]
             newer = frozenset(CHECKOUT + path for path in changed)
             if not changed or not (_matches(inputs, changed) or any(map(result.overlaps, newer))):
@@ -76,6 +82,19 @@ async def find_result(
                 using.push(attempt.pop_all())
                 return replace(result, newer=newer)
     return None
+
+
+_ancestry: dict[tuple[str, str], bool] = {}
+
+
+async def _is_ancestor(objects: Objects, ancestor: str, commit: str) -> bool:
+    """Remembered, since the agent's checkout and each of the verifier's ask the same."""
+    if (answer := ancestor == commit or _ancestry.get((ancestor, commit))) is None:
+        if len(_ancestry) > _REMEMBERED_ANCESTRY:
+            _ancestry.clear()
+        code, _ = await objects.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128))
+        answer = _ancestry[ancestor, commit] = not code
+    return answer
 
 
 def _matches(patterns: tuple[str, ...], paths: list[str]) -> bool:

@@ -56,13 +56,14 @@ _memories: dict[Path, _Memory] = {}
 
 
 class Slot:
-    """Only `checkout` and `home` are ever shown to a sandbox."""
+    """Only `checkout`, `home` and (read-only) `history` are ever shown to a sandbox."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = folder / "files"
         self.checkout = self.root / CHECKOUT
         self.home = self.root / HOME
+        self.history = folder / "history"
         self.ready_file = folder / "ready.json"
         self.baseline_file = folder / "baseline"
         self._state_file = folder / "state"

@@ -4,25 +4,30 @@ import errno
 import mmap
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.git.commits import Content
+from idkmesh.execution.git.conversion import Conversion
+from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.disk import in_thread
-from idkmesh.execution.git.entries import ATTRIBUTES
+from idkmesh.execution.git.entries import ATTRIBUTES, EXECUTABLE, FILE, SYMLINK, id_of
+from idkmesh.execution.git.filters import refuse_filtered, rule_files, rules_in
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.names import is_dot_git, parents, printable
 from idkmesh.execution.git.staging import Blob, Stage, entry_of
 from idkmesh.execution.sandbox import read_left_file
 from idkmesh.execution.workspaces.baseline import Baseline
 from idkmesh.execution.workspaces.caches import CACHE_MARKERS, is_bookkeeping, is_cache_name
 from idkmesh.execution.workspaces.folder_stamps import UNREADABLE, Stamps
-from idkmesh.execution.workspaces.reading import SIZE_LIMIT, copy_out
+from idkmesh.execution.workspaces.left_out import LeftOut, Why
+from idkmesh.execution.workspaces.reading import copy_out
 from idkmesh.execution.workspaces.stamps import Survey, differing, scan, survey_ahead
 from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
 
-FILE_LIMIT = 200_000
 _TEXT_BYTES = 8 * 1024**2
 _IGNORE = ".gitignore"
 
@@ -39,35 +44,120 @@ class Snapshot:
         tree: Tree,
         base: Tree,
         granted: Collection[str],
+        limits: ChangeLimits,
     ) -> None:
         self._root, self._stage, self._baseline, self._tree, self._base = root, stage, baseline, tree, base
         self._granted = {CHECKOUT + path for path in granted}
         self.survey: Survey = {}
         self._found: Stamps = {}
         self._copies: dict[str, Content | None] = {}
-        self._bytes_left = SIZE_LIMIT
+        self._limits, self._bytes_left = limits, limits.size
+        self._left_out = LeftOut()
 
     async def find(self, forbidden: Sequence[str]) -> tuple[list[str], dict[str, Blob]]:
         """The removed paths and the changed files, relative to the checkout. Nothing is stored."""
         tracked, new = await in_thread(self._touched)
         rules = await in_thread(self._copy_rules, [*tracked, *new])
+        has_attributes = ATTRIBUTES in rules or bool(Conversion.load(self._stage.objects))
         if new and _IGNORE in rules:
-            ignored = await self._stage.ignored([_inner(path) for path in new])
-            new = [path for path in new if _inner(path) not in ignored]
-        if any(path in self._baseline.stamps for path in new):
-            new = await in_thread(list, filter(self._is_the_agents, new))
-        removed, blobs = await in_thread(self._copy_changed, [*tracked, *new], forbidden)
+            ignored = {CHECKOUT + path for path in await self._stage.ignored([_inner(path) for path in new])}
+            new = self._without(Why.IGNORED, new, ignored)
+        if made := [path for path in new if path in self._baseline.stamps]:
+            generated = await in_thread(lambda: {path for path in made if not self._is_the_agents(path)})
+            new = self._without(Why.GENERATED, new, generated)
+        await self._refuse_early(tracked, new, has_attributes, forbidden)
+        removed, blobs = await in_thread(self._copy_changed, [*tracked, *new])
         before = {path: entry for path in blobs if (entry := self._tree.files.get(CHECKOUT + path))}
-        if blobs and ATTRIBUTES in rules:
+        if blobs and has_attributes:
             blobs |= await self._stage.convert(blobs, before)
         blobs = {path: blob for path, blob in blobs.items() if blob.entry != before.get(path)}
+        await self._refuse_oversized(removed, blobs)
         await in_thread(_refuse_secrets, blobs, forbidden)
-        return self._outside_submodules(removed, blobs), blobs
+        removed = self._outside_submodules(removed, blobs)
+        await self._refuse_filtered(removed, blobs)
+        return removed, blobs
 
-    def _is_left_out(self, path: str) -> bool:
+    def left_out(self, forbidden: Sequence[str]) -> list[str]:
+        """After `find`: what the agent made or changed that is not among the edits, each with the reason."""
+        return self._left_out.described(self._is_tracked, forbidden)
+
+    def _without(self, why: Why, paths: list[str], unwanted: set[str]) -> list[str]:
+        self._left_out.add(why, unwanted)
+        return [path for path in paths if path not in unwanted]
+
+    async def _refuse_early(
+        self, tracked: list[str], new: list[str], has_attributes: bool, forbidden: Sequence[str]
+    ) -> None:
+        """Refuse by names and sizes alone, before any file is read."""
+        limits = self._limits
+        limits.check_count(len(new))
+        if any(secret in _inner(path) for path in new for secret in forbidden):
+            raise secret_found("A file's name")  # before any message can quote that name
+        sizes = await in_thread(self._sizes, [*tracked, *new])
+        self._bytes_left += sum(sizes.values())
+        if sum(sizes.values()) <= limits.size:
+            return
+        # Tracked files may only have been touched or moved, and a checkout's encoding can double their size.
+        ids = [id_of(entry) for path in tracked if (entry := self._tree.files.get(path))]
+        old = await self._stage.objects.sizes(ids)
+        pointers = self._tree.parts[0].listing.lfs
+        old_in_lfs = sum(pointer.size for path in tracked if (pointer := pointers.get(_inner(path))))
+        found = await self._stage.attributes(sizes) if has_attributes else {}
+        in_lfs = {path: sizes.pop(path) for path, each in found.items() if each.get("filter") == "lfs"}
+        limits.check_sizes(in_lfs, in_lfs=True, replaced=old_in_lfs)
+        limits.check_sizes(sizes, replaced=2 * sum(old.get(each, 0) for each in ids))
+
+    def _sizes(self, paths: Iterable[str]) -> dict[str, int]:
+        sizes = {}
+        for path in paths:
+            if self._found.get(path, -1) > 0:
+                with suppress(OSError):  # Copying it reports the fault.
+                    sizes[_inner(path)] = os.lstat(f"{self._root}/{path}").st_size
+        return sizes
+
+    async def _refuse_oversized(self, removed: list[str], blobs: Mapping[str, Blob]) -> None:
+        limits, files = self._limits, self._tree.files
+        old = {path: id_of(entry) for path in (*removed, *blobs) if (entry := files.get(CHECKOUT + path))}
+        limits.check_paths(old, blobs)
+        known = set(old.values())
+        fresh = {path: blob for path, blob in blobs.items() if id_of(blob.entry) not in known}
+        limits.check_sizes(
+            {path: blob.pointer.size for path, blob in fresh.items() if blob.pointer}, in_lfs=True
+        )
+        plain = {path: blob for path, blob in fresh.items() if not blob.pointer}
+        sizes = {id_of(blob.entry): blob.content.size for blob in plain.values()}
+        if sum(blob.content.size for blob in plain.values()) > limits.size:
+            new = {path: id_of(blob.entry) for path, blob in plain.items()}
+            limits.check_growth(old, new, sizes | await self._stage.objects.sizes(known))
+
+    async def _refuse_filtered(self, removed: list[str], blobs: Mapping[str, Blob]) -> None:
+        """Covers the whole change from the base, since this run may add a filter for an earlier run's file."""
+        objects, base, start = self._stage.objects, self._base.parts[0].listing, self._tree.parts[0].listing
+        earlier = await raw_changes(objects, self._base.commit, self._tree.commit)
+        entries = {each.path: each.new for each in earlier} | dict.fromkeys(removed)
+        entries |= {path: blob.entry for path, blob in blobs.items()}
+        paths = [
+            path
+            for path, entry in entries.items()
+            if entry
+            and entry.startswith((FILE, EXECUTABLE))
+            and id_of(entry) != id_of(base.files.get(path, ""))
+        ]
+        rules = await rules_in(objects, start, paths)
+        for name in rule_files(paths).intersection([*removed, *blobs]):
+            rules.pop(name, None)
+            if name in blobs and blobs[name].content.mode != SYMLINK:
+                with blobs[name].content.open() as file:
+                    rules[name] = file.read()
+        await refuse_filtered(objects, paths, await rules_in(objects, base, paths), rules)
+
+    def _why_unwanted(self, path: str) -> Why | None:
+        """By its own name, whatever folder it is in."""
         name = path.rpartition("/")[2]
-        is_unwanted = is_cache_name(name) or path in self._granted
-        return is_dot_git(name) or (is_unwanted and not self._is_tracked(path))
+        if is_dot_git(name):
+            return Why.REPOSITORY
+        why = Why.GRANTED if path in self._granted else Why.CACHE if is_cache_name(name) else None
+        return None if not why or self._is_tracked(path) else why
 
     def _is_the_agents(self, path: str) -> bool:
         """An untracked file is, if the agent made it, or changed the text that setup gave it.
@@ -93,8 +183,9 @@ class Snapshot:
         self.survey = survey_ahead(self._root, tree.folders, len(tree.files))
         found = self._found = scan(
             self._root,
+            # What setup installed is scanned too, so that an edit there can be named.
             lambda path, _: (
-                f"{path}/".startswith(CHECKOUT) and (path in tree.folders or not self._is_left_out(path))
+                f"{path}/".startswith(CHECKOUT) and (path in before or not self._why_unwanted(path))
             ),
             self.survey,
         )
@@ -106,18 +197,23 @@ class Snapshot:
             if not folder or self._is_tracked(folder):
                 return False
             marked = any(all(f"{folder}/{name}" in found for name in group) for group in CACHE_MARKERS)
-            return marked or is_cache(folder.rpartition("/")[0])
+            return marked or bool(self._why_unwanted(folder)) or is_cache(folder.rpartition("/")[0])
 
         tracked, new = [], []
         for path in differing(before, found):
             if path in tree.files or (path in tree.folders and found.get(path) == UNREADABLE):
                 tracked.append(path)
-            elif found.get(path, -1) < 0 or not path.startswith(CHECKOUT):
+            elif path not in found or not path.startswith(CHECKOUT) or path in tree.git_dirs:
                 continue
-            elif path in self._base.files:
+            elif path in self._base.files and found[path] >= 0:
                 tracked.append(path)
-            elif not self._is_left_out(path) and not is_cache(path.rpartition("/")[0]):
+            elif why := self._why_unwanted(path) or (is_cache(path.rpartition("/")[0]) and Why.CACHE):
+                if found[path] >= 0 or not self.survey.get(path):
+                    self._left_out.add(why, [path])
+            elif found[path] >= 0:
                 new.append(path)
+            elif path not in before and self.survey.get(path) == ({}, []):
+                self._left_out.add(Why.EMPTY, [path])
         return tracked, new
 
     def _copy_rules(self, paths: Iterable[str]) -> set[str]:
@@ -136,9 +232,7 @@ class Snapshot:
                 content = copy_out(self._root, path, self._stage.folder / _inner(path), self._bytes_left)
             except OSError as error:
                 if error.errno == errno.EFBIG:
-                    raise _unfit(
-                        "The changed files are over the limit of 2 GiB. Ignore generated files"
-                    ) from None
+                    raise _unfit(f"{_shown(path)} is over the limit of a change's size. Remove it") from None
                 if error.errno in (
                     errno.EACCES,
                     errno.ENAMETOOLONG,
@@ -152,15 +246,13 @@ class Snapshot:
             self._copies[path] = content
         return self._copies[path]
 
-    def _copy_changed(self, paths: list[str], forbidden: Sequence[str]) -> tuple[list[str], dict[str, Blob]]:
-        if sum(path in self._found for path in paths) > FILE_LIMIT:
-            raise _unfit(f"More than {FILE_LIMIT:,} files changed. Ignore generated files")
+    def _copy_changed(self, paths: list[str]) -> tuple[list[str], dict[str, Blob]]:
         removed, blobs = [], {}
         for path in paths:
-            if path not in self._tree.files and any(secret in _inner(path) for secret in forbidden):
-                raise secret_found("A file's name")  # before any message can quote that name
             content = self._copy(path) if self._found.get(path, -1) >= 0 else None
             if content is None:
+                if self._found.get(path, -1) > 0 and os.path.lexists(f"{self._root}/{path}"):
+                    self._left_out.add(Why.SPECIAL, [path])
                 removed.append(_inner(path))
                 continue
             entry = entry_of(content, self._tree.commit)

@@ -14,6 +14,8 @@ from pydantic import TypeAdapter
 from idkmesh.execution.git import Identity
 from idkmesh.execution.git.commits import Edit, write_commit
 from idkmesh.execution.git.disk import in_thread, write_atomically
+from idkmesh.execution.git.intake import refuse_borrowed_content
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.staging import Stage
 from idkmesh.execution.sandbox import Launch
@@ -90,19 +92,27 @@ class Workspace:
         defaults: dict[str, Any] = {name: getattr(recipe, name) for name in _AS_IN_THE_RECIPE}
         merged: dict[str, Any] = {
             "env": {**recipe.env, **fields.get("env", {})},
-            "read": (*recipe.read, *fields.get("read", ()), self.objects.history),
+            "read": (*recipe.read, *fields.get("read", ()), self.slot.history),
             "hide": (*recipe.hide, *fields.get("hide", ()), self.objects.folder),
             "redact": (*fields.get("redact", ()), *self.secrets),
         }
         return Launch(command=command, checkout=self.checkout, home=self.home, **defaults | fields | merged)
 
     async def snapshot(
-        self, *, message: str, author: Identity | None, forbidden: Sequence[str] = (), is_final: bool = False
+        self,
+        *,
+        message: str,
+        author: Identity | None,
+        forbidden: Sequence[str] = (),
+        is_final: bool = False,
+        limits: ChangeLimits | None = None,
+        left_out: list[str] | None = None,
     ) -> str | None:
         """One commit on the base with the checkout's present files; None if they are the base's.
 
         The same files and arguments give the same commit. `is_final` promises that every process has ended and
         that the checkout is about to be released, so its next use need not look at these files again.
+        A line for each piece of the agent's work that the commit lacks is added to `left_out`.
         """
         objects, forbidden = self.objects, [secret for secret in forbidden if secret]
         if any(secret in message for secret in forbidden):
@@ -116,12 +126,20 @@ class Workspace:
             try:
                 baseline = await in_thread(load_baseline, self.slot)
                 snapshot = Snapshot(
-                    self.slot.root, stage, baseline, tree=tree, base=base, granted=self.recipe.files
+                    self.slot.root,
+                    stage,
+                    baseline,
+                    tree=tree,
+                    base=base,
+                    granted=self.recipe.files,
+                    limits=limits or ChangeLimits(),
                 )
                 removed, blobs = await snapshot.find(forbidden)
             except FileNotFoundError:
                 raise checkout_gone() from None
             self._require_ours()
+            if left_out is not None:
+                left_out += await in_thread(snapshot.left_out, forbidden)
             if is_final:
                 for path in self.recipe.files:  # Releasing removes these.
                     snapshot.survey.pop(f"{CHECKOUT}{path}".rpartition("/")[0], None)
@@ -129,7 +147,7 @@ class Workspace:
             edits: dict[str, Edit] = {**dict.fromkeys(removed), **await stage.store(blobs)}
             if not edits and tree is base:
                 return None
-            return await write_commit(
+            commit = await write_commit(
                 objects,
                 edits,
                 start=self.commit,
@@ -138,6 +156,10 @@ class Workspace:
                 author=author,
                 time=self.claimed_at // 10**9,
             )
+        if commit and objects.lfs.exists():
+            supplied = [blob.pointer for blob in blobs.values() if blob.pointer]
+            await refuse_borrowed_content(objects, commit, given={self.base, self.commit}, supplied=supplied)
+        return commit
 
     def _require_ours(self) -> None:
         """Once the slot is given to another run, its files are not ours to store."""

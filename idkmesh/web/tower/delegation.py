@@ -62,8 +62,8 @@ async def decide(visit: Visiting, name: str, form: Annotated[Decided, Form()]) -
 
 
 async def _page(visit: Visit, name: str, status: int = HTTPStatus.OK, **values: Any) -> Response:
-    d, merges_cleanly = await views.refreshed(visit.installation, visit.find(name))
-    values = {"first_file": 0, "refusal": None, "typed": None, "merges_cleanly": merges_cleanly} | values
+    d, merge = await views.refreshed(visit.installation, visit.find(name))
+    values = {"first_file": 0, "refusal": None, "typed": None, "merge": merge} | values
     return await _render(visit, d, status, values)
 
 

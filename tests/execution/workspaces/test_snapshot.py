@@ -65,7 +65,7 @@ async def test_nothing_that_the_agent_configures_runs_outside(project, tmp_path,
     workspace = await project.prepare()
     await project.shell(
         workspace,
-        f"""git init -q nested; echo '* filter=x eol=crlf' > .gitattributes; echo '#' > .gitignore; echo 2 > b
+        f"""git init -q nested; echo 'a filter=x eol=crlf' > .gitattributes; echo '#' > .gitignore; echo 2 > b
         for repo in . nested; do
           git -C $repo config user.name x; git -C $repo config core.fsmonitor '{run}'
           git -C $repo config filter.x.clean '{run}'; git -C $repo config filter.x.smudge '{run}'
@@ -79,23 +79,6 @@ async def test_nothing_that_the_agent_configures_runs_outside(project, tmp_path,
     await project.prepare(commit)
     assert not (tmp_path / "ran").exists()
     assert fingerprint(project.root) == before
-
-
-async def test_line_endings_check_out_as_the_agent_left_them(project):
-    await project.commit({"legacy.txt": "a\r\n", "old.bat": "a\r\n", "run.bat": "a\n", "same.bat": "a\n"})
-    await project.commit(
-        {".gitattributes": "* text=auto\n*.bat eol=crlf\n*.u16 working-tree-encoding=UTF-16LE\n"}
-    )
-    workspace = await project.prepare()
-    await project.shell(
-        workspace,
-        r"touch *; for f in new.txt old.bat run.bat; do printf 'b\r\n' >> $f; done; printf 'h\0' > new.u16",
-    )
-    left = project.contents(workspace.checkout)
-    commit = await workspace.snapshot(message="m", author=None)
-    stored = {"new.txt": b"b\r\n", "old.bat": b"a\r\nb\r\n", "run.bat": b"a\nb\n", "new.u16": b"h"}
-    assert await project.changed(commit) == stored
-    assert project.contents((await project.prepare(commit)).checkout) == left
 
 
 async def test_caches_are_left_out_unless_tracked(project):
@@ -168,12 +151,6 @@ async def test_a_late_snapshot_never_takes_the_next_runs_files(project):
     assert (await project.prepare(holder="next")).checkout == late.checkout
     with pytest.raises(IdkmeshError, match="deleted"):
         await late.snapshot(message="m", author=None)
-
-
-async def test_an_oversized_change_is_refused_before_it_is_read(project):
-    await project.commit({"a": "1"})
-    with pytest.raises(IdkmeshError, match="over the limit of 2 GiB"):
-        await project.candidate("truncate -s 3G sparse")
 
 
 async def test_a_checkpoint_follows_no_link_while_the_agent_moves_things(project, tmp_path):

@@ -1,0 +1,35 @@
+"""What merging a candidate would do to the user's repository as it is now. This is looked up, never stored."""
+
+from collections.abc import Collection, Sequence
+
+from pydantic import Field
+
+from idkmesh.domain.evidence import NAME_BYTES, NAMES_LISTED, Names, clipped
+from idkmesh.domain.model import Model
+
+
+class Extra(Model):
+    """Commits of the candidate's base that the checked-out branch lacks, and the files that they change."""
+
+    summary: str
+    commits: Names = Field(description="Short id and subject, newest first.")
+    files: Names
+
+    @classmethod
+    def of(cls, summary: str, commits: Sequence[str], files: Collection[str]) -> "Extra":
+        newest = tuple(clipped(commit, NAME_BYTES) for commit in commits[:NAMES_LISTED])
+        return cls(summary=summary, commits=Names(count=len(commits), first=newest), files=Names.of(files))
+
+    def lines(self) -> tuple[str, ...]:
+        files = (f"Files: {', '.join(self.files.listed())}",) if self.files.count else ()
+        return (*self.commits.listed(), *files)
+
+
+class MergePreview(Model):
+    """The facts about a merge that a person needs before deciding."""
+
+    is_clean: bool | None = None
+    """None when there is nothing to merge, or no way to tell."""
+    extra: Extra | None = None
+    base_dropped: str | None = None
+    """Why approval is refused until the candidate is refreshed."""

@@ -1,0 +1,78 @@
+"""Compares a candidate's base with the user's branches, to tell what a merge would bring besides the diff."""
+
+from contextlib import suppress
+
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.evidence import counted
+from idkmesh.domain.merging import Extra
+from idkmesh.domain.work import Source
+from idkmesh.execution.bases import fetch_base
+from idkmesh.execution.git import Repository, branches
+from idkmesh.execution.git.process import GitFailed
+from idkmesh.execution.host import Host
+
+_OUR_BRANCHES = "refs/heads/idkmesh/"
+
+
+def _is_uncommitted(d: Delegation, source: Source) -> bool:
+    first = d.request.work.source
+    return bool(first and first.is_uncommitted and first.base == source.base)
+
+
+async def _committed_base(host: Host, d: Delegation, source: Source) -> str:
+    """The base, or the commit beneath it if the base holds uncommitted changes."""
+    if not _is_uncommitted(d, source):
+        return source.base
+    await fetch_base(host, source)
+    return await host.mirror(source).objects.git.text("rev-parse", f"{source.base}^")
+
+
+async def why_base_is_dropped(host: Host, repository: Repository, d: Delegation) -> str | None:
+    """None if the user's history still has the current candidate's base."""
+    assert d.current and d.request.work.source
+    source, first = d.current.source, d.request.work.source
+    base, is_moved = await _committed_base(host, d, source), source.base != first.base
+    holder = await _former_holder(repository, base, source.branch, is_moved=is_moved)
+    if holder and is_moved and d.request.after and await repository.refs_with(base):
+        # The base is the predecessor's approved branch, so the check applies to the commit beneath both tasks.
+        base = await repository.merge_base(base, await _committed_base(host, d, first)) or base
+        holder = await _former_holder(repository, base, source.branch, is_moved=False)
+    return holder and (
+        f"Its base {base[:12]} is no longer in {holder}, so merging would bring back commits that are not in "
+        f"the diff. `idkmesh refresh {d.id}` moves the change to the current base."
+    )
+
+
+async def _former_holder(
+    repository: Repository, base: str, branch: str | None, *, is_moved: bool
+) -> str | None:
+    """Names the branch or repository that should contain `base` and does not."""
+    if branch and (tip := (await repository.branch_tips()).get(branch)):
+        if tip == base or await repository.reaches(tip, base):
+            return None
+        # `refresh --base` may have chosen a commit that the branch never had.
+        if not is_moved or await repository.was_tip(branch, base):
+            return f"the branch {branch}"
+    if any(not ref.startswith(_OUR_BRANCHES) for ref in await repository.refs_with(base)):
+        return None
+    return None if await repository.reaches("HEAD", base) else f"the history of {repository.root}"
+
+
+async def extra_of(host: Host, repository: Repository, d: Delegation) -> Extra | None:
+    """What merging into the checked-out branch brings that the diff does not show."""
+    assert d.current
+    source = d.current.source
+    await fetch_base(host, source)
+    into, head = await repository.branch_of(), await repository.resolve()
+    with suppress(GitFailed):  # A partial clone may lack the trees.
+        commits, paths = await branches.missing_from(
+            host.mirror(source).objects, repository, head, source.base
+        )
+        if commits:
+            what = counted(len(commits), "commit")
+            if _is_uncommitted(d, source):
+                what += ", with the changes that you had not committed"
+            return Extra.of(
+                f"Besides the diff, merging it into {into or 'HEAD'} brings {what}", commits, paths
+            )
+    return None
