@@ -104,6 +104,9 @@ class Host:
             ),
             hide=(self.home.root, Path(source.repository)),
             read=tuple(expanded(path) for path in self.config.grants.read),
+            project_commands=tuple(
+                filter(None, (policy.setup, policy.build, *(check.run for check in policy.checks.values())))
+            ),
             services=tuple(
                 Service(name, each.run, each.ready, each.timeout, each.ports)
                 for name, each in sorted(policy.services.items())

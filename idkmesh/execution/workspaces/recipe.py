@@ -32,6 +32,8 @@ class Recipe:
     limits: Limits = field(default_factory=Limits)
     hide: tuple[Path, ...] = ()
     read: tuple[Path, ...] = ()
+    project_commands: tuple[str, ...] = ()
+    """The setup, build and check lines. Every launch sees the host programs that they run."""
     services: tuple[Service, ...] = ()
     indexes: tuple[Index, ...] = ()
     withheld: tuple[Index, ...] = ()

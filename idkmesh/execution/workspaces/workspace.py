@@ -29,6 +29,7 @@ from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
 _AS_IN_THE_RECIPE = (
     "timeout_seconds",
     "limits",
+    "project_commands",
     "services",
     "indexes",
     "withheld",

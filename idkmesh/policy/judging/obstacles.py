@@ -13,6 +13,8 @@ _NOT_FOUND = re.compile(
     r"(?m)^(?:\S*sh|make|env|\S+: (?:line )?\d+)\S*: (?:(?:line )?\d+: )?(?:exec: )?['‘]?([^\s:'’]+)['’]?: "  # noqa: RUF001
     r"(?:(?:command )?not found|No such file or directory|Permission denied)$"
 )
+_HIDDEN = re.compile(r"(?m)^idkmesh sandbox: (`.+` is on this machine, but hidden from the sandbox)\. (.+)$")
+"""The sandbox appends this line to the log of a command that failed on a program that it hides."""
 _INSTALLED = re.compile(r"^/|(^|/)(\.?v?env\w*|node_modules|\.tox|vendor)/")
 _SCRIPT = re.compile(r"/|\.(sh|py|[cm]?js|rb)$")
 
@@ -43,6 +45,8 @@ _SIGNS = (
 def obstacle(check: Check, result: CheckResult) -> tuple[str, str] | None:
     """The cause and the remedy, if no change to the code could make this check tell anything."""
     ran_tests = bool(result.tests)
+    if result.exit_code != 0 and not ran_tests and (hidden := _HIDDEN.search(result.output)):
+        return hidden[1], hidden[2]
     for program in _NOT_FOUND.findall(result.output):
         # A script of the project may be the very thing that the task is to write.
         to_be_written = _SCRIPT.search(program) and not _INSTALLED.search(program)
