@@ -75,8 +75,8 @@ class Deciding(Control):
 
     @activity.defn
     async def record_cancellation(self) -> Position:
-        """Temporal's own cancellation cannot be signed. It is honoured because it only stops work."""
-        return await self.advance(lambda change: decisions.cancel(change, by="Temporal"))
+        """Temporal's own cancellation cannot be signed, so it stops the work in a way that `retry` undoes."""
+        return await self.advance(lambda change: decisions.cancel(change, by="Temporal", is_unsigned=True))
 
     @activity.defn
     async def make_branch(self) -> Position:

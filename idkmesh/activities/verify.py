@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
@@ -12,25 +13,31 @@ from idkmesh.activities.admit import situation
 from idkmesh.activities.control import Control
 from idkmesh.activities.station import Station
 from idkmesh.connectors.protocol import ModelDriver
+from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import Role, Verdict
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.jobs import CheckJob, Discovery, Finding, Opinion, ReviewJob
 from idkmesh.domain.position import Position, Step
-from idkmesh.domain.review import Review
+from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review
 from idkmesh.domain.signed import Signed
+from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.admission import Situation, possible_reviewers
 from idkmesh.policy.process import groups, intake, results, steps
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import Change
 
-_LOOK_FOR_MONEY_AGAIN = timedelta(seconds=3)
+_RETRY_PAUSE = timedelta(seconds=3)
+_LONGEST_REVIEW_SECONDS = REVIEW_TIMEOUT_SECONDS + 30
+_REVIEW_LOST = "The worker stopped before the reviewer's answer arrived."
 
 log = logging.getLogger(__name__)
 
 
 class Verifying(Station):
+    """Runs the checks on a base or a candidate."""
+
     @activity.defn
     async def check(self, signed: Signed[CheckJob]) -> Signed[Finding]:
         async with self.working_on(signed) as job:
@@ -54,19 +61,28 @@ class Verifying(Station):
 
 
 class Reviewing(Station):
+    """Asks the independent reviewer once, however often Temporal runs the activity."""
+
     @activity.defn
     async def review(self, signed: Signed[ReviewJob]) -> Signed[Opinion]:
         async with self.working_on(signed) as job:
-            model = self.registry.last_valid().drivers.get(job.reviewer)
-            gone = Review(
-                candidate=job.manifest.candidate.digest, missing=f"{job.reviewer} is not a model any more."
-            )
-            review = await model.review(self.host, job) if isinstance(model, ModelDriver) else gone
-            return self.keys.sign(Identity.CONNECTOR, Opinion(delegation=job.delegation, review=review))
+            call = PaidCall(self.host.home, self.host.artifacts, job.call_key)
+            answer = await call.send_once(lambda: self._ask(job), _LONGEST_REVIEW_SECONDS)
+            review = Review.model_validate_json(answer) if answer else None
+            opinion = Opinion(delegation=job.delegation, review=review, order=job.order)
+            return self.keys.sign(Identity.CONNECTOR, opinion)
+
+    async def _ask(self, job: ReviewJob) -> bytes:
+        model = self.registry.last_valid().drivers.get(job.reviewer)
+        gone = Review(
+            candidate=job.manifest.candidate.digest, missing=f"{job.reviewer} is not a model any more."
+        )
+        review = await model.review(self.host, job) if isinstance(model, ModelDriver) else gone
+        return review.model_dump_json().encode()
 
 
 class Judging(Control):
-    """Where only another control step can follow, it follows at once, which saves Temporal a round."""
+    """Records discoveries, verdicts and reviews. Consecutive control steps share one activity, for speed."""
 
     @activity.defn
     async def record_discovery(self, signed: Signed[Discovery]) -> Position:
@@ -120,12 +136,22 @@ class Judging(Control):
 
     @activity.defn
     async def record_review(self, signed: Signed[Opinion] | None) -> Position:
-        def record(change: Change) -> None:
-            lost = Review(candidate=change.delegation.subject, missing="The reviewer's answer was lost.")
-            trusted = signed is not None and self.trusts(change, signed, Role.WORKER)
-            results.record_review(change, signed.message.review if signed and trusted else lost)
+        """Without a trusted answer to the pending order, the review activity runs again to fetch the answer."""
 
-        return await self.advance(record)
+        def record(change: Change) -> None:
+            if not (order := change.delegation.pending_review):
+                return
+            if signed and self.trusts(change, signed, Role.WORKER) and signed.message.order == order.number:
+                if signed.message.review:
+                    results.record_review(change, signed.message.review)
+                else:
+                    results.record_lost_review(change, _REVIEW_LOST)
+            elif not order.number:
+                # Version 0.1 ordered this review, and kept no record of whether it was sent.
+                results.record_lost_review(change, _REVIEW_LOST)
+
+        position = await self.advance(record)
+        return _after_a_pause(position) if position.step is Step.REVIEW else position
 
     @activity.defn
     async def present(self) -> Position:
@@ -140,20 +166,36 @@ class Judging(Control):
             known = intake.situation_of(d, registry.config.ceilings, Situation())
             names = possible_reviewers(d.current.reroute, registry.profiles, known)
         faults = await registry.health_for_admission(names)
+        costs = await asyncio.to_thread(_highest_review_costs, d, registry, names) if names else {}
 
         def conclude(change: Change) -> None:
             rivals = change.rivals()
             if rivals and not results.awaits_review(change.delegation):
                 groups.finish_race(change, rivals)
             is_needed = results.awaits_review(change.delegation)
-            results.present(
-                change, registry.profiles, situation(change, registry, faults) if is_needed else Situation()
-            )
+            observed = situation(change, registry, faults) if is_needed else Situation()
+            results.present(change, registry.profiles, observed, costs)
 
         d = await self.change(conclude)
         await self.stop_rivals(d)
-        pause = {"not_before": datetime.now(UTC) + _LOOK_FOR_MONEY_AGAIN}
-        return self.position(d).model_copy(update=pause if results.waits_for_money(d) else {})
+        return _after_a_pause(self.position(d)) if results.waits_for_money(d) else self.position(d)
+
+
+def _after_a_pause(position: Position) -> Position:
+    return position.model_copy(update={"not_before": datetime.now(UTC) + _RETRY_PAUSE})
+
+
+def _highest_review_costs(d: Delegation, registry: Registry, reviewers: Sequence[str]) -> dict[str, float]:
+    from idkmesh.connectors.models.drivers import ModelConnection
+    from idkmesh.connectors.models.reviewer import highest_cost  # It loads the HTTP client.
+
+    assert d.current and d.current.manifest
+    diff_bytes = d.current.manifest.artifact("diff").size
+    return {
+        name: highest_cost(tariff, diff_bytes)
+        for name in reviewers
+        if isinstance(model := registry.drivers[name], ModelConnection) and (tariff := model.tariff())
+    }
 
 
 def _unjudged(job: CheckJob, why: str) -> tuple[Baseline | None, VerificationResult | None]:

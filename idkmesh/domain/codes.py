@@ -127,3 +127,5 @@ class Impasse(StrEnum):
     BRANCH_NOT_MADE = "branch_not_made"
     HEAD_UNREADABLE = "head_unreadable"
     MERGED_MEANWHILE = "merged_meanwhile"
+    UNSIGNED_CANCELLATION = "unsigned_cancellation"
+    """The one reason of a `cancelled` delegation: `retry` can undo the cancellation."""

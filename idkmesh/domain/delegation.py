@@ -69,6 +69,16 @@ class Approval(Model):
 class ReviewOrder(Model):
     reviewer: str
     allowance_usd: float
+    number: int = Field(default=0, description="Distinguishes the orders of one delegation.")
+    is_charged: bool = Field(default=False, description="The allowance already counts as spent.")
+
+
+class ResumePoint(Model):
+    """Where a delegation goes when `retry` undoes an unsigned cancellation."""
+
+    state: State
+    reason: str | None = None
+    detail: str | None = None
 
 
 class _Record(BaseModel):
@@ -161,6 +171,8 @@ class Delegation(_Record):
     repairs: int = Field(default=0, description="Runs that failing CI has started since the last revision.")
     merge: Merge | None = None
     cancelling: bool = False
+    resume_point: ResumePoint | None = None
+    lost_review: str | None = Field(default=None, description="The last candidate whose review was lost.")
     nonces: tuple[str, ...] = ()
     ignored: int = 0
     waited_seconds: float = Field(default=0, description="For people, in the waits that are over.")
@@ -207,8 +219,22 @@ class Delegation(_Record):
         """What its run, or the review of its candidate, may spend and nobody else may."""
         if self.reservation:
             return self.reservation.allowance_usd
-        order = self.current.review_order if self.state is State.VERIFIED and self.current else None
-        return order.allowance_usd if order else 0
+        order = self.pending_review
+        return order.allowance_usd if order and not order.is_charged else 0
+
+    @property
+    def pending_review(self) -> ReviewOrder | None:
+        return self.current.review_order if self.state is State.VERIFIED and self.current else None
+
+    @property
+    def can_be_resumed(self) -> bool:
+        """An unsigned cancellation stopped it, and `retry` can undo that."""
+        return self.state is State.CANCELLED and self.resume_point is not None
+
+    @property
+    def has_ended(self) -> bool:
+        """No decision can set it going again."""
+        return self.state in ENDED_STATES and not self.can_be_resumed
 
     @property
     def is_open(self) -> bool:

@@ -194,6 +194,13 @@ class ReviewRequested(Model):
     order: ReviewOrder
 
 
+class ReviewInterrupted(Model):
+    """A cancellation came during the review. Its reservation is charged unless its answer is recorded later."""
+
+    type: Literal["review.interrupted"] = "review.interrupted"
+    run: str
+
+
 class ReviewCompleted(Model):
     type: Literal["review.completed"] = "review.completed"
     run: str
@@ -224,6 +231,8 @@ class DecisionRecorded(Model):
 class CancelRequested(Model):
     type: Literal["delegation.cancel_requested"] = "delegation.cancel_requested"
     by: str
+    is_unsigned: bool = False
+    """Anyone who reaches Temporal may have sent it, so `retry` can undo it."""
 
 
 class Blocked(Model):
@@ -234,7 +243,10 @@ class Blocked(Model):
 
 
 class Cancelled(Model):
+    """With `plan`, where the next run starts if the cancellation is undone."""
+
     type: Literal["delegation.cancelled"] = "delegation.cancelled"
+    plan: Plan | None = None
 
 
 class Abandoned(Model):
@@ -318,6 +330,7 @@ Event = (
     | VerificationRequested
     | VerificationCompleted
     | ReviewRequested
+    | ReviewInterrupted
     | ReviewCompleted
     | Escalated
     | DecisionRequested

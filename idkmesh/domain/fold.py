@@ -7,16 +7,20 @@ from typing import assert_never
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain.candidate import CandidateReference
-from idkmesh.domain.codes import FailureCode, Verdict
-from idkmesh.domain.delegation import Approval, Delegation, Plan, Run
+from idkmesh.domain.codes import FailureCode, Impasse, Verdict
+from idkmesh.domain.delegation import Approval, Delegation, Plan, ResumePoint, Run
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
 from idkmesh.domain.observation import Paused, Usage
+from idkmesh.domain.review import Review
 from idkmesh.domain.signed import Action
 from idkmesh.domain.states import DELEGATION_MOVES, NEEDS_A_PERSON, RUN_MOVES, RunState, State, move
 
 # A message without authority costs a few hundred bytes, and a delegation keeps this many.
 MAX_IGNORED = 500
+_UNSIGNED_CANCELLATION = (
+    "It was cancelled through Temporal, unsigned. Its work is kept, and `retry` undoes that."
+)
 
 
 class Journal:
@@ -68,6 +72,8 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
             delegation.reason = delegation.detail = None
         if state in (State.CREATED, State.WORKER_COMPLETED, State.CANDIDATE_READY):
             delegation.approval = delegation.branch = None
+    if delegation.can_be_resumed:
+        delegation.reason, delegation.detail = Impasse.UNSIGNED_CANCELLATION, _UNSIGNED_CANCELLATION
     if delegation.state is not State.ADMITTED and not delegation.live_run:
         delegation.reservation = None
     run = delegation.current
@@ -161,16 +167,17 @@ def _absorb(d: Delegation, event: e.Event, at: datetime) -> State | None:
             run = d.run(event.run)
             run.verification = run.failure = run.failure_detail = None
             run.verifier_outages = 0
+            if run.review and run.review.lost:
+                run.review = None
             return State.VERIFICATION_PENDING
         case e.VerificationCompleted():
             return _judged(d.run(event.run), event)
         case e.ReviewRequested():
             d.run(event.run).review_order = event.order
+        case e.ReviewInterrupted():
+            _charge_review_reservation(d.run(event.run))
         case e.ReviewCompleted():
-            run = d.run(event.run)
-            run.review, run.review_order = event.review, None
-            run.review_cost_usd += event.review.usage.cost_usd
-            _weigh_review(run)
+            _record_review(d, d.run(event.run), event.review)
         case e.Escalated():
             d.plan = event.plan
             return State.QUEUED
@@ -180,11 +187,15 @@ def _absorb(d: Delegation, event: e.Event, at: datetime) -> State | None:
             _decided(d, event)
             return event.then
         case e.CancelRequested():
-            d.cancelling = True
+            d.cancelling, d.resume_point = True, _resume_point(d) if event.is_unsigned else None
         case e.Blocked():
             d.reason, d.detail, d.plan = event.reason, event.detail, event.plan or d.plan
             return State.BLOCKED
+        case e.Cancelled() if d.resume_point:
+            d.cancelling, d.plan = False, event.plan or d.plan
+            return State.CANCELLED
         case e.Cancelled():
+            d.reason = d.detail = None
             _drop_question(d)
             return State.CANCELLED
         case e.Abandoned():
@@ -245,10 +256,37 @@ def _judged(run: Run, event: e.VerificationCompleted) -> State | None:
     return None
 
 
+def _charge_review_reservation(run: Run) -> None:
+    assert run.review_order
+    run.review_cost_usd += run.review_order.allowance_usd
+    run.review_order = run.review_order.model_copy(update={"is_charged": True})
+
+
+def _record_review(d: Delegation, run: Run, review: Review) -> None:
+    if run.review_order and run.review_order.is_charged:
+        run.review_cost_usd -= run.review_order.allowance_usd
+    run.review_cost_usd += review.usage.cost_usd
+    # A second review that cannot be had leaves the question of the lost one open.
+    if review.lost or (review.missing and d.lost_review == review.candidate):
+        d.lost_review, review = review.candidate, review.model_copy(update={"lost": True})
+    run.review, run.review_order = review, None
+    _weigh_review(run)
+
+
+def _resume_point(d: Delegation) -> ResumePoint:
+    if d.live_run or d.state in (State.QUEUED, State.ADMITTED):
+        return ResumePoint(state=State.CREATED)
+    return ResumePoint(state=d.state, reason=d.reason, detail=d.detail)
+
+
 def _weigh_review(run: Run) -> None:
-    """A reviewer can take a pass away. It can never give one."""
-    if run.review and run.review.objects and run.verification and run.is_verified:
-        summary = f"The checks pass, but the independent reviewer ({run.review.reviewer}) objects."
+    """A review that objects, or whose answer was lost, makes a pass inconclusive. No review gives a pass."""
+    if run.review and (run.review.objects or run.review.lost) and run.verification and run.is_verified:
+        summary = (
+            "The checks pass, but the independent review was lost. `retry` asks for it again, with no new run."
+            if run.review.lost
+            else f"The checks pass, but the independent reviewer ({run.review.reviewer}) objects."
+        )
         run.verification = run.verification.model_copy(
             update={"verdict": Verdict.INCONCLUSIVE, "summary": summary}
         )
@@ -329,5 +367,7 @@ def _decided(d: Delegation, event: e.DecisionRecorded) -> None:
         d.round_start, d.plan = len(d.runs), d.plan.model_copy(update={"not_before": None})
         if d.baseline and d.baseline.cannot_run:
             d.baseline = None
-    if event.then:
+    if event.then and (resumed := d.resume_point):
+        d.reason, d.detail, d.resume_point = resumed.reason, resumed.detail, None
+    elif event.then:
         _drop_question(d)

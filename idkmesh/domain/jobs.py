@@ -7,7 +7,7 @@ from pydantic import Field
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.cluster import Binding
 from idkmesh.domain.evidence import Baseline, VerificationResult
-from idkmesh.domain.model import Digest, Model
+from idkmesh.domain.model import Digest, Model, canonical, digest_of
 from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.review import Review
@@ -125,8 +125,18 @@ class ReviewJob(Message):
     manifest: ResultManifest
     verification: VerificationResult
     allowance_usd: float
+    order: int = Field(default=0, description="The number of the `ReviewOrder`.")
+
+    @property
+    def call_key(self) -> str:
+        """Equal for every attempt at one order, and different for any other order."""
+        named = [self.delegation, self.manifest.candidate.digest, self.order]
+        return digest_of(canonical(named)).removeprefix("sha256:")
 
 
 class Opinion(Message):
+    """The answer to the review job with that `order`. Without a `review`, the answer was lost."""
+
     purpose = "opine"
-    review: Review
+    review: Review | None = None
+    order: int = 0

@@ -5,6 +5,8 @@ from typing import Literal
 from idkmesh.domain.model import Digest, Model
 from idkmesh.domain.observation import Usage
 
+REVIEW_TIMEOUT_SECONDS = 240
+
 
 class ReviewFinding(Model):
     severity: Literal["blocking", "advisory"]
@@ -16,6 +18,8 @@ class Review(Model):
     candidate: Digest
     reviewer: str | None = None
     missing: str | None = None
+    lost: bool = False
+    """The reviewer was asked and its answer never arrived, so it may have objected."""
     findings: tuple[ReviewFinding, ...] = ()
     usage: Usage = Usage()
 

@@ -67,7 +67,11 @@ DELEGATION_MOVES: Mapping[State, tuple[State, ...]] = {
     ),
     S.INTEGRATED: (),
     S.REJECTED: (),
-    S.CANCELLED: (),
+    # Only after an unsigned cancellation, which `retry` undoes.
+    S.CANCELLED: (
+        *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.VERIFICATION_PENDING, S.VERIFIED),
+        *(S.AWAITING_HUMAN_DECISION, S.BLOCKED, S.APPROVED),
+    ),
     S.FAILED: (),
 }
 
@@ -94,7 +98,7 @@ RUN_MOVES: Mapping[RunState, tuple[RunState, ...]] = {
 LEASED_STATES = frozenset({R.LEASED, R.RUNNING, R.CHECKPOINTED})
 # In these, external work may be running, so the run keeps its slot. See also `Run.is_paused`.
 LIVE_STATES = LEASED_STATES | {R.DISPATCHED, R.RECOVERING, R.UNKNOWN, R.CANCEL_REQUESTED}
-ENDED_STATES = frozenset(state for state, moves in DELEGATION_MOVES.items() if not moves)
+ENDED_STATES = frozenset({S.INTEGRATED, S.REJECTED, S.CANCELLED, S.FAILED})
 # In these, a worker has a job for the delegation although no run holds a slot.
 AT_WORK = frozenset({S.WORKER_COMPLETED, S.VERIFICATION_PENDING, S.VERIFIED})
 NEEDS_A_PERSON = frozenset({S.AWAITING_HUMAN_DECISION, S.BLOCKED})

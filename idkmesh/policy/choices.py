@@ -68,7 +68,7 @@ def choices(d: Delegation) -> dict[Choosable, Choice]:
         "override": is_verified or d.is_in_review,
         "cancel": Action.REJECT in possible,
         "retry": likeliest == "reject",
-        "refresh": d.reason in (Impasse.PREDECESSOR_CLOSED, Impasse.HEAD_UNREADABLE),
+        "refresh": d.can_be_resumed or d.reason in (Impasse.PREDECESSOR_CLOSED, Impasse.HEAD_UNREADABLE),
         "revise": not d.runs or likeliest == "answer",
     }
     names = [c.name for action in possible for c in DECISIONS[action].choices if not needless.get(c.name)]
@@ -79,6 +79,9 @@ def choices(d: Delegation) -> dict[Choosable, Choice]:
 
 def _worded(d: Delegation, name: Choosable) -> Choice:
     choice = CHOICES[name]
+    if d.can_be_resumed:
+        undoes = choice.action is Action.RETRY
+        return choice._replace(does="undo the cancellation" if undoes else "make the cancellation final")
     if choice.action is not Action.APPROVE or not d.source.hosted:
         return choice
     where = "accept it for the pull request" if d.publication else "push it and open a pull request"

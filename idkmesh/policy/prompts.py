@@ -26,6 +26,8 @@ def _for_state(d: Delegation) -> list[tuple[str, str]]:
         if d.source.is_uncommitted and not d.moved_base:
             return [(f"git cherry-pick {d.branch}", "take the change, once you have committed your own")]
         return [(f"git merge {d.branch}", "take the change")]
+    if d.can_be_resumed:
+        return _decisions(d)
     if d.state in ENDED_STATES:
         return [('idkmesh run "TASK"', "start other work; with --again, this task once more")]
     if d.state not in NEEDS_A_PERSON:

@@ -59,9 +59,12 @@ def _in_use(ledger: Ledger) -> tuple[set[str], float]:
     for name in {
         *ledger.open_ids(holding_a_slot=True),
         *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED))),
+        *(
+            row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]
+        ),  # `retry` can undo these.
     }:
         d = ledger.get(name)
-        if d.state is State.BLOCKED and not (d.live_run or d.awaits_discovery):
+        if d.state in (State.BLOCKED, State.CANCELLED) and not (d.live_run or d.awaits_discovery):
             continue
         for run in d.runs[-1:]:
             dispatches.add(run.dispatch.id)

@@ -12,7 +12,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from tests.connectors.gateway.test_end_to_end import SENSITIVE
 from tests.support.mesh import FIX, Mesh
+from tests.support.model_server import ModelServer, review
+from tests.support.models import model_table
 
 HISTORIES = Path(__file__).with_name("histories")
 AGENT = f"""case "$TASK" in
@@ -46,11 +49,19 @@ async def play(mesh):
     workflow = await mesh.workflow(cancelled)
     await workflow.cancel()
     await workflow.result()
+
+    with ModelServer(review) as server:
+        peak = mesh.agent(FIX, tiers=["T4"], max_risk="high")
+        mesh.configure(peak, model_table(mesh, server, "anthropic"))
+        reviewed = mesh.run(task=SENSITIVE, code=3)["id"]
+        mesh.cli("approve", reviewed, "--gate")
+        mesh.at_rest(reviewed)
     return {
         "retried-approved": retried,
         "asked-waiting": asked,
         "reattached-rejected": reattached,
         "queued-cancelled": cancelled,
+        "gated-reviewed": reviewed,
     }
 
 
@@ -77,6 +88,9 @@ async def main(version):
                 (HISTORIES / f"{version}-{scenario}.json.gz").write_bytes(
                     gzip.compress(json.dumps(history).encode(), mtime=0)
                 )
+            # The key of a temporary home that no longer exists. Replaying the histories needs it.
+            key = (mesh.home / "keys" / "payloads.key").read_bytes()
+            (HISTORIES / f"{version}-payloads.hex").write_text(key.hex() + "\n")
             with closing(sqlite3.connect(mesh.home / "ledger" / "ledger.db")) as ledger:
                 dump = "\n".join(ledger.iterdump()).encode()
             (HISTORIES / f"{version}-ledger.sql.gz").write_bytes(gzip.compress(dump, mtime=0))

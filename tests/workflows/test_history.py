@@ -5,14 +5,16 @@ import gzip
 
 import pytest
 from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+from idkmesh.store.home import Home
+from idkmesh.workers.codec import data_converter
 from idkmesh.workflows.delegation import DelegationWorkflow
 from idkmesh.workflows.driving import MAX_HISTORY_EVENTS
 from tests.support.mesh import CHECK, FIX
 from tests.workflows.record import HISTORIES
+from tests.workflows.test_privacy import cipher_of
 
 # The workflow's own modules are loaded anew under the sandbox's rules; what they import is not.
 BELOW = [f"idkmesh.{package}" for package in ("activities", "domain", "policy")]
@@ -26,12 +28,15 @@ def test_histories_are_recorded():
 
 
 @pytest.mark.parametrize("file", RECORDED, ids=lambda file: file.name)
-async def test_a_recorded_history_replays(file):
+async def test_a_recorded_history_replays(file, tmp_path):
+    version = file.name.partition("-")[0]
+    if (key := HISTORIES / f"{version}-payloads.hex").exists():
+        (Home(tmp_path).folder("keys") / "payloads.key").write_bytes(bytes.fromhex(key.read_text()))
     history = WorkflowHistory.from_json("recorded", gzip.decompress(file.read_bytes()).decode())
     replayer = Replayer(
         workflows=[DelegationWorkflow],
         workflow_runner=WORKFLOW_RUNNER,
-        data_converter=pydantic_data_converter,
+        data_converter=data_converter(cipher_of(tmp_path)),
     )
     assert (await replayer.replay_workflow(history)).replay_failure is None
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
 from idkmesh.connectors.gateway.record import Recorder
@@ -39,16 +40,20 @@ class Meter:
         if self.halted.is_set():
             raise Denied(402, "This run has been stopped.")
         number = next(self._numbers)
+        # If the supervisor dies before `settle`, this record is what the request is charged.
+        reserved = replace(estimate, cost_usd=max(estimate.cost_usd, self._dearest))
         try:
-            self._recorder.write("sent", number, estimate)
+            self._recorder.write("sent", number, reserved)
         except OSError as error:
             self._halt(Trouble(FailureCode.SANDBOX_FAILURE, f"Spending cannot be recorded: {error}"))
             raise Denied(507, "The gateway cannot keep its record.") from None
-        self._in_flight[number] = max(estimate.cost_usd, self._dearest)
+        self._in_flight[number] = reserved.cost_usd
         return number
 
     def settle(self, number: int, charge: Charge, trouble: Trouble | None, *, answered: bool) -> None:
-        del self._in_flight[number]
+        reserved = self._in_flight.pop(number)
+        if charge.estimated and (trouble or not answered):  # It was cut off, so its cost is unknown.
+            charge = replace(charge, cost_usd=max(charge.cost_usd, reserved))
         self._spent += charge.cost_usd
         self._dearest = max(self._dearest, charge.cost_usd)
         self._settled.set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.evidence import clipped
 from idkmesh.domain.jobs import Instruction, ReviewJob
 from idkmesh.domain.observation import Usage
-from idkmesh.domain.review import Review, ReviewFinding
+from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review, ReviewFinding
 
 if TYPE_CHECKING:
     from idkmesh.connectors.models.drivers import ModelConnection
@@ -34,7 +35,6 @@ _CONTEXT_BYTES = 40_000
 _ANSWER_TOKENS = (16_000, 8000, 4000, 2000, 1000)
 _PAUSES_SECONDS = (1, 4)
 _LONGEST_PAUSE_SECONDS = 60
-_PATIENCE_SECONDS = 240
 # Ollama cuts a long prompt and says nothing. No tokenizer gets this many bytes of a diff into a token.
 _IMPLAUSIBLE_BYTES_A_TOKEN = 12
 _SMALLEST_WINDOW_TOKENS = 2000
@@ -57,36 +57,63 @@ be null. Give an empty list when you find nothing.
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Bill:
+    """What the requests of one review cost."""
+
+    charges: list[Charge] = field(default_factory=list)
+    is_cut_off: bool = False
+    """The last request reached the server, and its reply did not arrive whole."""
+
+    @property
+    def cost_usd(self) -> float:
+        return sum(charge.cost_usd for charge in self.charges)
+
+
+def highest_cost(tariff: Tariff, diff_bytes: int) -> float:
+    """The most that a review of a diff of this size can cost, if each byte is a token."""
+    # The spare kilobyte covers the fences.
+    prompt_bytes = len(_SYSTEM) + 2 * _CONTEXT_BYTES + min(diff_bytes, MAX_DIFF_BYTES) + 1000
+    return tariff.cost(Tokens(input=prompt_bytes, output=_ANSWER_TOKENS[0]))
+
+
 async def review(connection: ModelConnection, host: Host, job: ReviewJob) -> Review:
-    charges: list[Charge] = []
+    bill = _Bill()
     findings: tuple[ReviewFinding, ...] = ()
     missing = None
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            findings = await _findings(connection, host, job, charges)
+        async with asyncio.timeout(REVIEW_TIMEOUT_SECONDS):
+            findings = await _findings(connection, host, job, bill)
     except IdkmeshError as error:
         missing = str(error)
     except TimeoutError:
-        missing = f"The reviewer did not answer within {_PATIENCE_SECONDS} s."
+        missing = f"The reviewer did not answer within {REVIEW_TIMEOUT_SECONDS} s."
     except Exception as error:
         log.exception("The review by %s failed", job.reviewer)
         missing = f"The review failed with {type(error).__name__}; see the service's log."
     usage = Usage(
-        requests=len(charges),
-        input_tokens=sum(charge.input_tokens for charge in charges),
-        output_tokens=sum(charge.output_tokens for charge in charges),
-        cost_usd=sum(charge.cost_usd for charge in charges),
+        requests=len(bill.charges),
+        input_tokens=sum(charge.input_tokens for charge in bill.charges),
+        output_tokens=sum(charge.output_tokens for charge in bill.charges),
+        cost_usd=max(bill.cost_usd, job.allowance_usd if bill.is_cut_off else 0),
     )
     candidate = job.manifest.candidate.digest
-    return Review(candidate=candidate, reviewer=job.reviewer, missing=missing, findings=findings, usage=usage)
+    return Review(
+        candidate=candidate,
+        reviewer=job.reviewer,
+        missing=missing,
+        lost=bill.is_cut_off,
+        findings=findings,
+        usage=usage,
+    )
 
 
 async def _findings(
-    connection: ModelConnection, host: Host, job: ReviewJob, charges: list[Charge]
+    connection: ModelConnection, host: Host, job: ReviewJob, bill: _Bill
 ) -> tuple[ReviewFinding, ...]:
     connection.require_price()
     upstream, wire = await connection.unlocked(), connection.own_wire
-    # The diff's author can guess neither, so it can neither leave its fence nor plant an answer.
+    # The diff's author cannot guess these values, so the diff cannot close its fence or plant an answer.
     fence, seal = token_hex(8), token_hex(4)
     system, user = (
         _SYSTEM.format(fence=fence, seal=seal),
@@ -95,19 +122,20 @@ async def _findings(
     size = len((system + user).encode())
     async with await asyncio.to_thread(upstream.client) as client:
         for pause in (*_PAUSES_SECONDS, None):
-            left = job.allowance_usd - sum(charge.cost_usd for charge in charges)
+            left = job.allowance_usd - bill.cost_usd
             question = wire.question(connection.name, system, user, _affordable(upstream.tariff, size, left))
-            reply = await _ask(client, upstream, wire, *question, charges)
+            reply = await _ask(client, upstream, wire, *question, bill)
             if not isinstance(reply, Trouble):
                 break
             if (
                 pause is None
+                or (bill.is_cut_off and bill.cost_usd)
                 or reply.code not in PASSING
                 or (reply.retry_after_seconds or 0) > _LONGEST_PAUSE_SECONDS
             ):
                 raise IdkmeshError(f"{reply.detail}.", reply.code)
             await asyncio.sleep(reply.retry_after_seconds or pause)
-    read = charges[-1].input_tokens
+    read = bill.charges[-1].input_tokens
     if is_private(upstream.base_url) and _SMALLEST_WINDOW_TOKENS < read < size / _IMPLAUSIBLE_BYTES_A_TOKEN:
         raise Refused(f"The reviewer's server read only {read:,} tokens. Give it a larger context window.")
     return findings_in(wire.answer(reply), seal)
@@ -142,7 +170,7 @@ async def _ask(
     wire: Askable,
     path: str,
     question: dict[str, Any],
-    charges: list[Charge],
+    bill: _Bill,
 ) -> Any:
     """The reply, or a `Trouble`."""
     content = json.dumps(question).encode()
@@ -156,10 +184,13 @@ async def _ask(
         reading.ended = True
         return reply if billed and not reading.error else trouble_of(got.status_code, got.headers, body)
     except httpx.HTTPError as error:
-        billed = billed and not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        billed = billed and not isinstance(
+            error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
+        )
         return outage(upstream.cause(error))
     finally:
-        charges.append(reading.charge(upstream.tariff) if billed else Charge())
+        bill.charges.append(reading.charge(upstream.tariff) if billed else Charge())
+        bill.is_cut_off = billed and not reading.ended
 
 
 def findings_in(answer: str, seal: str) -> tuple[ReviewFinding, ...]:

@@ -7,7 +7,7 @@ from idkmesh.domain.connection import Admission
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.route import RoutingDecision
-from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
+from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.policy.forge import commands
 from idkmesh.policy.forge.marker import Marker
 from idkmesh.policy.forge.report import MAX_CHARACTERS, QUOTABLE, bullets, evidence_report, folded
@@ -27,7 +27,7 @@ _HEADLINES: Mapping[State, str] = {
 # The details of any other reason can name the operator's files and secrets, or quote an agent's log.
 _PUBLIC_REASONS = (
     *(Impasse.QUESTION_PENDING, Impasse.DETERMINISTIC, Impasse.BRANCH_NOT_MADE, Impasse.HEAD_UNREADABLE),
-    *(Rejection.HUMAN_GATE_PENDING, Rejection.HUMAN_REQUIRED),
+    *(Rejection.HUMAN_GATE_PENDING, Rejection.HUMAN_REQUIRED, Impasse.UNSIGNED_CANCELLATION),
     *(Verdict.INCONCLUSIVE, Verdict.MISSING_EVIDENCE, FailureCode.VERIFICATION_FAILED),
 )
 
@@ -90,7 +90,7 @@ def _summary(d: Delegation) -> str:
 
 
 def _next(d: Delegation) -> str:
-    if d.state in ENDED_STATES:
+    if d.has_ended:
         return "" if d.merge else "To start again, comment `/idkmesh run`."
     offered = ((commands.as_comment(line, d.id), does) for line, does in next_commands(d))
     return "**Comment with one of these**\n\n" + bullets(

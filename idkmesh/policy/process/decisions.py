@@ -88,13 +88,16 @@ def decide(
         lease.stopped(journal, d.runs[-1], Remains(), connections)
 
 
-def cancel(journal: Journal, by: str) -> None:
+def cancel(journal: Journal, by: str, *, is_unsigned: bool = False) -> None:
     """Cancellation is recorded first. The run is cancelled only once there is proof that it stopped."""
     d = journal.delegation
-    if not can_stop(d):
+    if not can_stop(d) or (is_unsigned and d.can_be_resumed):
         return
-    if not d.cancelling:
-        journal.add(e.CancelRequested(by=by))
+    # A signed cancellation makes an earlier unsigned one final.
+    if not d.cancelling or (d.resume_point and not is_unsigned):
+        journal.add(e.CancelRequested(by=by, is_unsigned=is_unsigned))
+    if d.current and d.pending_review and not d.pending_review.is_charged:
+        journal.add(e.ReviewInterrupted(run=d.current.id))
     if not (run := d.live_run):
         lease.conclude_stop(journal)
     elif run.state is not RunState.CANCEL_REQUESTED:

@@ -82,7 +82,7 @@ def answer(d: Delegation, decision: Decision) -> Effect:
 
 
 def can_stop(d: Delegation) -> bool:
-    return d.is_in_review or (d.is_open and d.state is not State.APPROVED)
+    return d.is_in_review or d.can_be_resumed or (d.is_open and d.state is not State.APPROVED)
 
 
 def cancel(d: Delegation, decision: Decision) -> Effect:
@@ -92,6 +92,10 @@ def cancel(d: Delegation, decision: Decision) -> Effect:
 
 
 def retry(d: Delegation, decision: Decision) -> Effect:
+    if d.can_be_resumed and d.resume_point:
+        if decision.policy:
+            raise Refused(f"it is cancelled; undo that with a plain `idkmesh retry {d.id}` first")
+        return Effect(d.resume_point.state)
     _at_rest(d)
     if d.reason == Impasse.QUESTION_PENDING:
         raise Refused(f"the agent waits for `idkmesh answer {d.id} TEXT`")

@@ -8,7 +8,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.fold import Journal
 from idkmesh.domain.signed import Action, Decision
-from idkmesh.domain.states import ENDED_STATES, State
+from idkmesh.domain.states import State
 from idkmesh.policy.process import decisions
 from idkmesh.policy.process.holds import hold
 
@@ -28,7 +28,7 @@ def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
     if predecessor.branch and predecessor.current and predecessor.current.candidate:
         journal.add(e.BaseMoved(base=predecessor.current.candidate.commit))
         return False
-    if predecessor.state in ENDED_STATES:
+    if predecessor.has_ended:
         detail = f"It builds on {predecessor.id}, which is {predecessor.state}. Run it again without --after."
         journal.add(e.Blocked(reason=Impasse.PREDECESSOR_CLOSED, detail=detail))
         return True

@@ -165,11 +165,12 @@ def fail(
     journal.add(escalate(journal.delegation, run, failure, connections, journal.now))
 
 
-def conclude_stop(journal: Journal) -> None:
+def conclude_stop(journal: Journal, stopped_run: Run | None = None) -> None:
     """Nothing runs any more. A merge is a fact, so it outranks the cancellation that it caused."""
     d = journal.delegation
     if not d.merge:
-        return journal.add(e.Cancelled())
+        plan = resumed(d, stopped_run, "was cancelled") if stopped_run and d.resume_point else None
+        return journal.add(e.Cancelled(plan=plan))
     if d.state not in (*NEEDS_A_PERSON, State.APPROVED):
         detail = "The pull request was merged while more work was under way. That work is stopped."
         journal.add(e.Blocked(reason=Impasse.MERGED_MEANWHILE, detail=detail))
@@ -183,7 +184,7 @@ def stopped(journal: Journal, run: Run, remains: o.Remains, connections: Sequenc
     if journal.delegation.cancelling:
         cancelled = o.Failed(code=FailureCode.CANCELLED, detail="It was cancelled", usage=remains.usage)
         _end(journal, run, RunState.CANCELLED, cancelled, remains)
-        conclude_stop(journal)
+        conclude_stop(journal, run)
         return
     cause = run.overdue or o.Overdue(code=FailureCode.WORKER_LOST, detail="A person saw that it had stopped")
     fail(

@@ -6,7 +6,7 @@ from idkmesh.domain.codes import Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.fold import Journal
 from idkmesh.domain.signed import Signed
-from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
+from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.policy.authority import FORGE_KEY, Principal
 from idkmesh.policy.process import decisions, intake, lease
 
@@ -49,7 +49,7 @@ def _reason_to_ignore(d: Delegation, signal: Signed[n.ForgeMessage]) -> str | No
     event, head = signal.message.fact, d.publication and d.publication.pull_request.head_sha
     if signal.message.delegation != d.id or not d.source.hosted:
         return "it was signed for another delegation"
-    if d.state in ENDED_STATES or d.merge:
+    if d.has_ended or d.merge:
         return f"it is already {'merged' if d.merge else d.state}"
     if isinstance(event, n.Pushed) and not (event.before == head and is_idle(d)):
         return _MOVED_ON

@@ -1,6 +1,7 @@
 """From a worker's word to a person's inbox: discover, verify, review, present."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 from idkmesh.domain import events as e
 from idkmesh.domain.codes import FailureCode, Rejection, Verdict
@@ -9,7 +10,7 @@ from idkmesh.domain.delegation import Delegation, ReviewOrder
 from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.fold import Journal
 from idkmesh.domain.jobs import Discovery
-from idkmesh.domain.observation import Failed
+from idkmesh.domain.observation import Failed, Usage
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.review import Review
 from idkmesh.domain.states import State
@@ -81,17 +82,26 @@ def awaits_review(d: Delegation) -> bool:
     return bool(run and run.reroute and run.reroute.requirements.independent_review and not run.review)
 
 
-def present(journal: Journal, connections: Sequence[ConnectionProfile], situation: Situation) -> None:
-    """A verified candidate goes to a person, by way of any review and gate that its route calls for."""
+def present(
+    journal: Journal,
+    connections: Sequence[ConnectionProfile],
+    situation: Situation,
+    highest_costs: Mapping[str, float] | None = None,
+) -> None:
+    """A verified candidate goes to a person, by way of any review and gate that its route calls for.
+
+    `highest_costs` has the most that each reviewer's review can cost. A review reserves no more than that.
+    """
     d, run = journal.delegation, journal.delegation.current
     if d.state is not State.VERIFIED or not run or not run.reroute or run.review_order:
         return
     if awaits_review(d):
         if reviewer := reviewer_for(run.profile, run.reroute, connections, situation):
             is_paid = any(c.name == reviewer and c.billing.is_paid for c in connections)
-            allowance = max(situation.unreserved_usd, 0) if is_paid else 0
-            if not is_paid or allowance >= min(situation.affordable_usd, AMPLE_FOR_A_REVIEW_USD):
-                order = ReviewOrder(reviewer=reviewer, allowance_usd=allowance)
+            highest = (highest_costs or {}).get(reviewer, math.inf)
+            allowance = min(max(situation.unreserved_usd, 0), highest) if is_paid else 0
+            if not is_paid or allowance >= min(situation.affordable_usd, AMPLE_FOR_A_REVIEW_USD, highest):
+                order = ReviewOrder(reviewer=reviewer, allowance_usd=allowance, number=d.seq)
                 journal.add(e.ReviewRequested(run=run.id, order=order))
             return
         journal.add(e.ReviewCompleted(run=run.id, review=Review(candidate=d.subject, missing=_NO_REVIEWER)))
@@ -111,6 +121,15 @@ def present(journal: Journal, connections: Sequence[ConnectionProfile], situatio
 def waits_for_money(d: Delegation) -> bool:
     """To be asked after `present`, which orders every review that can be paid for."""
     return d.state is State.VERIFIED and awaits_review(d) and not (d.current and d.current.review_order)
+
+
+def record_lost_review(journal: Journal, why: str) -> None:
+    """The review may have been sent and its cost is unknown, so it is charged its reservation."""
+    d = journal.delegation
+    if order := d.pending_review:
+        usage = Usage(requests=1, cost_usd=order.allowance_usd)
+        lost = Review(candidate=d.subject, reviewer=order.reviewer, missing=why, lost=True, usage=usage)
+        record_review(journal, lost)
 
 
 def record_review(journal: Journal, review: Review) -> None:

@@ -128,6 +128,7 @@ def review_job(d: Delegation) -> ReviewJob:
         delegation=d.id,
         reviewer=run.review_order.reviewer,
         allowance_usd=run.review_order.allowance_usd,
+        order=run.review_order.number,
         instruction=run.dispatch.instruction,
         route=run.reroute,
         manifest=run.manifest,

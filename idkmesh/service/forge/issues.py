@@ -13,7 +13,6 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.forge_items import Issue
-from idkmesh.domain.states import ENDED_STATES
 from idkmesh.policy.forge import labels
 from idkmesh.service import groups, submit
 from idkmesh.service.forge import projection, sources
@@ -105,7 +104,7 @@ async def _require_free(named: NamedIssue, *, again: bool) -> None:
 async def delegate(named: NamedIssue, *, key: str | None, again: bool) -> tuple[Delegation, bool]:
     sync = named.sync
     d = sync.delegation(named.thread.issue.number)
-    if d and d.state not in ENDED_STATES and not (again or key):
+    if d and not d.has_ended and not (again or key):
         return d, False
     if not sync.installation.ledger.by_key(submit.key_for(named.request, key, again)):
         await _require_free(named, again=again)

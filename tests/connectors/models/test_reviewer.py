@@ -109,3 +109,9 @@ async def test_nothing_is_sent_when_the_whole_diff_cannot_be_read(server, ask, k
 async def test_a_server_that_silently_cut_the_prompt_has_not_reviewed(server, ask):
     server.script = lambda request: Say(review(request).text, usage=(4096, 20))
     assert "read only 4,096 tokens" in (await ask(diff=b"+line\n" * 20_000)).missing
+
+
+async def test_a_reply_that_breaks_off_is_lost_and_is_not_asked_for_again(server, ask):
+    server.script = lambda request: Raw(200, iter([b"{", None]))
+    got = await ask(allowance=0.9)
+    assert (got.lost, got.usage.cost_usd, len(server.turns)) == (True, 0.9, 1)
