@@ -1,1 +1,1 @@
-"""Kills things under running delegations, and counts the harm from outside the product."""
+"""Kills and freezes processes and fills the disk under running delegations, and counts the harm."""

@@ -1,13 +1,18 @@
-"""python -m bench.chaos [--seed N] [--delegations N] [--kills N] [--without reconciliation]"""
+"""python -m bench.chaos [--seed N] [--delegations N] [--kills N] [--without reconciliation] [--no-full-disk]
+
+To fill a disk, it mounts a tmpfs for the home, which takes Linux and root.
+"""
 
 import argparse
 import asyncio
 import json
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from bench.chaos.storm import HARMS, Storm
+from tests.support.disks import CannotMount, small_disk
 
 
 def main() -> int:
@@ -16,9 +21,17 @@ def main() -> int:
     parser.add_argument("--delegations", type=int, default=300)
     parser.add_argument("--kills", type=int, default=100, help="at least this many")
     parser.add_argument("--without", choices=["reconciliation"], default="", help="turn a safeguard off")
+    parser.add_argument("--no-full-disk", action="store_true", help="mount and fill no disk")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="idkmesh-chaos-", ignore_cleanup_errors=True) as folder:
-        storm = Storm(Path(folder), options.seed, options.delegations, options.kills, options.without)
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="idkmesh-chaos-", ignore_cleanup_errors=True)
+        folder, disk = Path(stack.enter_context(scratch)), None
+        if not options.no_full_disk:
+            try:
+                disk = stack.enter_context(small_disk(folder / "disk", 100 + 2 * options.delegations))
+            except CannotMount as error:
+                parser.error(f"cannot mount a tmpfs to fill ({error}). Run as root, or add --no-full-disk.")
+        storm = Storm(folder, options.seed, options.delegations, options.kills, options.without, disk=disk)
         found = asyncio.run(storm.run())
     print(json.dumps(found, indent=2))
     return int(any(found[harm] for harm in HARMS))

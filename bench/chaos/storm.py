@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import signal
 import time
 from collections import Counter
 from contextlib import suppress
@@ -15,16 +14,26 @@ from bench.chaos.boundaries import BOUNDARIES
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.signed import Action
 from idkmesh.domain.work import work_from
-from idkmesh.execution.run_folder import RunFolder
 from idkmesh.service import decisions, submit, tasks
 from idkmesh.service.following import is_at_rest
-from idkmesh.workers.presence import running
+from tests.support.disks import filled
+from tests.support.freezing import every_process_of, frozen, parts_of, supervisors_of
 from tests.support.mesh import CHECK, FIX, Mesh
 from tests.support.repos import git
 
 HARMS = ("lost", "started_twice", "false_successes", "orphan_processes", "leaked_slots", "ledger_faults")
 SLOTS, OPEN_AT_ONCE, PATIENCE_SECONDS = 4, 8, 400
 RANDOM_KILLS = ("worker", "temporal", "worker+temporal", "supervisor", "supervisor")
+# Each lasts this many seconds. A hang outlasts the keeper's patience with a stopped process.
+OUTAGES = {
+    "sleep": 3,
+    "full disk": 3,
+    "frozen temporal": 7,
+    "frozen worker": 7,
+    "frozen supervisor": 7,
+    "frozen standby": 7,
+}
+KILLS_PER_OUTAGE = 5
 
 # A kind of agent: its share of the tasks, the agents that it takes when nothing is killed, and its end.
 KINDS = {
@@ -34,7 +43,9 @@ KINDS = {
     "sleeper": (1, 1, "cancelled"),
 }
 # Agents report their own start on a pipe of ours, so the count owes nothing to the ledger.
-AGENT = f"""echo $IDKMESH_RUN > {{pipe}}; sleep 0.$(( $(date +%N | cut -c1) ))
+# An agent whose write fails on a full disk reports that too, since it rightly runs again.
+AGENT = f"""echo $IDKMESH_RUN > {{pipe}}; set -e; trap '[ $? = 0 ] || echo failed:$IDKMESH_RUN > {{pipe}}' EXIT
+sleep 0.$(( $(date +%N | cut -c1) ))
 case "$TASK" in
   *sleeper*) await_cue never;;
   *honest*|*learner*"holds nearly"*) {FIX};;
@@ -43,12 +54,26 @@ esac"""
 
 
 class Storm:
-    def __init__(self, folder: Path, seed: int, delegations: int, kills: int, without: str = ""):
+    """Runs delegations while it kills and freezes processes, and fills `disk` if one is given for the home."""
+
+    def __init__(
+        self,
+        folder: Path,
+        seed: int,
+        delegations: int,
+        kills: int,
+        without: str = "",
+        *,
+        disk: Path | None = None,
+        kills_per_outage: int = KILLS_PER_OUTAGE,
+    ):
         self.random, self.least_kills = random.Random(seed), kills
+        self.disk, self.kills_per_outage = disk, kills_per_outage
+        self.outages: Counter[str] = Counter()
         deck = [kind for kind, (share, _, _) in KINDS.items() for _ in range(share)]
         self.kinds = (deck * delegations)[:delegations]
         self.random.shuffle(self.kinds)
-        self.mesh, self.armed = Mesh(folder), folder / "armed"
+        self.mesh, self.armed = Mesh(folder, disk and disk / "home"), folder / "armed"
         self.armed.mkdir()
         root = Path(__file__).parents[2]
         path = f"{root}/bench/chaos/inject:{root}"
@@ -69,11 +94,13 @@ class Storm:
         asyncio.get_running_loop().add_reader(reader, self._hear, reader)
         try:
             self.mesh.cli("up")
-            frozen = await tasks.freeze(self.mesh.installation, tasks.Place(folder=self.mesh.repo))
+            source = await tasks.freeze(self.mesh.installation, tasks.Place(folder=self.mesh.repo))
             room = asyncio.Semaphore(OPEN_AT_ONCE)
             killer = asyncio.create_task(self._kill_for_ever())
-            await asyncio.gather(*(self._delegate(frozen, number, room) for number in range(len(self.kinds))))
+            await asyncio.gather(*(self._delegate(source, number, room) for number in range(len(self.kinds))))
             killer.cancel()
+            with suppress(asyncio.CancelledError):
+                await killer
             for boundary in self.armed.iterdir():
                 self.planted[boundary.name] -= 1
                 boundary.unlink(missing_ok=True)
@@ -86,7 +113,7 @@ class Storm:
         self.starts += os.read(reader, 65536)
         self.most_agents = max(self.most_agents, len(self.mesh.agents()))
 
-    async def _delegate(self, frozen, number: int, room: asyncio.Semaphore) -> None:
+    async def _delegate(self, source, number: int, room: asyncio.Semaphore) -> None:
         installation, kind = self.mesh.installation, self.kinds[number]
         async with room:
             # Work keeps pace with the kills, so that they are spread over all of it.
@@ -94,13 +121,19 @@ class Storm:
                 self._killed() < self.least_kills * (number + 1) / len(self.kinds) and number > self.finished
             ):
                 await asyncio.sleep(0.1)
-            request = tasks.request_for(installation, work_from(f"Fix the value {number} {kind}"), frozen)
-            d, _ = await submit.submit(installation, request, frozen)
+            request = tasks.request_for(installation, work_from(f"Fix the value {number} {kind}"), source)
+            d = await self._submit(request, source)
             self.names[d.id] = kind
             with suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     await self._see_through(d.id, kind)
             self.finished += 1
+
+    async def _submit(self, request, source):
+        while True:
+            with suppress(IdkmeshError, OSError):  # On a full disk, a person would try again.
+                return (await submit.submit(self.mesh.installation, request, source))[0]
+            await asyncio.sleep(0.5)
 
     async def _see_through(self, name: str, kind: str) -> None:
         installation = self.mesh.installation
@@ -109,7 +142,9 @@ class Storm:
             asleep = kind == "sleeper" and name.encode() in self.starts and not d.cancelling
             if asleep or d.state == "awaiting_human_decision":
                 wish = decisions.Wish(Action.CANCEL if asleep else Action.APPROVE)
-                with suppress(IdkmeshError):  # A person would see the error, and type the command again.
+                with suppress(
+                    IdkmeshError, OSError
+                ):  # A person would see the error, and type the command again.
                     await decisions.send(installation, d, decisions.sign(installation, d, wish))
             elif is_at_rest(d):
                 return
@@ -121,8 +156,12 @@ class Storm:
     async def _kill_for_ever(self) -> None:
         # Random kills go on while a boundary is armed, since some boundaries are seldom crossed.
         boundaries = self.random.sample(BOUNDARIES, len(BOUNDARIES))
+        outages = [name for name in OUTAGES if self.disk or name != "full disk"]
         while True:
             await asyncio.sleep(self.random.uniform(0.2, 1.5))
+            is_due = self._killed() >= self.kills_per_outage * (self.outages.total() + 1)
+            if is_due and await self._cause_outage(outages[self.outages.total() % len(outages)]):
+                continue
             if self._killed() > self.least_kills * (self.finished + OPEN_AT_ONCE) / len(self.kinds):
                 continue
             if self.random.random() < 0.45:
@@ -135,35 +174,46 @@ class Storm:
 
     async def _kill(self, target: str) -> None:
         if target == "supervisor":
-            if folders := self._supervisors():
+            if folders := supervisors_of(self.mesh):
                 process, folder = self.random.choice(folders)
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
                     self.kills[target] += 1
                     self.hit[folder.delegation] += 1
             return
-        presence = running(self.mesh.installation.home)
-        if not presence.temporal:
+        parts = parts_of(self.mesh)
+        if "temporal" not in parts:
             return
-        parts = {"worker": presence.workers[0], "temporal": presence.temporal.process}
-        for process in filter(None, (parts[name].find() for name in target.split("+"))):
+        for process in filter(None, map(parts.get, target.split("+"))):
             with suppress(psutil.NoSuchProcess):
-                process.send_signal(signal.SIGKILL)
+                process.kill()
         self.kills[target] += 1
         await asyncio.sleep(2)
 
-    def _supervisors(self) -> list[tuple[psutil.Process, RunFolder]]:
-        found = []
-        for folder in map(RunFolder, self.mesh.installation.home.folder("runs").iterdir()):
-            if folder.is_alive() and folder.fate.exists():
-                with suppress(psutil.NoSuchProcess):
-                    found += (
-                        [(psutil.Process(pid), folder)] if (pid := folder.started_or_never_will()) else []
-                    )
-        return found
+    async def _cause_outage(self, name: str) -> bool:
+        """False if there is no such process just now."""
+        if name == "full disk":
+            outage = filled(self.disk)
+        elif victims := self._victims(name):
+            outage = frozen(*victims)
+        else:
+            return False
+        with outage:
+            self.outages[name] += 1
+            await asyncio.sleep(OUTAGES[name])
+        return True
+
+    def _victims(self, outage: str) -> list[psutil.Process]:
+        if outage == "sleep":
+            return every_process_of(self.mesh)
+        if outage == "frozen supervisor":
+            return [process for process, _ in supervisors_of(self.mesh)[:1]]
+        return list(filter(None, [parts_of(self.mesh).get(outage.removeprefix("frozen "))]))
 
     def _count(self) -> dict:
-        mesh, starts = self.mesh, Counter(self.starts.decode().split())
+        mesh, reports = self.mesh, self.starts.decode().split()
+        starts = Counter(word for word in reports if not word.startswith("failed:"))
+        self.hit.update(word[7:].rpartition("-r")[0] for word in reports if word.startswith("failed:"))
         agents = Counter(run.rpartition("-r")[0] for run in starts.elements())
         states = {row["id"]: row["state"] for row in mesh.json("list")}
         branches = git(mesh.repo, "branch", "--list", "--format=%(refname:lstrip=3)", "idkmesh/*").split()
@@ -177,6 +227,7 @@ class Storm:
             "kills": self._killed(),
             "kills_at_random": dict(self.kills),
             "kills_at_boundaries": dict(+self.planted),
+            "outages": dict(self.outages),
             "boundaries_not_hit": [boundary for boundary in BOUNDARIES if self.planted[boundary] < 1],
             "lost": sum(states.get(name) != KINDS[kind][2] for name, kind in self.names.items())
             + len(approved - set(branches)),
@@ -185,7 +236,7 @@ class Storm:
                 name not in approved or git(mesh.repo, "show", f"idkmesh/{name}:value.txt") != "right"
                 for name in branches
             ),
-            "orphan_processes": len(mesh.agents()) + len(self._supervisors()),
+            "orphan_processes": len(mesh.agents()) + len(supervisors_of(self.mesh)),
             "leaked_slots": mesh.json("connections", "list")[0]["load"]["held"]
             + max(0, self.most_agents - SLOTS),
             "ledger_faults": len(mesh.json("ledger", "verify", code=None)["faults"]),

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
@@ -156,14 +155,15 @@ def is_news(job: RunJob, seen: o.Observation) -> bool:
 
 async def _look(agent: Agent, job: RunJob) -> o.Observation:
     """A driver's passing fault is borne for the length of a lease, and is silence after that."""
-    deadline = time.monotonic() + job.dispatch.policy.limits.lease
+    patience = job.dispatch.policy.limits.lease
     while True:
         try:
             return await agent.observe(job.dispatch)
         except IdkmeshError:
             raise
         except Exception as error:
-            if time.monotonic() > deadline:
+            if patience <= 0:
                 log.exception("Cannot observe %s", job.dispatch.run)
                 return o.Unknown(detail=f"its driver keeps failing with {type(error).__name__}")
             await asyncio.sleep(1)
+            patience -= 1  # Counted, not read from a clock, so that sleep is left out.

@@ -90,6 +90,12 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def _fail(message: str, code: str, exit_code: int) -> None:
+    from idkmesh.store.disk_space import full_disk
+    from idkmesh.store.home import Home
+
+    # On a full disk, SQLite and git report vague errors such as "disk I/O error".
+    if (reason := full_disk(Home.from_environment().root)) and "The disk that holds" not in message:
+        message = f"{message}\n{reason}"
     with suppress(OSError):
         print(inert(message), file=sys.stderr)
     if "--json" in sys.argv:

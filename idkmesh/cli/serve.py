@@ -28,8 +28,11 @@ def up(
         installation.live_registry.current()
         asyncio.run(installation.up())
         return _report(installation, json)
+    from idkmesh.store.disk_space import require_room
     from idkmesh.workers.embedded import fetch_programs
     from idkmesh.workers.keeper import Keeper
+
+    require_room(installation.home.root)
 
     async def keep() -> None:
         config = installation.live_registry.last_valid().config
@@ -80,8 +83,10 @@ def worker(
 
     from idkmesh.service.installation import Installation
     from idkmesh.service.worker import work
+    from idkmesh.store.home import Home
 
-    installation = Installation()
+    home = Home.from_environment()
+    installation = Installation(home if web_socket is None else Home(home.root, may_be_made=False))
 
     async def serve() -> None:
         if web_socket is None:
@@ -121,7 +126,8 @@ def _report(installation: "Installation", json: bool) -> None:
     found: dict[str, Any] = status_of(installation)
     if json:
         return print_json(found)
-    say("The service is running." if found["running"] else "The service is not running.", "bold")
+    condition = "running, but not healthy" if found["faults"] else "running"
+    say(f"The service is {condition if found['running'] else 'not running'}.", "bold")
     if temporal := found["temporal"]:
         say(f"  Temporal   {temporal['address']}" + (f", Web UI {temporal['ui']}" if temporal["ui"] else ""))
     if found["running"]:
@@ -129,6 +135,8 @@ def _report(installation: "Installation", json: bool) -> None:
     say(
         f"  Home       {found['home']}\n  Open       {found['open']}, of which {found['at_work']} hold a slot"
     )
+    for fault in found["faults"]:
+        say(fault, "red")
     if found["outdated"]:
         say(OUTDATED, "yellow")
     if found["draining"]:

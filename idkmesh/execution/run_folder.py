@@ -4,25 +4,48 @@ import asyncio
 import json
 import os
 import signal
+import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
+from idkmesh.execution import awake
 from idkmesh.store.files import write_durably, write_once
 
 _NEVER = b"never"
+_HEARTBEAT = struct.Struct("3d")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an agent's process ended, as its supervisor saw it."""
+
     code: int | None = None
     stopped_by: str | None = None
     error: str | None = None
 
 
 @dataclass(frozen=True)
+class Heartbeat:
+    """When a supervisor last ran, how long it has slept in all, and when it last woke. Times are Unix times."""
+
+    at: float
+    slept_seconds: float = 0
+    woke_at: float = 0
+
+    def advanced_to(self, now: float) -> "Heartbeat":
+        """A gap between two beats is time asleep, or a change of the system's clock."""
+        if 0 <= (gap := now - self.at) <= awake.LONGEST_TICK_SECONDS:
+            return Heartbeat(now, self.slept_seconds, self.woke_at)
+        return Heartbeat(now, self.slept_seconds + gap, now)
+
+
+@dataclass(frozen=True)
 class RunFolder:
+    """The files of one local run, and the ways to find, watch and stop its supervisor."""
+
     path: Path
 
     @property
@@ -122,9 +145,45 @@ class RunFolder:
             if self.is_alive():
                 with suppress(ProcessLookupError):
                     os.kill(supervisor, order)
+                    os.kill(supervisor, signal.SIGCONT)
             if await self.ends_within(patience_seconds):
                 return True
         return False
+
+    def beat(self, heartbeat: Heartbeat) -> None:
+        """Overwrites the file in place, which also works on a full disk."""
+        with suppress(OSError):
+            descriptor = os.open(self.path / "heartbeat", os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, _HEARTBEAT.pack(*astuple(heartbeat)))
+            finally:
+                os.close(descriptor)
+
+    def heartbeat(self) -> Heartbeat | None:
+        with suppress(FileNotFoundError, struct.error):
+            return Heartbeat(*_HEARTBEAT.unpack((self.path / "heartbeat").read_bytes()))
+        return None
+
+    def is_stopped(self) -> bool:
+        """Whether a signal such as SIGSTOP has frozen the supervisor."""
+        import psutil
+
+        with suppress(psutil.Error, FileNotFoundError, ValueError):
+            supervisor = int(self.fate.read_bytes())
+            return self.is_alive() and psutil.Process(supervisor).status() == psutil.STATUS_STOPPED
+        return False
+
+    def is_unresponsive(self) -> bool:
+        last = self.heartbeat()
+        patience = awake.SUSPECT_SECONDS * max(1, awake.machine_load())
+        return self.is_stopped() or (
+            last is not None and time.time() - last.at > patience and self.is_alive()
+        )
+
+    def resume(self) -> None:
+        if self.is_stopped():
+            with suppress(ProcessLookupError):
+                os.kill(int(self.fate.read_bytes()), signal.SIGCONT)
 
     def renew_lease(self) -> None:
         with suppress(FileNotFoundError):

@@ -5,6 +5,7 @@ secrets, and leaves everything that it knows in the run's folder.
 """
 
 import asyncio
+import math
 import os
 import pickle
 import signal
@@ -12,14 +13,16 @@ import socket
 import sys
 import time
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.run_folder import Outcome, RunFolder
+from idkmesh.execution import awake
+from idkmesh.execution.run_folder import Heartbeat, Outcome, RunFolder
 from idkmesh.execution.sandbox import Launch, Sandbox
 from idkmesh.execution.standby.client import Fork
+from idkmesh.store.disk_space import full_disk
 
 # Unlike the monotonic clock on Linux, this one counts time asleep.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -34,19 +37,33 @@ class Companion(Protocol):
 
 @dataclass(frozen=True)
 class Order:
+    """All that a supervisor needs to run one agent."""
+
     folder: RunFolder
     sandbox: Sandbox
     launch: Launch
     recovery_window_seconds: float
     companion: Companion | None = None
+    sleep_counts: bool = False
+    """In a cluster, another host takes the run over after the recovery window, even if this host was asleep."""
 
 
 async def _lease_lapses(order: Order) -> None:
-    renewal, seen_at = order.folder.lease_renewal(), time.clock_gettime(_CLOCK)
-    while time.clock_gettime(_CLOCK) - seen_at < order.recovery_window_seconds:
-        await asyncio.sleep(min(1, order.recovery_window_seconds / 4))
+    renewal, unrenewed = order.folder.lease_renewal(), 0.0
+    pause = min(1, order.recovery_window_seconds / 4)
+    while unrenewed < order.recovery_window_seconds:
+        before = time.clock_gettime(_CLOCK)
+        await awake.sleep(pause)
+        unrenewed += time.clock_gettime(_CLOCK) - before if order.sleep_counts else pause
         if (latest := order.folder.lease_renewal()) != renewal:
-            renewal, seen_at = latest, time.clock_gettime(_CLOCK)
+            renewal, unrenewed = latest, 0
+
+
+async def _keep_beating(folder: RunFolder) -> None:
+    heartbeat = Heartbeat(time.time())
+    while True:
+        folder.beat(heartbeat := heartbeat.advanced_to(time.time()))
+        await asyncio.sleep(awake.TICK_SECONDS)
 
 
 async def _run(order: Order) -> Outcome:
@@ -64,6 +81,8 @@ async def _run(order: Order) -> Outcome:
         }
         done, _ = await asyncio.wait([agent, *reasons], return_when=asyncio.FIRST_COMPLETED)
         if agent in done:
+            if agent.result().code and full_disk(order.folder.path):
+                return Outcome(stopped_by="full_disk")
             return Outcome(code=agent.result().code, stopped_by=agent.result().stopped_by)
         agent.cancel()
         await asyncio.wait([agent])
@@ -71,18 +90,21 @@ async def _run(order: Order) -> Outcome:
 
 
 async def _supervise(order: Order) -> None:
+    beating = asyncio.create_task(_keep_beating(order.folder))
     try:
         outcome = await _run(order)
     except (IdkmeshError, OSError) as error:
         outcome = Outcome(error=str(error))
     # On a full disk, finished work is held until there is room, and not reported as lost.
-    deadline = time.monotonic() + order.recovery_window_seconds
-    while time.monotonic() < deadline:
+    for _ in range(math.ceil(order.recovery_window_seconds)):
         try:
             order.folder.record(outcome)
-            return
+            break
+        except FileNotFoundError:
+            break
         except OSError:
             await asyncio.sleep(1)
+    beating.cancel()
 
 
 def main() -> None:
@@ -94,7 +116,9 @@ def main() -> None:
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in (sys.stdin, sys.stdout):
             os.dup2(nowhere, stream.fileno())
-        asyncio.run(_supervise(order))
+        # A relative path still finds the run's folder after the home is moved, and never finds a copy's.
+        os.chdir(order.folder.path)
+        asyncio.run(_supervise(replace(order, folder=RunFolder(Path()))))
     os._exit(0)
 
 

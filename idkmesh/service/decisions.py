@@ -102,6 +102,18 @@ async def send(
 
     `others_seconds` is the wait for a branch that only another machine can make, which may be nobody's worker.
     """
+    sending = _send(installation, d, signal, others_seconds)
+    # In a cluster the agent is on another host, and only the control host knows which keys it trusts.
+    if signal.message.action is not Action.CANCEL or installation.is_spread:
+        return await sending
+    from idkmesh.service.cancelling import cancel_with_fallback
+
+    return await cancel_with_fallback(installation, signal, asyncio.create_task(sending))
+
+
+async def _send(
+    installation: Installation, d: Delegation, signal: Signed[Decision], others_seconds: float
+) -> Delegation:
     d, reconciling = await deliver(installation, d, signal), signal.message.action is Action.RECONCILE
     d = await make_if_owed(installation, d)
     # Making a branch, stopping an agent and finding one are quick, and worth reporting as done.

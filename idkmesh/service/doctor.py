@@ -1,5 +1,6 @@
 """Set-up checks. Each fault comes with its remedy, in the order that a new user meets them."""
 
+import asyncio
 import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -15,25 +16,31 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.model import Model
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import ProjectPolicy
+from idkmesh.execution import awake
 from idkmesh.execution.git import Repository
 from idkmesh.execution.proxy.addresses import host_and_port
 from idkmesh.service.access import OWNER, PEOPLES_ROLES
 from idkmesh.service.environment import late_exports
 from idkmesh.service.health import probe
 from idkmesh.service.installation import Installation
+from idkmesh.service.status import service_faults
 from idkmesh.store import secrets
 from idkmesh.store.access import ApiTokens
 from idkmesh.store.config import read_project_policy
+from idkmesh.store.disk_space import full_disk
 from idkmesh.store.files import expanded
 from idkmesh.workers.embedded import fetch_programs
 from idkmesh.workers.presence import OUTDATED, running
 
 LOW_DISK_BYTES = 1024**3
+TEMPORAL_SECONDS = 10
 
 _EXAMPLE = '[connections.mine]\ndriver = "command"\ncommand = ["my-agent", "--headless"]'
 
 
 class Diagnosis(Model):
+    """One line of `idkmesh doctor`."""
+
     name: str
     status: Literal["ok", "note", "fault"]
     detail: str
@@ -55,7 +62,7 @@ async def diagnoses(installation: Installation, folder: Path) -> AsyncIterator[D
         registry = installation.registry
         installation.ledger.is_draining()
     except IdkmeshError as error:
-        yield _fault("home", error)
+        yield _fault("home", full_disk(installation.home.root) or error)
         return
     async for diagnosis in _machine(installation, registry):
         yield diagnosis
@@ -64,13 +71,15 @@ async def diagnoses(installation: Installation, folder: Path) -> AsyncIterator[D
     async for diagnosis in _secrets(installation, registry.config):
         yield diagnosis
     for words in _wrong_grants(registry):
-        yield _fault("grants", f"{words}. Mend it in config.toml.")
+        yield _fault("grants", f"{words}. Fix it in config.toml.")
     yield await _repository(installation, folder)
 
 
 async def _machine(installation: Installation, registry: Registry) -> AsyncIterator[Diagnosis]:
     home = installation.home.root
-    if (free := shutil.disk_usage(home).free) < LOW_DISK_BYTES:
+    if reason := full_disk(home):
+        yield _fault("home", reason)
+    elif (free := shutil.disk_usage(home).free) < LOW_DISK_BYTES:
         yield _fault("home", f"{home} has only {free // 1024**2} MB free. Make room; `idkmesh gc` may help.")
     else:
         yield _ok("home", str(home))
@@ -88,12 +97,52 @@ async def _machine(installation: Installation, registry: Registry) -> AsyncItera
         )
     except IdkmeshError as error:
         yield _fault("sandbox", error)
-    if installation.ledger.is_draining():
-        yield _fault("service", "It is draining, so nothing new starts. Run `idkmesh drain --off`.")
-    elif (presence := running(installation.home)) and presence.is_outdated:
-        yield _fault("service", OUTDATED)
-    else:
+    async for diagnosis in _service(installation):
+        yield diagnosis
+
+
+async def _service(installation: Installation) -> AsyncIterator[Diagnosis]:
+    ledger, presence = installation.ledger, running(installation.home)
+    faults = list(service_faults(installation, presence)) if presence else []
+    if ledger.is_draining():
+        faults.append("It is draining, so nothing new starts. Run `idkmesh drain --off`.")
+    if presence and presence.is_outdated:
+        faults.append(OUTDATED)
+    if not presence and not installation.is_spread and (held := ledger.open_ids(holding_a_slot=True)):
+        faults.append(f"It is not running, but {len(held)} delegation(s) are under way. Run `idkmesh up`.")
+    for fault in faults:
+        yield _fault("service", fault)
+    if not faults:
         yield _ok("service", "running" if presence else "starts with the first task")
+    if (presence and presence.temporal) or (
+        installation.cluster and (presence or installation.cluster.ledger)
+    ):
+        with suppress(IdkmeshError):  # The `temporal` diagnosis has already reported a cluster that fails.
+            if words := await _disagreement(installation):
+                yield _fault("workflows", words)
+
+
+async def _disagreement(installation: Installation) -> str | None:
+    """What lasts of the differences between the ledger and Temporal's workflows."""
+    from temporalio.service import RPCError
+
+    from idkmesh.service.background.reconciler import WorkflowReconciler
+    from idkmesh.workers.temporal import Temporal
+
+    try:
+        async with awake.timeout(TEMPORAL_SECONDS * max(1, awake.machine_load())):
+            temporal = await Temporal.connect(
+                installation.home, installation.cluster, installation.deployment
+            )
+            reconciler = WorkflowReconciler(installation.home, installation.ledger, temporal)
+            if found := await reconciler.differences():
+                await asyncio.sleep(1)  # Temporal's index lags behind its workflows.
+                found &= await reconciler.differences()
+            stuck = sorted([str(each) for each in found if await reconciler.is_stuck(each)])
+    except (TimeoutError, RPCError) as error:
+        return f"Temporal does not list its workflows ({str(error) or 'no answer'}). See `idkmesh status`."
+    remedy = "A running worker repairs that within seconds. If it lasts, run `idkmesh down` and `idkmesh up`."
+    return "\n".join([*stuck[:10], remedy]) if stuck else None
 
 
 async def _cluster(installation: Installation) -> str:

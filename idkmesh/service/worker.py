@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 from collections.abc import Collection, Coroutine
 from contextlib import suppress
@@ -13,12 +14,16 @@ from idkmesh.execution.run_folder import RunFolder
 from idkmesh.service.installation import Installation
 from idkmesh.service.janitor import Janitor
 from idkmesh.store import deployment
+from idkmesh.store.home import Home
 from idkmesh.telemetry import reporter
+from idkmesh.workers.presence import read_presence
 from idkmesh.workers.roles import control_worker, registered_worker, station_workers
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
 GOODBYE_SECONDS = 2
+
+log = logging.getLogger(__name__)
 
 
 async def _connect(installation: Installation, roles: Collection[WorkerRole]) -> Temporal:
@@ -42,6 +47,22 @@ async def _announce_own_runs(installation: Installation, temporal: Temporal) -> 
             await temporal.hint(folder.delegation, Signal.WORKER_RESTARTED)
 
 
+async def _until_server_is_foreign(home: Home, temporal: Temporal) -> None:
+    """Ends a worker whose home no longer has this Temporal address.
+
+    Another home can take the port. A copy of this home has the same task queues, so the worker would take its tasks.
+    """
+    address = temporal.client.service_client.config.target_host
+    while presence := read_presence(home):
+        server = presence.temporal
+        if server and server.address != address:
+            break
+        if not presence.keeper.find() and not (server and server.process.find()):
+            break
+        await asyncio.sleep(1)
+    log.warning("This home's Temporal no longer runs at %s, so the worker ends", address)
+
+
 async def work(
     installation: Installation, roles: Collection[WorkerRole], *beside: Coroutine[Any, Any, None]
 ) -> None:
@@ -61,13 +82,15 @@ async def _work(
     installation.live_registry.last_valid()
     temporal, registry, duties = await _connect(installation, roles), installation.live_registry, list(beside)
     workers = []
+    if not installation.cluster:
+        duties.append(_until_server_is_foreign(installation.home, temporal))
     if announces_restart and installation.is_spread and WorkerRole.CONNECTOR in roles:
         await _announce_own_runs(installation, temporal)
     if WorkerRole.CONTROL in roles:
         janitor = Janitor(installation, temporal)
         if announces_restart and not installation.is_spread:
             with suppress(IdkmeshError):  # Leases run out by themselves, only later.
-                await janitor.announce_restart()
+                await janitor.reconciler.announce_restart()
         workers.append(control_worker(temporal, registry, installation.ledger, janitor))
         duties.append(janitor.serve())
     workers += station_workers(temporal, registry, roles)

@@ -2,16 +2,24 @@
 
 import os
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from idkmesh.domain.errors import UsageError
 from idkmesh.store.home_place import home_place
 
 
+class HomeGone(Exception):
+    """The home was moved or deleted under a worker. Not an `IdkmeshError`, which would be recorded as a run's fault."""
+
+
 @dataclass(frozen=True)
 class Home:
+    """The folder that holds one installation."""
+
     root: Path
+    may_be_made: bool = field(default=True, compare=False)
+    """False in the service's worker, which must not take a new, empty home for its own."""
 
     @classmethod
     def from_environment(cls) -> "Home":
@@ -22,6 +30,8 @@ class Home:
         folder = self.root / name
         try:
             if not folder.is_dir():
+                if not (self.may_be_made or self.root.is_dir()):
+                    raise HomeGone(self.root)
                 self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.hide_from_git()
                 folder.mkdir(mode=0o700, exist_ok=True)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.execution import awake
+from idkmesh.store.disk_space import require_room
 from idkmesh.workflows.names import SearchAttribute
 
 LOOPBACK = "127.0.0.1"
@@ -51,14 +53,20 @@ def _free_ports(wanted: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class DevServer:
+    """Starts the embedded Temporal server, on other ports or with a new database if it must."""
+
     def __init__(self, program: Path, folder: Path) -> None:
         self._program = program
         self._database = folder / "temporal.db"
         self._ports: tuple[int, ...] = USUAL_PORTS
 
     @property
+    def port(self) -> int:
+        return self._ports[0]
+
+    @property
     def address(self) -> str:
-        return f"{LOOPBACK}:{self._ports[0]}"
+        return f"{LOOPBACK}:{self.port}"
 
     @property
     def ui(self) -> str:
@@ -67,6 +75,7 @@ class DevServer:
     async def start(self, on_spawn: Callable[[int], None]) -> asyncio.subprocess.Process:
         """Another home may win the race for a port, and a database may be damaged or of another version."""
         for ports, fresh in ((self._ports, False), ((0, 0), False), ((0, 0), True)):
+            require_room(self._database.parent)  # A full disk is no reason to set the database aside.
             if fresh and self._database.exists():
                 log.warning("Temporal's database does not open, and is set aside. The ledger has everything.")
                 for file in self._database.parent.glob(f"{self._database.name}*"):
@@ -77,8 +86,9 @@ class DevServer:
             assert process.stdout
             # It prints its addresses once it serves them.
             try:
-                if await asyncio.wait_for(_prints(process.stdout, b"Server:"), START_SECONDS):
-                    return process
+                async with awake.timeout(START_SECONDS):
+                    if await _prints(process.stdout, b"Server:"):
+                        return process
                 if (
                     await process.wait() == -signal.SIGKILL
                 ):  # Somebody else ended it, which says nothing of it.

@@ -13,8 +13,10 @@ from filelock import AsyncFileLock
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.operator import OperatorConfig
+from idkmesh.execution import awake
 from idkmesh.execution.output import tail
 from idkmesh.execution.programs import pinned
+from idkmesh.store.disk_space import require_room
 from idkmesh.store.files import expanded
 from idkmesh.store.home import Home
 from idkmesh.workers.keeper import end_processes
@@ -35,7 +37,7 @@ async def fetch_programs(config: OperatorConfig) -> Path | None:
     if found := shutil.which(expanded(named)):
         return Path(found).absolute()
     raise UsageError(
-        f"`service.temporal` in config.toml names {named}, which is not a program. Mend or remove it."
+        f"`service.temporal` in config.toml names {named}, which is not a program. Fix or remove it."
     )
 
 
@@ -49,7 +51,10 @@ async def ensure_running(home: Home, config: OperatorConfig) -> Presence:
     async with _one_at_a_time(home):
         keeper = None
         while not ((presence := running(home)) and presence.is_ready):
-            if not presence and not keeper:
+            require_room(home.root)
+            if presence and not presence.is_kept:
+                await _end_unless_it_recovers(presence)
+            elif not presence and not keeper:
                 await fetch_programs(config)
                 keeper = _spawn(home)
             elif not presence and keeper and keeper.poll() is not None:
@@ -60,6 +65,16 @@ async def ensure_running(home: Home, config: OperatorConfig) -> Presence:
                 )
             await asyncio.sleep(0.02)
     return presence
+
+
+async def _end_unless_it_recovers(presence: Presence) -> None:
+    """Nothing else watches the keeper. One that is frozen, or whose home was moved, makes way for a new one."""
+    with suppress(TimeoutError):
+        async with awake.timeout(awake.STOPPED_SECONDS):
+            while presence.keeper.find() and not presence.is_kept:
+                await asyncio.sleep(0.05)
+            return
+    await asyncio.to_thread(end_processes, [presence.keeper], 15)
 
 
 def _spawn(home: Home) -> subprocess.Popen[bytes]:

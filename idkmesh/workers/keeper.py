@@ -1,4 +1,4 @@
-"""The embedded service: Temporal and the workers, each started again if it dies."""
+"""The embedded service: Temporal and the workers, each started again if it dies or hangs."""
 
 import asyncio
 import logging
@@ -16,19 +16,26 @@ from filelock import FileLock, Timeout
 
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.operator import ServiceSettings
+from idkmesh.execution import awake
+from idkmesh.store.disk_space import DiskFull
 from idkmesh.store.files import write_durably
 from idkmesh.store.home import Home
-from idkmesh.workers.dev_server import DevServer
+from idkmesh.workers import probes
+from idkmesh.workers.dev_server import LOOPBACK, DevServer
 from idkmesh.workers.presence import (
+    HomeIdentity,
     Presence,
     Process,
     TemporalPresence,
     installed_code,
+    keeper_lock,
     presence_file,
     read_presence,
 )
 
 STOP_SECONDS = 5
+# A probe of a healthy part is repeated after this long, which keeps an idle service cheap.
+_PROBE_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -38,25 +45,31 @@ def end_processes(processes: Iterable[Process], patience_seconds: float = STOP_S
         for process in filter(None, (each.find() for each in processes)):
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(order)
+                process.resume()  # A stopped process handles no signal.
         deadline = time.monotonic() + patience_seconds
         while any(each.find() for each in processes) and time.monotonic() < deadline:
             time.sleep(0.01)
 
 
 class Keeper:
+    """The service's first process. It starts the other parts, and restarts each that dies or hangs."""
+
     def __init__(self, home: Home, settings: ServiceSettings, temporal: Path | None) -> None:
         self._home = home
         self._settings = settings
         self._server = DevServer(temporal, home.folder("temporal")) if temporal else None
         self._children: dict[str, Process] = {}
         self._temporal: TemporalPresence | None = None
+        self._address: str | None = None
         self._code = installed_code()
+        self._identity = HomeIdentity.of(home)
+        self._silent: set[str] = set()
 
     async def serve(self) -> None:
-        """Runs until it is told to stop, or until its home is deleted."""
-        lock = FileLock(self._home.folder("service") / "keeper.lock")
+        """Runs until it is told to stop, or until its home is moved, replaced or deleted."""
+        lock = FileLock(keeper_lock(self._home))
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=0.2)  # `read_presence` may hold it for an instant.
         except Timeout:
             raise Refused("The service of this home is already running. See `idkmesh status`.") from None
         if orphans := read_presence(self._home):
@@ -67,16 +80,19 @@ class Keeper:
         for order in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(order, stop.set)
         self._announce()
-        tasks = [asyncio.create_task(self._keep("The worker", self._start_worker))]
+        jobs = [self._keep("The worker", self._start_worker), self._watch("worker", self._worker_answers)]
         if self._server:
-            tasks.insert(0, asyncio.create_task(self._keep("Temporal", self._start_temporal)))
+            jobs.insert(0, self._keep("Temporal", self._start_temporal))
+            jobs.append(self._watch("temporal", self._temporal_answers))
         if sys.platform == "linux":
-            tasks.append(asyncio.create_task(self._keep_standby()))
+            jobs += [self._keep_standby(), self._watch("standby", _needs_no_probe)]
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
-            while not stop.is_set() and self._file.parent.exists():
+            while not stop.is_set() and self._identity.is_in_place():
                 done, _ = await asyncio.wait(tasks, timeout=0)
                 for task in done:
                     task.result()
+                self._announce()  # A full disk may have refused the file, or a restore may have replaced it.
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), 0.5)
         finally:
@@ -85,27 +101,76 @@ class Keeper:
             # Workers first, while they can still say goodbye. Agents go on under their supervisors.
             for name in ("standby", "worker", "temporal"):
                 await asyncio.to_thread(end_processes, [p for n, p in self._children.items() if n == name], 3)
-            self._file.unlink(missing_ok=True)
+            if self._identity.is_in_place():
+                self._file.unlink(missing_ok=True)
 
     async def _keep(self, name: str, start: Callable[[], Awaitable[asyncio.subprocess.Process]]) -> None:
         pause = 0.0
         while True:
             started = time.monotonic()
-            code = await (await start()).wait()
+            try:
+                code = await (await start()).wait()
+            except DiskFull:
+                await asyncio.sleep(1)
+                continue
             pause = 0 if time.monotonic() - started > 10 else min(pause + 0.25, 5)
             log.warning("%s ended with %s, and is started again", name, code)
             await asyncio.sleep(pause)
 
+    async def _watch(self, name: str, probe: Callable[[], Awaitable[bool]]) -> None:
+        """Kills a part that hangs, so that it is started again like one that died."""
+        answered = False
+
+        async def keep_asking() -> None:
+            nonlocal answered
+            while True:
+                answered = False  # Until the probe returns.
+                answered = await probe()
+                await asyncio.sleep(_PROBE_SECONDS if answered else 1)
+
+        prober = asyncio.create_task(keep_asking())
+        watched, silence = None, awake.Silence()
+        try:
+            while True:
+                await asyncio.sleep(1)
+                if not (part := self._children.get(name)):
+                    continue
+                if part != watched:
+                    if watched and not answered:  # It was restarted, and may be failing at every start.
+                        self._silent.add(name)
+                    watched, silence = part, awake.Silence()
+                silence.count(answered=answered, is_stopped=part.is_stopped(), load=awake.machine_load())
+                if silence.is_suspect:
+                    self._silent.add(name)
+                elif answered:
+                    self._silent.discard(name)
+                if silence.is_hung and (process := part.find()):
+                    log.warning("The %s process does not answer, and is killed", name)
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+        finally:
+            prober.cancel()
+
+    async def _worker_answers(self) -> bool:
+        """The worker serves HTTP on the event loop that also runs its activities."""
+        host, port = self._web.getsockname()[:2]
+        return await probes.answers(LOOPBACK if host == "0.0.0.0" else host, port, probes.HTTP_GREETING)
+
+    async def _temporal_answers(self) -> bool:
+        assert self._server
+        return await probes.answers(LOOPBACK, self._server.port, probes.GRPC_GREETING)
+
     async def _start_temporal(self) -> asyncio.subprocess.Process:
         assert self._server
-        before, self._temporal = self._temporal, None
+        self._temporal = None
         self._announce()
         process = await self._server.start(lambda pid: self._adopt("temporal", pid))
         self._temporal = TemporalPresence(
             process=self._children["temporal"], address=self._server.address, ui=self._server.ui
         )
         self._announce()
-        if before and before.address != self._temporal.address:
+        before, self._address = self._address, self._server.address
+        if before and before != self._address:
             await asyncio.to_thread(end_processes, [self._children["worker"]])
         return process
 
@@ -148,11 +213,14 @@ class Keeper:
             workers=tuple(process for name, process in self._children.items() if name == "worker"),
             uses_a_cluster=self._server is None,
             parts=tuple(self._children.values()),
+            home=self._identity,
+            silent=tuple(sorted(self._silent)),
         )
-        try:
-            write_durably(self._file, presence.model_dump_json().encode())
-        except OSError as error:
-            log.warning("Cannot write %s: %s", self._file, error)
+        content = presence.model_dump_json().encode()
+        with suppress(OSError):  # The main loop tries again.
+            is_stale = not self._file.exists() or self._file.read_bytes() != content
+            if is_stale and self._identity.is_in_place():
+                write_durably(self._file, content)
 
     def _listen(self) -> socket.socket:
         """Remote workers know this address, so it stays the same across restarts while it is free."""
@@ -161,8 +229,14 @@ class Keeper:
         for port in (wanted,) if self._settings.web_port else (wanted, 0):
             with suppress(OSError):
                 listener = socket.create_server((host, port), backlog=1024)
-                write_durably(remembered, str(listener.getsockname()[1]).encode())
+                with suppress(OSError):
+                    write_durably(remembered, str(listener.getsockname()[1]).encode())
                 return listener
         raise UsageError(
             f"Cannot listen on {host}:{wanted}. Change `web_host` or `web_port` under [service]."
         )
+
+
+async def _needs_no_probe() -> bool:
+    """The standby only accepts and forks, so it can hang only by being stopped."""
+    return True

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bench.chaos.storm import HARMS, Storm
+from bench.chaos.storm import HARMS, OUTAGES, Storm
+from tests.support.disks import CannotMount, small_disk
 
 
 async def test_a_short_storm_does_no_harm(tmp_path):
@@ -16,3 +17,17 @@ async def test_a_short_storm_does_no_harm(tmp_path):
 async def test_the_storm_notices_a_missing_safeguard(tmp_path):
     found = await Storm(tmp_path, seed=7, delegations=30, kills=15, without="reconciliation").run()
     assert found["started_twice"] > 0
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+async def test_a_storm_with_freezes_and_a_full_disk_does_no_harm(tmp_path):
+    try:
+        with small_disk(tmp_path / "disk", 160) as disk:
+            found = await Storm(
+                tmp_path, seed=3, delegations=30, kills=16, disk=disk, kills_per_outage=1
+            ).run()
+    except CannotMount as error:
+        pytest.skip(f"cannot mount a tmpfs: {error}")
+    assert found["outages"].keys() == OUTAGES.keys()
+    assert {harm: found[harm] for harm in HARMS} == dict.fromkeys(HARMS, 0)

@@ -8,11 +8,11 @@ import sqlite3
 from contextlib import closing
 from uuid import uuid4
 
-import psutil
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
+from tests.support.freezing import frozen, parts_of
 from tests.support.mesh import CHECK, FIX, TASK, eventually, toml_table
 from tests.support.repos import git
 
@@ -115,11 +115,9 @@ def test_an_agent_that_no_worker_comes_back_for_is_stopped_and_later_resumed(mes
     mesh.configure(toml_table("service", recovery_window="3s"), mesh.agent(HALF_THEN_WAIT))
     name = mesh.start()
     mesh.working(name)
-    # To the supervisor, a frozen worker is what a laptop's sleep looks like.
-    worker = psutil.Process(mesh.json("status")["workers"][0]["pid"])
-    worker.suspend()
-    eventually(lambda: not mesh.agents())
-    worker.resume()
+    parts = parts_of(mesh)
+    with frozen(parts["keeper"], parts["worker"]):
+        eventually(lambda: not mesh.agents())
     assert [run.failure for run in mesh.at_rest(name).runs] == ["worker_lost", None]
 
 

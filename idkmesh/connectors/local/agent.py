@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from filelock import AsyncFileLock
@@ -31,11 +32,11 @@ from idkmesh.domain.observation import (
     Running,
     Usage,
 )
-from idkmesh.execution import supervisor
+from idkmesh.execution import awake, supervisor
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.host import Host
 from idkmesh.execution.output import redacted, tail
-from idkmesh.execution.run_folder import RunFolder
+from idkmesh.execution.run_folder import Heartbeat, RunFolder
 from idkmesh.execution.sandbox import read_left_file, remove_tree
 from idkmesh.execution.workspaces import Workspace, Workspaces
 from idkmesh.store.files import write_durably
@@ -46,10 +47,13 @@ _QUESTION_CHARACTERS = 8000
 
 
 class LocalAgent:
+    """Runs an agent program on this host, under a supervisor that outlives the worker."""
+
     def __init__(self, host: Host, driver: LocalDriver, others: Mapping[str, Driver]) -> None:
         self._host = host
         self._driver = driver
         self._others = others
+        self._silence = awake.Silence()
 
     async def start(self, dispatch: Dispatch) -> Found:
         folder = self._folder(dispatch)
@@ -58,6 +62,7 @@ class LocalAgent:
             if not folder.fate.exists():
                 try:
                     order = await prepare(self._host, self._driver, self._others, dispatch, folder)
+                    order = replace(order, sleep_counts=dispatch.binding is not None)
                     await supervisor.launch(order, self._host.home.root)
                 finally:
                     if folder.started_or_never_will() is None:
@@ -74,8 +79,10 @@ class LocalAgent:
     async def observe(self, dispatch: Dispatch) -> Observation:
         folder = self._folder(dispatch)
         folder.renew_lease()
+        before = folder.heartbeat()
         if await folder.ends_within(1):
             return await self._ending(dispatch, folder)
+        await self._rescue_if_hung(folder, before)
         if not (workspace := await self._workspace(dispatch)):
             await folder.stop()
             return await self._ending(dispatch, folder)
@@ -86,12 +93,26 @@ class LocalAgent:
             folder.path / "checkpoint.json",
             *folder.path.glob("*.jsonl"),
         )
+        usage = self._driver.usage(folder) if checkpoint else Usage()
+        # Time asleep is left out of `timeout`, and `progress` starts again on waking. After a sleep the worker may
+        # run before the supervisor does, so the last heartbeat is advanced to the present here.
+        sleep = (folder.heartbeat() or Heartbeat(time.time())).advanced_to(time.time())
         return Running(
-            started_at=_modified(folder.fate),
-            progress_at=max(map(_modified, signs_of_life)),
+            started_at=_modified(folder.fate) + timedelta(seconds=sleep.slept_seconds),
+            progress_at=max(datetime.fromtimestamp(sleep.woke_at, UTC), *map(_modified, signs_of_life)),
             checkpoint=checkpoint,
-            usage=self._driver.usage(folder) if checkpoint else Usage(),
+            usage=usage,
         )
+
+    async def _rescue_if_hung(self, folder: RunFolder, before: Heartbeat | None) -> None:
+        """A stopped supervisor is resumed, which saves the run. Any other hung one is ended, like one that died."""
+        answered = before is None or folder.heartbeat() != before
+        is_stopped = (before is None or not answered) and folder.is_stopped()
+        self._silence.count(answered=answered, is_stopped=is_stopped, load=awake.machine_load())
+        if self._silence.unanswered >= awake.HUNG_SECONDS:
+            await folder.stop()
+        elif self._silence.is_hung:
+            folder.resume()
 
     async def cancel(self, dispatch: Dispatch) -> bool:
         return await self._folder(dispatch).stop()
@@ -136,7 +157,7 @@ class LocalAgent:
         hidden = [*Handed(self._host.home, folder).values(), *(workspace.secrets if workspace else ())]
         question = redacted(asked, hidden).strip()[:_QUESTION_CHARACTERS]
         ending = self._driver.ending(folder, ending_of(dispatch, folder.outcome(), question, output))
-        if not folder.remains.exists() and not workspace:
+        if folder.outcome() and not folder.remains.exists() and not workspace:
             ending = Failed(
                 code=FailureCode.SANDBOX_FAILURE, detail="The agent's checkout was deleted under it"
             )

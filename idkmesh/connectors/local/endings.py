@@ -15,6 +15,7 @@ _STOPS: Mapping[str, tuple[FailureCode, str]] = {
         "No worker came back within the recovery window, so the agent was stopped",
     ),
     "signal": (FailureCode.WORKER_LOST, "The run's supervisor was told to stop"),
+    "full_disk": (FailureCode.WORKER_LOST, "The agent failed while the host's disk was full"),
     "companion": (FailureCode.TOOL_FAILURE, "The model gateway stopped the agent"),
     "memory": (FailureCode.AGENT_FAILED, "The agent passed its `memory` limit"),
     "processes": (FailureCode.AGENT_FAILED, "The agent passed its `processes` limit"),

@@ -27,7 +27,7 @@ from idkmesh.store.files import write_durably
 from idkmesh.store.ledger import Change, Freed
 from idkmesh.workers.dev_server import DevServer
 from idkmesh.workers.embedded import fetch_programs
-from idkmesh.workers.presence import Presence, Process, TemporalPresence, presence_file
+from idkmesh.workers.presence import HomeIdentity, Presence, Process, TemporalPresence, presence_file
 from idkmesh.workers.roles import control_worker, station_workers
 from idkmesh.workers.temporal import Temporal
 
@@ -134,7 +134,9 @@ class JobRuntime(Installation):
         temporal = TemporalPresence(
             process=Process.of(self._server.pid), address=server.address, ui=server.ui
         )
-        presence = Presence(keeper=Process.of(os.getpid()), web="", temporal=temporal)
+        presence = Presence(
+            keeper=Process.of(os.getpid()), web="", temporal=temporal, home=HomeIdentity.of(self.home)
+        )
         write_durably(presence_file(self.home), presence.model_dump_json().encode())
         return presence
 

@@ -1,0 +1,1 @@
+"""The jobs that a control worker runs beside its workflows."""

@@ -1,0 +1,59 @@
+"""Telling queued delegations that they may be able to start."""
+
+from datetime import UTC, datetime
+
+from idkmesh.connectors.registry import LiveRegistry
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.service.background.signalling import start_workflows
+from idkmesh.store.disabled import switched_at
+from idkmesh.store.ledger import Freed, Ledger
+from idkmesh.store.loads import all_in_line, first_in_line
+from idkmesh.workers.temporal import Temporal
+from idkmesh.workflows.names import Signal
+
+
+class QueueWaker:
+    """Signals queued workflows when a slot, a budget or the configuration may let them through."""
+
+    def __init__(self, ledger: Ledger, registry: LiveRegistry, temporal: Temporal) -> None:
+        self._ledger = ledger
+        self._registry = registry
+        self._temporal = temporal
+        self._conditions: object = None
+        self._request_served: str | None = None
+
+    async def wake_heads(self, freed: Freed | None = None) -> None:
+        """Wake the first delegation in each queue that `freed` concerns, or in every queue."""
+        try:
+            heads = await self._ledger.read(self._heads, freed)
+            await start_workflows(self._ledger, self._temporal, heads, Signal.ROOM_MADE)
+        except IdkmeshError:
+            self._conditions = None  # The next call of `wake_on_change` then wakes every queue.
+
+    async def wake_on_change(self) -> None:
+        """A queue can also move after a config edit, midnight, a drain or a write outside a workflow."""
+        drain_set_at, requested_at = await self._ledger.read(
+            lambda: (self._ledger.drain_set_at(), self._ledger.wake_up_requested_at())
+        )
+        # These values never repeat, so a change that was undone between two rounds is seen too.
+        conditions = (
+            self._registry.version(),
+            datetime.now(UTC).date(),
+            drain_set_at,
+            switched_at(self._registry.home),
+        )
+        if conditions != self._conditions:
+            waiting = await self._ledger.read(self._all_waiting)
+            await start_workflows(self._ledger, self._temporal, waiting, Signal.ROOM_MADE)
+            self._conditions = conditions
+        elif requested_at != self._request_served:
+            await self.wake_heads()
+        self._request_served = requested_at
+
+    def _heads(self, freed: Freed | None) -> set[str]:
+        with self._ledger.database.reading() as connection:
+            return first_in_line(connection, freed)
+
+    def _all_waiting(self) -> list[str]:
+        with self._ledger.database.reading() as connection:
+            return list(dict.fromkeys([*all_in_line(connection), *first_in_line(connection)]))

@@ -1,0 +1,40 @@
+"""Telling that the home's disk is full, which SQLite, git and Temporal each report in other words or not at all."""
+
+import os
+from pathlib import Path
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.errors import IdkmeshError
+
+# Temporal's database and the ledger need about this much to start.
+_LEAST_BYTES = 8 * 1024**2
+_LEAST_FILES = 32
+
+
+class DiskFull(IdkmeshError):
+    """The service cannot start until the home's disk has room."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, FailureCode.TOOL_FAILURE)
+
+
+def full_disk(home: Path) -> str | None:
+    """The cause and the remedy, if the disk that holds `home` has next to no room."""
+    try:
+        disk = os.statvfs(next(folder for folder in (home, *home.parents) if folder.exists()))
+    except OSError:
+        return None
+    # Root may also use the blocks that a file system reserves.
+    free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+    if disk.f_blocks and free < _LEAST_BYTES:
+        lack = f"{free // 1024} kB are free"
+    elif disk.f_files and disk.f_favail < _LEAST_FILES:
+        lack = "it has no inodes left for new files"
+    else:
+        return None
+    return f"The disk that holds {home} is full: {lack}. Free some space there, then try again."
+
+
+def require_room(home: Path) -> None:
+    if reason := full_disk(home):
+        raise DiskFull(reason)

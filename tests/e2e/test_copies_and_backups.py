@@ -1,0 +1,162 @@
+"""A copied, moved or restored home acts only on itself, and its work goes on."""
+
+import fcntl
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from idkmesh.store.home import Home
+from idkmesh.workers.presence import (
+    HomeIdentity,
+    Presence,
+    Process,
+    keeper_lock,
+    presence_file,
+    read_presence,
+)
+from tests.support.freezing import frozen, parts_of
+from tests.support.mesh import FIX, Mesh, eventually
+from tests.support.repos import git
+
+STORAGE_DOCS = Path(__file__).parents[2] / "docs" / "storage.md"
+SLOW_ON_REQUEST = f'git log -1 >/dev/null || exit 1; case "$TASK" in *slowly*) await_cue go;; esac; {FIX}'
+
+
+@pytest.fixture
+def other(tmp_path):
+    """A second installation, whose home does not exist yet."""
+    made = Mesh(tmp_path / "other")
+    shutil.rmtree(made.home)
+    yield made
+    made.close()
+
+
+def follow_the_docs(mesh, heading):
+    """Runs the shell commands under that heading of docs/storage.md."""
+    script = re.search(rf"### {heading}\n.*?```sh\n(.*?)```", STORAGE_DOCS.read_text(), re.DOTALL)[1]
+    command = f'idkmesh() {{ "{sys.executable}" -m idkmesh "$@"; }}\n{script}'
+    subprocess.run(["sh", "-ec", command], cwd=mesh.folder, env=mesh.env, check=True, capture_output=True)
+
+
+def copy_database(source, target):
+    with closing(sqlite3.connect(source)) as reader, closing(sqlite3.connect(target)) as writer:
+        reader.backup(writer)
+
+
+@pytest.mark.parametrize("names_its_home", [True, False], ids=["today", "0.1.0"])
+def test_a_copy_does_not_see_the_originals_service(tmp_path, names_its_home):
+    original, copy = Home(tmp_path / "original"), Home(tmp_path / "copy")
+    home = HomeIdentity.of(original) if names_its_home else None
+    presence = Presence(keeper=Process.of(os.getpid()), web="", home=home)
+    presence_file(original).write_text(presence.model_dump_json())
+    with keeper_lock(original).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.copytree(original.root, copy.root)
+        assert (read_presence(original), read_presence(copy)) == (presence, None)
+
+
+@pytest.mark.long
+def test_a_copy_of_a_running_home_acts_only_on_itself(mesh, other):
+    mesh.configure(mesh.agent(SLOW_ON_REQUEST))
+    waiting, working = mesh.run()["id"], mesh.start(task="Fix the value slowly")
+    mesh.working(working)
+    parts, agents = parts_of(mesh), mesh.agents()
+    with frozen(parts["worker"]):  # So that no file vanishes under `cp`.
+        subprocess.run(["cp", "-a", mesh.home, other.home], check=True)
+    other.repo = mesh.repo
+
+    assert not other.json("status")["running"]
+    other.cli("down")
+    assert other.json("approve", waiting)["state"] == "approved"
+    other.cli("cancel", working)
+    assert other.at_rest(working).state == "cancelled"
+    other.cli("down")
+    assert (parts_of(mesh), mesh.agents()) == (parts, agents)
+    assert mesh.get(waiting).state == "awaiting_human_decision"
+    mesh.cue()
+    assert [run.is_verified for run in mesh.at_rest(working).runs] == [True]
+
+    mesh.close()
+    shutil.rmtree(mesh.home)
+    assert [run["verification"]["verdict"] for run in other.run(task="Fix it again")["runs"]] == ["passed"]
+
+
+@pytest.mark.long
+def test_a_worker_ends_with_its_service_and_so_never_serves_a_copy(mesh):
+    mesh.cli("up")
+    extra = mesh.spawn("worker", "--role", "verifier")
+    try:
+        eventually(lambda: any(each.raddr for each in Process.of(extra.pid).find().net_connections()))
+        mesh.cli("down")
+        assert "the worker ends" in extra.communicate(timeout=60)[1]
+    finally:
+        extra.kill()
+
+
+@pytest.mark.long
+def test_a_home_that_is_moved_in_mid_run_keeps_its_agent(mesh, other):
+    mesh.configure(mesh.agent(SLOW_ON_REQUEST))
+    name = mesh.start(task="Fix the value slowly")
+    mesh.working(name)
+    parts = parts_of(mesh)
+    mesh.home.rename(other.home)
+    other.repo = mesh.repo
+    other.cli("up")
+    assert not parts["keeper"].is_running() or parts["keeper"].status() == "zombie"
+    mesh.cue()
+    assert [run.is_verified for run in other.at_rest(name).runs] == [True]
+    assert other.json("approve", name)["branch"]
+
+
+def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second_run(warm):
+    warm.configure(warm.agent(SLOW_ON_REQUEST))
+    ledger, backup = warm.home / "ledger" / "ledger.db", warm.folder / "backup.db"
+    name = warm.start(task="Fix the value slowly")
+    warm.working(name)
+    copy_database(ledger, backup)
+    warm.cue()
+    candidate, parts = warm.at_rest(name).current.candidate, parts_of(warm)
+    eventually(lambda: warm.json("doctor", code=None)["ok"])
+    with frozen(parts["keeper"], parts["worker"]):  # Or the worker would repair it before `doctor` looks.
+        copy_database(backup, ledger)
+        said = warm.cli("doctor", code=1).stdout
+    assert f"{name} is waiting_for_agent in the ledger, but its workflow is at" in " ".join(said.split())
+    d = warm.at_rest(name)
+    assert ([run.candidate for run in d.runs], d.reservation) == ([candidate], None)
+
+
+@pytest.mark.long
+def test_the_documented_backup_restores_over_its_home_and_into_an_empty_one(mesh, other):
+    mesh.configure(mesh.agent(f'case "$TASK" in *later*) await_cue never;; esac; {SLOW_ON_REQUEST}'))
+    waiting, working = mesh.run()["id"], mesh.start(task="Fix the value slowly")
+    mesh.working(working)
+    follow_the_docs(mesh, "Back up")
+    mesh.cue()
+    candidate = mesh.at_rest(working).current.candidate
+    mesh.working(later := mesh.start(task="Fix the value later"))
+
+    follow_the_docs(mesh, "Restore")
+    del mesh.installation.ledger  # It had the old database open.
+    d = mesh.at_rest(working)
+    assert ([run.candidate for run in d.runs], d.reservation) == ([candidate], None)
+    assert not mesh.installation.ledger.has(later)
+    eventually(lambda: not mesh.agents())
+    eventually(lambda: mesh.json("doctor", code=None)["ok"])
+    assert mesh.json("ledger", "verify")["ok"]
+    mesh.close()
+
+    shutil.copy(mesh.folder / "idkmesh-backup.tar.gz", other.folder)
+    other.repo = mesh.repo
+    follow_the_docs(other, "Restore")
+    assert [run.failure for run in other.at_rest(working).runs] == ["worker_lost", None]
+    assert "+right" in other.cli("diff", waiting).stdout
+    for name in (waiting, working):
+        assert git(mesh.repo, "show", other.json("approve", name)["branch"] + ":value.txt") == "right"
+    assert other.json("ledger", "verify")["ok"]

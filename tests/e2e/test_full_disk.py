@@ -1,0 +1,78 @@
+"""On a full disk each command says so, and nothing is lost."""
+
+import os
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from idkmesh.store.disk_space import full_disk
+from tests.support.disks import CannotMount, filled, small_disk
+from tests.support.mesh import FIX, TASK, Mesh, eventually
+
+
+@pytest.fixture
+def cramped(tmp_path):
+    """An installation whose home is on a small disk of its own."""
+    with ExitStack() as stack:
+        try:
+            disk = stack.enter_context(small_disk(tmp_path / "disk", 64))
+        except CannotMount as error:
+            pytest.skip(f"cannot mount a tmpfs: {error}")
+        mesh = Mesh(tmp_path, disk / "home")
+        stack.callback(mesh.close)
+        yield mesh, disk
+
+
+@pytest.mark.parametrize(
+    ("blocks", "free_blocks", "files", "free_files", "words"),
+    [
+        (9000, 10, 900, 800, "40 kB"),
+        (9000, 8000, 900, 0, "inodes"),
+        (9000, 8000, 0, 0, None),
+        (0, 0, 0, 0, None),
+    ],
+)
+def test_a_disk_is_full_without_blocks_or_inodes(
+    tmp_path, monkeypatch, blocks, free_blocks, files, free_files, words
+):
+    figures = (4096, 4096, blocks, free_blocks, free_blocks, files, free_files, free_files, 0, 255)
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result(figures))
+    reason = full_disk(tmp_path / "not" / "made")
+    assert words in reason if words else reason is None
+
+
+def says_full(mesh, *command, code=None):
+    result = mesh.cli(*command, code=code)
+    return " ".join((result.stdout + result.stderr).split()).count("is full: 0 kB are free") == 1
+
+
+def test_up_gives_the_reason(cramped):
+    mesh, disk = cramped
+    with filled(disk):
+        assert says_full(mesh, "up", code=1)
+
+
+@pytest.mark.long
+def test_every_command_gives_the_reason_and_work_goes_on_once_there_is_room(cramped):
+    mesh, disk = cramped
+    mesh.configure(mesh.agent(f'{FIX}; case "$TASK" in *slowly*) await_cue go;; esac'))
+    waiting, working = mesh.run()["id"], mesh.start(task="Fix the value slowly")
+    mesh.working(working)
+    with filled(disk):
+        for command in (["run", f"{TASK} again"], ["status"], ["doctor"]):
+            assert says_full(mesh, *command), command
+        mesh.cue()
+        mesh.kill("temporal", "worker")
+        time.sleep(3)
+    assert [run.is_verified for run in mesh.at_rest(working).runs] == [True]
+    eventually(lambda: not mesh.json("status")["faults"])
+    with filled(disk):
+        mesh.cli("down", code=None)
+    assert not mesh.json("status")["running"]
+    with filled(disk):
+        for command in (["up"], ["up", "--foreground"], ["approve", waiting], ["run", "More"], ["doctor"]):
+            assert says_full(mesh, *command), command
+    assert mesh.json("approve", waiting)["branch"]
+    assert not list(mesh.home.glob("temporal/unreadable-*"))
+    assert mesh.json("ledger", "verify")["ok"]

@@ -1,0 +1,140 @@
+"""A part that hangs is reported and restarted, a cancel works without it, and sleep harms no run."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.signed import Action
+from idkmesh.service import cancelling, decisions
+from idkmesh.service.installation import Installation
+from idkmesh.store import database
+from idkmesh.workers.keeper import Keeper
+from idkmesh.workers.presence import running
+from tests.support.freezing import every_process_of, frozen, parts_of, supervisors_of
+from tests.support.mesh import CHECK, FIX, eventually, toml_table
+
+
+def faults_of_doctor(mesh):
+    checks = mesh.json("doctor", code=None)["checks"]
+    return " ".join(check["detail"] for check in checks if check["status"] == "fault")
+
+
+def test_with_the_service_frozen_status_says_so_and_a_cancel_stops_the_agent(warm, monkeypatch):
+    monkeypatch.setattr(cancelling, "SERVICE_SECONDS", 0.1)
+    warm.configure(warm.agent("await_cue never"))
+    d, parts = warm.working(warm.start()), parts_of(warm)
+    [(supervisor, _)] = supervisors_of(warm)
+    signal = decisions.sign(warm.installation, d, decisions.Wish(Action.CANCEL))
+    # With the keeper frozen too, nothing is restarted, so the cancel cannot have gone through the service.
+    with frozen(parts["keeper"], parts["temporal"], parts["worker"], supervisor):
+        said = warm.cli("status").stdout
+        assert all(
+            words in said for words in ("not healthy", "temporal process", "worker process", d.runs[0].id)
+        )
+        assert asyncio.run(decisions.send(warm.installation, d, signal)).cancelling
+        assert warm.agents() == []
+    d = warm.until(d.id, lambda d: not d.is_open)
+    assert (d.state, [run.state for run in d.runs], d.reservation) == ("cancelled", ["CANCELLED"], None)
+    assert parts_of(warm)["keeper"] == parts["keeper"]
+
+
+def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so(warm, monkeypatch):
+    monkeypatch.setattr(cancelling, "SERVICE_SECONDS", 0.1)
+    monkeypatch.setattr(database, "_LOCK_WAIT_SECONDS", 0.1)
+    warm.configure(warm.agent("await_cue never"))
+    d, installation = warm.working(warm.start()), Installation(warm.installation.home)
+    signal = decisions.sign(installation, d, decisions.Wish(Action.CANCEL))
+    with closing(sqlite3.connect(warm.home / "ledger" / "ledger.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(IdkmeshError, match="agent was stopped, but the cancellation is not recorded"):
+            asyncio.run(decisions.send(installation, d, signal))
+        assert warm.agents() == []
+
+
+async def test_a_part_that_is_not_stopped_but_never_answers_is_reported_and_killed(mesh, monkeypatch):
+    monkeypatch.setattr("idkmesh.execution.awake.SUSPECT_SECONDS", 0.001)
+    monkeypatch.setattr("idkmesh.execution.awake.HUNG_SECONDS", 0.001)
+    keeper = Keeper(mesh.installation.home, mesh.installation.registry.config.service, None)
+    monkeypatch.setattr(keeper, "_announce", lambda: None)
+    hung = await asyncio.create_subprocess_exec("sleep", "100")
+    keeper._adopt("worker", hung.pid)
+    watching = asyncio.create_task(keeper._watch("worker", asyncio.Event().wait))
+    assert await hung.wait() == -9
+    watching.cancel()
+    assert keeper._silent == {"worker"}
+
+
+@pytest.mark.long
+def test_each_frozen_part_is_restarted_and_the_same_agent_finishes(mesh):
+    mesh.configure(mesh.agent(f"await_cue go; {FIX}"))
+    name = mesh.start()
+    mesh.working(name)
+    agents = mesh.agents()
+    for part in ("temporal", "worker", "standby", "keeper"):
+        process = eventually(lambda part=part: parts_of(mesh).get(part))
+        with frozen(process):
+            if part == "keeper":
+                assert "frozen" in faults_of_doctor(mesh)
+                mesh.cli("up")
+            eventually(lambda part=part, process=process: parts_of(mesh).get(part) not in (None, process))
+        eventually(lambda: not mesh.json("status")["faults"])
+    [(supervisor, folder)] = supervisors_of(mesh)
+    with frozen(supervisor):
+        mesh.cue()
+        eventually(lambda: not folder.is_stopped())
+    assert mesh.agents() in (agents, [])
+    assert [run.is_verified for run in mesh.at_rest(name).runs] == [True]
+    assert faults_of_doctor(mesh) == ""
+
+
+@pytest.mark.long
+def test_the_cancel_command_with_temporal_frozen(mesh):
+    mesh.configure(mesh.agent("await_cue never"))
+    name = mesh.start()
+    mesh.working(name)
+    with frozen(parts_of(mesh)["temporal"]):
+        mesh.cli("cancel", name)
+        assert mesh.agents() == []
+        assert mesh.at_rest(name).state == "cancelled"
+
+
+def test_sleep_past_every_limit_ends_no_agent_and_no_check_and_restarts_nothing(mesh):
+    limit = 6
+    slow_check = f"if grep -q slow value.txt; then until [ -e {mesh.cues}/go ]; do sleep 0.06; done; fi"
+    mesh.configure(
+        toml_table("service", recovery_window=limit),
+        toml_table("grants", read=[str(mesh.cues)]),
+        mesh.agent(
+            f'case "$TASK" in *checked*) {FIX}; echo slow >> value.txt;; *) await_cue go; {FIX};; esac',
+            max_concurrency=2,
+        ),
+    )
+    mesh.policy(
+        CHECK
+        + toml_table("checks.slow", run=slow_check, timeout=limit)
+        + toml_table("limits", progress=limit, timeout=limit, lease=limit)
+    )
+    mesh.cli("up")
+    checked, working = mesh.start(task="Fix the checked value"), mesh.start()
+    mesh.working(working)
+    eventually(lambda: _runs(mesh, ["sleep", "0.06"]))
+    before = running(mesh.installation.home)
+    with frozen(*every_process_of(mesh)):
+        time.sleep(limit + 0.5)
+    time.sleep(1.2)  # A limit that counted the sleep would end the work now.
+    mesh.cue()
+    for name in (working, checked):
+        [run] = mesh.at_rest(name).runs
+        assert (run.verification.verdict, run.verifier_outages) == ("passed", 0)
+    assert running(mesh.installation.home).parts == before.parts
+
+
+def _runs(mesh, command):
+    with suppress(psutil.NoSuchProcess):
+        return any(process.cmdline() == command for process in parts_of(mesh)["worker"].children(True))
+    return False
