@@ -103,6 +103,7 @@ def test_the_cancel_command_with_temporal_frozen(mesh):
         assert mesh.at_rest(name).state == "cancelled"
 
 
+@pytest.mark.long
 def test_sleep_past_every_limit_ends_no_agent_and_no_check_and_restarts_nothing(mesh):
     limit = 6
     slow_check = f"if grep -q slow value.txt; then until [ -e {mesh.cues}/go ]; do sleep 0.06; done; fi"

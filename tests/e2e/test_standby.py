@@ -15,16 +15,20 @@ import pytest
 
 import idkmesh
 from idkmesh.execution.standby.client import Fork
-from idkmesh.workers.presence import running
+from tests.support.freezing import frozen, parts_of
 from tests.support.mesh import FIX, TASK, eventually, toml_table
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the standby is for Linux")
 
 
 def standby_of(mesh):
-    eventually((mesh.home / "service" / "standby").exists)
-    parts = filter(None, (part.find() for part in running(mesh.installation.home).parts))
-    return next(part for part in parts if part.cmdline()[-1].endswith("standby"))
+    """The keeper may have just replaced one that a test froze, so this waits until one listens."""
+
+    def listening():
+        standby = parts_of(mesh).get("standby")
+        return standby and any(each.laddr for each in standby.net_connections("unix")) and standby
+
+    return eventually(listening)
 
 
 @pytest.fixture
@@ -142,11 +146,8 @@ def test_a_killed_fork_is_no_success(warm, standby):
 
 def test_a_frozen_standby_holds_nothing_up(warm, standby):
     warm.configure(warm.agent(FIX))
-    standby.suspend()
-    try:
+    with frozen(standby):
         assert warm.run()["state"] == "awaiting_human_decision"
-    finally:
-        standby.resume()
 
 
 def test_it_serves_no_caller_with_other_rights_or_settings(warm, standby):

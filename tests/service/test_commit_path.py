@@ -72,7 +72,7 @@ async def test_a_write_by_another_process_wakes_the_queue_with_no_sql_on_the_loo
 ):
     woken, threads = asyncio.Queue(), set()
     temporal = AsyncMock()
-    temporal.running_ids.return_value = {"first", "second"}
+    monkeypatch.setattr(janitor.WorkflowReconciler, "reconcile", lambda _: asyncio.Event().wait())
     temporal.start.side_effect = lambda d, signal: woken.put_nowait((d.id, signal))
     monkeypatch.setattr(janitor, "ROUND_SECONDS", 0.01)
 
