@@ -1,5 +1,9 @@
-"""A candidate becomes a branch, a commit status and a pull request. Each step may have been done already."""
+"""Publishing a candidate on a forge as a branch, a commit status and a pull request.
 
+An attempt can be interrupted at any point, so each step allows for having been done already.
+"""
+
+import logging
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -7,7 +11,7 @@ from idkmesh.activities.control import Control
 from idkmesh.connectors.forge import large_files
 from idkmesh.connectors.forge.candidates import starting_branch
 from idkmesh.connectors.forge.clone import Clone
-from idkmesh.connectors.forge.errors import Unavailable
+from idkmesh.connectors.forge.errors import MalformedReply, Unavailable, is_temporary
 from idkmesh.connectors.forge.lookup import forge_of
 from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain import events as e
@@ -23,31 +27,51 @@ from idkmesh.policy.forge import report
 from idkmesh.policy.forge.text import closing_nothing
 from idkmesh.store.ledger import Change
 
-_PAUSES = (timedelta(seconds=0.5), timedelta(minutes=5))
+_SHORTEST_PAUSE = timedelta(seconds=0.5)
+_LONGEST_PAUSE = timedelta(minutes=5)
+
+log = logging.getLogger(__name__)
 
 
 async def publish(control: Control, d: Delegation) -> Position:
+    retry_at = await _attempt(control, d)
+    position = control.position(await control.read())
+    return position.model_copy(update={"not_before": retry_at}) if retry_at else position
+
+
+async def _attempt(control: Control, d: Delegation) -> datetime | None:
+    """Publish, or block with the reason. After a temporary fault, returns when to try again."""
     assert d.source.hosted
+    events: list[e.Event]
     try:
         registry = control.registry.last_valid()
         publisher = _Publisher(control, d, forge_of(registry.host, registry.drivers, d.source.hosted))
         published = await publisher.publish()
-    except Unavailable as outage:
-        # The workflow waits on a timer of Temporal's, and reads its mail meanwhile.
-        now, d = datetime.now(UTC), await control.read()
-        later = outage.until or now + min(max((now - d.since) / 2, _PAUSES[0]), _PAUSES[1])
-        return control.position(d).model_copy(update={"not_before": later})
     except IdkmeshError as error:
-        blocked = e.Blocked(reason=Impasse.BRANCH_NOT_MADE, detail=f"It could not be published: {error}")
-        return await control.advance(lambda change: _record(change, d, blocked))
-    events: list[e.Event] = [e.Published(publication=published)]
-    if d.approval and published.candidate == publisher.commit:
-        pull = published.pull_request
-        events.append(e.BranchCreated(branch=pull.branch, commit=pull.head_sha))
-    return await control.advance(lambda change: _record(change, d, *events))
+        # A malformed reply is likely to repeat, and waiting would hide it from the people who can fix it.
+        if is_temporary(error) and not isinstance(error, MalformedReply):
+            log.warning("Publishing %s will be tried again: %s", d.id, error)
+            return _retry_time(d, error)
+        events = [e.Blocked(reason=Impasse.BRANCH_NOT_MADE, detail=f"It could not be published: {error}")]
+    else:
+        events = [e.Published(publication=published)]
+        if d.approval and published.candidate == publisher.commit:
+            pull = published.pull_request
+            events.append(e.BranchCreated(branch=pull.branch, commit=pull.head_sha))
+    await control.change(lambda change: _record(change, d, *events))
+    return None
+
+
+def _retry_time(d: Delegation, error: IdkmeshError) -> datetime:
+    """The end of a rate limit, or else a pause that grows with the time for which publishing has been due."""
+    if isinstance(error, Unavailable) and error.until:
+        return error.until
+    now = datetime.now(UTC)
+    return now + min(max((now - d.since) / 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def _record(change: Change, read: Delegation, *events: e.Event) -> None:
+    """Add the events, unless the delegation has changed since it was `read`."""
     now = change.delegation
     if (now.state, now.subject, now.publication) == (read.state, read.subject, read.publication):
         for event in events:
@@ -55,6 +79,8 @@ def _record(change: Change, read: Delegation, *events: e.Event) -> None:
 
 
 class _Publisher:
+    """One attempt to bring the pull request in line with the current candidate."""
+
     def __init__(self, control: Control, d: Delegation, forge: Forge) -> None:
         assert d.current and d.current.candidate and d.source.branch
         self._control, self._d, self._forge = control, d, forge
@@ -69,23 +95,23 @@ class _Publisher:
         if known and known.candidate == commit:
             pull = known.pull_request
             if known.verdict != verdict:
-                await self._mark(await self._intend(pull.branch, pull.head_sha))
+                await self._set_status(await self._record_intent(pull.branch, pull.head_sha))
         elif known:
             pull = await self._update(known)
         elif self._candidate.pull_request:
             pull = await self._adopt(self._candidate.pull_request)
         elif tried and (found := await self._forge.pull_from(self._forge.push_repository, tried.branch)):
-            # People may have pushed to it, or closed it, since its reply was lost. Both are news for later.
+            # An earlier attempt opened it. The poller will notice if people have since pushed or closed it.
             pull = found.reference().model_copy(update={"head_sha": tried.head})
             commit, verdict = tried.candidate, verdict if tried.candidate == commit else None
         else:
             pull = await self._open()
         if not known:
-            await self._unpin()
+            await self._delete_starting_branches()
         return Publication(pull_request=pull, candidate=commit, verdict=verdict)
 
-    async def _intend(self, branch: str, head: str) -> str:
-        """With the intent on record, only a repeat has to ask the forge what is there already."""
+    async def _record_intent(self, branch: str, head: str) -> str:
+        """Record the push before making it. Only a repeated attempt then has to check what is already there."""
         push = Push(branch=branch, head=head, candidate=self.commit)
         self._is_repeat = self._d.publishing == push
         if not self._is_repeat:
@@ -96,16 +122,16 @@ class _Publisher:
         source, clone = self._run.source, Clone(self._forge)
         commit = await load_bundle(self._forge.host, source, self._candidate)
         head = await publishing.on_top_of(self._mirror, commit, source.base, parent, closing_nothing)
-        await self._intend(branch, head)
+        await self._record_intent(branch, head)
         await large_files.upload(self._forge, self._mirror, source.base, head, name)
         if not await clone.push(self._mirror, head, name, branch):
             raise Refused(
                 f"somebody has pushed to {branch}, and their commits are kept.", FailureCode.CONFLICT
             )
-        await self._mark(head)
+        await self._set_status(head)
         return head
 
-    async def _mark(self, head: str) -> None:
+    async def _set_status(self, head: str) -> None:
         status = report.commit_status(self._run)
         forge, issue = self._forge, self._d.request.work.issue
         assert issue
@@ -119,7 +145,7 @@ class _Publisher:
         d, forge, tried = self._d, self._forge, self._d.publishing
         branch = tried.branch if tried else f"idkmesh/{d.id}"
         if tried and tried.candidate != self.commit:
-            branch = f"idkmesh/{self._run.id}"  # The first may hold an earlier candidate, and we never force.
+            branch = f"idkmesh/{self._run.id}"  # The first branch may hold an earlier candidate.
         head = await self._push(self._run.source.base, forge.push_repository, branch)
         made = await forge.create_pull(
             forge.push_repository,
@@ -143,16 +169,16 @@ class _Publisher:
         head = await self._push(pull.head_sha, pull.head_repository, pull.branch)
         return pull.model_copy(update={"head_sha": head})
 
-    async def _unpin(self) -> None:
-        """Also closes a provider's earlier pull requests, which are still aimed at where they began."""
+    async def _delete_starting_branches(self) -> None:
+        """This also closes a hosted agent's earlier pull requests, which still target those branches."""
         for run in self._d.runs:
             if (work := run.candidate or run.checkpoint) and work.pull_request and run.handle:
                 with suppress(IdkmeshError):
                     await Clone(self._forge).delete_branch(starting_branch(run.dispatch.id))
 
     async def _adopt(self, pull: PullRequest) -> PullRequest:
-        """A provider aims its pull request at the branch that it began on, where a merge would be lost."""
-        await self._mark(await self._intend(pull.branch, pull.head_sha))
+        """Retarget a hosted agent's pull request, which targets the temporary branch that it started from."""
+        await self._set_status(await self._record_intent(pull.branch, pull.head_sha))
         now = await self._forge.pull(pull.number)
         if now.state == "open" and now.base_branch != self._target:
             await self._forge.retarget_pull(pull.number, self._target)

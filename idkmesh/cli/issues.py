@@ -13,6 +13,8 @@ from idkmesh.service.installation import Installation
 
 
 class Manner(NamedTuple):
+    """The options of `run` that apply to both `--issue` and `--label`."""
+
     connection: str | None
     again: bool
     dry_run: bool
@@ -21,36 +23,37 @@ class Manner(NamedTuple):
     json: bool
 
 
-async def run_issue(issue: str, key: str | None, manner: Manner) -> int:
+async def run_issue(issue: str, key: str | None, options: Manner) -> int:
     installation = Installation()
-    named = await issues.one(installation, Path.cwd(), issue, manner.connection)
+    named = await issues.one(installation, Path.cwd(), issue, options.connection)
     await tell_notices(installation, await named.sync.frozen())
-    if manner.dry_run:
-        return await print_dry_run(installation, [named.request], json=manner.json, many=False)
-    d, is_new = await issues.delegate(named, key=key, again=manner.again)
+    if options.dry_run:
+        return await print_dry_run(installation, [named.request], json=options.json, many=False)
+    d, is_new = await issues.delegate(named, key=key, again=options.again)
     if not is_new:
         notice(
-            f"This issue was already delegated as {d.id}, so nothing new starts. Once that ends, --again does."
+            f"This issue was already delegated as {d.id}, so nothing new starts. "
+            "After it ends, add --again to start anew."
         )
     return await follow_and_present(
-        installation, d, json=manner.json, detach=manner.detach, timeout=manner.timeout
+        installation, d, json=options.json, detach=options.detach, timeout=options.timeout
     )
 
 
-async def run_label(label: str, budget: float | None, max_unreviewed: int | None, manner: Manner) -> int:
+async def run_label(label: str, budget: float | None, max_unreviewed: int | None, options: Manner) -> int:
     installation = Installation()
     sync = await issues.sync_for(installation, Path.cwd())
-    found = await issues.labelled(sync, label, manner.connection)
+    found = await issues.labelled(sync, label, options.connection)
     await tell_notices(installation, await sync.frozen())
-    if manner.dry_run:
+    if options.dry_run:
         return await print_dry_run(
-            installation, [each.request for each in found], json=manner.json, many=True
+            installation, [each.request for each in found], json=options.json, many=True
         )
     members, left_out = await issues.delegate_all(
-        found, label, Terms(budget, max_unreviewed), again=manner.again
+        found, label, Terms(budget, max_unreviewed), again=options.again
     )
-    for words in left_out:
-        notice(words)
+    for reason in left_out:
+        notice(reason)
     return await follow_batch(
-        installation, members, json=manner.json, detach=manner.detach, timeout=manner.timeout
+        installation, members, json=options.json, detach=options.detach, timeout=options.timeout
     )

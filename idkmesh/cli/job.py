@@ -17,10 +17,10 @@ def job(
     preview: Annotated[
         bool, typer.Option("--preview", help="Only show the event's issue its route.")
     ] = False,
-    minutes: Annotated[int, typer.Option(min=1, max=7200, help="Then leave the rest to the next job.")] = 100,
+    minutes: Annotated[int, typer.Option(min=1, max=7200, help="Stop after this many minutes.")] = 100,
     json: Json = False,
 ) -> None:
-    """Be one job of the workflows that `init --github` writes."""
+    """Run one job of the workflows that `init --github` writes."""
     import asyncio
     import logging
 
@@ -30,7 +30,7 @@ def job(
         outcome = await run_job(preview=preview, seconds=minutes * 60)
         _show(outcome, json)
         sys.stdout.flush()
-        # The ledger is handed on. An activity that waits for a thread must not keep the runner.
+        # The ledger is saved. Exit at once, so that a blocked thread does not keep the runner busy.
         os._exit(1 if outcome.faults else 0)
 
     def without_the_traceback(record: logging.LogRecord) -> bool:
@@ -40,14 +40,14 @@ def job(
         return True
 
     (handler := logging.StreamHandler()).addFilter(without_the_traceback)
-    # Temporal warns of each step that takes 5 s, and here many wait for a push.
+    # Temporal warns about each step that takes 5 s, which is normal here while the ledger is pushed.
     handler.addFilter(lambda record: "[TMPRL1104]" not in record.getMessage())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler])
     asyncio.run(work())
 
 
 def _show(outcome: "Outcome", json: bool) -> None:
-    """A job's log is as public as its repository."""
+    """Prints only ids and states, since a public repository's job log is public."""
     from dataclasses import asdict
 
     if json:

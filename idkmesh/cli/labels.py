@@ -8,7 +8,7 @@ import typer
 from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import print_json, say
 
-app = typer.Typer(help="The route labels on GitHub.", no_args_is_help=True)
+app = typer.Typer(help="The route labels on a forge.", no_args_is_help=True)
 
 
 @app.command()

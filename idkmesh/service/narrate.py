@@ -157,7 +157,7 @@ def _narrate(d: Delegation, event: e.Event) -> tuple[str, str]:
         case e.Published(publication=publication):
             return f"{publication.pull_request.url} is at {publication.pull_request.head_sha[:12]}", ""
         case e.NewsRecorded():
-            return f"GitHub says: {event.signal.message.fact.kind.replace('_', ' ')}", ""
+            return f"The forge reports: {event.signal.message.fact.kind.replace('_', ' ')}", ""
         case e.Declined():
             return f"{event.by} closed it", "yellow"
         case e.Integrated(as_verified=False):

@@ -1,6 +1,8 @@
 """The errors that forge drivers raise. `forge` is the forge's name as people write it."""
 
+import errno
 import json
+import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -58,6 +60,12 @@ class Rejected(IdkmeshError):
     def is_unsupported(self) -> bool:
         """Whether the server lacks the endpoint, or does not offer it to this credential."""
         return self.status in (403, 404, 405, 501)
+
+
+def is_temporary(error: IdkmeshError) -> bool:
+    """Whether the forge, the ledger or the disk is at fault, so that the same work may succeed later."""
+    is_outage = isinstance(error, Unavailable) or error.code is FailureCode.PROVIDER_UNAVAILABLE
+    return is_outage or os.strerror(errno.ENOSPC) in str(error)
 
 
 def http_error(forge: str, request: str, status: int, body: str) -> IdkmeshError:

@@ -92,20 +92,14 @@ async def _process(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool
     return not is_labelled or triggers.last_applied(events, driver.label) is not None
 
 
-def _require_ended_before(sync: RepoSync, earlier: Delegation, trigger: triggers.Trigger) -> None:
+async def _require_ended_before(sync: RepoSync, earlier: Delegation, trigger: triggers.Trigger) -> None:
     """Refuse while `earlier` is open. Recording that keeps the trigger refused after `earlier` ends."""
     if trigger.key in earlier.nonces:
         raise taken_by(earlier.id)
     if earlier.state not in ENDED_STATES:
-        with sync.installation.ledger.change(earlier.id) as change:
-            change.add(
-                Ignored(
-                    kind=RUN,
-                    why="this issue already has an open delegation",
-                    nonce=trigger.key,
-                    excerpt=f"by {trigger.by}",
-                )
-            )
+        why = "this issue already has an open delegation"
+        refusal = Ignored(kind=RUN, why=why, nonce=trigger.key, excerpt=f"by {trigger.by}")
+        await sync.installation.ledger.commit(earlier.id, lambda change: change.add(refusal))
         raise taken_by(earlier.id)
 
 
@@ -129,7 +123,7 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
     if why := denial(forge_user(actor), (Role.DISPATCHER,)):
         raise Refused(why)
     if earlier := sync.delegation(thread.issue.number):
-        _require_ended_before(sync, earlier, trigger)
+        await _require_ended_before(sync, earlier, trigger)
     connection, frozen = trigger.command().options.get("--connection"), await sync.frozen()
     if why := denial(forge_user(actor), (Role.DISPATCHER,), frozen.policy):
         raise Refused(f"{why}; see [roles] in idkmesh.toml")

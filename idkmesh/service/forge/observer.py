@@ -6,7 +6,7 @@ from functools import partial
 
 from idkmesh.connectors.forge.candidates import candidate_of
 from idkmesh.connectors.forge.clone import Clone
-from idkmesh.connectors.forge.errors import Unavailable
+from idkmesh.connectors.forge.errors import is_temporary
 from idkmesh.domain import forge_events
 from idkmesh.domain.codes import FailureCode, Impasse
 from idkmesh.domain.delegation import Delegation
@@ -178,9 +178,9 @@ async def _read_push(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.
         await sources.import_base(forge, source)
         await share_base(forge.host, source)
         work, _ = await candidate_of(forge, source, pull, forge.driver.driver)
-    except Unavailable:
-        raise
     except IdkmeshError as error:
+        if is_temporary(error):
+            raise
         return pushed(
             fault=f"The new head {pull.head_sha[:12]} cannot be verified. {error} Push again, or reject."
         )

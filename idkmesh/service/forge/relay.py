@@ -37,12 +37,10 @@ async def relay(
         signal = decisions.sign(installation, d, wish, actor)
     except (Refused, UsageError) as refusal:
         if actor.roles or d.ignored < MAX_IGNORED:
-            with installation.ledger.change(d.id) as change:
-                change.add(
-                    Ignored(
-                        kind=trigger.kind, why=str(refusal), nonce=trigger.key, excerpt=f"by {trigger.by}"
-                    )
-                )
+            ignored = Ignored(
+                kind=trigger.kind, why=str(refusal), nonce=trigger.key, excerpt=f"by {trigger.by}"
+            )
+            await installation.ledger.commit(d.id, lambda change: change.add(ignored))
     else:
         with suppress(Refused):
             await decisions.deliver(installation, d, signal)

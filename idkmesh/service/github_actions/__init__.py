@@ -1,1 +1,1 @@
-"""The GitHub-only profile: short jobs on empty machines, which hand the ledger on through a git ref."""
+"""Running on GitHub Actions with no server: each job starts on an empty machine and keeps the ledger in a git ref."""

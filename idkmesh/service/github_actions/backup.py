@@ -1,4 +1,4 @@
-"""`ledger push` and `ledger import`: the ref as a backup, reached with the user's own git credentials."""
+"""`ledger push` and `ledger import`: the ledger ref as a backup, using the user's own git credentials."""
 
 import os
 import re
@@ -23,23 +23,25 @@ from idkmesh.store.ledger import is_one_history
 from idkmesh.store.ledger_ref.key import VARIABLE
 from idkmesh.store.ledger_ref.records import Record
 
-_PATIENCE_SECONDS = 2
+_RETRY_SECONDS = 2
 _USER_SETTINGS = ("GIT_SSL_", "GIT_SSH", "GIT_ASKPASS", "GIT_CONFIG_")
 
 
 @dataclass
 class Transfer:
+    """The result of a push or import, by delegation."""
+
     moved: list[str] = field(default_factory=list)
     unchanged: int = 0
     diverged: list[str] = field(default_factory=list)
-    """These have two histories, and were left as they are."""
+    """The two sides have conflicting histories for these, so neither was changed."""
     notes: list[str] = field(default_factory=list)
 
 
 async def _as_the_user(git: Git, *arguments: str) -> str:
-    theirs = Git(git.folder, environment(_USER_SETTINGS)).with_env(GIT_DIR=git.folder)
+    user_git = Git(git.folder, environment(_USER_SETTINGS)).with_env(GIT_DIR=git.folder)
     try:
-        return await theirs.with_config(f"core.hooksPath={os.devnull}", "gc.auto=0").text(*arguments)
+        return await user_git.with_config(f"core.hooksPath={os.devnull}", "gc.auto=0").text(*arguments)
     except GitFailed as error:
         said = re.sub(r"://[^/@\s]*@", "://", error.detail)
         message = f"git did not get through ({said}). Give a remote's name or a URL that `git push` reaches."
@@ -56,12 +58,12 @@ async def _checkout(folder: Path) -> Checkout | None:
 async def _opened(
     home: Home, checkout: Checkout | None, remote: str, notes: list[str] | None = None
 ) -> AsyncIterator[Ref]:
-    """With `notes`, a key is made if there is none."""
+    """If `notes` is given, a missing key is created and a note says so."""
     key, file, is_new = key_for(home, checkout, may_make=notes is not None)
     if is_new and notes is not None:
         notes.append(f"A new key is in {file}. Keep a copy elsewhere: the backup cannot be read without it.")
     url = checkout.remotes.get(remote, remote) if checkout else remote
-    with suppress(OSError, ValueError):  # git runs in another folder.
+    with suppress(OSError, ValueError):  # Make a local path absolute, since git runs in another folder.
         url = str(((checkout.root if checkout and url != remote else Path()) / url).resolve(strict=True))
     with TemporaryDirectory(dir=home.folder("scratch")) as folder:
         ref = Ref(Path(folder), key, url, _as_the_user)
@@ -73,11 +75,13 @@ async def _opened(
 async def push(installation: Installation, folder: Path, remote: str, *, everything: bool) -> Transfer:
     ledger, done, checkout = installation.ledger, Transfer(), await _checkout(folder)
     if not (checkout or everything):
-        raise UsageError("This folder is in no repository. Change to one, or give --all for every one's.")
+        raise UsageError(
+            "This folder is in no repository. Change to one, or give --all to push the delegations of all."
+        )
     rows = [row for row in ledger.summaries() if everything or (checkout and checkout.has(row["repository"]))]
     busy = Refused(f"A job is using {REF}. Try again when it has ended.", FailureCode.CONFLICT)
     async with _opened(installation.home, checkout, remote, done.notes) as ref:
-        if ref.is_anothers:
+        if ref.is_locked_by_another:
             raise busy
         there, changed = {record.key: record.entries for record in await ref_files.records(ref)}, []
         for row in reversed(rows):
@@ -90,7 +94,7 @@ async def push(installation: Installation, folder: Path, remote: str, *, everyth
             else:
                 done.unchanged += 1
         await ref_files.put(ref, changed, installation.artifacts)
-        if changed and not await ref.write(0, _PATIENCE_SECONDS):
+        if changed and not await ref.write(0, _RETRY_SECONDS):
             raise busy
     return done
 
@@ -108,12 +112,14 @@ async def pull(installation: Installation, folder: Path, remote: str) -> Transfe
     unended = [record.delegation for record in records if record.delegation.state not in ENDED_STATES]
     if faults := await import_bases(installation, unended):
         first = next(iter(faults.values()))
-        done.notes.append(f"{len(faults)} can be read, but cannot go on here until you import again. {first}")
-    is_news = any(not ledger.has(d.id) or ledger.get(d.id).seq < d.seq for d in unended)
-    if is_news and not ledger.is_draining():
+        done.notes.append(
+            f"{len(faults)} delegations can be read, but cannot continue here until you import again. {first}"
+        )
+    adds_open_work = any(not ledger.has(d.id) or ledger.get(d.id).seq < d.seq for d in unended)
+    if adds_open_work and not ledger.is_draining():
         ledger.set_draining(True)
         done.notes.append(
-            "Some have not ended, so nothing is dispatched here for now. Once nothing else works on them, "
+            "Some delegations have not ended, so nothing is dispatched here for now. Once nothing else works on them, "
             "run `idkmesh drain --off`."
         )
     for record in records:

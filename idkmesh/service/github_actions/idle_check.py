@@ -17,12 +17,12 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import Change
 
 WORTH_WAITING = timedelta(minutes=1)
-# A run comes to these only by being looked at.
+# A run enters these states only through an observation.
 _OBSERVED = (RunState.RUNNING, RunState.CHECKPOINTED, RunState.WAITING_HUMAN, RunState.UNKNOWN)
 
 
 def is_on_this_machine(d: Delegation) -> bool:
-    """Its last run, or the result of it, would be lost with the job."""
+    """Whether the delegation's last run, or that run's result, would be lost if the job ended."""
     if not (d.live_run or d.state is State.WORKER_COMPLETED):
         return False
     return d.runs[-1].profile.families.execution != "hosted" and not d.runs[-1].dispatch.is_submission
@@ -30,11 +30,13 @@ def is_on_this_machine(d: Delegation) -> bool:
 
 @dataclass
 class IdleCheck:
+    """Decides whether the job can end and leave a delegation to the next job."""
+
     installation: Installation
     first_turns: dict[str, int]
-    """Where each delegation stood when the job began."""
+    """Each delegation's `turn` when the job began."""
     faults: dict[str, str] = field(default_factory=dict)
-    """Of the hosted runs that could not be looked at."""
+    """Why each of these hosted runs could not be observed."""
     _quiet_at: dict[str, int] = field(default_factory=dict)
 
     async def can_wait(self, d: Delegation) -> bool:
@@ -56,7 +58,7 @@ class IdleCheck:
         return not trial.events
 
     async def _is_quiet(self, d: Delegation, run: Run) -> bool:
-        """Each job looks at a hosted run once, and stays for whatever it finds."""
+        """Observe a hosted run once per job. False if the workflow has something to do about the result."""
         if steps.next_step(d) is not Step.OBSERVE and run.state is not RunState.UNKNOWN:
             return False
         if run.state in _OBSERVED and d.turn != self.first_turns.get(d.id):
@@ -66,7 +68,7 @@ class IdleCheck:
                 if await self._has_news(d, run):
                     return False
             except Exception as error:
-                # The log is public, and only our own messages are known to quote no agent.
+                # The job log is public, and another library's error message could quote an agent.
                 why = error if isinstance(error, IdkmeshError) else type(error).__name__
                 self.faults[d.id] = f"{run.id} could not be looked at: {why}"
             self._quiet_at[d.id] = d.turn

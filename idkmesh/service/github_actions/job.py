@@ -1,4 +1,4 @@
-"""One job: take the ledger, do all that can be done now, and hand the ledger on."""
+"""One job: lock and load the ledger, do all the work that is due, then save the ledger and unlock it."""
 
 import asyncio
 import os
@@ -32,12 +32,14 @@ from idkmesh.service.preview import Preview, Previewer
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.records import heads
 
-# The job that has the ledger previews new issues too.
-PREVIEW_PATIENCE_SECONDS = 60
+# A preview job waits only briefly for the lock, because the job that holds it previews new issues too.
+PREVIEW_WAIT_SECONDS = 60
 
 
 @dataclass
 class Outcome:
+    """What a job did, as `idkmesh job --json` prints it."""
+
     had_the_ledger: bool = False
     interrupted: bool = False
     moved: dict[str, str] = field(default_factory=dict)
@@ -46,12 +48,14 @@ class Outcome:
 
 
 class _Unprobed(Registry):
-    async def health(self, names: Iterable[str]) -> dict[str, list[Fault]]:
+    """A registry that takes every connection to be healthy."""
+
+    async def health_for_admission(self, names: Iterable[str]) -> dict[str, list[Fault]]:
         return {}
 
 
 class _PreviewSync(RepoSync):
-    """The preview's job has no agent, sandbox or provider's key. That says nothing of the job that has."""
+    """Previews without probing connections, since only the dispatching job has the agents and their keys."""
 
     async def preview(self, work: WorkUnit) -> Preview:
         known, policy = self.installation.registry, (await self.frozen()).policy
@@ -63,100 +67,104 @@ async def run_job(*, preview: bool, seconds: float) -> Outcome:
     settings, issue = Settings.from_environment(), issue_of_the_event() if preview else None
     root = Path(tempfile.mkdtemp(prefix="idkmesh-", dir=os.environ.get("RUNNER_TEMP"))).resolve()
     try:
-        engine = JobRuntime(Home(root))
-        return await _Job(engine, settings, await settings.configure(engine)).run(issue, seconds)
+        runtime = JobRuntime(Home(root))
+        return await _Job(runtime, settings, await settings.configure(runtime)).run(issue, seconds)
     finally:
         await asyncio.to_thread(remove_tree, root)
 
 
 class _Job:
-    def __init__(self, engine: JobRuntime, settings: Settings, connection: str) -> None:
-        self._engine, self._connection, self._outcome = engine, connection, Outcome()
-        sync = RepoSync.of(engine, connection, settings.repository, before_write=self._save_ledger)
-        self._forge, self._tracker, self._memo = sync.forge, sync.tracker, sync.cursor_file
-        ref = Ref(engine.home.folder("ref"), settings.key, f"{sync.forge.url}.git", Clone(sync.forge).online)
-        engine.lock = self._lock = LedgerLock(ref, engine, self._memo)
+    """Polls the repository and runs workflows until nothing is due or the time is up."""
+
+    def __init__(self, runtime: JobRuntime, settings: Settings, connection: str) -> None:
+        self._runtime, self._connection, self._outcome = runtime, connection, Outcome()
+        sync = RepoSync.of(runtime, connection, settings.repository, before_write=self._save_ledger)
+        self._forge, self._tracker, self._cursor_file = sync.forge, sync.tracker, sync.cursor_file
+        ref = Ref(runtime.home.folder("ref"), settings.key, f"{sync.forge.url}.git", Clone(sync.forge).online)
+        runtime.lock = self._lock = LedgerLock(ref, runtime, self._cursor_file)
         self._first_heads: dict[str, str] = {}
-        self._unseen: dict[str, str] = {}
+        self._unobserved: dict[str, str] = {}
 
     async def _save_ledger(self) -> None:
         """Runs before each write to GitHub, so that no comment or label shows an event that could be lost."""
         await self._lock.save()
 
     def _new_sync(self) -> RepoSync:
-        return RepoSync(self._engine, self._connection, self._forge, self._tracker)
+        return RepoSync(self._runtime, self._connection, self._forge, self._tracker)
 
     async def run(self, issue: int | None, seconds: float) -> Outcome:
-        engine, outcome, deadline = self._engine, self._outcome, time.monotonic() + seconds
-        if not await self._lock.take(min(PREVIEW_PATIENCE_SECONDS, seconds) if issue else seconds):
+        runtime, outcome, deadline = self._runtime, self._outcome, time.monotonic() + seconds
+        if not await self._lock.take(min(PREVIEW_WAIT_SECONDS, seconds) if issue else seconds):
             return outcome
-        outcome.had_the_ledger, keeping = True, asyncio.create_task(self._lock.keep())
+        outcome.had_the_ledger, renewing = True, asyncio.create_task(self._lock.keep())
         try:
-            outcome.interrupted = not await _finishes(self._work(issue), keeping, deadline)
+            outcome.interrupted = not await _finishes(self._work(issue), renewing, deadline)
             if outcome.interrupted:
-                await engine.interrupt()
+                await runtime.interrupt()
         finally:
-            is_still = await engine.down()
-            keeping.cancel()
-            # Where an agent may be left, the next job has to wait until its supervisor has given up.
-            await (self._lock.release() if is_still else self._lock.save())
-        moved = (name for name, head in heads(engine.ledger).items() if self._first_heads.get(name) != head)
-        outcome.moved = {name: engine.ledger.get(name).state for name in moved}
-        outcome.faults += (*engine.faults.values(), *self._unseen.values())
+            all_stopped = await runtime.down()
+            renewing.cancel()
+            # If an agent may still run, keep the lock. It expires after the agent's supervisor has stopped it.
+            await (self._lock.release() if all_stopped else self._lock.save())
+        moved = (name for name, head in heads(runtime.ledger).items() if self._first_heads.get(name) != head)
+        outcome.moved = {name: runtime.ledger.get(name).state for name in moved}
+        outcome.faults += (*runtime.faults.values(), *self._unobserved.values())
         return outcome
 
     async def _work(self, issue: int | None) -> None:
-        engine = self._engine
+        runtime = self._runtime
         await self._lock.restore(lambda d: d.source.repository == self._forge.url)
-        self._first_heads = heads(engine.ledger)
+        self._first_heads = heads(runtime.ledger)
         if issue:
-            glance = _PreviewSync(
-                engine, self._connection, self._forge, self._tracker, faults=self._outcome.faults
+            sync = _PreviewSync(
+                runtime, self._connection, self._forge, self._tracker, faults=self._outcome.faults
             )
             if self._forge.driver.preview:
-                await intake_once(glance, [issue], dispatch=False)
+                await intake_once(sync, [issue], dispatch=False)
             return
-        rest = IdleCheck(engine, {d.id: d.turn for d in engine.open_delegations()}, self._unseen)
-        await engine.inherit()
+        idle_check = IdleCheck(runtime, {d.id: d.turn for d in runtime.open_delegations()}, self._unobserved)
+        await runtime.inherit()
         await self._restore_labels()
-        is_at_rest = True
+        is_idle = True
         while True:
-            before, due = heads(engine.ledger), time.monotonic() + self._forge.driver.poll
-            await self._look()
-            if not engine.has_caught_up:  # To wait for GitHub would only use up the runner's minutes.
-                await engine.interrupt()
+            before, due = heads(runtime.ledger), time.monotonic() + self._forge.driver.poll
+            await self._poll()
+            if not runtime.has_caught_up:  # Waiting for GitHub to recover would waste runner minutes.
+                await runtime.interrupt()
                 return
-            if is_at_rest and heads(engine.ledger) == before and await self._is_at_rest(rest):
+            if is_idle and heads(runtime.ledger) == before and await self._is_idle(idle_check):
                 return
-            is_at_rest = await self._comes_to_rest(rest, due)
+            is_idle = await self._becomes_idle(idle_check, due)
 
-    async def _comes_to_rest(self, rest: IdleCheck, due: float) -> bool:
-        judged = None
-        while judged is None or time.monotonic() < due:
-            if (now := heads(self._engine.ledger)) != judged and await self._is_at_rest(rest):
+    async def _becomes_idle(self, idle_check: IdleCheck, due: float) -> bool:
+        checked = None
+        while checked is None or time.monotonic() < due:
+            if (now := heads(self._runtime.ledger)) != checked and await self._is_idle(idle_check):
                 return True
-            judged = now
+            checked = now
             await asyncio.sleep(0.25)
         return False
 
-    async def _is_at_rest(self, rest: IdleCheck) -> bool:
-        if self._engine.has_failed:
-            raise IdkmeshError("Temporal or a worker ended. The next job goes on.", FailureCode.TOOL_FAILURE)
-        before = heads(self._engine.ledger)
-        for d in self._engine.open_delegations():
-            if not await rest.can_wait(d):
-                await self._engine.attend(d)
+    async def _is_idle(self, idle_check: IdleCheck) -> bool:
+        if self._runtime.has_failed:
+            raise IdkmeshError(
+                "Temporal or a worker ended. The next job continues.", FailureCode.TOOL_FAILURE
+            )
+        before = heads(self._runtime.ledger)
+        for d in self._runtime.open_delegations():
+            if not await idle_check.can_wait(d):
+                await self._runtime.attend(d)
                 return False
-        return heads(self._engine.ledger) == before
+        return heads(self._runtime.ledger) == before
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         sync = self._new_sync()
         self._outcome.faults = sync.faults
         try:
             await observe_once(sync)
-            await self._engine.catch_up()
+            await self._runtime.catch_up()
             await intake_once(sync)
-        except IdkmeshError as error:  # An agent at work here should outlive GitHub's bad moment.
+        except IdkmeshError as error:  # A GitHub outage must not stop an agent that runs here.
             sync.faults.append(str(error))
 
     async def _restore_labels(self) -> None:
@@ -165,22 +173,24 @@ class _Job:
             self._forge.driver.label: labels.DISPATCH_STYLE
         }
         missing = [name for name in styles if name.lower() not in present]
-        if missing and (self._first_heads or self._memo.exists()):
+        if missing and (self._first_heads or self._cursor_file.exists()):
             await sync_labels(self._new_sync())
             return
-        # The first job has no label to put back. Reading every open issue could take the hour's requests.
+        # In the first job no issue has our labels yet, and reading all issues could use up the hourly quota.
         for name in missing:
             await self._tracker.create_label(name, *styles[name])
 
 
-async def _finishes(work: Coroutine[Any, Any, None], keeping: asyncio.Task[None], deadline: float) -> bool:
+async def _finishes(work: Coroutine[Any, Any, None], renewing: asyncio.Task[None], deadline: float) -> bool:
     """False if the time is up or the job is cancelled. Raises if the work fails or the ledger is lost."""
-    working, told = asyncio.create_task(work), asyncio.Event()
-    for order in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(order, told.set)
-    stopping = asyncio.create_task(told.wait())
+    working, stop = asyncio.create_task(work), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stopping = asyncio.create_task(stop.wait())
     done, _ = await asyncio.wait(
-        (working, keeping, stopping), timeout=deadline - time.monotonic(), return_when=asyncio.FIRST_COMPLETED
+        (working, renewing, stopping),
+        timeout=deadline - time.monotonic(),
+        return_when=asyncio.FIRST_COMPLETED,
     )
     stopping.cancel()
     working.cancel()

@@ -1,4 +1,4 @@
-"""The git ref. Only a commit that the key has sealed counts, and each push names the tip that it replaces."""
+"""The git ref that stores the ledger. Only signed commits count, and each push is a compare-and-swap."""
 
 import asyncio
 import logging
@@ -16,19 +16,19 @@ from idkmesh.domain.model import Model
 from idkmesh.execution.git.process import Git, environment, lines, split_records
 from idkmesh.store.ledger_ref.key import LedgerKey
 
-# It is no branch, so a push to it starts no workflow and a clone does not fetch it.
+# This is not a branch, so a push to it starts no workflow and a clone does not fetch it.
 REF = "refs/idkmesh/ledger"
 _ALL_HISTORY = 2**31 - 1
 _AUTHOR = ("user.name=idkmesh", "user.email=idkmesh@invalid")
 
 Online = Callable[..., Awaitable[str]]
-"""Runs a command of the given `Git` with whatever the remote asks for."""
+"""Runs a command of the given `Git` with the remote's credentials."""
 
 log = logging.getLogger(__name__)
 
 
 class Seal(Model):
-    """A commit's message, before its signature."""
+    """The signed statement in each commit's message, which also serves as the lock."""
 
     tree: str
     parent: str
@@ -39,8 +39,10 @@ class Seal(Model):
 
 
 class Ref:
+    """A local copy of the ledger ref, whose files are encrypted with the ledger key."""
+
     def __init__(self, folder: Path, key: LedgerKey, url: str, online: Online) -> None:
-        """`folder` is an empty one, for our copy."""
+        """`folder` must be empty. It will hold the local copy."""
         self.key, self.url, self.writer = key, url, secrets.token_hex(8)
         self.seal: Seal | None = None
         self.paths: set[str] = set()
@@ -50,7 +52,7 @@ class Ref:
         self._git = Git(folder, env).with_env(GIT_DIR=folder).with_config("gc.auto=0", *_AUTHOR)
 
     @property
-    def is_anothers(self) -> bool:
+    def is_locked_by_another(self) -> bool:
         return bool(self.seal and self.seal.writer != self.writer and self.seal.until > time.time())
 
     async def read(self) -> None:
@@ -77,7 +79,7 @@ class Ref:
         return await self._git.text("rev-parse", REF)
 
     async def _newest(self, commits: Iterable[str]) -> tuple[Seal | None, str]:
-        """With its commit's real parents. A copy of an old seal has an old serial, and so does not win."""
+        """The valid seal with the highest serial, and its commit's parents. A replayed seal has a lower one."""
         found: list[tuple[Seal, str]] = []
         async for content in self._objects(commits):
             head, _, message = content.decode(errors="replace").partition("\n\n")
@@ -96,7 +98,7 @@ class Ref:
                 yield output.read(int(header.split()[2]) + 1)[:-1]
 
     async def open(self) -> None:
-        """Go on from the files of the newest sealed commit."""
+        """Load the files of the newest sealed commit into the index."""
         await self._git("read-tree", self.seal.tree if self.seal else "--empty")
         self._tree = await self._git.text("write-tree")
         self.paths = set(split_records(await self._git("ls-files", "-z")))
@@ -123,17 +125,17 @@ class Ref:
     def _encrypt(self, content: bytes | Path, into: Path) -> None:
         into.write_bytes(self.key.encrypt(content.read_bytes() if isinstance(content, Path) else content))
 
-    async def write(self, hold_seconds: float, patience_seconds: float) -> bool:
+    async def write(self, hold_seconds: float, retry_seconds: float) -> bool:
         """Push what is staged. False if another holder of the key has written since `read`."""
         known, pause = self.seal, 0.0
-        serial, deadline = known.serial if known else 0, time.monotonic() + patience_seconds
+        serial, deadline = known.serial if known else 0, time.monotonic() + retry_seconds
         while True:
             try:
                 await self._push(serial := serial + 1, time.time() + hold_seconds if hold_seconds else 0)
                 return True
             except IdkmeshError as error:
                 fault = error
-            # Its reply may have been lost, or somebody without the key may have moved the tip.
+            # The push may have succeeded with its reply lost, or someone without the key may have moved the tip.
             with suppress(IdkmeshError):
                 await self.read()
             if self.seal and self.seal != known and self.seal.writer != self.writer:

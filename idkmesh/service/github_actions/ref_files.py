@@ -1,4 +1,4 @@
-"""Delegations and their artifacts as files on the ref: a folder each, under names that tell nothing."""
+"""Delegations and their artifacts as files on the ref: one folder each, with hashed names."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from idkmesh.service.github_actions.ref import Ref
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.ledger_ref.records import TOO_NEW, Record
 
-# GitHub refuses a file of 100 MB, and with it the whole push.
+# GitHub refuses a whole push if one file has 100 MB.
 MAX_ARTIFACT_BYTES = 90 * 1000**2
 _EVENTS = "events"
 
@@ -59,7 +59,7 @@ async def put(ref: Ref, changed: Iterable[Record], artifacts: Artifacts) -> None
 
 
 def _sendable(artifacts: Artifacts, digest: str) -> Path | None:
-    """One bad file must not keep the events off the ref. Whoever needs it later finds it missing."""
+    """None for a damaged or oversized artifact, which is left out so that the events can still be pushed."""
     try:
         if (file := artifacts.path(digest)).stat().st_size <= MAX_ARTIFACT_BYTES:
             return file

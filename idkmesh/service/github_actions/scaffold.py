@@ -18,15 +18,17 @@ from idkmesh.store.files import write_once
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import VARIABLE, LedgerKey, new_secret
 
-# A candidate may not touch this folder, by the default of `protected`.
+# The default of `protected` keeps candidates from changing this folder.
 FOLDER = ".github/workflows"
 CONFIG_FILE = f"{FOLDER}/idkmesh-config.toml"
-# No password, and nothing that YAML, an expression or a shell would read as its own.
+# Allows no password, and no character that is special in YAML, an Actions expression or a shell.
 _GIT_URL = r"https://[A-Za-z0-9.:-]+(/[A-Za-z0-9._~-]+)+(@[A-Za-z0-9._/-]+)?"
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """The user's local repository and the URLs of its remotes."""
+
     root: Path
     remotes: dict[str, str]
 
@@ -37,7 +39,7 @@ class Checkout:
         return cls(repository.root, dict(rows))
 
     def has(self, repository: str) -> bool:
-        """Whether a delegation's repository is this one, here or on GitHub."""
+        """Whether a delegation's repository is this checkout or one of its remotes."""
         if repository.startswith("/"):
             return Path(repository) == self.root
         name = re.escape(urlsplit(repository).path.strip("/"))
@@ -46,6 +48,8 @@ class Checkout:
 
 @dataclass(frozen=True)
 class Scaffold:
+    """What `init --github` wrote."""
+
     files: list[Written]
     key_file: Path | None
     """None if the key is in the environment, or was made earlier."""
@@ -53,7 +57,7 @@ class Scaffold:
 
 
 def _key_file(home: Home, checkout: Checkout | None) -> Path:
-    """Whoever can write to a repository can read its Actions secrets, so each has its own."""
+    """Whoever can write to a repository can read its Actions secrets, so each repository has its own key."""
     return (
         home.folder("keys") / f"ledger-{digest_of(os.fsencode(checkout.root if checkout else ''))[-12:]}.key"
     )
@@ -95,7 +99,7 @@ async def scaffold(folder: Path, home: Home, origin: str | None, *, progress: bo
     project = await initialise(folder, home, progress=progress)
     checkout = await Checkout.of(await Repository.find(folder))
     config, public, key_file = checkout.root / CONFIG_FILE, "", None
-    # Where there is a config, there is a key in use. Nobody must be told to store another over it.
+    # An existing config means that a key is in use. A new key would make the stored ledger unreadable.
     if not config.exists():
         key, key_file, _ = key_for(home, checkout, may_make=True)
         public = key.public

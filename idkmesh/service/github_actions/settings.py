@@ -1,4 +1,4 @@
-"""What a job is given by GitHub Actions, and the operator's config that it fetches from the default branch."""
+"""A job's settings: its environment variables, and the operator's config from the default branch."""
 
 import json
 import os
@@ -37,6 +37,8 @@ def _variable(name: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
+    """The repository, token and ledger key that GitHub Actions passes to a job."""
+
     repository: str
     github: GitHubDriver
     key: LedgerKey
@@ -53,11 +55,11 @@ class Settings:
         except ValueError:
             raise UsageError("GITHUB_REPOSITORY must be OWNER/NAME, and GITHUB_API_URL its API.") from None
         token, secret = _variable(_TOKEN), _variable(VARIABLE)
-        del os.environ[VARIABLE]  # No child inherits it, and no connection can name it.
+        del os.environ[VARIABLE]  # Now no child process inherits the key, and no `env:` secret can read it.
         return cls(name, github, LedgerKey(secret, VARIABLE), (token, secret))
 
     async def configure(self, installation: Installation) -> str:
-        """Returns the name of the GitHub connection."""
+        """Fetch, install and check the config. Returns the name of its GitHub connection."""
         home = installation.home
         clone = Clone(self.github.forge(Host(home, OperatorConfig()), self.repository))
         branch, commit = await clone.default_branch()
@@ -66,7 +68,7 @@ class Settings:
         self.key.furnish(home)
         write_durably(home.config_file, content)
         try:
-            await self._require_fit(registry := installation.registry)
+            await self._require_usable(registry := installation.registry)
             for name, driver in github_connections(registry.drivers).items():
                 if driver.web_url == self.github.web_url:
                     return name
@@ -75,31 +77,31 @@ class Settings:
             message = str(error).removeprefix(f"{home.config_file}: ").replace(str(home.config_file), "It")
             raise UsageError(f"{CONFIG_FILE} on {branch}: {message}") from None
 
-    async def _require_fit(self, registry: Registry) -> None:
+    async def _require_usable(self, registry: Registry) -> None:
         config = registry.config
-        # With another key, the ledger would seem empty and every started provider would be forgotten.
+        # With the wrong key the ledger would look empty, and hosted runs would be started again.
         if self.key.public not in (key.public for key in config.keys.values()):
             raise UsageError(
                 f"[keys] does not list {VARIABLE}, whose public half is {self.key.public}. "
                 "Store the right key as that secret."
             )
         if config.cluster:
-            raise UsageError("A job has no [cluster]. Remove that.")
+            raise UsageError("A job cannot join a cluster. Remove [cluster].")
         for name, driver in registry.drivers.items():
             if driver.driver == "remote":
                 raise UsageError(f"No remote worker can reach a job. Remove connections.{name}.")
             if isinstance(driver, LocalDriver):
-                await self._require_sealed(name, driver, registry)
+                await self._require_secrets_hidden(name, driver, registry)
         if config.sandbox == "none":
             raise UsageError("Without a sandbox, checks could read the job's secrets. Remove `sandbox`.")
 
-    async def _require_sealed(self, name: str, driver: LocalDriver, registry: Registry) -> None:
+    async def _require_secrets_hidden(self, name: str, driver: LocalDriver, registry: Registry) -> None:
         if driver.sandbox == "none":
             raise UsageError(f"The agent could read the job's secrets. Remove connections.{name}.sandbox.")
         with suppress(SecretUnavailable):  # Admission reports that.
             resolved = {each: await resolve(each) for each in driver.secrets(registry.drivers)}
             if set(driver.exposed(resolved)) & set(self.secrets):
-                raise UsageError(f"The job's token and key never enter the sandbox. Mend connections.{name}.")
+                raise UsageError(f"The job's token and key never enter the sandbox. Fix connections.{name}.")
 
 
 def issue_of_the_event() -> int:

@@ -1,10 +1,15 @@
 """Which labels, comments and reviews count, when several arrive within one second."""
 
+from contextlib import nullcontext
+
 import pytest
 
-from idkmesh.domain.forge_items import Comment, PullReview
+from idkmesh.domain.errors import Refused
+from idkmesh.domain.forge_items import CiResult, Comment, IssueText, PullReview
 from idkmesh.domain.hosted import Hosted
+from idkmesh.domain.states import State
 from idkmesh.policy.forge import triggers
+from idkmesh.policy.forge.marker import Marker
 from tests.support.process import Process
 
 BEFORE, AT, AFTER = (f"2027-01-01T00:00:0{second}Z" for second in range(3))
@@ -52,3 +57,59 @@ def test_a_reviewers_unanswered_requests_are_sent_together(states, answered, sen
     reviews = [PullReview(id=n, user="octo", verdict=state.lower()) for n, state in enumerate(states.split())]
     standing = triggers.unanswered_reviews(reviews, delegation(*answered))
     assert [[review.id for review in own] for _, _, own in standing] == sent
+
+
+def refused_unless(counts):
+    return nullcontext() if counts else pytest.raises(Refused)
+
+
+@pytest.mark.parametrize(
+    ("command", "counts_at"),
+    [
+        ("approve", [AFTER]),
+        ("approve --gate", [AFTER]),
+        ("approve --gate --subject abc", [AFTER]),
+        ("approve --override It is flaky", [AFTER]),
+        ("reject", [AFTER]),
+        ("revise More", [AFTER]),
+        ("answer --subject abc Yes", [AFTER]),
+        ("retry --subject abc", [AFTER]),
+        ("reconcile --stopped", [AFTER]),
+        ("revise --subject abc More", [AT, AFTER]),
+        ("approve --subject abc", [BEFORE, AT, AFTER]),
+        ("cancel", [BEFORE, AT, AFTER]),
+    ],
+)
+def test_a_command_must_be_later_than_the_status_unless_it_names_what_it_decides(command, counts_at):
+    d = delegation().model_copy(update={"state": State.AWAITING_HUMAN_DECISION})
+    shown = Marker(offer=triggers.offer_of(d), offered_at=AT)
+    for at in (BEFORE, AT, AFTER):
+        trigger = triggers.Trigger("github", "comment", 1, "octo", at, f"/idkmesh {command}")
+        with refused_unless(at in counts_at):
+            triggers.require_seen(trigger, trigger.command(), d, shown)
+
+
+@pytest.mark.parametrize("at", [BEFORE, AT, AFTER])
+def test_an_approving_review_must_be_later_than_the_verdict(at):
+    statuses = [
+        CiResult(name="lint", state="success", reported_at=AFTER),
+        CiResult(name=triggers.STATUS_CONTEXT, state="success", reported_at=AT),
+    ]
+    with refused_unless(at == AFTER):
+        review = PullReview(id=1, user="octo", verdict="approved", submitted_at=at)
+        triggers.require_reviewed_after_verdict(review, statuses)
+
+
+def test_a_remark_from_the_dispatchs_own_second_enters_the_task_only_if_the_dispatcher_could_know_it():
+    def remark(number, user):
+        return Comment(id=number, user=user, body="Also this", created_at=AT, updated_at=AT)
+
+    earlier, later, own = remark(1, "other"), remark(3, "other"), remark(4, "octo")
+    command = triggers.Trigger("github", "comment", 2, "octo", AT)
+    assert triggers.remarks_among([earlier, later], command) == [earlier]
+
+    label = triggers.Trigger("github", "label", 9, "octo", AT)
+    text = IssueText(title="A task", edited_at="", open_pull_requests=())
+    triggers.require_unchanged(label, text, triggers.remarks_among([own], label))
+    with pytest.raises(Refused, match="same second"):
+        triggers.require_unchanged(label, text, triggers.remarks_among([later], label))

@@ -1,16 +1,62 @@
-"""Acts that follow one another faster than idkmesh looks."""
+"""Labels, comments and reviews that arrive within one second, or between two polls."""
 
 import time
+from contextlib import contextmanager
 
 from idkmesh.domain import forge_events
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.relay import send_forge_event
 from idkmesh.service.forge.sync import RepoSync
-from tests.support.issues import NAME
+from tests.support.issues import LABEL, NAME
 from tests.support.mesh import FIX, TASK
 
 
-def test_a_cancellation_in_the_labels_own_second_is_heard(unwatched):
+@contextmanager
+def at_the_time(hub, when):
+    """Everything that people do in this block happens in the second `when`."""
+    with hub.lock:
+        hub.tick = lambda by: when
+        yield
+        del hub.tick
+
+
+def test_an_approval_from_the_second_of_the_status_is_refused_and_can_be_repeated(scene):
+    scene.offers(issue := scene.labelled())
+    with at_the_time(scene.hub, issue.comments[0].updated_at):
+        issue.comment("/idkmesh approve")
+    assert scene.says(issue, "in the same second as this status").approval is None
+    issue.comment("/idkmesh approve")
+    scene.says(issue, "idkmesh: approved")
+
+    (pull,) = scene.repo.pulls
+    head = scene.repo.push(pull.head_ref, {"by-hand.txt": "mine\n"})
+    scene.offers(issue, runs=2)
+    with at_the_time(scene.hub, scene.repo.statuses[head][-1]["created_at"]):
+        pull.review("APPROVED")
+    assert scene.says(issue, "may be older than this commit's verdict").approval is None
+    pull.review("APPROVED")
+    scene.says(issue, "idkmesh: approved")
+
+
+async def test_a_label_that_is_removed_and_applied_again_within_a_second_is_noticed(unwatched):
+    scene = unwatched
+    scene.configure(repositories=[], preview=False)
+    scene.hub._clock = int(time.time()) + 3600  # Until real time catches up, only people move this clock.
+    issue = scene.repo.open_issue(TASK)
+    issue.label(LABEL, by="stranger")
+    for _ in range(3):  # The later passes see the labels and the comment that the first one writes.
+        await intake_once(RepoSync.of(scene.mesh.installation, "github", NAME))
+    assert "github:stranger" in scene.status(issue)
+    labels = list(issue.labels)
+    with at_the_time(scene.hub, issue.updated_at):
+        issue.unlabel(LABEL)
+        issue.label(LABEL, by="another")
+        issue.labels[:] = labels
+    await intake_once(RepoSync.of(scene.mesh.installation, "github", NAME))
+    assert "github:another" in scene.status(issue)
+
+
+def test_a_cancellation_in_the_labels_own_second_is_obeyed(unwatched):
     scene = unwatched
     scene.configure("await_cue never")
     with scene.hub.lock:
@@ -21,7 +67,7 @@ def test_a_cancellation_in_the_labels_own_second_is_heard(unwatched):
     assert scene.says(issue, "idkmesh: cancelled").state == "cancelled"
 
 
-def test_the_second_of_two_commands_is_refused_where_people_see_it_and_two_reviews_are_one_wish(scene):
+def test_the_second_of_two_commands_is_refused_where_people_see_it_and_two_reviews_make_one_revision(scene):
     scene.configure(
         f'{FIX}; for word in First Second Third Fourth; do case "$TASK" in *$word*) touch $word;; esac; done'
     )
@@ -54,7 +100,7 @@ async def test_a_refused_run_stays_refused_though_that_could_not_be_written(unwa
     assert [each.state for each in scene.delegations(issue)] == ["rejected"]
 
 
-async def test_red_ci_that_is_told_at_a_busy_moment_can_be_told_again(unwatched):
+async def test_a_ci_failure_that_arrives_during_a_run_can_be_sent_again(unwatched):
     scene = unwatched
     scene.configure(f"await_cue go; {FIX}")
     issue = scene.labelled()

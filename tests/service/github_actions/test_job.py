@@ -52,7 +52,7 @@ async def test_a_config_that_would_leak_or_forget_is_refused(actions, monkeypatc
         ('sandbox = "none"', "Without a sandbox"),
         (agent(FIX, sandbox="none"), "could read the job's secrets"),
         (agent(FIX, secret="env:GITHUB_TOKEN", secret_env="KEY"), "never enter the sandbox"),
-        (toml_table("cluster", address="127.0.0.1:1"), "no \\[cluster\\]"),
+        (toml_table("cluster", address="127.0.0.1:1"), "cannot join a cluster"),
         ("sandbx = 1", f"^{CONFIG_FILE} on main: sandbx is not a known key"),
     ):
         actions.configure(table)

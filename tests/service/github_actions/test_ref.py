@@ -105,16 +105,16 @@ async def test_one_of_racing_jobs_gets_the_ledger_and_the_next_finds_its_slot_ta
         await winner[1].save()
 
 
-async def test_a_job_that_was_taken_for_dead_can_write_no_more(place, monkeypatch):
+async def test_a_job_whose_lock_expired_cannot_write(place, monkeypatch):
     frozen, its_custody = await place.job()
     start_run(frozen, "first")
     await its_custody.save()
     assert await place.job() is None
     with monkeypatch.context() as later:
-        later.setattr(Ref, "is_anothers", False)
+        later.setattr(Ref, "is_locked_by_another", False)
         assert await place.job()
     start_run(frozen, "second")
-    with pytest.raises(Refused, match="took this one for dead"):
+    with pytest.raises(Refused, match="ledger lock expired"):
         await its_custody.save()
     assert await place.ids() == ["first"]
 

@@ -1,1 +1,0 @@
-"""Receiving GitHub's webhooks."""
