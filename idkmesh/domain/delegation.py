@@ -31,6 +31,9 @@ class Request(Model):
     work: WorkUnit
     policy: ProjectPolicy
     connection: str | None = None
+    first_connection: str | None = Field(
+        default=None, description="The connection that a preview promised. It binds only the first run."
+    )
     ignore_failing: bool = False
     batch: str | None = None
     race: Race | None = None
@@ -45,7 +48,7 @@ class Request(Model):
     def identity(self) -> str:
         """Equal for the same repository, base commit, task, policy and options."""
         incidental = {"work": {"source": {"repository", "branch", "author", "hosted", "uncommitted"}}}
-        plain = self.model_copy(update={"work": self.work.as_it_reads()})
+        plain = self.model_copy(update={"work": self.work.as_it_reads(), "first_connection": None})
         return digest_of(canonical(plain.model_dump(mode="json", exclude_defaults=True, exclude=incidental)))
 
 

@@ -11,7 +11,7 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import GATES, Situation, admit, faults_of, reviewer_for
 from idkmesh.policy.routing import route
-from tests.support.process import profile
+from tests.support.process import Process, profile
 
 PLAIN = route(WorkUnit(title="Fix the value"), ProjectPolicy(), Ceilings())
 NO_SECRET = [Fault(code=Rejection.SECRET_UNAVAILABLE, detail="KEY is not set")]
@@ -124,6 +124,27 @@ def test_escalation_takes_the_cheapest_of_the_next_tier_and_of_the_stand_ins():
     assert admit(PLAIN, connections, situation(tier=Tier.T2, avoid=("small",))).selected == "c-cheap"
     after_outage = situation(tier=Tier.T2, troubled="c-cheap", down=frozenset({"c-cheap"}))
     assert admit(PLAIN, connections, after_outage).selected == "b-middle"
+
+
+def test_a_promised_connection_takes_the_first_run_even_if_it_has_filled_up():
+    process = Process(
+        flat("promised", 0.05, max_concurrency=1), flat("other", 0.75), first_connection="promised"
+    )
+    assert process.d.request.identity() == Process().d.request.identity()
+    process.admit(loads={"promised": Load(held=1)})
+    assert (process.d.admission.selected, process.d.admission.waiting_for) == (None, ("promised",))
+    process.fail("provider_unavailable")
+    process.start()
+    assert [run.connection for run in process.d.runs] == ["promised", "other"]
+
+
+def test_a_promised_connection_that_is_rejected_blocks_once():
+    process = Process(profile("promised", enabled=False), profile("other"), first_connection="promised")
+    process.admit()
+    assert (process.d.state, process.d.reason) == ("blocked", "connector_disabled")
+    process.decide("retry")
+    process.admit()
+    assert process.d.admission.selected == "other"
 
 
 DOWN = [Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail="it does not answer", outage=True)]

@@ -49,6 +49,14 @@ def tier_of(d: Delegation) -> Tier | None:
     return max(filter(None, tiers), key=lambda tier: tier.rank, default=None)
 
 
+def _promised_connection(d: Delegation) -> str | None:
+    """The connection that the preview named, until a run starts or the delegation blocks for lack of it."""
+    promised, last = d.request.first_connection, d.admission
+    if d.runs or (last and promised not in (last.selected, *last.waiting_for)):
+        return None
+    return promised
+
+
 def situation_of(d: Delegation, ceilings: Ceilings, observed: Situation) -> Situation:
     """What was observed of the connections, joined with this delegation's own circumstances."""
     assert d.route
@@ -58,7 +66,7 @@ def situation_of(d: Delegation, ceilings: Ceilings, observed: Situation) -> Situ
         tier=tier_of(d),
         closed_gates=d.closed_gates(d.route),
         repository=d.source.repository,
-        named=d.request.connection,
+        named=d.request.connection or _promised_connection(d),
         avoid=d.plan.avoid,
         troubled=d.plan.troubled,
         down=frozenset() if d.plan.not_before else down_in(d),
