@@ -204,6 +204,8 @@ def _stored(places: Mapping[str, Path]) -> dict[str, CheckResult]:
 async def _run(station: Station, name: str) -> CheckResult:
     check = station.bench.job.policy.checks[name]
     result = await station.run(name, "base")
+    if result.red(name) and hints_at_host(result) and not result.stopped_by:
+        result = await station.run(name, "base")
     if found := obstacle(check, result):
         cause, remedy = found
         output = useful_part(result.output, _OUTPUT_BYTES)

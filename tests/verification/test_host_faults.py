@@ -80,6 +80,11 @@ async def test_a_failure_of_the_base_is_run_again_until_it_is_confirmed(tmp_path
     assert "base" not in [each.purpose for each in (await project.verify({"done": ""})).effort]
 
 
+async def test_a_base_that_reports_a_fault_of_the_host_once_is_not_red(tmp_path):
+    check = f"test -e seen || {{ touch seen; echo '{NO_SPACE}'; exit 1; }}"
+    assert (await Project.make(tmp_path, {"a": ""}, check).baseline()).checks[0].passed
+
+
 async def test_a_base_that_an_earlier_release_stored_is_run_again(tmp_path, monkeypatch):
     project = Project.make(tmp_path, {"a": ""}, "true")
     with monkeypatch.context() as released:
