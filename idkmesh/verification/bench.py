@@ -90,6 +90,9 @@ class Bench:
                 return await stack.enter_async_context(checkout)
         except SetupFailed as error:
             monitor.raise_if_at_fault(_as_result(error))
+            if error.outages and commit != self.job.source.base:
+                cause = f"The package index failed during `setup`: {', '.join(sorted(error.outages))}."
+                raise HostFault(f"{cause}\n\n{useful_part(error.output, _OUTPUT_BYTES)}") from error
             if error.commit != commit:  # The base's setup, which every other setup starts from.
                 raise HostFault(f"{error}\n\n{useful_part(error.output, _OUTPUT_BYTES)}") from error
             raise

@@ -160,6 +160,17 @@ async def test_an_index_that_is_down_is_not_the_candidates_fault(tmp_path, index
     assert (await project.verify({"needs": "old\nnew\n"})).verdict == "passed"
 
 
+async def test_an_index_that_fails_only_for_the_new_package_is_not_the_candidates_fault(
+    tmp_path, index, monkeypatch
+):
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{index.server_port}/")
+    project = project_that_installs_from(index, tmp_path)
+    index.errors["/new"] = 503
+    result = await project.verify({"needs": "old\nnew\n"})
+    assert result.verdict == "verifier_unavailable" and "answered 503" in result.summary
+    assert grounds(await project.verify({"needs": "absent\n"})) == ["setup_failed"]
+
+
 @pytest.mark.long
 async def test_a_package_that_does_not_exist_is_the_candidates_fault(tmp_path, index):
     project = project_that_installs_from(index, tmp_path)

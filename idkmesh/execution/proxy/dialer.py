@@ -16,6 +16,7 @@ CONNECT_SECONDS = 30
 SECONDS_PER_ADDRESS = 5
 MAX_HOSTS = 1000
 MAX_NOTES = 10
+HTTPS_PORT = 443
 _INTERNAL_NAMES = (".localhost", ".local", ".internal", ".localdomain", ".home.arpa")
 
 
@@ -38,6 +39,8 @@ class Dialer:
         self.refused: set[str] = set()
         self.notes: list[str] = []
         """Problems met so far, each with the setting that would fix it."""
+        self.outages: dict[tuple[Origin, str], str] = {}
+        """How a package index failed, by request target ("" for connecting). A later success removes the entry."""
         self._own_ports = own_ports
         self._settings = settings
         self._only = None if only_hosts is None else list(map(host_and_port, only_hosts))
@@ -51,6 +54,16 @@ class Dialer:
     def note(self, words: str) -> None:
         if words not in self.notes and len(self.notes) < MAX_NOTES:
             self.notes.append(words)
+
+    def record_answer(self, origin: Origin, target: str, outage: str | None) -> None:
+        """Only a server that setup is meant to use counts, since a command can aim at any dead port."""
+        indexes = {(each.host, each.port) for each in self._settings.indexes}
+        reached_by_base = self._only is not None and origin.port == HTTPS_PORT
+        is_needed = reached_by_base or (origin.host, origin.port) in {*indexes, *self.listed}
+        if not outage:
+            self.outages.pop((origin, target), None)
+        elif is_needed and len(self.outages) < MAX_HOSTS:
+            self.outages[origin, target] = f"{origin.authority()} {outage}"
 
     def proxy_for(self, origin: Origin) -> str | None:
         """The host's own proxy, if it has one for this origin."""
@@ -66,8 +79,9 @@ class Dialer:
     async def open(self, origin: Origin, *, tunnel: bool = True) -> Stream:
         """Connect to `origin`. Without `tunnel`, the stream may go to the host's proxy, for plain HTTP."""
         try:
-            return await self._open(origin, tunnel)
+            stream = await self._open(origin, tunnel)
         except OSError as error:
+            self.record_answer(origin, "", "could not be reached")
             # Note only hosts that the operator listed, since tools also try hosts that they do not need.
             if is_listed(origin.host, origin.port, self.listed):
                 self.note(
@@ -75,6 +89,8 @@ class Dialer:
                     "Check its address, and that it answers from this machine."
                 )
             raise
+        self.record_answer(origin, "", None)
+        return stream
 
     async def _open(self, origin: Origin, tunnel: bool) -> Stream:
         proxy = self.proxy_for(origin)

@@ -23,6 +23,7 @@ from idkmesh.execution.proxy.trust import bundle, stand_in
 from idkmesh.execution.proxy.url_tokens import ResponseMask, is_package_file
 from idkmesh.execution.proxy.urls import DEFAULT_PORTS, Origin
 
+_OUTAGE_STATUSES = (429, 500, 502, 503, 504)
 _HOP_HEADERS = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"upgrade"}
 _SAFE_HEADERS = {
     b"accept", b"accept-encoding", b"user-agent", b"range", b"cache-control", b"if-none-match",
@@ -82,6 +83,7 @@ class Proxy:
     def __init__(self, settings: HostSettings, dialer: Dialer) -> None:
         self.dialer = dialer
         self._credentials = settings.credentials
+        self._indexes = settings.indexes
         self._tokens = settings.url_tokens
         origins = {each.origin for each in settings.credentials} | self._tokens.origins
         self._intercepted = {(origin.host, origin.port): origin for origin in origins}
@@ -100,6 +102,10 @@ class Proxy:
 
         async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             if origin := self._intercepted.get((host, port)):
+                await self._intercept((reader, writer), origin)
+                return
+            # Reading the requests to a plain HTTP index shows whether the index is failing.
+            if (origin := Origin("http", host, port)) in self._indexes and not self.dialer.proxy_for(origin):
                 await self._intercept((reader, writer), origin)
                 return
             with suppress(Forbidden):
@@ -131,6 +137,9 @@ class Proxy:
                     kept = None
                 kept = kept or (route.origin, await self._connect(route.origin))
                 response = await _send_request(client, kept[1], self._outgoing(request, route))
+                is_outage = request.method in (b"GET", b"HEAD") and response.status_code in _OUTAGE_STATUSES
+                outage = f"answered {response.status_code}" if is_outage else None
+                self.dialer.record_answer(route.origin, route.asked_target, outage)
                 if response.status_code == HTTPStatus.UNAUTHORIZED:
                     self._note_rejection(route)
                 await self._reply(client, kept[1], response, route)

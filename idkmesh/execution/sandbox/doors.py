@@ -82,6 +82,7 @@ class Doors:
         self._settings.credentials[:0] = await credentials_of(launch.indexes, self._settings)
         self._settings.credentials += blanks_for(launch.withheld, self._settings)
         listed = (*network.allow_hosts, *(index.origin.authority(with_port=True) for index in launch.indexes))
+        self._settings.indexes |= {index.origin for index in launch.indexes}
         try:
             self._dialer = Dialer(self._settings, listed, network.only_hosts, launch.own_ports)
         except ValueError as error:
@@ -121,6 +122,9 @@ class Doors:
         if not (dialer := self._dialer):
             return frozenset(), frozenset(), ()
         return frozenset(dialer.reached), frozenset(dialer.refused), tuple(dialer.notes)
+
+    def outages(self) -> frozenset[str]:
+        return frozenset(self._dialer.outages.values() if self._dialer else ())
 
 
 def _uv_lock_files(checkout: Path) -> str:

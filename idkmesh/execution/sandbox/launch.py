@@ -103,6 +103,8 @@ class Exit:
     refused_hosts: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     """Refused hosts, rejected credentials and hidden programs, each with its remedy."""
+    outages: frozenset[str] = frozenset()
+    """Package indexes that the proxy saw fail and not recover, each with how it failed."""
 
 
 def failure(cause: str) -> IdkmeshError:

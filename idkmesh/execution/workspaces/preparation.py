@@ -198,4 +198,5 @@ class Preparation:
             step=step,
             output=output.decode(errors="replace"),
             commit=tree.commit,
+            outages=ended.outages,
         )

@@ -69,9 +69,12 @@ class Recipe:
 
 
 class SetupFailed(IdkmeshError):
-    def __init__(self, message: str, *, step: Step, output: str, commit: str) -> None:
+    def __init__(
+        self, message: str, *, step: Step, output: str, commit: str, outages: frozenset[str] = frozenset()
+    ) -> None:
         super().__init__(message, FailureCode.SANDBOX_FAILURE)
         self.step = step
+        self.outages = outages
         self.output = output
         """The end of what the step printed."""
         self.commit = commit
