@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from idkmesh.activities.control import Control
+from idkmesh.connectors.bases import ensure_base
 from idkmesh.connectors.forge import large_files
 from idkmesh.connectors.forge.candidates import starting_branch
 from idkmesh.connectors.forge.clone import Clone
@@ -120,6 +121,7 @@ class _Publisher:
 
     async def _push(self, parent: str, name: str, branch: str) -> str:
         source, clone = self._run.source, Clone(self._forge)
+        await ensure_base(self._control.registry.last_valid(), source)
         commit = await load_bundle(self._forge.host, source, self._candidate)
         head = await publishing.on_top_of(self._mirror, commit, source.base, parent, closing_nothing)
         await self._record_intent(branch, head)

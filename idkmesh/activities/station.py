@@ -4,18 +4,21 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from idkmesh.connectors.bases import ensure_base
 from idkmesh.connectors.protocol import Agent
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain.codes import FailureCode, Role
+from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.jobs import CheckJob, Dispatch, RunJob
 from idkmesh.domain.signed import Message, MessageT, Signed
+from idkmesh.domain.work import Source
 from idkmesh.execution.bases import fetch_base
 from idkmesh.execution.host import Host
 from idkmesh.policy.authority import denial
@@ -34,6 +37,12 @@ def _require_intended_activity(job: Message) -> None:
             type=FailureCode.AUTHORIZATION_ERROR,
             non_retryable=True,
         )
+
+
+def _source_of(job: Message) -> Source | None:
+    if isinstance(job, RunJob):
+        return job.dispatch.source
+    return job.source if isinstance(job, CheckJob) else None
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,9 @@ class Station:
         try:
             if self.host.config.is_spread:
                 await self._arrive(job.message)
+            elif source := _source_of(job.message):
+                with suppress(IdkmeshError):  # A step that needs the base reports that it is missing.
+                    await ensure_base(self.registry.last_valid(), source)
             yield job.message
         finally:
             beating.cancel()
@@ -78,8 +90,8 @@ class Station:
         waited = datetime.now(UTC) - activity.info().started_time
         if waited.total_seconds() > self.host.config.service.recovery_window:
             raise ApplicationError("The job reached this host too late", type=FailureCode.TIMEOUT)
-        if isinstance(job, RunJob | CheckJob):
-            await fetch_base(self.host, job.dispatch.source if isinstance(job, RunJob) else job.source)
+        if source := _source_of(job):
+            await fetch_base(self.host, source)
 
     async def _beat(self, work: asyncio.Task[object] | None) -> None:
         timeout = activity.info().heartbeat_timeout

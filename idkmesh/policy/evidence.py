@@ -77,7 +77,7 @@ def evidence_of(delegation: Delegation) -> Evidence:
         verdict=result.verdict,
         summary=result.summary,
         proven=_proven(result.proof) if result.proof else (),
-        attention=(*_attention(result), *_granted(result), *_override(delegation, run)),
+        attention=(*_attention(result), *_left_out(run), *_granted(result), *_override(delegation, run)),
         review=_review(run),
         checks=(*map(_check_line, result.checks), *_checks_not_listed(result)),
         output=shortened(result.failing_output, _OUTPUT_BYTES),
@@ -113,6 +113,15 @@ def _attention(result: VerificationResult) -> list[Item]:
         if lines or edits or concern.ground is not Ground.TESTS_EDITED:
             items.append(Item(summary=concern.summary, lines=lines, edits=edits))
     return items
+
+
+def _left_out(run: Run) -> list[Item]:
+    lines = run.manifest.left_out if run.manifest else ()
+    return (
+        [Item(summary="Left out of the change, and so neither verified nor merged", lines=lines)]
+        if lines
+        else []
+    )
 
 
 def _granted(result: VerificationResult) -> list[Item]:

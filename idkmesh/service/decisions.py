@@ -18,6 +18,7 @@ from idkmesh.domain.work import tidy
 from idkmesh.service.branches import is_owed_elsewhere, make_if_owed
 from idkmesh.service.following import changes, is_at_rest
 from idkmesh.service.installation import Installation
+from idkmesh.service.merges import refuse_dropped_base
 from idkmesh.store.config import read_project_policy
 from idkmesh.store.keys import Identity, Signer
 from idkmesh.workflows.names import Signal
@@ -61,7 +62,9 @@ def _subject(d: Delegation, wish: Wish) -> str:
 
 
 async def prepared(installation: Installation, d: Delegation, wish: Wish) -> Wish:
-    """An issue's policy is on its default branch, so a wish to refresh it needs a fetch before `sign`."""
+    """The look-ups that precede `sign`: an approval checks the base, and an issue's new policy is fetched."""
+    if wish.action is Action.APPROVE:
+        await refuse_dropped_base(installation, d)
     if not (wish.refresh_policy and d.source.hosted):
         return wish
     from idkmesh.service.forge import sources

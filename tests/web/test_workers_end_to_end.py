@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.mesh import CHECK, FIX, toml_table
 from tests.support.remote import Client, ExampleWorker
-from tests.support.repos import git
+from tests.support.repos import git, write_files
 
 
 class Farm:
@@ -59,6 +59,17 @@ def test_the_example_worker_goes_from_run_to_approve(warm, farm):
     assert "began" in warm.cli("logs", done["id"]).stdout
     branch = warm.json("approve", done["id"])["branch"]
     assert git(warm.repo, "show", f"{branch}:value.txt") == "right"
+
+
+@pytest.mark.long
+def test_a_workers_files_follow_the_users_attributes_and_a_nested_repository_is_named(warm, farm):
+    write_files(warm.repo, {".git/info/attributes": "*.md text"})
+    commit = "git -C nested -c user.name=a -c user.email=a@example.invalid commit -qm x --allow-empty"
+    farm.example(f"printf 'a\\r\\n' > notes.md; git init -q nested; {commit}")
+    warm.cue()
+    done = warm.run()
+    assert "nested/ (a nested repository" in str(done["evidence"]["attention"])
+    assert git(warm.repo, "cat-file", "-s", f"{warm.json('approve', done['id'])['branch']}:notes.md") == "2"
 
 
 @pytest.mark.long

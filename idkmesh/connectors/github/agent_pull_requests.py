@@ -18,6 +18,7 @@ from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.work import Source
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.host import Host
 
 
@@ -55,7 +56,13 @@ async def pin_branch(repo: GitHubForge, branch: str, commit: str) -> None:
 
 
 async def confirm_pull_request(
-    repo: GitHubForge, source: Source, url: str, *, producer: str, bases: Collection[str] = ()
+    repo: GitHubForge,
+    source: Source,
+    url: str,
+    *,
+    producer: str,
+    bases: Collection[str] = (),
+    limits: ChangeLimits | None = None,
 ) -> tuple[CandidateReference, Attestation]:
     """Check an agent's pull request URL with GitHub. The target must be the source's branch or in `bases`."""
     parts = re.fullmatch(rf"(\S+/{re.escape(repo.name)})/pull/(\d{{1,9}})/?", url.strip(), re.I)
@@ -75,6 +82,7 @@ async def confirm_pull_request(
     await clone.fetch_pull(pull.number, pull.head_sha)
     if await clone.merge_base(pull.head_sha, pull.base_branch) != source.base:
         raise _refusal(f"Pull request {pull.number} does not start from the base {source.base[:12]}")
+    await (limits or ChangeLimits()).check_commit(clone.repository.git, source.base, pull.head_sha)
     return await candidate_of(repo, source, pull, producer)
 
 

@@ -19,6 +19,7 @@ from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.text import one_line
 from idkmesh.execution.git.intake import apply_attributes, refuse_borrowed_content
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.patches import apply_patch
 from idkmesh.execution.host import Host
 
@@ -60,7 +61,12 @@ class Harvest:
             if pull_request:
                 repo, bases = await self.branch.repo(), (self.branch.name,)
                 head, bundle = await agent_pull_requests.confirm_pull_request(
-                    repo, dispatch.source, pull_request, producer=dispatch.run, bases=bases
+                    repo,
+                    dispatch.source,
+                    pull_request,
+                    producer=dispatch.run,
+                    bases=bases,
+                    limits=ChangeLimits.of(dispatch.policy.policy),
                 )
                 objects, base = self.host.mirror(dispatch.source).objects, dispatch.source.base
                 await refuse_borrowed_content(objects, head.commit, given={base, await self.branch.commit()})

@@ -20,6 +20,7 @@ from idkmesh.connectors.work import attest_log, commit_author, commit_message, i
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.evidence import Names
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import (
     Absent,
@@ -34,6 +35,7 @@ from idkmesh.domain.observation import (
 )
 from idkmesh.execution import awake, supervisor
 from idkmesh.execution.bundles import store_bundle
+from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.host import Host
 from idkmesh.execution.output import redacted, tail
 from idkmesh.execution.run_folder import Heartbeat, RunFolder
@@ -163,12 +165,20 @@ class LocalAgent:
             )
         return ending.model_copy(update={"usage": self._driver.usage(folder)})
 
-    async def _snapshot(self, dispatch: Dispatch, workspace: Workspace, is_final: bool = False) -> str | None:
+    async def _snapshot(
+        self,
+        dispatch: Dispatch,
+        workspace: Workspace,
+        is_final: bool = False,
+        left_out: list[str] | None = None,
+    ) -> str | None:
         return await workspace.snapshot(
             message=commit_message(dispatch),
             author=commit_author(dispatch),
             forbidden=Handed(self._host.home, self._folder(dispatch)).values(),
             is_final=is_final,
+            limits=ChangeLimits.of(dispatch.policy.policy),
+            left_out=left_out,
         )
 
     async def _checkpoint(
@@ -193,11 +203,12 @@ class LocalAgent:
     async def _gather(self, dispatch: Dispatch, folder: RunFolder) -> Remains:
         started = folder.started_or_never_will() is not None
         artifacts, refusal, work = await self._log(dispatch, folder), None, None
+        left_out: list[str] = []
         try:
             if started and (workspace := await self._workspace(dispatch)):
                 # Only a supervisor that saw its agent exit has waited for every process.
                 exited = (outcome := folder.outcome()) is not None and outcome.code is not None
-                if commit := await self._snapshot(dispatch, workspace, is_final=exited):
+                if commit := await self._snapshot(dispatch, workspace, is_final=exited, left_out=left_out):
                     work, bundle = await store_bundle(self._host, dispatch.source, commit, dispatch.run)
                     artifacts += (bundle,)
             elif started:
@@ -207,7 +218,14 @@ class LocalAgent:
                 raise  # The checkout is kept until this can be done.
             refusal = Failed(code=error.code, detail=str(error))
         usage = self._driver.usage(folder)
-        return Remains(work=work, refusal=refusal, artifacts=artifacts, usage=usage, began=started)
+        return Remains(
+            work=work,
+            refusal=refusal,
+            artifacts=artifacts,
+            usage=usage,
+            began=started,
+            left_out=Names.of(left_out),
+        )
 
     async def _log(self, dispatch: Dispatch, folder: RunFolder) -> tuple[Attestation, ...]:
         log = next((path for path in (folder.log, folder.path / "setup.log") if path.exists()), None)

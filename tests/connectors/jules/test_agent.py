@@ -304,6 +304,8 @@ BAD_PATCHES = {
     "git folder": new_file(".GIT/config"),
     "through a link": new_file("link", "120000") + new_file("link/file"),
     "other content": "--- a/value.txt\n+++ b/value.txt\n@@ -1 +1 @@\n-other\n+right\n",
+    "a filtered path": new_file("key") + new_file(".gitattributes").replace("+x", "+key filter=git-crypt"),
+    "too many files": "".join(new_file(f"f{n}") for n in range(20_001)),
     "no patch": "I have fixed it.\n",
     "huge": "diff --git a/big b/big\nnew file mode 100644\nGIT binary patch\nliteral 9999999999\nzc\n\n",
 }

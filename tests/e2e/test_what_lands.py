@@ -1,0 +1,201 @@
+"""Merging the approved branch brings the diff that was shown; anything more is named or refused first."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from idkmesh.domain.signed import Action
+from idkmesh.service import decisions
+from tests.support.mesh import CHECK, FIX
+from tests.support.repos import commit_files, fingerprint, git, make_repo, write_files
+from tests.support.web import Html, program, visitor
+
+long = pytest.mark.long
+
+
+def reset(repo):
+    git(repo, "reset", "--hard", "HEAD~1")
+
+
+def reset_with_a_backup_branch(repo):
+    git(repo, "branch", "backup")
+    reset(repo)
+
+
+def amend(repo):
+    git(repo, "rm", "secret.txt")
+    git(repo, "commit", "--amend", "--allow-empty", "-m", "No secret")
+
+
+def delete_branch(repo):
+    git(repo, "switch", "main")
+    git(repo, "branch", "-D", "topic")
+
+
+def replace_repository(repo):
+    shutil.rmtree(repo)
+    make_repo(repo, {"value.txt": "wrong\n", "idkmesh.toml": CHECK, "other-project.txt": ""})
+
+
+def lose_the_base_everywhere(repo):
+    reset(repo)
+    git(repo, "reflog", "expire", "--expire=now", "--all")
+    git(repo, "gc", "--prune=now")
+
+
+def remove_mirror(mesh, name):
+    shutil.rmtree(mesh.installation.home.mirror_folder(mesh.get(name).source.project))
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        reset,
+        *(
+            pytest.param(each, marks=long)
+            for each in (
+                reset_with_a_backup_branch,
+                amend,
+                delete_branch,
+                replace_repository,
+                lose_the_base_everywhere,
+            )
+        ),
+    ],
+)
+def test_a_dropped_base_is_refused_until_the_candidate_is_refreshed(warm, rewrite):
+    warm.configure(warm.agent(FIX))
+    git(warm.repo, "switch", "-c", "topic")
+    secret = commit_files(warm.repo, {"secret.txt": "hunter2\n"})
+    name = warm.run()["id"]
+    rewrite(warm.repo)
+    if rewrite is lose_the_base_everywhere:
+        remove_mirror(warm, name)
+    before = fingerprint(warm.repo)
+    assert f"idkmesh refresh {name}" in warm.cli("approve", name, code=1).stderr
+    if rewrite is replace_repository:
+        assert "shares no history" in warm.cli("checkout", name, warm.folder / "tree", code=1).stderr
+    shown = warm.json("show", name)
+    assert secret[:12] in shown["base_dropped"]
+    assert (shown["approval"], shown["next"][0]) == (None, f"idkmesh refresh {name}")
+    assert fingerprint(warm.repo) == before
+
+    d = warm.json("refresh", name)
+    assert (d["base_dropped"], d["merge_brings"]) == (None, None)
+    branch = warm.json("approve", name, "--subject", d["subject"])["branch"]
+    assert git(warm.repo, "log", "--format=", "--name-only", f"HEAD..{branch}") == "value.txt"
+
+
+@long
+def test_a_base_that_is_dropped_after_signing_makes_no_branch(warm):
+    warm.configure(warm.agent(FIX))
+    commit_files(warm.repo, {"secret.txt": "hunter2\n"})
+    d = warm.get(warm.run()["id"])
+    signal = decisions.sign(warm.installation, d, decisions.Wish(Action.APPROVE))
+    reset(warm.repo)
+    before = fingerprint(warm.repo)
+    assert asyncio.run(decisions.send(warm.installation, d, signal)).reason == "branch_not_made"
+    assert fingerprint(warm.repo) == before
+    subject = warm.json("refresh", d.id)["subject"]
+    assert warm.json("approve", d.id, "--subject", subject)["branch"]
+
+
+@long
+def test_commits_of_another_branch_and_of_a_predecessor_are_named(warm):
+    warm.configure(warm.agent(f'{FIX}; case "$TASK" in *copy*) touch copy.txt;; esac'))
+    git(warm.repo, "switch", "-c", "topic")
+    commit_files(warm.repo, {"unfinished.txt": ""}, "Half a feature")
+    git(warm.repo, "switch", "main")
+    first = warm.run("--base", "topic")
+    assert first["merge_brings"]["files"]["first"] == ["unfinished.txt"]
+    assert "Half a feature" in warm.cli("show", first["id"]).stdout
+    assert warm.json("approve", first["id"])["branch"]
+    second = warm.run("--base", "topic", "--after", first["id"], task="Add a copy")
+    assert second["merge_brings"]["files"]["first"] == ["unfinished.txt", "value.txt"]
+    assert second["base_dropped"] is None
+    git(warm.repo, "branch", "--force", "topic", "main")
+    assert "no longer in the branch topic" in warm.cli("approve", second["id"], code=1).stderr
+
+
+def test_uncommitted_changes_are_named_and_survive_the_loss_of_the_mirror(warm):
+    warm.configure(warm.agent(FIX))
+    (warm.repo / "draft.txt").write_text("mine\n")
+    d = warm.run("--include-dirty")
+    assert d["merge_brings"]["files"]["first"] == ["draft.txt"]
+    (warm.repo / "draft.txt").unlink()
+    remove_mirror(warm, d["id"])
+    branch = warm.json("approve", d["id"])["branch"]
+    assert git(warm.repo, "show", f"{branch}:draft.txt") == "mine"
+
+
+@long
+def test_every_command_rebuilds_a_missing_mirror(warm):
+    warm.configure(warm.agent(f"{FIX}; echo more >> notes.txt"))
+    name = warm.run()["id"]
+
+    def restored(*arguments):
+        remove_mirror(warm, name)
+        return warm.json(*arguments)
+
+    restored("checkout", name, warm.folder / "tree")
+    restored("revise", name, "Once more")
+    subject = warm.json("wait", name)["subject"]
+    restored("retry", name, "--refresh-policy", "--subject", subject)
+    assert warm.json("wait", name)["evidence"]["verdict"] == "passed"
+    commit_files(warm.repo, {"other.txt": ""})
+    assert restored("show", name)["merges_cleanly"] is True
+    branch = restored("approve", name, "--subject", restored("refresh", name)["subject"])["branch"]
+    assert git(warm.repo, "show", f"{branch}:notes.txt") == "more\nmore"
+    git(warm.repo, "merge", branch)
+    assert restored("show", name)["state"] == "integrated"
+
+
+@long
+def test_the_page_and_the_api_say_what_a_merge_brings_and_refuse_a_dropped_base(warm):
+    warm.configure(warm.agent(f"{FIX}; touch local.env"))
+    commit_files(warm.repo, {"secret.txt": "hunter2\n", ".gitignore": "*.env"}, "<b>Oops</b>")
+    name, browser = warm.run()["id"], visitor(warm)
+    reset(warm.repo)
+    page = Html(browser.get(f"/delegations/{name}"))
+    for words in (
+        "<b>Oops</b>",
+        "secret.txt",
+        f"idkmesh refresh {name}",
+        "local.env (ignored by .gitignore)",
+    ):
+        assert words in page.text
+    assert browser.post(f"/delegations/{name}", data=page.choices["approve"]).status_code == 409
+    shown = program(warm, "reviewer").get(f"/v1/delegations/{name}").json()
+    assert (shown["approval"], shown["merge_brings"]["commits"]["count"]) == (None, 1)
+
+
+@long
+def test_submitted_work_follows_the_attributes(warm):
+    warm.configure(warm.agent(FIX))
+    name, tree = warm.run()["id"], warm.folder / "tree"
+    warm.cli("checkout", name, tree)
+    commit_files(tree, {"notes.txt": "a\r\n", "key": "plain"})
+    write_files(warm.repo, {".git/info/attributes": "key filter=git-crypt"})
+    assert "key (filter=git-crypt)" in warm.cli("submit", name, tree, code=1).stderr
+    write_files(warm.repo, {".git/info/attributes": "*.txt text"})
+    branch = warm.json("approve", name, "--subject", warm.json("submit", name, tree)["subject"])["branch"]
+    assert git(warm.repo, "cat-file", "-s", f"{branch}:notes.txt") == "2"
+
+
+@long
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("head -c 100M /dev/urandom > big", "over the limit of 50 MiB"),
+        ("mkdir many; cd many; seq 100000 | xargs touch", "over the limit of 20,000"),
+    ],
+)
+def test_an_oversized_change_keeps_nothing_after_gc(warm, script, reason):
+    warm.configure(warm.agent(f"{FIX}; {script}"))
+    warm.policy(CHECK + "[limits]\nmax_attempts = 1")
+    d = warm.run(code=None)
+    assert reason in d["evidence"]["attempts"][0]["detail"]
+    warm.cli("gc")
+    kept = [warm.installation.home.mirror_folder(warm.get(d["id"]).source.project), warm.home / "artifacts"]
+    assert sum(file.stat().st_size for folder in kept for file in folder.rglob("*")) < 5 * 1024**2
