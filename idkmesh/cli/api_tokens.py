@@ -89,7 +89,7 @@ def revoke(name: TokenName, as_json: Json = False) -> None:
     from idkmesh.service import access
     from idkmesh.service.installation import Installation
 
-    access.revoke_token(Installation(), name)
+    access.revoke_token(Installation().home, name)
     return print_json({"name": name, "revoked": True}) if as_json else say(f"Revoked the API token {name}.")
 
 

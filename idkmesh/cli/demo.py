@@ -71,7 +71,7 @@ def _show(stage: "Stage", d: "Delegation") -> None:
     for run, lines in transcripts(stage.installation, d, None, follow=False):
         say(f"{run.connection}: {' '.join(lines)}")
     say(f"\n$ idkmesh diff {d.id}", "cyan")
-    for line in diff_file(stage.installation, d)[1].read_text().splitlines():
+    for line in diff_file(stage.installation.artifacts, d)[1].read_text().splitlines():
         print_diff_line(line)
     say(f"\n$ idkmesh show {d.id}", "cyan")
     console().print(render_evidence(evidence_of(d)))

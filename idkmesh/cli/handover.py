@@ -58,7 +58,10 @@ def submit(
     from idkmesh.service.handover import own_edits
 
     _hand_in(
-        delegation, lambda i, d: own_edits(i, d, Path.cwd(), ref, include_dirty=include_dirty), detach, json
+        delegation,
+        lambda i, d: own_edits(i.registry, d, Path.cwd(), ref, include_dirty=include_dirty),
+        detach,
+        json,
     )
 
 

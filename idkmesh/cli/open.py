@@ -36,14 +36,16 @@ def open_tower(
 
     installation = Installation()
     if sign_out:
-        access.sign_out_everywhere(installation)
+        access.sign_out_everywhere(installation.home)
         return print_json({"signed_out": True}) if json else say("Every browser is signed out.")
 
     async def link() -> str:
         name, here = delegation and installation.ledger.resolve(delegation), None
         with suppress(UsageError):
             here = str((await Repository.find(Path.cwd())).root)
-        caller = access.Caller(access.token_named(installation, token) if token else Identity.OWNER, here)
+        caller = access.Caller(
+            access.token_named(installation.home, token) if token else Identity.OWNER, here
+        )
         return access.sign_in_link(installation, caller, (await installation.up()).web, name)
 
     url, seconds = asyncio.run(link()), int(access.LINK_LIFE.total_seconds())

@@ -47,7 +47,7 @@ def diff(delegation: Id, run: RunNumber = None, json: Json = False) -> None:
     from idkmesh.service.views import diff_file
 
     installation = Installation()
-    chosen, file = diff_file(installation, installation.find(delegation), run)
+    chosen, file = diff_file(installation.artifacts, installation.find(delegation), run)
     if json:
         assert chosen.candidate
         text = file.read_bytes().decode(errors="replace")

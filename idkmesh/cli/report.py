@@ -34,7 +34,7 @@ def report(
 
     if csv and json:
         raise UsageError("Give either --csv or --json.")
-    found = outcomes(Installation(), days, _top_of(repository) if repository else None)
+    found = outcomes(Installation().ledger, days, _top_of(repository) if repository else None)
     if json:
         print_json(found.model_dump(mode="json"))
     elif csv:

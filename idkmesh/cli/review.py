@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
     from idkmesh.service.decisions import Wish
     from idkmesh.service.installation import Installation
+    from idkmesh.store.artifacts import Artifacts
 
 DIFF_LINES = 300
 
@@ -35,7 +36,7 @@ def review() -> None:
                 continue
             say(f"\n──── {number} of {len(waiting)} ────", "bold")
             present(d, json=False, merge=merge, hints=False)
-            _print_diff(installation, d, DIFF_LINES)
+            _print_diff(installation.artifacts, d, DIFF_LINES)
             while wish := _ask(installation, d):
                 try:
                     # Signed for the delegation as it was shown, so a newer candidate is never approved unseen.
@@ -55,7 +56,7 @@ def review() -> None:
     say(f"\nYou decided on {decided} of {len(waiting)}." if waiting else "Nothing waits for you.")
 
 
-def _print_diff(installation: "Installation", d: "Delegation", most: int | None) -> None:
+def _print_diff(artifacts: "Artifacts", d: "Delegation", most: int | None) -> None:
     from itertools import islice
 
     from idkmesh.cli.read import print_diff_line
@@ -63,7 +64,7 @@ def _print_diff(installation: "Installation", d: "Delegation", most: int | None)
 
     if d.current:
         say("")
-        with diff_file(installation, d)[1].open("rb") as patch:
+        with diff_file(artifacts, d)[1].open("rb") as patch:
             for line in islice(patch, most):
                 print_diff_line(line.decode(errors="replace"))
             if patch.read(1):
@@ -93,7 +94,7 @@ def _ask(installation: "Installation", d: "Delegation") -> "Wish | None":
         if key == "q":
             raise EOFError
         if key == "d":
-            _print_diff(installation, d, None)
+            _print_diff(installation.artifacts, d, None)
         elif choice := offered.get(key):
             if not choice.needs_text:
                 return wish_for(choice.name, d.subject, d.evidence)

@@ -17,7 +17,9 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.service.installation import Installation
 from idkmesh.store.access import API_TOKEN_PREFIX, ApiToken, ApiTokens, Ticket, Tickets, hashed, new_secret
+from idkmesh.store.home import Home
 from idkmesh.store.keys import Identity, Signer, principal_of
+from idkmesh.store.ledger import Ledger
 
 LINK_LIFE = timedelta(minutes=5)
 SESSION_LIFE = timedelta(hours=12)
@@ -115,14 +117,14 @@ def add_token(
     return token, secret
 
 
-def token_named(installation: Installation, name: str) -> ApiToken:
-    if token := next((each for each in ApiTokens(installation.home).all() if each.name == name), None):
+def token_named(home: Home, name: str) -> ApiToken:
+    if token := next((each for each in ApiTokens(home).all() if each.name == name), None):
         return token
     raise UsageError(f"No API token is called {name}. See `idkmesh tokens api list`.", FailureCode.NOT_FOUND)
 
 
-def revoke_token(installation: Installation, name: str) -> None:
-    ApiTokens(installation.home).remove(token_named(installation, name))
+def revoke_token(home: Home, name: str) -> None:
+    ApiTokens(home).remove(token_named(home, name))
 
 
 def bearer_of(installation: Installation, secret: str) -> Caller:
@@ -150,38 +152,38 @@ def sign_in_link(
     return f"{address}/sign-in?code={code}"
 
 
-def sign_in(installation: Installation, code: str, browser: str) -> tuple[SessionKey, str | None]:
+def sign_in(home: Home, code: str, browser: str) -> tuple[SessionKey, str | None]:
     """Exchange a link's code for a session. Also returns the delegation that the link was for.
 
     `browser` groups the sessions of one browser, so that signing out ends them all. It grants nothing.
     """
-    if not (ticket := Tickets(installation.home, "links").take(code)):
+    if not (ticket := Tickets(home, "links").take(code)):
         raise Refused("This link was used already, or has expired.", FailureCode.AUTHENTICATION_ERROR)
     key = SessionKey(path=secrets.token_hex(16), cookie=new_secret())
     changes = {"expires_at": datetime.now(UTC) + SESSION_LIFE, "browser": hashed(browser)}
-    Tickets(installation.home, "sessions").add(key.secret, ticket.model_copy(update=changes))
+    Tickets(home, "sessions").add(key.secret, ticket.model_copy(update=changes))
     return key, ticket.delegation
 
 
-def session_of(installation: Installation, key: SessionKey) -> Caller:
-    if ticket := Tickets(installation.home, "sessions").read(key.secret):
+def session_of(home: Home, key: SessionKey) -> Caller:
+    if ticket := Tickets(home, "sessions").read(key.secret):
         if not ticket.token:
             return Caller(Identity.OWNER, ticket.repository)
-        if token := ApiTokens(installation.home).with_digest(ticket.token):
+        if token := ApiTokens(home).with_digest(ticket.token):
             return Caller(token)
     raise Refused("This browser is not signed in.", FailureCode.AUTHENTICATION_ERROR)
 
 
-def sign_out(installation: Installation, key: SessionKey) -> None:
+def sign_out(home: Home, key: SessionKey) -> None:
     """End this session and the other sessions of the same browser."""
-    sessions = Tickets(installation.home, "sessions")
+    sessions = Tickets(home, "sessions")
     if (ticket := sessions.take(key.secret)) and ticket.browser:
         sessions.clear(ticket.browser)
 
 
-def sign_out_everywhere(installation: Installation) -> None:
-    Tickets(installation.home, "links").clear()
-    Tickets(installation.home, "sessions").clear()
+def sign_out_everywhere(home: Home) -> None:
+    Tickets(home, "links").clear()
+    Tickets(home, "sessions").clear()
 
 
 def find(installation: Installation, caller: Caller, prefix: str) -> Delegation:
@@ -189,7 +191,7 @@ def find(installation: Installation, caller: Caller, prefix: str) -> Delegation:
     return installation.ledger.get(installation.ledger.resolve(prefix, caller.scope))
 
 
-def repositories_of(installation: Installation, caller: Caller) -> list[str]:
+def repositories_of(home: Home, ledger: Ledger, caller: Caller) -> list[str]:
     """The folders where the caller may start work. Each was chosen in a local shell, never over HTTP."""
     granted = caller.signer.repositories if isinstance(caller.signer, ApiToken) else ()
     folders = [name for name in granted if Path(name).is_absolute()]
@@ -197,7 +199,7 @@ def repositories_of(installation: Installation, caller: Caller) -> list[str]:
         return folders
     from idkmesh.store.listing import repositories
 
-    known = filter(None, (caller.opened_in, *repositories(installation.ledger)))
-    home = installation.home.root
-    present = (name for name in known if not Path(name).is_relative_to(home) and Path(name, ".git").exists())
+    known = filter(None, (caller.opened_in, *repositories(ledger)))
+    root = home.root
+    present = (name for name in known if not Path(name).is_relative_to(root) and Path(name, ".git").exists())
     return list(dict.fromkeys((*folders, *present)))

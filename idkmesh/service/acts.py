@@ -7,15 +7,16 @@ from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.project import ProjectPolicy
-from idkmesh.domain.signed import Action
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import Situation
 from idkmesh.policy.authority import ROLES_FOR
+from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service import decisions, submit, tasks
 from idkmesh.service.access import Caller, find, repositories_of
 from idkmesh.service.installation import Installation
 from idkmesh.service.preview import Preview, Previewer
 from idkmesh.store.config import read_project_policy
+from idkmesh.store.ledger import Ledger
 
 # A preview probes connections, which resolves their secrets.
 PREVIEWERS = (Role.PROPOSER, Role.DISPATCHER)
@@ -42,7 +43,7 @@ class Order:
 
 def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
     """`wanted` is compared as text and never opened, so the caller learns nothing about other folders."""
-    allowed = repositories_of(installation, caller)
+    allowed = repositories_of(installation.home, installation.ledger, caller)
     if wanted is None and len(allowed) > 1:
         raise UsageError(f"Say which `repository`: {', '.join(allowed)}.")
     if found := next((name for name in allowed if wanted is None or name == wanted.rstrip("/")), None):
@@ -92,18 +93,18 @@ async def preview(
     )
 
 
-def _ledger_key(installation: Installation, caller: Caller, shared_key: str, request: Request) -> str:
+def _ledger_key(ledger: Ledger, caller: Caller, shared_key: str, request: Request) -> str:
     """Keys are unique in a home. A key that is in use outside the caller's scope gets a suffix."""
     assert request.work.source
-    own_key, holder = f"{shared_key} {request.work.source.repository}", installation.ledger.by_key(shared_key)
+    own_key, holder = f"{shared_key} {request.work.source.repository}", ledger.by_key(shared_key)
     is_foreign = holder and not caller.sees(holder.source.repository)
-    return own_key if is_foreign or installation.ledger.by_key(own_key) else shared_key
+    return own_key if is_foreign or ledger.by_key(own_key) else shared_key
 
 
-def is_delegated(installation: Installation, caller: Caller, request: Request, key: str | None) -> bool:
+def is_delegated(ledger: Ledger, caller: Caller, request: Request, key: str | None) -> bool:
     """Whether `create` would return an existing delegation."""
     shared_key = submit.key_for(request, key, again=False)
-    return installation.ledger.by_key(_ledger_key(installation, caller, shared_key, request)) is not None
+    return ledger.by_key(_ledger_key(ledger, caller, shared_key, request)) is not None
 
 
 async def create(
@@ -116,11 +117,11 @@ async def create(
     shared_key = submit.key_for(request, key, again)
     # The loop repeats only if a request of another repository took the key at the same moment.
     while True:
-        chosen = _ledger_key(installation, caller, shared_key, request)
+        chosen = _ledger_key(installation.ledger, caller, shared_key, request)
         try:
             [(d, is_new)] = await submit.submit_all(installation, {chosen: request}, frozen, caller.signer)
         except IdkmeshError:
-            if _ledger_key(installation, caller, shared_key, request) == chosen:
+            if _ledger_key(installation.ledger, caller, shared_key, request) == chosen:
                 raise
         else:
             if caller.sees(d.source.repository):
@@ -131,7 +132,7 @@ async def decide(installation: Installation, caller: Caller, name: str, wish: de
     """Sign the decision for the state that the caller read, so that it is refused if the state has changed."""
     d = find(installation, caller, name)
     caller.require(*ROLES_FOR[wish.action], under=d.policy)
-    is_bound = wish.action is not Action.CANCEL
+    is_bound = DECISIONS[wish.action].needs_current_view
     if is_bound and not (wish.subject and wish.evidence):
         raise UsageError("Send `subject` and `evidence_digest` as they were when you read the delegation.")
     wish = await decisions.prepared(installation, d, wish)

@@ -29,10 +29,10 @@ def late_exports(installation: Installation, references: Iterable[str]) -> list[
     ]
 
 
-def late_programs(installation: Installation, programs: Iterable[str]) -> list[str]:
+def late_programs(home: Home, programs: Iterable[str]) -> list[str]:
     """The same for each program that only this shell's PATH has."""
     here = [program for program in programs if shutil.which(program)]
-    if not here or (theirs := _of_the_service(installation.home)) is None:
+    if not here or (theirs := _of_the_service(home)) is None:
         return []
     return [
         f"`{program}` is on this shell's PATH, but not on the one that the service started with. {_RESTART}"

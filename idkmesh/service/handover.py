@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from idkmesh.connectors.registry import Registry
 from idkmesh.connectors.work import commit_message, commit_on_base
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.delegation import Delegation, Run
@@ -20,6 +21,7 @@ from idkmesh.execution.git.patches import apply_patch
 from idkmesh.service.installation import Installation
 from idkmesh.service.merges import base_dropped, notice_merge, target_of
 from idkmesh.service.views import diff_file, numbered_run
+from idkmesh.store.artifacts import Artifacts
 
 MAX_CONFLICTS_NAMED = 100
 
@@ -47,12 +49,12 @@ async def _own_clone(d: Delegation) -> Repository:
     return await Repository.find(Path.cwd() if d.source.hosted else Path(d.source.repository))
 
 
-async def _target(installation: Installation, d: Delegation) -> tuple[Repository, str, str] | None:
+async def _target(registry: Registry, d: Delegation) -> tuple[Repository, str, str] | None:
     if not d.source.hosted:
         return await target_of(d)
     from idkmesh.service.forge import sources
 
-    return await sources.target_of(installation, d)
+    return await sources.target_of(registry, d)
 
 
 async def checkout(
@@ -69,18 +71,18 @@ async def checkout(
 
 
 async def _submission(
-    installation: Installation, d: Delegation, base: str, commit: str, conflicts: tuple[str, ...] = ()
+    registry: Registry, d: Delegation, base: str, commit: str, conflicts: tuple[str, ...] = ()
 ) -> Submission:
     source = d.source.model_copy(update={"base": base})
-    commit = await apply_attributes(installation.registry.host.mirror(source).objects, base, commit)
-    await share_base(installation.registry.host, source)
-    work, _ = await store_bundle(installation.registry.host, source, commit, "a person")
+    commit = await apply_attributes(registry.host.mirror(source).objects, base, commit)
+    await share_base(registry.host, source)
+    work, _ = await store_bundle(registry.host, source, commit, "a person")
     return Submission(base=base, work=work, conflicts=conflicts[:MAX_CONFLICTS_NAMED])
 
 
-async def _base_under(installation: Installation, d: Delegation, commit: str) -> str | None:
+async def _base_under(registry: Registry, d: Delegation, commit: str) -> str | None:
     """The newest of its bases that the commit builds on. A candidate from before a refresh has an older one."""
-    host = installation.registry.host
+    host = registry.host
     for source in {each.base: each for each in (d.source, *(run.source for run in d.runs[::-1]))}.values():
         await fetch_base(host, source)
         if await handover.is_ancestor(host.mirror(source), source.base, commit):
@@ -89,22 +91,22 @@ async def _base_under(installation: Installation, d: Delegation, commit: str) ->
 
 
 async def own_edits(
-    installation: Installation, d: Delegation, folder: Path, ref: str, *, include_dirty: bool
+    registry: Registry, d: Delegation, folder: Path, ref: str, *, include_dirty: bool
 ) -> Submission:
     """`ref` is a commit of the repository around `folder`, or the folder of a work tree."""
     if (folder / ref / ".git").exists():
         folder, ref = folder / ref, "HEAD"
-    repository, mirror = await Repository.find(folder), installation.registry.host.mirror(d.source)
+    repository, mirror = await Repository.find(folder), registry.host.mirror(d.source)
     commit, dirty = await repository.resolve(ref), ref == "HEAD" and await repository.is_dirty([PROJECT_FILE])
     if dirty and not include_dirty:
         raise UsageError(f"{repository.root} has uncommitted changes. Commit them, or add --include-dirty.")
-    target = await _target(installation, d)
+    target = await _target(registry, d)
     bases = {d.source.base, *(run.source.base for run in d.runs), *(target[2:] if target else ())}
     await handover.refuse_oversized(
         ChangeLimits.of(d.policy.policy), repository, commit, bases, with_dirty=dirty
     )
     await mirror.import_commit(repository, commit)
-    if not (base := await _base_under(installation, d, commit)):
+    if not (base := await _base_under(registry, d, commit)):
         raise Refused(
             f"{ref} does not build on {d.id}'s base {d.source.base[:12]}. "
             f"Start from `idkmesh checkout {d.id} DIR`."
@@ -119,12 +121,12 @@ async def own_edits(
         commit = await mirror.import_dirty(repository, commit)
     if await mirror.tree_of(commit) == await mirror.tree_of(base):
         raise Refused(f"{ref} changes nothing against the base. Name the commit that has your edits.")
-    return await _submission(installation, d, base, commit)
+    return await _submission(registry, d, base, commit)
 
 
-async def _from_diff(installation: Installation, d: Delegation, base: str) -> str | None:
+async def _from_diff(artifacts: Artifacts, registry: Registry, d: Delegation, base: str) -> str | None:
     """The stored diff applied to `base`. A bundle cannot be read without the base that it was made on."""
-    host, (run, diff) = installation.registry.host, diff_file(installation, d)
+    host, (run, diff) = registry.host, diff_file(artifacts, d)
     files = await apply_patch(host.mirror(d.source).objects, base, diff.read_bytes(), d.policy.policy)
     moved = run.dispatch.model_copy(update={"source": run.source.model_copy(update={"base": base})})
     return await commit_on_base(host, moved, files, commit_message(moved))
@@ -137,7 +139,7 @@ async def on_newer_base(installation: Installation, d: Delegation, ref: str | No
         raise Refused(f"{d.id} has no candidate to move. See `idkmesh show {d.id}`.")
     if ref and d.source.hosted:
         raise UsageError("An issue's base is the tip of its branch on GitHub. Drop --base.")
-    target, mirror = None if ref else await _target(installation, d), host.mirror(d.source)
+    target, mirror = None if ref else await _target(installation.registry, d), host.mirror(d.source)
     repository = target[0] if target else await _own_clone(d)
     base = target[2] if target else await repository.resolve(ref or "HEAD")
     with suppress(IdkmeshError):  # A base that is gone everywhere is handled below.
@@ -161,7 +163,7 @@ async def on_newer_base(installation: Installation, d: Delegation, ref: str | No
         candidate = await load_bundle(host, run.source, run.candidate)
         commit, conflicts = await handover.rebase(mirror, candidate, run.source.base, base)
     else:
-        commit, conflicts = await _from_diff(installation, d, base), ()
+        commit, conflicts = await _from_diff(installation.artifacts, installation.registry, d, base), ()
     if not commit:
         raise Refused(f"The newer base already has this change. Close it with `idkmesh reject {d.id}`.")
-    return await _submission(installation, d, base, commit, conflicts)
+    return await _submission(installation.registry, d, base, commit, conflicts)

@@ -125,6 +125,6 @@ def _unseen_by_the_service(installation: Installation, driver: Driver) -> list[F
         Rejection.SECRET_UNAVAILABLE: late_exports(
             installation, driver.secrets(installation.registry.drivers)
         ),
-        Rejection.CONNECTOR_UNAVAILABLE: late_programs(installation, driver.programs()),
+        Rejection.CONNECTOR_UNAVAILABLE: late_programs(installation.home, driver.programs()),
     }
     return [Fault(code=code, detail=words) for code, sentences in late.items() for words in sentences]

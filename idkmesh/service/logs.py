@@ -10,6 +10,8 @@ from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.service.following import is_at_rest
 from idkmesh.service.installation import Installation
 from idkmesh.service.views import log_file, numbered_run
+from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.home import Home
 
 _POLL_SECONDS = 0.2
 _TAIL_BYTES = 128 * 1024
@@ -31,10 +33,10 @@ def transcripts(
         d = installation.ledger.get(d.id)
 
 
-def tail(installation: Installation, run: Run) -> tuple[str, bool]:
+def tail(artifacts: Artifacts, home: Home, run: Run) -> tuple[str, bool]:
     """The end of a run's log, and whether more came before it."""
     try:
-        with log_file(installation, run).open("rb") as log:
+        with log_file(artifacts, home, run).open("rb") as log:
             is_cut = log.seek(max(log.seek(0, SEEK_END) - _TAIL_BYTES, 0)) > 0
             lines = log.read(_TAIL_BYTES).splitlines()
     except FileNotFoundError:
@@ -51,7 +53,7 @@ def _lines(installation: Installation, run: Run, *, follow: bool) -> Iterator[st
     def is_growing() -> bool:
         return follow and installation.ledger.get(run.dispatch.delegation).run(run.id).is_live
 
-    file = log_file(installation, run)
+    file = log_file(installation.artifacts, installation.home, run)
     while not file.exists() and is_growing():
         time.sleep(_POLL_SECONDS)
     if file.exists():

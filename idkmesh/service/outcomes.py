@@ -10,7 +10,7 @@ from idkmesh.domain import outcomes as o
 from idkmesh.domain.codes import FailureCode, Impasse, Rejection, Verdict
 from idkmesh.domain.fates import Fate, Reviewed
 from idkmesh.domain.states import NEEDS_A_PERSON, State
-from idkmesh.service.installation import Installation
+from idkmesh.store.ledger import Ledger
 from idkmesh.store.scope import Scope
 from idkmesh.store.tallies import Group, tallies
 
@@ -24,12 +24,12 @@ _QUEUED = (State.CREATED, State.QUEUED)
 
 
 def outcomes(
-    installation: Installation, days: int | None = None, repository: str | None = None, scope: Scope = None
+    ledger: Ledger, days: int | None = None, repository: str | None = None, scope: Scope = None
 ) -> o.Outcomes:
     """`days` are whole ones in UTC, of which today is the last."""
     now = datetime.now(UTC)
     since = datetime.combine(now.date() - timedelta(days - 1), time(), UTC) if days else None
-    found = tallies(installation.ledger, since, repository, scope)
+    found = tallies(ledger, since, repository, scope)
     blocks = _blocks(found.open_now, now)
     begun = [group for group in found.runs if group.failure != FailureCode.CAPACITY_UNAVAILABLE]
     return o.Outcomes(

@@ -15,7 +15,8 @@ from idkmesh.execution.bases import share_base
 from idkmesh.execution.tasks import together
 from idkmesh.service.installation import Installation
 from idkmesh.service.tasks import Frozen
-from idkmesh.store.keys import Identity, Signer, principal_of
+from idkmesh.store.keys import Identity, Keys, Signer, principal_of
+from idkmesh.store.ledger import Ledger
 from idkmesh.telemetry import reporter
 from idkmesh.workers import doorbell
 
@@ -61,7 +62,10 @@ async def submit_all(
     mirror, began = installation.registry.host.mirror(frozen.source), time.time()
     await together(installation.ensure_workers(), mirror.import_commit(frozen.repository, frozen.source.base))
     await share_base(installation.registry.host, frozen.source)
-    stored = [_store(installation, key, request, signer) for key, request in requests.items()]
+    stored = [
+        _store(installation.keys, installation.ledger, key, request, signer)
+        for key, request in requests.items()
+    ]
     for delegation, is_new in stored:
         if is_new and (report := reporter()):
             report.root(delegation.id, began)
@@ -70,9 +74,9 @@ async def submit_all(
     return stored
 
 
-def _store(installation: Installation, key: str, request: Request, signer: Signer) -> tuple[Delegation, bool]:
-    while installation.ledger.has(name := _new_id(request.work.title)):
+def _store(keys: Keys, ledger: Ledger, key: str, request: Request, signer: Signer) -> tuple[Delegation, bool]:
+    while ledger.has(name := _new_id(request.work.title)):
         pass
-    start = installation.keys.sign(signer, Start(delegation=name, request=request.fingerprint()))
+    start = keys.sign(signer, Start(delegation=name, request=request.fingerprint()))
     created = Created(request=request, start=start, by=principal_of(signer).name)
-    return installation.ledger.create(key, created)
+    return ledger.create(key, created)

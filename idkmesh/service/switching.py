@@ -10,6 +10,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.store import disabled
 from idkmesh.store.access import ApiToken
 from idkmesh.store.config import read_project_policy
+from idkmesh.store.ledger import Ledger
 
 
 def require_manager(installation: Installation, caller: Caller, name: str | None = None) -> None:
@@ -27,7 +28,7 @@ def require_manager(installation: Installation, caller: Caller, name: str | None
             FailureCode.AUTHORIZATION_ERROR,
         )
     for repository in caller.signer.repositories:
-        caller.require(Role.DISPATCHER, under=_policy_of(installation, repository))
+        caller.require(Role.DISPATCHER, under=_policy_of(installation.ledger, repository))
     served = next((each.repositories for each in installation.registry.profiles if each.name == name), None)
     if served and not any(map(caller.sees, served)):
         raise Refused(
@@ -44,14 +45,14 @@ def may_manage(installation: Installation, caller: Caller, name: str | None = No
     return True
 
 
-def _policy_of(installation: Installation, repository: str) -> ProjectPolicy | None:
+def _policy_of(ledger: Ledger, repository: str) -> ProjectPolicy | None:
     """A local repository's idkmesh.toml. For any other, the policy of its newest delegation."""
     if Path(repository).is_absolute() and Path(repository).is_dir():
         return read_project_policy(Path(repository))
     from idkmesh.store import listing
 
-    newest = listing.page(installation.ledger, 1, repository=repository).items
-    return installation.ledger.get(newest[0].id).policy if newest else None
+    newest = listing.page(ledger, 1, repository=repository).items
+    return ledger.get(newest[0].id).policy if newest else None
 
 
 def switch(installation: Installation, caller: Caller, name: str, *, on: bool) -> None:

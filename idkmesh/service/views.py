@@ -11,6 +11,8 @@ from idkmesh.domain.states import ENDED_STATES
 from idkmesh.policy.evidence import evidence_of
 from idkmesh.policy.prompts import next_commands
 from idkmesh.service.installation import Installation
+from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.home import Home
 
 _FIELDS = {
     "id",
@@ -82,16 +84,16 @@ def numbered_run(d: Delegation, number: int) -> Run:
     return d.runs[number - 1]
 
 
-def diff_file(installation: Installation, d: Delegation, number: int | None = None) -> tuple[Run, Path]:
+def diff_file(artifacts: Artifacts, d: Delegation, number: int | None = None) -> tuple[Run, Path]:
     run = d.current if number is None else numbered_run(d, number)
     if not run or not run.manifest:
         raise Refused(f"{run.id if run else d.id} has no candidate. See `idkmesh show {d.id}`.")
-    return run, installation.artifacts.path(run.manifest.artifact("diff").digest)
+    return run, artifacts.path(run.manifest.artifact("diff").digest)
 
 
-def log_file(installation: Installation, run: Run) -> Path:
+def log_file(artifacts: Artifacts, home: Home, run: Run) -> Path:
     """The stored log of a run that is over, or the growing one. It may not exist."""
     stored = next((artifact for artifact in run.artifacts if artifact.kind == "log"), None)
     if stored:
-        return installation.artifacts.path(stored.digest)
-    return installation.home.run_folder(run.dispatch.id) / "log"
+        return artifacts.path(stored.digest)
+    return home.run_folder(run.dispatch.id) / "log"

@@ -18,7 +18,7 @@ _CHUNK_BYTES = 256 * 1024
 
 def diff(installation: Installation, d: Delegation, number: int | None) -> Response:
     try:
-        run, file = views.diff_file(installation, d, number)
+        run, file = views.diff_file(installation.artifacts, d, number)
     except Refused as error:
         raise Refused(str(error), FailureCode.NOT_FOUND) from None
     return FileResponse(file, media_type=_TEXT, filename=f"{run.id}.diff", content_disposition_type="inline")
@@ -28,7 +28,9 @@ def log(installation: Installation, d: Delegation, number: int | None) -> Respon
     if not d.runs:
         raise Refused(f"{d.id} has no run yet, and so no log.", FailureCode.NOT_FOUND)
     try:
-        file = views.log_file(installation, views.numbered_run(d, number or len(d.runs))).open("rb")
+        file = views.log_file(
+            installation.artifacts, installation.home, views.numbered_run(d, number or len(d.runs))
+        ).open("rb")
     except FileNotFoundError:
         return PlainTextResponse("")
     # The log may still be growing, so it is streamed without a Content-Length.

@@ -33,8 +33,8 @@ def test_a_token_is_shown_once_and_no_secret_is_stored(installation, tmp_path, m
     assert tokens("list") == [made] and made["repositories"] == [str(repo.resolve())]
     caller = access.bearer_of(installation, secret)
     code = access.sign_in_link(installation, caller, "http://127.0.0.1:1").partition("=")[2]
-    session, _ = access.sign_in(installation, code, "browser")
-    assert access.session_of(installation, session) == caller
+    session, _ = access.sign_in(installation.home, code, "browser")
+    assert access.session_of(installation.home, session) == caller
     files = [path for path in installation.home.root.rglob("*") if path.is_file()]
     stored = "".join(f"{path}{path.read_text()}" for path in files)
     assert not any(each[-64:] in stored for each in (secret, code, session.path, session.cookie))
@@ -45,15 +45,17 @@ def test_a_token_signs_under_its_own_name_until_it_is_revoked(installation):
     token, _ = access.add_token(installation, "ci", [Role.DISPATCHER], [])
     signed = installation.keys.sign(token, Start(delegation="a", request=digest_of(b"")))
     session, _ = access.sign_in(
-        installation, access.sign_in_link(installation, access.Caller(token), "").partition("=")[2], "browser"
+        installation.home,
+        access.sign_in_link(installation, access.Caller(token), "").partition("=")[2],
+        "browser",
     )
     assert installation.keys.signer(signed, {}) == Principal("ci", frozenset({Role.DISPATCHER}))
-    access.revoke_token(installation, "ci")
+    access.revoke_token(installation.home, "ci")
     # A new token of the same name inherits nothing.
     access.add_token(installation, "ci", [Role.DISPATCHER], [])
     assert installation.keys.signer(signed, {}) is None
     with pytest.raises(Refused):
-        access.session_of(installation, session)
+        access.session_of(installation.home, session)
 
 
 @pytest.mark.parametrize(

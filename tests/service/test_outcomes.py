@@ -92,9 +92,9 @@ def test_the_report_counts_what_happened_alike_on_every_face(mesh):
                 update(table).where(table.c.id.startswith(plain)).values(created_at="2001-01-01")
             )
     assert len(audit(installation.ledger, installation.artifacts).faults) == 2
-    recent = outcomes(installation, days=7)
+    recent = outcomes(installation.ledger, days=7)
     assert (recent.totals.delegations, recent.by_connection[0].runs) == (4, 2)
-    assert outcomes(installation, repository="/elsewhere").totals.delegations == 0
+    assert outcomes(installation.ledger, repository="/elsewhere").totals.delegations == 0
 
 
 def test_a_change_that_was_moved_to_a_newer_base_still_counts_for_its_agent(warm):
@@ -103,7 +103,7 @@ def test_a_change_that_was_moved_to_a_newer_base_still_counts_for_its_agent(warm
     commit_files(warm.repo, {"other.txt": ""})
     warm.cli("refresh", name)
     warm.cli("approve", name, "--subject", warm.at_rest(name).subject)
-    found = outcomes(warm.installation, repository=str(warm.repo.resolve()))
+    found = outcomes(warm.installation.ledger, repository=str(warm.repo.resolve()))
     assert len(warm.get(name).runs) == 2
     assert [(each.name, each.runs, each.accepted) for each in found.by_connection] == [("small", 1, 1)]
 

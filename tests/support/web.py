@@ -55,7 +55,7 @@ def program(mesh, *roles, name=None, repositories=None):
 
 
 def link(mesh, token=None):
-    signer = access.token_named(mesh.installation, token) if token else access.OWNER.signer
+    signer = access.token_named(mesh.installation.home, token) if token else access.OWNER.signer
     caller = access.Caller(signer, str(mesh.repo.resolve()))
     return access.sign_in_link(mesh.installation, caller, address(mesh))
 

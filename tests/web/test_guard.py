@@ -79,7 +79,7 @@ def test_a_link_works_once_and_briefly(warm, monkeypatch):
 def test_revoking_and_signing_out_end_sessions_at_once(warm):
     token = program(warm, "reviewer")
     teammate, owner, other = visitor(warm, token.name), visitor(warm), visitor(warm)
-    access.revoke_token(warm.installation, token.name)
+    access.revoke_token(warm.installation.home, token.name)
     assert (token.get("/v1/me").status_code, teammate.get("/").status_code) == (401, 401)
     copied = client(warm, cookies=dict(owner.cookies))
     assert copied.get(f"{owner.root}/").status_code == 200

@@ -24,6 +24,7 @@ from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.domain.work import WorkUnit, work_from
 from idkmesh.policy.authority import denial, forge_user
+from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.forge import commands, labels
 from idkmesh.policy.forge.marker import Marker, is_status
 from idkmesh.policy.forge.text import visible
@@ -160,7 +161,9 @@ def require_seen(trigger: Trigger, command: commands.Command, d: Delegation, sho
     if it judges the candidate and names that with `--subject`.
     """
     names_candidate = command.action in _ABOUT_THE_CANDIDATE and "--subject" in command.options
-    if command.action is Action.CANCEL or (command.action is Action.APPROVE and names_candidate):
+    if not DECISIONS[command.action].needs_current_view or (
+        command.action is Action.APPROVE and names_candidate
+    ):
         return
     if not offer_of(d):
         raise Refused(f"it is {d.state}, and not waiting for a person")

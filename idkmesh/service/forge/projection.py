@@ -73,7 +73,9 @@ def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
 def _diff(sync: RepoSync, d: Delegation) -> str:
     if not status.shows_diff(d):
         return ""
-    with diff_file(sync.installation, d)[1].open(encoding="utf-8", errors="replace", newline="") as diff:
+    with diff_file(sync.installation.artifacts, d)[1].open(
+        encoding="utf-8", errors="replace", newline=""
+    ) as diff:
         return diff.read(report.MAX_CHARACTERS)
 
 

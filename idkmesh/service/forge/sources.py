@@ -49,10 +49,10 @@ async def freeze_again(installation: Installation, d: Delegation) -> Frozen:
     return await freeze(forge_of(installation.registry, d.source), d.source.hosted.connection)
 
 
-async def target_of(installation: Installation, d: Delegation) -> tuple[Repository, str, str]:
+async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str, str]:
     """Our clone, the branch that the delegation is for, and its tip."""
     assert d.source.branch
-    forge = forge_of(installation.registry, d.source)
+    forge = forge_of(registry, d.source)
     tip = await Clone(forge).fetch_branch(d.source.branch)
     await import_base(forge, d.source.model_copy(update={"base": tip}))
     return Clone(forge).repository, d.source.branch, tip

@@ -21,7 +21,7 @@ router = api_router("others")
 def read_me(visit: Visiting) -> shapes.Me:
     """The token's name and roles, and the folders where it may start work."""
     caller = visit.caller
-    repositories = access.repositories_of(visit.installation, caller)
+    repositories = access.repositories_of(visit.installation.home, visit.installation.ledger, caller)
     return shapes.Me(name=caller.name, roles=sorted(caller.principal.roles), repositories=repositories)
 
 
@@ -41,4 +41,4 @@ def read_outcomes(
     repository: Annotated[str | None, Query(max_length=4096)] = None,
 ) -> Outcomes:
     """The same JSON as `idkmesh report --json`."""
-    return outcomes(visit.installation, days, repository, visit.caller.scope)
+    return outcomes(visit.installation.ledger, days, repository, visit.caller.scope)

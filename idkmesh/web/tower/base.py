@@ -43,7 +43,7 @@ class Page(Guarded):
 
     def identify(self, request: Request) -> access.Caller | None:
         key = session_key(request)
-        caller = access.session_of(installation_of(request), key)
+        caller = access.session_of(installation_of(request).home, key)
         request.state.root = SESSION_ROOT.format(session=key.path)
         return caller
 

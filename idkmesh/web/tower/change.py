@@ -28,7 +28,7 @@ class Change:
 
     @classmethod
     def of(cls, installation: Installation, d: Delegation, number: int | None) -> "Change":
-        run, patch = views.diff_file(installation, d, number)
+        run, patch = views.diff_file(installation.artifacts, d, number)
         return cls(run, d.runs.index(run) + 1, patch, files_of(patch))
 
     def shown(self, first: int) -> list[tuple[int, File, int]]:

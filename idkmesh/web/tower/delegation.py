@@ -130,7 +130,7 @@ def whole_log(visit: Visiting, name: str, number: Number) -> Response:
 def log_tail(visit: Visiting, name: str, number: Number) -> Response:
     d = visit.find(name)
     run = views.numbered_run(d, number)
-    text, is_cut = logs.tail(visit.installation, run)
+    text, is_cut = logs.tail(visit.installation.artifacts, visit.installation.home, run)
     # Another host's log is stored only when its run is collected.
     is_final = not run.is_live and not (run is d.runs[-1] and d.state is State.WORKER_COMPLETED)
     return JSONResponse({"text": inert(text), "cut": is_cut, "live": run.is_live, "final": is_final})

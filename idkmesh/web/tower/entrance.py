@@ -31,7 +31,7 @@ router, public_router = page_router(), page_router(_PublicPage)
 def sign_in(request: Request, code: str = "") -> Response:
     installation = installation_of(request)
     browser = request.cookies.get(_BROWSER_COOKIE) or new_secret()
-    key, delegation = access.sign_in(installation, code, browser)
+    key, delegation = access.sign_in(installation.home, code, browser)
     root = SESSION_ROOT.format(session=key.path)
     page = f"/delegations/{delegation}" if delegation else "/"
     response = RedirectResponse(root + page, HTTPStatus.SEE_OTHER)
@@ -54,7 +54,7 @@ def sign_in(request: Request, code: str = "") -> Response:
 @in_thread
 def sign_out(visit: Visiting) -> Response:
     key = session_key(visit.request)
-    access.sign_out(visit.installation, key)
+    access.sign_out(visit.installation.home, key)
     response = see(visit, "/")
     response.delete_cookie(cookie_name(key.path), f"{visit.request.state.root}/")
     return response

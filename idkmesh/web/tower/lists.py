@@ -39,7 +39,7 @@ def show_inbox(visit: Visiting, start: Annotated[int, Query(ge=0, le=2**53)] = 0
     return page(
         visit,
         "inbox.html",
-        waiting=inbox(visit.installation, visit.caller, ROWS, start),
+        waiting=inbox(visit.installation.ledger, visit.caller, ROWS, start),
         start=start,
         rows=ROWS,
         at_work=listing.page(ledger, AT_WORK_ROWS, scope=scope, states=_VIEWS["at_work"]).items,

@@ -62,7 +62,7 @@ async def preview_or_dispatch(visit: Visiting, draft: Annotated[Draft, Form()]) 
             key = f"{draft.once} {identity}" if draft.again else None
             # After a double click, the first click's own run may be what has filled the promised connection.
             if promised in ("", preview.admission.selected) or acts.is_delegated(
-                visit.installation, visit.caller, request, key
+                visit.installation.ledger, visit.caller, request, key
             ):
                 d, is_new = await acts.create(visit.installation, visit.caller, order, key=key)
                 return see(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
@@ -87,7 +87,7 @@ def _form(visit: Visit, draft: Draft, status: int = HTTPStatus.OK, **values: Any
         draft=draft,
         once=draft.once or secrets.token_hex(16),
         may_preview=visit.caller.may(*acts.PREVIEWERS),
-        repositories=access.repositories_of(visit.installation, visit.caller),
+        repositories=access.repositories_of(visit.installation.home, visit.installation.ledger, visit.caller),
         agents=[profile.name for profile in profiles if profile.kind is Kind.AGENT and profile.enabled],
         route_facts=route_facts,
         **{"preview": None, "refusal": None} | values,

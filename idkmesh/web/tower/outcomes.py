@@ -54,7 +54,7 @@ def columns(found: Outcomes) -> list[Column]:
 @router.get("/outcomes")
 @in_thread
 def show(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
-    found = outcomes(visit.installation, days, repository or None, visit.caller.scope)
+    found = outcomes(visit.installation.ledger, days, repository or None, visit.caller.scope)
     return page(
         visit,
         "outcomes.html",
@@ -70,6 +70,6 @@ def show(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
 @router.get("/outcomes.csv")
 @in_thread
 def download(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
-    text = as_csv(outcomes(visit.installation, days, repository or None, visit.caller.scope))
+    text = as_csv(outcomes(visit.installation.ledger, days, repository or None, visit.caller.scope))
     saved_as = {"Content-Disposition": 'attachment; filename="idkmesh-outcomes.csv"'}
     return Response(text, media_type="text/csv", headers=saved_as)

@@ -87,7 +87,7 @@ def page(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLR
         "caller": visit.caller,
         "url": visit.request.url,
         "root": visit.request.state.root,
-        "waiting_for_me": inbox(visit.installation, visit.caller, limit=0).mine,
+        "waiting_for_me": inbox(visit.installation.ledger, visit.caller, limit=0).mine,
     }
     html = _TEMPLATES.get_template(template).render(shared | values)
     return HTMLResponse(html, status, {"Content-Security-Policy": _content_policy()})

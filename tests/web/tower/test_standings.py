@@ -150,7 +150,7 @@ async def test_a_merge_of_something_else_than_what_was_verified_is_pointed_out(t
 
 def test_a_draft_that_was_merged_on_github_counts_as_its_agents_accepted_change(tower):
     merge(process := published(approved=False))
-    found = outcomes(tower.store(process), repository=_top_of(f"{REPOSITORY}/"))
+    found = outcomes(tower.store(process).ledger, repository=_top_of(f"{REPOSITORY}/"))
     assert found.totals.accepted == found.by_connection[0].accepted == found.families[0].accepted == 1
 
 
@@ -160,7 +160,7 @@ def test_a_run_that_was_turned_away_lowers_no_rate(tower):
     intake.dispatch(process.journal, DIGEST, ())
     process.report(o.Failed(code="capacity_unavailable", detail="No room"))
     process.attempt(Verdict.PASSED)
-    found = outcomes(tower.store(process))
+    found = outcomes(tower.store(process).ledger)
     assert (found.by_connection[0].verified_rate, found.failures[0].cause) == (1, "capacity_unavailable")
 
 
