@@ -8,6 +8,7 @@ from contextlib import suppress
 import h11
 
 from idkmesh.connectors.gateway.requests import Denied
+from idkmesh.execution import awake
 from idkmesh.execution.proxy.streams import CHUNK_BYTES
 
 MAX_REQUEST_BYTES = 32 * 1024**2
@@ -82,7 +83,7 @@ class Peer:
         if self._writer.transport.get_write_buffer_size():
             # An agent that stops reading must not stall the reply before its usage has come.
             with suppress(OSError):
-                async with asyncio.timeout(_STALL_SECONDS):
+                async with awake.timeout(_STALL_SECONDS):
                     await self._writer.drain()
                 return
             self._writer.transport.abort()

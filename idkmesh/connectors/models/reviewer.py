@@ -24,6 +24,7 @@ from idkmesh.domain.evidence import clipped
 from idkmesh.domain.jobs import Instruction, ReviewJob
 from idkmesh.domain.observation import Usage
 from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review, ReviewFinding
+from idkmesh.execution import awake
 
 if TYPE_CHECKING:
     from idkmesh.connectors.models.drivers import ModelConnection
@@ -82,7 +83,7 @@ async def review(connection: ModelConnection, host: Host, job: ReviewJob) -> Rev
     findings: tuple[ReviewFinding, ...] = ()
     missing = None
     try:
-        async with asyncio.timeout(REVIEW_TIMEOUT_SECONDS):
+        async with awake.timeout(REVIEW_TIMEOUT_SECONDS):
             findings = await _findings(connection, host, job, bill)
     except IdkmeshError as error:
         missing = str(error)

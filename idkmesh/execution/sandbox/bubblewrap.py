@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from idkmesh.execution import awake
 from idkmesh.execution.sandbox.backend import USER, Backend, Running, SandboxFactory, Wiring, writable_folders
 from idkmesh.execution.sandbox.launch import Launch, Limits, Place, failure
 from idkmesh.execution.sandbox.mounts import bound_sockets, mount_arguments
@@ -229,7 +230,7 @@ async def _ready(control: socket.socket, wiring: Wiring) -> list[socket.socket]:
     loop.add_reader(control, readable.set)
     received, listeners = b"", []
     try:
-        async with asyncio.timeout(START_SECONDS):
+        async with awake.timeout(START_SECONDS):
             while not received.endswith(b"ready\n"):
                 await readable.wait()
                 readable.clear()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.execution import awake
 from idkmesh.execution.output import Redactor
 from idkmesh.execution.proxy.streams import CHUNK_BYTES
 from idkmesh.execution.sandbox.launch import Launch, Service
@@ -77,23 +78,33 @@ class Services:
         return ["/bin/sh", "-c", _SCRIPT, "sandbox", *settings, *command]
 
     async def until_ready(self) -> None:
-        began = asyncio.get_running_loop().time()
+        deadlines = [asyncio.create_task(self._fail_if_late(*each)) for each in self._waiting.items()]
+        ready = asyncio.create_task(self._read_until_all_are_ready())
+        try:
+            while not ready.done():
+                pending = [task for task in (ready, *deadlines) if not task.done()]
+                for task in (await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    task.result()
+        finally:
+            for task in (ready, *deadlines):
+                task.cancel()
+        os.write(self._go, b"\n")
+
+    async def _fail_if_late(self, number: int, service: Service) -> None:
+        await awake.sleep(service.timeout_seconds)
+        if number in self._waiting:
+            raise self.failure(f"its `ready` did not succeed within {service.timeout_seconds:g} s", number)
+
+    async def _read_until_all_are_ready(self) -> None:
         while self._waiting:
-            number = min(self._waiting, key=lambda each: self._waiting[each].timeout_seconds)
-            timeout = self._waiting[number].timeout_seconds
             try:
-                async with asyncio.timeout_at(began + timeout):
-                    line = await self._status.readline()
-                which, word = line.decode().split()
+                which, word = (await self._status.readline()).decode().split()
                 number = range(len(self._services))[int(which)]
-            except TimeoutError:
-                raise self.failure(f"its `ready` did not succeed within {timeout:g} s", number) from None
             except (ValueError, IndexError):
                 continue
             if word != "ready":
                 raise self.failure(_TAKEN if word == "taken" else f"it exited with code {word}", number)
             self._waiting.pop(number, None)
-        os.write(self._go, b"\n")
 
     def failure(self, cause: str, number: int | None = None) -> IdkmeshError:
         number = min(self._waiting, default=0) if number is None else number
