@@ -140,6 +140,8 @@ def _narrate(d: Delegation, event: e.Event) -> tuple[str, str]:
             )
         case e.ReviewRequested():
             return f"{event.order.reviewer} reviews it", ""
+        case e.ReviewInterrupted():
+            return "The review was cut off, and is charged its reservation", "yellow"
         case e.ReviewCompleted(review=review):
             return f"Independent review: {review.missing or counted(len(review.findings), 'finding')}", ""
         case e.Escalated():

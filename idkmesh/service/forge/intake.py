@@ -7,7 +7,6 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.forge_items import Issue, IssueText
-from idkmesh.domain.states import ENDED_STATES
 from idkmesh.policy.authority import denial, forge_user
 from idkmesh.policy.forge import status, triggers
 from idkmesh.policy.forge.commands import RUN
@@ -96,7 +95,7 @@ async def _require_ended_before(sync: RepoSync, earlier: Delegation, trigger: tr
     """Refuse while `earlier` is open. Recording that keeps the trigger refused after `earlier` ends."""
     if trigger.key in earlier.nonces:
         raise taken_by(earlier.id)
-    if earlier.state not in ENDED_STATES:
+    if not earlier.has_ended:
         why = "this issue already has an open delegation"
         refusal = Ignored(kind=RUN, why=why, nonce=trigger.key, excerpt=f"by {trigger.by}")
         await sync.installation.ledger.commit(earlier.id, lambda change: change.add(refusal))
@@ -104,7 +103,7 @@ async def _require_ended_before(sync: RepoSync, earlier: Delegation, trigger: tr
 
 
 def require_unclaimed(sync: RepoSync, thread: Thread, text: IssueText | None) -> None:
-    if (d := sync.delegation(thread.issue.number)) and d.state not in ENDED_STATES:
+    if (d := sync.delegation(thread.issue.number)) and not d.has_ended:
         raise taken_by(d.id)
     if thread.marker.claimed and sync.is_foreign(thread.marker):
         message = (

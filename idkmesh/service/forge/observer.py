@@ -14,7 +14,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, Pull, PullReview
 from idkmesh.domain.hosted import Merge, user_name
 from idkmesh.domain.signed import Action, Submission
-from idkmesh.domain.states import ENDED_STATES, State
+from idkmesh.domain.states import State
 from idkmesh.execution.bases import share_base
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker
@@ -47,13 +47,13 @@ async def observe_once(sync: RepoSync, only: Collection[str] | None = None) -> N
                 await sync.recent()
                 with sync.isolate_errors(row.issue):
                     d = await _observe(sync, sync.installation.ledger.get(row.id), row.issue)
-                    if d.state in ENDED_STATES:
+                    if d.has_ended:
                         cursor.settled[d.id] = sync.installation.ledger.head(d.id) or ""
 
 
 def _takes_input(d: Delegation) -> bool:
     """While publishing is due, the pull request is about to change, so input waits for a later pass."""
-    return d.state not in ENDED_STATES and not pull_requests.needs_publishing(d)
+    return not d.has_ended and not pull_requests.needs_publishing(d)
 
 
 async def _observe(sync: RepoSync, d: Delegation, number: int) -> Delegation:
@@ -72,7 +72,7 @@ async def _observe(sync: RepoSync, d: Delegation, number: int) -> Delegation:
         d = await send_forge_event(sync, d, _closed(sync, await sync.tracker.events(number) if issue else []))
     d = await _follow_commands(sync, d, comments, marker)
     if overview and overview.is_open and not pull_requests.needs_publishing(d):
-        if d.state in (State.REJECTED, State.CANCELLED) and marker.claimed:
+        if d.has_ended and d.state in (State.REJECTED, State.CANCELLED) and marker.claimed:
             await sync.forge.close_pull(overview.number)
         elif _takes_input(d):
             await projection.describe_pull(sync, d, overview)

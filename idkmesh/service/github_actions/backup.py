@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
-from idkmesh.domain.states import ENDED_STATES
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import Git, GitFailed, environment
 from idkmesh.service.github_actions import ref_files
@@ -109,7 +108,7 @@ async def pull(installation: Installation, folder: Path, remote: str) -> Transfe
             )
         records = await ref_files.records(ref)
         await ref_files.take_artifacts(ref, records, installation.artifacts)
-    unended = [record.delegation for record in records if record.delegation.state not in ENDED_STATES]
+    unended = [record.delegation for record in records if not record.delegation.has_ended]
     if faults := await import_bases(installation, unended):
         first = next(iter(faults.values()))
         done.notes.append(

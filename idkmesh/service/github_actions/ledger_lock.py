@@ -12,7 +12,6 @@ from pathlib import Path
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
-from idkmesh.domain.states import ENDED_STATES
 from idkmesh.execution.git.disk import write_atomically
 from idkmesh.service.github_actions import ref_files
 from idkmesh.service.github_actions.ref import Ref
@@ -65,7 +64,7 @@ class LedgerLock:
         for record in ours:
             self._saved[record.delegation.id] = record.entries[-1].digest
             await asyncio.to_thread(record.restore, ledger, artifacts)
-        unended = (record for record in ours if record.delegation.state not in ENDED_STATES)
+        unended = (record for record in ours if not record.delegation.has_ended)
         await ref_files.take_artifacts(self._ref, unended, artifacts)
 
     async def save(self) -> None:
