@@ -99,7 +99,8 @@ class Station:
         while True:
             before = time.time()
             await asyncio.sleep(pause)
-            # After a freeze longer than the recovery window, another host may have taken over the run.
-            if work and time.time() - before > pause + self.host.config.service.recovery_window:
+            # In a cluster, after a freeze longer than the recovery window, another host may have taken over the run.
+            config = self.host.config
+            if work and config.is_spread and time.time() - before > pause + config.service.recovery_window:
                 work.cancel()
             activity.heartbeat()

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.execution import awake
 from idkmesh.execution.output import CappedLog, tail
 from idkmesh.execution.proxy.settings import CA_VARIABLES, HostSettings
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, serving
@@ -279,7 +280,9 @@ async def _wait(running: Running, meter: Meter, timeout_seconds: float | None) -
     ended = asyncio.create_task(running.process.wait())
     exceeded = asyncio.create_task(meter.exceeded(running.root_pid))
     try:
-        await asyncio.wait([ended, exceeded], timeout=timeout_seconds, return_when=asyncio.FIRST_COMPLETED)
+        with suppress(TimeoutError):
+            async with awake.timeout(timeout_seconds):
+                await asyncio.wait([ended, exceeded], return_when=asyncio.FIRST_COMPLETED)
         if exceeded.done():
             return exceeded.result()
         if not ended.done():
