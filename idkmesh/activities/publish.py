@@ -122,6 +122,14 @@ class _Publisher:
     async def _push(self, parent: str, name: str, branch: str) -> str:
         source, clone = self._run.source, Clone(self._forge)
         await ensure_base(self._control.registry.last_valid(), source)
+        if parent == source.base and not await clone.repository.reaches(
+            await clone.fetch_branch(self._target), parent
+        ):
+            raise Refused(
+                f"its base {parent[:12]} is no longer in {self._target}, so a push would bring back dropped commits. "
+                f"`idkmesh refresh {self._d.id}` moves the change to the current base.",
+                FailureCode.CONFLICT,
+            )
         commit = await load_bundle(self._forge.host, source, self._candidate)
         head = await publishing.on_top_of(self._mirror, commit, source.base, parent, closing_nothing)
         await self._record_intent(branch, head)

@@ -112,6 +112,7 @@ def _decide(prefix: str, action: str, print_signal: bool, json: bool, **details:
     from idkmesh.domain.signed import Action
     from idkmesh.service import decisions
     from idkmesh.service.installation import Installation
+    from idkmesh.service.merges import preview_merge
 
     installation = Installation()
     d = installation.find(prefix)
@@ -125,7 +126,9 @@ def _decide(prefix: str, action: str, print_signal: bool, json: bool, **details:
         return notice(f"In Temporal's Web UI, send this to the workflow {d.id} as the signal `decide`.")
     d = asyncio.run(decisions.send(installation, d, signal))
     say(f"Accepted: {action.replace('_', ' ')}.", "green", stderr=json)
-    present(d, json=json, brief=True)
+    # The person is about to merge, and may have approved without `show`.
+    merge = asyncio.run(preview_merge(installation, d)) if signal.message.action is Action.APPROVE else None
+    present(d, json=json, merge=merge, brief=True)
     if signal.message.action is Action.APPROVE and not d.branch:
         raise typer.Exit(1)
     return None

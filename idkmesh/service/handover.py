@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from idkmesh.connectors.bases import ensure_base
 from idkmesh.connectors.registry import Registry
 from idkmesh.connectors.work import commit_message, commit_on_base
 from idkmesh.domain.candidate import CandidateReference
@@ -12,7 +13,7 @@ from idkmesh.domain.events import Checkpointed
 from idkmesh.domain.project import PROJECT_FILE
 from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
-from idkmesh.execution.bases import fetch_base, share_base
+from idkmesh.execution.bases import share_base
 from idkmesh.execution.bundles import load_bundle, store_bundle
 from idkmesh.execution.git import Repository, handover
 from idkmesh.execution.git.intake import apply_attributes
@@ -65,6 +66,7 @@ async def checkout(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not an empty folder. Name a new one.")
     host, repository = installation.registry.host, await _own_clone(d)
+    await ensure_base(installation.registry, run.source)
     commit = await load_bundle(host, run.source, work)
     await handover.add_worktree(host.mirror(d.source), repository, commit, folder.absolute())
     return commit
@@ -74,7 +76,10 @@ async def _submission(
     registry: Registry, d: Delegation, base: str, commit: str, conflicts: tuple[str, ...] = ()
 ) -> Submission:
     source = d.source.model_copy(update={"base": base})
-    commit = await apply_attributes(registry.host.mirror(source).objects, base, commit)
+    mirror = registry.host.mirror(source)
+    commit = await handover.without_hidden_files(
+        mirror, base, await apply_attributes(mirror.objects, base, commit)
+    )
     await share_base(registry.host, source)
     work, _ = await store_bundle(registry.host, source, commit, "a person")
     return Submission(base=base, work=work, conflicts=conflicts[:MAX_CONFLICTS_NAMED])
@@ -84,7 +89,7 @@ async def _base_under(registry: Registry, d: Delegation, commit: str) -> str | N
     """The newest of its bases that the commit builds on. A candidate from before a refresh has an older one."""
     host = registry.host
     for source in {each.base: each for each in (d.source, *(run.source for run in d.runs[::-1]))}.values():
-        await fetch_base(host, source)
+        await ensure_base(registry, source)
         if await handover.is_ancestor(host.mirror(source), source.base, commit):
             return source.base
     return None
@@ -143,10 +148,10 @@ async def on_newer_base(installation: Installation, d: Delegation, ref: str | No
     repository = target[0] if target else await _own_clone(d)
     base = target[2] if target else await repository.resolve(ref or "HEAD")
     with suppress(IdkmeshError):  # A base that is gone everywhere is handled below.
-        await fetch_base(host, run.source)
+        await ensure_base(installation.registry, run.source)
     await mirror.import_commit(repository, base)
     has_old_base = await mirror.has(run.source.base)
-    is_automatic = not ref and has_old_base and not await base_dropped(installation, d)
+    is_automatic = not (ref or d.source.hosted) and has_old_base and not await base_dropped(installation, d)
     # A base with uncommitted changes, or with a predecessor's result, is ahead of its branch.
     if base == run.source.base or (
         is_automatic and await handover.is_ancestor(mirror, base, run.source.base)

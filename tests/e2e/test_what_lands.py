@@ -111,10 +111,11 @@ def test_commits_of_another_branch_and_of_a_predecessor_are_named(warm):
     assert first["merge_brings"]["files"]["first"] == ["unfinished.txt"]
     assert "Half a feature" in warm.cli("show", first["id"]).stdout
     assert warm.json("approve", first["id"])["branch"]
-    second = warm.run("--base", "topic", "--after", first["id"], task="Add a copy")
-    assert second["merge_brings"]["files"]["first"] == ["unfinished.txt", "value.txt"]
+    git(warm.repo, "switch", "topic")
+    second = warm.run("--after", first["id"], task="Add a copy")
+    assert second["merge_brings"]["files"]["first"] == ["value.txt"]
     assert second["base_dropped"] is None
-    git(warm.repo, "branch", "--force", "topic", "main")
+    reset(warm.repo)
     assert "no longer in the branch topic" in warm.cli("approve", second["id"], code=1).stderr
 
 
@@ -175,11 +176,11 @@ def test_submitted_work_follows_the_attributes(warm):
     warm.configure(warm.agent(FIX))
     name, tree = warm.run()["id"], warm.folder / "tree"
     warm.cli("checkout", name, tree)
-    commit_files(tree, {"notes.txt": "a\r\n", "key": "plain"})
+    mine = commit_files(tree, {"notes.txt": "a\r\n", "key": "plain"})
     write_files(warm.repo, {".git/info/attributes": "key filter=git-crypt"})
-    assert "key (filter=git-crypt)" in warm.cli("submit", name, tree, code=1).stderr
+    assert "key (filter=git-crypt)" in warm.cli("submit", name, mine, code=1).stderr
     write_files(warm.repo, {".git/info/attributes": "*.txt text"})
-    branch = warm.json("approve", name, "--subject", warm.json("submit", name, tree)["subject"])["branch"]
+    branch = warm.json("approve", name, "--subject", warm.json("submit", name, mine)["subject"])["branch"]
     assert git(warm.repo, "cat-file", "-s", f"{branch}:notes.txt") == "2"
 
 

@@ -67,6 +67,17 @@ async def write_commit(
     return None if id_of(root.rstrip()) == before.tree else commit
 
 
+async def squashed(objects: Objects, base: str, commit: str, edits: Mapping[str, Edit] | None = None) -> str:
+    """One commit on `base` with the author, message and tree of `commit`, after `edits`. `base` if that is empty."""
+    described = await objects.git("log", "-1", "--format=%an%x00%ae%x00%B", commit, "--")
+    name, email, message = described.decode(errors="replace").split("\0", 2)
+    author, time = Identity(name, email), (await objects.commit(commit)).time
+    written = await write_commit(
+        objects, edits or {}, start=commit, parent=base, message=message, author=author, time=time
+    )
+    return written or base
+
+
 def _write_stream(file: Path, header: bytes, edits: Mapping[str, Edit]) -> None:
     with file.open("wb") as stream:
         stream.write(header)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.execution.git.branches import is_unrelated, send_commit
+from idkmesh.execution.git.commits import squashed
+from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.mirror import Mirror
 from idkmesh.execution.git.names import printable
@@ -38,6 +40,18 @@ async def refuse_oversized(
         sizes = await repository.uncommitted_sizes()
         limits.check_count(len(sizes))
         limits.check_sizes(sizes)
+
+
+async def without_hidden_files(mirror: Mirror, base: str, commit: str) -> str:
+    """`commit`, or its tree as one commit on `base` if the commits in between hold a file that the diff lacks."""
+    objects = mirror.objects
+    if await objects.git.text("rev-parse", f"{commit}^@") == base:
+        return commit
+    options = ("-z", "--format=", "--name-only", "--no-renames")
+    touched = set(split_records(await objects.git("log", *options, commit, f"^{base}", "--")))
+    if touched - {""} <= {each.path for each in await raw_changes(objects, base, commit)}:
+        return commit
+    return await squashed(objects, base, commit)
 
 
 async def merge_base(mirror: Mirror, one: str, other: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from idkmesh.execution.git.commits import Content, write_commit
+from idkmesh.execution.git.commits import Content, squashed
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.disk import in_thread
@@ -16,7 +16,7 @@ from idkmesh.execution.git.staging import ENCODING, Blob, Stage
 
 
 async def apply_attributes(objects: Objects, base: str, commit: str) -> str:
-    """`commit`, or a child of it in which each changed file is what the user's `git add` would have stored.
+    """`commit`, or one commit on `base` in which each changed file is what the user's `git add` would have stored.
 
     The commit's maker may have had other git settings, no LFS, or no git at all.
     """
@@ -45,10 +45,7 @@ async def apply_attributes(objects: Objects, base: str, commit: str) -> str:
         edits = await stage.store(
             {path: blob for path, blob in altered.items() if blob.entry != entries[path]}
         )
-        if not edits:
-            return commit
-        message = "Apply the repository's git attributes"
-        return await write_commit(objects, edits, start=commit, parent=commit, message=message) or commit
+        return await squashed(objects, base, commit, edits) if edits else commit
 
 
 def _is_utf8(data: bytes) -> bool:

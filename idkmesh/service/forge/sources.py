@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from idkmesh.connectors.forge import large_files, lookup
+from idkmesh.connectors.forge import lookup
+from idkmesh.connectors.forge.bases import import_base as import_base
 from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.connectors.registry import Registry
@@ -56,14 +57,6 @@ async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str,
     tip = await Clone(forge).fetch_branch(d.source.branch)
     await import_base(forge, d.source.model_copy(update={"base": tip}))
     return Clone(forge).repository, d.source.branch, tip
-
-
-async def import_base(forge: Forge, source: Source) -> None:
-    """Copy the fetched base commit into the mirror, with its submodules and LFS objects."""
-    clone, mirror = Clone(forge), forge.host.mirror(source)
-    await clone.fetch_submodules(source.base)
-    await mirror.import_commit(clone.repository, source.base)
-    await large_files.download(forge, mirror, source.base)
 
 
 def request_of(

@@ -2,6 +2,7 @@ import pytest
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused
+from idkmesh.execution.git.handover import without_hidden_files
 from tests.support.repos import commit_files, fingerprint, git, write_files
 
 BRANCH = "idkmesh/fix"
@@ -47,15 +48,24 @@ async def test_the_lock_of_a_killed_attempt_does_not_block_the_next(repository, 
     assert git(repository.root, "rev-parse", BRANCH) == candidate
 
 
-async def test_the_branch_is_whole_after_the_user_rewrote_and_collected_its_base(
-    repository, mirror, candidate
-):
+async def test_the_branch_is_whole_when_the_user_lacks_objects_of_its_base(repository, mirror, candidate):
     git(repository.root, "commit", "--amend", "-m", "rewritten")
     git(repository.root, "reflog", "expire", "--expire=now", "--all")
     git(repository.root, "gc", "--prune=now")
     await mirror.create_branch(repository, BRANCH, candidate)
     assert git(repository.root, "log", "-1", "--format=%s", f"{BRANCH}^") == "first"
     git(repository.root, "fsck", "--strict")
+
+
+async def test_submitted_commits_are_squashed_if_they_hold_a_file_that_the_diff_lacks(
+    mirror, base, candidate
+):
+    longer = await mirror.graft(candidate, {"secret": b"hunter2"})
+    assert await without_hidden_files(mirror, base, longer) == longer
+    hiding = await mirror.graft(longer, {"secret": None})
+    squashed = await without_hidden_files(mirror, base, hiding)
+    assert await mirror.objects.git.text("rev-parse", f"{squashed}^@") == base
+    assert await mirror.tree_of(squashed) == await mirror.tree_of(candidate)
 
 
 async def test_a_moving_branch_merges_cleanly_until_it_conflicts(repository, mirror, base, candidate):

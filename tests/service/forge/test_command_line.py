@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 
 import pytest
 
@@ -46,6 +47,21 @@ def test_an_issue_is_run_approved_and_refreshed_with_no_checkout_across_a_rate_l
     assert (moved["base"], moved["approval"], repo.pulls[0].head_sha) == (repo.tip(), None, first)
     pull = scene.approve(issue, runs=2)
     assert git(repo.bare, "log", "-1", "--format=%P", pull.head_sha).split() == [first, repo.tip()]
+
+
+@pytest.mark.long
+def test_a_base_that_was_force_pushed_away_is_not_published_and_a_lost_mirror_is_fetched_again(scene):
+    scene.configure(repositories=[])
+    repo, clean = scene.repo, scene.repo.tip()
+    repo.push("main", {"secret.txt": "hunter2\n"})
+    name = scene.json("run", "--issue", repo.open_issue(TASK).html_url)["id"]
+    git(repo.bare, "update-ref", "refs/heads/main", clean)
+    assert f"idkmesh refresh {name}" in scene.json("approve", name, code=1)["detail"]
+    assert list(repo.branches()) == ["main"]
+    subject = scene.json("refresh", name)["subject"]
+    shutil.rmtree(scene.mesh.home / "repos")
+    scene.json("approve", name, "--subject", subject)
+    assert git(repo.bare, "rev-parse", f"{repo.pulls[0].head_sha}^") == clean
 
 
 @pytest.mark.long
