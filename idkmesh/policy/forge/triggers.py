@@ -147,7 +147,7 @@ def work_of(
 
 def offer_of(d: Delegation) -> str:
     """A digest of what a person can decide on now, or empty if nothing. Approving does not change it."""
-    if d.state not in (*NEEDS_A_PERSON, State.APPROVED):
+    if d.state not in (*NEEDS_A_PERSON, State.APPROVED) and not d.can_be_resumed:
         return ""
     question = d.live_run and d.live_run.pause and d.live_run.pause.occasion
     facts = [d.id, d.subject, len(d.runs), d.reason, question, d.policy.fingerprint()]

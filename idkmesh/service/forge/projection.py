@@ -8,7 +8,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import DecisionRecorded, Ignored, NewsRecorded
 from idkmesh.domain.forge_items import Issue
-from idkmesh.domain.states import ENDED_STATES, State
+from idkmesh.domain.states import State
 from idkmesh.policy.forge import labels, report, status, triggers
 from idkmesh.policy.forge.commands import RUN
 from idkmesh.policy.forge.marker import Marker
@@ -30,7 +30,7 @@ async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | N
     marker = marker.answering(actor.act if actor else "").model_copy(
         update={
             "delegation": d.id,
-            "claimed": d.state not in ENDED_STATES,
+            "claimed": not d.has_ended,
             "offer": offer,
             "offered_at": marker.offered_at if is_same else "",
             "refusal": marker.refusal if is_same or marker.refusal != thread.marker.refusal else "",
