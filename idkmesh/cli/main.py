@@ -6,53 +6,76 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pkgutil import resolve_name
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from idkmesh.cli.terminal import inert, print_json
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.policy.decision_table import verbs
 
-# Each names a function, or a Typer group, in this package.
-COMMANDS = {
-    "demo": "demo:demo",
-    "init": "init:init",
-    "check": "setup:check",
-    "doctor": "setup:doctor",
-    "run": "delegate:run",
-    "wait": "delegate:wait",
-    "list": "listing:list_all",
-    "show": "read:show",
-    "diff": "read:diff",
-    "logs": "read:logs",
-    "events": "read:events",
-    "open": "open:open_tower",
-    "review": "review:review",
-    "approve": "decide:approve",
-    "revise": "decide:revise",
-    "reject": "decide:reject",
-    "answer": "decide:answer",
-    "cancel": "decide:cancel",
-    "retry": "decide:retry",
-    "reconcile": "decide:reconcile",
-    "checkout": "handover:checkout",
-    "submit": "handover:submit",
-    "refresh": "handover:refresh",
-    "up": "serve:up",
-    "down": "serve:down",
-    "status": "serve:status",
-    "drain": "serve:drain",
-    "worker": "serve:worker",
-    "job": "job:job",
-    "report": "report:report",
-    "gc": "audit:gc",
-    "route": "routes:app",
-    "connections": "setup:connections",
-    "tokens": "tokens:app",
-    "labels": "labels:app",
-    "keys": "keys:app",
-    "ledger": "audit:ledger",
+# Commands by the heading that `--help` lists them under. Each names a function, or a Typer group, in this package.
+SECTIONS: dict[str, dict[str, str]] = {
+    "Get started": {
+        "demo": "demo:demo",
+        "init": "init:init",
+        "check": "setup:check",
+        "doctor": "setup:doctor",
+    },
+    "Delegate work": {
+        "run": "delegate:run",
+        "wait": "delegate:wait",
+        "route": "routes:app",
+    },
+    "See what happened": {
+        "list": "listing:list_all",
+        "show": "read:show",
+        "diff": "read:diff",
+        "logs": "read:logs",
+        "events": "read:events",
+        "open": "open:open_tower",
+        "report": "report:report",
+    },
+    "Decide": {
+        "review": "review:review",
+        **{verb: f"decide:{verb}" for verb in verbs()},
+    },
+    "Finish a change by hand": {
+        "checkout": "handover:checkout",
+        "submit": "handover:submit",
+        "refresh": "handover:refresh",
+    },
+    "Run the service": {
+        "up": "serve:up",
+        "down": "serve:down",
+        "status": "serve:status",
+        "drain": "serve:drain",
+        "worker": "serve:worker",
+        "job": "job:job",
+    },
+    "Administer": {
+        "connections": "setup:connections",
+        "tokens": "tokens:app",
+        "keys": "keys:app",
+        "labels": "labels:app",
+        "ledger": "audit:ledger",
+        "gc": "audit:gc",
+    },
 }
+COMMANDS = {name: target for section in SECTIONS.values() for name, target in section.items()}
+
+
+class _SectionedGroup(TyperGroup):
+    """Lists commands under the headings of `SECTIONS`, each with its whole description."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in SECTIONS.items():
+            described = ((name, self.commands[name].help or "") for name in names if name in self.commands)
+            if rows := [(name.ljust(width), text.partition("\n\n")[0]) for name, text in described]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,6 +97,7 @@ def _options(
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         help="Hand a task to a coding agent, and get back a change that you can trust.",
+        cls=_SectionedGroup,
         callback=_options,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -137,7 +161,7 @@ def main() -> None:
     except OSError as error:
         where = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes) else ""
         _fail(
-            f"{error.strerror or error}{where}. Mend that and try again; nothing was lost.", "tool_failure", 1
+            f"{error.strerror or error}{where}. Fix that and try again; nothing was lost.", "tool_failure", 1
         )
     finally:
         _drop_what_cannot_be_written()

@@ -1,5 +1,7 @@
 """The choices that one caller has, and the wish that each stands for."""
 
+from collections.abc import Mapping
+
 from idkmesh.domain.delegation import Delegation
 from idkmesh.policy.authority import ROLES_FOR
 from idkmesh.policy.choices import CHOICES, Choosable, choices
@@ -16,13 +18,18 @@ def choices_of(caller: Caller, d: Delegation) -> dict[Choosable, Choice]:
     }
 
 
-def wish_for(name: Choosable, subject: str, evidence: str, text: str = "") -> Wish:
+def wish_for(
+    name: Choosable, subject: str, evidence: str, text: str = "", inputs: Mapping[str, str] | None = None
+) -> Wish:
+    """`inputs` is what the person typed into a form's fields, by option name."""
+    choice, inputs = CHOICES[name], inputs or {}
+    options = {
+        option.name: option.parse(inputs[option.name]) for option in choice.inputs if inputs.get(option.name)
+    }
     return Wish(
-        CHOICES[name].action,
+        choice.action,
         subject=subject,
         evidence=evidence,
         text=text if text.strip() else None,
-        override=name == "override",
-        stopped=name == "stopped",
-        refresh_policy=name == "refresh",
+        options=options | {option.name: True for option in choice.switches},
     )

@@ -1,8 +1,9 @@
 """Signing a person's decision, sending it, and learning whether it was accepted."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from idkmesh.domain.model import digest_of
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action, Decision, Signed, Submission
 from idkmesh.domain.work import tidy
+from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, OptionValue, action_for
 from idkmesh.service.branches import is_owed_elsewhere, make_if_owed
 from idkmesh.service.following import changes, is_at_rest
 from idkmesh.service.installation import Installation
@@ -26,25 +28,42 @@ from idkmesh.workflows.names import Signal
 ANSWER_SECONDS = 120
 STOP_SECONDS = 10
 _SHORTEST_SUBJECT = 6
-_JUDGEMENTS = (Action.APPROVE, Action.OPEN_GATE, Action.REJECT, Action.REVISE)
 
 
 @dataclass(frozen=True)
 class Wish:
+    """A decision as a person asked for it, before it is signed."""
+
     action: Action
     subject: str | None = None
     evidence: str | None = None
     text: str | None = None
+    options: Mapping[str, OptionValue] = field(default_factory=dict)
+    """By name, those of the decision's options that were given."""
+    submission: Submission | None = None
+    policy: ProjectPolicy | None = None
     override: bool = False
     stopped: bool = False
     refresh_policy: bool = False
-    submission: Submission | None = None
-    policy: ProjectPolicy | None = None
+
+    def __post_init__(self) -> None:
+        given = {name: True for name in ("override", "stopped", "refresh_policy") if getattr(self, name)}
+        object.__setattr__(self, "options", {**self.options, **given})
+
+    @classmethod
+    def from_command(
+        cls, verb: str, flags: Mapping[str, str], text: str | None, subject: str | None
+    ) -> "Wish":
+        """From the command line or a comment. `flags` maps each flag that was given to what followed it."""
+        action = action_for(verb, flags)
+        given = [option for option in DECISIONS[action].options if option.flag in flags]
+        options = {option.name: option.parse(flags[option.flag]) for option in given}
+        return cls(action, subject=subject, text=text, options=options)
 
 
 def _subject(d: Delegation, wish: Wish) -> str:
     if wish.subject is None:
-        if len(d.shown) > 1 and wish.action in _JUDGEMENTS:
+        if len(d.shown) > 1 and DECISIONS[wish.action].judges_candidate:
             raise Refused(
                 f"{d.id} has shown more than one candidate, so name the one that you saw with --subject. "
                 f"`idkmesh show {d.id}` has the present one."
@@ -65,7 +84,7 @@ async def prepared(installation: Installation, d: Delegation, wish: Wish) -> Wis
     """The look-ups that precede `sign`: an approval checks the base, and an issue's new policy is fetched."""
     if wish.action is Action.APPROVE:
         await refuse_dropped_base(installation, d)
-    if not (wish.refresh_policy and d.source.hosted):
+    if not (REFRESH_POLICY.name in wish.options and d.source.hosted):
         return wish
     from idkmesh.service.forge import sources
 
@@ -82,18 +101,21 @@ def sign(
     installation: Installation, d: Delegation, wish: Wish, signer: Signer = Identity.OWNER
 ) -> Signed[Decision]:
     policy = None
-    if wish.refresh_policy:
+    if REFRESH_POLICY.name in wish.options:
         policy = installation.artifacts.put((wish.policy or _local_policy(d)).model_dump_json().encode())
+    # A refreshed policy is signed as its digest. Every other option is a field of the decision.
+    options: dict[str, Any] = {
+        key: value for key, value in wish.options.items() if key != REFRESH_POLICY.name
+    }
     decision = Decision(
         delegation=d.id,
         action=wish.action,
         subject=_subject(d, wish),
         evidence=wish.evidence or d.evidence,
         text="" if wish.text is None else tidy(wish.text, "text", MAX_NOTE_CHARACTERS),
-        override=wish.override,
-        stopped=wish.stopped,
         policy=policy,
         submission=wish.submission,
+        **options,
     )
     return installation.keys.sign(signer, decision, signer.act if isinstance(signer, Actor) else None)
 
@@ -119,8 +141,7 @@ async def _send(
 ) -> Delegation:
     d, reconciling = await deliver(installation, d, signal), signal.message.action is Action.RECONCILE
     d = await make_if_owed(installation, d)
-    # Making a branch, stopping an agent and finding one are quick, and worth reporting as done.
-    if signal.message.action in (Action.APPROVE, Action.CANCEL, Action.RECONCILE):
+    if DECISIONS[signal.message.action].waits_for_result:
         patience = ANSWER_SECONDS if d.approval else STOP_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(others_seconds if is_owed_elsewhere(installation, d) else patience):

@@ -1,9 +1,9 @@
 """What the API takes and gives. Delegations, routes and connections are the command line's own JSON."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import FailureCode, Role, Tier
@@ -15,6 +15,7 @@ from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.work import MAX_TASK_CHARACTERS, WorkUnit, work_from
+from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.evidence import Evidence
 from idkmesh.service.acts import Order
 from idkmesh.service.decisions import Wish
@@ -57,27 +58,43 @@ class PlacedTask(Task):
         )
 
 
-class Decision(_Input):
-    action: Literal["approve", "open_gate", "reject", "revise", "answer", "retry", "reconcile", "cancel"]
+class _Decision(_Input):
+    action: str
     subject: Digest = Field(description="The delegation's `subject`, as you read it.")
     evidence_digest: Digest = Field(description="The delegation's `evidence_digest`, as you read it.")
     text: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)] | None = Field(
         default=None, description="The revision, the answer, or the reason to reject or override."
     )
-    override: bool = Field(default=False, description="With `approve`: take an unverified candidate.")
-    stopped: bool = Field(default=False, description="With `reconcile`: you saw that the run has stopped.")
-    refresh_policy: bool = Field(default=False, description="With `retry`: read idkmesh.toml again.")
 
     def wish(self) -> Wish:
+        """Options that belong to another action are ignored."""
+        action = Action(self.action)
+        sent = {option.name: getattr(self, option.name) for option in DECISIONS[action].options}
         return Wish(
-            Action(self.action),
+            action,
             subject=self.subject,
             evidence=self.evidence_digest,
             text=self.text,
-            override=self.override,
-            stopped=self.stopped,
-            refresh_policy=self.refresh_policy and self.action == "retry",
+            options={name: value for name, value in sent.items() if value is not None and value is not False},
         )
+
+
+def decision_model() -> type[_Decision]:
+    """The request body of a decision, with the actions and options of the decision table."""
+    actions = tuple(action.value for action, spec in DECISIONS.items() if spec.verb)
+    fields: dict[str, Any] = {"action": (Literal[actions], ...)}
+    for action, spec in DECISIONS.items():
+        for option in spec.options:
+            description = f"With `{action}`: {option.help[0].lower()}{option.help[1:]}"
+            kind, default = (bool, False) if option.kind is bool else (option.kind | None, None)
+            fields[option.name] = (kind, Field(default=default, description=description))
+    return create_model("Decision", __base__=_Decision, **fields)
+
+
+if TYPE_CHECKING:
+    Decision = _Decision
+else:
+    Decision = decision_model()
 
 
 class _Output(BaseModel):

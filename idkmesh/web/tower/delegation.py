@@ -37,7 +37,9 @@ Index = Annotated[int, Path(ge=0)]
 Number = Annotated[int, Path(ge=1)]
 
 
-class Decided(BaseModel):
+class Decided(BaseModel, extra="allow"):
+    """A submitted decision form. Its extra fields are the values of the choice's options."""
+
     choice: Choosable
     subject: Digest
     evidence: Digest
@@ -53,8 +55,8 @@ async def show(visit: Visiting, name: str, files: Annotated[int, Query(ge=0)] = 
 @router.post("/delegations/{name}")
 @on_side_loop
 async def decide(visit: Visiting, name: str, form: Annotated[Decided, Form()]) -> Response:
-    wish = wish_for(form.choice, form.subject, form.evidence, form.text)
     try:
+        wish = wish_for(form.choice, form.subject, form.evidence, form.text, form.model_extra)
         d = await acts.decide(visit.installation, visit.caller, name, wish)
     except IdkmeshError as error:
         return await _page(visit, name, status_of(error), refusal=str(error), typed=form)
