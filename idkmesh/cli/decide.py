@@ -1,12 +1,18 @@
-"""A person's signals. Each returns once it is accepted or refused, and says which."""
+"""The commands for a person's decisions, built from the decision table. Each says whether it was accepted."""
 
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from idkmesh.cli.options import Id, Json
 from idkmesh.cli.terminal import notice, print_json, say
-from idkmesh.domain.errors import UsageError
+from idkmesh.domain.codes import Action
+from idkmesh.policy.decision_table import options_of, verbs
+
+if TYPE_CHECKING:
+    from idkmesh.service.decisions import Wish
 
 Subject = Annotated[str | None, typer.Option(metavar="DIGEST", help="The candidate that you saw.")]
 PrintSignal = Annotated[
@@ -15,108 +21,60 @@ PrintSignal = Annotated[
         "--print-signal", help="Only print the signed JSON, to send as `decide` in Temporal's Web UI."
     ),
 ]
-Words = Annotated[str, typer.Argument(metavar="TEXT")]
 
 
-def approve(
-    delegation: Id,
-    subject: Subject = None,
-    override: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Take an unverified candidate.")
-    ] = None,
-    gate: Annotated[bool, typer.Option("--gate", help="Open the pending gate instead.")] = False,
-    print_signal: PrintSignal = False,
-    json: Json = False,
-) -> None:
-    """Accept the verified candidate, and make the branch idkmesh/ID."""
-    if gate and override is not None:
-        raise UsageError(
-            "--gate opens a gate and --override takes a candidate. Give them one after the other."
-        )
-    action = "open_gate" if gate else "approve"
-    _decide(
-        delegation, action, print_signal, json, subject=subject, text=override, override=override is not None
-    )
+def command_for(verb: str) -> Callable[..., None]:
+    """A function whose signature and docstring tell Typer the verb's arguments and help."""
+
+    def command(delegation: str, subject: str | None, print_signal: bool, json: bool, **given: Any) -> None:
+        from idkmesh.service.decisions import Wish
+
+        text, typed = given.get("text"), {}
+        for option in options_of(verb):
+            if (value := given[option.name]) is not None and value is not False:
+                typed[option.flag] = str(value)
+                text = value if option.takes_text else text
+        _decide(delegation, Wish.from_command(verb, typed, text, subject), print_signal, json)
+
+    command.__doc__ = verbs()[verb].help
+    vars(command).update(__signature__=Signature(list(_parameters(verb))))
+    command.__annotations__ = {}
+    return command
 
 
-def reject(
-    delegation: Id,
-    reason: Annotated[str | None, typer.Argument(metavar="[REASON]", show_default=False)] = None,
-    subject: Subject = None,
-    print_signal: PrintSignal = False,
-    json: Json = False,
-) -> None:
-    """Close a delegation that waits for you, and take nothing from it."""
-    _decide(delegation, "reject", print_signal, json, subject=subject, text=reason)
+def _parameters(verb: str) -> Iterator[Parameter]:
+    def parameter(name: str, annotation: object, default: object = Parameter.empty) -> Parameter:
+        return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+    yield parameter("delegation", Id)
+    if (text := verbs()[verb].text) and text.required:
+        yield parameter("text", Annotated[str, typer.Argument(metavar=text.metavar)])
+    elif text:
+        argument = typer.Argument(metavar=f"[{text.metavar}]", show_default=False)
+        yield parameter("text", Annotated[str | None, argument], None)
+    yield parameter("subject", Subject, None)
+    for option in options_of(verb):
+        declared = typer.Option(option.flag, metavar=option.metavar, help=option.help)
+        kind = str if option.takes_text else option.kind
+        if kind is bool:
+            yield parameter(option.name, Annotated[bool, declared], False)
+        else:
+            yield parameter(option.name, Annotated[kind | None, declared], None)
+    yield parameter("print_signal", PrintSignal, False)
+    yield parameter("json", Json, False)
 
 
-def revise(
-    delegation: Id,
-    text: Words,
-    subject: Subject = None,
-    print_signal: PrintSignal = False,
-    json: Json = False,
-) -> None:
-    """Ask for another run, starting from the last candidate."""
-    _decide(delegation, "revise", print_signal, json, subject=subject, text=text)
-
-
-def answer(
-    delegation: Id,
-    text: Words,
-    subject: Subject = None,
-    print_signal: PrintSignal = False,
-    json: Json = False,
-) -> None:
-    """Answer an agent's question."""
-    _decide(delegation, "answer", print_signal, json, subject=subject, text=text)
-
-
-def cancel(
-    delegation: Id, subject: Subject = None, print_signal: PrintSignal = False, json: Json = False
-) -> None:
-    """Stop a delegation, and any agent that works on it."""
-    _decide(delegation, "cancel", print_signal, json, subject=subject)
-
-
-def retry(
-    delegation: Id,
-    refresh_policy: Annotated[
-        bool, typer.Option("--refresh-policy", help="Read idkmesh.toml again, and judge any candidate by it.")
-    ] = False,
-    subject: Subject = None,
-    print_signal: PrintSignal = False,
-    json: Json = False,
-) -> None:
-    """Go on after you mended what blocked a delegation."""
-    _decide(delegation, "retry", print_signal, json, subject=subject, refresh_policy=refresh_policy)
-
-
-def reconcile(
-    delegation: Id,
-    stopped: Annotated[
-        bool, typer.Option("--stopped", help="You saw for yourself that it is not running.")
-    ] = False,
-    subject: Subject = None,
-    print_signal: PrintSignal = False,
-    json: Json = False,
-) -> None:
-    """Settle a run whose outcome is unknown."""
-    _decide(delegation, "reconcile", print_signal, json, subject=subject, stopped=stopped)
-
-
-def _decide(prefix: str, action: str, print_signal: bool, json: bool, **details: Any) -> None:
+def _decide(prefix: str, wish: "Wish", print_signal: bool, json: bool) -> None:
     import asyncio
 
     from idkmesh.cli.present import present
-    from idkmesh.domain.signed import Action
     from idkmesh.service import decisions
     from idkmesh.service.installation import Installation
     from idkmesh.service.merges import preview_merge
 
     installation = Installation()
     d = installation.find(prefix)
-    wish = asyncio.run(decisions.prepared(installation, d, decisions.Wish(Action(action), **details)))
+    wish = asyncio.run(decisions.prepared(installation, d, wish))
     signal = decisions.sign(installation, d, wish)
     if print_signal:
         from idkmesh.store.encryption import Cipher
@@ -125,7 +83,7 @@ def _decide(prefix: str, action: str, print_signal: bool, json: bool, **details:
         print_json(printable(signal, Cipher(installation.home, installation.artifacts)))
         return notice(f"In Temporal's Web UI, send this to the workflow {d.id} as the signal `decide`.")
     d = asyncio.run(decisions.send(installation, d, signal))
-    say(f"Accepted: {action.replace('_', ' ')}.", "green", stderr=json)
+    say(f"Accepted: {wish.action.replace('_', ' ')}.", "green", stderr=json)
     # The person is about to merge, and may have approved without `show`.
     merge = asyncio.run(preview_merge(installation, d)) if signal.message.action is Action.APPROVE else None
     present(d, json=json, merge=merge, brief=True)

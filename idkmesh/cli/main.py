@@ -15,6 +15,7 @@ from idkmesh.cli.terminal import inert, print_json
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.policy.decision_table import verbs
 
+_FROM_THE_TABLE = "decide:command_for"
 # Commands by the heading that `--help` lists them under. Each names a function, or a Typer group, in this package.
 SECTIONS: dict[str, dict[str, str]] = {
     "Get started": {
@@ -39,7 +40,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     },
     "Decide": {
         "review": "review:review",
-        **{verb: f"decide:{verb}" for verb in verbs()},
+        **dict.fromkeys(verbs(), _FROM_THE_TABLE),
     },
     "Finish a change by hand": {
         "checkout": "handover:checkout",
@@ -109,7 +110,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name)(command(name) if COMMANDS[name] == _FROM_THE_TABLE else command)
     return app
 
 

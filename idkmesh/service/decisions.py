@@ -42,13 +42,6 @@ class Wish:
     """By name, those of the decision's options that were given."""
     submission: Submission | None = None
     policy: ProjectPolicy | None = None
-    override: bool = False
-    stopped: bool = False
-    refresh_policy: bool = False
-
-    def __post_init__(self) -> None:
-        given = {name: True for name in ("override", "stopped", "refresh_policy") if getattr(self, name)}
-        object.__setattr__(self, "options", {**self.options, **given})
 
     @classmethod
     def from_command(

@@ -93,13 +93,8 @@ async def _follow_commands(
     async def wish_of(trigger: triggers.Trigger) -> Wish:
         command = trigger.command()
         triggers.require_seen(trigger, command, d, shown)
-        return Wish(
-            command.action,
-            subject=command.options.get("--subject"),
-            text=command.text or None,
-            override="--override" in command.options,
-            stopped="--stopped" in command.options,
-            refresh_policy="--refresh-policy" in command.options,
+        return Wish.from_command(
+            command.verb, command.options, command.text or None, command.options.get("--subject")
         )
 
     for trigger in triggers.commands_among(sorted(comments, key=lambda comment: comment.id), d):

@@ -1,0 +1,117 @@
+"""The decision table is complete, and the command line, the API, the pages and comments all follow it."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from idkmesh.cli import decide, main
+from idkmesh.domain.codes import Action
+from idkmesh.domain.errors import UsageError
+from idkmesh.domain.signed import Decision
+from idkmesh.policy.choices import _NEEDS, CHOICES
+from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, Option, options_of, verbs
+from idkmesh.policy.forge import commands
+from idkmesh.service.choices import wish_for
+from idkmesh.service.decisions import Wish
+from idkmesh.web.api import shapes
+from tests.support.process import DIGEST
+
+DOCS = Path(__file__).parents[2] / "docs"
+OFFERED = [choice for spec in DECISIONS.values() for choice in spec.choices]
+
+
+@pytest.fixture
+def typed(monkeypatch):
+    """What the command line makes of a command, such as `approve --gate`."""
+    wishes = []
+    monkeypatch.setattr(decide, "_decide", lambda prefix, wish, *_: wishes.append(wish))
+
+    def run(command):
+        verb, _, rest = command.partition(" ")
+        result = CliRunner().invoke(main.build_app([verb]), f"{verb} task {rest}", catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return wishes.pop()
+
+    return run
+
+
+def commented(command):
+    parsed = commands.parse(f"/idkmesh {command}")
+    return Wish.from_command(parsed.verb, parsed.options, parsed.text or None, None)
+
+
+def posted(action, **fields):
+    return shapes.decision_model()(action=action, subject=DIGEST, evidence_digest=DIGEST, **fields).wish()
+
+
+def test_every_action_has_a_row_and_every_row_can_be_reached():
+    assert set(DECISIONS) == set(Action)
+    assert max(Counter((spec.verb, spec.selector) for spec in DECISIONS.values() if spec.verb).values()) == 1
+    for action, spec in DECISIONS.items():
+        assert spec.roles and bool(spec.choices) == bool(spec.verb), action
+        assert {choice.action for choice in spec.choices} <= {action}
+        on_pages = {option for choice in spec.choices for option in (*choice.switches, *choice.inputs)}
+        assert on_pages == set(spec.options), f"offer each option of {action} in a choice"
+
+
+def test_every_option_is_signed():
+    for option in {option for spec in DECISIONS.values() for option in spec.options} - {REFRESH_POLICY}:
+        assert option.name in Decision.model_fields, f"add `{option.name}` to signed.Decision"
+
+
+def test_choices_have_their_own_names_and_review_keys():
+    assert len(CHOICES) == len(OFFERED)
+    keys = [choice.menu.partition("[")[2][0] for choice in OFFERED if choice.menu] + list("dsq")
+    assert len(set(keys)) == len(keys)
+    assert {need.choice for need in _NEEDS.values()} <= set(CHOICES)
+
+
+def test_the_manual_names_every_verb_and_option():
+    manual = (DOCS / "commands.md").read_text()
+    words = [word for verb in verbs() for word in (f"`{verb}", *(each.flag for each in options_of(verb)))]
+    assert [word for word in words if word not in manual] == []
+
+
+@pytest.mark.parametrize("choice", OFFERED, ids=lambda choice: choice.name)
+def test_a_choice_asks_for_the_same_everywhere(choice, typed):
+    text = choice.command.split('"')[1] if choice.needs_text else None
+    options = {option.name: True for option in choice.switches}
+    for wish in (
+        typed(choice.command),
+        commented(choice.command),
+        posted(choice.action, text=text, **options),
+        wish_for(choice.name, DIGEST, DIGEST, text or ""),
+    ):
+        assert (wish.action, wish.text, wish.options) == (choice.action, text, options)
+
+
+def test_an_option_added_to_a_row_reaches_every_interface(monkeypatch, typed):
+    added = (Option("nth_run", "Which run.", int, "N"), Option("note", "A note.", str, "TEXT"))
+    row = DECISIONS[Action.APPROVE]
+    monkeypatch.setitem(DECISIONS, Action.APPROVE, row._replace(options=(*row.options, *added)))
+    command = 'approve --nth-run 0 --note "Two words"'
+    for wish in (
+        typed(command),
+        commented(command),
+        posted("approve", nth_run=0, note="Two words"),
+        wish_for("approve", DIGEST, DIGEST, inputs={"nth_run": "0", "note": "Two words", "other": "x"}),
+    ):
+        assert wish.options == {"nth_run": 0, "note": "Two words"}
+    with pytest.raises(UsageError, match="--nth-run needs a whole number"):
+        commented("approve --nth-run last")
+
+
+def test_options_of_two_decisions_do_not_mix(typed):
+    for make in (typed, commented):
+        with pytest.raises(UsageError, match="--gate and --override belong to different decisions"):
+            make('approve --gate --override "Why"')
+    assert posted("reject", override=True, refresh_policy=True).options == {}
+
+
+def test_the_command_line_starts_without_pydantic():
+    script = "import sys, idkmesh.cli.main as main; main.build_app(['approve']); print(*sys.modules)"
+    assert "pydantic" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
