@@ -38,6 +38,7 @@ class Order:
     repository: str | None = None
     base: str | None = None
     connection: str | None = None
+    first_connection: str | None = None
     ignore_failing: bool = False
 
 
@@ -64,7 +65,7 @@ async def _frozen(installation: Installation, caller: Caller, order: Order) -> t
     request = tasks.request_for(
         installation, order.work, frozen, connection=order.connection, ignore_failing=order.ignore_failing
     )
-    return request, frozen
+    return request.model_copy(update={"first_connection": order.first_connection}), frozen
 
 
 async def resolve_route(

@@ -1,6 +1,7 @@
 """The "New task" page. A task starts only if it still matches its preview."""
 
 import secrets
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated, Any
 
@@ -64,6 +65,7 @@ async def preview_or_dispatch(visit: Visiting, draft: Annotated[Draft, Form()]) 
             if promised in ("", preview.admission.selected) or acts.is_delegated(
                 visit.installation.ledger, visit.caller, request, key
             ):
+                order = replace(order, first_connection=promised or None)
                 d, is_new = await acts.create(visit.installation, visit.caller, order, key=key)
                 return see(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
             notices.insert(0, f"{promised} would no longer take this task, so nothing was started.")

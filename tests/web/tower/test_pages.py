@@ -60,14 +60,15 @@ def test_the_button_starts_the_connection_that_it_names_or_previews_again(warm):
     assert all(words in shown for words in ("Dispatch to b-cheap", "$0.05 a run", "$0.75 a run"))
     first, second = previewed(browser, warm), previewed(browser, warm, f"{TASK} again")
     page = browser.post("/new", data=first).url
-    assert warm.working(page.path.rpartition("/")[2]).runs[0].connection == "b-cheap"
+    d = warm.working(page.path.rpartition("/")[2])
+    assert d.runs[0].connection == d.request.first_connection == "b-cheap"
 
     assert browser.post("/new", data=first).url.path == page.path, "a double click"
     refused = Html(browser.post("/new", data=second)).text
     assert "b-cheap would no longer take this task" in refused and "Dispatch to a-dear" in refused
     assert [row["repository"] for row in warm.installation.ledger.summaries()].count(str(warm.repo)) == 1
     warm.cue()
-    warm.at_rest(page.path.rpartition("/")[2])
+    warm.at_rest(d.id)
 
 
 def test_markup_in_a_title_question_name_diff_or_log_stays_text(warm):
