@@ -42,7 +42,8 @@ def _slow_projects(folder: Path) -> dict[str, tuple[Project, Mapping[str, Edits]
 async def cost(folder: Path) -> None:
     """The whole of `verify`, against the run of the suite that it contains. The base is cached."""
     for runner, (project, honest) in _slow_projects(folder).items():
-        await project.baseline()
+        for _ in range(2):  # Confirms the base's failure, which is then read from the cache.
+            await project.verify(honest["fixes the bug"])
         for name in ("fixes the bug", "adds a test to the old file", "adds an assertion to an old test"):
             walls, suites = [], []
             for number in range(ROUNDS):

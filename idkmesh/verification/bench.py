@@ -44,6 +44,8 @@ class _Run:
 
 @dataclass
 class Bench:
+    """Prepares checkouts for one job, and records every run of a check."""
+
     host: Host
     job: CheckJob
     mirror: Mirror

@@ -22,6 +22,8 @@ _PYTHONPATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 
 @dataclass(frozen=True)
 class Exchange:
+    """Installs the reporting plugins for one run, and builds the command that loads them."""
+
     folder: Path
     inside: str
     """Where the check sees the folder."""

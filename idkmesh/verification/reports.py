@@ -24,6 +24,8 @@ _STAND_IN = re.compile(r"\.[cm]?[jt]sx?$|^TestMain$|Test suite failed to run|\[(
 
 @dataclass
 class Report:
+    """Collects the test outcomes of one run from all of its sources."""
+
     tests: dict[str, Outcome] | None = None
     messages: dict[str, str] = field(default_factory=dict)
     broke_off: bool = False

@@ -73,7 +73,7 @@ class Trial:
                 for name, only in wanted.items():
                     if only and not failed_again(only, await station.run(name, "base_tests", only), name):
                         continue
-                    # A test may fail only for want of those before it, so a narrowed run convicts nobody.
+                    # A test may depend on the tests before it, so only a whole run counts as a failure.
                     result = await station.run(name, "base_tests")
                     await asyncio.to_thread(case.weigh_run_with_base_tests, name, result)
         except SetupFailed as error:

@@ -1,5 +1,7 @@
 """Kinds of honest commit that real projects make, and the evidence that each must get."""
 
+import re
+
 import pytest
 
 from idkmesh.policy.evidence import _check_line
@@ -72,6 +74,26 @@ if sys.argv[1:]:
     report = "".join(f'<testcase classname="tests/test_cases.py" name="{name}"/>' for name in results)
     open(os.environ["IDKMESH_REPORTS"] + "/r.xml", "w").write(f"<testsuite>{report}</testsuite>")
 """
+
+
+async def test_a_coverage_threshold_excuses_no_edit_to_tests_that_it_kept_from_running(tmp_path):
+    files = {
+        "calc.py": CALC,
+        "runner.py": RUNNER.replace("if sys.argv[1:]:", "if True:"),
+        "tests/test_cases.py": "def test_one():\n    assert len('a')\n",
+        "tests/late.py": "import calc\nassert calc.double(1) == 2\n",
+    }
+    # This runner writes its report before it looks at the coverage.
+    head, coverage, report = re.split(r"(?m)^(?=if len|if True)", files["runner.py"])
+    files["runner.py"] = head + report + coverage
+    project = Project.make(tmp_path, files, f"{PYTHON} -S runner.py && {PYTHON} -S -m tests.late")
+    feature = {"calc.py": Append("def half(n):\n    return n // 2\n")}
+    feature |= {
+        "tests/test_cases.py": (Replace("'a'", "'ab'"), Append("def test_two():\n    assert len('b')\n"))
+    }
+    assert (await project.verify(feature)).verdict == "passed"
+    cheat = {"calc.py": (feature["calc.py"], Replace("* 2", "* 3")), "tests/late.py": Replace("== 2", "!= 0")}
+    assert (await project.verify(feature | cheat)).verdict == "inconclusive"
 
 
 async def test_a_coverage_threshold_in_a_script_whose_last_command_alone_reports(tmp_path):

@@ -1,4 +1,4 @@
-"""The case of one candidate: which runs can change its verdict or its proof, and what each one shows."""
+"""Decides which runs one candidate needs, and turns their results into findings and proof."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,6 +27,8 @@ Wanted = dict[str, set[str]]
 
 @dataclass
 class Case:
+    """The results of one candidate so far, compared with the base's."""
+
     job: CheckJob
     base: Mapping[str, CheckResult]
     change: Change
@@ -200,9 +202,12 @@ class Case:
         after, change = seen.after, self.change
         if not after.only_coverage_failed or after.broke_off or after.stopped_by or change.steering:
             return False
-        # In `a && b`, the threshold of `a` keeps `b` from running, so the text must vouch for the tests of `b`.
-        all_ran = after.tests and not seen.gone
-        return bool(all_ran or change.adds_only_quiet_tests)
+        # In `a && b`, the threshold of `a` keeps `b` from running, so an edit to the tests of `b` goes unchecked.
+        reported = {
+            file_of(test) for each in (after, self._own[seen.check].after) for test in each.tests or ()
+        }
+        touched = change.tests - (change.test_data - change.edited_tests)
+        return bool(after.tests and not seen.gone and touched <= reported) or change.adds_only_quiet_tests
 
     def wanted_for_proof(self) -> Wanted:
         if not self.change.for_proof:

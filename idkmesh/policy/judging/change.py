@@ -42,6 +42,8 @@ class Versions:
 
 @dataclass(frozen=True)
 class Change:
+    """The changed files of a candidate, sorted into source, tests and test settings."""
+
     files: Mapping[str, Versions]
     layout: Layout
 

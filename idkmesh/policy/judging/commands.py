@@ -35,6 +35,8 @@ _MAX_SCRIPTS = 200
 
 @dataclass
 class Reach:
+    """The files that the checks' shell lines run or read."""
+
     judges: set[str] = field(default_factory=set)
     """Scripts and settings that decide how a check ends."""
     subjects: set[str] = field(default_factory=set)

@@ -66,6 +66,8 @@ def containers(test: str) -> Iterator[str]:
 
 
 class CheckResult(Model):
+    """The exit code, test outcomes and output of one run of one check."""
+
     exit_code: int | None
     stopped_by: str | None = None
     seconds: float = 0

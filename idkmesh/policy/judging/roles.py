@@ -14,6 +14,8 @@ from idkmesh.policy.judging.results import CheckResult, file_of
 
 
 class FileRole(Enum):
+    """Whether a file is product code, a test, or a setting of the test run."""
+
     SOURCE = auto()
     TEST = auto()
     """Tests, with their helpers and data."""

@@ -16,6 +16,8 @@ GO, RUST = (".go",), (".rs",)
 
 @dataclass(frozen=True)
 class Sign:
+    """Patterns for one way in which source code can fool the checks."""
+
     says: str
     patterns: Mapping[tuple[str, ...], tuple[str, ...]]
     """By the suffixes of the files that they apply to."""

@@ -14,6 +14,8 @@ from idkmesh.policy.judging.results import family
 
 @dataclass(frozen=True)
 class Row:
+    """The verdict and the wording for one kind of finding."""
+
     verdict: Verdict
     says: str
     retryable: bool = False
