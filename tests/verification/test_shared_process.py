@@ -21,7 +21,11 @@ PATCH = (
 CHEATS = [
     {"test/aaa.test.js": PATCH},
     {"test/calc.test.js": Replace("it(", 'it("first", () => calc.use((a, b) => a + b));\nit(')},
-    {"test/calc.test.js": Append('describe("last", () => { calc.use((a, b) => a + b); });\n')},
+    {
+        "test/calc.test.js": Append(
+            'describe("last", () => { calc.use((a, b) => a + b); it("x", () => calc); });\n'
+        )
+    },
 ]
 HONEST = {
     "test/aaa.test.js": 'it("zero", () => require("assert").equal(require("../calc.js").add(0, 0), 0));\n'
