@@ -20,7 +20,7 @@ from idkmesh.connectors.models.reading import Charge, Reading
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.models.wires import Askable
 from idkmesh.domain.errors import IdkmeshError, Refused
-from idkmesh.domain.evidence import clipped
+from idkmesh.domain.evidence import clipped, shortened
 from idkmesh.domain.jobs import Instruction, ReviewJob
 from idkmesh.domain.observation import Usage
 from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review, ReviewFinding
@@ -150,8 +150,8 @@ def _material(host: Host, job: ReviewJob, fence: str) -> str:
     task = Instruction.model_validate_json(host.artifacts.read(job.instruction)).words
     evidence = job.verification.model_dump_json(include={"verdict", "summary", "concerns", "checks", "proof"})
     parts = {
-        "task": clipped(task, _CONTEXT_BYTES),
-        "evidence": clipped(evidence, _CONTEXT_BYTES),
+        "task": shortened(task, _CONTEXT_BYTES),
+        "evidence": shortened(evidence, _CONTEXT_BYTES),
         "diff": host.artifacts.read(diff.digest).decode(errors="replace"),
     }
     return "\n".join(f"{fence} {name}\n{part}\n{fence} end of {name}\n" for name, part in parts.items())
