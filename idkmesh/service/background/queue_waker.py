@@ -31,7 +31,8 @@ class QueueWaker:
             self._conditions = None  # The next call of `wake_on_change` then wakes every queue.
 
     async def wake_on_change(self) -> None:
-        """A queue can also move after a config edit, midnight, a drain or a write outside a workflow."""
+        """A queue can also move after a config edit, midnight, a drain, an outage or an outside write."""
+        await self._recheck_outages()
         drain_set_at, requested_at = await self._ledger.read(
             lambda: (self._ledger.drain_set_at(), self._ledger.wake_up_requested_at())
         )
@@ -39,6 +40,7 @@ class QueueWaker:
         conditions = (
             self._registry.version(),
             datetime.now(UTC).date(),
+            self._registry.last_valid().probes.recovered_at,
             drain_set_at,
             switched_at(self._registry.home),
         )
@@ -49,6 +51,12 @@ class QueueWaker:
         elif requested_at != self._request_served:
             await self.wake_heads()
         self._request_served = requested_at
+
+    async def _recheck_outages(self) -> None:
+        """While tasks are queued, probe the servers that were down. A recovery changes `recovered_at`."""
+        registry = self._registry.last_valid()
+        if (due := registry.probes.due_for_recheck()) and await self._ledger.read(self._all_waiting):
+            await registry.health_for_admission(due)
 
     def _heads(self, freed: Freed | None) -> set[str]:
         with self._ledger.database.reading() as connection:
