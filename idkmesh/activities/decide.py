@@ -84,9 +84,7 @@ class Deciding(Control):
         if d.approval:
             await self.stop_rivals(d)
         if pull_requests.needs_publishing(d):
-            from idkmesh.activities.publish import publish
-
-            return await publish(self, d)
+            return self.position(d, Step.PUSH)
         if not steps.owes_a_local_branch(d):
             return self.position(d)
         if host.config.is_spread and not Path(d.source.repository).is_dir():

@@ -20,12 +20,12 @@ from idkmesh.domain.codes import FailureCode, Impasse
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.hosted import Publication, PullRequest, Push
-from idkmesh.domain.position import Position
 from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, publishing
 from idkmesh.policy.forge import report
 from idkmesh.policy.forge.text import closing_nothing
+from idkmesh.policy.process.pull_requests import needs_publishing
 from idkmesh.store.ledger import Change
 
 _SHORTEST_PAUSE = timedelta(seconds=0.5)
@@ -34,13 +34,7 @@ _LONGEST_PAUSE = timedelta(minutes=5)
 log = logging.getLogger(__name__)
 
 
-async def publish(control: Control, d: Delegation) -> Position:
-    retry_at = await _attempt(control, d)
-    position = control.position(await control.read())
-    return position.model_copy(update={"not_before": retry_at}) if retry_at else position
-
-
-async def _attempt(control: Control, d: Delegation) -> datetime | None:
+async def publish(control: Control, d: Delegation) -> datetime | None:
     """Publish, or block with the reason. After a temporary fault, returns when to try again."""
     assert d.source.hosted
     events: list[e.Event]
@@ -51,7 +45,7 @@ async def _attempt(control: Control, d: Delegation) -> datetime | None:
     except IdkmeshError as error:
         # A malformed reply is likely to repeat, and waiting would hide it from the people who can fix it.
         if is_temporary(error) and not isinstance(error, MalformedReply):
-            log.warning("Publishing %s will be tried again: %s", d.id, error)
+            log.warning("%s is not published yet: %s", d.id, error)
             return _retry_time(d, error)
         events = [e.Blocked(reason=Impasse.BRANCH_NOT_MADE, detail=f"It could not be published: {error}")]
     else:
@@ -119,6 +113,12 @@ class _Publisher:
             await self._control.change(lambda change: change.add(e.PublicationStarted(push=push)))
         return head
 
+    async def _require_still_due(self) -> None:
+        """Call after a transfer. Temporal reports a cancellation only at the next heartbeat, which may be too late."""
+        now = await self._control.read()
+        if not needs_publishing(now) or now.subject != self._d.subject:
+            raise Unavailable("A decision has interrupted publishing.")
+
     async def _push(self, parent: str, name: str, branch: str) -> str:
         source, clone = self._run.source, Clone(self._forge)
         await ensure_base(self._control.registry.last_valid(), source)
@@ -134,6 +134,7 @@ class _Publisher:
         head = await publishing.on_top_of(self._mirror, commit, source.base, parent, closing_nothing)
         await self._record_intent(branch, head)
         await large_files.upload(self._forge, self._mirror, source.base, head, name)
+        await self._require_still_due()
         if not await clone.push(self._mirror, head, name, branch):
             raise Refused(
                 f"somebody has pushed to {branch}, and their commits are kept.", FailureCode.CONFLICT
@@ -157,6 +158,7 @@ class _Publisher:
         if tried and tried.candidate != self.commit:
             branch = f"idkmesh/{self._run.id}"  # The first branch may hold an earlier candidate.
         head = await self._push(self._run.source.base, forge.push_repository, branch)
+        await self._require_still_due()
         made = await forge.create_pull(
             forge.push_repository,
             branch,

@@ -108,10 +108,10 @@ def run(
         _refuse_beside(
             "--label" if issue is None else "--issue", True, local | {"--race": race > 1, "--after": after}
         )
-        manner = issues.Manner(connection, again, dry_run, detach, timeout, json)
+        options = issues.RunOptions(connection, again, dry_run, detach, timeout, json)
         if issue is not None:
-            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, manner)))
-        raise typer.Exit(asyncio.run(issues.run_label(label or "", budget, max_unreviewed, manner)))
+            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, options)))
+        raise typer.Exit(asyncio.run(issues.run_label(label or "", budget, max_unreviewed, options)))
     if batch:
         from idkmesh.service.task_files import read_batch
     works, installation = read_batch(batch) if batch else [task_from(text, file)], Installation()

@@ -12,7 +12,7 @@ from idkmesh.service.groups import Terms
 from idkmesh.service.installation import Installation
 
 
-class Manner(NamedTuple):
+class RunOptions(NamedTuple):
     """The options of `run` that apply to both `--issue` and `--label`."""
 
     connection: str | None
@@ -23,7 +23,7 @@ class Manner(NamedTuple):
     json: bool
 
 
-async def run_issue(issue: str, key: str | None, options: Manner) -> int:
+async def run_issue(issue: str, key: str | None, options: RunOptions) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, options.connection)
     await tell_notices(installation, await named.sync.frozen())
@@ -40,7 +40,7 @@ async def run_issue(issue: str, key: str | None, options: Manner) -> int:
     )
 
 
-async def run_label(label: str, budget: float | None, max_unreviewed: int | None, options: Manner) -> int:
+async def run_label(label: str, budget: float | None, max_unreviewed: int | None, options: RunOptions) -> int:
     installation = Installation()
     sync = await issues.sync_for(installation, Path.cwd())
     found = await issues.labelled(sync, label, options.connection)

@@ -44,6 +44,7 @@ class Step(StrEnum):
     PRESENT = "present"
     AWAIT_HUMAN = "await_human"
     PUBLISH = "publish"
+    PUSH = "push"
     DONE = "done"
 
     @property
@@ -60,7 +61,7 @@ _STEPS_IN = {
     Phase.DISCOVER: (Step.DISCOVER,),
     Phase.VERIFY: (Step.REQUEST_VERIFICATION, Step.VERIFY, Step.REVIEW, Step.PRESENT),
     Phase.AWAIT_HUMAN: (Step.AWAIT_HUMAN,),
-    Phase.PUBLISH: (Step.PUBLISH,),
+    Phase.PUBLISH: (Step.PUBLISH, Step.PUSH),
 }
 _PHASE_OF = {step: phase for phase, steps in _STEPS_IN.items() for step in steps}
 

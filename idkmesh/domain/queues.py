@@ -11,6 +11,10 @@ class WorkerRole(StrEnum):
     VERIFIER = "verifier"
 
 
+# Control hosts serve this queue too, because publishing needs the ledger and the forge's token.
+PUBLISH = "publish"
+
+
 def of_connection(name: str) -> str:
     """With several hosts: those that have this connection."""
     return f"connection.{name}"

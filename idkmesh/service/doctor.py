@@ -13,6 +13,7 @@ from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
 from idkmesh.domain.codes import Risk, Tier
 from idkmesh.domain.connection import ConnectionProfile, Kind
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.hosted import is_user_name
 from idkmesh.domain.model import Model
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import ProjectPolicy
@@ -227,7 +228,7 @@ def _strangers(installation: Installation, policy: ProjectPolicy) -> list[str]:
     tokens = (token.name for token in ApiTokens(installation.home).all())
     known = {OWNER.name, *installation.registry.config.keys, *tokens}
     names = {name for role in PEOPLES_ROLES for name in policy.roles.get(role, ())}
-    return sorted(name for name in names - known if not name.startswith("github:"))
+    return sorted(name for name in names - known if not is_user_name(name))
 
 
 def _takes_anything(agent: ConnectionProfile) -> bool:

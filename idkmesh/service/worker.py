@@ -17,7 +17,7 @@ from idkmesh.store import deployment
 from idkmesh.store.home import Home
 from idkmesh.telemetry import reporter
 from idkmesh.workers.presence import read_presence
-from idkmesh.workers.roles import control_worker, registered_worker, station_workers
+from idkmesh.workers.roles import control_workers, registered_worker, station_workers
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
@@ -91,7 +91,7 @@ async def _work(
         if announces_restart and not installation.is_spread:
             with suppress(IdkmeshError):  # Leases run out by themselves, only later.
                 await janitor.reconciler.announce_restart()
-        workers.append(control_worker(temporal, registry, installation.ledger, janitor))
+        workers += control_workers(temporal, registry, installation.ledger, janitor)
         duties.append(janitor.serve())
     workers += station_workers(temporal, registry, roles)
     gc.freeze()

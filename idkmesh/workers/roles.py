@@ -15,6 +15,7 @@ from idkmesh.activities.control import Neighbours
 from idkmesh.activities.decide import Deciding
 from idkmesh.activities.discover import Discovering
 from idkmesh.activities.dispatch import Dispatching, Starting
+from idkmesh.activities.push import Pushing
 from idkmesh.activities.route import Routing
 from idkmesh.activities.station import HEARTBEAT_SECONDS
 from idkmesh.activities.verify import Judging, Reviewing, Verifying
@@ -63,11 +64,11 @@ def registered_worker(home: Home) -> Iterator[bool]:
         yield is_alone
 
 
-def control_worker(
+def control_workers(
     temporal: Temporal, registry: LiveRegistry, ledger: Ledger, neighbours: Neighbours
-) -> Worker:
+) -> list[Worker]:
     shared = ledger, registry, Keys(registry.home), neighbours, RecentBases()
-    return Worker(
+    control = Worker(
         temporal.client,
         task_queue=temporal.queue(WorkerRole.CONTROL),
         workflows=[DelegationWorkflow],
@@ -86,6 +87,14 @@ def control_worker(
         max_cached_workflows=500,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
     )
+    publisher = Worker(
+        temporal.client,
+        task_queue=temporal.queue(queues.PUBLISH),
+        activities=_activities([Pushing(*shared)]),
+        interceptors=interceptors(),
+        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
+    )
+    return [control, publisher]
 
 
 def station_workers(

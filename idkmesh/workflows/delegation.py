@@ -7,7 +7,7 @@ therefore loses nothing.
 
 import asyncio
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, assert_never
 
 from temporalio import workflow
@@ -17,6 +17,7 @@ from idkmesh.activities.admit import Admitting
 from idkmesh.activities.decide import Deciding
 from idkmesh.activities.discover import Discovering
 from idkmesh.activities.dispatch import Dispatching, Starting
+from idkmesh.activities.push import Pushing
 from idkmesh.activities.route import Routing
 from idkmesh.activities.verify import Judging, Reviewing, Verifying
 from idkmesh.activities.watch import Leasing, Watching
@@ -24,6 +25,10 @@ from idkmesh.domain.position import Phase, Step
 from idkmesh.policy.clocks import host_silence_limit
 from idkmesh.workflows.driving import NO_RETRY, RETRY_FOREVER, Activity, NoResult, WorkflowRuntime
 from idkmesh.workflows.names import WORKFLOW, PublicText
+
+# An ordinary push ends within this time. Finishing it first keeps a decision from leaving a pull request that
+# the ledger does not know about. Only a longer transfer is interrupted.
+_PUSH_DEFERS_SIGNALS = timedelta(seconds=10)
 
 
 @workflow.defn(name=WORKFLOW)
@@ -143,6 +148,16 @@ class DelegationWorkflow(WorkflowRuntime):
     async def publish(self) -> None:
         """Create the branch or the pull request."""
         await self.run_control_activity(Deciding.make_branch)
+        if self.next.step is Step.PUSH:
+            await self._push()
+
+    async def _push(self) -> None:
+        retry_at = await self.run_worker_activity(
+            Pushing.publish_to_forge, None, "Publish the pull request", defer_signals=_PUSH_DEFERS_SIGNALS
+        )
+        await self.route()
+        if isinstance(retry_at, datetime) and self.next.step is Step.PUBLISH:
+            self.next = self.next.model_copy(update={"not_before": retry_at})
 
     async def _run_checks(self, summary: str) -> None:
         report = await self.run_worker_activity(Verifying.check, self.next.check_job, summary)

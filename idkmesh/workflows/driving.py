@@ -118,8 +118,9 @@ class WorkflowRuntime:
         heartbeat_timeout: timedelta = HEARTBEAT_TIMEOUT,
         pickup_timeout: timedelta | None = None,
         timeout: timedelta = MAX_ACTIVITY_TIME,
+        defer_signals: timedelta | None = None,
     ) -> Result | NoResult:
-        """Run a job on a connector or verifier worker, and handle signals while the job runs.
+        """Run a job on a worker, and handle signals while the job runs, except for the first `defer_signals`.
 
         The activity is cancelled if a signal changes the delegation, or if its worker has restarted.
         Temporal stores `summary` unencrypted.
@@ -135,6 +136,9 @@ class WorkflowRuntime:
             schedule_to_start_timeout=pickup_timeout,
             start_to_close_timeout=timeout,
         )
+        if defer_signals:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(running.done, timeout=defer_signals)
         while not (running.done() or self.worker_restarted or self.next.turn != turn):
             await self.wait(lambda: running.done() or self.worker_restarted or self.has_pending_signals())
             await self.handle_signals()

@@ -82,7 +82,9 @@ def answer(d: Delegation, decision: Decision) -> Effect:
 
 
 def can_stop(d: Delegation) -> bool:
-    return d.is_in_review or d.can_be_resumed or (d.is_open and d.state is not State.APPROVED)
+    # A local branch is created at once, but publishing on a forge can hang or wait out an outage.
+    is_final = d.state is State.APPROVED and not d.source.hosted
+    return d.is_in_review or d.can_be_resumed or (d.is_open and not is_final)
 
 
 def cancel(d: Delegation, decision: Decision) -> Effect:

@@ -77,6 +77,8 @@ def owes_a_local_branch(d: Delegation) -> bool:
 def queue_for(d: Delegation, step: Step, *, is_spread: bool) -> str:
     if step in (Step.CHECK_BASE, Step.VERIFY):
         return WorkerRole.VERIFIER
+    if step is Step.PUSH:
+        return queues.PUBLISH
     if is_spread and step is Step.BIND and d.reservation:
         return queues.of_connection(d.reservation.connection.name)
     if is_spread and step is Step.REVIEW and d.current and d.current.review_order:

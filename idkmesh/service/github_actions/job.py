@@ -123,7 +123,7 @@ class _Job:
                 await intake_once(sync, [issue], dispatch=False)
             return
         idle_check = IdleCheck(runtime, {d.id: d.turn for d in runtime.open_delegations()}, self._unobserved)
-        await runtime.inherit()
+        await runtime.record_lost_work()
         await self._restore_labels()
         is_idle = True
         while True:
@@ -153,7 +153,7 @@ class _Job:
         before = heads(self._runtime.ledger)
         for d in self._runtime.open_delegations():
             if not await idle_check.can_wait(d):
-                await self._runtime.attend(d)
+                await self._runtime.advance(d)
                 return False
         return heads(self._runtime.ledger) == before
 

@@ -1,4 +1,4 @@
-"""A job's installation. Temporal and the workers start when something needs them, and end with the job."""
+"""The service inside a job. Temporal and the workers start on demand, and stop when the job ends."""
 
 import asyncio
 import logging
@@ -28,19 +28,19 @@ from idkmesh.store.ledger import Change, Freed
 from idkmesh.workers.dev_server import DevServer
 from idkmesh.workers.embedded import fetch_programs
 from idkmesh.workers.presence import HomeIdentity, Presence, Process, TemporalPresence, presence_file
-from idkmesh.workers.roles import control_worker, station_workers
+from idkmesh.workers.roles import control_workers, station_workers
 from idkmesh.workers.temporal import Temporal
 
-# Each is followed by something that cannot be taken back, so the ref has it first.
+# Each of these is followed by an irreversible action, so it must be on the ref first.
 _INTENTS = (e.Dispatched, e.AnswerSent, e.ReviewRequested, e.PublicationStarted)
-# Each was paid for, and what follows it, such as a candidate's checks, can bring the machine down.
+# Each of these records paid work, and the next step, such as running checks, could crash the machine.
 _RESULTS = (e.CandidateDiscovered, e.CandidateMissing, e.RunEnded, e.ReviewCompleted)
 _COLLECT_SECONDS = 30
-_GOODBYE_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 
 
 def _log_through_python() -> None:
-    """Temporal's core would print to standard output, with whatever a failure quotes."""
+    """Otherwise Temporal's core prints failures, which can quote an agent, to the public job log."""
     forwarding = runtime.LogForwardingConfig(
         logging.getLogger("temporalio"), append_log_fields_to_message=False
     )
@@ -51,32 +51,36 @@ def _log_through_python() -> None:
 
 
 class _SavingNotifier(Janitor):
-    def __init__(self, engine: "JobRuntime", temporal: Temporal) -> None:
-        super().__init__(engine, temporal)
-        self._engine = engine
+    """Pushes the ledger after each event that must survive the job, before the workflow continues."""
+
+    def __init__(self, job_runtime: "JobRuntime", temporal: Temporal) -> None:
+        super().__init__(job_runtime, temporal)
+        self._runtime = job_runtime
         self._unsaved: set[str] = set()
 
     async def stored(self, change: Change) -> None:
         name = change.delegation.id
-        # An activity that is tried again adds no event, and has to wait all the same.
+        # A retried activity adds no new event, but must still wait for the push that failed before.
         if name in self._unsaved or any(isinstance(event, _INTENTS + _RESULTS) for event in change.events):
             self._unsaved.add(name)
-            await self._engine.lock.save()
+            await self._runtime.lock.save()
             self._unsaved.discard(name)
         await super().stored(change)
 
     async def wake_queues(self, freed: Freed | None = None) -> None:
-        if self._engine.has_caught_up:
+        if self._runtime.has_caught_up:
             await super().wake_queues(freed)
 
 
 @dataclass
 class JobRuntime(Installation):
+    """A temporary installation that runs Temporal and all workers within the job."""
+
     lock: LedgerLock = field(init=False)
     faults: dict[str, str] = field(default_factory=dict)
-    """Of the delegations that cannot go on here."""
+    """Why each of these delegations cannot continue in this job."""
     has_caught_up: bool = False
-    """Until then, what waits for a slot may have been cancelled since the last job, and only signals move."""
+    """False until new comments are read. No queued work starts before that, as a comment may cancel it."""
     _presence: Presence | None = None
     _temporal: Temporal | None = None
     _notifier: _SavingNotifier | None = None
@@ -86,13 +90,14 @@ class JobRuntime(Installation):
     def open_delegations(self) -> list[Delegation]:
         return [self.ledger.get(name) for name in self.ledger.open_ids() if name not in self.faults]
 
-    async def inherit(self) -> None:
-        """The job before has let go of the ledger or lost it, so its agents have stopped."""
+    async def record_lost_work(self) -> None:
+        """Record the previous job's local runs and reviews as lost. That job no longer holds the lock."""
         for d in filter(is_on_this_machine, self.open_delegations()):
+            why = "The job that ran the agent ended first"
             with self.ledger.change(d.id) as change:
-                lease.lose_run(change, "The job that ran the agent ended first", self.registry.profiles)
+                lease.lose_run(change, why, self.registry.profiles)
         for d in self.open_delegations():
-            if steps.next_step(d) is Step.REVIEW:  # It may have been sent, so it is not sent again.
+            if steps.next_step(d) is Step.REVIEW:  # The request may have been paid for, so do not repeat it.
                 lost = Review(candidate=d.subject, missing="The reviewer's answer was lost with its job.")
                 with self.ledger.change(d.id) as change:
                     results.record_review(change, lost)
@@ -107,7 +112,7 @@ class JobRuntime(Installation):
             temporal, registry = await Temporal.connect(self.home, None, self.deployment), self.live_registry
             self._notifier = _SavingNotifier(self, temporal)
             workers = [
-                control_worker(temporal, registry, self.ledger, self._notifier),
+                *control_workers(temporal, registry, self.ledger, self._notifier),
                 *station_workers(temporal, registry, tuple(WorkerRole)),
             ]
             self._workers = [asyncio.create_task(worker.run()) for worker in workers]
@@ -116,7 +121,7 @@ class JobRuntime(Installation):
         return self._presence
 
     async def catch_up(self) -> None:
-        """All that people said since the last job has been heard."""
+        """Call once all comments since the last job have been processed. Starts the remaining workflows."""
         if not self.has_caught_up:
             self.has_caught_up = True
             await self._start_workflows()
@@ -140,9 +145,9 @@ class JobRuntime(Installation):
         write_durably(presence_file(self.home), presence.model_dump_json().encode())
         return presence
 
-    async def attend(self, d: Delegation) -> None:
+    async def advance(self, d: Delegation) -> None:
         await self.up()
-        # A new day's budget makes room, and nobody says so.
+        # No signal announces a new day's budget, so check the queue again.
         if self._notifier and d.state is State.QUEUED and d.admission and d.admission.waiting_for:
             await self._notifier.wake_queues()
 
@@ -156,7 +161,7 @@ class JobRuntime(Installation):
         return [RunFolder(self.home.run_folder(d.runs[-1].dispatch.id)) for d in ours]
 
     async def interrupt(self) -> None:
-        """Stop the agents while the workers can still take their files, for the next job to go on from."""
+        """Stop the agents and let the workers collect their files, from which the next job continues."""
         self.ledger.set_draining(True)
         deadline = time.monotonic() + _COLLECT_SECONDS
         while (folders := self._local_runs()) and time.monotonic() < deadline and not self.has_failed:
@@ -164,12 +169,12 @@ class JobRuntime(Installation):
             await asyncio.sleep(0.1)
 
     async def down(self) -> bool:
-        """Whether it is certain that no agent runs here any more."""
+        """Stop everything. True if all agents are known to have stopped."""
         for task in self._workers:
             task.cancel()
         stopped = await together(*(folder.stop() for folder in self._local_runs()))
         if self._workers:
-            await asyncio.wait(self._workers, timeout=_GOODBYE_SECONDS)
+            await asyncio.wait(self._workers, timeout=_SHUTDOWN_SECONDS)
         if self._server:
             with suppress(ProcessLookupError):
                 self._server.kill()

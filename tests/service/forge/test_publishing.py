@@ -1,5 +1,9 @@
 """Publishing when the ledger, the push or GitHub's reply goes wrong."""
 
+import threading
+from contextlib import contextmanager
+
+import pytest
 from sqlalchemy import text
 
 # A full or locked database fails with the same kind of error as this overflow does.
@@ -10,6 +14,25 @@ BEGIN SELECT abs(-9223372036854775808 + length(NEW.type) * 0); END"""
 def execute(scene, statement):
     with scene.mesh.installation.ledger.database.writing() as connection:
         connection.execute(text(statement))
+
+
+@contextmanager
+def held_push(hub):
+    """Makes pushes hang, while the fake goes on serving other calls. Yields an event for the first push."""
+    arrived, released = threading.Event(), threading.Event()
+
+    def hold(call):
+        if call.path.endswith("git-receive-pack"):
+            arrived.set()
+            hub.lock.release()
+            released.wait(90)
+            hub.lock.acquire()
+
+    hub._faults.append(hold)
+    try:
+        yield arrived
+    finally:
+        released.set()
 
 
 def test_an_unavailable_ledger_delays_publishing_and_does_not_block_it(scene):
@@ -27,6 +50,31 @@ def test_an_unavailable_ledger_delays_publishing_and_does_not_block_it(scene):
     )
 
 
+async def test_a_slow_push_runs_in_an_activity_with_a_heartbeat_timeout(scene):
+    d = scene.offers(issue := scene.labelled())
+    with held_push(scene.hub) as arrived:
+        issue.comment("/idkmesh approve")
+        assert arrived.wait(60)
+        (pending,) = (await (await scene.mesh.workflow(d.id)).describe()).raw_description.pending_activities
+        assert pending.activity_options.heartbeat_timeout.seconds
+        assert pending.activity_type.name == "publish_to_forge"
+    scene.says(issue, "idkmesh: approved")
+    assert len(scene.repo.pulls) == 1
+
+
+@pytest.mark.long
+def test_a_hanging_push_can_be_cancelled(scene):
+    d = scene.offers(issue := scene.labelled())
+    with held_push(scene.hub) as arrived:
+        issue.comment("/idkmesh approve")
+        assert arrived.wait(60)
+        scene.cli("cancel", d.id)
+        scene.says(issue, "idkmesh: cancelled")
+    scene.passes()
+    assert scene.repo.pulls == []
+
+
+@pytest.mark.long
 def test_a_malformed_reply_blocks_with_a_plain_reason_and_retry_finds_the_pull_request(scene, monkeypatch):
     page = scene.hub._page
 
