@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from bench.chaos.boundaries import BOUNDARIES
+from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.signed import Action
 from idkmesh.domain.work import work_from
 from idkmesh.service import decisions, submit, tasks
 from idkmesh.service.following import is_at_rest

@@ -11,13 +11,13 @@ from temporalio.exceptions import ApplicationError
 
 from idkmesh.activities.bases import RecentBases
 from idkmesh.connectors.registry import LiveRegistry
-from idkmesh.domain.codes import FailureCode, Role
+from idkmesh.domain.codes import Action, FailureCode, Role
 from idkmesh.domain.connection import ConnectionProfile
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Event
 from idkmesh.domain.position import Position, Step
-from idkmesh.domain.signed import Action, Decision, Signed
+from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import State
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.process import steps

@@ -87,7 +87,7 @@ def _hand_in(
 ) -> None:
     import asyncio
 
-    from idkmesh.domain.signed import Action
+    from idkmesh.domain.codes import Action
     from idkmesh.service import decisions
     from idkmesh.service.installation import Installation
 

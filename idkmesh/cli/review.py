@@ -11,7 +11,6 @@ from idkmesh.domain.errors import IdkmeshError
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
     from idkmesh.service.decisions import Wish
-    from idkmesh.service.installation import Installation
     from idkmesh.store.artifacts import Artifacts
 
 DIFF_LINES = 300
@@ -37,7 +36,7 @@ def review() -> None:
             say(f"\n──── {number} of {len(waiting)} ────", "bold")
             present(d, json=False, merge=merge, hints=False)
             _print_diff(installation.artifacts, d, DIFF_LINES)
-            while wish := _ask(installation, d):
+            while wish := _ask(installation.artifacts, d):
                 try:
                     # Signed for the delegation as it was shown, so a newer candidate is never approved unseen.
                     wish = asyncio.run(decisions.prepared(installation, d, wish))
@@ -81,7 +80,7 @@ def _read(prompt: str, *, one_key: bool = False) -> str:
     return line.strip()
 
 
-def _ask(installation: "Installation", d: "Delegation") -> "Wish | None":
+def _ask(artifacts: "Artifacts", d: "Delegation") -> "Wish | None":
     """None skips this one. Raises EOFError to quit."""
     from idkmesh.service.access import OWNER
     from idkmesh.service.choices import choices_of, wish_for
@@ -94,7 +93,7 @@ def _ask(installation: "Installation", d: "Delegation") -> "Wish | None":
         if key == "q":
             raise EOFError
         if key == "d":
-            _print_diff(installation.artifacts, d, None)
+            _print_diff(artifacts, d, None)
         elif choice := offered.get(key):
             if not choice.needs_text:
                 return wish_for(choice.name, d.subject, d.evidence)

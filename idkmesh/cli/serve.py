@@ -12,6 +12,7 @@ from idkmesh.domain.queues import WorkerRole
 
 if TYPE_CHECKING:
     from idkmesh.service.installation import Installation
+    from idkmesh.store.home import Home
 
 
 def up(
@@ -93,7 +94,7 @@ def worker(
             installation.live_registry.current()
             if not installation.cluster:
                 await installation.up()
-        beside = [] if web_socket is None else [_serve_web(installation, web_socket)]
+        beside = [] if web_socket is None else [_serve_web(installation.home, web_socket)]
         await work(installation, set(role or WorkerRole), *beside)
         # Jobs that are still running are taken up by the next worker; waiting for them would only delay that.
         sys.stderr.flush()
@@ -103,14 +104,14 @@ def worker(
     asyncio.run(serve())
 
 
-async def _serve_web(installation: "Installation", descriptor: int) -> None:
+async def _serve_web(home: "Home", descriptor: int) -> None:
     import asyncio
     from importlib import import_module
 
     os.set_inheritable(descriptor, False)
     # The first delegation should not wait for the web framework to load. Requests queue on the socket.
     server = await asyncio.to_thread(import_module, "idkmesh.web.server")
-    await server.serve(installation.home, descriptor)
+    await server.serve(home, descriptor)
 
 
 def _start_logging() -> None:

@@ -7,13 +7,12 @@ from typing import assert_never
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain.candidate import CandidateReference
-from idkmesh.domain.codes import FailureCode, Impasse, Verdict
+from idkmesh.domain.codes import Action, FailureCode, Impasse, Verdict
 from idkmesh.domain.delegation import Approval, Delegation, Plan, ResumePoint, Run
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
 from idkmesh.domain.observation import Paused, Usage
 from idkmesh.domain.review import Review
-from idkmesh.domain.signed import Action
 from idkmesh.domain.states import DELEGATION_MOVES, NEEDS_A_PERSON, RUN_MOVES, RunState, State, move
 
 # A message without authority costs a few hundred bytes, and a delegation keeps this many.

@@ -5,7 +5,7 @@ from typing import ClassVar, Generic, TypeVar
 from pydantic import Field
 
 from idkmesh.domain.candidate import CandidateReference
-from idkmesh.domain.codes import Action as Action
+from idkmesh.domain.codes import Action
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import Commit, Digest, Model, canonical
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from idkmesh.domain.codes import FailureCode, Impasse
+from idkmesh.domain.codes import Action, FailureCode, Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import digest_of
 from idkmesh.domain.project import ProjectPolicy
-from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action, Decision, Signed, Submission
+from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Decision, Signed, Submission
 from idkmesh.domain.work import tidy
 from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, OptionValue, action_for
 from idkmesh.service.branches import is_owed_elsewhere, make_if_owed
@@ -81,7 +81,7 @@ async def prepared(installation: Installation, d: Delegation, wish: Wish) -> Wis
         return wish
     from idkmesh.service.forge import sources
 
-    return replace(wish, policy=(await sources.freeze_again(installation, d)).policy)
+    return replace(wish, policy=(await sources.freeze_again(installation.registry, d)).policy)
 
 
 def _local_policy(d: Delegation) -> ProjectPolicy:

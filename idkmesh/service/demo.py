@@ -11,9 +11,9 @@ from pathlib import Path
 from shlex import quote
 from tempfile import mkdtemp
 
+from idkmesh.domain.codes import Action
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, UsageError
-from idkmesh.domain.signed import Action
 from idkmesh.domain.work import work_from
 from idkmesh.execution.sandbox import program_paths, remove_tree, working_sandbox
 from idkmesh.service import decisions, submit, tasks

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 
-from idkmesh.domain.codes import Rejection
+from idkmesh.domain.codes import Action, Rejection
 from idkmesh.domain.connection import Purse
 from idkmesh.domain.delegation import Delegation, Race, Request
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.model import canonical, digest_of
-from idkmesh.domain.signed import Action
 from idkmesh.domain.states import State
 from idkmesh.policy.admission import within_means
 from idkmesh.service import decisions

@@ -23,16 +23,17 @@ from idkmesh.service.installation import Installation
 from idkmesh.service.merges import base_dropped, notice_merge, target_of
 from idkmesh.service.views import diff_file, numbered_run
 from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.ledger import Ledger
 
 MAX_CONFLICTS_NAMED = 100
 
 
 def _work(
-    installation: Installation, d: Delegation, number: int | None, checkpoint: str | None
+    ledger: Ledger, d: Delegation, number: int | None, checkpoint: str | None
 ) -> tuple[Run, CandidateReference]:
     runs = d.runs if number is None else [numbered_run(d, number)]
     if checkpoint:
-        events = (entry.event() for entry in installation.ledger.entries(d.id))
+        events = (entry.event() for entry in ledger.entries(d.id))
         taken = [(d.run(event.run), event.checkpoint) for event in events if isinstance(event, Checkpointed)]
         taken += [(run, run.checkpoint) for run in d.runs if run.checkpoint]
         found = [(run, work) for run, work in taken if run in runs and work.commit.startswith(checkpoint)]
@@ -62,7 +63,7 @@ async def checkout(
     installation: Installation, d: Delegation, folder: Path, number: int | None, checkpoint: str | None
 ) -> str:
     """A new work tree of the user's repository. Returns its commit."""
-    run, work = _work(installation, d, number, checkpoint)
+    run, work = _work(installation.ledger, d, number, checkpoint)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not an empty folder. Name a new one.")
     host, repository = installation.registry.host, await _own_clone(d)

@@ -40,9 +40,9 @@ async def _connect(installation: Installation, roles: Collection[WorkerRole]) ->
     return await Temporal.connect(installation.home, installation.cluster, name)
 
 
-async def _announce_own_runs(installation: Installation, temporal: Temporal) -> None:
+async def _announce_own_runs(home: Home, temporal: Temporal) -> None:
     """A restarted host knows what it was doing only from its disk."""
-    for folder in map(RunFolder, installation.home.folder("runs").iterdir()):
+    for folder in map(RunFolder, home.folder("runs").iterdir()):
         if folder.is_uncollected():
             await temporal.hint(folder.delegation, Signal.WORKER_RESTARTED)
 
@@ -85,7 +85,7 @@ async def _work(
     if not installation.cluster:
         duties.append(_until_server_is_foreign(installation.home, temporal))
     if announces_restart and installation.is_spread and WorkerRole.CONNECTOR in roles:
-        await _announce_own_runs(installation, temporal)
+        await _announce_own_runs(installation.home, temporal)
     if WorkerRole.CONTROL in roles:
         janitor = Janitor(installation, temporal)
         if announces_restart and not installation.is_spread:

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
+from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.signed import Action
 from idkmesh.service import cancelling, decisions
 from idkmesh.service.installation import Installation
 from idkmesh.store import database

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from idkmesh.domain.signed import Action
+from idkmesh.domain.codes import Action
 from idkmesh.service import decisions
 from tests.support.mesh import CHECK, FIX
 from tests.support.repos import commit_files, fingerprint, git, make_repo, write_files

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from idkmesh.__main__ import _FORK_SERVER_COMMANDS
 from idkmesh.cli import decide, main
 from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import UsageError
@@ -110,6 +111,10 @@ def test_options_of_two_decisions_do_not_mix(typed):
         with pytest.raises(UsageError, match="--gate and --override belong to different decisions"):
             make('approve --gate --override "Why"')
     assert posted("reject", override=True, refresh_policy=True).options == {}
+
+
+def test_every_verb_starts_from_the_fork_server():
+    assert set(verbs()) <= set(_FORK_SERVER_COMMANDS.split())
 
 
 def test_the_command_line_starts_without_pydantic():

@@ -3,9 +3,8 @@
 from datetime import timedelta
 
 from idkmesh.domain import observation as o
-from idkmesh.domain.codes import FailureCode, Verdict
+from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.position import Step
-from idkmesh.domain.signed import Action
 from idkmesh.policy import clocks
 from idkmesh.policy.evidence import evidence_of
 from idkmesh.policy.process import intake, lease

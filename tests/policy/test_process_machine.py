@@ -6,10 +6,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from idkmesh.domain import events as e
 from idkmesh.domain import observation as o
-from idkmesh.domain.codes import FailureCode, Verdict
+from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.fold import Journal, apply
 from idkmesh.domain.position import Step
-from idkmesh.domain.signed import Action
 from idkmesh.domain.states import LEASED_STATES, NEEDS_A_PERSON, RunState, State
 from idkmesh.policy.choices import choices
 from idkmesh.policy.process import intake, lease

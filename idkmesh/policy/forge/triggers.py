@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from idkmesh.domain.codes import Role
+from idkmesh.domain.codes import Action, Role
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.forge_items import (
@@ -20,7 +20,7 @@ from idkmesh.domain.forge_items import (
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.project import ProjectPolicy
-from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action
+from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.domain.work import WorkUnit, work_from
 from idkmesh.policy.authority import denial, forge_user

@@ -5,13 +5,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from idkmesh.domain import events as e
+from idkmesh.domain.codes import Action
 from idkmesh.domain.connection import ConnectionProfile
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.fold import Journal
 from idkmesh.domain.observation import Remains
 from idkmesh.domain.project import ProjectPolicy
-from idkmesh.domain.signed import Action, Decision, Signed
+from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import RunState, State
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.decision_table import DECISIONS

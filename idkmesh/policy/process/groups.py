@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import Impasse
+from idkmesh.domain.codes import Action, Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.fold import Journal
-from idkmesh.domain.signed import Action, Decision
+from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import State
 from idkmesh.policy.process import decisions
 from idkmesh.policy.process.holds import hold

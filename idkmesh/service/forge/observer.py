@@ -8,12 +8,12 @@ from idkmesh.connectors.forge.candidates import candidate_of
 from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.forge.errors import is_temporary
 from idkmesh.domain import forge_events
-from idkmesh.domain.codes import FailureCode, Impasse
+from idkmesh.domain.codes import Action, FailureCode, Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, Pull, PullReview
 from idkmesh.domain.hosted import Merge, user_name
-from idkmesh.domain.signed import Action, Submission
+from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
 from idkmesh.execution.bases import share_base
 from idkmesh.policy.forge import triggers
@@ -23,23 +23,25 @@ from idkmesh.service.decisions import Wish
 from idkmesh.service.forge import projection, sources
 from idkmesh.service.forge.relay import relay, send_forge_event
 from idkmesh.service.forge.sync import RepoSync
-from idkmesh.service.installation import Installation
 from idkmesh.store import issues
+from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import stamp
 
 # Keep polling an ended delegation for this long, so that its final status gets posted.
 _FOLLOW_ENDED_FOR = timedelta(days=1)
 
 
-def followed(installation: Installation) -> list[issues.Followed]:
-    with installation.ledger.database.reading() as connection:
+def followed(ledger: Ledger) -> list[issues.Followed]:
+    with ledger.database.reading() as connection:
         return issues.followed(connection, stamp(datetime.now(UTC) - _FOLLOW_ENDED_FOR))
 
 
 async def observe_once(sync: RepoSync, only: Collection[str] | None = None) -> None:
     """One pass over the repository's delegations, or over those in `only`. Signals need a control worker."""
     async with sync.locked():
-        rows = {row.issue: row for row in followed(sync.installation) if row.repository == sync.forge.url}
+        rows = {
+            row.issue: row for row in followed(sync.installation.ledger) if row.repository == sync.forge.url
+        }
         cursor = sync.cursor
         cursor.settled = {row.id: row.head for row in rows.values() if cursor.settled.get(row.id) == row.head}
         for row in rows.values():

@@ -54,7 +54,7 @@ class Poller:
         """Each repository has its own task, so that a long first fetch does not delay the others."""
         drivers = forge_connections(self._installation.live_registry.last_valid().drivers)
         heads: dict[str, dict[str, str]] = {}
-        for row in followed(self._installation):
+        for row in followed(self._installation.ledger):
             heads.setdefault(row.repository, {})[row.id] = row.head
             if row.repository not in self._repositories:
                 hosted = self._installation.ledger.get(row.id).source.hosted

@@ -45,9 +45,9 @@ def forge_of(registry: Registry, source: Source) -> Forge:
     return lookup.forge_of(registry.host, registry.drivers, source.hosted)
 
 
-async def freeze_again(installation: Installation, d: Delegation) -> Frozen:
+async def freeze_again(registry: Registry, d: Delegation) -> Frozen:
     assert d.source.hosted
-    return await freeze(forge_of(installation.registry, d.source), d.source.hosted.connection)
+    return await freeze(forge_of(registry, d.source), d.source.hosted.connection)
 
 
 async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str, str]:

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Query, Response
 from fastapi.responses import JSONResponse
 
-from idkmesh.domain.signed import Action
+from idkmesh.domain.codes import Action
 from idkmesh.domain.states import State
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service import acts, views

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from idkmesh.domain.candidate import CandidateReference
-from idkmesh.domain.codes import FailureCode, Role, Tier
+from idkmesh.domain.codes import Action, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
 from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.merging import Extra
 from idkmesh.domain.model import Digest, Name
 from idkmesh.domain.route import RoutingDecision
-from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Action
+from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.work import MAX_TASK_CHARACTERS, WorkUnit, work_from
 from idkmesh.policy.decision_table import DECISIONS

@@ -10,12 +10,12 @@ from idkmesh.cli.report import _top_of
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain import observation as o
-from idkmesh.domain.codes import Verdict
+from idkmesh.domain.codes import Action, Verdict
 from idkmesh.domain.delegation import Race
 from idkmesh.domain.fold import Journal
 from idkmesh.domain.hosted import Hosted, Merge, Publication, PullRequest
 from idkmesh.domain.operator import Ceilings
-from idkmesh.domain.signed import Action, Signed, Submission
+from idkmesh.domain.signed import Signed, Submission
 from idkmesh.policy.authority import FORGE_KEY
 from idkmesh.policy.process import holds, intake, pull_requests
 from idkmesh.service import access, decisions
