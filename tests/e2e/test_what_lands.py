@@ -176,9 +176,9 @@ def test_submitted_work_follows_the_attributes(warm):
     warm.configure(warm.agent(FIX))
     name, tree = warm.run()["id"], warm.folder / "tree"
     warm.cli("checkout", name, tree)
-    mine = commit_files(tree, {"notes.txt": "a\r\n", "key": "plain"})
-    write_files(warm.repo, {".git/info/attributes": "key filter=git-crypt"})
-    assert "key (filter=git-crypt)" in warm.cli("submit", name, mine, code=1).stderr
+    mine = commit_files(tree, {"notes.txt": "a\r\n", "data.csv": "plain"})
+    write_files(warm.repo, {".git/info/attributes": "data.csv filter=git-crypt"})
+    assert "data.csv (filter=git-crypt)" in warm.cli("submit", name, mine, code=1).stderr
     write_files(warm.repo, {".git/info/attributes": "*.txt text"})
     branch = warm.json("approve", name, "--subject", warm.json("submit", name, mine)["subject"])["branch"]
     assert git(warm.repo, "cat-file", "-s", f"{branch}:notes.txt") == "2"

@@ -9,7 +9,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from idkmesh.execution.git.disk import locked, try_lock
@@ -23,17 +23,20 @@ _PACKS_BEFORE_REPACK = 24
 _UNUSED_SECONDS = 7 * 24 * 3600
 
 
+def pack_files(store: Path) -> set[str]:
+    return set(os.listdir(f"{store}/pack"))  # noqa: PTH208 - this runs for every checkout, and Path is slower
+
+
 def link_packs(source: Path, store: Path) -> set[str]:
     """Returns the names of the source's files. Git sees a pack once its index is there, so indexes go last."""
-    names = os.listdir(source / "pack")  # noqa: PTH208
-    for name in sorted(names, key=lambda name: name.endswith(".idx")):
-        with suppress(FileExistsError):
-            os.link(f"{source}/pack/{name}", f"{store}/pack/{name}")
-    return set(names)
+    names = pack_files(source)
+    for name in sorted(names - pack_files(store), key=lambda name: name.endswith(".idx")):
+        os.link(f"{source}/pack/{name}", f"{store}/pack/{name}")
+    return names
 
 
 async def repack(objects: Objects, store: Path, most_packs: int) -> None:
-    if sum(name.endswith(".idx") for name in os.listdir(store / "pack")) > most_packs:  # noqa: PTH208
+    if sum(name.endswith(".idx") for name in pack_files(store)) > most_packs:
         await objects.writing_to(store)(
             "repack", "-d", "-n", "-q", "--geometric=2", "--no-write-bitmap-index"
         )

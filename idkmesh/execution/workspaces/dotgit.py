@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from idkmesh.execution.git.commits import IDKMESH
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.disk import read_words
-from idkmesh.execution.git.histories import link_history
+from idkmesh.execution.git.histories import link_history, pack_files
 from idkmesh.execution.git.objects import Objects, read_sizes, repository_config
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.workspaces.caches import CACHE_NAMES
@@ -38,11 +38,11 @@ async def write_git_dirs(objects: Objects, slot: Slot, tree: Tree, plan: Plan) -
             imported = await objects.nearest_import(part.commit)
             wanted |= await link_history(objects, imported, slot.history) if imported else set()
             await _write(objects, slot, part, imported)
-    for file in packs.iterdir():
-        if file.name not in wanted:
-            file.unlink()
+    for name in pack_files(slot.history) - wanted:
+        (packs / name).unlink()
     # The mirror's list of shallow commits covers every branch too.
-    if cuts := await read_sizes(objects.writing_to(slot.history), read_words(objects.shallow)):
+    shallow = read_words(objects.shallow)
+    if shallow and (cuts := await read_sizes(objects.writing_to(slot.history), shallow)):
         for part in tree.parts:
             if plan.get(part.prefix[:-1]) == FOLDER:
                 (slot.root / part.prefix / ".git" / "shallow").write_bytes(lines(sorted(cuts)))

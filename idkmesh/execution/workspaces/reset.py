@@ -54,9 +54,11 @@ class Reset:
         return before
 
     async def _read_trees(self, before: State) -> None:
+        # A state without this key is from 0.1.0, whose indexes may still name folders of another branch.
+        reusable = before.indexes if _OUTSIDE_ATTRIBUTES in before.indexes else {}
         for part in self._tree.parts:
             index = self._slot.index_file(part)
-            held = before.indexes.get(part.prefix) if index.exists() else None
+            held = reusable.get(part.prefix) if index.exists() else None
             await move_index(self._objects, self._git.with_env(GIT_INDEX_FILE=index), held, part.commit)
 
     def _plan(self) -> Plan:

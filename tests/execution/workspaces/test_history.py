@@ -10,6 +10,7 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.git import histories, lfs
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.workspaces import Recipe
+from idkmesh.execution.workspaces.slot import Slot
 from tests.support.repos import commit_files, git, write_files
 
 ALL_OBJECTS = "git cat-file --batch-all-objects --batch-check='%(objectname)'"
@@ -42,6 +43,19 @@ async def on_a_private_branch(project):
     return other
 
 
+async def make_pool_of_the_release(project):
+    """0.1.0 moved a pooled index by edits alone, which left the names of removed folders in it."""
+    slot = Slot(project.mirror.folder / "checkouts" / "0")
+    state, (index,) = slot.load(), (slot.folder / "indexes").iterdir()
+    indexed = project.mirror.objects.git.with_env(GIT_INDEX_FILE=index)
+    await indexed("read-tree", state.indexes["checkout/"])
+    await indexed(
+        "update-index", "--index-info", stdin=f"0 {'0' * 40}\tprivate/plan\n0 {'0' * 40}\tb\n".encode()
+    )
+    state.indexes = {"checkout/": git(project.root, "rev-parse", "HEAD^")}
+    slot.save(state)
+
+
 @pytest.mark.parametrize("then", ["nothing", "gc", "an unrelated repository", "a mirror of 0.1.0"])
 async def test_another_branch_and_its_candidates_are_out_of_reach(project, then):
     await on_a_private_branch(project)
@@ -54,6 +68,7 @@ async def test_another_branch_and_its_candidates_are_out_of_reach(project, then)
         await project.workspaces.prune(lambda holder: False)
     if then == "a mirror of 0.1.0":
         shutil.rmtree(project.mirror.objects.histories)
+        await make_pool_of_the_release(project)
     await assert_sees_only_its_history(project)
     await assert_sees_only_its_history(project, await project.candidate("echo 3 > a"))
 
