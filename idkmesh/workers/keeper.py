@@ -35,7 +35,7 @@ from idkmesh.workers.presence import (
 
 STOP_SECONDS = 5
 # A probe of a healthy part is repeated after this long, which keeps an idle service cheap.
-_PROBE_SECONDS = 5
+_PROBE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,7 @@ class Keeper:
         self._code = installed_code()
         self._identity = HomeIdentity.of(home)
         self._silent: set[str] = set()
+        self._announced = b""
 
     async def serve(self) -> None:
         """Runs until it is told to stop, or until its home is moved, replaced or deleted."""
@@ -85,16 +86,16 @@ class Keeper:
             jobs.insert(0, self._keep("Temporal", self._start_temporal))
             jobs.append(self._watch("temporal", self._temporal_answers))
         if sys.platform == "linux":
-            jobs += [self._keep_standby(), self._watch("standby", _needs_no_probe)]
-        tasks = [asyncio.create_task(job) for job in jobs]
+            jobs += [self._keep_standby(), self._watch("standby", self._standby_answers)]
+        tasks = {asyncio.create_task(job) for job in (*jobs, stop.wait())}
         try:
             while not stop.is_set() and self._identity.is_in_place():
-                done, _ = await asyncio.wait(tasks, timeout=0)
+                done, tasks = await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
                     task.result()
-                self._announce()  # A full disk may have refused the file, or a restore may have replaced it.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), 0.5)
+                # A full disk may have refused the file, or a restore may have replaced it.
+                if not self._is_announced():
+                    self._announce()
         finally:
             for task in tasks:
                 task.cancel()
@@ -118,38 +119,45 @@ class Keeper:
             await asyncio.sleep(pause)
 
     async def _watch(self, name: str, probe: Callable[[], Awaitable[bool]]) -> None:
-        """Kills a part that hangs, so that it is started again like one that died."""
-        answered = False
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            await self._await_answer(name, probe)
+            if name in self._silent:
+                self._silent.discard(name)
+                self._announce()
 
-        async def keep_asking() -> None:
-            nonlocal answered
-            while True:
-                answered = False  # Until the probe returns.
-                answered = await probe()
-                await asyncio.sleep(_PROBE_SECONDS if answered else 1)
+    async def _await_answer(self, name: str, probe: Callable[[], Awaitable[bool]]) -> None:
+        """Returns once the part answers. Kills the part if it hangs, so that it restarts like one that died."""
 
-        prober = asyncio.create_task(keep_asking())
-        watched, silence = None, awake.Silence()
-        try:
-            while True:
+        async def ask_until_answered() -> None:
+            while not await probe():
                 await asyncio.sleep(1)
-                if not (part := self._children.get(name)):
-                    continue
-                if part != watched:
-                    if watched and not answered:  # It was restarted, and may be failing at every start.
-                        self._silent.add(name)
+
+        asking = asyncio.create_task(ask_until_answered())
+        # `overall` also covers a part that fails at every start.
+        watched, silence, overall = None, awake.Silence(), awake.Silence()
+        try:
+            while not (await asyncio.wait([asking], timeout=1))[0]:
+                if (part := self._children.get(name)) != watched:
                     watched, silence = part, awake.Silence()
-                silence.count(answered=answered, is_stopped=part.is_stopped(), load=awake.machine_load())
-                if silence.is_suspect:
+                for each in (silence, overall):
+                    each.count(answered=False, is_stopped=self._is_stopped(name), load=awake.machine_load())
+                if overall.is_suspect and name not in self._silent:
                     self._silent.add(name)
-                elif answered:
-                    self._silent.discard(name)
-                if silence.is_hung and (process := part.find()):
+                    self._announce()
+                if silence.is_hung and part and (process := part.find()):
                     log.warning("The %s process does not answer, and is killed", name)
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
         finally:
-            prober.cancel()
+            asking.cancel()
+
+    def _is_stopped(self, name: str) -> bool:
+        return name in self._children and self._children[name].is_stopped()
+
+    async def _standby_answers(self) -> bool:
+        """The standby only accepts and forks, so it can hang only by being stopped."""
+        return not self._is_stopped("standby")
 
     async def _worker_answers(self) -> bool:
         """The worker serves HTTP on the event loop that also runs its activities."""
@@ -216,11 +224,15 @@ class Keeper:
             home=self._identity,
             silent=tuple(sorted(self._silent)),
         )
-        content = presence.model_dump_json().encode()
+        self._announced = presence.model_dump_json().encode()
         with suppress(OSError):  # The main loop tries again.
-            is_stale = not self._file.exists() or self._file.read_bytes() != content
-            if is_stale and self._identity.is_in_place():
-                write_durably(self._file, content)
+            if self._identity.is_in_place():
+                write_durably(self._file, self._announced)
+
+    def _is_announced(self) -> bool:
+        with suppress(OSError):
+            return self._file.read_bytes() == self._announced
+        return False
 
     def _listen(self) -> socket.socket:
         """Remote workers know this address, so it stays the same across restarts while it is free."""
@@ -235,8 +247,3 @@ class Keeper:
         raise UsageError(
             f"Cannot listen on {host}:{wanted}. Change `web_host` or `web_port` under [service]."
         )
-
-
-async def _needs_no_probe() -> bool:
-    """The standby only accepts and forks, so it can hang only by being stopped."""
-    return True

@@ -63,7 +63,7 @@ async def test_a_part_that_is_not_stopped_but_never_answers_is_reported_and_kill
     monkeypatch.setattr(keeper, "_announce", lambda: None)
     hung = await asyncio.create_subprocess_exec("sleep", "100")
     keeper._adopt("worker", hung.pid)
-    watching = asyncio.create_task(keeper._watch("worker", asyncio.Event().wait))
+    watching = asyncio.create_task(keeper._await_answer("worker", asyncio.Event().wait))
     assert await hung.wait() == -9
     watching.cancel()
     assert keeper._silent == {"worker"}
