@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from temporalio import runtime
 
 from idkmesh.domain import events as e
+from idkmesh.domain.codes import Impasse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.position import Step
 from idkmesh.domain.queues import WorkerRole
-from idkmesh.domain.review import Review
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.execution.run_folder import RunFolder
 from idkmesh.execution.tasks import together
@@ -98,14 +98,17 @@ class JobRuntime(Installation):
                 lease.lose_run(change, why, self.registry.profiles)
         for d in self.open_delegations():
             if steps.next_step(d) is Step.REVIEW:  # The request may have been paid for, so do not repeat it.
-                lost = Review(candidate=d.subject, missing="The reviewer's answer was lost with its job.")
                 with self.ledger.change(d.id) as change:
-                    results.record_review(change, lost)
+                    results.record_lost_review(change, "The reviewer's answer was lost with its job.")
         self.faults |= await import_bases(self, (d for d in self.open_delegations() if d.live_run))
 
     async def up(self) -> Presence:
         if not self._presence:
-            unended = (row["id"] for row in self.ledger.summaries() if row["state"] not in ENDED_STATES)
+            unended = (
+                row["id"]
+                for row in self.ledger.summaries()
+                if row["state"] not in ENDED_STATES or row["reason"] == Impasse.UNSIGNED_CANCELLATION
+            )
             self.faults |= await import_bases(self, map(self.ledger.get, unended))
             presence = await self._start_temporal()
             _log_through_python()

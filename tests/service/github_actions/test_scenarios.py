@@ -274,8 +274,10 @@ def test_a_review_whose_job_died_is_not_paid_for_again(actions):
         issue.label(LABEL)
         actions.start().wait(200)
         assert len(server.turns) == 1
-        assert list(actions.job()["moved"].values()) == ["awaiting_human_decision"]
-        assert (len(server.turns), "lost" in actions.imported()[0].runs[0].review.missing) == (1, True)
+        assert list(actions.job()["moved"].values()) == ["blocked"]
+        d = actions.imported()[0]
+        assert (len(server.turns), d.reason, d.runs[0].review.lost) == (1, "inconclusive", True)
+        assert d.cost_usd > 0.01
 
 
 def test_a_later_job_verifies_again_without_the_logs(actions):
