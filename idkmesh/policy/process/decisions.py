@@ -13,7 +13,7 @@ from idkmesh.domain.fold import Journal
 from idkmesh.domain.observation import Remains
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import Decision, Signed
-from idkmesh.domain.states import RunState, State
+from idkmesh.domain.states import RunState
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.process import intake, lease
@@ -92,7 +92,7 @@ def decide(
 def cancel(journal: Journal, by: str, *, is_unsigned: bool = False) -> None:
     """Cancellation is recorded first. The run is cancelled only once there is proof that it stopped."""
     d = journal.delegation
-    if not can_stop(d) or (is_unsigned and (d.can_be_resumed or d.state is State.APPROVED)):
+    if not can_stop(d) or (is_unsigned and d.can_be_resumed):
         return
     # A signed cancellation makes an earlier unsigned one final.
     if not d.cancelling or (d.resume_point and not is_unsigned):
