@@ -46,7 +46,7 @@ class Janitor:
             self.reconciler.start_announced(),
             _every(ROUND_SECONDS, self.reconciler.reconcile),
             _every(ROUND_SECONDS, self._queues.wake_on_change),
-            # Nothing announces that a connection has recovered, or that a lost control host had freed a slot.
+            # A fallback for lost wake-ups, as when a control host dies just after it has freed a slot.
             _every(BACKSTOP_SECONDS, self.wake_queues),
             # These call the ledger directly and may wait for its lock, which must not delay heartbeats.
             on_own_loop(self._serve_outside_world(), "background"),
