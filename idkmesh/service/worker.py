@@ -16,7 +16,7 @@ from idkmesh.service.janitor import Janitor
 from idkmesh.store import deployment
 from idkmesh.store.home import Home
 from idkmesh.telemetry import reporter
-from idkmesh.workers.presence import read_presence
+from idkmesh.workers.presence import presence_file, read_presence
 from idkmesh.workers.roles import control_workers, registered_worker, station_workers
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
@@ -53,13 +53,17 @@ async def _until_server_is_foreign(home: Home, temporal: Temporal) -> None:
     Another home can take the port. A copy of this home has the same task queues, so the worker would take its tasks.
     """
     address = temporal.client.service_client.config.target_host
+    file = presence_file(home)
     while presence := read_presence(home):
         server = presence.temporal
         if server and server.address != address:
             break
         if not presence.keeper.find() and not (server and server.process.find()):
             break
-        await asyncio.sleep(1)
+        for _ in range(10):  # Only a clean stop, which removes the file, is cheap to look for every second.
+            await asyncio.sleep(1)
+            if not file.exists():
+                break
     log.warning("This home's Temporal no longer runs at %s, so the worker ends", address)
 
 

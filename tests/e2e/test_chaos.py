@@ -7,7 +7,7 @@ from tests.support.disks import CannotMount, small_disk
 
 
 async def test_a_short_storm_does_no_harm(tmp_path):
-    found = await Storm(tmp_path, seed=7, delegations=10, kills=6).run()
+    found = await Storm(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
     assert found["kills"] >= 3
     assert {harm: found[harm] for harm in HARMS} == dict.fromkeys(HARMS, 0)
 

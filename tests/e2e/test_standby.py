@@ -165,6 +165,7 @@ def test_a_killed_standby_comes_back_and_other_code_in_the_service_is_told_of(me
     first = standby_of(mesh)
     (mesh.home / "service" / "standby").unlink()
     first.kill()
+    eventually(lambda: not first.is_running())
     assert standby_of(mesh) != first
     upgraded = shutil.copytree(Path(idkmesh.__file__).parent, mesh.folder / "new" / "idkmesh")
     there = {"PYTHONPATH": str(upgraded.parent)}
