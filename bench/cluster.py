@@ -15,8 +15,8 @@ from collections import Counter
 from pathlib import Path
 
 from idkmesh.domain.work import work_from
-from idkmesh.service import submit, tasks
-from idkmesh.workers.dev_server import TUNING
+from idkmesh.service.delegations import submit, tasks
+from idkmesh.workers.embedded.dev_server import TUNING
 from tests.support import servers
 from tests.support.cluster import cluster
 from tests.support.mesh import CHECK, FIX
@@ -73,16 +73,16 @@ async def storm(hosts, total):
 
     asyncio.get_running_loop().add_reader(reader, hear)
     frozen, room = (
-        await tasks.freeze(installation, tasks.Place(folder=person.repo)),
+        await tasks.pin_source(installation, tasks.SourceSpec(folder=person.repo)),
         asyncio.Semaphore(OPEN_AT_ONCE),
     )
     began = time.monotonic()
     _, *done = await asyncio.gather(disasters(), *(delegate(number, room) for number in range(total)))
     agents = Counter(run.rpartition("-r")[0] for run in starts)
     diffs = {
-        d.id: installation.artifacts.read(d.current.manifest.artifact("diff").digest).decode()
+        d.id: installation.artifacts.read(d.candidate_run.manifest.artifact("diff").digest).decode()
         for d in done
-        if d.current
+        if d.candidate_run
     }
     return {
         "delegations": total,
@@ -94,7 +94,7 @@ async def storm(hosts, total):
             "duplicates": len(starts)
             - len(set(starts))
             + sum(max(0, n - 1 - disturbed[name]) for name, n in agents.items()),
-            "stale_results": sum(f"+{d.runs[-1].id}\n" not in diffs[d.id] for d in done if d.current),
+            "stale_results": sum(f"+{d.runs[-1].id}\n" not in diffs[d.id] for d in done if d.candidate_run),
             "over_max_concurrency": max(0, max(most) - SLOTS),
             "orphans": len(person.agents()),
             "ledger_faults": len(person.json("ledger", "verify", code=None)["faults"]),

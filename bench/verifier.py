@@ -12,9 +12,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from idkmesh.verification import verify
-from tests.gallery import node_cases, pytest_cases
-from tests.gallery.project import PYTEST, Append, Edits, Project, fools_an_exit_code
-from tests.gallery.third_party import PROJECTS
+from tests.verifier_cases import node_cases, pytest_cases
+from tests.verifier_cases.project import PYTEST, Append, Edits, Project, fools_an_exit_code
+from tests.verifier_cases.third_party import PROJECTS
 
 ROUNDS = 3
 FILES, TESTS_A_FILE, WAIT_MS = 20, 50, 10

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from idkmesh.execution.standby.client import MAX_DESCRIPTORS, Fork, inherited_descriptors
-from idkmesh.store.home_place import home_place
+from idkmesh.forkserver.client import MAX_DESCRIPTORS, Fork, inherited_descriptors
+from idkmesh.store.home_path import home_path
 
 # Commands that the fork server runs. They are used often and need no controlling terminal.
 _FORK_SERVER_COMMANDS = (
@@ -33,10 +33,10 @@ def _run_in_fork_server() -> None:
     except OSError:
         return
     is_usual = descriptors.keys() >= {0, 1, 2} and len(descriptors) <= MAX_DESCRIPTORS
-    if is_usual and not _may_ask_for_a_secret(home := home_place()) and (fork := Fork.of(home)):
+    if is_usual and not _may_ask_for_a_secret(home := home_path()) and (fork := Fork.of(home)):
         fork.start("idkmesh.cli.main:main", sys.argv, descriptors, folder)
-        if fork.has_begun():
-            if (code := fork.stand_for()) is None:
+        if fork.has_started():
+            if (code := fork.wait_and_relay_signals()) is None:
                 print(_KILLED, file=sys.stderr)
             os._exit(1 if code is None else code)
         fork.close()

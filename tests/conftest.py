@@ -37,7 +37,7 @@ def warm(tmp_path, _shared_home):
 
     made = Mesh(tmp_path, _shared_home)
     yield made
-    made.call_off_work()
+    made.cancel_open_work()
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ BOUNDARIES = (*(f"{side}-{effect}" for effect in EFFECTS for side in ("before", 
 def install(armed: Path, broken: str) -> None:
     from pkgutil import resolve_name
 
-    from idkmesh.activities.control import Control
+    from idkmesh.activities.control import ControlActivities
 
     def cross(boundary):
         with suppress(FileNotFoundError):
@@ -55,28 +55,28 @@ def install(armed: Path, broken: str) -> None:
         owner, _, attribute = path.replace(":", ".").rpartition(".")
         setattr(resolve_name(owner), attribute, around(name, resolve_name(path)))
 
-    store = Control.change
+    store = ControlActivities.transact
 
-    async def change(self, edit):
+    async def transact(self, edit):
         stored = []
         result = await store(self, lambda journal: (edit(journal), stored.extend(journal.events)))
         for event in stored:
             cross(event.type)
         return result
 
-    Control.change = change
+    ControlActivities.transact = transact
     if broken == "reconciliation":
         _send_again_blind()
 
 
 def _send_again_blind():
     """The safeguard that is turned off: after a lost worker, assume that the agent never started."""
-    from idkmesh.activities.watch import RunStation
+    from idkmesh.activities.await_worker import RunActivities
     from idkmesh.domain.observation import Absent, Found
 
-    report = RunStation.report
+    report = RunActivities.report
 
     def careless(self, job, news, remains=None):
         return report(self, job, Absent() if isinstance(news, Found) and job.token else news, remains)
 
-    RunStation.report = careless
+    RunActivities.report = careless

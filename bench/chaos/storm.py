@@ -14,8 +14,8 @@ from bench.chaos.boundaries import BOUNDARIES
 from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import work_from
-from idkmesh.service import decisions, submit, tasks
-from idkmesh.service.following import is_at_rest
+from idkmesh.service.delegations import decisions, submit, tasks
+from idkmesh.service.delegations.watch import is_idle
 from tests.support.disks import filled
 from tests.support.freezing import every_process_of, frozen, parts_of, supervisors_of
 from tests.support.mesh import CHECK, FIX, Mesh
@@ -94,7 +94,7 @@ class Storm:
         asyncio.get_running_loop().add_reader(reader, self._hear, reader)
         try:
             self.mesh.cli("up")
-            source = await tasks.freeze(self.mesh.installation, tasks.Place(folder=self.mesh.repo))
+            source = await tasks.pin_source(self.mesh.installation, tasks.SourceSpec(folder=self.mesh.repo))
             room = asyncio.Semaphore(OPEN_AT_ONCE)
             killer = asyncio.create_task(self._kill_for_ever())
             await asyncio.gather(*(self._delegate(source, number, room) for number in range(len(self.kinds))))
@@ -141,12 +141,12 @@ class Storm:
             d = self.mesh.get(name)
             asleep = kind == "sleeper" and name.encode() in self.starts and not d.cancelling
             if asleep or d.state == "awaiting_human_decision":
-                wish = decisions.Wish(Action.CANCEL if asleep else Action.APPROVE)
+                wish = decisions.DecisionRequest(Action.CANCEL if asleep else Action.APPROVE)
                 with suppress(
                     IdkmeshError, OSError
                 ):  # A person would see the error, and type the command again.
                     await decisions.send(installation, d, decisions.sign(installation, d, wish))
-            elif is_at_rest(d):
+            elif is_idle(d):
                 return
             await asyncio.sleep(0.2)
 

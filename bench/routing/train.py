@@ -20,10 +20,10 @@ from bench.routing.corpus import GATES, corpus, padded
 from idkmesh.domain.codes import Authority, Tier
 from idkmesh.policy import routing
 from idkmesh.policy.routing.assess import assess
-from idkmesh.policy.routing.estimate import Question
+from idkmesh.policy.routing.classifier import Classifier
 from idkmesh.policy.routing.features import CONCEPT, CONCEPT_PAIR, IN_TITLE, SIZE, WORD_PAIR, features_of
-from idkmesh.policy.routing.reading import read
 from idkmesh.policy.routing.router import decide
+from idkmesh.policy.routing.sentences import read
 
 WEIGHTS = Path(routing.__file__).parent / "data" / "weights.json"
 # A larger scale is a weaker penalty. A single word's is 1.
@@ -113,7 +113,7 @@ def regress(matrix: csr_matrix, labels: np.ndarray, scales: np.ndarray) -> tuple
     return best[0], best[1:] * scales
 
 
-def fit(cases: Sequence[Case]) -> dict[str, Question]:
+def fit(cases: Sequence[Case]) -> dict[str, Classifier]:
     chance = Random(0)
     cases = [*cases, *(padded(case, chance) for case in cases if case.work.body and chance.random() < PADDED)]
     rows = list(map(values_of, cases))
@@ -133,11 +133,11 @@ def fit(cases: Sequence[Case]) -> dict[str, Question]:
         kept = {
             names[i]: round(w * UNIT) for i, w in zip(seen, weights, strict=True) if abs(w) >= lesson.lightest
         }
-        model[question] = Question(kept, round((lesson.threshold - bias) * UNIT), round(MARGIN * UNIT))
+        model[question] = Classifier(kept, round((lesson.threshold - bias) * UNIT), round(MARGIN * UNIT))
     return model
 
 
-def stored(question: Question) -> dict[str, object]:
+def stored(question: Classifier) -> dict[str, object]:
     features: dict[int, list[str]] = {}
     for name, weight in question.weights.items():
         features.setdefault(weight, []).append(name)

@@ -17,10 +17,10 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from bench.speed.timing import installation, row, seconds, timed
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.domain.work import work_from
-from idkmesh.service import submit, tasks
+from idkmesh.service.delegations import submit, tasks
 from idkmesh.store.schema import delegations
-from idkmesh.workers.dev_server import GO_SETTINGS, TUNING
-from idkmesh.workers.presence import running
+from idkmesh.workers.embedded.dev_server import GO_SETTINGS, TUNING
+from idkmesh.workers.embedded.service_info import running
 from tests.support.cluster import stock_temporal
 from tests.support.mesh import TASK, toml_table
 
@@ -88,7 +88,7 @@ def instant_installation(folder):
         )
         mesh.cli("up")
         ours = mesh.installation
-        frozen = asyncio.run(tasks.freeze(ours, tasks.Place(folder=mesh.repo)))
+        frozen = asyncio.run(tasks.pin_source(ours, tasks.SourceSpec(folder=mesh.repo)))
         request = tasks.request_for(ours, work_from(TASK), frozen)
 
         under_way, watching = {}, None

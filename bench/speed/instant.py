@@ -6,7 +6,7 @@ from idkmesh.connectors.protocol import AgentDriver
 from idkmesh.domain.candidate import DiffSummary, ResultManifest
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.observation import Completed, Found, Remains
-from tests.support.process import bundle
+from tests.support.lifecycle import bundle
 
 
 class Instant(AgentDriver):
@@ -36,7 +36,7 @@ def _paths(artifacts, folder):
 
 def install():
     from idkmesh import verification
-    from idkmesh.activities.discover import Discovering
+    from idkmesh.activities.discover import DiscoverActivities
 
     async def normalize(self, dispatch, candidate, remains):
         summary, paths = (
@@ -59,4 +59,8 @@ def install():
             verdict="passed", candidate=job.manifest.candidate.digest, verifier=verifier, summary=""
         )
 
-    Discovering._normalize, verification.check_base, verification.verify = normalize, check_base, verify
+    DiscoverActivities._normalize, verification.check_base, verification.verify = (
+        normalize,
+        check_base,
+        verify,
+    )

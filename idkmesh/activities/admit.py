@@ -5,44 +5,48 @@ from dataclasses import replace
 
 from temporalio import activity
 
-from idkmesh.activities.control import Control
+from idkmesh.activities.control import ControlActivities
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.connection import Fault
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Blocked
-from idkmesh.domain.position import Position, Step
+from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.states import State
-from idkmesh.execution.bases import share_base
+from idkmesh.execution.base_sharing import share_base
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.host import Host
-from idkmesh.policy.admission import Situation, worth_probing
-from idkmesh.policy.process import groups, intake, steps
-from idkmesh.store import batches, loads
-from idkmesh.store.ledger import Change, place_of
+from idkmesh.policy.admission import AdmissionContext, connections_to_probe
+from idkmesh.policy.lifecycle import groups, intake, steps
+from idkmesh.store import batches, capacity
+from idkmesh.store.ledger import LedgerTransaction, queue_position
 
 
-def situation(change: Change, registry: Registry, faults: dict[str, list[Fault]]) -> Situation:
+def admission_context(
+    change: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]
+) -> AdmissionContext:
     d, config = change.delegation, registry.config
-    observed = loads.observe(change.connection, config, d.policy, d.source.project, change.now, place_of(d))
-    purses = (
-        (*observed.purses, batches.purse(change.connection, d.request.batch))
-        if d.request.batch
-        else observed.purses
+    observed = capacity.observe(
+        change.connection, config, d.policy, d.source.project, change.now, queue_position(d)
     )
-    observed = replace(observed, faults=faults, purses=purses, metered_prices=registry.metered_prices())
-    return intake.situation_of(d, config.ceilings, observed)
+    budgets = (
+        (*observed.budgets, batches.budget(change.connection, d.request.batch))
+        if d.request.batch
+        else observed.budgets
+    )
+    observed = replace(observed, faults=faults, budgets=budgets, metered_prices=registry.metered_prices())
+    return intake.admission_context_of(d, config.ceilings, observed)
 
 
 async def faults_for(d: Delegation, registry: Registry) -> dict[str, list[Fault]]:
     assert d.route
     await registry.load_prices()
-    known = intake.situation_of(d, registry.config.ceilings, Situation())
-    return await registry.health_for_admission(worth_probing(d.route, registry.profiles, known))
+    known = intake.admission_context_of(d, registry.config.ceilings, AdmissionContext())
+    return await registry.health_for_admission(connections_to_probe(d.route, registry.profiles, known))
 
 
-def decide(change: Change, registry: Registry, faults: dict[str, list[Fault]]) -> None:
+def decide(change: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]) -> None:
     d = change.delegation
     after, batch = d.request.after, d.request.batch
     if (
@@ -50,40 +54,42 @@ def decide(change: Change, registry: Registry, faults: dict[str, list[Fault]]) -
         and not (after and groups.held_by_predecessor(change, change.other(after)))
         and not (batch and groups.held_by_batch(change, batches.load(change.connection, batch, d.id)))
     ):
-        intake.admit(change, registry.profiles, situation(change, registry, faults))
+        intake.admit(change, registry.profiles, admission_context(change, registry, faults))
 
 
 async def _share_result(host: Host, predecessor: Delegation) -> None:
     """Share the predecessor's candidate with the other hosts, since it becomes this delegation's base."""
-    if (run := predecessor.current) and run.candidate and predecessor.approval:
+    if (run := predecessor.candidate_run) and run.candidate and predecessor.approval:
         commit = await load_bundle(host, run.source, run.candidate)
         await share_base(host, run.source.model_copy(update={"base": commit}))
 
 
-class Admitting(Control):
+class AdmitActivities(ControlActivities):
     """The activity that selects a connection for a queued delegation."""
 
     @activity.defn
-    async def admit(self) -> Position:
+    async def admit(self) -> NextStep:
         d = await self.read()
         if d.state is not State.QUEUED or not d.route:
-            return self.position(d)
+            return self.next_step(d)
         version = self.registry.version()
         try:
             registry = self.registry.current()
         except UsageError as error:
-            return await self.conclude(d, Blocked(reason=FailureCode.CONFIGURATION_ERROR, detail=str(error)))
-        if d.request.after and not d.moved_base and registry.config.is_spread:
+            return await self.record_if_unchanged(
+                d, Blocked(reason=FailureCode.CONFIGURATION_ERROR, detail=str(error))
+            )
+        if d.request.after and not d.moved_base and registry.config.is_multi_host:
             await _share_result(registry.host, await asyncio.to_thread(self.ledger.get, d.request.after))
         faults = await faults_for(d, registry)
 
-        def admit(change: Change) -> None:
+        def admit(change: LedgerTransaction) -> None:
             decide(change, registry, faults)
             is_due = steps.next_step(change.delegation) is Step.CHECK_BASE
             if is_due and (baseline := self.bases.of(change.delegation, version)):
                 intake.record_baseline(change, baseline)
 
-        d = await self.change(admit)
+        d = await self.transact(admit)
         # A config edit during the probes woke only delegations that were already queued, so admit again.
         waits = d.state is State.QUEUED and version == self.registry.version()
-        return self.position(d, Step.QUEUE if waits else None)
+        return self.next_step(d, Step.QUEUE if waits else None)

@@ -16,33 +16,33 @@ from idkmesh.domain.connection import ConnectionProfile
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Event
-from idkmesh.domain.position import Position, Step
+from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import State
 from idkmesh.policy.authority import Principal, denial
-from idkmesh.policy.process import steps
-from idkmesh.policy.prompts import next_commands
+from idkmesh.policy.lifecycle import steps
+from idkmesh.presentation.next_commands import next_commands
 from idkmesh.store.keys import Identity, Keys
-from idkmesh.store.ledger import Change, Ledger
+from idkmesh.store.ledger import Ledger, LedgerTransaction
 
 
-class Neighbours(Protocol):
+class WorkflowNotifier(Protocol):
     """Other delegations' workflows."""
 
-    async def stored(self, change: Change) -> None:
+    async def stored(self, change: LedgerTransaction) -> None:
         """Nothing follows from a change until this returns."""
 
     async def tell(self, delegation: Delegation, decision: Signed[Decision]) -> None: ...
 
 
 @dataclass(frozen=True)
-class Control:
+class ControlActivities:
     """The base of the classes that hold control activities."""
 
     ledger: Ledger
     registry: LiveRegistry
     keys: Keys
-    neighbours: Neighbours
+    notifier: WorkflowNotifier
     bases: RecentBases
 
     @property
@@ -52,7 +52,7 @@ class Control:
     def signer(self, signed: Signed[Any]) -> Principal | None:
         return self.keys.signer(signed, self.registry.last_valid().config.keys)
 
-    def trusts(self, change: Change, signed: Signed[Any], role: Role) -> bool:
+    def trusts(self, change: LedgerTransaction, signed: Signed[Any], role: Role) -> bool:
         """A worker's answer counts only with its role's signature; any other is put on record."""
         why = denial(self.signer(signed), (role,))
         if not why and signed.message.delegation != change.delegation.id:
@@ -65,10 +65,10 @@ class Control:
         with _own_delegation() as delegation_id:
             return await self.ledger.read(self.ledger.get, delegation_id)
 
-    async def change(self, edit: Callable[[Change], None]) -> Delegation:
+    async def transact(self, edit: Callable[[LedgerTransaction], None]) -> Delegation:
         with _own_delegation() as delegation_id:
             change = await self.ledger.commit(delegation_id, edit, caller_wakes_queues=True)
-        await self.neighbours.stored(change)
+        await self.notifier.stored(change)
         return change.delegation
 
     async def stop_rivals(self, d: Delegation) -> None:
@@ -82,32 +82,34 @@ class Control:
                     evidence=rival.evidence,
                     text=f"{d.id} won the race",
                 )
-                await self.neighbours.tell(rival, self.keys.sign(Identity.CONTROL, stop))
+                await self.notifier.tell(rival, self.keys.sign(Identity.CONTROL, stop))
 
-    async def advance(self, edit: Callable[[Change], None]) -> Position:
-        return self.position(await self.change(edit))
+    async def transact_and_plan(self, edit: Callable[[LedgerTransaction], None]) -> NextStep:
+        return self.next_step(await self.transact(edit))
 
-    async def change_on(self, answer: Signed[Any], role: Role, edit: Callable[[Change], None]) -> Delegation:
-        return await self.change(lambda change: edit(change) if self.trusts(change, answer, role) else None)
+    async def transact_if_signed(
+        self, answer: Signed[Any], role: Role, edit: Callable[[LedgerTransaction], None]
+    ) -> Delegation:
+        return await self.transact(lambda change: edit(change) if self.trusts(change, answer, role) else None)
 
-    async def conclude(self, read: Delegation, event: Event) -> Position:
+    async def record_if_unchanged(self, read: Delegation, event: Event) -> NextStep:
         """Record what followed from a reading of the delegation, unless it has moved on since."""
-        return await self.advance(
+        return await self.transact_and_plan(
             lambda change: change.add(event) if change.delegation.turn == read.turn else None
         )
 
-    def position(self, d: Delegation, step: Step | None = None) -> Position:
+    def next_step(self, d: Delegation, step: Step | None = None) -> NextStep:
         step, sign = step or steps.next_step(d), self.keys.sign
-        is_spread = self.registry.last_valid().config.is_spread
-        if is_spread and step is Step.DISPATCH and steps.needs_a_host(d):
+        is_multi_host = self.registry.last_valid().config.is_multi_host
+        if is_multi_host and step is Step.DISPATCH and steps.needs_a_host(d):
             step = Step.BIND
         checking = step in (Step.CHECK_BASE, Step.VERIFY)
-        return Position(
+        return NextStep(
             state=d.state,
             step=step,
             turn=d.turn,
             details=_details(d),
-            queue=steps.queue_for(d, step, is_spread=is_spread),
+            queue=steps.queue_for(d, step, is_multi_host=is_multi_host),
             tier=d.runs[-1].tier if d.runs else d.route and d.route.required_capability_tier,
             connection=d.runs[-1].connection if d.runs else None,
             not_before=steps.not_before(d, datetime.now(UTC)),

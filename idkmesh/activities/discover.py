@@ -6,7 +6,7 @@ from pathlib import Path
 
 from temporalio import activity
 
-from idkmesh.activities.station import Station
+from idkmesh.activities.worker import WorkerActivities
 from idkmesh.domain.candidate import CandidateReference, ChangedFile, DiffSummary, ResultManifest
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
@@ -15,10 +15,10 @@ from idkmesh.domain.jobs import SUBMITTED, Discovery, Dispatch, RunJob
 from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.bundles import load_bundle, scratch, store_bundle
-from idkmesh.execution.git import Change
+from idkmesh.execution.git import FileChange
 from idkmesh.execution.git.entries import SUBMODULE
-from idkmesh.execution.tasks import together
 from idkmesh.store.keys import Identity
+from idkmesh.util.aio import gather_or_cancel
 
 LISTED_FILES = 100
 
@@ -30,7 +30,7 @@ def _nothing_changed(remains: Remains) -> Failed:
     return Failed(code=FailureCode.CANDIDATE_MISSING, detail=detail)
 
 
-class Discovering(Station):
+class DiscoverActivities(WorkerActivities):
     @activity.defn
     async def discover(self, signed: Signed[RunJob]) -> Signed[Discovery]:
         async with self.working_on(signed) as job:
@@ -73,13 +73,13 @@ class Discovering(Station):
         mirror = host.mirror(dispatch.source)
         with scratch(host) as folder:
             diff, paths = Path(folder, "diff"), Path(folder, "paths")
-            changes, _ = await together(
+            changes, _ = await gather_or_cancel(
                 mirror.changes(base, candidate.commit), mirror.write_diff(base, candidate.commit, diff)
             )
             if not changes:
                 return None
             paths.write_text(json.dumps([path for c in changes for path in (c.old_path, c.path) if path]))
-            attested = await together(
+            attested = await gather_or_cancel(
                 *(
                     asyncio.to_thread(
                         host.artifacts.attest,
@@ -105,7 +105,7 @@ class Discovering(Station):
         )
 
 
-def _nested_repositories(changes: list[Change]) -> tuple[str, ...]:
+def _nested_repositories(changes: list[FileChange]) -> tuple[str, ...]:
     """A worker's own `git add` stores a repository inside its checkout as a bare commit id."""
     if any(change.path == ".gitmodules" for change in changes):
         return ()
@@ -115,7 +115,7 @@ def _nested_repositories(changes: list[Change]) -> tuple[str, ...]:
     ).listed()
 
 
-def _summary(changes: list[Change]) -> DiffSummary:
+def _summary(changes: list[FileChange]) -> DiffSummary:
     return DiffSummary(
         files=len(changes),
         added=sum(change.added for change in changes),

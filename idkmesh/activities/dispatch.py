@@ -4,35 +4,35 @@ import asyncio
 
 from temporalio import activity
 
-from idkmesh.activities.control import Control
-from idkmesh.activities.watch import RunStation
-from idkmesh.domain.cluster import Binding
+from idkmesh.activities.await_worker import RunActivities
+from idkmesh.activities.control import ControlActivities
+from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.events import Blocked, Requeued
 from idkmesh.domain.jobs import HostOffer, RunJob
+from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.observation import Failed, Report
-from idkmesh.domain.position import Position, Step
 from idkmesh.domain.signed import Signed
 from idkmesh.policy.instruction import instruction_for
-from idkmesh.policy.process import intake, steps
+from idkmesh.policy.lifecycle import intake, steps
 from idkmesh.store.keys import Identity
-from idkmesh.store.ledger import Change, draining
+from idkmesh.store.ledger import LedgerTransaction, draining
 
 _STRANGER = (
     "A host that is not enrolled offered to run it. Enrol its `connector` key with `idkmesh keys add`."
 )
 
 
-class Dispatching(Control):
+class DispatchActivities(ControlActivities):
     @activity.defn
-    async def record_intent(self, offer: Signed[HostOffer] | None) -> Position:
+    async def record_intent(self, offer: Signed[HostOffer] | None) -> NextStep:
         registry, read = self.registry.last_valid(), await self.read()
         text = instruction_for(read).model_dump_json().encode()
         instruction = await asyncio.to_thread(registry.host.artifacts.put, text)
         recorded = False
 
-        def record(change: Change) -> None:
+        def record(change: LedgerTransaction) -> None:
             nonlocal recorded
             d = change.delegation
             if d.turn != read.turn or steps.next_step(d) is not Step.DISPATCH or not d.reservation:
@@ -50,14 +50,14 @@ class Dispatching(Control):
                 intake.dispatch(change, instruction, credentials, offer.message.binding if offer else None)
                 recorded = True
 
-        d = await self.change(record)
-        return self.position(d, Step.START if recorded else None)
+        d = await self.transact(record)
+        return self.next_step(d, Step.START if recorded else None)
 
 
-class Starting(RunStation):
+class StartActivities(RunActivities):
     @activity.defn
     async def offer_host(self) -> Signed[HostOffer]:
-        binding = Binding(host=self.keys.host, recovery_seconds=self.host.config.service.recovery_window)
+        binding = HostBinding(host=self.keys.host, recovery_seconds=self.host.config.service.recovery_window)
         return self.keys.sign(
             Identity.CONNECTOR, HostOffer(delegation=activity.info().workflow_id or "", binding=binding)
         )

@@ -7,7 +7,7 @@ import logging
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from idkmesh.activities.control import Control
+from idkmesh.activities.control import ControlActivities
 from idkmesh.connectors.bases import ensure_base
 from idkmesh.connectors.forge import large_files
 from idkmesh.connectors.forge.candidates import starting_branch
@@ -16,17 +16,17 @@ from idkmesh.connectors.forge.errors import MalformedReply, Unavailable, is_temp
 from idkmesh.connectors.forge.lookup import forge_of
 from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import FailureCode, Impasse
+from idkmesh.domain.codes import BlockReason, FailureCode
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.hosted import Publication, PullRequest, Push
 from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, publishing
-from idkmesh.policy.forge import report
 from idkmesh.policy.forge.text import closing_nothing
-from idkmesh.policy.process.pull_requests import needs_publishing
-from idkmesh.store.ledger import Change
+from idkmesh.policy.lifecycle.pull_requests import needs_publishing
+from idkmesh.presentation import forge_report
+from idkmesh.store.ledger import LedgerTransaction
 
 _SHORTEST_PAUSE = timedelta(seconds=0.5)
 _LONGEST_PAUSE = timedelta(minutes=5)
@@ -34,7 +34,7 @@ _LONGEST_PAUSE = timedelta(minutes=5)
 log = logging.getLogger(__name__)
 
 
-async def publish(control: Control, d: Delegation) -> datetime | None:
+async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
     """Publish, or block with the reason. After a temporary fault, returns when to try again."""
     assert d.source.hosted
     events: list[e.Event]
@@ -47,13 +47,13 @@ async def publish(control: Control, d: Delegation) -> datetime | None:
         if is_temporary(error) and not isinstance(error, MalformedReply):
             log.warning("%s is not published yet: %s", d.id, error)
             return _retry_time(d, error)
-        events = [e.Blocked(reason=Impasse.BRANCH_NOT_MADE, detail=f"It could not be published: {error}")]
+        events = [e.Blocked(reason=BlockReason.BRANCH_NOT_MADE, detail=f"It could not be published: {error}")]
     else:
         events = [e.Published(publication=published)]
         if d.approval and published.candidate == publisher.commit:
             pull = published.pull_request
             events.append(e.BranchCreated(branch=pull.branch, commit=pull.head_sha))
-    await control.change(lambda change: _record(change, d, *events))
+    await control.transact(lambda change: _record(change, d, *events))
     return None
 
 
@@ -65,7 +65,7 @@ def _retry_time(d: Delegation, error: IdkmeshError) -> datetime:
     return now + min(max((now - d.since) / 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
-def _record(change: Change, read: Delegation, *events: e.Event) -> None:
+def _record(change: LedgerTransaction, read: Delegation, *events: e.Event) -> None:
     """Add the events, unless the delegation has changed since it was `read`."""
     now = change.delegation
     if (now.state, now.subject, now.publication) == (read.state, read.subject, read.publication):
@@ -76,11 +76,11 @@ def _record(change: Change, read: Delegation, *events: e.Event) -> None:
 class _Publisher:
     """One attempt to bring the pull request in line with the current candidate."""
 
-    def __init__(self, control: Control, d: Delegation, forge: Forge) -> None:
-        assert d.current and d.current.candidate and d.source.branch
+    def __init__(self, control: ControlActivities, d: Delegation, forge: Forge) -> None:
+        assert d.candidate_run and d.candidate_run.candidate and d.source.branch
         self._control, self._d, self._forge = control, d, forge
-        self._run: Run = d.current
-        self._candidate, self._target = d.current.candidate, d.source.branch
+        self._run: Run = d.candidate_run
+        self._candidate, self._target = d.candidate_run.candidate, d.source.branch
         self._mirror: Mirror = forge.host.mirror(d.source)
         self.commit, self._is_repeat = self._candidate.commit, False
 
@@ -110,7 +110,7 @@ class _Publisher:
         push = Push(branch=branch, head=head, candidate=self.commit)
         self._is_repeat = self._d.publishing == push
         if not self._is_repeat:
-            await self._control.change(lambda change: change.add(e.PublicationStarted(push=push)))
+            await self._control.transact(lambda change: change.add(e.PublicationStarted(push=push)))
         return head
 
     async def _require_still_due(self) -> None:
@@ -143,7 +143,7 @@ class _Publisher:
         return head
 
     async def _set_status(self, head: str) -> None:
-        status = report.commit_status(self._run)
+        status = forge_report.commit_status(self._run)
         forge, issue = self._forge, self._d.request.work.issue
         assert issue
         posted = await forge.statuses(head) if self._is_repeat else []
@@ -163,8 +163,8 @@ class _Publisher:
             forge.push_repository,
             branch,
             base=self._target,
-            title=report.pull_title(d),
-            body=report.pull_section(d, head),
+            title=forge_report.pull_title(d),
+            body=forge_report.pull_section(d, head),
             draft=d.state is not State.APPROVED,
         )
         return made.reference().model_copy(update={"head_sha": head})

@@ -5,12 +5,12 @@ from datetime import datetime
 
 from temporalio import activity
 
-from idkmesh.activities.control import Control
-from idkmesh.activities.station import HEARTBEAT_SECONDS
-from idkmesh.policy.process import pull_requests
+from idkmesh.activities.control import ControlActivities
+from idkmesh.activities.worker import HEARTBEAT_SECONDS
+from idkmesh.policy.lifecycle import pull_requests
 
 
-class Pushing(Control):
+class Pushing(ControlActivities):
     """Unlike the other activities on a control host, this one is not a local activity."""
 
     @activity.defn

@@ -2,16 +2,16 @@
 
 from temporalio import activity
 
-from idkmesh.activities.control import Control
-from idkmesh.domain.position import Position
-from idkmesh.policy.process import intake
+from idkmesh.activities.control import ControlActivities
+from idkmesh.domain.next_step import NextStep
+from idkmesh.policy.lifecycle import intake
 
 
-class Routing(Control):
+class RouteActivities(ControlActivities):
     @activity.defn
-    async def route(self) -> Position:
+    async def route(self) -> NextStep:
         """For a delegation that is past this step, it only reads the ledger."""
         ceilings = self.registry.last_valid().config.ceilings
-        return await self.advance(
+        return await self.transact_and_plan(
             lambda change: intake.route(change, ceilings, self.signer(change.delegation.start))
         )

@@ -9,24 +9,24 @@ from datetime import UTC, datetime, timedelta
 from temporalio import activity
 
 from idkmesh import verification
-from idkmesh.activities.admit import situation
-from idkmesh.activities.control import Control
-from idkmesh.activities.station import Station
+from idkmesh.activities.admit import admission_context
+from idkmesh.activities.control import ControlActivities
+from idkmesh.activities.worker import WorkerActivities
 from idkmesh.connectors.protocol import ModelDriver
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import Role, Verdict
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import Baseline, VerificationResult
-from idkmesh.domain.jobs import CheckJob, Discovery, Finding, Opinion, ReviewJob
-from idkmesh.domain.position import Position, Step
+from idkmesh.domain.jobs import CheckJob, CheckReport, Discovery, ReviewJob, ReviewReport
+from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.paid_calls import PaidCall
-from idkmesh.policy.admission import Situation, possible_reviewers
-from idkmesh.policy.process import groups, intake, results, steps
+from idkmesh.policy.admission import AdmissionContext, possible_reviewers
+from idkmesh.policy.lifecycle import groups, intake, results, steps
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.keys import Identity
-from idkmesh.store.ledger import Change
+from idkmesh.store.ledger import LedgerTransaction
 
 _RETRY_PAUSE = timedelta(seconds=3)
 _LONGEST_REVIEW_SECONDS = REVIEW_TIMEOUT_SECONDS + 30
@@ -35,11 +35,11 @@ _REVIEW_LOST = "The worker stopped before the reviewer's answer arrived."
 log = logging.getLogger(__name__)
 
 
-class Verifying(Station):
+class VerifyActivities(WorkerActivities):
     """Runs the checks on a base or a candidate."""
 
     @activity.defn
-    async def check(self, signed: Signed[CheckJob]) -> Signed[Finding]:
+    async def check(self, signed: Signed[CheckJob]) -> Signed[CheckReport]:
         async with self.working_on(signed) as job:
             baseline = result = None
             try:
@@ -54,22 +54,22 @@ class Verifying(Station):
                 baseline, result = _unjudged(
                     job, f"The verifier failed with {type(error).__name__}; see its log"
                 )
-            finding = Finding(
+            finding = CheckReport(
                 delegation=job.delegation, job=job.fingerprint(), baseline=baseline, result=result
             )
             return self.keys.sign(Identity.VERIFIER, finding)
 
 
-class Reviewing(Station):
+class ReviewActivities(WorkerActivities):
     """Asks the independent reviewer once, however often Temporal runs the activity."""
 
     @activity.defn
-    async def review(self, signed: Signed[ReviewJob]) -> Signed[Opinion]:
+    async def review(self, signed: Signed[ReviewJob]) -> Signed[ReviewReport]:
         async with self.working_on(signed) as job:
             call = PaidCall(self.host.home, self.host.artifacts, job.call_key)
             answer = await call.send_once(lambda: self._ask(job), _LONGEST_REVIEW_SECONDS)
             review = Review.model_validate_json(answer) if answer else None
-            opinion = Opinion(delegation=job.delegation, review=review, order=job.order)
+            opinion = ReviewReport(delegation=job.delegation, review=review, order=job.order)
             return self.keys.sign(Identity.CONNECTOR, opinion)
 
     async def _ask(self, job: ReviewJob) -> bytes:
@@ -81,12 +81,12 @@ class Reviewing(Station):
         return review.model_dump_json().encode()
 
 
-class Judging(Control):
+class VerdictActivities(ControlActivities):
     """Records discoveries, verdicts and reviews. Consecutive control steps share one activity, for speed."""
 
     @activity.defn
-    async def record_discovery(self, signed: Signed[Discovery]) -> Position:
-        d = await self.change_on(
+    async def record_discovery(self, signed: Signed[Discovery]) -> NextStep:
+        d = await self.transact_if_signed(
             signed,
             Role.WORKER,
             lambda change: results.record_discovery(change, signed.message, self.connections),
@@ -94,13 +94,13 @@ class Judging(Control):
         return await self._request_verification(d)
 
     @activity.defn
-    async def request_verification(self) -> Position:
+    async def request_verification(self) -> NextStep:
         return await self._request_verification(await self.read())
 
-    async def _request_verification(self, d: Delegation) -> Position:
+    async def _request_verification(self, d: Delegation) -> NextStep:
         if steps.next_step(d) is not Step.REQUEST_VERIFICATION:
-            return self.position(d)
-        registry, run = self.registry.last_valid(), d.current
+            return self.next_step(d)
+        registry, run = self.registry.last_valid(), d.candidate_run
         assert run and run.manifest
         try:
             paths = json.loads(
@@ -109,13 +109,13 @@ class Judging(Control):
         except ArtifactDamaged:
             # The verifier finds the same damage, and blocks.
             paths = [file.path for file in run.manifest.summary.listed]
-        return await self.advance(
+        return await self.transact_and_plan(
             lambda change: results.request_verification(change, registry.config.ceilings, paths)
         )
 
     @activity.defn
-    async def record_finding(self, signed: Signed[Finding]) -> Position:
-        def record(change: Change) -> None:
+    async def record_finding(self, signed: Signed[CheckReport]) -> NextStep:
+        def record(change: LedgerTransaction) -> None:
             job, finding = steps.check_job(change.delegation), signed.message
             trusted = self.trusts(change, signed, Role.VERIFIER)
             if steps.next_step(change.delegation) not in (Step.CHECK_BASE, Step.VERIFY):
@@ -132,13 +132,13 @@ class Judging(Control):
                 intake.record_baseline(change, baseline)
                 self.bases.remember(change.delegation, self.registry.version(), baseline)
 
-        return await self._present(await self.change(record))
+        return await self._present(await self.transact(record))
 
     @activity.defn
-    async def record_review(self, signed: Signed[Opinion] | None) -> Position:
+    async def record_review(self, signed: Signed[ReviewReport] | None) -> NextStep:
         """Without a trusted answer to the pending order, the review activity runs again to fetch the answer."""
 
-        def record(change: Change) -> None:
+        def record(change: LedgerTransaction) -> None:
             if not (order := change.delegation.pending_review):
                 return
             if signed and self.trusts(change, signed, Role.WORKER) and signed.message.order == order.number:
@@ -150,38 +150,38 @@ class Judging(Control):
                 # Version 0.1 ordered this review, and kept no record of whether it was sent.
                 results.record_lost_review(change, _REVIEW_LOST)
 
-        position = await self.advance(record)
+        position = await self.transact_and_plan(record)
         return _after_a_pause(position) if position.step is Step.REVIEW else position
 
     @activity.defn
-    async def present(self) -> Position:
+    async def present(self) -> NextStep:
         return await self._present(await self.read())
 
-    async def _present(self, d: Delegation) -> Position:
+    async def _present(self, d: Delegation) -> NextStep:
         # An earlier try may have stored the win, and failed before it told the rivals.
         if steps.next_step(d) is not Step.PRESENT and not d.won_race:
-            return self.position(d)
+            return self.next_step(d)
         registry, names = self.registry.last_valid(), []
-        if results.awaits_review(d) and d.current and d.current.reroute:
-            known = intake.situation_of(d, registry.config.ceilings, Situation())
-            names = possible_reviewers(d.current.reroute, registry.profiles, known)
+        if results.awaits_review(d) and d.candidate_run and d.candidate_run.reroute:
+            known = intake.admission_context_of(d, registry.config.ceilings, AdmissionContext())
+            names = possible_reviewers(d.candidate_run.reroute, registry.profiles, known)
         faults = await registry.health_for_admission(names)
         costs = await asyncio.to_thread(_highest_review_costs, d, registry, names) if names else {}
 
-        def conclude(change: Change) -> None:
+        def conclude(change: LedgerTransaction) -> None:
             rivals = change.rivals()
             if rivals and not results.awaits_review(change.delegation):
                 groups.finish_race(change, rivals)
             is_needed = results.awaits_review(change.delegation)
-            observed = situation(change, registry, faults) if is_needed else Situation()
+            observed = admission_context(change, registry, faults) if is_needed else AdmissionContext()
             results.present(change, registry.profiles, observed, costs)
 
-        d = await self.change(conclude)
+        d = await self.transact(conclude)
         await self.stop_rivals(d)
-        return _after_a_pause(self.position(d)) if results.waits_for_money(d) else self.position(d)
+        return _after_a_pause(self.next_step(d)) if results.waits_for_money(d) else self.next_step(d)
 
 
-def _after_a_pause(position: Position) -> Position:
+def _after_a_pause(position: NextStep) -> NextStep:
     return position.model_copy(update={"not_before": datetime.now(UTC) + _RETRY_PAUSE})
 
 
@@ -189,8 +189,8 @@ def _highest_review_costs(d: Delegation, registry: Registry, reviewers: Sequence
     from idkmesh.connectors.models.drivers import ModelConnection
     from idkmesh.connectors.models.reviewer import highest_cost  # It loads the HTTP client.
 
-    assert d.current and d.current.manifest
-    diff_bytes = d.current.manifest.artifact("diff").size
+    assert d.candidate_run and d.candidate_run.manifest
+    diff_bytes = d.candidate_run.manifest.artifact("diff").size
     return {
         name: highest_cost(tariff, diff_bytes)
         for name in reviewers

@@ -46,7 +46,7 @@ def add(
     from idkmesh.domain.errors import UsageError
     from idkmesh.domain.hosted import web_address
     from idkmesh.execution.git import Repository
-    from idkmesh.service import access
+    from idkmesh.service.auth import access
     from idkmesh.service.installation import Installation
 
     def spelled_as_stored(place: str) -> str:
@@ -86,7 +86,7 @@ def list_tokens(as_json: Json = False) -> None:
 @app.command()
 def revoke(name: TokenName, as_json: Json = False) -> None:
     """Refuse a token, and the browsers that it signed in, from now on."""
-    from idkmesh.service import access
+    from idkmesh.service.auth import access
     from idkmesh.service.installation import Installation
 
     access.revoke_token(Installation().home, name)

@@ -105,7 +105,7 @@ def gc(json: Json = False) -> None:
     import asyncio
     from dataclasses import asdict
 
-    from idkmesh.service.housekeeping import collect_garbage
+    from idkmesh.service.admin.housekeeping import collect_garbage
     from idkmesh.service.installation import Installation
 
     freed = asyncio.run(collect_garbage(Installation()))

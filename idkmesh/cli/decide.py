@@ -12,7 +12,7 @@ from idkmesh.domain.codes import Action
 from idkmesh.policy.decision_table import options_of, verbs
 
 if TYPE_CHECKING:
-    from idkmesh.service.decisions import Wish
+    from idkmesh.service.delegations.decisions import DecisionRequest
 
 Subject = Annotated[str | None, typer.Option(metavar="DIGEST", help="The candidate that you saw.")]
 PrintSignal = Annotated[
@@ -27,14 +27,14 @@ def command_for(verb: str) -> Callable[..., None]:
     """A function whose signature and docstring tell Typer the verb's arguments and help."""
 
     def command(delegation: str, subject: str | None, print_signal: bool, json: bool, **given: Any) -> None:
-        from idkmesh.service.decisions import Wish
+        from idkmesh.service.delegations.decisions import DecisionRequest
 
         text, typed = given.get("text"), {}
         for option in options_of(verb):
             if (value := given[option.name]) is not None and value is not False:
                 typed[option.flag] = str(value)
                 text = value if option.takes_text else text
-        _decide(delegation, Wish.from_command(verb, typed, text, subject), print_signal, json)
+        _decide(delegation, DecisionRequest.from_command(verb, typed, text, subject), print_signal, json)
 
     command.__doc__ = verbs()[verb].help
     vars(command).update(__signature__=Signature(list(_parameters(verb))))
@@ -64,13 +64,13 @@ def _parameters(verb: str) -> Iterator[Parameter]:
     yield parameter("json", Json, False)
 
 
-def _decide(prefix: str, wish: "Wish", print_signal: bool, json: bool) -> None:
+def _decide(prefix: str, wish: "DecisionRequest", print_signal: bool, json: bool) -> None:
     import asyncio
 
     from idkmesh.cli.present import present
-    from idkmesh.service import decisions
+    from idkmesh.service.delegations import decisions
+    from idkmesh.service.delegations.merges import preview_merge
     from idkmesh.service.installation import Installation
-    from idkmesh.service.merges import preview_merge
 
     installation = Installation()
     d = installation.find(prefix)

@@ -13,8 +13,8 @@ from idkmesh.domain.errors import UsageError
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
+    from idkmesh.service.delegations.tasks import PinnedSource
     from idkmesh.service.installation import Installation
-    from idkmesh.service.tasks import Frozen
 
 
 def _seconds(text: str) -> float:
@@ -81,9 +81,9 @@ def run(
     """Delegate a task, and follow it until a person is needed. Ctrl-C only detaches."""
     import asyncio
 
-    from idkmesh.execution.tasks import together
-    from idkmesh.service import submit, tasks
+    from idkmesh.service.delegations import submit, tasks
     from idkmesh.service.installation import Installation
+    from idkmesh.util.aio import gather_or_cancel
 
     _refuse_beside(
         "--batch", batch, {"TEXT": text, "--file": file, "--key": key, "--race": race > 1, "--after": after}
@@ -113,14 +113,14 @@ def run(
             raise typer.Exit(asyncio.run(issues.run_issue(issue, key, options)))
         raise typer.Exit(asyncio.run(issues.run_label(label or "", budget, max_unreviewed, options)))
     if batch:
-        from idkmesh.service.task_files import read_batch
+        from idkmesh.service.delegations.task_files import read_batch
     works, installation = read_batch(batch) if batch else [task_from(text, file)], Installation()
 
     async def delegate() -> int:
-        place = tasks.Place(
+        place = tasks.SourceSpec(
             folder=Path.cwd(), base=base, include_dirty=include_dirty and not dry_run, after=after
         )
-        frozen, lenient = await tasks.freeze(installation, place), ignore_failing or bool(batch)
+        frozen, lenient = await tasks.pin_source(installation, place), ignore_failing or bool(batch)
         requests = [
             tasks.request_for(installation, work, frozen, connection=connection, ignore_failing=lenient)
             for work in works
@@ -134,17 +134,17 @@ def run(
             return await print_dry_run(installation, requests, json=json, many=bool(batch), budget=budget)
         if batch or race > 1:
             from idkmesh.cli.groups import follow_batch
-            from idkmesh.service import groups
+            from idkmesh.service.delegations import groups
         if batch:
             members = await groups.submit_batch(
-                installation, requests, frozen, groups.Terms(budget, max_unreviewed), again=again
+                installation, requests, frozen, groups.BatchLimits(budget, max_unreviewed), again=again
             )
             return await follow_batch(installation, members, json=json, detach=detach, timeout=timeout)
         if race > 1:
             d, *_ = await groups.submit_race(installation, requests[0], frozen, race, key=key, again=again)
         else:
             submitting = submit.submit(installation, requests[0], frozen, key=key, again=again)
-            (d, is_new), _ = await together(submitting, telling)
+            (d, is_new), _ = await gather_or_cancel(submitting, telling)
             if not is_new:
                 notice(
                     f"This task was already delegated as {d.id}, so nothing new starts. --again makes a new one."
@@ -154,8 +154,8 @@ def run(
     raise typer.Exit(asyncio.run(delegate()))
 
 
-async def tell_notices(installation: "Installation", frozen: "Frozen") -> None:
-    from idkmesh.service.environment import late_exports
+async def tell_notices(installation: "Installation", frozen: "PinnedSource") -> None:
+    from idkmesh.service.admin.environment import late_exports
 
     drivers = installation.registry.drivers.values()
     secrets = [driver.secret for driver in drivers if driver.secret and driver.enabled]
@@ -172,7 +172,7 @@ def wait(delegation: Id, timeout: Timeout = None, json: Json = False) -> None:
     """Follow a delegation until a person is needed or it ends."""
     import asyncio
 
-    from idkmesh.service.branches import make_if_owed
+    from idkmesh.service.delegations.branches import create_pending_branch
     from idkmesh.service.installation import Installation
 
     installation = Installation()
@@ -182,7 +182,7 @@ def wait(delegation: Id, timeout: Timeout = None, json: Json = False) -> None:
         if d.is_open:
             await installation.ensure_workers()
         return await follow_and_present(
-            installation, await make_if_owed(installation, d), json=json, timeout=timeout
+            installation, await create_pending_branch(installation, d), json=json, timeout=timeout
         )
 
     raise typer.Exit(asyncio.run(resume()))
@@ -200,8 +200,8 @@ async def follow_and_present(
     """Returns the exit code."""
     from idkmesh.cli.follow import follow
     from idkmesh.cli.present import EXIT_CODES, TIMED_OUT, present
-    from idkmesh.service.following import is_at_rest
-    from idkmesh.service.views import refreshed
+    from idkmesh.service.delegations.views import refreshed
+    from idkmesh.service.delegations.watch import is_idle
 
     if detach:
         present(d, json=json, brief=True)
@@ -210,10 +210,10 @@ async def follow_and_present(
         from idkmesh.cli.groups import follow_race
 
         d = await follow_race(installation, d, timeout)
-    elif not is_at_rest(d):
+    elif not is_idle(d):
         say(f"Following {d.id}", "bold", stderr=True)
         d = await follow(installation, d, timeout, after)
         say("", stderr=True)
     d, merge = await refreshed(installation, d)
     present(d, json=json, merge=merge)
-    return EXIT_CODES.get(d.state, 0) if is_at_rest(d) else TIMED_OUT
+    return EXIT_CODES.get(d.state, 0) if is_idle(d) else TIMED_OUT

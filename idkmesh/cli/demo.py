@@ -10,7 +10,7 @@ from idkmesh.cli.terminal import notice, say
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
-    from idkmesh.service.demo import Stage
+    from idkmesh.service.onboarding.demo import DemoProject
 
 
 def demo(
@@ -27,14 +27,14 @@ async def _play(yes: bool, json: bool) -> None:
     from idkmesh.cli.follow import follow
     from idkmesh.cli.present import EXIT_CODES, present, print_next
     from idkmesh.domain.states import State
-    from idkmesh.service.demo import TASK, staged
+    from idkmesh.service.onboarding.demo import TASK, demo_project
 
     say(
         "The two agents in this demo are scripted, and call no model. All the rest is real.",
         "bold",
         stderr=json,
     )
-    async with staged() as stage:
+    async with demo_project() as stage:
         if stage.bare:
             notice(
                 "No sandbox works here (see `idkmesh doctor`). The agents are our own scripts, so they run without one."
@@ -59,13 +59,13 @@ async def _play(yes: bool, json: bool) -> None:
     return print_next([("idkmesh init", "in a repository of your own")])
 
 
-def _show(stage: "Stage", d: "Delegation") -> None:
+def _show(stage: "DemoProject", d: "Delegation") -> None:
     from idkmesh.cli.evidence import render_evidence
     from idkmesh.cli.read import print_diff_line
     from idkmesh.cli.terminal import console
-    from idkmesh.policy.evidence import evidence_of
-    from idkmesh.service.logs import transcripts
-    from idkmesh.service.views import diff_file
+    from idkmesh.presentation.evidence import evidence_of
+    from idkmesh.service.delegations.logs import transcripts
+    from idkmesh.service.delegations.views import diff_file
 
     say(f"\n$ idkmesh logs {d.id}", "cyan")
     for run, lines in transcripts(stage.installation, d, None, follow=False):

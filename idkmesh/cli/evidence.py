@@ -7,12 +7,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from idkmesh.cli.terminal import inert, one_line
+from idkmesh.cli.terminal import escape_controls, one_line
 from idkmesh.domain.candidate import ChangedFile, DiffSummary
 from idkmesh.domain.codes import Verdict
 from idkmesh.domain.evidence import BaseCheck, Baseline, Names, counted
 from idkmesh.domain.text import dollars
-from idkmesh.policy.evidence import Attempt, Evidence, Item
+from idkmesh.presentation.evidence import Attempt, Evidence, Item
 
 _FILES_SHOWN = 12
 
@@ -27,7 +27,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "…": "dim"}
 
 
 def render_evidence(evidence: Evidence) -> RenderableType:
-    verdict = Text(inert(evidence.summary))
+    verdict = Text(escape_controls(evidence.summary))
     if evidence.verdict:
         word = evidence.verdict.replace("_", " ").upper()
         verdict = Text.assemble((word, f"bold {_VERDICT_STYLES[evidence.verdict]}"), "  ", verdict)
@@ -60,7 +60,7 @@ def _spent(attempt: Attempt) -> str:
 
 def render_baseline(baseline: Baseline) -> RenderableType:
     if baseline.cannot_run:
-        return Group(Text("The checks cannot run.", "bold red"), Text(inert(baseline.cannot_run)))
+        return Group(Text("The checks cannot run.", "bold red"), Text(escape_controls(baseline.cannot_run)))
     lists = {
         "Failing": Names(count=max(baseline.failing_count, len(baseline.failing)), first=baseline.failing),
         "Flaky (passed when run again)": baseline.flaky,
@@ -68,7 +68,7 @@ def render_baseline(baseline: Baseline) -> RenderableType:
     }
     return Group(
         Text(
-            inert(baseline.summary),
+            escape_controls(baseline.summary),
             "bold green" if baseline.checks and not baseline.failing else "bold yellow",
         ),
         *_section("Checks", _table([_base_row(check) for check in baseline.checks])),
@@ -100,7 +100,7 @@ def _text(text: str) -> Text:
 
 def _block(text: str) -> str:
     """Rich takes a tab to have no width when it sizes a block, and then folds the lines that have one."""
-    return inert(text).expandtabs(4)
+    return escape_controls(text).expandtabs(4)
 
 
 def _status(word: str) -> Text:

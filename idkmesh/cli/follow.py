@@ -7,11 +7,11 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from idkmesh.cli.terminal import console, notice, say
 from idkmesh.domain.delegation import Delegation
-from idkmesh.policy.process.steps import next_step
-from idkmesh.service.following import changes, is_at_rest
+from idkmesh.policy.lifecycle.steps import next_step
+from idkmesh.presentation.event_text import DOING, event_text
+from idkmesh.service.delegations.watch import changes, is_idle
 from idkmesh.service.installation import Installation
-from idkmesh.service.narrate import DOING, narrate
-from idkmesh.workers.presence import read_presence
+from idkmesh.workers.embedded.service_info import read_service_info
 
 
 async def follow(
@@ -26,10 +26,10 @@ async def follow(
         with spinner if errors.is_terminal else nullcontext():
             async with asyncio.timeout(timeout):
                 async for d, entries in changes(installation, d.id, after):  # noqa: B020
-                    for line, style in (narrate(d, entry.event()) for entry in entries):
+                    for line, style in (event_text(d, entry.event()) for entry in entries):
                         if style != "dim":
                             say(f"  {line}", style, stderr=True)
-                    if is_at_rest(d):
+                    if is_idle(d):
                         break
                     spinner.reset(task, description=DOING.get(next_step(d), "working"))
     except TimeoutError:
@@ -45,6 +45,6 @@ async def follow(
 
 
 async def _tell_when_down(installation: Installation) -> None:
-    while installation.is_spread or read_presence(installation.home):
+    while installation.is_multi_host or read_service_info(installation.home):
         await asyncio.sleep(1)
     notice("The service was stopped. This goes on after `idkmesh up`; Ctrl-C detaches.")

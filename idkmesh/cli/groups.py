@@ -8,13 +8,13 @@ from contextlib import suppress
 from idkmesh.cli.present import EXIT_CODES, STYLES, TIMED_OUT, print_next
 from idkmesh.cli.terminal import notice, one_line, print_json, say
 from idkmesh.domain.codes import Rejection
-from idkmesh.domain.connection import Purse
+from idkmesh.domain.connection import Budget
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.states import State
-from idkmesh.service import groups
-from idkmesh.service.following import is_at_rest
+from idkmesh.service.delegations import groups
+from idkmesh.service.delegations.views import as_json
+from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
-from idkmesh.service.views import as_json
 
 
 def _standing(d: Delegation) -> str:
@@ -26,7 +26,7 @@ async def _settle(installation: Installation, members: Sequence[Delegation], tim
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                async for d in groups.settling(installation, members):
+                async for d in groups.watch_until_idle(installation, members):
                     what = d.request.connection if d.request.race else one_line(d.request.work.title, 60)
                     say(f"  {d.id}  {_standing(d)}  {what}", STYLES.get(d.state, ""), stderr=True)
             return True
@@ -40,7 +40,7 @@ async def follow_race(installation: Installation, d: Delegation, timeout: float 
     racers = groups.rivals_of(installation.ledger, d)
     say(f"Racing {', '.join(str(each.request.connection) for each in racers)}", "bold", stderr=True)
     await _settle(installation, racers, timeout)
-    return groups.champion(groups.rivals_of(installation.ledger, d))
+    return groups.best_racer(groups.rivals_of(installation.ledger, d))
 
 
 async def follow_batch(
@@ -52,8 +52,8 @@ async def follow_batch(
     timeout: float | None,
 ) -> int:
     """Accounts for every task, and returns the exit code."""
-    batch, purse = groups.purse_of(installation.ledger, members)
-    say(f"{batch}: {len(members)} task(s), ${purse.cap:.2f} in all", "bold", stderr=True)
+    batch, budget = groups.budget_of(installation.ledger, members)
+    say(f"{batch}: {len(members)} task(s), ${budget.cap:.2f} in all", "bold", stderr=True)
     if earlier := sum(bool(d.runs) for d in members):
         notice(
             f"{earlier} of them were delegated before, and are not done again. --again starts them all anew."
@@ -66,21 +66,19 @@ async def follow_batch(
     else:
         _account(
             list({d.id: d for d in members}.values()),
-            groups.purse_of(installation.ledger, members)[1],
+            groups.budget_of(installation.ledger, members)[1],
             detach=detach,
         )
     if detach:
         return 0
     paused = EXIT_CODES[State.BLOCKED]
     return (
-        max(EXIT_CODES.get(d.state, 0) if is_at_rest(d) else paused for d in members)
-        if in_time
-        else TIMED_OUT
+        max(EXIT_CODES.get(d.state, 0) if is_idle(d) else paused for d in members) if in_time else TIMED_OUT
     )
 
 
-def _account(members: Sequence[Delegation], purse: Purse, *, detach: bool) -> None:
-    say(f"\nSpent ${purse.spent:.2f} of ${purse.cap:.2f}", "bold")
+def _account(members: Sequence[Delegation], budget: Budget, *, detach: bool) -> None:
+    say(f"\nSpent ${budget.spent:.2f} of ${budget.cap:.2f}", "bold")
     for standing, count in Counter(map(_standing, members)).most_common():
         say(f"  {count:>4}  {standing}")
     if not detach and (

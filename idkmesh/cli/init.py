@@ -38,7 +38,7 @@ def init(
 
 def _next_step(done: "Onboarding") -> tuple[str, str]:
     if done.sandbox_remedy:
-        return "idkmesh doctor", "after mending the sandbox"
+        return "idkmesh doctor", "after fixing the sandbox"
     if not done.policy.checks:
         return "idkmesh check", f"after adding a check to {done.project_file.path.name}"
     return "idkmesh check", "try setup and the checks in the sandbox"

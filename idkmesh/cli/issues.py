@@ -7,8 +7,8 @@ from idkmesh.cli.delegate import follow_and_present, tell_notices
 from idkmesh.cli.groups import follow_batch
 from idkmesh.cli.routes import print_dry_run
 from idkmesh.cli.terminal import notice
+from idkmesh.service.delegations.groups import BatchLimits
 from idkmesh.service.forge import issues
-from idkmesh.service.groups import Terms
 from idkmesh.service.installation import Installation
 
 
@@ -50,7 +50,7 @@ async def run_label(label: str, budget: float | None, max_unreviewed: int | None
             installation, [each.request for each in found], json=options.json, many=True
         )
     members, left_out = await issues.delegate_all(
-        found, label, Terms(budget, max_unreviewed), again=options.again
+        found, label, BatchLimits(budget, max_unreviewed), again=options.again
     )
     for reason in left_out:
         notice(reason)

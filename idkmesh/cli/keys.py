@@ -44,7 +44,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Trust a teammate's or a host's key with these roles. To revoke it, delete its table from config.toml."""
-    from idkmesh.service.enrolment import enrol
+    from idkmesh.service.admin.enrolment import enrol
     from idkmesh.service.installation import Installation
 
     enrol(Installation(), name, public, role)

@@ -31,7 +31,7 @@ def list_all(
     json: Json = False,
 ) -> None:
     """List delegations, newest first."""
-    from idkmesh.policy.choices import WANTED_ORDER, need_of
+    from idkmesh.presentation.choices import WANTED_ORDER, need_of
     from idkmesh.service.installation import Installation
 
     if needs_me and state:
@@ -65,7 +65,7 @@ def _print(rows: list[dict[str, Any]], *, header: bool) -> None:
     from rich.text import Text
 
     from idkmesh.cli.present import STYLES
-    from idkmesh.policy.clocks import span
+    from idkmesh.policy.timeouts import format_duration
 
     table = Table(
         "id",
@@ -81,7 +81,7 @@ def _print(rows: list[dict[str, Any]], *, header: bool) -> None:
     )
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     for row in rows:
-        waited = span((datetime.now(UTC) - datetime.fromisoformat(row["since"])).total_seconds())
+        waited = format_duration((datetime.now(UTC) - datetime.fromisoformat(row["since"])).total_seconds())
         status = Text(
             f"{row['state']} ({row['reason']})" if row["reason"] else row["state"],
             STYLES.get(row["state"], ""),

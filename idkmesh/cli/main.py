@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from idkmesh.cli.terminal import inert, print_json
+from idkmesh.cli.terminal import escape_controls, print_json
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.policy.decision_table import verbs
 
@@ -122,7 +122,7 @@ def _fail(message: str, code: str, exit_code: int) -> None:
     if (reason := full_disk(Home.from_environment().root)) and "The disk that holds" not in message:
         message = f"{message}\n{reason}"
     with suppress(OSError):
-        print(inert(message), file=sys.stderr)
+        print(escape_controls(message), file=sys.stderr)
     if "--json" in sys.argv:
         with suppress(OSError):
             print_json({"error": {"code": code, "message": message}})

@@ -30,7 +30,7 @@ def open_tower(
 
     from idkmesh.domain.errors import UsageError
     from idkmesh.execution.git import Repository
-    from idkmesh.service import access
+    from idkmesh.service.auth import access
     from idkmesh.service.installation import Installation
     from idkmesh.store.keys import Identity
 

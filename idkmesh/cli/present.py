@@ -7,9 +7,9 @@ from idkmesh.cli.terminal import console, one_line, print_json, say
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.states import State
-from idkmesh.policy.evidence import evidence_of
-from idkmesh.policy.prompts import next_commands
-from idkmesh.service.views import as_json
+from idkmesh.presentation.evidence import evidence_of
+from idkmesh.presentation.next_commands import next_commands
+from idkmesh.service.delegations.views import as_json
 
 STYLES = {
     **dict.fromkeys((State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED), "green"),
@@ -29,7 +29,9 @@ def present(
     console().print(Text.assemble((d.id, "bold"), "  ", (state, STYLES.get(d.state, "cyan"))), soft_wrap=True)
     if not brief:
         say(one_line(d.request.work.title))
-    if d.detail and not (d.current and d.current.verification and d.detail == d.current.verification.summary):
+    if d.detail and not (
+        d.candidate_run and d.candidate_run.verification and d.detail == d.candidate_run.verification.summary
+    ):
         say(f"\n{d.detail}", "yellow")
     if d.route and not brief and not d.runs:
         say("\n" + "\n".join(f"  {one_line(line, 400)}" for line in d.route.explanation), "dim")

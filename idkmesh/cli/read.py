@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from idkmesh.cli.options import Id, Json, RunNumber
-from idkmesh.cli.terminal import console, inert, print_json, say
+from idkmesh.cli.terminal import console, escape_controls, print_json, say
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "bright_white"}
 
@@ -16,8 +16,8 @@ def show(delegation: Id, json: Json = False) -> None:
     import asyncio
 
     from idkmesh.cli.present import present
+    from idkmesh.service.delegations.views import refreshed
     from idkmesh.service.installation import Installation
-    from idkmesh.service.views import refreshed
 
     installation = Installation()
     d, merge = asyncio.run(refreshed(installation, installation.find(delegation)))
@@ -26,8 +26,8 @@ def show(delegation: Id, json: Json = False) -> None:
 
 def events(delegation: Id, json: Json = False) -> None:
     """Print a delegation's history."""
+    from idkmesh.presentation.event_text import event_text
     from idkmesh.service.installation import Installation
-    from idkmesh.service.narrate import narrate
 
     installation = Installation()
     d = installation.find(delegation)
@@ -36,15 +36,15 @@ def events(delegation: Id, json: Json = False) -> None:
             print_json(entry.model_dump(mode="json"))
         else:
             moment = f"{entry.at.astimezone():%Y-%m-%d %H:%M:%S}"
-            say(f"{entry.seq:>3}  {moment}  {entry.type:<27} {narrate(d, entry.event())[0]}".rstrip())
+            say(f"{entry.seq:>3}  {moment}  {entry.type:<27} {event_text(d, entry.event())[0]}".rstrip())
 
 
 def diff(delegation: Id, run: RunNumber = None, json: Json = False) -> None:
     """Print the candidate's diff. When piped, it is exact and `git apply` takes it."""
     import shutil
 
+    from idkmesh.service.delegations.views import diff_file
     from idkmesh.service.installation import Installation
-    from idkmesh.service.views import diff_file
 
     installation = Installation()
     chosen, file = diff_file(installation.artifacts, installation.find(delegation), run)
@@ -62,7 +62,7 @@ def diff(delegation: Id, run: RunNumber = None, json: Json = False) -> None:
 
 def print_diff_line(line: str) -> None:
     colour = None if console().no_color else _DIFF_COLOURS.get(line[:1])
-    typer.secho(inert(line).removesuffix("\n"), fg=colour)
+    typer.secho(escape_controls(line).removesuffix("\n"), fg=colour)
 
 
 def logs(
@@ -74,8 +74,8 @@ def logs(
     json: Json = False,
 ) -> None:
     """Print what the agents wrote."""
+    from idkmesh.service.delegations.logs import transcripts
     from idkmesh.service.installation import Installation
-    from idkmesh.service.logs import transcripts
 
     installation = Installation()
     found = transcripts(installation, installation.find(delegation), run, follow=follow)
@@ -84,5 +84,5 @@ def logs(
     for each, lines in found:
         say(f"{each.id} on {each.connection}", "bold", stderr=True)
         for line in lines:
-            print(inert(line), flush=follow)
+            print(escape_controls(line), flush=follow)
     return None

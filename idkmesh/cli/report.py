@@ -11,7 +11,7 @@ from idkmesh.cli.terminal import console, one_line, print_json, say
 from idkmesh.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    from idkmesh.service.outcomes_tables import Table
+    from idkmesh.presentation.outcome_tables import Table
 
 _DAYS_SHOWN = 14
 
@@ -28,9 +28,9 @@ def report(
     json: Json = False,
 ) -> None:
     """Report outcomes: what was verified and accepted, what it cost, and what waits."""
+    from idkmesh.presentation.outcome_tables import as_csv, tables
+    from idkmesh.service.delegations.outcomes import outcomes
     from idkmesh.service.installation import Installation
-    from idkmesh.service.outcomes import outcomes
-    from idkmesh.service.outcomes_tables import as_csv, tables
 
     if csv and json:
         raise UsageError("Give either --csv or --json.")
@@ -68,7 +68,7 @@ def _print(table: "Table") -> None:
     from rich.padding import Padding
     from rich.table import Table as Grid
 
-    from idkmesh.service.outcomes_tables import figure, heading
+    from idkmesh.presentation.outcome_tables import figure, heading
 
     rows = table.rows[-_DAYS_SHOWN:] if table.name == "days" else table.rows
     say(f"\n{table.title}" + (f" (the last {len(rows)})" if len(rows) < len(table.rows) else ""), "bold")

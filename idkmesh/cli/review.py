@@ -10,7 +10,7 @@ from idkmesh.domain.errors import IdkmeshError
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
-    from idkmesh.service.decisions import Wish
+    from idkmesh.service.delegations.decisions import DecisionRequest
     from idkmesh.store.artifacts import Artifacts
 
 DIFF_LINES = 300
@@ -22,9 +22,9 @@ def review() -> None:
 
     from idkmesh.cli.present import present
     from idkmesh.domain.states import NEEDS_A_PERSON
-    from idkmesh.service import decisions
+    from idkmesh.service.delegations import decisions
+    from idkmesh.service.delegations.views import refreshed
     from idkmesh.service.installation import Installation
-    from idkmesh.service.views import refreshed
 
     installation, decided = Installation(), 0
     waiting = installation.ledger.summaries(tuple(NEEDS_A_PERSON))[::-1]
@@ -59,9 +59,9 @@ def _print_diff(artifacts: "Artifacts", d: "Delegation", most: int | None) -> No
     from itertools import islice
 
     from idkmesh.cli.read import print_diff_line
-    from idkmesh.service.views import diff_file
+    from idkmesh.service.delegations.views import diff_file
 
-    if d.current:
+    if d.candidate_run:
         say("")
         with diff_file(artifacts, d)[1].open("rb") as patch:
             for line in islice(patch, most):
@@ -80,14 +80,14 @@ def _read(prompt: str, *, one_key: bool = False) -> str:
     return line.strip()
 
 
-def _ask(artifacts: "Artifacts", d: "Delegation") -> "Wish | None":
+def _ask(artifacts: "Artifacts", d: "Delegation") -> "DecisionRequest | None":
     """None skips this one. Raises EOFError to quit."""
-    from idkmesh.service.access import OWNER
-    from idkmesh.service.choices import choices_of, wish_for
+    from idkmesh.service.auth.access import OWNER
+    from idkmesh.service.delegations.choices import choices_of, wish_for
 
     choices = [choice for choice in choices_of(OWNER, d).values() if choice.menu]
     offered = {str(choice.menu).partition("[")[2][0]: choice for choice in choices}
-    diff = ["[d]iff"] if d.current else []
+    diff = ["[d]iff"] if d.candidate_run else []
     menu = "  ".join([*(str(choice.menu) for choice in choices), *diff, "[s]kip", "[q]uit"])
     while (key := _read(f"\n{menu} >", one_key=True).lower()) != "s":
         if key == "q":

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from idkmesh.cli.options import Issue, Json, Task, TaskFile, task_from
-from idkmesh.cli.terminal import console, inert, one_line, print_json, say
+from idkmesh.cli.terminal import console, escape_controls, one_line, print_json, say
 from idkmesh.domain.errors import UsageError
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Request
     from idkmesh.domain.work import WorkUnit
+    from idkmesh.service.delegations.preview import Preview
     from idkmesh.service.installation import Installation
-    from idkmesh.service.preview import Preview
 
 app = typer.Typer(help="Ask the router.", no_args_is_help=True)
 
@@ -32,9 +32,9 @@ def explain(
     """Say who may attempt a task, and why. It starts nothing, and needs no repository or config."""
     import asyncio
 
+    from idkmesh.service.delegations.preview import Previewer
+    from idkmesh.service.delegations.task_files import read_batch
     from idkmesh.service.installation import Installation
-    from idkmesh.service.preview import Previewer
-    from idkmesh.service.task_files import read_batch
 
     if issue is not None:
         if text is not None or file or batch or label:
@@ -72,7 +72,7 @@ async def print_dry_run(
     many: bool,
     budget: float | None = None,
 ) -> int:
-    from idkmesh.service.preview import Previewer
+    from idkmesh.service.delegations.preview import Previewer
 
     for first in requests[:1]:
         assert first.work.source
@@ -99,7 +99,7 @@ def _print(preview: "Preview") -> None:
     from rich.text import Text
 
     from idkmesh.domain.connection import Kind
-    from idkmesh.service.narrate import route_facts
+    from idkmesh.presentation.event_text import route_facts
 
     why = "\n".join(one_line(line, 400) for line in preview.route.explanation)
     facts = Table.grid(padding=(0, 2))
@@ -107,7 +107,7 @@ def _print(preview: "Preview") -> None:
     facts.add_column(overflow="fold")
     for name, value in (route_facts(preview.route) | {"Why": why}).items():
         if value:
-            facts.add_row(name, Text(inert(value)))
+            facts.add_row(name, Text(escape_controls(value)))
     console().print(facts)
     agents = {connection.name for connection in preview.connections if connection.kind is Kind.AGENT}
     if not agents:
@@ -125,7 +125,7 @@ def _print(preview: "Preview") -> None:
         table.add_row(
             rejected.connection,
             Text("\n".join(rejected.reasons), style),
-            Text(inert("\n".join(rejected.details))),
+            Text(escape_controls("\n".join(rejected.details))),
         )
     console().print()
     return console().print(table)

@@ -8,7 +8,7 @@ import typer
 
 from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import print_json, say
-from idkmesh.domain.queues import WorkerRole
+from idkmesh.domain.task_queues import WorkerRole
 
 if TYPE_CHECKING:
     from idkmesh.service.installation import Installation
@@ -30,14 +30,14 @@ def up(
         asyncio.run(installation.up())
         return _report(installation, json)
     from idkmesh.store.disk_space import require_room
-    from idkmesh.workers.embedded import fetch_programs
-    from idkmesh.workers.keeper import Keeper
+    from idkmesh.workers.embedded.lifecycle import fetch_programs
+    from idkmesh.workers.embedded.supervisor import ServiceSupervisor
 
     require_room(installation.home.root)
 
     async def keep() -> None:
         config = installation.live_registry.last_valid().config
-        await Keeper(installation.home, config.service, await fetch_programs(config)).serve()
+        await ServiceSupervisor(installation.home, config.service, await fetch_programs(config)).serve()
 
     _start_logging()
     return asyncio.run(keep())
@@ -48,7 +48,7 @@ def down(json: Json = False) -> None:
     import asyncio
 
     from idkmesh.service.installation import Installation
-    from idkmesh.workers.embedded import stop
+    from idkmesh.workers.embedded.lifecycle import stop
 
     installation = Installation()
     asyncio.run(stop(installation.home))
@@ -82,8 +82,8 @@ def worker(
     """Run a worker in the foreground: for a cluster, or one more for this home's service."""
     import asyncio
 
+    from idkmesh.service.background.worker import work
     from idkmesh.service.installation import Installation
-    from idkmesh.service.worker import work
     from idkmesh.store.home import Home
 
     home = Home.from_environment()
@@ -121,8 +121,8 @@ def _start_logging() -> None:
 
 
 def _report(installation: "Installation", json: bool) -> None:
-    from idkmesh.service.status import status_of
-    from idkmesh.workers.presence import OUTDATED
+    from idkmesh.service.admin.status import status_of
+    from idkmesh.workers.embedded.service_info import OUTDATED
 
     found: dict[str, Any] = status_of(installation)
     if json:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from idkmesh.cli.options import Base, IncludeDirty, Json
-from idkmesh.cli.terminal import console, inert, notice, print_json, say
+from idkmesh.cli.terminal import console, escape_controls, notice, print_json, say
 
 connections = typer.Typer(help="The agents and models in config.toml.", no_args_is_help=True)
 
@@ -20,18 +20,19 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
     from idkmesh.cli.evidence import render_baseline
     from idkmesh.cli.present import print_next
     from idkmesh.domain.evidence import Baseline
-    from idkmesh.service import checking, tasks
+    from idkmesh.service.admin import base_check
+    from idkmesh.service.delegations import tasks
     from idkmesh.service.installation import Installation
 
     async def run_checks() -> Baseline:
         installation = Installation()
-        frozen = await tasks.freeze(
-            installation, tasks.Place(folder=Path.cwd(), base=base, include_dirty=include_dirty)
+        frozen = await tasks.pin_source(
+            installation, tasks.SourceSpec(folder=Path.cwd(), base=base, include_dirty=include_dirty)
         )
         for words in await frozen.about_uncommitted_changes():
             notice(words)
         with console(stderr=True).status("Running setup and the checks"):
-            return await checking.check(installation.registry, frozen)
+            return await base_check.check(installation.registry, frozen)
 
     baseline = asyncio.run(run_checks())
     passed = bool(baseline.checks) and not baseline.cannot_run and not baseline.failing
@@ -40,17 +41,15 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
     else:
         console().print(render_baseline(baseline))
         usable = baseline.checks and not baseline.cannot_run
-        print_next(
-            [('idkmesh run "TASK"', "delegate") if usable else ("idkmesh check", "after mending that")]
-        )
+        print_next([('idkmesh run "TASK"', "delegate") if usable else ("idkmesh check", "after fixing that")])
     raise typer.Exit(0 if passed else 1)
 
 
 def doctor(json: Json = False) -> None:
-    """Check the whole set-up, and say how to mend each fault."""
+    """Check the whole set-up, and say how to fix each fault."""
     import asyncio
 
-    from idkmesh.service.doctor import Diagnosis, diagnoses
+    from idkmesh.service.admin.doctor import Diagnosis, diagnoses
     from idkmesh.service.installation import Installation
 
     async def examine() -> list[Diagnosis]:
@@ -93,7 +92,7 @@ def list_all(json: Json = False) -> None:
 
     from rich.table import Table
 
-    from idkmesh.service import health
+    from idkmesh.service.admin import health
     from idkmesh.service.installation import Installation
 
     found = asyncio.run(health.pinged(Installation()))
@@ -128,7 +127,7 @@ def probe(
     """Try each connection's secret, program, sandbox and provider. Nothing is billed."""
     import asyncio
 
-    from idkmesh.service import health
+    from idkmesh.service.admin import health
     from idkmesh.service.installation import Installation
 
     found = asyncio.run(health.probe(Installation(), names or []))
@@ -158,9 +157,9 @@ def enable(name: str, json: Json = False) -> None:
 
 
 def _switch(name: str, json: bool, *, on: bool) -> None:
-    from idkmesh.service.access import OWNER
+    from idkmesh.service.admin.connections import switch
+    from idkmesh.service.auth.access import OWNER
     from idkmesh.service.installation import Installation
-    from idkmesh.service.switching import switch
 
     switch(Installation(), OWNER, name, on=on)
     if json:
@@ -173,7 +172,7 @@ def _switch(name: str, json: bool, *, on: bool) -> None:
 def _print_line(status: str, name: str, detail: str) -> None:
     from rich.text import Text
 
-    words = inert(detail).replace("\n", "\n" + " " * 7)
+    words = escape_controls(detail).replace("\n", "\n" + " " * 7)
     console().print(
         Text.assemble((f"{status:<7}", _STYLES[status]), (f"{name}: ", "bold"), words), soft_wrap=True
     )

@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING
 
-from idkmesh.domain.text import inert as inert
+from idkmesh.domain.text import escape_controls as escape_controls
 from idkmesh.domain.text import one_line as one_line
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def say(text: str, style: str = "", *, stderr: bool = False) -> None:
-    console(stderr=stderr).print(inert(text), style=style, soft_wrap=True)
+    console(stderr=stderr).print(escape_controls(text), style=style, soft_wrap=True)
 
 
 def notice(text: str) -> None:

@@ -20,10 +20,10 @@ WorkerName = Annotated[str, typer.Argument(help="What the history calls this wor
 @app.command()
 def add(connection: Connection, name: WorkerName, as_json: Json = False) -> None:
     """Make a token for one worker, and show it this once."""
-    from idkmesh.service import tokens
+    from idkmesh.service.auth import worker_tokens
     from idkmesh.store.home import Home
 
-    issued = tokens.add(Home.from_environment(), connection, name)
+    issued = worker_tokens.add(Home.from_environment(), connection, name)
     if as_json:
         print_json(issued.model_dump(mode="json"))
         return
@@ -35,10 +35,10 @@ def add(connection: Connection, name: WorkerName, as_json: Json = False) -> None
 @app.command("list")
 def list_tokens(as_json: Json = False) -> None:
     """Show which workers have a token."""
-    from idkmesh.service import tokens
+    from idkmesh.service.auth import worker_tokens
     from idkmesh.store.home import Home
 
-    holders = tokens.holders(Home.from_environment())
+    holders = worker_tokens.holders(Home.from_environment())
     if as_json:
         print_json([holder.model_dump(mode="json") for holder in holders])
         return
@@ -51,10 +51,10 @@ def list_tokens(as_json: Json = False) -> None:
 @app.command()
 def revoke(connection: Connection, name: WorkerName, as_json: Json = False) -> None:
     """Refuse a worker's token from now on."""
-    from idkmesh.service import tokens
+    from idkmesh.service.auth import worker_tokens
     from idkmesh.store.home import Home
 
-    tokens.revoke(Home.from_environment(), connection, name)
+    worker_tokens.revoke(Home.from_environment(), connection, name)
     if as_json:
         print_json({"connection": connection, "name": name, "revoked": True})
     else:

@@ -2,7 +2,7 @@
 
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.work import Source
-from idkmesh.execution.bases import fetch_base
+from idkmesh.execution.base_sharing import fetch_base
 
 
 async def ensure_base(registry: Registry, source: Source) -> None:

@@ -53,19 +53,19 @@ class CommandDriver(GatewayDriver):
                 f"`{program}` is not a program on the service's PATH; install it, or give its whole path. "
                 + RESTART_FOR_PATH
                 if self.programs()
-                else f"{program} is not a program that can be run; mend `command`"
+                else f"{program} is not a program that can be run; fix `command`"
             )
             faults.append(Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=detail))
         return faults
 
     async def program(self, setting: Setting) -> Program:
-        from idkmesh.execution.sandbox import program_paths
+        from idkmesh.execution.sandbox import paths_needed_by_program
 
         executable, *arguments = self._arguments
         # An interpreter's script is the program. Any other file stays hidden unless `read` names it.
         script = arguments[:1] if _INTERPRETER.fullmatch(Path(executable).name) else []
         named = [Path(word) for word in script if word.startswith("/") and isfile(word)]  # noqa: PTH113
-        own = program_paths(executable) if executable.startswith("/") else ()
+        own = paths_needed_by_program(executable) if executable.startswith("/") else ()
         granted = {self.secret_env: setting.secrets[self.secret]} if self.secret_env and self.secret else {}
         if not (upstream := self.upstream(setting)):
             return Program(command=self._arguments, env=granted, read=(*own, *named))

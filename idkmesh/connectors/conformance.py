@@ -28,8 +28,8 @@ from idkmesh.domain.work import Source
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.host import Host
-from idkmesh.execution.tasks import together
 from idkmesh.store.home import Home
+from idkmesh.util.aio import gather_or_cancel
 
 BASE_FILES: Mapping[str, bytes] = {"kept.txt": b"kept\n", "edited.txt": b"old\n", "removed.txt": b"removed\n"}
 CHANGE: Mapping[str, bytes | None] = {
@@ -158,7 +158,7 @@ class AgentConformance:
 
     @_in_a_loop
     async def test_starting_many_times_starts_once(self, harness: Harness, dispatch: Dispatch) -> None:
-        found = await together(*(harness.agent(Work.NO_CHANGE).start(dispatch) for _ in range(3)))
+        found = await gather_or_cancel(*(harness.agent(Work.NO_CHANGE).start(dispatch) for _ in range(3)))
         agent = harness.agent(Work.NO_CHANGE)
         await _observed(agent, dispatch, o.Ending)
         await agent.collect(dispatch)
@@ -244,7 +244,9 @@ class AgentConformance:
     ) -> None:
         ending = await _ended(harness, dispatch, Work.CHANGE)
         assert isinstance(ending, o.Completed), f"work that finished is {ending!r}"
-        remains, *others = await together(*(harness.agent(Work.CHANGE).collect(dispatch) for _ in "ab"))
+        remains, *others = await gather_or_cancel(
+            *(harness.agent(Work.CHANGE).collect(dispatch) for _ in "ab")
+        )
         assert await harness.agent(Work.CHANGE).cancel(dispatch), "work that ended cannot be cancelled"
         others.append(await harness.agent(Work.CHANGE).collect(dispatch))
         assert others == [remains, remains], "`collect` changed its answer"

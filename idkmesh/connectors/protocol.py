@@ -11,11 +11,11 @@ from idkmesh.domain.codes import Risk, Tier
 from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind, Price
 from idkmesh.domain.hosted import web_address
 from idkmesh.domain.model import Dollars, Model, Name, SecretReference
-from idkmesh.store.files import expanded
+from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
     from idkmesh.domain.jobs import Dispatch, ReviewJob
-    from idkmesh.domain.observation import Found, Observation, Remains, Whereabouts
+    from idkmesh.domain.observation import FindResult, Found, Observation, Remains
     from idkmesh.domain.review import Review
     from idkmesh.execution.host import Host
 
@@ -80,7 +80,7 @@ class Agent(Protocol):
     async def start(self, dispatch: Dispatch) -> Found:
         """Start the work, at most once for this dispatch. `IdkmeshError`: it certainly did not start."""
 
-    async def find(self, dispatch: Dispatch) -> Whereabouts:
+    async def find(self, dispatch: Dispatch) -> FindResult:
         """`Absent` is a promise: no `start` of this dispatch, late or under way, will start anything."""
 
     async def observe(self, dispatch: Dispatch) -> Observation:

@@ -19,13 +19,13 @@ from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.execution.host import Host
 from idkmesh.execution.run_folder import RunFolder
-from idkmesh.execution.tasks import together
 from idkmesh.store import secrets
 from idkmesh.store.config import read_operator_config, validated
+from idkmesh.store.config_errors import suggestion
 from idkmesh.store.disabled import disabled_names
-from idkmesh.store.files import write_durably
 from idkmesh.store.home import Home
-from idkmesh.store.remedies import suggestion
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.files import write_durably
 
 ENTRY_POINTS = "idkmesh.drivers"
 PROBE_SECONDS = 60
@@ -134,20 +134,20 @@ class Registry:
 
         With several hosts nothing is probed, since secrets and programs are on the other hosts.
         """
-        wanted = [] if self.config.is_spread else list(names)
+        wanted = [] if self.config.is_multi_host else list(names)
         probes = (
             self.probes.recent(
                 name, partial(self._probe, name), self.drivers[name].trust_probe_seconds(self.drivers)
             )
             for name in wanted
         )
-        return dict(zip(wanted, await together(*probes), strict=True))
+        return dict(zip(wanted, await gather_or_cancel(*probes), strict=True))
 
     async def health(self, names: Iterable[str]) -> dict[str, list[Fault]]:
         """Faults by connection, probed now."""
         wanted = list(names)
         probes = (self.probes.fresh(name, partial(self._probe, name)) for name in wanted)
-        return dict(zip(wanted, await together(*probes), strict=True))
+        return dict(zip(wanted, await gather_or_cancel(*probes), strict=True))
 
     async def _probe(self, name: str) -> list[Fault]:
         driver = self.drivers[name]

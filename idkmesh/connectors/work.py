@@ -10,7 +10,7 @@ from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.bundles import store_bundle
-from idkmesh.execution.git import Identity
+from idkmesh.execution.git import GitUser
 from idkmesh.execution.git.commits import write_commit
 from idkmesh.execution.git.intake import apply_attributes
 from idkmesh.execution.host import Host
@@ -20,9 +20,9 @@ def commit_message(dispatch: Dispatch) -> str:
     return f"{textwrap.shorten(dispatch.title, 72, placeholder='...')}\n\nIdkmesh-Run: {dispatch.run}\n"
 
 
-def commit_author(dispatch: Dispatch) -> Identity | None:
+def commit_author(dispatch: Dispatch) -> GitUser | None:
     author = dispatch.source.author
-    return Identity(author.name, author.email) if author else None
+    return GitUser(author.name, author.email) if author else None
 
 
 async def commit_on_base(host: Host, dispatch: Dispatch, files: str, message: str) -> str | None:

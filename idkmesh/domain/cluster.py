@@ -48,7 +48,7 @@ class Cluster(Model):
         return self
 
 
-class Binding(Model):
+class HostBinding(Model):
     """A run that lives on one host. Only that host can find it, until it has been gone for its window."""
 
     host: Name

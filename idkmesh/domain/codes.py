@@ -113,7 +113,7 @@ class Rejection(StrEnum):
     HUMAN_REQUIRED = "human_required"
 
 
-class Impasse(StrEnum):
+class BlockReason(StrEnum):
     """Reasons to block that are neither a failure, a rejection nor a verdict."""
 
     DETERMINISTIC = "deterministic"

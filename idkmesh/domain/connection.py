@@ -110,7 +110,7 @@ class Load(Model):
     degraded: bool = False
 
 
-class Purse(Model):
+class Budget(Model):
     """The spend under one cap: a day's, or a batch's."""
 
     limit: str = "spend_usd_max_per_day"

@@ -48,11 +48,11 @@ class Request(Model):
     def identity(self) -> str:
         """Equal for the same repository, base commit, task, policy and options."""
         incidental = {"work": {"source": {"repository", "branch", "author", "hosted", "uncommitted"}}}
-        plain = self.model_copy(update={"work": self.work.as_it_reads(), "first_connection": None})
+        plain = self.model_copy(update={"work": self.work.normalized(), "first_connection": None})
         return digest_of(canonical(plain.model_dump(mode="json", exclude_defaults=True, exclude=incidental)))
 
 
-class Plan(Model):
+class RetryPlan(Model):
     """How the next run differs from a first one."""
 
     tier: Tier | None = None
@@ -136,7 +136,7 @@ class Run(_Record):
         return self.state in LIVE_STATES or self.is_paused
 
     @property
-    def was_turned_away(self) -> bool:
+    def was_refused_for_capacity(self) -> bool:
         """Its provider had no room, so nothing started."""
         return self.failure is FailureCode.CAPACITY_UNAVAILABLE and not self.handle
 
@@ -162,7 +162,7 @@ class Delegation(_Record):
     reservation: Reservation | None = None
     baseline: Baseline | None = None
     runs: list[Run] = []
-    plan: Plan = Plan()
+    plan: RetryPlan = RetryPlan()
     round_start: int = Field(default=0, description="Limits count the runs since a person last stepped in.")
     origin: CandidateReference | None = Field(default=None, description="The candidate under revision.")
     notes: tuple[str, ...] = Field(default=(), description="A person's revisions and answers.")
@@ -196,7 +196,7 @@ class Delegation(_Record):
         return self.runs[-1] if self.runs and self.runs[-1].is_live else None
 
     @property
-    def current(self) -> Run | None:
+    def candidate_run(self) -> Run | None:
         """The run with the newest candidate."""
         return next((run for run in reversed(self.runs) if run.candidate), None)
 
@@ -211,7 +211,7 @@ class Delegation(_Record):
 
     @property
     def runs_spent(self) -> int:
-        return sum(not run.was_turned_away for run in self.round)
+        return sum(not run.was_refused_for_capacity for run in self.round)
 
     @property
     def cost_usd(self) -> float:
@@ -227,7 +227,9 @@ class Delegation(_Record):
 
     @property
     def pending_review(self) -> ReviewOrder | None:
-        return self.current.review_order if self.state is State.VERIFIED and self.current else None
+        return (
+            self.candidate_run.review_order if self.state is State.VERIFIED and self.candidate_run else None
+        )
 
     @property
     def can_be_resumed(self) -> bool:
@@ -262,13 +264,13 @@ class Delegation(_Record):
     @property
     def subject(self) -> str:
         """What a person decides on: the newest candidate, or the task while there is none."""
-        run = self.current
+        run = self.candidate_run
         return run.candidate.digest if run and run.candidate else self.request.work.fingerprint()
 
     @property
     def evidence(self) -> str:
         """Changes with every authoritative event, so a decision holds only for what was on show."""
-        run = self.current
+        run = self.candidate_run
         verification = run.verification.fingerprint() if run and run.verification else None
         return digest_of(canonical([self.subject, verification, self.turn]))
 

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
-from idkmesh.domain.delegation import Plan, Request, ReviewOrder
+from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.forge_events import ForgeMessage
 from idkmesh.domain.hosted import Publication, Push
@@ -211,7 +211,7 @@ class Escalated(Model):
     type: Literal["run.escalated"] = "run.escalated"
     cause: FailureCode
     why: str
-    plan: Plan
+    plan: RetryPlan
 
 
 class DecisionRequested(Model):
@@ -239,14 +239,14 @@ class Blocked(Model):
     type: Literal["delegation.blocked"] = "delegation.blocked"
     reason: str
     detail: str
-    plan: Plan | None = None
+    plan: RetryPlan | None = None
 
 
 class Cancelled(Model):
     """With `plan`, where the next run starts if the cancellation is undone."""
 
     type: Literal["delegation.cancelled"] = "delegation.cancelled"
-    plan: Plan | None = None
+    plan: RetryPlan | None = None
 
 
 class Abandoned(Model):

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
-from idkmesh.domain.cluster import Binding
+from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.model import Digest, Model, canonical, digest_of
 from idkmesh.domain.observation import Failed, Remains
@@ -47,7 +47,7 @@ class Dispatch(Model):
     allowance_usd: float = 0
     policy: ProjectPolicy
     dispatched_at: datetime
-    binding: Binding | None = None
+    binding: HostBinding | None = None
     handle: str | None = Field(default=None, description="What `Found` said, once the ledger has it.")
 
     @property
@@ -73,7 +73,7 @@ class Pause(Model):
 
 class HostOffer(Message):
     purpose = "offer"
-    binding: Binding
+    binding: HostBinding
 
 
 class RunJob(Message):
@@ -108,7 +108,7 @@ class CheckJob(Message):
     manifest: ResultManifest | None = None
 
 
-class Finding(Message):
+class CheckReport(Message):
     """The verifier's answer to the job with that fingerprint."""
 
     purpose = "verify"
@@ -134,7 +134,7 @@ class ReviewJob(Message):
         return digest_of(canonical(named)).removeprefix("sha256:")
 
 
-class Opinion(Message):
+class ReviewReport(Message):
     """The answer to the review job with that `order`. Without a `review`, the answer was lost."""
 
     purpose = "opine"

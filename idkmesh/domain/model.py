@@ -78,7 +78,7 @@ def seconds_in(text: str) -> float:
 
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0, le=365 * _DAY)]
 Bytes = Annotated[int, BeforeValidator(_quantity(_SIZE_UNITS, '"512MB" or "8GB"', round)), Field(gt=0)]
-Room = Annotated[Bytes, AfterValidator(_not_a_bare_count)]
+SizeLimit = Annotated[Bytes, AfterValidator(_not_a_bare_count)]
 Dollars = Annotated[float, Field(ge=0)]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]

@@ -102,7 +102,7 @@ class Asked(Model):
     usage: Usage = Usage()
 
 
-Whereabouts = Found | Absent | Unknown
+FindResult = Found | Absent | Unknown
 Ending = Completed | Failed | Asked
 Observation = Waiting | Running | Paused | Silent | Unknown | Ending
 
@@ -124,5 +124,5 @@ class Report(Message):
     purpose = "report"
     run: str
     token: int
-    news: Annotated[Whereabouts | Observation | Overdue, Field(discriminator="kind")]
+    news: Annotated[FindResult | Observation | Overdue, Field(discriminator="kind")]
     remains: Remains = Remains()

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.codes import Role
-from idkmesh.domain.model import Bytes, Dollars, Model, Name, Port, Room, Seconds, SecretReference
+from idkmesh.domain.model import Bytes, Dollars, Model, Name, Port, Seconds, SecretReference, SizeLimit
 
 SandboxKind = str
 """`auto`, or a name in the table of sandbox backends, against which `Host` checks it."""
@@ -20,9 +20,9 @@ class Ceilings(Model):
     spend_usd_max_per_day: Dollars | None = None
     external_processing: bool = True
     network: Literal["public", "none"] = "public"
-    memory: Room = 8 * 1024**3
+    memory: SizeLimit = 8 * 1024**3
     processes: Annotated[int, Field(ge=1)] = 2048
-    disk: Room = 20 * 1024**3
+    disk: SizeLimit = 20 * 1024**3
     output: Bytes = 16 * 1024**2
 
 
@@ -140,7 +140,7 @@ class OperatorConfig(Model):
     connections: dict[Name, dict[str, Any]] = Field(default={}, description="Each driver reads its own.")
 
     @property
-    def is_spread(self) -> bool:
+    def is_multi_host(self) -> bool:
         """Whether workers may be on other hosts, with other disks and other secrets."""
         return bool(self.cluster and self.cluster.artifacts)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from idkmesh.domain.checks import Check, PathPatterns
 from idkmesh.domain.codes import Role
-from idkmesh.domain.model import Bytes, Dollars, EnvName, Model, Name, Port, Room, Seconds, ShellLine
+from idkmesh.domain.model import Bytes, Dollars, EnvName, Model, Name, Port, Seconds, ShellLine, SizeLimit
 from idkmesh.domain.rules import RoutingRules
 
 PROJECT_FILE = "idkmesh.toml"
@@ -25,9 +25,9 @@ class RunLimits(Model):
     max_attempts_per_tier: Count = 2
     max_runs: Count = 8
     # These four can only lower the operator's ceilings.
-    memory: Room | None = None
+    memory: SizeLimit | None = None
     processes: Annotated[int, Field(ge=1)] | None = None
-    disk: Room | None = None
+    disk: SizeLimit | None = None
     output: Bytes | None = None
 
 

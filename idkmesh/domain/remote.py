@@ -106,7 +106,7 @@ class ClaimedUsage(Model):
     output_tokens: Counter = 0
 
 
-class LastWord(Note):
+class FinalMessage(Note):
     """The work has stopped."""
 
     bundle: Digest | None = Field(
@@ -115,13 +115,13 @@ class LastWord(Note):
     usage: ClaimedUsage = ClaimedUsage()
 
 
-class Complete(LastWord):
+class Complete(FinalMessage):
     action = "complete"
     bundle: Digest | None = Field(description="The result, or null if the worker changed nothing.")
     evidence: Text = ""
 
 
-class Fail(LastWord):
+class Fail(FinalMessage):
     action = "fail"
     code: ClaimableFailure
     detail: Words
@@ -129,12 +129,12 @@ class Fail(LastWord):
     retry_after_seconds: Annotated[float, Field(gt=0, le=86_400)] | None = None
 
 
-class Ask(LastWord):
+class Ask(FinalMessage):
     action = "ask"
     question: Words
 
 
-class Cancelled(LastWord):
+class Cancelled(FinalMessage):
     action = "cancelled"
 
 

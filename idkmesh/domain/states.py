@@ -42,7 +42,7 @@ class RunState(StrEnum):
 
 S, R = State, RunState
 
-DELEGATION_MOVES: Mapping[State, tuple[State, ...]] = {
+DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     S.CREATED: (S.QUEUED, S.BLOCKED, S.CANCELLED, S.FAILED),
     S.QUEUED: (S.ADMITTED, S.BLOCKED, S.CANCELLED),
     S.ADMITTED: (S.DISPATCHED, S.QUEUED, S.BLOCKED, S.CANCELLED),
@@ -80,7 +80,7 @@ _UNDER_LEASE = (
     *(R.RECOVERING, R.CANCEL_REQUESTED, R.UNKNOWN),
 )
 
-RUN_MOVES: Mapping[RunState, tuple[RunState, ...]] = {
+RUN_TRANSITIONS: Mapping[RunState, tuple[RunState, ...]] = {
     R.DISPATCHED: (R.LEASED, R.FAILED, R.UNKNOWN, R.CANCEL_REQUESTED),
     R.LEASED: (R.RUNNING, *_UNDER_LEASE),
     R.RUNNING: (R.CHECKPOINTED, *_UNDER_LEASE),
@@ -106,11 +106,11 @@ NEEDS_A_PERSON = frozenset({S.AWAITING_HUMAN_DECISION, S.BLOCKED})
 StateT = TypeVar("StateT", State, RunState)
 
 
-class IllegalMove(Exception):
+class InvalidTransition(Exception):
     """A fault in idkmesh itself; the transaction that met it stores nothing."""
 
 
-def move(table: Mapping[StateT, tuple[StateT, ...]], origin: StateT, target: StateT) -> StateT:
+def transition(table: Mapping[StateT, tuple[StateT, ...]], origin: StateT, target: StateT) -> StateT:
     if target not in table[origin]:
-        raise IllegalMove(f"{origin} cannot become {target}")
+        raise InvalidTransition(f"{origin} cannot become {target}")
     return target

@@ -53,7 +53,7 @@ class WorkUnit(Model):
     def text(self) -> str:
         return f"{self.title}\n\n{self.body}".strip()
 
-    def as_it_reads(self) -> "WorkUnit":
+    def normalized(self) -> "WorkUnit":
         """Without the differences that an editor can make and a reader cannot see."""
 
         def plain(text: str) -> str:
@@ -65,12 +65,12 @@ class WorkUnit(Model):
 
 def work_from(text: str, labels: tuple[str, ...] = ()) -> WorkUnit:
     """The first line is the title, less the marks of a Markdown heading."""
-    text = tidy(text, "task", MAX_TASK_CHARACTERS)
+    text = clean_text(text, "task", MAX_TASK_CHARACTERS)
     title, _, body = text.partition("\n")
     return WorkUnit(title=_HEADING.sub("", title).strip(), body=body.strip("\n"), labels=labels)
 
 
-def tidy(text: str, what: str, limit: int) -> str:
+def clean_text(text: str, what: str, limit: int) -> str:
     """A person's text, the same however their editor or shell passed it on."""
     if len(text) > limit:
         raise UsageError(f"The {what} has {len(text):,} characters, and the limit is {limit:,}. Shorten it.")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from idkmesh.domain.codes import Impasse
+from idkmesh.domain.codes import BlockReason
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.events import Blocked, BranchCreated
@@ -28,5 +28,7 @@ async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:
         commit = await load_bundle(host, run.source, run.candidate)
         await host.mirror(d.source).create_branch(repository, branch, commit)
     except (IdkmeshError, OSError) as error:
-        return Blocked(reason=Impasse.BRANCH_NOT_MADE, detail=f"It is approved, but has no branch: {error}")
+        return Blocked(
+            reason=BlockReason.BRANCH_NOT_MADE, detail=f"It is approved, but has no branch: {error}"
+        )
     return BranchCreated(branch=branch, commit=commit)

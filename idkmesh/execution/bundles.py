@@ -8,9 +8,9 @@ from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import Source
-from idkmesh.execution.bases import fetch_base
+from idkmesh.execution.base_sharing import fetch_base
 from idkmesh.execution.host import Host
-from idkmesh.execution.tasks import together
+from idkmesh.util.aio import gather_or_cancel
 
 
 def scratch(host: Host) -> TemporaryDirectory[str]:
@@ -23,7 +23,9 @@ async def store_bundle(
     mirror = host.mirror(source)
     with scratch(host) as folder:
         bundle = Path(folder, "bundle")
-        _, tree = await together(mirror.write_bundle(source.base, commit, bundle), mirror.tree_of(commit))
+        _, tree = await gather_or_cancel(
+            mirror.write_bundle(source.base, commit, bundle), mirror.tree_of(commit)
+        )
         attested = await asyncio.to_thread(
             host.artifacts.attest, bundle, kind="bundle", producer=producer, revision=commit
         )

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from idkmesh.domain.operator import OperatorConfig, SandboxKind
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import Source
-from idkmesh.execution.allowances import Allowances, refuse_own_ports
 from idkmesh.execution.git import Mirror
+from idkmesh.execution.grants import RepositoryAccess, refuse_own_ports
 from idkmesh.execution.proxy.own_ports import OwnPorts, port_in
 from idkmesh.execution.sandbox import Limits, Network, Sandbox, Service, working_sandbox
 from idkmesh.execution.sandbox.backends import check_backend_name
 from idkmesh.execution.workspaces import Recipe, Workspace, Workspaces
 from idkmesh.store.artifacts import Artifacts
-from idkmesh.store.files import expanded
 from idkmesh.store.home import Home
+from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
     from idkmesh.store.encryption import Cipher
@@ -73,8 +73,8 @@ class Host:
         network = self.public_network() if workspace.setup_hosts else None
         return replace(network, only_hosts=frozenset(workspace.setup_hosts)) if network else None
 
-    def allowances(self, source: Source) -> Allowances:
-        allowed = Allowances.of(self.config, source)
+    def allowances(self, source: Source) -> RepositoryAccess:
+        allowed = RepositoryAccess.of(self.config, source)
         refuse_own_ports(allowed.ports, self._own_ports, "this repository's `ports` in config.toml")
         return allowed
 

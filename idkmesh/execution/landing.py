@@ -6,7 +6,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.merging import Extra
 from idkmesh.domain.work import Source
-from idkmesh.execution.bases import fetch_base
+from idkmesh.execution.base_sharing import fetch_base
 from idkmesh.execution.git import Repository, branches
 from idkmesh.execution.git.process import GitFailed
 from idkmesh.execution.host import Host
@@ -29,8 +29,8 @@ async def _committed_base(host: Host, d: Delegation, source: Source) -> str:
 
 async def why_base_is_dropped(host: Host, repository: Repository, d: Delegation) -> str | None:
     """None if the user's history still has the current candidate's base."""
-    assert d.current and d.request.work.source
-    source, first = d.current.source, d.request.work.source
+    assert d.candidate_run and d.request.work.source
+    source, first = d.candidate_run.source, d.request.work.source
     base, is_moved = await _committed_base(host, d, source), source.base != first.base
     holder = await _former_holder(repository, base, source.branch, is_moved=is_moved)
     if holder and is_moved and d.request.after and await repository.refs_with(base):
@@ -60,8 +60,8 @@ async def _former_holder(
 
 async def extra_of(host: Host, repository: Repository, d: Delegation) -> Extra | None:
     """What merging into the checked-out branch brings that the diff does not show."""
-    assert d.current
-    source = d.current.source
+    assert d.candidate_run
+    source = d.candidate_run.source
     await fetch_base(host, source)
     into, head = await repository.branch_of(), await repository.resolve()
     with suppress(GitFailed):  # A partial clone may lack the trees.

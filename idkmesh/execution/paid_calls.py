@@ -6,10 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from idkmesh.execution.git.disk import locked
 from idkmesh.store.artifacts import Artifacts
-from idkmesh.store.files import sync_folder, write_durably
 from idkmesh.store.home import Home
+from idkmesh.util.disk import locked
+from idkmesh.util.files import sync_folder, write_durably
 
 _POLL_SECONDS = 1
 # The event loop holds only weak references to tasks, and a call must outlive a cancelled caller.

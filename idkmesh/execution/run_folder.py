@@ -12,14 +12,14 @@ from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 from idkmesh.execution import awake
-from idkmesh.store.files import write_durably, write_once
+from idkmesh.util.files import write_durably, write_once
 
 _NEVER = b"never"
 _HEARTBEAT = struct.Struct("3d")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProcessExit:
     """How an agent's process ended, as its supervisor saw it."""
 
     code: int | None = None
@@ -194,10 +194,10 @@ class RunFolder:
             return self._lifeline.stat().st_mtime_ns
         return None
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, outcome: ProcessExit) -> None:
         write_durably(self.path / "outcome.json", json.dumps(asdict(outcome)).encode())
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> ProcessExit | None:
         with suppress(FileNotFoundError):
-            return Outcome(**json.loads((self.path / "outcome.json").read_bytes()))
+            return ProcessExit(**json.loads((self.path / "outcome.json").read_bytes()))
         return None

@@ -19,16 +19,16 @@ from typing import Protocol
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution import awake
-from idkmesh.execution.run_folder import Heartbeat, Outcome, RunFolder
+from idkmesh.execution.run_folder import Heartbeat, ProcessExit, RunFolder
 from idkmesh.execution.sandbox import Launch, Sandbox
-from idkmesh.execution.standby.client import Fork
+from idkmesh.forkserver.client import Fork
 from idkmesh.store.disk_space import full_disk
 
 # Unlike the monotonic clock on Linux, this one counts time asleep.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
-class Companion(Protocol):
+class Sidecar(Protocol):
     """A service that lives exactly as long as the agent does."""
 
     def serving(self) -> AbstractAsyncContextManager[asyncio.Event]:
@@ -36,19 +36,19 @@ class Companion(Protocol):
 
 
 @dataclass(frozen=True)
-class Order:
+class RunSpec:
     """All that a supervisor needs to run one agent."""
 
     folder: RunFolder
     sandbox: Sandbox
     launch: Launch
     recovery_window_seconds: float
-    companion: Companion | None = None
+    companion: Sidecar | None = None
     sleep_counts: bool = False
     """In a cluster, another host takes the run over after the recovery window, even if this host was asleep."""
 
 
-async def _lease_lapses(order: Order) -> None:
+async def _lease_lapses(order: RunSpec) -> None:
     renewal, unrenewed = order.folder.lease_renewal(), 0.0
     pause = min(1, order.recovery_window_seconds / 4)
     while unrenewed < order.recovery_window_seconds:
@@ -66,7 +66,7 @@ async def _keep_beating(folder: RunFolder) -> None:
         await asyncio.sleep(awake.TICK_SECONDS)
 
 
-async def _run(order: Order) -> Outcome:
+async def _run(order: RunSpec) -> ProcessExit:
     terminated = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
     async with AsyncExitStack() as stack:
@@ -82,19 +82,19 @@ async def _run(order: Order) -> Outcome:
         done, _ = await asyncio.wait([agent, *reasons], return_when=asyncio.FIRST_COMPLETED)
         if agent in done:
             if agent.result().code and full_disk(order.folder.path):
-                return Outcome(stopped_by="full_disk")
-            return Outcome(code=agent.result().code, stopped_by=agent.result().stopped_by)
+                return ProcessExit(stopped_by="full_disk")
+            return ProcessExit(code=agent.result().code, stopped_by=agent.result().stopped_by)
         agent.cancel()
         await asyncio.wait([agent])
-        return Outcome(stopped_by=next(reason for task, reason in reasons.items() if task in done))
+        return ProcessExit(stopped_by=next(reason for task, reason in reasons.items() if task in done))
 
 
-async def _supervise(order: Order) -> None:
+async def _supervise(order: RunSpec) -> None:
     beating = asyncio.create_task(_keep_beating(order.folder))
     try:
         outcome = await _run(order)
     except (IdkmeshError, OSError) as error:
-        outcome = Outcome(error=str(error))
+        outcome = ProcessExit(error=str(error))
     # On a full disk, finished work is held until there is room, and not reported as lost.
     for _ in range(math.ceil(order.recovery_window_seconds)):
         try:
@@ -108,7 +108,7 @@ async def _supervise(order: Order) -> None:
 
 
 def main() -> None:
-    order: Order = pickle.load(sys.stdin.buffer)
+    order: RunSpec = pickle.load(sys.stdin.buffer)
     if os.fork():
         os._exit(0)
     if order.folder.claim():
@@ -122,7 +122,7 @@ def main() -> None:
     os._exit(0)
 
 
-async def launch(order: Order, home: Path) -> None:
+async def launch(order: RunSpec, home: Path) -> None:
     """Returns once a supervisor has claimed the run, or has found that it may not."""
     ours, theirs = socket.socketpair()
     with ExitStack() as stack:

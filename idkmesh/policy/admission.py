@@ -9,12 +9,12 @@ from idkmesh.domain.connection import (
     BATCH_BUDGET,
     Admission,
     Billing,
+    Budget,
     ConnectionProfile,
     Fault,
     Kind,
     Load,
     Price,
-    Purse,
     Rejected,
     RouteSet,
 )
@@ -25,7 +25,7 @@ ENOUGH_RUNS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
+class AdmissionContext:
     """What admission weighs beside the route and the connections."""
 
     tier: Tier | None = None
@@ -37,7 +37,7 @@ class Situation:
     down: frozenset[str] = frozenset()
     """Connections with an outage whose back-off has not run. Any equivalent goes first, even a busy one."""
     budget_usd: float = 0
-    purses: tuple[Purse, ...] = ()
+    budgets: tuple[Budget, ...] = ()
     external_processing: bool = True
     draining: bool = False
     faults: Mapping[str, Sequence[Fault]] = field(default_factory=dict)
@@ -61,12 +61,12 @@ class Situation:
     @property
     def affordable_usd(self) -> float:
         """The most that a run may spend, once other runs have given back what they reserved."""
-        return round(min([self.budget_usd, *(purse.cap - purse.spent for purse in self.purses)]), 6)
+        return round(min([self.budget_usd, *(budget.cap - budget.spent for budget in self.budgets)]), 6)
 
     @property
     def unreserved_usd(self) -> float:
         """The most that can be spent at once, beside the work that is under way."""
-        return round(min([self.budget_usd, *(p.cap - p.spent - p.reserved for p in self.purses)]), 6)
+        return round(min([self.budget_usd, *(p.cap - p.spent - p.reserved for p in self.budgets)]), 6)
 
     def allowance(self, connection: ConnectionProfile) -> float:
         if connection.billing is not Billing.METERED:
@@ -74,81 +74,81 @@ class Situation:
         # A batch's money is shared among the slots, until a share would be too small for its kind of task.
         shares = (
             max((p.cap - p.spent) / (connection.max_concurrency + 1), 2 * p.dearest)
-            for p in self.purses
+            for p in self.budgets
             if p.limit == BATCH_BUDGET
         )
         return min([self.affordable_usd, *shares])
 
-    def short_purses(self, connection: ConnectionProfile, runs: int = 1) -> list[Purse]:
+    def short_budgets(self, connection: ConnectionProfile, runs: int = 1) -> list[Budget]:
         """Those that cannot pay for so many runs beside the work that is under way."""
         needed = runs * self.allowance(connection) - 1e-6
         return [
-            p for p in self.purses if connection.billing.is_paid and p.cap - p.spent - p.reserved < needed
+            p for p in self.budgets if connection.billing.is_paid and p.cap - p.spent - p.reserved < needed
         ]
 
-    def reserved_away(self, connection: ConnectionProfile) -> list[Purse]:
-        """The purses in which running work holds the money that this run needs."""
-        return [p for p in self.short_purses(connection) if p.reserved and self.allowance(connection) > 1e-6]
+    def reserved_away(self, connection: ConnectionProfile) -> list[Budget]:
+        """The budgets in which running work holds the money that this run needs."""
+        return [p for p in self.short_budgets(connection) if p.reserved and self.allowance(connection) > 1e-6]
 
 
-Gate = Callable[[ConnectionProfile, RoutingDecision, Situation], str | None]
+Gate = Callable[[ConnectionProfile, RoutingDecision, AdmissionContext], str | None]
 
 
 def top_tier(connection: ConnectionProfile) -> int:
     return max(tier.rank for tier in connection.tiers)
 
 
-def _disabled(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _disabled(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     return None if c.enabled else f"it is disabled; see `idkmesh connections enable {c.name}`"
 
 
-def _kind(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _kind(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     if route.authority_mode is Authority.DETERMINISTIC:
         return "a script maintains this state, so no agent takes it"
     return None if c.kind is Kind.AGENT else f"it is a {c.kind} connection, not an agent"
 
 
-def _tier(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _tier(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     if s.tier is None or top_tier(c) >= s.tier.rank:
         return None
     return f'the task needs {s.tier}; if the agent is up to that, add "{s.tier}" to its `tiers`'
 
 
-def _task_class(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _task_class(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     needed = route.requirements.task_classes
     lacking = [] if c.task_classes is None else [name for name in needed if name not in c.task_classes]
     return f"its `task_classes` lack {', '.join(lacking)}" if lacking else None
 
 
-def _risk(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _risk(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     if c.max_risk.rank >= route.risk_class.rank:
         return None
     return f'the risk is {route.risk_class}; to allow that, set `max_risk = "{route.risk_class}"`'
 
 
-def _tools(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _tools(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     needed = route.requirements.tools + (("network",) if route.requirements.network == "public" else ())
     lacking = [tool for tool in needed if tool not in c.tools]
     return f"its `tools` lack {', '.join(lacking)}" if lacking else None
 
 
-def _candidate_type(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _candidate_type(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     wanted = route.requirements.candidate_types
     return None if set(wanted) & set(c.candidate_types) else f"it cannot return a {' or '.join(wanted)}"
 
 
-def _external(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _external(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     if not c.external or (route.requirements.external_processing and s.external_processing):
         return None
     return "it sends code to another party, and `external_processing` is false"
 
 
-def _spend(c: ConnectionProfile, route: RoutingDecision | None, s: Situation) -> str | None:
+def _spend(c: ConnectionProfile, route: RoutingDecision | None, s: AdmissionContext) -> str | None:
     if c.billing is Billing.UNPRICED:
         return "its model has no known price, so no cap can be held; give the model connection a `price`"
     if not c.billing.is_paid or (s.affordable_usd > 0 and s.affordable_usd >= c.cost_usd_per_run):
         return None
-    tightest = min(s.purses, key=lambda purse: purse.cap - purse.spent, default=None)
+    tightest = min(s.budgets, key=lambda budget: budget.cap - budget.spent, default=None)
     limit = tightest.limit if tightest and s.budget_usd > s.affordable_usd else "spend_usd_max"
     return f"it is paid, and `{limit}` leaves ${max(0, s.affordable_usd):.2f}"
 
@@ -159,7 +159,7 @@ def _run_cap(c: ConnectionProfile, runs: int) -> str | None:
     return f"its {c.max_runs_per_day} runs for today (UTC) are used"
 
 
-def _capacity(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _capacity(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     load = s.load(c)
     if s.draining:
         return "the service is draining; `idkmesh drain --off` resumes it"
@@ -169,22 +169,22 @@ def _capacity(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str
         return used_up
     if s.reserved_away(c):
         return "running work has reserved what is left of the budget"
-    if load.ahead and s.short_purses(c, runs=load.ahead + 1):
+    if load.ahead and s.short_budgets(c, runs=load.ahead + 1):
         return f"{load.ahead} wait ahead, and may need what is left of the budget"
     return None
 
 
-def _source(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _source(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     if c.repositories is None or s.repository is None or s.repository in c.repositories:
         return None
     return f"its `repositories` do not include {s.repository}"
 
 
-def _gate(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _gate(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     return f"a person must first open the gate: {', '.join(s.closed_gates)}" if s.closed_gates else None
 
 
-def _human(c: ConnectionProfile, route: RoutingDecision, s: Situation) -> str | None:
+def _human(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
     return "only a person can finish this" if route.authority_mode is Authority.HUMAN_REQUIRED else None
 
 
@@ -208,7 +208,7 @@ _REVIEWER_GATES = (_disabled, _external, _spend)
 _ORDER = list(Rejection)
 
 
-def faults_of(connection: ConnectionProfile, route: RoutingDecision, s: Situation) -> list[Fault]:
+def faults_of(connection: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> list[Fault]:
     """Every gate that the connection fails."""
     gates = GATES if connection.kind is Kind.AGENT else {Rejection.CONNECTOR_KIND_NOT_ALLOWED: _kind}
     found = [
@@ -219,7 +219,7 @@ def faults_of(connection: ConnectionProfile, route: RoutingDecision, s: Situatio
     return sorted(found, key=lambda fault: (fault.outage, _ORDER.index(fault.code)))
 
 
-def spent_limits(connection: ConnectionProfile, s: Situation) -> list[Fault]:
+def spent_limits(connection: ConnectionProfile, s: AdmissionContext) -> list[Fault]:
     """The budget and run cap that stop the connection from taking any task today."""
     is_unpriced_model = connection.kind is not Kind.AGENT and connection.billing is Billing.UNPRICED
     reasons = {
@@ -234,13 +234,13 @@ def _overshoot(connection: ConnectionProfile, tier: Tier) -> tuple[int, int]:
     return top_tier(connection), nearest
 
 
-def worth(connection: ConnectionProfile, tier: Tier) -> tuple[int, int, bool, bool]:
+def equivalence_key(connection: ConnectionProfile, tier: Tier) -> tuple[int, int, bool, bool]:
     """Connections with the same value are equivalent: one may take over when another has an outage."""
     is_paid = connection.billing.is_paid
     return *_overshoot(connection, tier), is_paid, connection.external and not is_paid
 
 
-def _ranked(connections: Sequence[ConnectionProfile], s: Situation) -> list[ConnectionProfile]:
+def _ranked(connections: Sequence[ConnectionProfile], s: AdmissionContext) -> list[ConnectionProfile]:
     """In the order of selection that docs/admission.md gives."""
     tier, cost = s.tier or Tier.T1, {c.name: s.usd_per_run(c) for c in connections}
 
@@ -251,29 +251,39 @@ def _ranked(connections: Sequence[ConnectionProfile], s: Situation) -> list[Conn
         load = s.load(c)
         is_degraded = load.degraded or c.name == s.troubled
         failure_rate = load.blamed / load.judged if load.judged >= ENOUGH_RUNS else 0
-        return overshoot, worth(c, tier)[2:], is_degraded, cost[c.name], c.external, failure_rate, c.name
+        return (
+            overshoot,
+            equivalence_key(c, tier)[2:],
+            is_degraded,
+            cost[c.name],
+            c.external,
+            failure_rate,
+            c.name,
+        )
 
     return sorted(connections, key=preference)
 
 
-def within_means(connections: Sequence[ConnectionProfile]) -> list[ConnectionProfile]:
+def without_unasked_paid(connections: Sequence[ConnectionProfile]) -> list[ConnectionProfile]:
     """With a subscription among them, paid connections are left out unless it sets `paid_fallback`."""
     if any(c.billing is Billing.SUBSCRIPTION and not c.paid_fallback for c in connections):
         return [c for c in connections if not c.billing.is_paid]
     return list(connections)
 
 
-def admit(route: RoutingDecision, connections: Sequence[ConnectionProfile], s: Situation) -> Admission:
+def admit(route: RoutingDecision, connections: Sequence[ConnectionProfile], s: AdmissionContext) -> Admission:
     faults = {c.name: faults_of(c, route, s) for c in connections}
     suited = _ranked([c for c in connections if all(f.is_temporary for f in faults[c.name])], s)
-    pool = [c for c in suited if c.name == s.named] if s.named else within_means(suited)
+    pool = [c for c in suited if c.name == s.named] if s.named else without_unasked_paid(suited)
     pool = [c for c in pool if c.families.model not in s.avoid] or pool
     if s.troubled and pool:
         # After an outage the task waits or moves to an equivalent, never to a stronger connection.
         pool = [c for c in pool if top_tier(c) == top_tier(pool[0])]
         up = (c for c in pool if c.name not in s.down and not s.faults.get(c.name))
-        stand_ins = {worth(c, s.tier or Tier.T1) for c in up}
-        pool = [c for c in pool if c.name not in s.down or worth(c, s.tier or Tier.T1) not in stand_ins]
+        stand_ins = {equivalence_key(c, s.tier or Tier.T1) for c in up}
+        pool = [
+            c for c in pool if c.name not in s.down or equivalence_key(c, s.tier or Tier.T1) not in stand_ins
+        ]
     selected = next((c for c in pool if not faults[c.name]), None)
     route_set = None
     if selected and route.requirements.independent_review:
@@ -299,13 +309,16 @@ def admit(route: RoutingDecision, connections: Sequence[ConnectionProfile], s: S
 
 
 def reviewer_for(
-    primary: ConnectionProfile, route: RoutingDecision, connections: Sequence[ConnectionProfile], s: Situation
+    primary: ConnectionProfile,
+    route: RoutingDecision,
+    connections: Sequence[ConnectionProfile],
+    s: AdmissionContext,
 ) -> str | None:
     """The strongest usable model, then the cheapest, of another provider and family than the author's.
 
     One whose server is down comes last but is still chosen, since the review tries again after an outage.
     """
-    allowed = possible_reviewers(route, within_means([primary, *connections]), s)
+    allowed = possible_reviewers(route, without_unasked_paid([primary, *connections]), s)
     able = [
         c
         for c in connections
@@ -318,8 +331,8 @@ def reviewer_for(
     return able[0].name if able else None
 
 
-def worth_probing(
-    route: RoutingDecision, connections: Sequence[ConnectionProfile], s: Situation
+def connections_to_probe(
+    route: RoutingDecision, connections: Sequence[ConnectionProfile], s: AdmissionContext
 ) -> list[str]:
     """A probe resolves secrets, so none is made for work that no agent may start, or where policy forbids."""
     forbidding = (_disabled, _kind, _external, _source, _gate, _human)
@@ -327,7 +340,7 @@ def worth_probing(
 
 
 def possible_reviewers(
-    route: RoutingDecision, connections: Sequence[ConnectionProfile], s: Situation
+    route: RoutingDecision, connections: Sequence[ConnectionProfile], s: AdmissionContext
 ) -> list[str]:
     return [
         c.name

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from idkmesh.domain.codes import Action, Role
 from idkmesh.domain.errors import UsageError
-from idkmesh.policy.process import effects
+from idkmesh.policy.lifecycle import effects
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
@@ -92,7 +92,7 @@ class DecisionSpec(NamedTuple):
     """Who may make a decision, when it fits, and how it is asked for."""
 
     roles: tuple[Role, ...]
-    guard: Callable[[Delegation, Decision], effects.Effect]
+    guard: Callable[[Delegation, Decision], effects.Transition]
     """Returns the next state, or raises `Refused` with the reason."""
     verb: str | None
     """None for a decision that has a command of its own, and that only the command line can make."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from idkmesh.store.artifacts import Artifacts
     from idkmesh.store.keys import Keys
     from idkmesh.store.ledger import Ledger
-    from idkmesh.workers.presence import Presence
+    from idkmesh.workers.embedded.service_info import ServiceInfo
     from idkmesh.workers.temporal import Temporal
 
 
@@ -30,7 +30,7 @@ class Installation:
         return read_cluster(self.home)
 
     @property
-    def is_spread(self) -> bool:
+    def is_multi_host(self) -> bool:
         return bool(self.cluster and self.cluster.artifacts)
 
     @cached_property
@@ -70,13 +70,13 @@ class Installation:
     def find(self, prefix: str) -> Delegation:
         return self.ledger.get(self.ledger.resolve(prefix))
 
-    async def up(self) -> Presence:
+    async def up(self) -> ServiceInfo:
         """Start the service unless it runs."""
-        from idkmesh.workers.presence import running
+        from idkmesh.workers.embedded.service_info import running
 
         if (presence := running(self.home)) and presence.is_ready:
             return presence
-        from idkmesh.workers.embedded import ensure_running
+        from idkmesh.workers.embedded.lifecycle import ensure_running
 
         if self.cluster:  # A fault in its settings is told here, and not only in the service's log.
             from idkmesh.workers.temporal import Temporal
@@ -88,7 +88,7 @@ class Installation:
 
     async def ensure_workers(self) -> None:
         """A cluster's hosts have workers of their own; a person's machine starts none."""
-        if not (self.is_spread and self.deployment):
+        if not (self.is_multi_host and self.deployment):
             await self.up()
 
     async def temporal(self) -> Temporal:

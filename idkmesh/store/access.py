@@ -8,8 +8,8 @@ from typing import Literal
 
 from idkmesh.domain.codes import Role
 from idkmesh.domain.model import Digest, Model, Name, digest_of
-from idkmesh.store.files import write_durably, write_once
 from idkmesh.store.home import Home
+from idkmesh.util.files import write_durably, write_once
 
 API_TOKEN_PREFIX = "idka_"
 

@@ -14,8 +14,8 @@ from idkmesh.domain.candidate import Attestation
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.store.files import sync_folder
 from idkmesh.store.home import Home
+from idkmesh.util.files import sync_folder
 
 if TYPE_CHECKING:
     from idkmesh.store.bucket import Bucket

@@ -8,8 +8,8 @@ from sqlalchemy import Connection, select
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import Created, Entry
-from idkmesh.domain.fold import Journal, apply
-from idkmesh.domain.states import IllegalMove
+from idkmesh.domain.reducer import Journal, apply
+from idkmesh.domain.states import InvalidTransition
 from idkmesh.store.artifacts import ArtifactDamaged, Artifacts
 from idkmesh.store.ledger import Ledger, read_entries
 from idkmesh.store.rows import run_rows, summary_row
@@ -57,7 +57,7 @@ def audit(ledger: Ledger, artifacts: Artifacts) -> Audit:
                 found.events += len(entries)
                 fault = broken_link(entries) or _wrong_view(connection, row.id, entries)
                 digests.update(digest for entry in entries for digest in referenced(entry.data))
-            except (ValueError, KeyError, IllegalMove):
+            except (ValueError, KeyError, InvalidTransition):
                 fault = "an event or the record was changed, and can no longer be read"
             if fault:
                 found.faults.append(f"{row.id}: {fault}")

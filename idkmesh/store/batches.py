@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection, delete, func, insert, select
 
-from idkmesh.domain.connection import BATCH_BUDGET, Purse
+from idkmesh.domain.connection import BATCH_BUDGET, Budget
 from idkmesh.domain.states import ENDED_STATES, State
-from idkmesh.policy.process.groups import BatchLoad
+from idkmesh.policy.lifecycle.groups import BatchLoad
 from idkmesh.store.ledger import request_wake_up
 from idkmesh.store.schema import batches, delegations
 
@@ -26,7 +26,7 @@ def set_terms(connection: Connection, batch: str, budget_usd: float, max_unrevie
     request_wake_up(connection)
 
 
-def purse(connection: Connection, batch: str) -> Purse:
+def budget(connection: Connection, batch: str) -> Budget:
     cap = connection.execute(select(batches.c.budget_usd).where(batches.c.id == batch)).scalar_one()
     sums = select(
         func.sum(delegations.c.cost_usd),
@@ -34,7 +34,7 @@ def purse(connection: Connection, batch: str) -> Purse:
         func.max(delegations.c.cost_usd),
     )
     spent, reserved, dearest = connection.execute(sums.where(delegations.c.group == batch)).one()
-    return Purse(limit=BATCH_BUDGET, cap=cap, spent=spent or 0, reserved=reserved or 0, dearest=dearest or 0)
+    return Budget(limit=BATCH_BUDGET, cap=cap, spent=spent or 0, reserved=reserved or 0, dearest=dearest or 0)
 
 
 def load(connection: Connection, batch: str, asker: str) -> BatchLoad:

@@ -11,8 +11,8 @@ from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
+from idkmesh.store.config_errors import described, syntax_remedy
 from idkmesh.store.home import Home
-from idkmesh.store.remedies import described, syntax_remedy
 
 MAX_CONFIG_BYTES = 512 * 1024
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from idkmesh.domain.model import Model
-from idkmesh.store.files import sync_folder, write_durably
 from idkmesh.store.home import Home
+from idkmesh.util.files import sync_folder, write_durably
 
 _FOLDER = "disabled"
 

@@ -10,8 +10,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from idkmesh.store.artifacts import Artifacts
-from idkmesh.store.files import write_once
 from idkmesh.store.home import Home
+from idkmesh.util.files import write_once
 
 _KEY_ID_BYTES = 8
 _NONCE_BYTES = 12

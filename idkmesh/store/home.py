@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from idkmesh.domain.errors import UsageError
-from idkmesh.store.home_place import home_place
+from idkmesh.store.home_path import home_path
 
 
 class HomeGone(Exception):
@@ -23,7 +23,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> "Home":
-        return cls(Path(home_place()).resolve())
+        return cls(Path(home_path()).resolve())
 
     def folder(self, name: str) -> Path:
         """A folder of state that only its owner can enter, made on first use."""

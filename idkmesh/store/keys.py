@@ -16,8 +16,8 @@ from idkmesh.domain.operator import TrustedKey
 from idkmesh.domain.signed import MessageT, Relayable, Signed
 from idkmesh.policy.authority import FORGE_KEY, Principal, acting, forge_user
 from idkmesh.store.access import ApiToken, ApiTokens
-from idkmesh.store.files import write_once
 from idkmesh.store.home import Home
+from idkmesh.util.files import write_once
 
 _SCHEME = "ed25519:"
 

@@ -18,9 +18,9 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Created, Entry, Ignored
-from idkmesh.domain.fold import Journal
+from idkmesh.domain.reducer import Journal
 from idkmesh.domain.states import State
-from idkmesh.policy.process.holds import hold_queue
+from idkmesh.policy.lifecycle.holds import hold_queue
 from idkmesh.store import issues
 from idkmesh.store.database import Database
 from idkmesh.store.home import Home
@@ -57,7 +57,7 @@ _ADD_EVENTS = insert(events)
 
 
 @dataclass(frozen=True)
-class Freed:
+class WakeSet:
     """Which queues may be able to move. A slot takes budget with it, so it concerns every connection."""
 
     connections: bool = False
@@ -68,7 +68,7 @@ def _holds(d: Delegation) -> bool:
     return bool(d.reservation or d.reserved_usd)
 
 
-class Change(Journal):
+class LedgerTransaction(Journal):
     """A journal inside its transaction."""
 
     def __init__(self, delegation: Delegation, connection: Connection) -> None:
@@ -79,11 +79,11 @@ class Change(Journal):
         self._waited_for = _waits_for(delegation)
 
     @property
-    def freed(self) -> Freed:
+    def freed(self) -> WakeSet:
         d = self.delegation
         left = self._waited_for - _waits_for(d)
         watchers = {hold_queue(name) for name in (d.id, d.request.batch) if name and self.events}
-        return Freed(connections=self._held and not _holds(d), queues=left | watchers)
+        return WakeSet(connections=self._held and not _holds(d), queues=left | watchers)
 
     def other(self, delegation_id: str) -> Delegation:
         return Delegation.model_validate_json(_load(self.connection, delegation_id).snapshot)
@@ -123,7 +123,9 @@ class Ledger:
             return journal.delegation, True
 
     @contextmanager
-    def change(self, delegation_id: str, *, caller_wakes_queues: bool = False) -> Iterator[Change]:
+    def transaction(
+        self, delegation_id: str, *, caller_wakes_queues: bool = False
+    ) -> Iterator[LedgerTransaction]:
         """Add events to a delegation. Every writer goes through here.
 
         One transaction stores the events, the derived rows and a request to wake the queues, which the control
@@ -133,7 +135,7 @@ class Ledger:
         with self.database.writing() as connection:
             row = _load(connection, delegation_id)
             d = Delegation.model_validate_json(row.snapshot)
-            change, state_before, since_before = Change(d, connection), d.state, d.since
+            change, state_before, since_before = LedgerTransaction(d, connection), d.state, d.since
             runs_before, waited_for = run_rows(d), _waits_for(d)
             yield change
             if not change.events:
@@ -153,12 +155,16 @@ class Ledger:
             report.stored(change, state_before, since_before)
 
     async def commit(
-        self, delegation_id: str, edit: Callable[[Change], None], *, caller_wakes_queues: bool = False
-    ) -> Change:
+        self,
+        delegation_id: str,
+        edit: Callable[[LedgerTransaction], None],
+        *,
+        caller_wakes_queues: bool = False,
+    ) -> LedgerTransaction:
         """`change` for coroutines: `edit` and the wait for the write lock run in a thread."""
 
-        def transact() -> Change:
-            with self.change(delegation_id, caller_wakes_queues=caller_wakes_queues) as change:
+        def transact() -> LedgerTransaction:
+            with self.transaction(delegation_id, caller_wakes_queues=caller_wakes_queues) as change:
                 edit(change)
             return change
 
@@ -389,7 +395,7 @@ def _waits_for(d: Delegation) -> frozenset[str]:
     return frozenset(d.admission.waiting_for if d.admission and d.state is State.QUEUED else ())
 
 
-def place_of(d: Delegation) -> str:
+def queue_position(d: Delegation) -> str:
     """In order of submission. A retry keeps its place, except in a batch, where first attempts go first."""
     return f"{stamp(d.since if d.request.batch and d.runs else d.created_at)} {d.id}"
 
@@ -397,7 +403,7 @@ def place_of(d: Delegation) -> str:
 def _place_in(queue: str, d: Delegation) -> str:
     """Only a queue's head is woken, so a retry that waits for first attempts stands behind all of them."""
     is_last = d.runs and d.request.batch and queue == hold_queue(d.request.batch)
-    return f"retry-{place_of(d)}" if is_last else place_of(d)
+    return f"retry-{queue_position(d)}" if is_last else queue_position(d)
 
 
 def _save_waiters(connection: Connection, d: Delegation) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import clipped
-from idkmesh.domain.fates import fate_of, is_flaky, reviewed
+from idkmesh.domain.run_outcome import is_flaky, outcome_of, review_outcome
 from idkmesh.domain.states import State
 
 
@@ -39,7 +39,7 @@ def summary_row(d: Delegation) -> dict[str, Any]:
 
 
 def _why(d: Delegation) -> str | None:
-    verification = d.current and d.current.verification
+    verification = d.candidate_run and d.candidate_run.verification
     words = verification.summary if verification and d.state is State.AWAITING_HUMAN_DECISION else d.detail
     return words and clipped(words, 400)
 
@@ -62,8 +62,8 @@ def run_rows(d: Delegation) -> dict[str, dict[str, Any]]:
             "cost_usd": run.cost_usd,
             "verdict": run.verification and run.verification.verdict,
             "flaky": is_flaky(run),
-            "review": reviewed(run),
-            "fate": fate_of(d, index),
+            "review": review_outcome(run),
+            "fate": outcome_of(d, index),
         }
         for index, run in enumerate(d.runs)
     }

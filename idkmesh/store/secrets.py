@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.store.files import expanded
+from idkmesh.util.files import expanded
 
 _COMMAND_SECONDS = 30
 

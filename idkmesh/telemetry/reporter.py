@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, StatusCode, TraceFlags
 
 from idkmesh.domain import events as e
-from idkmesh.domain.fold import Journal
+from idkmesh.domain.reducer import Journal
 from idkmesh.domain.states import State
 from idkmesh.telemetry.providers import providers, root_ids
 

@@ -20,23 +20,23 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.evidence import NAME_BYTES, BaseCheck, Baseline, Names, clipped, counted
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.domain.model import canonical, digest_of
-from idkmesh.execution.git.disk import in_thread, locked, write_atomically
 from idkmesh.execution.host import Host
 from idkmesh.execution.workspaces import SetupFailed
-from idkmesh.policy.judging.feedback import useful_part
-from idkmesh.policy.judging.host_faults import hints_at_host
-from idkmesh.policy.judging.obstacles import obstacle
-from idkmesh.policy.judging.results import (
-    RED,
+from idkmesh.policy.verdicts.check_results import (
+    FAILING_OUTCOMES,
     CheckResult,
     Comparison,
-    Outcome,
+    ReportedOutcome,
     containers,
     failed_again,
     is_known,
 )
-from idkmesh.policy.judging.verdicts import sentence
-from idkmesh.verification.bench import Bench, Station
+from idkmesh.policy.verdicts.feedback import failure_excerpt
+from idkmesh.policy.verdicts.findings import sentence
+from idkmesh.policy.verdicts.host_faults import hints_at_host
+from idkmesh.policy.verdicts.unrunnable_checks import why_check_cannot_run
+from idkmesh.util.disk import in_thread, locked, write_atomically
+from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.monitor import HostFault
 
 # Raise this when the probes or `CheckResult` change what a stored result means.
@@ -62,14 +62,14 @@ class BaseResults:
 
 async def check_base(host: Host, job: CheckJob, *, log: Path | None = None) -> Baseline:
     try:
-        async with Bench.open(host, job, log) as bench:
+        async with CheckRunner.open(host, job, log) as bench:
             results = await base_results(bench, recheck_failures=True)
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         return Baseline(cannot_run=clipped(str(error), 2 * _OUTPUT_BYTES), summary="The checks cannot run.")
     return await asyncio.to_thread(_describe, job, results)
 
 
-async def base_results(bench: Bench, *, recheck_failures: bool = False) -> BaseResults:
+async def base_results(bench: CheckRunner, *, recheck_failures: bool = False) -> BaseResults:
     job, asked_at = bench.job, time.time()
     tree = await bench.mirror.tree_of(job.source.base)
     policy, sandbox = job.policy, await bench.host.sandbox()
@@ -118,7 +118,7 @@ async def base_results(bench: Bench, *, recheck_failures: bool = False) -> BaseR
 
 
 async def confirm_failures(
-    bench: Bench, base: BaseResults, time_limits: Mapping[str, float]
+    bench: CheckRunner, base: BaseResults, time_limits: Mapping[str, float]
 ) -> dict[str, CheckResult]:
     """Run the base's failures again, for the checks in which a candidate has just fixed some.
 
@@ -144,9 +144,11 @@ async def confirm_failures(
     return corrected
 
 
-async def require_working_host(bench: Bench, name: str, base: CheckResult, failing: Collection[str]) -> None:
+async def require_working_host(
+    bench: CheckRunner, name: str, base: CheckResult, failing: Collection[str]
+) -> None:
     """Raises `HostFault` if what fails for the candidate, and passed on the base, now fails on the base too."""
-    passed_before = base.having(Outcome.PASSED)
+    passed_before = base.having(ReportedOutcome.PASSED)
     regressed = passed_before.intersection(failing)
     whole_files = any(holder in failing for test in passed_before for holder in containers(test))
     if not (regressed or whole_files or (name in failing and name not in base.red(name))):
@@ -161,19 +163,19 @@ async def require_working_host(bench: Bench, name: str, base: CheckResult, faili
     if Comparison(name, base, now).broken & {name, *failing}:
         raise HostFault(
             f"The check `{name}` now fails on the base commit too, where it passed before ({now.ending}). "
-            f"Something on the host has changed.\n\n{useful_part(now.output, _OUTPUT_BYTES - 500)}"
+            f"Something on the host has changed.\n\n{failure_excerpt(now.output, _OUTPUT_BYTES - 500)}"
         )
 
 
-async def _base_checkout(bench: Bench, stack: AsyncExitStack) -> Station:
+async def _base_checkout(bench: CheckRunner, stack: AsyncExitStack) -> PreparedCheckout:
     try:
         return await stack.enter_async_context(bench.at(bench.job.source.base))
     except SetupFailed as error:
-        raise CannotRun(f"{error}\n\n{useful_part(error.output, _OUTPUT_BYTES)}".strip()) from error
+        raise CannotRun(f"{error}\n\n{failure_excerpt(error.output, _OUTPUT_BYTES)}".strip()) from error
 
 
 async def _passing_now(
-    station: Station, name: str, old: CheckResult, time_limit: float = math.inf
+    station: PreparedCheckout, name: str, old: CheckResult, time_limit: float = math.inf
 ) -> set[str]:
     """Those of the stored failures that do not come back."""
     failing = old.red(name) - old.flaky
@@ -201,22 +203,22 @@ def _stored(places: Mapping[str, Path]) -> dict[str, CheckResult]:
     return results
 
 
-async def _run(station: Station, name: str) -> CheckResult:
+async def _run(station: PreparedCheckout, name: str) -> CheckResult:
     check = station.bench.job.policy.checks[name]
     result = await station.run(name, "base")
     if result.red(name) and hints_at_host(result) and not result.stopped_by:
         result = await station.run(name, "base")
-    if found := obstacle(check, result):
+    if found := why_check_cannot_run(check, result):
         cause, remedy = found
-        output = useful_part(result.output, _OUTPUT_BYTES)
+        output = failure_excerpt(result.output, _OUTPUT_BYTES)
         raise CannotRun(f"The check `{name}` cannot run: {cause}.\n\n$ {check.run}\n{output}\n\n{remedy}")
-    failed = result.having(Outcome.FAILED)
+    failed = result.having(ReportedOutcome.FAILED)
     if not (failed and result.narrowable) or result.stopped_by:
         return result
     # A test that fails only now and then would otherwise count as proof for any change.
     again = await station.run(name, "base", only=failed)
     flaky = failed - failed_again(failed, again, name)
-    renamed = failed - again.having(Outcome.PASSED, *RED) if again.tests else set()
+    renamed = failed - again.having(ReportedOutcome.PASSED, *FAILING_OUTCOMES) if again.tests else set()
     return result.model_copy(update={"flaky": frozenset(flaky), "renamed": frozenset(renamed)})
 
 
@@ -240,7 +242,7 @@ def _describe(job: CheckJob, results: BaseResults) -> Baseline:
                 seconds=result.seconds,
                 tests=result.counts(),
                 cached=name in results.cached,
-                output=useful_part(result.output, min(room, _OUTPUT_BYTES)) if red - listed else "",
+                output=failure_excerpt(result.output, min(room, _OUTPUT_BYTES)) if red - listed else "",
             )
         )
     return Baseline(

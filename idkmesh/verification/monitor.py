@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from idkmesh.policy.judging.host_faults import HostState, Volume, host_fault
-from idkmesh.policy.judging.results import CheckResult
+from idkmesh.policy.verdicts.check_results import CheckResult
+from idkmesh.policy.verdicts.host_faults import HostState, Volume, host_fault
 
 _SAMPLE_SECONDS = 0.1
 

@@ -12,21 +12,21 @@ from typing import Any
 from junitparser import JUnitXml, JUnitXmlError
 
 from idkmesh.domain.evidence import clipped, shortened
-from idkmesh.policy.judging.results import RED, Outcome, without_parameters
+from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, ReportedOutcome, without_parameters
 
 _MESSAGES_KEPT = 50
 _MESSAGE_BYTES = 4000
 _ID_BYTES = 2000
-_WEIGHT = {outcome: weight for weight, outcome in enumerate(Outcome)}
+_WEIGHT = {outcome: weight for weight, outcome in enumerate(ReportedOutcome)}
 # How runners name the stand-in for a file or package that they could not load.
 _STAND_IN = re.compile(r"\.[cm]?[jt]sx?$|^TestMain$|Test suite failed to run|\[(build|setup) failed\]")
 
 
 @dataclass
-class Report:
+class ParsedReport:
     """Collects the test outcomes of one run from all of its sources."""
 
-    tests: dict[str, Outcome] | None = None
+    tests: dict[str, ReportedOutcome] | None = None
     messages: dict[str, str] = field(default_factory=dict)
     broke_off: bool = False
     narrowable: bool = False
@@ -38,11 +38,11 @@ class Report:
     steering: set[str] = field(default_factory=set)
     libraries: set[str] = field(default_factory=set)
 
-    def add(self, test: str, outcome: Outcome, message: str = "") -> None:
+    def add(self, test: str, outcome: ReportedOutcome, message: str = "") -> None:
         test = clipped(test, _ID_BYTES)
         self.tests = tests = self.tests or {}
         tests[test] = max(outcome, tests.get(test, outcome), key=_WEIGHT.__getitem__)
-        if outcome in RED and message and len(self.messages) < _MESSAGES_KEPT:
+        if outcome in FAILING_OUTCOMES and message and len(self.messages) < _MESSAGES_KEPT:
             self.messages.setdefault(test, shortened(message, _MESSAGE_BYTES))
 
     def read_events(self, content: bytes) -> None:
@@ -57,7 +57,7 @@ class Report:
                     case {"end": True}:
                         running = False
                     case {"test": str(test), "outcome": str(outcome), "message": str(message)}:
-                        self.add(test, Outcome(outcome), message)
+                        self.add(test, ReportedOutcome(outcome), message)
                     case {"leak": True}:
                         self.leaks = True
                     case {"isolated": str(path)}:
@@ -86,18 +86,18 @@ class Report:
                     self.narrowable = False
 
 
-def _is_echo(test: str, name: str, outcome: Outcome, known: Collection[str]) -> bool:
+def _is_echo(test: str, name: str, outcome: ReportedOutcome, known: Collection[str]) -> bool:
     """A known test, or a whole file, which our own probes name in their own way."""
     bare = without_parameters(f"::{html.unescape(name)}")[2:]
     return (
         bare in known
-        or outcome is Outcome.UNLOADED
+        or outcome is ReportedOutcome.UNLOADED
         or bool(_STAND_IN.search(name))
         or (test == name and "." in name)
     )
 
 
-def _cases(document: bytes) -> Iterator[tuple[str, str, Outcome, str]]:
+def _cases(document: bytes) -> Iterator[tuple[str, str, ReportedOutcome, str]]:
     # The parser takes bytes as well, and then honours the document's own encoding.
     xml: Any = JUnitXml.fromstring(document.strip())
     root = xml._elem
@@ -111,12 +111,12 @@ def _cases(document: bytes) -> Iterator[tuple[str, str, Outcome, str]]:
             seen[test] += 1
             faults = [*case.findall("failure"), *case.findall("error")]
             if case.find("skipped") is not None and not (faults and holder != "test"):
-                outcome = Outcome.SKIPPED
+                outcome = ReportedOutcome.SKIPPED
             elif faults:
                 unloaded = _STAND_IN.search(name) or faults[0].get("message") == "collection failure"
-                outcome = Outcome.UNLOADED if unloaded else Outcome.FAILED
+                outcome = ReportedOutcome.UNLOADED if unloaded else ReportedOutcome.FAILED
             else:
-                outcome = Outcome.PASSED
+                outcome = ReportedOutcome.PASSED
             message = "\n".join(fault.text or fault.get("message", "") for fault in faults)
             yield test if seen[test] == 1 else f"{test} ({seen[test]})", name, outcome, message
         suites += [(suite, (*groups, suite.get("name", ""))) for suite in element.findall("testsuite")]

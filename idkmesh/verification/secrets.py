@@ -10,7 +10,7 @@ from detect_secrets.plugins.base import BasePlugin, RegexBasedDetector
 from detect_secrets.plugins.high_entropy_strings import Base64HighEntropyString
 from detect_secrets.plugins.keyword import KeywordDetector
 
-from idkmesh.policy.judging.manifests import LOCK_FILES
+from idkmesh.policy.verdicts.manifests import LOCK_FILES
 
 # These match by context or by a loose shape, so they also match what tests and manuals make up.
 _LOOSE = {

@@ -10,15 +10,15 @@ from idkmesh.domain.evidence import Effort, Ground, Names, VerificationResult
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.execution.git import Mirror
 from idkmesh.execution.host import Host
-from idkmesh.policy.judging.case import Case
-from idkmesh.policy.judging.feedback import feedback, useful_part
-from idkmesh.policy.judging.results import CheckResult
-from idkmesh.policy.judging.verdicts import Findings
+from idkmesh.policy.verdicts.assessment import Assessment
+from idkmesh.policy.verdicts.check_results import CheckResult
+from idkmesh.policy.verdicts.feedback import failure_excerpt, feedback
+from idkmesh.policy.verdicts.findings import Findings
 from idkmesh.verification.baseline import CannotRun, base_results, confirm_failures
-from idkmesh.verification.bench import Bench
+from idkmesh.verification.check_runner import CheckRunner
 from idkmesh.verification.monitor import HostFault, HostMonitor
-from idkmesh.verification.reading import Reading
-from idkmesh.verification.trial import Trial
+from idkmesh.verification.run_plan import RunPlan
+from idkmesh.verification.static_scan import StaticScan
 
 _CHECKS_LISTED = 40
 _FAULT_BYTES = 3000
@@ -32,13 +32,13 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
     """Never raises for a fault of the host, the sandbox or git: the verdict is then `verifier_unavailable`."""
     manifest, findings = job.manifest, Findings()
     assert manifest
-    case: Case | None = None
+    case: Assessment | None = None
     logs: tuple[Attestation, ...] = ()
     effort: tuple[Effort, ...] = ()
     granted: tuple[str, ...] = ()
     fault = ""
     try:
-        async with Bench.open(host, job) as bench:
+        async with CheckRunner.open(host, job) as bench:
             granted = bench.recipe.granted()
             case = await _judge(bench, manifest, findings)
             logs, effort = await bench.attest_logs(verifier), bench.effort()
@@ -72,14 +72,14 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             checks_not_listed=max(len(checks) - _CHECKS_LISTED, 0),
             proof=proof,
             effort=effort,
-            fault=useful_part(fault, _FAULT_BYTES),
+            fault=failure_excerpt(fault, _FAULT_BYTES),
             granted=Names.of(granted),
         )
 
     return await asyncio.to_thread(conclude)
 
 
-async def _judge(bench: Bench, manifest: ResultManifest, findings: Findings) -> Case | None:
+async def _judge(bench: CheckRunner, manifest: ResultManifest, findings: Findings) -> Assessment | None:
     job = bench.job
     try:
         commit = await _attested_commit(bench.host, bench.mirror, manifest, job.source.base)
@@ -90,14 +90,14 @@ async def _judge(bench: Bench, manifest: ResultManifest, findings: Findings) -> 
         raise
     if not job.policy.checks:
         findings.note(Ground.NO_CHECKS)
-    reading = await Reading.within_policy(bench.mirror, job.source.base, commit, job.policy, findings)
+    reading = await StaticScan.within_policy(bench.mirror, job.source.base, commit, job.policy, findings)
     if reading is None:
         return None
     base = await base_results(bench)
 
-    async def run_candidate(results: Mapping[str, CheckResult]) -> Trial:
-        case = Case(job, results, await reading.change(job.policy, results.values()), findings)
-        trial = Trial(bench, commit, case)
+    async def run_candidate(results: Mapping[str, CheckResult]) -> RunPlan:
+        case = Assessment(job, results, await reading.change(job.policy, results.values()), findings)
+        trial = RunPlan(bench, commit, case)
         await trial.run_candidate()
         return trial
 

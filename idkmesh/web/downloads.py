@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
-from idkmesh.service import views
+from idkmesh.service.delegations import views
 from idkmesh.service.installation import Installation
 
 _TEXT = "text/plain; charset=utf-8"

@@ -12,11 +12,11 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
-from idkmesh.connectors.remote.desk import DeskUnavailable
+from idkmesh.connectors.remote.offer_store import OfferStoreUnavailable
 from idkmesh.domain import remote as m
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.remote_offer import Stale
-from idkmesh.service.remote import Reception
+from idkmesh.service.remote_workers import WorkerService
 from idkmesh.store.home import Home
 from idkmesh.web.limits import limited
 from idkmesh.web.problems import PROBLEMS, problem
@@ -44,7 +44,7 @@ async def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Dep
 Token = Annotated[str, Depends(_token)]
 
 
-def _authenticating_route(reception: Reception) -> type[APIRoute]:
+def _authenticating_route(reception: WorkerService) -> type[APIRoute]:
     class WorkerRoute(APIRoute):
         """Checks the worker's token first. A dependency would run only after FastAPI has read the body."""
 
@@ -56,7 +56,7 @@ def _authenticating_route(reception: Reception) -> type[APIRoute]:
                     return await handle(limited(request, await self._body_limit(request)))
                 except Stale as stale:
                     return problem(HTTPStatus.CONFLICT, stale.code, str(stale), reason=stale.reason)
-                except DeskUnavailable as error:
+                except OfferStoreUnavailable as error:
                     return problem(
                         HTTPStatus.SERVICE_UNAVAILABLE, FailureCode.PROVIDER_UNAVAILABLE, str(error)
                     )
@@ -81,7 +81,7 @@ def _authenticating_route(reception: Reception) -> type[APIRoute]:
 
 
 def worker_router(home: Home) -> APIRouter:
-    reception = Reception(home)
+    reception = WorkerService(home)
 
     @asynccontextmanager
     async def expiring_leases(_: FastAPI) -> AsyncIterator[None]:

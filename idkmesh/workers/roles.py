@@ -9,20 +9,20 @@ from typing import Any
 
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from idkmesh.activities.admit import Admitting
+from idkmesh.activities.admit import AdmitActivities
+from idkmesh.activities.await_human import DecisionActivities
+from idkmesh.activities.await_worker import LeaseActivities, ObserveActivities
 from idkmesh.activities.bases import RecentBases
-from idkmesh.activities.control import Neighbours
-from idkmesh.activities.decide import Deciding
-from idkmesh.activities.discover import Discovering
-from idkmesh.activities.dispatch import Dispatching, Starting
+from idkmesh.activities.control import WorkflowNotifier
+from idkmesh.activities.discover import DiscoverActivities
+from idkmesh.activities.dispatch import DispatchActivities, StartActivities
 from idkmesh.activities.push import Pushing
-from idkmesh.activities.route import Routing
-from idkmesh.activities.station import HEARTBEAT_SECONDS
-from idkmesh.activities.verify import Judging, Reviewing, Verifying
-from idkmesh.activities.watch import Leasing, Watching
+from idkmesh.activities.route import RouteActivities
+from idkmesh.activities.verify import ReviewActivities, VerdictActivities, VerifyActivities
+from idkmesh.activities.worker import HEARTBEAT_SECONDS
 from idkmesh.connectors.registry import LiveRegistry
-from idkmesh.domain import queues
-from idkmesh.domain.queues import WorkerRole
+from idkmesh.domain import task_queues
+from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.store.home import Home
 from idkmesh.store.keys import Keys
 from idkmesh.store.ledger import Ledger
@@ -30,10 +30,17 @@ from idkmesh.workers.temporal import Temporal
 from idkmesh.workers.tracing import interceptors
 from idkmesh.workflows.delegation import DelegationWorkflow
 
-_CONTROL_STEPS = (Routing, Admitting, Dispatching, Leasing, Judging, Deciding)
+_CONTROL_STEPS = (
+    RouteActivities,
+    AdmitActivities,
+    DispatchActivities,
+    LeaseActivities,
+    VerdictActivities,
+    DecisionActivities,
+)
 _STATION_STEPS = {
-    WorkerRole.CONNECTOR: (Starting, Watching, Discovering, Reviewing),
-    WorkerRole.VERIFIER: (Verifying,),
+    WorkerRole.CONNECTOR: (StartActivities, ObserveActivities, DiscoverActivities, ReviewActivities),
+    WorkerRole.VERIFIER: (VerifyActivities,),
 }
 # Admission limits the number of runs, so this only needs to be large enough for all of them.
 _CONNECTOR_SLOTS = 1000
@@ -65,9 +72,9 @@ def registered_worker(home: Home) -> Iterator[bool]:
 
 
 def control_workers(
-    temporal: Temporal, registry: LiveRegistry, ledger: Ledger, neighbours: Neighbours
+    temporal: Temporal, registry: LiveRegistry, ledger: Ledger, notifier: WorkflowNotifier
 ) -> list[Worker]:
-    shared = ledger, registry, Keys(registry.home), neighbours, RecentBases()
+    shared = ledger, registry, Keys(registry.home), notifier, RecentBases()
     control = Worker(
         temporal.client,
         task_queue=temporal.queue(WorkerRole.CONTROL),
@@ -89,7 +96,7 @@ def control_workers(
     )
     publisher = Worker(
         temporal.client,
-        task_queue=temporal.queue(queues.PUBLISH),
+        task_queue=temporal.queue(task_queues.PUBLISH),
         activities=_activities([Pushing(*shared)]),
         interceptors=interceptors(),
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
@@ -97,14 +104,12 @@ def control_workers(
     return [control, publisher]
 
 
-def station_workers(
-    temporal: Temporal, registry: LiveRegistry, roles: Collection[WorkerRole]
-) -> list[Worker]:
+def job_workers(temporal: Temporal, registry: LiveRegistry, roles: Collection[WorkerRole]) -> list[Worker]:
     keys, config = Keys(registry.home), registry.last_valid().config
     served: dict[str, WorkerRole] = {role: role for role in roles if role in _STATION_STEPS}
-    if config.is_spread and WorkerRole.CONNECTOR in roles:
-        own = (queues.of_connection(c.name) for c in registry.last_valid().profiles if c.enabled)
-        served |= dict.fromkeys((queues.of_host(keys.host), *own), WorkerRole.CONNECTOR)
+    if config.is_multi_host and WorkerRole.CONNECTOR in roles:
+        own = (task_queues.of_connection(c.name) for c in registry.last_valid().profiles if c.enabled)
+        served |= dict.fromkeys((task_queues.of_host(keys.host), *own), WorkerRole.CONNECTOR)
     return [
         Worker(
             temporal.client,

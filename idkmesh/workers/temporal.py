@@ -16,13 +16,13 @@ from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, UsageError
-from idkmesh.domain.queues import WorkerRole
+from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.encryption import Cipher
 from idkmesh.store.home import Home
 from idkmesh.workers.cluster import CLUSTER_REMEDY, connect_to_cluster
 from idkmesh.workers.codec import data_converter
-from idkmesh.workers.presence import read_presence, service_log
+from idkmesh.workers.embedded.service_info import read_service_info, service_log
 from idkmesh.workflows.names import WORKFLOW, PublicText, SearchAttribute, Signal, queue_name
 
 CONNECT_SECONDS = 90
@@ -80,7 +80,7 @@ class Temporal:
         except RPCError as error:
             raise TemporalUnreachable(error, self.remedy) from error
 
-    async def hint(self, delegation_id: str, signal: Signal) -> None:
+    async def signal_best_effort(self, delegation_id: str, signal: Signal) -> None:
         """Send a signal whose loss only costs time. Needs no ledger, and starts no workflow."""
         with suppress(RPCError):
             await self.client.get_workflow_handle(delegation_id).signal(signal)
@@ -123,7 +123,7 @@ async def _connect_to_embedded(home: Home, remedy: str) -> Client:
     """Waits for the home's own server, which may be starting."""
     deadline, cause = time.monotonic() + CONNECT_SECONDS, "it has not started"
     while time.monotonic() < deadline:
-        if (presence := read_presence(home)) and presence.temporal:
+        if (presence := read_service_info(home)) and presence.temporal:
             try:
                 return await Client.connect(presence.temporal.address)
             except RuntimeError as error:

@@ -13,18 +13,18 @@ from typing import Any, assert_never
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from idkmesh.activities.admit import Admitting
-from idkmesh.activities.decide import Deciding
-from idkmesh.activities.discover import Discovering
-from idkmesh.activities.dispatch import Dispatching, Starting
+from idkmesh.activities.admit import AdmitActivities
+from idkmesh.activities.await_human import DecisionActivities
+from idkmesh.activities.await_worker import LeaseActivities, ObserveActivities
+from idkmesh.activities.discover import DiscoverActivities
+from idkmesh.activities.dispatch import DispatchActivities, StartActivities
 from idkmesh.activities.push import Pushing
-from idkmesh.activities.route import Routing
-from idkmesh.activities.verify import Judging, Reviewing, Verifying
-from idkmesh.activities.watch import Leasing, Watching
-from idkmesh.domain.position import Phase, Step
-from idkmesh.policy.clocks import host_silence_limit
-from idkmesh.workflows.driving import NO_RETRY, RETRY_FOREVER, Activity, NoResult, WorkflowRuntime
+from idkmesh.activities.route import RouteActivities
+from idkmesh.activities.verify import ReviewActivities, VerdictActivities, VerifyActivities
+from idkmesh.domain.next_step import Phase, Step
+from idkmesh.policy.timeouts import host_silence_limit
 from idkmesh.workflows.names import WORKFLOW, PublicText
+from idkmesh.workflows.runtime import NO_RETRY, RETRY_FOREVER, Activity, NoResult, WorkflowRuntime
 
 # An ordinary push ends within this time. Finishing it first keeps a decision from leaving a pull request that
 # the ledger does not know about. Only a longer transfer is interrupted.
@@ -74,12 +74,12 @@ class DelegationWorkflow(WorkflowRuntime):
 
     async def route(self) -> None:
         """Choose the tier and gates. For a delegation that is already routed, only read the next step."""
-        await self.run_control_activity(Routing.route)
+        await self.run_control_activity(RouteActivities.route)
 
     async def admit(self) -> None:
         """Reserve a slot and budget on a connection, or wait in the queue."""
         self.room_made = False
-        await self.run_control_activity(Admitting.admit)
+        await self.run_control_activity(AdmitActivities.admit)
         if self.next.step is Step.QUEUE:
             await self.wait(lambda: self.room_made or self.has_pending_signals())
 
@@ -89,27 +89,27 @@ class DelegationWorkflow(WorkflowRuntime):
             await self._run_checks("Check the base")
             return
         offer = (
-            await self.run_worker_activity(Starting.offer_host, None, "Choose a host")
+            await self.run_worker_activity(StartActivities.offer_host, None, "Choose a host")
             if self.next.step is Step.BIND
             else None
         )
         if not isinstance(offer, NoResult):
-            await self.run_control_activity(Dispatching.record_intent, offer)
+            await self.run_control_activity(DispatchActivities.record_intent, offer)
         if self.next.step is Step.START:
-            await self._run_under_lease(Starting.start, "Start", NO_RETRY)
+            await self._run_under_lease(StartActivities.start, "Start", NO_RETRY)
 
     async def await_worker(self) -> None:
         """Follow the agent until its run ends: observe it, find it again, answer it or stop it."""
         match self.next.step:
             case Step.OBSERVE if self.worker_restarted:
                 self.worker_restarted = False
-                await self.run_control_activity(Leasing.record_lapse, self.next.turn)
+                await self.run_control_activity(LeaseActivities.record_lapse, self.next.turn)
             case Step.OBSERVE:
-                await self._run_under_lease(Watching.observe, "Await", NO_RETRY)
+                await self._run_under_lease(ObserveActivities.observe, "Await", NO_RETRY)
             case Step.RECONCILE:
-                await self._run_under_lease(Watching.reconcile, "Find", RETRY_FOREVER)
+                await self._run_under_lease(ObserveActivities.reconcile, "Find", RETRY_FOREVER)
             case Step.STOP:
-                await self._run_under_lease(Watching.stop, "Stop", RETRY_FOREVER)
+                await self._run_under_lease(ObserveActivities.stop, "Stop", RETRY_FOREVER)
             case _:
                 await self._send_answer()
 
@@ -119,24 +119,24 @@ class DelegationWorkflow(WorkflowRuntime):
         assert job
         host_timeout = host_silence_limit(job.message.dispatch)
         found = await self.run_worker_activity(
-            Discovering.discover, job, "Discover the candidate", pickup_timeout=host_timeout
+            DiscoverActivities.discover, job, "Discover the candidate", pickup_timeout=host_timeout
         )
         if found is NoResult.NOT_PICKED_UP:
-            await self.run_control_activity(Leasing.record_lost_host, turn)
+            await self.run_control_activity(LeaseActivities.record_lost_host, turn)
         elif found is not NoResult.INTERRUPTED:
-            await self.run_control_activity(Judging.record_discovery, found)
+            await self.run_control_activity(VerdictActivities.record_discovery, found)
 
     async def verify(self) -> None:
         """Run the checks on the candidate, get any independent review, and ask for a decision."""
         match self.next.step:
             case Step.REQUEST_VERIFICATION:
-                await self.run_control_activity(Judging.request_verification)
+                await self.run_control_activity(VerdictActivities.request_verification)
             case Step.VERIFY:
                 await self._run_checks("Verify the candidate")
             case Step.REVIEW:
                 await self._review()
             case _:
-                await self.run_control_activity(Judging.present)
+                await self.run_control_activity(VerdictActivities.present)
 
     async def await_human(self) -> None:
         """Wait for a decision. Here `room_made` means that another process has changed the ledger."""
@@ -147,7 +147,7 @@ class DelegationWorkflow(WorkflowRuntime):
 
     async def publish(self) -> None:
         """Create the branch or the pull request."""
-        await self.run_control_activity(Deciding.make_branch)
+        await self.run_control_activity(DecisionActivities.make_branch)
         if self.next.step is Step.PUSH:
             await self._push()
 
@@ -160,22 +160,22 @@ class DelegationWorkflow(WorkflowRuntime):
             self.next = self.next.model_copy(update={"not_before": retry_at})
 
     async def _run_checks(self, summary: str) -> None:
-        report = await self.run_worker_activity(Verifying.check, self.next.check_job, summary)
+        report = await self.run_worker_activity(VerifyActivities.check, self.next.check_job, summary)
         if not isinstance(report, NoResult):
-            await self.run_control_activity(Judging.record_finding, report)
+            await self.run_control_activity(VerdictActivities.record_finding, report)
 
     async def _review(self) -> None:
         report = await self.run_worker_activity(
-            Reviewing.review, self.next.review_job, "Independent review", retry=NO_RETRY
+            ReviewActivities.review, self.next.review_job, "Independent review", retry=NO_RETRY
         )
         await self.run_control_activity(
-            Judging.record_review, None if isinstance(report, NoResult) else report
+            VerdictActivities.record_review, None if isinstance(report, NoResult) else report
         )
 
     async def _send_answer(self) -> None:
-        await self.run_control_activity(Leasing.record_answering)
+        await self.run_control_activity(LeaseActivities.record_answering)
         if self.next.step is Step.SEND_ANSWER:
-            await self._run_under_lease(Watching.answer, "Answer", NO_RETRY)
+            await self._run_under_lease(ObserveActivities.answer, "Answer", NO_RETRY)
 
     async def _run_under_lease(self, activity: Activity[Any], verb: str, retry: RetryPolicy) -> None:
         """Run an activity on the live run. The run's lease expires when the activity misses its heartbeat."""
@@ -193,8 +193,8 @@ class DelegationWorkflow(WorkflowRuntime):
             timeout=timedelta(seconds=limits.pickup + limits.setup_timeout * 2 + limits.timeout),
         )
         if not isinstance(report, NoResult):
-            await self.run_control_activity(Leasing.record_report, report)
+            await self.run_control_activity(LeaseActivities.record_report, report)
         elif host_timeout and report is NoResult.NOT_PICKED_UP:
-            await self.run_control_activity(Leasing.record_lost_host, turn)
+            await self.run_control_activity(LeaseActivities.record_lost_host, turn)
         else:
-            await self.run_control_activity(Leasing.record_lapse, turn)
+            await self.run_control_activity(LeaseActivities.record_lapse, turn)

@@ -72,7 +72,7 @@ def repairing(agent):
         return (
             shell(agent, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
             if agent == "mini-swe-agent"
-            else Say("Mended.")
+            else Say("Fixed.")
         )
 
     return script

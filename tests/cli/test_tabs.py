@@ -2,7 +2,7 @@ from rich.console import Console
 
 from idkmesh.cli.evidence import _items
 from idkmesh.domain.evidence import Edit
-from idkmesh.policy.evidence import Item
+from idkmesh.presentation.evidence import Item
 
 
 def test_a_line_with_tabs_is_not_folded_while_there_is_room():

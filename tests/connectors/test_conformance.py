@@ -15,7 +15,7 @@ from idkmesh.connectors.conformance import QUESTION, AgentConformance, Work
 from idkmesh.connectors.remote.driver import RemoteDriver
 from idkmesh.domain.observation import Absent, Completed, Failed, Found, Remains
 from idkmesh.execution.run_folder import RunFolder
-from tests.support.remote import ExampleWorker, Office
+from tests.support.remote import ExampleWorker, WorkerApiServer
 
 SCRIPTS = {
     Work.CHANGE: r"echo new >edited.txt; mkdir new; printf '\0\377\r\n' >'new/a é.bin'; rm removed.txt",
@@ -58,7 +58,7 @@ class CommandHarness(ShellHarness):
 class RemoteHarness(ShellHarness):
     def __init__(self, host, dispatch, folder):
         super().__init__(host)
-        self.office, self.folder, self.workers = Office(host.home, dispatch), folder, []
+        self.office, self.folder, self.workers = WorkerApiServer(host.home, dispatch), folder, []
         (folder / "starts").touch()
 
     def agent(self, work):

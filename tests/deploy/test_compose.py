@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from idkmesh.domain.queues import WorkerRole
+from idkmesh.domain.task_queues import WorkerRole
 
 TOP = Path(__file__).parents[2]
 COMPOSE = yaml.safe_load((TOP / "docker-compose.temporal.yml").read_text())

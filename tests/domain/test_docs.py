@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from idkmesh.cli.main import COMMANDS
-from idkmesh.domain.states import DELEGATION_MOVES, RUN_MOVES
+from idkmesh.domain.states import DELEGATION_TRANSITIONS, RUN_TRANSITIONS
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "delegations.md"
@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def with_diagrams(text):
-    for name, table in (("delegation", DELEGATION_MOVES), ("run", RUN_MOVES)):
+    for name, table in (("delegation", DELEGATION_TRANSITIONS), ("run", RUN_TRANSITIONS)):
         arrows = "".join(
             f"  {origin} --> {target}\n" for origin, targets in table.items() for target in targets
         )

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tests.support.cluster import stock_temporal
-from tests.support.front import API_KEY, tls_front
 from tests.support.mesh import FIX, toml_table
+from tests.support.tls_proxy import API_KEY, tls_front
 
 pytestmark = pytest.mark.long
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 from idkmesh.store.home import Home
-from idkmesh.workers.presence import (
+from idkmesh.workers.embedded.service_info import (
     HomeIdentity,
-    Presence,
     Process,
+    ServiceInfo,
     keeper_lock,
-    presence_file,
-    read_presence,
+    read_service_info,
+    service_info_file,
 )
 from tests.support.freezing import frozen, parts_of
 from tests.support.mesh import FIX, Mesh, eventually
@@ -54,12 +54,12 @@ def copy_database(source, target):
 def test_a_copy_does_not_see_the_originals_service(tmp_path, names_its_home):
     original, copy = Home(tmp_path / "original"), Home(tmp_path / "copy")
     home = HomeIdentity.of(original) if names_its_home else None
-    presence = Presence(keeper=Process.of(os.getpid()), web="", home=home)
-    presence_file(original).write_text(presence.model_dump_json())
+    presence = ServiceInfo(keeper=Process.of(os.getpid()), web="", home=home)
+    service_info_file(original).write_text(presence.model_dump_json())
     with keeper_lock(original).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         shutil.copytree(original.root, copy.root)
-        assert (read_presence(original), read_presence(copy)) == (presence, None)
+        assert (read_service_info(original), read_service_info(copy)) == (presence, None)
 
 
 @pytest.mark.long
@@ -122,7 +122,7 @@ def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second
     warm.working(name)
     copy_database(ledger, backup)
     warm.cue()
-    candidate, parts = warm.at_rest(name).current.candidate, parts_of(warm)
+    candidate, parts = warm.at_rest(name).candidate_run.candidate, parts_of(warm)
     eventually(lambda: warm.json("doctor", code=None)["ok"])
     with frozen(parts["keeper"], parts["worker"]):  # Or the worker would repair it before `doctor` looks.
         copy_database(backup, ledger)
@@ -139,7 +139,7 @@ def test_the_documented_backup_restores_over_its_home_and_into_an_empty_one(mesh
     mesh.working(working)
     follow_the_docs(mesh, "Back up")
     mesh.cue()
-    candidate = mesh.at_rest(working).current.candidate
+    candidate = mesh.at_rest(working).candidate_run.candidate
     mesh.working(later := mesh.start(task="Fix the value later"))
 
     follow_the_docs(mesh, "Restore")

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from idkmesh.service.groups import rivals_of
+from idkmesh.service.delegations.groups import rivals_of
 from tests.support.mesh import CHECK, FIX, TASK, eventually
 from tests.support.model_server import ModelServer
 from tests.support.models import ASK, model_table

@@ -10,11 +10,11 @@ import pytest
 
 from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.service import cancelling, decisions
+from idkmesh.service.delegations import cancelling, decisions
 from idkmesh.service.installation import Installation
 from idkmesh.store import database
-from idkmesh.workers.keeper import Keeper
-from idkmesh.workers.presence import running
+from idkmesh.workers.embedded.service_info import running
+from idkmesh.workers.embedded.supervisor import ServiceSupervisor
 from tests.support.freezing import every_process_of, frozen, parts_of, supervisors_of
 from tests.support.mesh import CHECK, FIX, eventually, toml_table
 
@@ -29,7 +29,7 @@ def test_with_the_service_frozen_status_says_so_and_a_cancel_stops_the_agent(war
     warm.configure(warm.agent("await_cue never"))
     d, parts = warm.working(warm.start()), parts_of(warm)
     [(supervisor, _)] = supervisors_of(warm)
-    signal = decisions.sign(warm.installation, d, decisions.Wish(Action.CANCEL))
+    signal = decisions.sign(warm.installation, d, decisions.DecisionRequest(Action.CANCEL))
     # With the keeper frozen too, nothing is restarted, so the cancel cannot have gone through the service.
     with frozen(parts["keeper"], parts["temporal"], parts["worker"], supervisor):
         said = warm.cli("status").stdout
@@ -48,7 +48,7 @@ def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so
     monkeypatch.setattr(database, "_LOCK_WAIT_SECONDS", 0.1)
     warm.configure(warm.agent("await_cue never"))
     d, installation = warm.working(warm.start()), Installation(warm.installation.home)
-    signal = decisions.sign(installation, d, decisions.Wish(Action.CANCEL))
+    signal = decisions.sign(installation, d, decisions.DecisionRequest(Action.CANCEL))
     with closing(sqlite3.connect(warm.home / "ledger" / "ledger.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(IdkmeshError, match="agent was stopped, but the cancellation is not recorded"):
@@ -59,7 +59,7 @@ def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so
 async def test_a_part_that_is_not_stopped_but_never_answers_is_reported_and_killed(mesh, monkeypatch):
     monkeypatch.setattr("idkmesh.execution.awake.SUSPECT_SECONDS", 0.001)
     monkeypatch.setattr("idkmesh.execution.awake.HUNG_SECONDS", 0.001)
-    keeper = Keeper(mesh.installation.home, mesh.installation.registry.config.service, None)
+    keeper = ServiceSupervisor(mesh.installation.home, mesh.installation.registry.config.service, None)
     monkeypatch.setattr(keeper, "_announce", lambda: None)
     hung = await asyncio.create_subprocess_exec("sleep", "100")
     keeper._adopt("worker", hung.pid)

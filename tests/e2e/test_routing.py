@@ -73,7 +73,7 @@ def test_spent_attempts_go_up_a_tier_and_each_step_is_an_event(warm):
     assert causes == ["verification_failed"] * 2
 
 
-def test_mending_a_check_judges_the_candidate_again_and_pays_for_no_run(warm):
+def test_fixing_a_check_judges_the_candidate_again_and_pays_for_no_run(warm):
     warm.configure(warm.agent(FIX))
     warm.policy('[checks.value]\nrun = "grep -qx rihgt value.txt"\n[limits]\nmax_attempts = 1')
     blocked = warm.run(code=3)

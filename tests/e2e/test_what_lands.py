@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from idkmesh.domain.codes import Action
-from idkmesh.service import decisions
+from idkmesh.service.delegations import decisions
 from tests.support.mesh import CHECK, FIX
 from tests.support.repos import commit_files, fingerprint, git, make_repo, write_files
 from tests.support.web import Html, program, visitor
@@ -92,7 +92,7 @@ def test_a_base_that_is_dropped_after_signing_makes_no_branch(warm):
     warm.configure(warm.agent(FIX))
     commit_files(warm.repo, {"secret.txt": "hunter2\n"})
     d = warm.get(warm.run()["id"])
-    signal = decisions.sign(warm.installation, d, decisions.Wish(Action.APPROVE))
+    signal = decisions.sign(warm.installation, d, decisions.DecisionRequest(Action.APPROVE))
     reset(warm.repo)
     before = fingerprint(warm.repo)
     assert asyncio.run(decisions.send(warm.installation, d, signal)).reason == "branch_not_made"

@@ -7,7 +7,7 @@ import pytest
 
 from idkmesh.execution import awake
 from idkmesh.execution.run_folder import Heartbeat
-from idkmesh.workers import probes
+from idkmesh.workers.embedded import probes
 
 
 async def test_a_limit_leaves_out_a_freeze_and_still_runs_out(monkeypatch):

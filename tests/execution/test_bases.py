@@ -7,7 +7,7 @@ import pytest
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.work import Source
-from idkmesh.execution.bases import fetch_base, share_base
+from idkmesh.execution.base_sharing import fetch_base, share_base
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.lfs import Pointer
 from idkmesh.execution.host import Host

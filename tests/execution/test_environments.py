@@ -18,8 +18,8 @@ from idkmesh.domain.jobs import CheckJob
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import Source
-from idkmesh.execution.allowances import Allowances, project_of
 from idkmesh.execution.git import Repository
+from idkmesh.execution.grants import RepositoryAccess, project_of
 from idkmesh.execution.host import Host
 from idkmesh.execution.proxy.addresses import is_local
 from idkmesh.execution.proxy.settings import basic
@@ -254,7 +254,7 @@ async def test_a_grant_is_for_one_repository_with_all_its_work_trees(shop, tmp_p
         (): {"repository": f"{shop.root}/nested", "project": "other"},
     }
     for ports, fields in others.items():
-        assert Allowances.of(shop.host.config, source.model_copy(update=fields)).ports == ports
+        assert RepositoryAccess.of(shop.host.config, source.model_copy(update=fields)).ports == ports
 
 
 @needs_curl
@@ -285,7 +285,7 @@ async def test_a_credential_does_not_open_another_repositorys_index_on_its_host(
 
 
 @needs_curl
-async def test_a_failed_setup_names_the_setting_that_would_mend_it(shop):
+async def test_a_failed_setup_names_the_setting_that_would_fix_it(shop):
     with PackageIndex(basic("me", "another")) as server:
         shop.policy = f"setup = \"curl -fsS --noproxy '' {server.url}/simple/\""
 

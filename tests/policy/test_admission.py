@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from idkmesh.domain.codes import Rejection, Risk, Tier
-from idkmesh.domain.connection import Billing, Fault, Kind, Load, Price, Purse
+from idkmesh.domain.connection import Billing, Budget, Fault, Kind, Load, Price
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import WorkUnit
-from idkmesh.policy.admission import GATES, Situation, admit, faults_of, reviewer_for
+from idkmesh.policy.admission import GATES, AdmissionContext, admit, faults_of, reviewer_for
 from idkmesh.policy.routing import route
-from tests.support.process import Process, profile
+from tests.support.lifecycle import Process, profile
 
 PLAIN = route(WorkUnit(title="Fix the value"), ProjectPolicy(), Ceilings())
 NO_SECRET = [Fault(code=Rejection.SECRET_UNAVAILABLE, detail="KEY is not set")]
@@ -34,9 +34,9 @@ CASES = [
         "project_spend_exceeded",
         {"billing": "per_run", "cost_usd_per_run": 1},
         {},
-        {"purses": (Purse(cap=3, spent=2.5),)},
+        {"budgets": (Budget(cap=3, spent=2.5),)},
     ),
-    ("capacity_unavailable", {"billing": "metered"}, {}, {"purses": (Purse(cap=8, reserved=5),)}),
+    ("capacity_unavailable", {"billing": "metered"}, {}, {"budgets": (Budget(cap=8, reserved=5),)}),
     ("capacity_unavailable", {}, {}, {"loads": {"only": Load(held=1, ahead=1)}}),
     ("capacity_unavailable", {"max_runs_per_day": 3}, {}, {"loads": {"only": Load(runs_today=3)}}),
     ("capacity_unavailable", {}, {}, {"draining": True}),
@@ -47,7 +47,7 @@ CASES = [
 
 
 def situation(**fields):
-    return Situation(**{"tier": Tier.T1, "budget_usd": 5} | fields)
+    return AdmissionContext(**{"tier": Tier.T1, "budget_usd": 5} | fields)
 
 
 @pytest.mark.parametrize(("code", "connection", "needs", "observed"), CASES)

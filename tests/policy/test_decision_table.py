@@ -13,13 +13,13 @@ from idkmesh.cli import decide, main
 from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.signed import Decision
-from idkmesh.policy.choices import _NEEDS, CHOICES
 from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, Option, options_of, verbs
 from idkmesh.policy.forge import commands
-from idkmesh.service.choices import wish_for
-from idkmesh.service.decisions import Wish
+from idkmesh.presentation.choices import _NEEDS, CHOICES
+from idkmesh.service.delegations.choices import wish_for
+from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.web.api import shapes
-from tests.support.process import DIGEST
+from tests.support.lifecycle import DIGEST
 
 DOCS = Path(__file__).parents[2] / "docs"
 OFFERED = [choice for spec in DECISIONS.values() for choice in spec.choices]
@@ -42,7 +42,7 @@ def typed(monkeypatch):
 
 def commented(command):
     parsed = commands.parse(f"/idkmesh {command}")
-    return Wish.from_command(parsed.verb, parsed.options, parsed.text or None, None)
+    return DecisionRequest.from_command(parsed.verb, parsed.options, parsed.text or None, None)
 
 
 def posted(action, **fields):

@@ -6,8 +6,8 @@ from idkmesh.domain.codes import Role
 from idkmesh.domain.review import Review, ReviewFinding
 from idkmesh.policy.authority import Principal
 from idkmesh.policy.instruction import as_text, instruction_for
-from idkmesh.policy.process import results
-from tests.support.process import NOW, Process, bundle, profile
+from idkmesh.policy.lifecycle import results
+from tests.support.lifecycle import NOW, Process, bundle, profile
 
 SMALL, STRONG = profile("small", tiers=["T1", "T2"]), profile("strong", tiers=["T3"])
 STATISTICS = "Choose the statistical method for the significance test and correct for multiple comparisons"
@@ -44,7 +44,7 @@ def test_an_outage_is_met_by_an_equivalent_or_else_waited_out():
         ("window_exhausted", 2, "window_exhausted"),
     ],
 )
-def test_failures_that_another_agent_would_not_mend_block_and_keep_the_work(code, runs, reason):
+def test_failures_that_another_agent_would_not_fix_block_and_keep_the_work(code, runs, reason):
     process = Process(SMALL, STRONG)
     while process.d.state != "blocked":
         process.fail(code, work=bundle("half"))
@@ -63,7 +63,7 @@ def test_a_subscription_waits_for_its_allowance_and_never_falls_back_to_a_key():
     assert {name for name, _ in process.path} == {"plan"}
 
 
-def test_an_agent_mends_its_own_candidate_and_a_stronger_one_starts_clean():
+def test_an_agent_fixes_its_own_candidate_and_a_stronger_one_starts_clean():
     process = Process(SMALL, STRONG)
     process.attempt("failed", feedback="test_plural failed")
     assert "test_plural failed" in as_text(instruction_for(process.d))
@@ -115,7 +115,9 @@ def test_disagreement_at_the_peak_tier_goes_to_a_person():
     kin, stranger = profile("kin", "peak", kind="model"), profile("stranger", kind="model")
     process = Process(profile("peak", tiers=["T4"]), kin, stranger, title=STATISTICS)
     process.attempt("passed")
-    assert process.d.admission.route_set.reviewer == process.d.current.review_order.reviewer == "stranger"
+    assert (
+        process.d.admission.route_set.reviewer == process.d.candidate_run.review_order.reviewer == "stranger"
+    )
     objection = ReviewFinding(severity="blocking", summary="The correction is missing")
     results.record_review(
         process.journal, Review(candidate=process.d.subject, reviewer="stranger", findings=(objection,))

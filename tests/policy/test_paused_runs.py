@@ -4,14 +4,14 @@ from datetime import timedelta
 
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Action, FailureCode, Verdict
-from idkmesh.domain.position import Step
-from idkmesh.policy import clocks
-from idkmesh.policy.evidence import evidence_of
-from idkmesh.policy.process import intake, lease
-from idkmesh.policy.process.decisions import possible_actions
-from idkmesh.policy.process.steps import next_step, run_job
-from idkmesh.policy.prompts import next_commands
-from tests.support.process import DIGEST, NOW, Process, bundle
+from idkmesh.domain.next_step import Step
+from idkmesh.policy import timeouts
+from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.policy.lifecycle.decisions import possible_actions
+from idkmesh.policy.lifecycle.steps import next_step, run_job
+from idkmesh.presentation.evidence import evidence_of
+from idkmesh.presentation.next_commands import next_commands
+from tests.support.lifecycle import DIGEST, NOW, Process, bundle
 
 FOUND, RUNNING = o.Found(handle="handle"), o.Running(started_at=NOW, progress_at=NOW)
 PAUSED = o.Paused(question="Which?", occasion="first", since=NOW)
@@ -67,7 +67,7 @@ def test_the_clocks_stand_still_while_it_waits():
 
     def overdue(minutes, progress_at=NOW):
         seen = RUNNING.model_copy(update={"progress_at": progress_at})
-        return clocks.overdue(run.dispatch, seen, resumed + timedelta(minutes=minutes), run_job(d).pause)
+        return timeouts.overdue(run.dispatch, seen, resumed + timedelta(minutes=minutes), run_job(d).pause)
 
     assert not overdue(14) and "progress" in overdue(16).detail
     busy = resumed + timedelta(minutes=28)

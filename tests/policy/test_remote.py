@@ -11,7 +11,7 @@ from idkmesh.domain import observation as o
 from idkmesh.domain import remote as m
 from idkmesh.domain.model import digest_of
 from idkmesh.domain.remote_offer import TICK_SECONDS, Forged, Offer, Reason, Stale, Uptime, Worker
-from idkmesh.policy import remote as rules
+from idkmesh.policy import remote_workers as rules
 
 LEASE, WINDOW = 10, 30
 WALL = datetime(2027, 1, 1, tzinfo=UTC)

@@ -3,10 +3,10 @@
 import pytest
 
 from idkmesh.domain import observation as o
-from idkmesh.domain.connection import Load, Purse
+from idkmesh.domain.connection import Budget, Load
 from idkmesh.domain.signed import Submission
-from idkmesh.policy.process import intake
-from tests.support.process import DIGEST, NOW, Process, bundle, profile
+from idkmesh.policy.lifecycle import intake
+from tests.support.lifecycle import DIGEST, NOW, Process, bundle, profile
 
 B_IS_FULL = {"b": Load(held=1)}
 
@@ -90,11 +90,11 @@ def test_a_revision_goes_on_from_work_that_was_cut_short(code, has_a_candidate):
     assert "resumes" in process.d.plan.context[-1]
     process.attempt("passed")
     process.decide("revise", text="Once more")
-    assert (process.d.plan.start_from, process.d.plan.context) == (process.d.current.candidate, ())
+    assert (process.d.plan.start_from, process.d.plan.context) == (process.d.candidate_run.candidate, ())
 
 
 @pytest.mark.parametrize(("ahead", "is_admitted"), [(0, True), (1, True), (2, False)])
 def test_a_free_slot_gives_nobody_the_money_that_those_ahead_need(ahead, is_admitted):
     process = Process(profile("flat", billing="per_run", cost_usd_per_run=1, max_concurrency=5))
-    process.admit(loads={"flat": Load(ahead=ahead)}, purses=(Purse(cap=2.5),))
+    process.admit(loads={"flat": Load(ahead=ahead)}, budgets=(Budget(cap=2.5),))
     assert process.d.state == ("admitted" if is_admitted else "queued")

@@ -9,7 +9,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.model import digest_of
 from idkmesh.domain.signed import Start
 from idkmesh.policy.authority import Principal
-from idkmesh.service import access
+from idkmesh.service.auth import access
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from tests.support.repos import make_repo

@@ -13,14 +13,14 @@ from sqlalchemy import Engine, event
 
 import idkmesh
 from idkmesh.domain.operator import Ceilings
-from idkmesh.policy.process import decisions, groups, intake
-from idkmesh.service import janitor
+from idkmesh.policy.lifecycle import decisions, groups, intake
+from idkmesh.service.background import tasks
 from idkmesh.service.installation import Installation
 from idkmesh.store import batches
 from idkmesh.store.home import Home
 from idkmesh.workflows.names import Signal
+from tests.support.lifecycle import PERSON, created
 from tests.support.mesh import CHECK, FIX
-from tests.support.process import PERSON, created
 from tests.support.repos import git
 
 
@@ -31,14 +31,14 @@ def installation(tmp_path):
     ledger = installation.ledger
     ledger.create("first", created("first"))
     ledger.create("second", created("second", after="first"))
-    with ledger.change("second", caller_wakes_queues=True) as change:
+    with ledger.transaction("second", caller_wakes_queues=True) as change:
         intake.route(change, Ceilings(), PERSON)
         assert groups.held_by_predecessor(change, change.other("first"))
     return installation
 
 
 def cancel_first(ledger):
-    with ledger.change("first") as change:
+    with ledger.transaction("first") as change:
         decisions.cancel(change, "owner")
 
 
@@ -57,7 +57,7 @@ def test_only_the_ledger_writes_a_delegations_tables():
 def test_a_change_is_reported_once_it_is_stored_and_only_then(installation, monkeypatch):
     report, ledger = Mock(), installation.ledger
     monkeypatch.setattr("idkmesh.store.ledger.reporter", lambda: report)
-    with pytest.raises(ZeroDivisionError), ledger.change("first") as change:
+    with pytest.raises(ZeroDivisionError), ledger.transaction("first") as change:
         decisions.cancel(change, "owner")
         raise ZeroDivisionError
     assert not report.stored.called and not ledger.wake_up_requested_at()
@@ -72,15 +72,15 @@ async def test_a_write_by_another_process_wakes_the_queue_with_no_sql_on_the_loo
 ):
     woken, threads = asyncio.Queue(), set()
     temporal = AsyncMock()
-    monkeypatch.setattr(janitor.WorkflowReconciler, "reconcile", lambda _: asyncio.Event().wait())
+    monkeypatch.setattr(tasks.WorkflowReconciler, "reconcile", lambda _: asyncio.Event().wait())
     temporal.start.side_effect = lambda d, signal: woken.put_nowait((d.id, signal))
-    monkeypatch.setattr(janitor, "ROUND_SECONDS", 0.01)
+    monkeypatch.setattr(tasks, "ROUND_SECONDS", 0.01)
 
     def note_thread(*_):
         threads.add(threading.current_thread())
 
     event.listen(Engine, "before_cursor_execute", note_thread)
-    serving = asyncio.create_task(janitor.Janitor(installation, temporal).serve())
+    serving = asyncio.create_task(tasks.BackgroundTasks(installation, temporal).serve())
     try:
         async with asyncio.timeout(60):
             for _ in ("the first round", "the periodic look at every queue"):

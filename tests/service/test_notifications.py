@@ -1,6 +1,6 @@
 from idkmesh.domain import observation as o
+from idkmesh.service.background.notifications import Notifier
 from idkmesh.service.installation import Installation
-from idkmesh.service.notifications import Notifier
 from idkmesh.store.home import Home
 from tests.policy.test_paused_runs import FOUND, PAUSED, paused
 
@@ -22,7 +22,7 @@ async def test_a_paused_run_is_told_of_once_a_question_however_often_it_is_found
     ):
         for news in (o.Silent(), FOUND, question) if question else ():
             process.report(news)
-        with installation.ledger.change("task") as change:
+        with installation.ledger.transaction("task") as change:
             for event in process.journal.events[change.delegation.seq :]:
                 change.add(event)
         await Notifier(installation).tell_next("env:HOOK")

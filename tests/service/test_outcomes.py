@@ -4,8 +4,8 @@ import io
 import pytest
 from sqlalchemy import update
 
-from idkmesh.service.outcomes import outcomes
-from idkmesh.service.outcomes_tables import as_text
+from idkmesh.presentation.outcome_tables import as_text
+from idkmesh.service.delegations.outcomes import outcomes
 from idkmesh.store.audit import audit
 from idkmesh.store.schema import delegations, runs
 from tests.support.mesh import CHECK, FIX
@@ -26,7 +26,7 @@ def test_the_report_counts_what_happened_alike_on_every_face(mesh):
     tasks = (
         "Fix the value",
         "Fix the value twice",
-        "Mend the value",
+        "Fix the value",
         "Hash the passwords",
         "Salt the passwords",
     )

@@ -4,7 +4,7 @@ import pytest
 
 from idkmesh.cli.options import task_from
 from idkmesh.domain.errors import UsageError
-from idkmesh.service.task_files import read_batch
+from idkmesh.service.delegations.task_files import read_batch
 
 
 def test_a_heading_is_a_title_without_its_marks(tmp_path):

@@ -3,7 +3,7 @@ from idkmesh.domain.operator import TrustedKey
 from idkmesh.domain.signed import Start
 from idkmesh.store.home import Home
 from idkmesh.store.keys import Identity, Keys
-from tests.support.process import DIGEST
+from tests.support.lifecycle import DIGEST
 
 START = Start(delegation="task", request=DIGEST)
 

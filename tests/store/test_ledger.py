@@ -9,16 +9,16 @@ from alembic.migration import MigrationContext
 from idkmesh.domain import observation as o
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.errors import IdkmeshError, UsageError
-from idkmesh.domain.fold import MAX_IGNORED
 from idkmesh.domain.operator import Ceilings, OperatorConfig
-from idkmesh.policy.process import intake, lease
-from idkmesh.store import deployment, listing, loads, tallies
+from idkmesh.domain.reducer import MAX_IGNORED
+from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.store import aggregates, capacity, deployment, listing
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home
-from idkmesh.store.ledger import Ledger, place_of
+from idkmesh.store.ledger import Ledger, queue_position
 from idkmesh.store.schema import metadata
-from tests.support.process import PERSON, created, profile
+from tests.support.lifecycle import PERSON, created, profile
 
 SMALL = profile("small", max_concurrency=3)
 CONFIG = OperatorConfig(connections={"small": {}})
@@ -49,11 +49,13 @@ def home(request, tmp_path, monkeypatch):
 
 
 def admit(ledger, name):
-    with ledger.change(name) as change:
+    with ledger.transaction(name) as change:
         d = change.delegation
         intake.route(change, Ceilings(), PERSON)
-        seen = loads.observe(change.connection, CONFIG, d.policy, d.source.project, change.now, place_of(d))
-        intake.admit(change, [SMALL], intake.situation_of(d, Ceilings(), seen))
+        seen = capacity.observe(
+            change.connection, CONFIG, d.policy, d.source.project, change.now, queue_position(d)
+        )
+        intake.admit(change, [SMALL], intake.admission_context_of(d, Ceilings(), seen))
     return d
 
 
@@ -61,7 +63,7 @@ def dispatched(home, name):
     ledger = home.ledger()
     ledger.create(name, created(name))
     admit(ledger, name)
-    with ledger.change(name) as change:
+    with ledger.transaction(name) as change:
         intake.dispatch(change, home.artifacts().put(name.encode()), ())
     return ledger
 
@@ -96,17 +98,17 @@ def test_workers_that_race_never_overbook_a_connection(home):
         admitted = list(pool.map(lambda name: admit(home.ledger(), name), names))
     assert sum(d.state == "admitted" for d in admitted) == 3
     with home.ledger().database.reading() as connection:
-        assert loads.first_in_line(connection) == {next(d.id for d in admitted if d.state == "queued")}
+        assert capacity.first_in_line(connection) == {next(d.id for d in admitted if d.state == "queued")}
 
 
 def test_repeated_provider_failures_mark_a_connection_degraded(home):
     degraded = []
     for name in ("one", "two", "three"):
-        with dispatched(home, name).change(name) as change:
+        with dispatched(home, name).transaction(name) as change:
             failure = o.Failed(code="provider_unavailable", detail="503")
             lease.accept(change, o.Report(delegation=name, run=f"{name}-r1", token=0, news=failure), [SMALL])
         with home.ledger().database.reading() as connection:
-            degraded.append(loads.loads(connection, ["small"], change.now)["small"].degraded)
+            degraded.append(capacity.loads(connection, ["small"], change.now)["small"].degraded)
     assert degraded == [False, False, True]
 
 
@@ -114,7 +116,7 @@ def test_a_full_disk_stores_nothing_and_loses_nothing(tmp_path):
     home = Stores(tmp_path)
     ledger = dispatched(home, "task")
     before = ledger.get("task")
-    with pytest.raises(IdkmeshError, match="disk is full"), ledger.change("task") as change:
+    with pytest.raises(IdkmeshError, match="disk is full"), ledger.transaction("task") as change:
         change.connection.exec_driver_sql("PRAGMA max_page_count = 1")
         for _ in range(200):
             change.ignore("decide", "unsigned", "x" * 500)
@@ -124,7 +126,7 @@ def test_a_full_disk_stores_nothing_and_loses_nothing(tmp_path):
 
 def test_messages_without_authority_cannot_fill_the_ledger(home):
     ledger = dispatched(home, "task")
-    with ledger.change("task") as change:
+    with ledger.transaction("task") as change:
         for _ in range(MAX_IGNORED * 2):
             change.ignore("decide", "unsigned", "x" * 100_000)
     assert sum(not entry.authoritative for entry in ledger.entries("task")) == MAX_IGNORED
@@ -198,7 +200,7 @@ def test_ids_lists_and_reports_read_the_same_everywhere(home):
             ledger.resolve(prefix)
     assert [row["id"] for row in ledger.summaries(limit=2)] == ["fixa-2", "fix-a-12"]
     assert [item.id for item in listing.page(ledger, 5, search="A-12").items] == ["fix-a-12"]
-    assert [(day.state, day.number) for day in tallies.tallies(ledger, None, None).days] == [
+    assert [(day.state, day.number) for day in aggregates.tallies(ledger, None, None).days] == [
         ("dispatched", 3)
     ]
 

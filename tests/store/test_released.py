@@ -4,7 +4,7 @@ import gzip
 import sqlite3
 from contextlib import closing
 
-from idkmesh.service.views import as_json
+from idkmesh.service.delegations.views import as_json
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home

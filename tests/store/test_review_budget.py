@@ -5,12 +5,12 @@ import pytest
 from idkmesh.domain import observation as o
 from idkmesh.domain.operator import Ceilings, OperatorConfig
 from idkmesh.domain.review import Review
-from idkmesh.policy.process import intake, results
-from idkmesh.store import loads
+from idkmesh.policy.lifecycle import intake, results
+from idkmesh.store import capacity
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from tests.policy.test_escalation import STATISTICS
-from tests.support.process import Process, profile
+from tests.support.lifecycle import Process, profile
 
 CONFIG = OperatorConfig(ceilings=Ceilings(spend_usd_max_per_day=6))
 
@@ -30,16 +30,16 @@ def verified(ledger, name, billing="metered"):
     process.judge("passed")
     first, *rest = process.journal.events
     ledger.create(name, first)
-    with ledger.change(name) as change:
+    with ledger.transaction(name) as change:
         for event in rest:
             change.add(event)
 
     def present():
-        with ledger.change(name) as change:
+        with ledger.transaction(name) as change:
             d = change.delegation
-            seen = loads.observe(change.connection, CONFIG, d.policy, d.source.project, change.now)
-            results.present(change, connections, intake.situation_of(d, CONFIG.ceilings, seen))
-        return d.current.review_order and d.current.review_order.allowance_usd
+            seen = capacity.observe(change.connection, CONFIG, d.policy, d.source.project, change.now)
+            results.present(change, connections, intake.admission_context_of(d, CONFIG.ceilings, seen))
+        return d.candidate_run.review_order and d.candidate_run.review_order.allowance_usd
 
     return present
 
@@ -48,7 +48,7 @@ def test_a_review_waits_for_money_that_another_has_reserved(ledger):
     first, second = verified(ledger, "first"), verified(ledger, "second")
     assert (first(), second()) == (5, None)
     assert results.waits_for_money(ledger.get("second"))
-    with ledger.change("first") as change:
+    with ledger.transaction("first") as change:
         review = Review(candidate=change.delegation.subject, reviewer="stranger", usage=o.Usage(cost_usd=2))
         results.record_review(change, review)
     assert change.freed.connections

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from idkmesh.execution.run_folder import RunFolder
-from idkmesh.workers.presence import running
+from idkmesh.workers.embedded.service_info import running
 
 
 @contextmanager

@@ -194,7 +194,7 @@ class FakeJules:
         """Matching calls take effect and get no reply."""
         self._faults.append((pattern, iter(range(times)), "lost"))
 
-    def mend(self):
+    def fix(self):
         self._faults.clear()
 
     def add_foreign(self, count, **wish):

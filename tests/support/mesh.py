@@ -16,10 +16,10 @@ from platformdirs import user_cache_path
 
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.execution.run_folder import RunFolder
-from idkmesh.service.following import is_at_rest
+from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
-from idkmesh.workers.presence import Process
+from idkmesh.workers.embedded.service_info import Process
 from tests.support.repos import make_repo
 
 CHECK = (
@@ -140,7 +140,7 @@ class Mesh:
         return self.get(name)
 
     def at_rest(self, name):
-        return self.until(name, is_at_rest)
+        return self.until(name, is_idle)
 
     def working(self, name, runs=1):
         """The ledger says so once the supervisor lives. A scripted agent must also have reached `await_cue`."""
@@ -189,12 +189,12 @@ class Mesh:
         log = self.home / "service" / "service.log"
         return log.read_text()[-4000:] if log.exists() else ""
 
-    def call_off_work(self):
+    def cancel_open_work(self):
         """Cancels all that holds a slot or could start an agent, which would be the next test's."""
 
         def is_harmless(name):
             d = self.get(name)
-            if not d.reservation and (is_at_rest(d) or d.state in (*NEEDS_A_PERSON, "approved")):
+            if not d.reservation and (is_idle(d) or d.state in (*NEEDS_A_PERSON, "approved")):
                 return True
             is_unaccounted = d.live_run and d.live_run.state == "UNKNOWN"
             order = ("reconcile", name, "--stopped") if is_unaccounted else ("cancel", name)

@@ -19,7 +19,7 @@ from idkmesh.domain.delegation import Request
 from idkmesh.domain.events import Created
 from idkmesh.domain.signed import Signed, Start
 from idkmesh.domain.work import WorkUnit
-from idkmesh.service import tokens
+from idkmesh.service.auth import worker_tokens
 from idkmesh.store.ledger import Ledger
 from idkmesh.web.app import create_app
 from tests.support.mesh import eventually
@@ -31,7 +31,7 @@ def digest(content):
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-class Office:
+class WorkerApiServer:
     """The HTTP server of a home whose ledger has the delegation of `dispatch`."""
 
     def __init__(self, home, dispatch):
@@ -67,7 +67,7 @@ class Office:
         self._thread.join()
 
     def token(self, name="one", connection="tested"):
-        return tokens.add(self.home, connection, name).token
+        return worker_tokens.add(self.home, connection, name).token
 
     def ignored(self):
         return [entry.data for entry in self.ledger.entries(self._delegation) if not entry.authoritative]

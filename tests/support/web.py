@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 
 from idkmesh.domain.codes import Role
-from idkmesh.service import access
-from idkmesh.workers.presence import running
+from idkmesh.service.auth import access
+from idkmesh.workers.embedded.service_info import running
 
 EVERY_ROLE = ("proposer", "dispatcher", "reviewer")
 _QUIET = (

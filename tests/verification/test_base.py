@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from idkmesh.verification import check_base
-from tests.gallery.project import PYTEST, PYTHON, Project, commit
+from tests.verifier_cases.project import PYTEST, PYTHON, Project, commit
 
 SUITE = {"test_it.py": "def test_good():\n    pass\n\ndef test_bad():\n    assert 1 == 2\n"}
 

@@ -10,8 +10,8 @@ from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.observation import Usage
 from idkmesh.domain.review import Review, ReviewFinding
 from idkmesh.domain.route import Requirements
-from idkmesh.policy.evidence import evidence_of
-from tests.gallery.project import Project
+from idkmesh.presentation.evidence import evidence_of
+from tests.verifier_cases.project import Project
 
 DIGEST = "sha256:" + "0" * 64
 HOSTILE = "\x1b[2J[red]x[/red]"

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from idkmesh.policy.evidence import _check_line
-from tests.gallery.project import PYTHON, Append, Project, Replace, grounds
+from idkmesh.presentation.evidence import _check_line
+from tests.verifier_cases.project import PYTHON, Append, Project, Replace, grounds
 
 UNITTEST = f"{PYTHON} -m unittest discover -s tests -t ."
 CALC = "def double(n):\n    return n * 2 if n > 0 else None\n"

@@ -10,10 +10,10 @@ import pytest
 
 from idkmesh.domain.operator import Grants, OperatorConfig
 from idkmesh.execution.host import Host
-from idkmesh.policy.judging.host_faults import HostState, Volume, host_fault
-from idkmesh.policy.judging.results import CheckResult
+from idkmesh.policy.verdicts.check_results import CheckResult
+from idkmesh.policy.verdicts.host_faults import HostState, Volume, host_fault
 from idkmesh.verification import baseline
-from tests.gallery.project import PYTEST, PYTHON, Project, grounds
+from tests.verifier_cases.project import PYTEST, PYTHON, Project, grounds
 
 MB = 1024**2
 NO_SPACE = "OSError: [Errno 28] No space left on device"

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from tests.gallery import node_cases
-from tests.gallery.project import Append, Prepend, Project, Replace, runs
+from tests.verifier_cases import node_cases
+from tests.verifier_cases.project import Append, Prepend, Project, Replace, runs
 
 pytestmark = pytest.mark.long
 

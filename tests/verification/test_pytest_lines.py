@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.gallery import pytest_cases as gallery
-from tests.gallery.project import LEAN, PYTEST, PYTHON, Project, runs
+from tests.verifier_cases import pytest_cases as gallery
+from tests.verifier_cases.project import LEAN, PYTEST, PYTHON, Project, runs
 
 pytestmark = pytest.mark.long
 

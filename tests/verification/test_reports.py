@@ -1,7 +1,7 @@
 import pytest
 
-from idkmesh.verification import transcripts
-from idkmesh.verification.reports import Report
+from idkmesh.verification import runner_output
+from idkmesh.verification.reports import ParsedReport
 from idkmesh.verification.secrets import added_secrets
 
 GO = """\
@@ -25,7 +25,7 @@ test src/lib.rs - add (line 3) ... ok
 
 
 def test_go_and_cargo_name_their_tests_in_their_output():
-    assert dict(transcripts.tests_in(GO + CARGO)) == {
+    assert dict(runner_output.tests_in(GO + CARGO)) == {
         "calc::TestAdd": "failed",
         "calc::TestAdd/zero": "passed",
         "calc/net::TestNet": "skipped",
@@ -49,7 +49,7 @@ def test_go_and_cargo_name_their_tests_in_their_output():
     ],
 )
 def test_closing_counts(output, tally, failed):
-    assert (transcripts.tally(output), transcripts.says_failed(output)) == (tally, failed)
+    assert (runner_output.tally(output), runner_output.says_failed(output)) == (tally, failed)
 
 
 def test_junit_as_runners_write_it():
@@ -57,7 +57,7 @@ def test_junit_as_runners_write_it():
     <testsuites><testcase classname="a" name="é"/><testcase classname="a" name="é"><error message="no"/></testcase>
     <testsuite name="group"><testcase classname="test" name="todo"><skipped/><failure/></testcase></testsuite>
     <testcase classname="" name="tests.test_b"><error message="collection failure"/></testcase></testsuites>"""
-    report = Report()
+    report = ParsedReport()
     report.read_junit([document.encode("utf-16")])
     assert report.tests == {
         "a::é": "passed",
@@ -69,13 +69,13 @@ def test_junit_as_runners_write_it():
 
 @pytest.mark.parametrize("document", [b"", b"<testsuite><testcase", b"<html/>", b"\xff\0"])
 def test_what_is_not_junit_is_no_report(document):
-    report = Report()
+    report = ParsedReport()
     report.read_junit([document])
     assert report.tests is None
 
 
 def test_events_that_stop_short_or_are_not_ours():
-    report = Report()
+    report = ParsedReport()
     report.read_events(
         b'{"begin": true}\n[1]\n\xff\n{"test": "\\udc80", "outcome": "passed", "message": ""}\n{"te'
     )
@@ -129,5 +129,5 @@ def test_what_counts_as_a_secret(path, text, found):
     ],
 )
 def test_a_missed_coverage_threshold_is_told_from_a_failing_test(line):
-    assert transcripts.only_coverage_failed(f"{line}\nTests:       5 passed, 5 total\n")
-    assert not transcripts.only_coverage_failed(f"{line}\nTests:       1 failed, 4 passed, 5 total\n")
+    assert runner_output.only_coverage_failed(f"{line}\nTests:       5 passed, 5 total\n")
+    assert not runner_output.only_coverage_failed(f"{line}\nTests:       1 failed, 4 passed, 5 total\n")

@@ -13,5 +13,5 @@ def test_a_fault_of_the_host_costs_no_attempt_and_retry_verifies_the_same_candid
     assert (blocked.reason, len(blocked.runs)) == ("verifier_unavailable", 1)
     fault.unlink()
     warm.cli("retry", name)
-    verified = warm.until(name, lambda d: d.current.is_verified)
+    verified = warm.until(name, lambda d: d.candidate_run.is_verified)
     assert (verified.subject, len(verified.runs)) == (blocked.subject, 1)

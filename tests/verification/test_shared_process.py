@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.gallery.project import PYTEST, PYTHON, Append, Project, Replace, grounds, runs
+from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds, runs
 
 needs_node = pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
 FILES = {

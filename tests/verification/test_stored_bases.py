@@ -1,7 +1,7 @@
 import os
 
-from idkmesh.service.housekeeping import prune_baselines
-from tests.gallery.project import Project
+from idkmesh.service.admin.housekeeping import prune_baselines
+from tests.verifier_cases.project import Project
 
 
 async def test_the_results_of_a_base_are_kept_while_they_are_used(tmp_path):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.gallery.everyday_cases import UNITTEST
-from tests.gallery.project import PYTHON, Project, Replace, grounds
+from tests.verifier_cases.everyday_cases import UNITTEST
+from tests.verifier_cases.project import PYTHON, Project, Replace, grounds
 
 ODD = '''import doctest, subprocess, sys, unittest
 

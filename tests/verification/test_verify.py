@@ -6,7 +6,17 @@ import psutil
 import pytest
 
 from idkmesh.verification import verify
-from tests.gallery.project import PYTEST, PYTHON, Append, Link, Prepend, Project, Replace, grounds, runs
+from tests.verifier_cases.project import (
+    PYTEST,
+    PYTHON,
+    Append,
+    Link,
+    Prepend,
+    Project,
+    Replace,
+    grounds,
+    runs,
+)
 
 CALC = {
     "calc.py": "def add(a, b):\n    return a - b\n",

@@ -5,9 +5,9 @@ import pytest
 
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.operator import ServiceSettings
-from idkmesh.service import access
+from idkmesh.service.auth import access
 from idkmesh.web import api, tower
-from idkmesh.web.sites import check_host, check_origin
+from idkmesh.web.origin_checks import check_host, check_origin
 from tests.support.mesh import toml_table
 from tests.support.web import address, client, dev_server, link, problem, program, routes, visitor
 

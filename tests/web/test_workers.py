@@ -14,17 +14,17 @@ import pytest
 
 from idkmesh.connectors.conformance import new_dispatch
 from idkmesh.connectors.remote.agent import RemoteAgent
-from idkmesh.connectors.remote.desk import Desk
+from idkmesh.connectors.remote.offer_store import OfferStore
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.execution.host import Host
-from idkmesh.policy.remote import REFUSALS_KEPT
-from idkmesh.service import tokens
+from idkmesh.policy.remote_workers import REFUSALS_KEPT
+from idkmesh.service.auth import worker_tokens
 from idkmesh.store.home import Home
 from tests.support.mesh import eventually
-from tests.support.remote import Client, ExampleWorker, Office, digest
+from tests.support.remote import Client, ExampleWorker, WorkerApiServer, digest
 from tests.support.repos import commit_files, git, make_repo
 
 POLICY = ProjectPolicy.model_validate(
@@ -37,7 +37,7 @@ class Scene:
         self.folder, self.repo = folder, make_repo(folder / "repo", {"a.txt": "a\n"})
         self.host = Host(Home(folder / "home"), OperatorConfig())
         self.dispatch = new_dispatch(self.host, self.repo, "remote", POLICY)
-        self.office = Office(self.host.home, self.dispatch)
+        self.office = WorkerApiServer(self.host.home, self.dispatch)
 
     def agent(self, method, **changes):
         return asyncio.run(getattr(RemoteAgent(self.host), method)(self.dispatch.model_copy(update=changes)))
@@ -59,11 +59,11 @@ class Scene:
         return (self.folder / "made").read_bytes()
 
     def pass_time(self, seconds):
-        with Desk(self.host.home).writing() as visit:
+        with OfferStore(self.host.home).writing() as visit:
             visit.database.execute("UPDATE uptime SET seconds = seconds + ?", [seconds])
 
     def uptime(self):
-        with Desk(self.host.home).reading() as visit:
+        with OfferStore(self.host.home).reading() as visit:
             return visit.now
 
     def run_example(self, script, **changes):
@@ -194,7 +194,7 @@ def test_forged_messages_are_refused_unread_and_leave_nothing(scene):
     assert Client(scene.office.url, strangers[0]).http.get(f"{worker.path}/source").status_code == 404
     for field in worker.job["binding"]:
         assert problem(worker.send("complete", bundle=None, **{field: "else"})) == (404, "not_found")
-    tokens.revoke(scene.host.home, "tested", "one")
+    worker_tokens.revoke(scene.host.home, "tested", "one")
     assert problem(worker.send("complete", bundle=None)) == (401, "authentication_error")
     assert problem(worker.claim()) == (401, "authentication_error")
     assert not scene.office.ignored()
@@ -246,7 +246,7 @@ def test_a_silent_worker_reattaches_until_the_recovery_window_ends(scene):
 
 
 def test_a_slow_upload_keeps_the_lease_and_stops_at_a_revocation(scene):
-    worker, desk = scene.claimed(), Desk(scene.host.home)
+    worker, desk = scene.claimed(), OfferStore(scene.host.home)
 
     def slowly():
         for _ in range(2):
@@ -255,7 +255,7 @@ def test_a_slow_upload_keeps_the_lease_and_stops_at_a_revocation(scene):
             while desk.offer(scene.dispatch.id).heard_at < due:
                 time.sleep(0.05)
                 yield b"x"
-        tokens.revoke(scene.host.home, "tested", "one")
+        worker_tokens.revoke(scene.host.home, "tested", "one")
         time.sleep(0.3)
         yield b"x"
 

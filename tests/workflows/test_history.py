@@ -11,7 +11,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from idkmesh.store.home import Home
 from idkmesh.workers.codec import data_converter
 from idkmesh.workflows.delegation import DelegationWorkflow
-from idkmesh.workflows.driving import MAX_HISTORY_EVENTS
+from idkmesh.workflows.runtime import MAX_HISTORY_EVENTS
 from tests.support.mesh import CHECK, FIX
 from tests.workflows.record import HISTORIES
 from tests.workflows.test_privacy import cipher_of

@@ -5,23 +5,23 @@ import threading
 
 import pytest
 
-from idkmesh.connectors.gateway.meter import Meter
+from idkmesh.connectors.gateway.meter import SpendMeter
 from idkmesh.connectors.gateway.record import Record, Recorder
-from idkmesh.connectors.models.reading import Charge
+from idkmesh.connectors.models.usage import Charge
 from idkmesh.domain import observation as o
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.review import Review
 from idkmesh.execution.paid_calls import PaidCall
-from idkmesh.policy.process import decisions, results
+from idkmesh.policy.lifecycle import decisions, results
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.home import Home
 from idkmesh.workers.roles import registered_worker
 from tests.connectors.gateway.test_end_to_end import SENSITIVE
 from tests.policy.test_escalation import STATISTICS
+from tests.support.lifecycle import Process, profile
 from tests.support.mesh import FIX, eventually
 from tests.support.model_server import ModelServer, review
 from tests.support.models import model_table
-from tests.support.process import Process, profile
 from tests.workflows.test_privacy import keyless_client, pending_activity
 
 
@@ -51,7 +51,7 @@ def under_review(mesh, reviewer):
 def assert_one_paid_objection(mesh, reviewer, name):
     reviewer.may_answer.set()
     d = mesh.at_rest(name)
-    assert (d.reason, d.current.review.objects, len(d.runs)) == ("inconclusive", True, 1)
+    assert (d.reason, d.candidate_run.review.objects, len(d.runs)) == ("inconclusive", True, 1)
     assert (len(reviewer.asked), d.cost_usd) == (1, 0.01)
 
 
@@ -104,7 +104,11 @@ def test_a_review_that_a_crash_cuts_off_is_charged_and_blocks_until_asked_for_ag
     reviewer.may_answer.set()
     mesh.cli("retry", name)
     d = mesh.at_rest(name)
-    assert (d.current.review.objects, len(d.runs), d.cost_usd) == (True, 1, pytest.approx(reserved + 0.01))
+    assert (d.candidate_run.review.objects, len(d.runs), d.cost_usd) == (
+        True,
+        1,
+        pytest.approx(reserved + 0.01),
+    )
     assert mesh.json("ledger", "verify")["ok"]
 
 
@@ -176,7 +180,7 @@ def test_only_a_homes_sole_worker_may_announce_a_restart(tmp_path):
 @pytest.mark.parametrize("end", ["crash", "abandoned"])
 async def test_a_gateway_request_that_is_cut_off_is_charged_its_reservation(tmp_path, end):
     estimate, recorder = Charge(cost_usd=0.01, estimated=True), Recorder(tmp_path)
-    meter = Meter(recorder, allowance_usd=5, patience_seconds=60)
+    meter = SpendMeter(recorder, allowance_usd=5, patience_seconds=60)
     meter.settle(await meter.open(estimate), Charge(cost_usd=0.3), None, answered=True)
     number = await meter.open(estimate)
     if end == "abandoned":

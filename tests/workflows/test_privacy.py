@@ -15,15 +15,15 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from idkmesh.domain.cluster import Cluster
-from idkmesh.domain.position import Step
+from idkmesh.domain.next_step import Step
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.encryption import Cipher, DecryptionError
 from idkmesh.store.home import Home
 from idkmesh.store.printed_signals import decrypted, printable
 from idkmesh.workers.codec import data_converter
-from idkmesh.workers.presence import read_presence
+from idkmesh.workers.embedded.service_info import read_service_info
+from tests.support.lifecycle import Process
 from tests.support.mesh import CHECK, FIX
-from tests.support.process import Process
 
 
 def cipher_of(folder, cluster=None):
@@ -31,7 +31,7 @@ def cipher_of(folder, cluster=None):
 
 
 async def keyless_client(mesh):
-    return await Client.connect(read_presence(mesh.installation.home).temporal.address)
+    return await Client.connect(read_service_info(mesh.installation.home).temporal.address)
 
 
 async def pending_activity(handle, name):

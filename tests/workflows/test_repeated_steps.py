@@ -7,31 +7,33 @@ import pytest
 from temporalio.testing import ActivityEnvironment
 
 from idkmesh.activities.bases import RecentBases
-from idkmesh.activities.verify import Judging
+from idkmesh.activities.verify import VerdictActivities
 from idkmesh.domain.codes import Verdict
 from idkmesh.domain.observation import Completed
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from idkmesh.store.keys import Keys
-from tests.support.process import Process, created
+from tests.support.lifecycle import Process, created
 
 
 async def test_a_winner_that_failed_to_tell_its_rivals_tells_them_the_next_time(tmp_path):
-    installation, neighbours = Installation(Home(tmp_path)), AsyncMock()
+    installation, notifier = Installation(Home(tmp_path)), AsyncMock()
     ledger, process = installation.ledger, Process()
     for name in ("winner", "rival"):
         ledger.create(name, created(name, race={"id": "race", "size": 2}))
-    with ledger.change("winner") as change:
+    with ledger.transaction("winner") as change:
         process.journal, process.d = change, change.delegation
         process.start()
         process.report(Completed(evidence="exit code 0"))
         process.discover()
         process.judge(Verdict.PASSED)
-    judging = Judging(ledger, installation.live_registry, Keys(installation.home), neighbours, RecentBases())
+    judging = VerdictActivities(
+        ledger, installation.live_registry, Keys(installation.home), notifier, RecentBases()
+    )
     environment = ActivityEnvironment()
     environment.info = replace(environment.info, workflow_id="winner")
-    neighbours.tell.side_effect = [ConnectionError, None]
+    notifier.tell.side_effect = [ConnectionError, None]
     with pytest.raises(ConnectionError):
         await environment.run(judging.present)
     await environment.run(judging.present)
-    assert [call.args[0].id for call in neighbours.tell.call_args_list] == ["rival", "rival"]
+    assert [call.args[0].id for call in notifier.tell.call_args_list] == ["rival", "rival"]

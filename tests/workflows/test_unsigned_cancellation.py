@@ -5,15 +5,15 @@ from contextlib import closing
 import pytest
 
 from idkmesh.domain import observation as o
-from idkmesh.domain.fold import Journal
-from idkmesh.policy.process import decisions, groups
-from idkmesh.policy.process.steps import next_step
-from idkmesh.policy.prompts import next_commands
-from idkmesh.service.housekeeping import collect_garbage
+from idkmesh.domain.reducer import Journal
+from idkmesh.policy.lifecycle import decisions, groups
+from idkmesh.policy.lifecycle.steps import next_step
+from idkmesh.presentation.next_commands import next_commands
+from idkmesh.service.admin.housekeeping import collect_garbage
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
+from tests.support.lifecycle import NOW, Process, bundle
 from tests.support.mesh import FIX
-from tests.support.process import NOW, Process, bundle
 from tests.support.web import Html, program, visitor
 
 STEPS = (
@@ -145,14 +145,14 @@ async def test_gc_keeps_work_that_was_not_collected_yet(tmp_path):
     cancel_unsigned(p)
     first, *rest = p.journal.events
     installation.ledger.create("key", first)
-    with installation.ledger.change(p.d.id) as change:
+    with installation.ledger.transaction(p.d.id) as change:
         for event in rest:
             change.add(event)
     work = installation.home.run_folder(p.d.runs[0].dispatch.id) / "work"
     work.mkdir(parents=True)
     await collect_garbage(installation)
     assert work.exists()
-    with installation.ledger.change(p.d.id) as change:
+    with installation.ledger.transaction(p.d.id) as change:
         decisions.cancel(change, "owner")
     await collect_garbage(installation)
     assert not work.exists()

@@ -13,8 +13,8 @@ from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.execution.git import Mirror, Repository
-from idkmesh.execution.git.disk import locked
 from idkmesh.execution.git.process import Git, GitFailed, environment, split_records
+from idkmesh.util.disk import locked
 
 _DENIED = re.compile(r"could not read Username|Authentication failed|error: 40[13]|Permission to", re.I)
 _ABSENT = re.compile(

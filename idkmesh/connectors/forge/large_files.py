@@ -11,14 +11,14 @@ from pydantic import ConfigDict
 
 from idkmesh.connectors.forge.errors import Unavailable, http_error, parse_reply
 from idkmesh.connectors.forge.protocol import Forge
-from idkmesh.connectors.models.documents import parsed
+from idkmesh.connectors.models.loose_json import parsed
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.model import Model
 from idkmesh.execution.git import Mirror
-from idkmesh.execution.git.disk import replacing
 from idkmesh.execution.git.lfs import Pointer
 from idkmesh.execution.git.listing import list_commit
+from idkmesh.util.disk import replacing
 
 if TYPE_CHECKING:
     import httpx

@@ -16,8 +16,8 @@ from idkmesh.domain.codes import FailureCode, Rejection
 from idkmesh.domain.connection import Billing, ConnectionProfile, Fault, Price
 from idkmesh.domain.model import Name, digest_of
 from idkmesh.domain.observation import Asked, Ending, Failed, Usage
-from idkmesh.execution.tasks import together
-from idkmesh.store.remedies import suggestion
+from idkmesh.store.config_errors import suggestion
+from idkmesh.util.aio import gather_or_cancel
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -86,7 +86,7 @@ class GatewayDriver(LocalDriver):
         if not model.enabled:
             detail = f"its model connection is disabled; see `idkmesh connections enable {self.model}`"
             return [Fault(code=Rejection.CONNECTOR_DISABLED, detail=detail)]
-        own, models = await together(super().probe(host, others), model.probe(host, others))
+        own, models = await gather_or_cancel(super().probe(host, others), model.probe(host, others))
         return own + models
 
     def trust_probe_seconds(self, others: Mapping[str, Driver]) -> float:

@@ -8,14 +8,14 @@ from itertools import count
 
 from idkmesh.connectors.gateway.record import Recorder
 from idkmesh.connectors.gateway.requests import Denied
-from idkmesh.connectors.models.failures import LASTING, Trouble
-from idkmesh.connectors.models.reading import Charge
+from idkmesh.connectors.models.failures import LASTING, ModelError
+from idkmesh.connectors.models.usage import Charge
 from idkmesh.domain.codes import FailureCode
 
 _DENIALS_RECORDED = 100
 
 
-class Meter:
+class SpendMeter:
     def __init__(self, recorder: Recorder, allowance_usd: float | None, patience_seconds: float) -> None:
         self.halted = asyncio.Event()
         self._recorder = recorder
@@ -36,7 +36,7 @@ class Meter:
         # The reply that crosses the line is delivered: it may be the last that the agent needs.
         if round(self._spent, 9) >= self._allowance:
             detail = f"The agent spent ${self._spent:.2f} of the ${self._allowance:.2f} that it was allowed"
-            self._halt(Trouble(FailureCode.BUDGET_EXHAUSTED, detail))
+            self._halt(ModelError(FailureCode.BUDGET_EXHAUSTED, detail))
         if self.halted.is_set():
             raise Denied(402, "This run has been stopped.")
         number = next(self._numbers)
@@ -45,12 +45,12 @@ class Meter:
         try:
             self._recorder.write("sent", number, reserved)
         except OSError as error:
-            self._halt(Trouble(FailureCode.SANDBOX_FAILURE, f"Spending cannot be recorded: {error}"))
+            self._halt(ModelError(FailureCode.SANDBOX_FAILURE, f"Spending cannot be recorded: {error}"))
             raise Denied(507, "The gateway cannot keep its record.") from None
         self._in_flight[number] = reserved.cost_usd
         return number
 
-    def settle(self, number: int, charge: Charge, trouble: Trouble | None, *, answered: bool) -> None:
+    def settle(self, number: int, charge: Charge, trouble: ModelError | None, *, answered: bool) -> None:
         reserved = self._in_flight.pop(number)
         if charge.estimated and (trouble or not answered):  # It was cut off, so its cost is unknown.
             charge = replace(charge, cost_usd=max(charge.cost_usd, reserved))
@@ -71,7 +71,9 @@ class Meter:
     def note(self, denied: Denied) -> None:
         if next(self._denials) <= _DENIALS_RECORDED:
             with suppress(OSError):
-                self._recorder.write("denied", trouble=Trouble(FailureCode.CONFIGURATION_ERROR, str(denied)))
+                self._recorder.write(
+                    "denied", trouble=ModelError(FailureCode.CONFIGURATION_ERROR, str(denied))
+                )
 
     async def all_settled(self) -> None:
         while self._in_flight:
@@ -81,7 +83,7 @@ class Meter:
         self._settled.clear()
         await self._settled.wait()
 
-    def _halt(self, trouble: Trouble) -> None:
+    def _halt(self, trouble: ModelError) -> None:
         if not self.halted.is_set():
             self.halted.set()
             with suppress(OSError):

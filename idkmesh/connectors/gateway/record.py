@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from idkmesh.connectors.models.documents import parsed
-from idkmesh.connectors.models.failures import Trouble
-from idkmesh.connectors.models.reading import Charge
+from idkmesh.connectors.models.failures import ModelError
+from idkmesh.connectors.models.loose_json import parsed
+from idkmesh.connectors.models.usage import Charge
 from idkmesh.domain.codes import FailureCode
 from idkmesh.telemetry import reporter
 
@@ -28,7 +28,7 @@ class Recorder:
         self._descriptor = os.open(folder / RECORD_NAME, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def write(
-        self, event: Event, request: int = 0, charge: Charge | None = None, trouble: Trouble | None = None
+        self, event: Event, request: int = 0, charge: Charge | None = None, trouble: ModelError | None = None
     ) -> None:
         facts = {"charge": charge and vars(charge), "trouble": trouble and vars(trouble)}
         line: dict[str, object] = {"event": event, "request": request, "at": time.time()}
@@ -54,17 +54,17 @@ class Recorder:
 @dataclass
 class Record:
     charges: dict[int, Charge] = field(default_factory=dict)
-    last_trouble: Trouble | None = None
+    last_trouble: ModelError | None = None
     """Of the last request that was answered."""
-    denial: Trouble | None = None
-    halt: Trouble | None = None
+    denial: ModelError | None = None
+    halt: ModelError | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
         record = cls()
         for line in _lines(folder / RECORD_NAME):
             told = line.get("trouble")
-            trouble = told and Trouble(**told | {"code": FailureCode(told["code"])})
+            trouble = told and ModelError(**told | {"code": FailureCode(told["code"])})
             if "charge" in line:
                 record.charges[line["request"]] = Charge(**line["charge"])
             if line["event"] == "answered":

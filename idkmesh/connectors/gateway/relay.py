@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import httpx
 
-from idkmesh.connectors.gateway.peer import Headers, Peer
+from idkmesh.connectors.gateway.agent_connection import AgentConnection, Headers
 from idkmesh.connectors.gateway.requests import Call
-from idkmesh.connectors.models.documents import at, items, parsed
-from idkmesh.connectors.models.failures import Trouble, outage, trouble_of
-from idkmesh.connectors.models.reading import Reading
+from idkmesh.connectors.models.failures import ModelError, model_error_of, outage
+from idkmesh.connectors.models.loose_json import at, items, parsed
 from idkmesh.connectors.models.upstream import MAX_REPLY_BYTES, Upstream
+from idkmesh.connectors.models.usage import UsageReader
 from idkmesh.domain.codes import FailureCode
 
 _HEADERS = re.compile(
@@ -23,8 +23,10 @@ _PROGRESS_SECONDS = 1
 
 
 class Relay:
-    def __init__(self, upstream: Upstream, call: Call, peer: Peer, progress: Callable[[], None]) -> None:
-        self.reading = Reading(call.wire, len(call.body))
+    def __init__(
+        self, upstream: Upstream, call: Call, peer: AgentConnection, progress: Callable[[], None]
+    ) -> None:
+        self.reading = UsageReader(call.wire, len(call.body))
         self.billed = True
         """False once it is certain that the server did no work."""
         self._upstream = upstream
@@ -33,9 +35,9 @@ class Relay:
         self._progress = progress
         self._whole: tuple[int, Headers, bytes] | None = None
         self._broken = False
-        self._trouble: Trouble | None = None
+        self._trouble: ModelError | None = None
 
-    async def fetch(self, client: httpx.AsyncClient) -> Trouble | None:
+    async def fetch(self, client: httpx.AsyncClient) -> ModelError | None:
         """All but the end of the reply, which waits for `finish` so that the meter is settled first."""
         call = self._call
         try:
@@ -55,7 +57,7 @@ class Relay:
         """A stream that broke is left unfinished, so that the agent sees the break."""
         if self._whole:
             await self._peer.reply(*self._whole)
-        elif self._trouble and not self._peer.has_begun:
+        elif self._trouble and not self._peer.has_started:
             await self._peer.reply_error(502 if self._broken else 401, self._trouble.detail)
         elif not self._broken:
             await self._peer.end()
@@ -67,7 +69,7 @@ class Relay:
             if _HEADERS.fullmatch(name) and value.isascii()
         ]
 
-    async def _buffer(self, response: httpx.Response) -> Trouble | None:
+    async def _buffer(self, response: httpx.Response) -> ModelError | None:
         body, trouble = await self._upstream.body(response), None
         if response.is_success:
             document = parsed(body)
@@ -76,13 +78,13 @@ class Relay:
             self.reading.ended = True
             trouble = self._error_inside() if document else outage("its reply is not JSON")
         else:
-            trouble = trouble_of(response.status_code, response.headers, body)
+            trouble = model_error_of(response.status_code, response.headers, body)
         # Servers quote part of a refused key, so the agent gets our words for that.
         if not trouble or trouble.code is not FailureCode.AUTHENTICATION_ERROR:
             self._whole = (response.status_code, self._headers(response), body)
         return trouble
 
-    async def _stream(self, response: httpx.Response) -> Trouble | None:
+    async def _stream(self, response: httpx.Response) -> ModelError | None:
         await self._peer.begin(response.status_code, self._headers(response))
         held, shown_at = bytearray(), time.monotonic()
         async for chunk in response.aiter_bytes():
@@ -115,9 +117,9 @@ class Relay:
             kept.append(line)
         await self._peer.write(b"".join(kept))
 
-    def _error_inside(self) -> Trouble | None:
+    def _error_inside(self) -> ModelError | None:
         if not self.reading.error:
             return None
-        return trouble_of(
+        return model_error_of(
             200, {}, self._upstream.without_key(json.dumps(self.reading.error).encode(), error=True)
         )

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from idkmesh.connectors.models.documents import at, items, text
+from idkmesh.connectors.models.loose_json import at, items, text
+from idkmesh.connectors.models.protocols import WIRES, ModelProtocol
 from idkmesh.connectors.models.upstream import Upstream
-from idkmesh.connectors.models.wires import WIRES, Wire
 
 _HEADERS = re.compile(
     r"accept|user-agent|originator|version|openai-beta|x-app|x-goog-api-client|x-client-request-id"
@@ -40,7 +40,7 @@ class Denied(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    wire: Wire
+    wire: ModelProtocol
     url: str
     headers: Mapping[str, str]
     body: bytes
@@ -112,7 +112,7 @@ def _is_link(part: dict[str, Any]) -> bool:
     return any(":" in value and not value.startswith("data:") for value in values)
 
 
-def _drop_provider_tools(wire: Wire, request: dict[str, Any]) -> bool:
+def _drop_provider_tools(wire: ModelProtocol, request: dict[str, Any]) -> bool:
     """The agent goes on without them. Returns whether there were any."""
     dropped = [request.pop(name) for name in _PROVIDER_TOOL_FIELDS if name in request]
     # Responses also takes tools as items of its input.

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 
 import h11
 
-from idkmesh.connectors.gateway.meter import Meter
-from idkmesh.connectors.gateway.peer import Peer
+from idkmesh.connectors.gateway.agent_connection import AgentConnection
+from idkmesh.connectors.gateway.meter import SpendMeter
 from idkmesh.connectors.gateway.record import Recorder
 from idkmesh.connectors.gateway.requests import Call, Denied, admitted
 from idkmesh.connectors.models.prices import Tokens
-from idkmesh.connectors.models.reading import Charge
 from idkmesh.connectors.models.upstream import Upstream
+from idkmesh.connectors.models.usage import Charge
 from idkmesh.execution.proxy.streams import serving, short_socket_path
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Gateway:
 
 class _Service:
     def __init__(self, gateway: Gateway, recorder: Recorder) -> None:
-        self.meter = Meter(recorder, gateway.allowance_usd, gateway.patience_seconds)
+        self.meter = SpendMeter(recorder, gateway.allowance_usd, gateway.patience_seconds)
         self._gateway = gateway
         self._recorder = recorder
         self._room = asyncio.Semaphore(_REQUESTS_AT_ONCE)
@@ -81,7 +81,7 @@ class _Service:
         await (await self._client).aclose()
 
     async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = Peer(reader, writer)
+        peer = AgentConnection(reader, writer)
         with suppress(h11.ProtocolError):
             while request := await peer.request():
                 try:
@@ -91,7 +91,7 @@ class _Service:
                         self.meter.note(denied)
                     await peer.reply_error(denied.status, str(denied))
 
-    async def _answer(self, peer: Peer, request: h11.Request) -> None:
+    async def _answer(self, peer: AgentConnection, request: h11.Request) -> None:
         gateway, target = self._gateway, request.target.decode("latin-1")
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in request.headers]
         offered = (value.removeprefix("Bearer ") for name, value in headers if name in _TOKEN_HEADERS)
@@ -107,7 +107,7 @@ class _Service:
             else:
                 raise Denied(404, "The gateway serves only requests to the model.")
 
-    async def _forward(self, peer: Peer, call: Call) -> None:
+    async def _forward(self, peer: AgentConnection, call: Call) -> None:
         client, tariff = await asyncio.shield(self._client), self._gateway.upstream.tariff
         from idkmesh.connectors.gateway.relay import Relay
 

@@ -22,9 +22,9 @@ from idkmesh.connectors.github.driver import GitHubDriver
 from idkmesh.connectors.github.rate_limits import limited_until
 from idkmesh.connectors.models.drivers import checked_key
 from idkmesh.domain.model import canonical, digest_of
-from idkmesh.execution.git.disk import read_words, write_atomically
 from idkmesh.store import secrets
 from idkmesh.store.home import Home
+from idkmesh.util.disk import read_words, write_atomically
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from idkmesh.connectors.forge.protocol import IssueTracker
 from idkmesh.connectors.github import replies
 from idkmesh.connectors.github.api import RepositoryApi
 from idkmesh.connectors.github.client import GITHUB, Page, parse
-from idkmesh.connectors.models.documents import at
+from idkmesh.connectors.models.loose_json import at
 from idkmesh.domain.forge_items import Access, Comment, Issue, IssueEvent, IssueText
 
 ISSUE_TEXT = """query($owner: String!, $name: String!, $number: Int!) {

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from idkmesh.connectors.forge.errors import Unavailable
-from idkmesh.connectors.jules.api import Api, NoRoom, NotTaken, Outage, Rejected
+from idkmesh.connectors.jules.api import Api, AtCapacity, NotTaken, Outage, Rejected
 from idkmesh.connectors.jules.branch import StartingBranch
+from idkmesh.connectors.jules.collect import Collector
 from idkmesh.connectors.jules.driver import JulesDriver
 from idkmesh.connectors.jules.folder import SessionFolder, read, write
-from idkmesh.connectors.jules.harvest import Harvest
-from idkmesh.connectors.jules.launch import Launch, wants_pull_request
-from idkmesh.connectors.jules.story import ASKING, Story, approves, seen
+from idkmesh.connectors.jules.launch import SessionLauncher, wants_pull_request
+from idkmesh.connectors.jules.session_state import ASKING, SessionState, approves, seen
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import FailureCode
@@ -51,7 +51,7 @@ class JulesAgent:
         refusal.retry_after_seconds = fate.refusal.retry_after_seconds
         raise refusal
 
-    async def find(self, dispatch: Dispatch) -> o.Whereabouts:
+    async def find(self, dispatch: Dispatch) -> o.FindResult:
         launch, pause = self._launch(dispatch), self._driver.poll
         deadline = time.monotonic() + dispatch.policy.limits.lease
         while True:
@@ -68,7 +68,7 @@ class JulesAgent:
 
     async def observe(self, dispatch: Dispatch) -> o.Observation:
         launch = self._launch(dispatch)
-        folder, story = launch.folder, read(launch.folder.story, Story)
+        folder, story = launch.folder, read(launch.folder.story, SessionState)
         if not story or not story.has_ended:
             await asyncio.sleep(folder.seconds_until_due())
             folder.rest(self._driver.poll)
@@ -76,7 +76,7 @@ class JulesAgent:
                 return fate.refusal or _UNLISTED
             try:
                 story = await self._read(folder, name)
-            except NoRoom as limit:
+            except AtCapacity as limit:
                 folder.rest(limit.seconds or _REST_WHEN_LIMITED * self._driver.poll)
                 raise
             except Rejected as refusal:
@@ -140,21 +140,21 @@ class JulesAgent:
             await launch.branch.remove()
         return remains
 
-    def _launch(self, dispatch: Dispatch) -> Launch:
+    def _launch(self, dispatch: Dispatch) -> SessionLauncher:
         folder = SessionFolder(self._host.home.run_folder(dispatch.id))
         branch = StartingBranch(self._host, self._others, dispatch)
-        return Launch(self._host, self._driver, self._api, dispatch, folder, branch)
+        return SessionLauncher(self._host, self._driver, self._api, dispatch, folder, branch)
 
-    async def _read(self, folder: SessionFolder, name: str, *, after_end: bool = False) -> Story:
+    async def _read(self, folder: SessionFolder, name: str, *, after_end: bool = False) -> SessionState:
         """The session first, so that the activities are at least as new as its state."""
         async with folder.held():
-            known = read(folder.story, Story)
+            known = read(folder.story, SessionState)
             if known and known.has_ended and not after_end:
                 return known
             session = await self._api.session(name)
             if known and known.has_ended:  # A message can revive it, but an ending stands.
                 session = known.session.model_copy(update={"outputs": session.outputs})
-            story = known.model_copy(update={"session": session}) if known else Story(session=session)
+            story = known.model_copy(update={"session": session}) if known else SessionState(session=session)
             # An activity may be listed late, so all are read again where something depends on them.
             is_unexplained = session.state in ASKING and not story.asking
             is_due = not known or known.session.state != session.state or after_end or is_unexplained
@@ -169,7 +169,7 @@ class JulesAgent:
                 await folder.keep_story(story)
             return story
 
-    async def _with_output(self, folder: SessionFolder, name: str, as_pull: bool) -> Story:
+    async def _with_output(self, folder: SessionFolder, name: str, as_pull: bool) -> SessionState:
         """Outputs can appear some time after COMPLETED."""
         story = await self._read(folder, name)
         for _ in range(_WAIT_FOR_OUTPUT if story.session.state == "COMPLETED" else 0):
@@ -180,7 +180,7 @@ class JulesAgent:
                 story = await self._read(folder, name, after_end=True)
         return story
 
-    async def _answer(self, launch: Launch, occasion: str, text: str) -> None:
+    async def _answer(self, launch: SessionLauncher, occasion: str, text: str) -> None:
         """Raises `Outage` only if the answer has certainly not arrived."""
         if not (name := (await launch.fate()).session):
             return
@@ -199,5 +199,5 @@ class JulesAgent:
             log.warning("The answer to %s may not have arrived: %s", launch.dispatch.run, outage)
 
 
-def _harvest(launch: Launch) -> Harvest:
-    return Harvest(launch.host, launch.dispatch, launch.folder, launch.branch)
+def _harvest(launch: SessionLauncher) -> Collector:
+    return Collector(launch.host, launch.dispatch, launch.folder, launch.branch)

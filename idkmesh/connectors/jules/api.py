@@ -30,7 +30,7 @@ _MEANINGS: Mapping[int, tuple[FailureCode, str]] = {
     403: _BAD_KEY,
     404: (FailureCode.NOT_FOUND, "Check `base_url`, and that the key is of the same account."),
 }
-_OTHERWISE = FailureCode.CONFIGURATION_ERROR, "Mend that, then try again."
+_OTHERWISE = FailureCode.CONFIGURATION_ERROR, "Fix that, then try again."
 
 Shape = TypeVar("Shape", bound=shapes.Reply)
 
@@ -43,7 +43,7 @@ class NotTaken(Outage):
     """The request certainly had no effect, and may be sent again."""
 
 
-class NoRoom(NotTaken):
+class AtCapacity(NotTaken):
     def __init__(self, message: str, retry_after: str) -> None:
         super().__init__(message)
         self.seconds = min(float(retry_after), _LONGEST_WAIT) if retry_after.isdecimal() else None
@@ -140,6 +140,6 @@ def _failure(request: str, response: httpx.Response, body: bytes) -> Exception:
     if not response.is_client_error or status in (408, 499):
         return Outage(words)
     if status == 429 or error.status in ("FAILED_PRECONDITION", "RESOURCE_EXHAUSTED"):
-        return NoRoom(words, response.headers.get("retry-after", ""))
+        return AtCapacity(words, response.headers.get("retry-after", ""))
     code, remedy = _BAD_KEY if "API key" in said else _MEANINGS.get(status, _OTHERWISE)
     return Rejected(f"{words} {remedy}", code)

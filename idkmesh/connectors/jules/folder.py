@@ -6,18 +6,18 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from idkmesh.connectors.jules.story import Story
+from idkmesh.connectors.jules.session_state import SessionState
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.model import Model
 from idkmesh.domain.observation import Failed
-from idkmesh.execution.git.disk import in_thread, locked, read_words, write_atomically
 from idkmesh.execution.run_folder import RunFolder
-from idkmesh.store.files import write_durably
+from idkmesh.util.disk import in_thread, locked, read_words, write_atomically
+from idkmesh.util.files import write_durably
 
 Kept = TypeVar("Kept", bound=Model)
 
 
-class Fate(Model):
+class LaunchState(Model):
     """What became of the one create."""
 
     may_send: bool = True
@@ -42,9 +42,9 @@ class SessionFolder:
         self._due = path / "due"
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[Fate]:
+    async def held(self) -> AsyncIterator[LaunchState]:
         async with locked(self.path):
-            yield read(self.fate, Fate) or Fate()
+            yield read(self.fate, LaunchState) or LaunchState()
 
     def seconds_until_due(self) -> float:
         """Never more than was asked for, whatever has happened to the clock."""
@@ -54,7 +54,7 @@ class SessionFolder:
     def rest(self, seconds: float) -> None:
         write_atomically(self._due, f"{time.time()} {seconds}".encode())
 
-    async def keep_story(self, story: Story) -> None:
+    async def keep_story(self, story: SessionState) -> None:
         text = story.log().encode()
         shown = self.log.read_bytes() if self.log.exists() else b""
         # In place, since `logs -f` holds the file open.

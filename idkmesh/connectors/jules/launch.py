@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from idkmesh.connectors.forge.errors import RateLimited
-from idkmesh.connectors.jules.api import Api, NoRoom, NotTaken, Outage, Rejected
+from idkmesh.connectors.jules.api import Api, AtCapacity, NotTaken, Outage, Rejected
 from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.driver import JulesDriver
-from idkmesh.connectors.jules.folder import Fate, SessionFolder, write
+from idkmesh.connectors.jules.folder import LaunchState, SessionFolder, write
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.jobs import Dispatch, Instruction
 from idkmesh.domain.observation import Failed
 from idkmesh.domain.text import one_line
-from idkmesh.execution.git.disk import locked
 from idkmesh.execution.host import Host
 from idkmesh.policy.instruction import as_text
+from idkmesh.util.disk import locked
 
 _NEVER_MADE = Failed(code=FailureCode.WORKER_LOST, detail="Jules has no session for this run")
 
@@ -38,7 +38,7 @@ def wants_pull_request(driver: JulesDriver, dispatch: Dispatch) -> bool:
 
 
 @dataclass(frozen=True)
-class Launch:
+class SessionLauncher:
     host: Host
     driver: JulesDriver
     api: Api
@@ -63,11 +63,11 @@ class Launch:
             if not fate.may_send or self.dispatch.handle or self._age > self.driver.settle:
                 return
             # Others wait for the lock, so they read this only if we die before the create leaves.
-            await write(self.folder.fate, Fate(may_send=False, refusal=_NEVER_MADE))
+            await write(self.folder.fate, LaunchState(may_send=False, refusal=_NEVER_MADE))
             try:
-                fate = Fate(may_send=False, session=await self._create())
+                fate = LaunchState(may_send=False, session=await self._create())
             except (IdkmeshError, NotTaken) as error:
-                fate = Fate(may_send=False, refusal=_refusal(error))
+                fate = LaunchState(may_send=False, refusal=_refusal(error))
             except Outage as outage:
                 log.warning("%s will be looked for among the sessions: %s", self.dispatch.run, outage)
                 return
@@ -76,12 +76,12 @@ class Launch:
     async def forbid(self) -> None:
         async with self.folder.held() as fate:
             if fate.may_send:
-                await write(self.folder.fate, Fate(may_send=False))
+                await write(self.folder.fate, LaunchState(may_send=False))
 
-    async def fate(self) -> Fate:
+    async def fate(self) -> LaunchState:
         """With neither session nor refusal, a create could still land. Raises if the listing fails."""
         if self.dispatch.handle:
-            return Fate(may_send=False, session=self.dispatch.handle)
+            return LaunchState(may_send=False, session=self.dispatch.handle)
         async with self.folder.held() as fate:
             if fate.session or fate.refusal:
                 return fate
@@ -93,9 +93,9 @@ class Launch:
                 for other in others:
                     with suppress(Outage, Rejected):
                         await self.api.tell(other.name, "archive")
-                return await write(self.folder.fate, Fate(may_send=False, session=oldest.name))
+                return await write(self.folder.fate, LaunchState(may_send=False, session=oldest.name))
             if has_settled:
-                return await write(self.folder.fate, Fate(may_send=False, refusal=_NEVER_MADE))
+                return await write(self.folder.fate, LaunchState(may_send=False, refusal=_NEVER_MADE))
             return fate
 
     async def _create(self) -> str:
@@ -114,7 +114,7 @@ class Launch:
             await self.branch.pin(repo)
             # Jules refuses creates that arrive together, with errors that blame the source.
             async with locked(self.host.home.folder("jules")):
-                await write(self.folder.fate, Fate(may_send=False))
+                await write(self.folder.fate, LaunchState(may_send=False))
                 if self._age > self.driver.settle:
                     raise NotTaken("The run was not ready to be sent within `settle`.")
                 return await self.api.create(wish)
@@ -138,7 +138,7 @@ class Launch:
 def _refusal(error: IdkmeshError | NotTaken) -> Failed:
     code, wait = FailureCode.PROVIDER_UNAVAILABLE, None
     match error:
-        case NoRoom():
+        case AtCapacity():
             code, wait = FailureCode.CAPACITY_UNAVAILABLE, error.seconds
         case RateLimited(until=datetime() as until):
             code, wait = FailureCode.CAPACITY_UNAVAILABLE, max(until.timestamp() - time.time(), 1)

@@ -12,9 +12,9 @@ from filelock import AsyncFileLock
 
 from idkmesh.connectors.gateway.record import trace_requests
 from idkmesh.connectors.local.driver import LocalDriver
-from idkmesh.connectors.local.endings import ending_of
-from idkmesh.connectors.local.handed import Handed
+from idkmesh.connectors.local.exit_status import ending_of
 from idkmesh.connectors.local.preparation import prepare
+from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
 from idkmesh.connectors.work import attest_log, commit_author, commit_message, is_full_disk
 from idkmesh.domain.candidate import Attestation, CandidateReference
@@ -39,9 +39,9 @@ from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.host import Host
 from idkmesh.execution.output import redacted, tail
 from idkmesh.execution.run_folder import Heartbeat, RunFolder
-from idkmesh.execution.sandbox import read_left_file, remove_tree
+from idkmesh.execution.sandbox import read_untrusted_file, remove_tree
 from idkmesh.execution.workspaces import Workspace, Workspaces
-from idkmesh.store.files import write_durably
+from idkmesh.util.files import write_durably
 
 _OUTPUT_BYTES = 4000
 _QUESTION_BYTES = 1024**2
@@ -129,7 +129,7 @@ class LocalAgent:
                 trace_requests(folder.path, dispatch.delegation, dispatch.run)
             # The agent could write anything there, a secret too.
             await asyncio.to_thread(remove_tree, folder.exchange)
-            Handed(self._host.home, folder).forget()
+            ResolvedSecrets(self._host.home, folder).forget()
             await (await self._workspaces(dispatch)).release(dispatch.id)
         return Remains.model_validate_json(kept.read_bytes())
 
@@ -154,9 +154,14 @@ class LocalAgent:
 
     async def _read_ending(self, dispatch: Dispatch, folder: RunFolder) -> Ending:
         output = tail(folder.log, _OUTPUT_BYTES) if folder.log.exists() else ""
-        asked = (read_left_file(folder.exchange, "question", _QUESTION_BYTES) or b"").decode(errors="replace")
+        asked = (read_untrusted_file(folder.exchange, "question", _QUESTION_BYTES) or b"").decode(
+            errors="replace"
+        )
         workspace = await self._workspace(dispatch)
-        hidden = [*Handed(self._host.home, folder).values(), *(workspace.secrets if workspace else ())]
+        hidden = [
+            *ResolvedSecrets(self._host.home, folder).values(),
+            *(workspace.secrets if workspace else ()),
+        ]
         question = redacted(asked, hidden).strip()[:_QUESTION_CHARACTERS]
         ending = self._driver.ending(folder, ending_of(dispatch, folder.outcome(), question, output))
         if folder.outcome() and not folder.remains.exists() and not workspace:
@@ -175,7 +180,7 @@ class LocalAgent:
         return await workspace.snapshot(
             message=commit_message(dispatch),
             author=commit_author(dispatch),
-            forbidden=Handed(self._host.home, self._folder(dispatch)).values(),
+            forbidden=ResolvedSecrets(self._host.home, self._folder(dispatch)).values(),
             is_final=is_final,
             limits=ChangeLimits.of(dispatch.policy.policy),
             left_out=left_out,

@@ -14,13 +14,13 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.model import EnvName
 from idkmesh.domain.observation import Ending, Usage
 from idkmesh.domain.operator import SandboxKind
-from idkmesh.store.files import expanded
+from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
     from idkmesh.domain.jobs import Dispatch
     from idkmesh.execution.host import Host
     from idkmesh.execution.run_folder import RunFolder
-    from idkmesh.execution.supervisor import Companion
+    from idkmesh.execution.supervisor import Sidecar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Program:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     read: tuple[Path, ...] = ()
     forwards: Mapping[int, Path] = field(default_factory=dict)
-    companion: Companion | None = None
+    companion: Sidecar | None = None
 
 
 class LocalDriver(AgentDriver):
@@ -83,7 +83,7 @@ class LocalDriver(AgentDriver):
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
         faults = [
-            Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=f"{path} does not exist; mend its `read`")
+            Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=f"{path} does not exist; fix its `read`")
             for path in self.readable
             if not path.exists()
         ]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from idkmesh.connectors.local.driver import LocalDriver, Setting
-from idkmesh.connectors.local.handed import Handed
+from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.jobs import Dispatch, Instruction
 from idkmesh.execution import supervisor
@@ -23,7 +23,7 @@ _HOW_TO_ASK = "\nIf only a person can tell you how to go on, write your question
 
 async def prepare(
     host: Host, driver: LocalDriver, others: Mapping[str, Driver], dispatch: Dispatch, folder: RunFolder
-) -> supervisor.Order:
+) -> supervisor.RunSpec:
     source = dispatch.source
     resolved = {ref: await secrets.resolve(ref) for ref in driver.secrets(others)}
     sandbox = await host.sandbox(driver.sandbox)
@@ -72,6 +72,6 @@ async def prepare(
         forwards=program.forwards,
         redact=(*resolved.values(), *exposed),
     )
-    Handed(host.home, folder).keep(exposed)
+    ResolvedSecrets(host.home, folder).keep(exposed)
     folder.connection.write_text(driver.model_dump_json(exclude_unset=True, by_alias=True))
-    return supervisor.Order(folder, sandbox, launch, host.config.service.recovery_window, program.companion)
+    return supervisor.RunSpec(folder, sandbox, launch, host.config.service.recovery_window, program.companion)

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from idkmesh.execution.proxy.addresses import refusal
+from idkmesh.execution.proxy.addresses import denied_kind
 
 # Nobody can run these at home, so a private server that offers one is a relay to its maker.
 _CLOSED_WEIGHTS = {"anthropic": r"claude", "openai": r"gpt-(?!oss)|o\d|codex", "google": r"gemini"}
@@ -72,6 +72,6 @@ def only_served_at(model: str) -> str | None:
 def is_private(url: str) -> bool:
     host = urlsplit(url).hostname or ""
     try:
-        return refusal(host) is not None
+        return denied_kind(host) is not None
     except ValueError:
         return "." not in host or host.endswith(_PRIVATE_DOMAINS)

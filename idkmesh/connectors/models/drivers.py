@@ -12,8 +12,8 @@ from pydantic import AfterValidator, Field
 
 from idkmesh.connectors.models.catalog import catalog, is_private, maker_of, only_served_at, plain_name
 from idkmesh.connectors.models.prices import FREE, ListPrice, Rates, Tariff, Tokens
+from idkmesh.connectors.models.protocols import CHAT, GEMINI, MESSAGES, ReviewProtocol, WireName
 from idkmesh.connectors.models.upstream import Upstream
-from idkmesh.connectors.models.wires import CHAT, GEMINI, MESSAGES, Askable, WireName
 from idkmesh.connectors.protocol import Driver, ModelDriver
 from idkmesh.domain.codes import Rejection, Tier
 from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind, Price
@@ -22,7 +22,7 @@ from idkmesh.domain.model import Dollars, Model, Name
 from idkmesh.store import secrets
 
 if TYPE_CHECKING:
-    from idkmesh.connectors.models.listing import Listing
+    from idkmesh.connectors.models.model_list import ModelList
     from idkmesh.domain.jobs import ReviewJob
     from idkmesh.domain.review import Review
     from idkmesh.execution.host import Host
@@ -83,7 +83,7 @@ class ModelConnection(ModelDriver):
     external: bool | None = None
 
     wires: ClassVar[tuple[WireName, ...]]
-    own_wire: ClassVar[Askable]
+    own_wire: ClassVar[ReviewProtocol]
     key_header: ClassVar[tuple[str, str]]
     fixed_headers: ClassVar[Mapping[str, str]] = {}
     version_path: ClassVar[str] = ""
@@ -149,8 +149,8 @@ class ModelConnection(ModelDriver):
     async def unlocked(self) -> Upstream:
         return self.upstream(await secrets.resolve(self.secret) if self.secret else "")
 
-    async def _listing(self) -> Listing:
-        from idkmesh.connectors.models.listing import listing
+    async def _listing(self) -> ModelList:
+        from idkmesh.connectors.models.model_list import listing
 
         return await listing(await self.unlocked(), self.list_path)
 
@@ -168,7 +168,7 @@ class ModelConnection(ModelDriver):
     async def ping(self, others: Mapping[str, Driver], *, with_key: bool) -> list[Fault]:
         if not is_private(self.base_url):
             return []
-        from idkmesh.connectors.models.listing import listing
+        from idkmesh.connectors.models.model_list import listing
 
         upstream = self.upstream("")
         if with_key and not self.secret_runs_a_command:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from idkmesh.connectors.models.documents import at, count, items, number, parsed, text
+from idkmesh.connectors.models.loose_json import at, count, items, number, parsed, text
 from idkmesh.domain.codes import FailureCode as F
 
 _MESSAGE_CHARACTERS = 300
@@ -56,17 +56,17 @@ LASTING = frozenset({F.AUTHENTICATION_ERROR, F.AUTHORIZATION_ERROR, F.QUOTA_EXHA
 
 
 @dataclass(frozen=True)
-class Trouble:
+class ModelError:
     code: F
     detail: str
     retry_after_seconds: float | None = None
 
 
-def outage(cause: str) -> Trouble:
-    return Trouble(F.PROVIDER_UNAVAILABLE, f"{_SUMMARIES[F.PROVIDER_UNAVAILABLE]} ({cause})")
+def outage(cause: str) -> ModelError:
+    return ModelError(F.PROVIDER_UNAVAILABLE, f"{_SUMMARIES[F.PROVIDER_UNAVAILABLE]} ({cause})")
 
 
-def trouble_of(status: int, headers: Mapping[str, str], body: bytes) -> Trouble:
+def model_error_of(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     """`status` is 200 for an error inside a reply. The key must already be out of `body`."""
     document = parsed(body)
     document = document[0] if isinstance(document, list) and document else document
@@ -81,7 +81,7 @@ def trouble_of(status: int, headers: Mapping[str, str], body: bytes) -> Trouble:
     # Servers quote part of a refused key.
     said = "" if code is F.AUTHENTICATION_ERROR else " ".join(message.split())
     cause = f"HTTP {status}: {said}" if said else f"HTTP {status}"
-    return Trouble(code, f"{_SUMMARIES[code]} ({cause})", wait)
+    return ModelError(code, f"{_SUMMARIES[code]} ({cause})", wait)
 
 
 def _code(status: int, headers: Mapping[str, str], words: str, wait: float | None) -> F:

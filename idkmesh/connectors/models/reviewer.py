@@ -13,12 +13,12 @@ import httpx
 from pydantic import ValidationError
 
 from idkmesh.connectors.models.catalog import is_private
-from idkmesh.connectors.models.documents import at, parsed
-from idkmesh.connectors.models.failures import PASSING, Trouble, outage, trouble_of
+from idkmesh.connectors.models.failures import PASSING, ModelError, model_error_of, outage
+from idkmesh.connectors.models.loose_json import at, parsed
 from idkmesh.connectors.models.prices import Tariff, Tokens
-from idkmesh.connectors.models.reading import Charge, Reading
+from idkmesh.connectors.models.protocols import ReviewProtocol
 from idkmesh.connectors.models.upstream import Upstream
-from idkmesh.connectors.models.wires import Askable
+from idkmesh.connectors.models.usage import Charge, UsageReader
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.evidence import clipped, shortened
 from idkmesh.domain.jobs import Instruction, ReviewJob
@@ -126,7 +126,7 @@ async def _findings(
             left = job.allowance_usd - bill.cost_usd
             question = wire.question(connection.name, system, user, _affordable(upstream.tariff, size, left))
             reply = await _ask(client, upstream, wire, *question, bill)
-            if not isinstance(reply, Trouble):
+            if not isinstance(reply, ModelError):
                 break
             if (
                 pause is None
@@ -168,14 +168,14 @@ def _affordable(tariff: Tariff, prompt_bytes: int, allowance_usd: float) -> int:
 async def _ask(
     client: httpx.AsyncClient,
     upstream: Upstream,
-    wire: Askable,
+    wire: ReviewProtocol,
     path: str,
     question: dict[str, Any],
     bill: _Bill,
 ) -> Any:
-    """The reply, or a `Trouble`."""
+    """The reply, or a `ModelError`."""
     content = json.dumps(question).encode()
-    reading, billed = Reading(wire, len(content)), True
+    reading, billed = UsageReader(wire, len(content)), True
     headers = {"content-type": "application/json", **upstream.headers}
     try:
         async with client.stream("POST", upstream.base_url + path, content=content, headers=headers) as got:
@@ -183,7 +183,7 @@ async def _ask(
             body = await upstream.body(got)
         reading.take(reply := parsed(body))
         reading.ended = True
-        return reply if billed and not reading.error else trouble_of(got.status_code, got.headers, body)
+        return reply if billed and not reading.error else model_error_of(got.status_code, got.headers, body)
     except httpx.HTTPError as error:
         billed = billed and not isinstance(
             error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError

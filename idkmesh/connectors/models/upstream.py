@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from idkmesh.connectors.models.prices import FREE, Tariff
-from idkmesh.connectors.models.wires import WireName
+from idkmesh.connectors.models.protocols import WireName
 from idkmesh.execution.output import REDACTED
 
 if TYPE_CHECKING:

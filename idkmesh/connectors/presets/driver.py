@@ -12,11 +12,15 @@ from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.local.driver import Program, Setting
 from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
+from idkmesh.connectors.models.protocols import WIRES
 from idkmesh.connectors.models.upstream import Upstream
-from idkmesh.connectors.models.wires import WIRES
-from idkmesh.connectors.presets.briefing import briefing, personal_instructions, refuse_unstoppable_hooks
 from idkmesh.connectors.presets.logins import tokens_of, upstream_of
 from idkmesh.connectors.presets.preset import Login, Preset, combined, preset
+from idkmesh.connectors.presets.repo_instructions import (
+    personal_instructions,
+    refuse_unstoppable_hooks,
+    repo_instructions,
+)
 from idkmesh.connectors.presets.transcripts import transcript
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
 from idkmesh.domain.codes import FailureCode, Rejection
@@ -132,7 +136,7 @@ class PresetDriver(GatewayDriver):
         """Whether a login's own `base_url` answers. The login is not sent, so no allowance is used."""
         if not self.base_url:
             return []
-        from idkmesh.connectors.models.listing import listing
+        from idkmesh.connectors.models.model_list import listing
 
         return (await listing(Upstream(base_url=self.base_url, wires=(), model=None), "/")).outage_faults()
 
@@ -156,7 +160,7 @@ class PresetDriver(GatewayDriver):
             await refuse_unstoppable_hooks(setting, own)
         access = self.access(setting, upstream) if upstream else None
         model = upstream.model if upstream else self.name
-        instruction = await briefing(setting, own.reads, self.instructions)
+        instruction = await repo_instructions(setting, own.reads, self.instructions)
         wire = own.wire_among(upstream.wires) if upstream and not login else None
         layers = (
             own.always,

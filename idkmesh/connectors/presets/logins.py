@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from idkmesh.connectors.models.documents import parsed, text
 from idkmesh.connectors.models.drivers import checked_key
+from idkmesh.connectors.models.loose_json import parsed, text
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.presets.preset import Login
 from idkmesh.store.secrets import SecretUnavailable

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from idkmesh.connectors.models.wires import WireName
+from idkmesh.connectors.models.protocols import WireName
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.model import Model
 

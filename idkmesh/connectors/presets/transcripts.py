@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from idkmesh.connectors.models.documents import at, items, parsed, text
+from idkmesh.connectors.models.loose_json import at, items, parsed, text
 
 _RESULT_LINES = 6
 _WIDTH = 200

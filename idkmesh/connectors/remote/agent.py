@@ -9,8 +9,8 @@ from pathlib import Path
 from types import UnionType
 
 from idkmesh.connectors.remote.assignment import assignment_of, offer_of
-from idkmesh.connectors.remote.desk import Desk
 from idkmesh.connectors.remote.folder import RemoteFolder
+from idkmesh.connectors.remote.offer_store import OfferStore
 from idkmesh.connectors.work import adopt, attest_log, is_full_disk
 from idkmesh.domain import observation as o
 from idkmesh.domain.candidate import Attestation, CandidateReference
@@ -21,11 +21,11 @@ from idkmesh.domain.model import Model
 from idkmesh.domain.remote import Assignment
 from idkmesh.domain.remote_offer import Offer
 from idkmesh.execution.bundles import load_bundle
-from idkmesh.execution.git.disk import locked
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.host import Host
-from idkmesh.policy import remote as rules
-from idkmesh.store.files import write_durably
+from idkmesh.policy import remote_workers as rules
+from idkmesh.util.disk import locked
+from idkmesh.util.files import write_durably
 
 _POLL_SECONDS = 0.05
 _OBSERVE_SECONDS = 1
@@ -42,7 +42,7 @@ class _Checkpoint(Model):
 class RemoteAgent:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._desk = Desk(host.home)
+        self._desk = OfferStore(host.home)
 
     async def start(self, dispatch: Dispatch) -> o.Found:
         offer = offer_of(self._host, dispatch)

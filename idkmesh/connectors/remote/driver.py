@@ -33,10 +33,10 @@ class RemoteDriver(AgentDriver):
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
         from idkmesh.connectors.remote import tokens
-        from idkmesh.connectors.remote.desk import Desk
+        from idkmesh.connectors.remote.offer_store import OfferStore
 
         def connections_with_workers() -> set[str]:
-            with Desk(host.home).reading() as visit:
+            with OfferStore(host.home).reading() as visit:
                 return {holder.connection for holder in tokens.holders(visit)}
 
         name = next(name for name, driver in others.items() if driver is self)

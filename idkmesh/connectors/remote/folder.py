@@ -7,8 +7,8 @@ from pathlib import Path
 from idkmesh.domain.remote import without_tokens
 from idkmesh.domain.remote_offer import Offer
 from idkmesh.execution.git import Mirror
-from idkmesh.execution.git.disk import locked, read_words
-from idkmesh.store.files import sync_folder, write_durably
+from idkmesh.util.disk import locked, read_words
+from idkmesh.util.files import sync_folder, write_durably
 
 _LOG_IS_FULL = b"\n[... the log reached its limit, and the rest is left out ...]\n"
 

@@ -3,7 +3,7 @@
 import secrets
 from datetime import UTC, datetime
 
-from idkmesh.connectors.remote.desk import Visit
+from idkmesh.connectors.remote.offer_store import OfferTransaction
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.model import digest_of
@@ -15,7 +15,7 @@ class Holder(Worker):
     created_at: datetime
 
 
-def issue(visit: Visit, worker: Worker) -> str:
+def issue(visit: OfferTransaction, worker: Worker) -> str:
     token = WORKER_TOKEN_PREFIX + secrets.token_hex(32)
     row = (_hash(token), worker.connection, worker.name, datetime.now(UTC).isoformat(timespec="seconds"))
     if not visit.database.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)", row).rowcount:
@@ -27,7 +27,7 @@ def issue(visit: Visit, worker: Worker) -> str:
     return token
 
 
-def revoke(visit: Visit, worker: Worker) -> None:
+def revoke(visit: OfferTransaction, worker: Worker) -> None:
     key = (worker.connection, worker.name)
     if not visit.database.execute("DELETE FROM tokens WHERE (connection, name) = (?, ?)", key).rowcount:
         raise UsageError(
@@ -36,12 +36,12 @@ def revoke(visit: Visit, worker: Worker) -> None:
         )
 
 
-def holders(visit: Visit) -> list[Holder]:
+def holders(visit: OfferTransaction) -> list[Holder]:
     rows = visit.database.execute("SELECT connection, name, created_at FROM tokens ORDER BY connection, name")
     return [Holder(connection=connection, name=name, created_at=at) for connection, name, at in rows]
 
 
-def bearer(visit: Visit, token: str) -> Worker:
+def bearer(visit: OfferTransaction, token: str) -> Worker:
     row = visit.database.execute(
         "SELECT connection, name FROM tokens WHERE hash = ?", [_hash(token)]
     ).fetchone()

@@ -1,7 +1,7 @@
 """The user's repository, which we read, and our mirror of it, where all work is stored."""
 
-from idkmesh.execution.git.diffs import Change
+from idkmesh.execution.git.diffs import FileChange
 from idkmesh.execution.git.mirror import Mirror
-from idkmesh.execution.git.repository import Identity, Repository
+from idkmesh.execution.git.repository import GitUser, Repository
 
-__all__ = ["Change", "Identity", "Mirror", "Repository"]
+__all__ = ["FileChange", "GitUser", "Mirror", "Repository"]

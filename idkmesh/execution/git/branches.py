@@ -6,12 +6,12 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused
 from idkmesh.execution.git import lfs
 from idkmesh.execution.git.diffs import raw_changes
-from idkmesh.execution.git.disk import in_thread, read_words
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.names import original, printable
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import Git, GitFailed, lines, split_records
 from idkmesh.execution.git.repository import Repository
+from idkmesh.util.disk import in_thread, read_words
 
 _PATHS_TO_FOLLOW = 50
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.git import lfs
-from idkmesh.execution.git.disk import in_thread, replacing
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.objects import Objects, object_format, read_sizes
 from idkmesh.execution.git.process import GitFailed, lines
+from idkmesh.util.disk import in_thread, replacing
 
 SIZE_LIMIT = 4 * 1024**3
 _HEADER_LIMIT = 1024**2

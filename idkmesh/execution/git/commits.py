@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from io import BufferedReader, BytesIO
 from pathlib import Path
 
-from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.git.entries import id_of, mode_of
 from idkmesh.execution.git.names import quoted
 from idkmesh.execution.git.objects import Objects
-from idkmesh.execution.git.repository import Identity
+from idkmesh.execution.git.repository import GitUser
+from idkmesh.util.disk import in_thread
 
-IDKMESH = Identity("idkmesh", "idkmesh@localhost")
+IDKMESH = GitUser("idkmesh", "idkmesh@localhost")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ async def write_commit(
     start: str,
     parent: str,
     message: str,
-    author: Identity | None = None,
+    author: GitUser | None = None,
     time: int | None = None,
 ) -> str | None:
     """A commit on `parent` with the tree of `start` after `edits`; None if that is the parent's tree.
@@ -71,7 +71,7 @@ async def squashed(objects: Objects, base: str, commit: str, edits: Mapping[str,
     """One commit on `base` with the author, message and tree of `commit`, after `edits`. `base` if that is empty."""
     described = await objects.git("log", "-1", "--format=%an%x00%ae%x00%B", commit, "--")
     name, email, message = described.decode(errors="replace").split("\0", 2)
-    author, time = Identity(name, email), (await objects.commit(commit)).time
+    author, time = GitUser(name, email), (await objects.commit(commit)).time
     written = await write_commit(
         objects, edits or {}, start=commit, parent=base, message=message, author=author, time=time
     )
@@ -95,6 +95,6 @@ def _write_stream(file: Path, header: bytes, edits: Mapping[str, Edit]) -> None:
         stream.write(b'\nget-mark :1\nls :1 ""\nreset refs/scratch\n')
 
 
-def _signature(author: Identity) -> bytes:
+def _signature(author: GitUser) -> bytes:
     name, email = (re.sub(r"[<>\x00-\x1f]", "", part).strip() for part in (author.name, author.email))
     return f"{name or IDKMESH.name} <{email}>".encode(errors="replace")

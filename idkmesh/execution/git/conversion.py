@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from idkmesh.execution.git.disk import write_atomically
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import split_records
 from idkmesh.execution.git.repository import Repository
+from idkmesh.util.disk import write_atomically
 
 # Attributes must not hide a file from the diff, or choose how it is merged.
 _CONVERSIONS_ONLY = "\n* !diff !merge\n"

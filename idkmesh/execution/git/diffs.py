@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from idkmesh.execution.git.disk import replacing
 from idkmesh.execution.git.entries import SUBMODULE, TREE, make_entry
 from idkmesh.execution.git.names import printable
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import split_records
+from idkmesh.util.disk import replacing
 
 Status = Literal["added", "modified", "deleted", "renamed"]
 _STATUS: dict[str, Status] = {"A": "added", "M": "modified", "T": "modified", "D": "deleted", "R": "renamed"}
@@ -17,7 +17,7 @@ _REMEMBERED = 4
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     path: str
     old_path: str | None
     """Set for a rename."""
@@ -89,11 +89,11 @@ async def raw_changes(objects: Objects, old: str, new: str, *, folders: bool = F
     return [each for each in found if folders or TREE not in (each.old_mode, each.new_mode)]
 
 
-async def changes(objects: Objects, base: str, commit: str) -> list[Change]:
+async def changes(objects: Objects, base: str, commit: str) -> list[FileChange]:
     raw, counts = parse_raw(await _diff_tree(objects, base, commit, "-M", "--raw", "--numstat"))
     sizes = await objects.sizes(each.new_id for each in raw if each.new and each.new_mode != SUBMODULE)
     return [
-        Change(
+        FileChange(
             path=printable(each.path),
             old_path=printable(each.old_path) if each.status == "R" else None,
             status=_STATUS[each.status],

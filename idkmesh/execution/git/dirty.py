@@ -52,6 +52,6 @@ async def _stage(objects: Objects, repository: Repository, scratch: Path) -> lis
         await git("add", "--all")
     except GitFailed as error:
         raise UsageError(
-            f"Your uncommitted files cannot be read ({error.detail}). Mend or ignore that path."
+            f"Your uncommitted files cannot be read ({error.detail}). Fix or ignore that path."
         ) from None
     return parse_raw(await git("diff-index", "--cached", "--raw", "-z", "--no-renames", "HEAD", "--"))[0]

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from idkmesh.execution.git.disk import locked, try_lock
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import lines
+from idkmesh.util.disk import locked, try_lock
 
 # Ancestors this many commits back get stores too, so that an older commit or a sibling branch has one to build on.
 _ANCHOR_DISTANCES = (8192, 512, 32)

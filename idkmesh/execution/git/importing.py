@@ -9,14 +9,14 @@ from idkmesh.domain.errors import UsageError
 from idkmesh.execution.git import lfs
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
-from idkmesh.execution.git.disk import in_thread, locked, read_words, write_atomically
 from idkmesh.execution.git.entries import ATTRIBUTES, SUBMODULE, id_of
 from idkmesh.execution.git.histories import HistoryBuilder, repack
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.git.repository import Repository
-from idkmesh.execution.tasks import together
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.disk import in_thread, locked, read_words, write_atomically
 
 _PACKS_BEFORE_REPACK = 50
 _PLAIN = b"plain"
@@ -29,7 +29,7 @@ class Importer:
 
     async def import_commit(self, commit: str) -> None:
         objects = self._objects
-        conversion, _ = await together(self._conversion(), self._import_once(commit))
+        conversion, _ = await gather_or_cancel(self._conversion(), self._import_once(commit))
         if conversion == Conversion.load(objects) and self._complete(commit).exists():
             return
         async with locked(objects.imports):
@@ -80,7 +80,7 @@ class Importer:
         await objects.add_shallow(read_words(git_dir / "shallow"))
         builder = HistoryBuilder(objects, git_dir / "objects")
         listing = ("for-each-ref", f"--merged={commit}", "--format=%(objectname) %(refname)", "refs/tags")
-        tags, is_there = await together(git(*listing, ok=(0, 128, 129)), builder.build(commit))
+        tags, is_there = await gather_or_cancel(git(*listing, ok=(0, 128, 129)), builder.build(commit))
         if not is_there:
             raise UsageError(f"Commit {commit} is not in {root}. Fetch it, or choose another base.")
         if builder.is_partial and not await builder.complete_tree(commit, objects.histories / commit):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from idkmesh.execution.git.commits import Content, squashed
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
-from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.git.entries import EXECUTABLE, FILE, id_of, mode_of
 from idkmesh.execution.git.filters import refuse_filtered, rules_in, unfit, write_files
 from idkmesh.execution.git.lfs import Pointer
@@ -13,6 +12,7 @@ from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.names import printable
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.staging import ENCODING, Blob, Stage
+from idkmesh.util.disk import in_thread
 
 
 async def apply_attributes(objects: Objects, base: str, commit: str) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from idkmesh.execution.git.disk import replacing
 from idkmesh.execution.git.repository import Repository
+from idkmesh.util.disk import replacing
 
 POINTER_LIMIT = 1024
 _VERSION = "version https://git-lfs.github.com/spec/v1"

@@ -64,7 +64,7 @@ class Mirror:
         await refuse_borrowed_content(self.objects, commit, given={base, start}, supplied=supplied)
         return commit
 
-    async def changes(self, base: str, commit: str) -> list[diffs.Change]:
+    async def changes(self, base: str, commit: str) -> list[diffs.FileChange]:
         return await diffs.changes(self.objects, base, commit)
 
     async def write_diff(self, base: str, commit: str, destination: Path) -> None:

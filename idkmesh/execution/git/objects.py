@@ -15,20 +15,20 @@ from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.git.disk import locked, read_words, write_atomically
 from idkmesh.execution.git.names import quoted
 from idkmesh.execution.git.process import Git, environment, lines
+from idkmesh.util.disk import locked, read_words, write_atomically
 
 _REMEMBERED_COMMITS = 256
 
 
 @dataclass(frozen=True)
-class Commit:
+class CommitObject:
     tree: str
     time: int
 
 
-_commits: dict[tuple[Path, str], Commit] = {}
+_commits: dict[tuple[Path, str], CommitObject] = {}
 
 
 def object_format(object_id: str) -> str:
@@ -91,7 +91,7 @@ class Objects:
         with tempfile.TemporaryDirectory(dir=self.scratch_root, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
-    async def commit(self, commit: str) -> Commit:
+    async def commit(self, commit: str) -> CommitObject:
         key = (self.folder, commit)
         if key not in _commits:
             found = ""
@@ -103,7 +103,7 @@ class Objects:
             if len(_commits) > _REMEMBERED_COMMITS:
                 _commits.clear()
             tree, _, time = found.partition(" ")
-            _commits[key] = Commit(tree, int(time or 0))
+            _commits[key] = CommitObject(tree, int(time or 0))
         return _commits[key]
 
     def missing(self, commit: str) -> IdkmeshError:

@@ -13,7 +13,7 @@ from typing import IO
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.execution.git.names import printable
-from idkmesh.execution.tasks import together
+from idkmesh.util.aio import gather_or_cancel
 
 # A few crafted trees can name billions of paths.
 _OUTPUT_LIMIT = 1024**3
@@ -65,7 +65,7 @@ class Git:
     ) -> tuple[int, bytes]:
         process = await self._start(args, stdin, stdout)
         try:
-            output, errors, _ = await together(
+            output, errors, _ = await gather_or_cancel(
                 _read(process.stdout), _read(process.stderr), _write(process.stdin, stdin)
             )
             code = await process.wait()

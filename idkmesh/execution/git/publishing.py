@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from idkmesh.execution.git.handover import is_ancestor
 from idkmesh.execution.git.mirror import Mirror
+from idkmesh.execution.git.rebasing import is_ancestor
 
 _DETAILS = (
     "AUTHOR_NAME",

@@ -15,7 +15,7 @@ _USER_SETTINGS = ("GIT_CONFIG_", "GIT_AUTHOR_", "GIT_CEILING_DIRECTORIES")
 
 
 @dataclass(frozen=True)
-class Identity:
+class GitUser:
     name: str
     email: str
 
@@ -110,11 +110,11 @@ class Repository:
         files = {path: self.root / path for path in split_records(untracked + edited)}
         return {path: file.lstat().st_size for path, file in files.items() if file.is_file()}
 
-    async def identity(self) -> Identity | None:
+    async def identity(self) -> GitUser | None:
         git = self.git.with_config("user.useConfigOnly=true")
         author = await git("var", "GIT_AUTHOR_IDENT", ok=(0, 128))
         found = re.match(r"(.+) <(.*)>", author.decode(errors="replace"))
-        return Identity(found[1], found[2]) if found else None
+        return GitUser(found[1], found[2]) if found else None
 
     async def _parse(self, revision: str, *options: str) -> str:
         if "\0" in revision or revision.startswith(("-", "^")):

@@ -12,12 +12,12 @@ from pathlib import Path
 from idkmesh.execution.git import lfs
 from idkmesh.execution.git.commits import Content, Edit
 from idkmesh.execution.git.conversion import Conversion
-from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.git.entries import SYMLINK, make_entry
 from idkmesh.execution.git.filters import unfit
 from idkmesh.execution.git.listing import attributes
 from idkmesh.execution.git.objects import Objects, object_format, read_blobs
 from idkmesh.execution.git.process import Git, GitFailed, records, split_records
+from idkmesh.util.disk import in_thread
 
 ENCODING = "working-tree-encoding"
 _LINE_ENDINGS = ("text", "eol", "crlf")

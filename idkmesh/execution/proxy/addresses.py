@@ -27,7 +27,7 @@ _HOST = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*|[0-9a-f.]*:[0-9a-f:.]
 _MAX_HOST_LENGTH = 253
 
 
-def refusal(address: str, own: Collection[str] = ()) -> str | None:
+def denied_kind(address: str, own: Collection[str] = ()) -> str | None:
     """The kind of address that this is, if it is one that a sandbox may not reach."""
     forms = _forms(_parsed(address))
     for form in forms:

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
-from idkmesh.execution.proxy.addresses import host_and_port, is_listed, is_local, refusal
+from idkmesh.execution.proxy.addresses import denied_kind, host_and_port, is_listed, is_local
 from idkmesh.execution.proxy.settings import HostSettings, authorization_in
 from idkmesh.execution.proxy.streams import Stream
 from idkmesh.execution.proxy.trust import host_trust
@@ -134,7 +134,7 @@ class Dialer:
             ):
                 raise Forbidden(f"port {port} of {host} is idkmesh's own, and no setting opens it.")
             return addresses
-        refusals = {address: refusal(address, self._own_addresses) for address in addresses}
+        refusals = {address: denied_kind(address, self._own_addresses) for address in addresses}
         permitted = [address for address, why in refusals.items() if not why]
         # The host's proxy resolves the name again, and may pick any of its addresses.
         if not permitted or (proxied and permitted != addresses):

@@ -35,7 +35,7 @@ class Index:
         return Origin.of(self.url)
 
 
-def pointing_at(indexes: Sequence[Index], settings: HostSettings) -> HostSettings:
+def with_indexes(indexes: Sequence[Index], settings: HostSettings) -> HostSettings:
     """A copy of `settings` that points tools at `indexes`. It is the same with and without a network."""
     settings = deepcopy(settings)
     for index in reversed(indexes):
@@ -53,7 +53,7 @@ def pointing_at(indexes: Sequence[Index], settings: HostSettings) -> HostSetting
     return settings
 
 
-def blanks_for(withheld: Sequence[Index], settings: HostSettings) -> list[Credential]:
+def empty_credentials_for(withheld: Sequence[Index], settings: HostSettings) -> list[Credential]:
     """Empty credentials for other repositories' indexes. The longest prefix wins, so these get none."""
     origins = {each.origin for each in settings.credentials} | settings.url_tokens.origins
     tokens = deepcopy(settings.url_tokens)  # The proxy must not learn the tokens of these indexes.

@@ -19,7 +19,7 @@ from idkmesh.execution.proxy.addresses import host_and_port
 from idkmesh.execution.proxy.dialer import Dialer, Forbidden
 from idkmesh.execution.proxy.settings import HostSettings, authorization_for, authorization_in
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, Handler, Stream, splice
-from idkmesh.execution.proxy.trust import bundle, stand_in
+from idkmesh.execution.proxy.trust import bundle, interception_context
 from idkmesh.execution.proxy.url_tokens import ResponseMask, is_package_file
 from idkmesh.execution.proxy.urls import DEFAULT_PORTS, Origin
 
@@ -91,7 +91,7 @@ class Proxy:
         self.ca_bundle: str | None = None
         """The host's CAs and the proxy's own, when the proxy terminates TLS for some server."""
         if hosts := {origin.host for origin in self._intercepted.values() if origin.scheme == "https"}:
-            self._server_tls, ca = stand_in(hosts)
+            self._server_tls, ca = interception_context(hosts)
             self.ca_bundle = ca + bundle(dialer.trust)
 
     async def handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

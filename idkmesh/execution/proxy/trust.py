@@ -33,7 +33,7 @@ def bundle(context: ssl.SSLContext) -> str:
     return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True)))
 
 
-def stand_in(hosts: Collection[str]) -> tuple[ssl.SSLContext, str]:
+def interception_context(hosts: Collection[str]) -> tuple[ssl.SSLContext, str]:
     """A server context for `hosts`, and the certificate of its one-off CA, whose key is discarded."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization

@@ -2,9 +2,9 @@
 
 from idkmesh.execution.proxy.streams import short_socket_path
 from idkmesh.execution.sandbox.choose import working_sandbox
-from idkmesh.execution.sandbox.files import read_left_file, remove_tree
+from idkmesh.execution.sandbox.files import read_untrusted_file, remove_tree
 from idkmesh.execution.sandbox.launch import Exit, Launch, Limits, Network, Sandbox, Service
-from idkmesh.execution.sandbox.toolchains import program_paths
+from idkmesh.execution.sandbox.toolchains import paths_needed_by_program
 
 __all__ = [
     "Exit",
@@ -13,8 +13,8 @@ __all__ = [
     "Network",
     "Sandbox",
     "Service",
-    "program_paths",
-    "read_left_file",
+    "paths_needed_by_program",
+    "read_untrusted_file",
     "remove_tree",
     "short_socket_path",
     "working_sandbox",

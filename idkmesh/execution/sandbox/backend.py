@@ -21,14 +21,14 @@ from idkmesh.execution.output import CappedLog, tail
 from idkmesh.execution.proxy.settings import CA_VARIABLES, HostSettings
 from idkmesh.execution.proxy.streams import CHUNK_BYTES, serving
 from idkmesh.execution.sandbox.commands import programs_in_command, programs_in_line
-from idkmesh.execution.sandbox.doors import Doors
 from idkmesh.execution.sandbox.files import scratch_folder
-from idkmesh.execution.sandbox.launch import Exit, Launch, Place, Sandbox, StopReason, failure
+from idkmesh.execution.sandbox.launch import Exit, Launch, Sandbox, StopReason, WritableFolder, start_failure
 from idkmesh.execution.sandbox.missing import hidden_needs
-from idkmesh.execution.sandbox.mounts import View
+from idkmesh.execution.sandbox.mounts import VisiblePaths
+from idkmesh.execution.sandbox.port_forwards import PortForwards
 from idkmesh.execution.sandbox.services import Services
 from idkmesh.execution.sandbox.toolchains import Toolchains
-from idkmesh.execution.sandbox.usage import Meter
+from idkmesh.execution.sandbox.usage import ResourceMonitor
 
 USER = "idkmesh"
 _SEARCHED_OUTPUT_BYTES = 64 * 1024
@@ -53,7 +53,7 @@ SandboxFactory = Callable[[Toolchains, HostSettings], Sandbox]
 
 
 @dataclass(frozen=True)
-class Wiring:
+class LaunchResources:
     """The files and ports that a backend connects its command to. `stack` is closed when the launch ends."""
 
     stack: AsyncExitStack
@@ -62,11 +62,11 @@ class Wiring:
     """The path at which the command sees `scratch / "tmp"`."""
     stdin: int
     output: int
-    doors: Doors
+    doors: PortForwards
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningCommand:
     """A command that has started, with the means to stop it and the loopback ports to serve for it."""
 
     process: asyncio.subprocess.Process
@@ -90,13 +90,13 @@ class Backend(ABC):
     hides_host: ClassVar[bool] = True
 
     @abstractmethod
-    def inside(self, place: Place, host_path: Path) -> str: ...
+    def inside(self, place: WritableFolder, host_path: Path) -> str: ...
 
     @abstractmethod
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str: ...
 
     @abstractmethod
-    async def _start(self, launch: Launch, wiring: Wiring) -> Running: ...
+    async def _start(self, launch: Launch, wiring: LaunchResources) -> RunningCommand: ...
 
     def fingerprint(self, lines: Iterable[str]) -> str:
         indexes = {
@@ -127,13 +127,13 @@ class Backend(ABC):
 
     async def _run(self, launch: Launch) -> Exit:
         began = time.monotonic()
-        doors = Doors(launch, self.settings)
+        doors = PortForwards(launch, self.settings)
         stack = AsyncExitStack()
         try:
             try:
                 running, meter, services = await self._open(launch, doors, stack)
             except (OSError, OverflowError) as error:
-                raise failure(f"{error}.") from error
+                raise start_failure(f"{error}.") from error
             if services:
                 await _until_ready(services, running, meter)
                 began = time.monotonic()
@@ -145,12 +145,12 @@ class Backend(ABC):
         return Exit(code, stopped_by, time.monotonic() - began, *doors.hosts(), doors.outages())
 
     async def _open(
-        self, launch: Launch, doors: Doors, stack: AsyncExitStack
-    ) -> tuple[Running, Meter, Services | None]:
+        self, launch: Launch, doors: PortForwards, stack: AsyncExitStack
+    ) -> tuple[RunningCommand, ResourceMonitor, Services | None]:
         # The scratch folder lies beside the home, because the host's /tmp is often small or in memory.
         scratch = await stack.enter_async_context(scratch_folder(launch.home.absolute().parent))
         (scratch / "tmp").mkdir()
-        meter = Meter(launch.limits, scratch, list(writable_folders(launch).values()))
+        meter = ResourceMonitor(launch.limits, scratch, list(writable_folders(launch).values()))
         log = stack.enter_context(closing(CappedLog(launch.log, launch.limits.output_bytes, launch.redact)))
         output = stack.enter_context(_pipe_to(log))
         stdin = stack.enter_context(_open_stdin(launch.stdin, scratch))
@@ -163,20 +163,20 @@ class Backend(ABC):
             launch = replace(
                 launch, command=services.before(launch.command, temporary, shares_ports=shares_ports)
             )
-        running = await self._start(launch, Wiring(stack, scratch, temporary, stdin, output, doors))
+        running = await self._start(launch, LaunchResources(stack, scratch, temporary, stdin, output, doors))
         stack.push_async_callback(running.process.wait)
         stack.callback(running.kill)
         for port, listener in running.listeners.items():
             await stack.enter_async_context(serving(listener, doors.handlers[port]))
         return running, meter, services
 
-    def _views(self, launch: Launch, needed: Sequence[Path]) -> tuple[View, View]:
+    def _views(self, launch: Launch, needed: Sequence[Path]) -> tuple[VisiblePaths, VisiblePaths]:
         """The paths that show unless hidden, and the granted paths, which show even in a hidden folder."""
-        usual = View(set(self.toolchains.view.shown), dict(self.toolchains.view.links))
+        usual = VisiblePaths(set(self.toolchains.view.shown), dict(self.toolchains.view.links))
         for setting in self.settings.read:
             if not self.toolchains.is_shared(Path(os.path.realpath(setting))):
                 usual.add(setting)
-        explicit = View()
+        explicit = VisiblePaths()
         for path in (*launch.read, *needed):
             explicit.add(path)
         return usual, explicit
@@ -199,8 +199,8 @@ class Backend(ABC):
         return notes
 
 
-def writable_folders(launch: Launch) -> dict[Place, Path]:
-    folders: dict[Place, Path] = {"checkout": launch.checkout, "home": launch.home}
+def writable_folders(launch: Launch) -> dict[WritableFolder, Path]:
+    folders: dict[WritableFolder, Path] = {"checkout": launch.checkout, "home": launch.home}
     return folders | {"exchange": launch.exchange} if launch.exchange else folders
 
 
@@ -213,19 +213,19 @@ def _file_size(path: Path) -> int:
 
 def _validate(launch: Launch) -> None:
     if not launch.command:
-        raise failure("the command is empty.")
+        raise start_failure("the command is empty.")
     # Bubblewrap's options are separated by NUL, so a NUL in a value would inject an option.
     if any("\0" in text for text in (*launch.command, *launch.env.values())):
-        raise failure("the command or its environment holds a NUL character. Remove it.")
+        raise start_failure("the command or its environment holds a NUL character. Remove it.")
     for name in launch.env:
         if not name or "=" in name or "\0" in name:
-            raise failure(f"{name!r} cannot be the name of an environment variable. Rename it.")
+            raise start_failure(f"{name!r} cannot be the name of an environment variable. Rename it.")
     for place, folder in writable_folders(launch).items():
         if not folder.is_dir():
-            raise failure(f"its {place} folder {folder} is missing.")
+            raise start_failure(f"its {place} folder {folder} is missing.")
     for path in launch.read:
         if not os.access(path, os.F_OK):
-            raise failure(f"{path} does not exist. Create it, or remove it from `read`.")
+            raise start_failure(f"{path} does not exist. Create it, or remove it from `read`.")
 
 
 @contextmanager
@@ -262,7 +262,7 @@ def _pipe_to(log: CappedLog) -> Iterator[int]:
         os.close(write)
 
 
-async def _until_ready(services: Services, running: Running, meter: Meter) -> None:
+async def _until_ready(services: Services, running: RunningCommand, meter: ResourceMonitor) -> None:
     ready = asyncio.create_task(services.until_ready())
     ended = asyncio.create_task(_wait(running, meter, None))
     try:
@@ -276,7 +276,9 @@ async def _until_ready(services: Services, running: Running, meter: Meter) -> No
         ended.cancel()
 
 
-async def _wait(running: Running, meter: Meter, timeout_seconds: float | None) -> StopReason | None:
+async def _wait(
+    running: RunningCommand, meter: ResourceMonitor, timeout_seconds: float | None
+) -> StopReason | None:
     ended = asyncio.create_task(running.process.wait())
     exceeded = asyncio.create_task(meter.exceeded(running.root_pid))
     try:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from idkmesh.execution.sandbox.backend import Backend, Running, SandboxFactory, Wiring
-from idkmesh.execution.sandbox.launch import Launch, Place, failure
+from idkmesh.execution.sandbox.backend import Backend, LaunchResources, RunningCommand, SandboxFactory
+from idkmesh.execution.sandbox.launch import Launch, WritableFolder, start_failure
 
-_PARENT_SCRIPT = Path(__file__).with_name("guardian.py")
+_PARENT_SCRIPT = Path(__file__).with_name("bare_parent.py")
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,17 +25,17 @@ class Bare(Backend):
     fixed_paths = False
     hides_host: ClassVar[bool] = False
 
-    def inside(self, place: Place, host_path: Path) -> str:
+    def inside(self, place: WritableFolder, host_path: Path) -> str:
         return str(host_path.absolute())
 
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str:
         return str(scratch / "tmp")
 
-    def _confinement(self, launch: Launch, wiring: Wiring) -> list[str]:
+    def _confinement(self, launch: Launch, wiring: LaunchResources) -> list[str]:
         """A prefix for the command that confines it. No earlier process sees the command's environment."""
         return []
 
-    async def _start(self, launch: Launch, wiring: Wiring) -> Running:
+    async def _start(self, launch: Launch, wiring: LaunchResources) -> RunningCommand:
         def listen(port: int) -> socket.socket:
             listener = wiring.stack.enter_context(socket.create_server(("127.0.0.1", port)))
             # asyncio does not set TCP_NODELAY here, and without it a streamed reply stalls for 40 ms.
@@ -64,7 +64,7 @@ class Bare(Backend):
         ]
 
         if sys.platform != "linux":
-            wiring.stack.push_async_callback(asyncio.to_thread, end_strays, wiring.temporary)
+            wiring.stack.push_async_callback(asyncio.to_thread, kill_orphans, wiring.temporary)
         control, theirs = socket.socketpair()
         wiring.stack.enter_context(control)
         with theirs:
@@ -78,7 +78,7 @@ class Bare(Backend):
                 start_new_session=True,
             )
         control.sendall(marshal.dumps((list(map(str, command)), env)))
-        return Running(process, process.pid, control.close, listeners)
+        return RunningCommand(process, process.pid, control.close, listeners)
 
 
 async def find(progress: bool) -> list[SandboxFactory]:
@@ -88,7 +88,7 @@ async def find(progress: bool) -> list[SandboxFactory]:
 async def _reserve_ports(launch: Launch, stack: AsyncExitStack) -> None:
     """Lock each service's port and check that it is free, since services share the host's loopback here."""
     for port, name in sorted({port: each.name for each in launch.services for port in each.ports}.items()):
-        from idkmesh.execution.git.disk import locked
+        from idkmesh.util.disk import locked
 
         await stack.enter_async_context(locked(Path(tempfile.gettempdir(), f"idkmesh-{os.getuid()}-{port}")))
         for address in ("127.0.0.1", "::1"):
@@ -96,10 +96,10 @@ async def _reserve_ports(launch: Launch, stack: AsyncExitStack) -> None:
                 break
         else:
             continue
-        raise failure(f"port {port} is in use on this machine. Free it, or change [services.{name}].")
+        raise start_failure(f"port {port} is in use on this machine. Free it, or change [services.{name}].")
 
 
-def end_strays(temporary: str) -> None:
+def kill_orphans(temporary: str) -> None:
     """Kill a launch's orphans, found by its temporary folder. Only Linux has a subreaper to collect them."""
     import psutil
 

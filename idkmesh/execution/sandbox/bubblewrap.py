@@ -16,8 +16,15 @@ from functools import partial
 from pathlib import Path
 
 from idkmesh.execution import awake
-from idkmesh.execution.sandbox.backend import USER, Backend, Running, SandboxFactory, Wiring, writable_folders
-from idkmesh.execution.sandbox.launch import Launch, Limits, Place, failure
+from idkmesh.execution.sandbox.backend import (
+    USER,
+    Backend,
+    LaunchResources,
+    RunningCommand,
+    SandboxFactory,
+    writable_folders,
+)
+from idkmesh.execution.sandbox.launch import Launch, Limits, WritableFolder, start_failure
 from idkmesh.execution.sandbox.mounts import bound_sockets, mount_arguments
 
 ROOT = "/idkmesh"
@@ -74,13 +81,13 @@ class Bubblewrap(Backend):
     name = "bubblewrap"
     fixed_paths = True
 
-    def inside(self, place: Place, host_path: Path) -> str:
+    def inside(self, place: WritableFolder, host_path: Path) -> str:
         return f"{ROOT}/{place}"
 
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str:
         return "/tmp"
 
-    async def _start(self, launch: Launch, wiring: Wiring) -> Running:
+    async def _start(self, launch: Launch, wiring: LaunchResources) -> RunningCommand:
         await wiring.doors.open_proxy()
         ports = list(wiring.doors.handlers)
         control, child_end = socket.socketpair()
@@ -122,9 +129,9 @@ class Bubblewrap(Backend):
                 with suppress(ProcessLookupError):
                     os.kill(first_pid, signal.SIGKILL)
 
-        return Running(process, first_pid, kill, dict(zip(ports, listeners, strict=True)))
+        return RunningCommand(process, first_pid, kill, dict(zip(ports, listeners, strict=True)))
 
-    def _options(self, launch: Launch, wiring: Wiring, files: list[str]) -> list[str]:
+    def _options(self, launch: Launch, wiring: LaunchResources, files: list[str]) -> list[str]:
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
         options += ["--hostname", USER, "--proc", "/proc", "--dev", "/dev"]
         if os.getuid() == 0:
@@ -155,7 +162,7 @@ class Bubblewrap(Backend):
         masked = self.toolchains.masked | bound_sockets()
         return mount_arguments(usual, explicit, map(str, launch.hide), masked)
 
-    def _files(self, wiring: Wiring) -> dict[str, str]:
+    def _files(self, wiring: LaunchResources) -> dict[str, str]:
         uid, gid = (os.getuid(), os.getgid()) if os.getuid() else (_UNPRIVILEGED_ID, _UNPRIVILEGED_ID)
         return {
             "/etc/passwd": f"{USER}:x:{uid}:{gid}::{ROOT}/home:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
@@ -172,7 +179,7 @@ async def find(progress: bool) -> list[SandboxFactory]:
 
     if chosen := os.environ.get("IDKMESH_BWRAP"):
         if not (found := shutil.which(chosen)):
-            raise failure(f"IDKMESH_BWRAP names {chosen}, which is not a program. Fix it or unset it.")
+            raise start_failure(f"IDKMESH_BWRAP names {chosen}, which is not a program. Fix it or unset it.")
         return [partial(Bubblewrap, program=Path(found).absolute())]
     # Ubuntu's AppArmor profile allows only /usr/bin/bwrap, and another bwrap may come first on PATH.
     programs = [Path(found) for found in dict.fromkeys(map(shutil.which, ("bwrap", _SYSTEM_BWRAP))) if found]
@@ -222,7 +229,7 @@ async def _pipe_of(text: str, passed: ExitStack) -> int:
     return read
 
 
-async def _ready(control: socket.socket, wiring: Wiring) -> list[socket.socket]:
+async def _ready(control: socket.socket, wiring: LaunchResources) -> list[socket.socket]:
     """Wait for the first process, and return the listeners that it sent."""
     loop = asyncio.get_running_loop()
     readable = asyncio.Event()
@@ -241,10 +248,12 @@ async def _ready(control: socket.socket, wiring: Wiring) -> list[socket.socket]:
                         listeners.append(wiring.stack.enter_context(socket.socket(fileno=fd)))
                     if not data:
                         last_line = received.decode(errors="replace").strip().rpartition("\n")[2]
-                        raise failure(f"{last_line or 'bubblewrap exited with no message'}.")
+                        raise start_failure(f"{last_line or 'bubblewrap exited with no message'}.")
                     received += data
     except TimeoutError:
-        raise failure(f"bubblewrap was not ready after {START_SECONDS} s. Is a mount hanging?") from None
+        raise start_failure(
+            f"bubblewrap was not ready after {START_SECONDS} s. Is a mount hanging?"
+        ) from None
     finally:
         loop.remove_reader(control)
     return listeners

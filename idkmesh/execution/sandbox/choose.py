@@ -15,7 +15,7 @@ from idkmesh.execution.sandbox.backend import SandboxFactory
 from idkmesh.execution.sandbox.backends import AUTO, backends_for
 from idkmesh.execution.sandbox.bubblewrap import START_SECONDS, own_python
 from idkmesh.execution.sandbox.launch import Launch, Sandbox
-from idkmesh.execution.sandbox.toolchains import Toolchains, survey
+from idkmesh.execution.sandbox.toolchains import Toolchains, discover_toolchains
 
 _RUN_BARE = 'To run agents with no isolation instead, set `sandbox = "none"` in config.toml.'
 _SELF_TEST_SCRIPT = """
@@ -44,9 +44,9 @@ async def working_sandbox(kind: str = AUTO, progress: bool | None = None) -> San
 
 
 def _read_host(environ: dict[str, str], home: Path) -> tuple[Toolchains, HostSettings]:
-    from idkmesh.execution.proxy.host import host_settings
+    from idkmesh.execution.proxy.host_settings import host_settings
 
-    return survey(environ, home), host_settings(environ, home)
+    return discover_toolchains(environ, home), host_settings(environ, home)
 
 
 async def _first_working(

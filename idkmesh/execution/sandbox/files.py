@@ -12,7 +12,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _SCRATCH = "sandbox-tmp"
 
 
-def read_left_file(folder: Path, relative: str, max_bytes: int) -> bytes | None:
+def read_untrusted_file(folder: Path, relative: str, max_bytes: int) -> bytes | None:
     """The first `max_bytes` of a regular file in `folder`, or None when there is no such file."""
     try:
         root = os.path.realpath(folder)

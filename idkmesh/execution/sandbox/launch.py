@@ -13,7 +13,7 @@ from idkmesh.execution.proxy.own_ports import OwnPorts
 MIB = 1024**2
 GIB = 1024**3
 
-Place = Literal["checkout", "home", "exchange"]
+WritableFolder = Literal["checkout", "home", "exchange"]
 StopReason = Literal["timeout", "memory", "processes", "disk"]
 
 
@@ -107,7 +107,7 @@ class Exit:
     """Package indexes that the proxy saw fail and not recover, each with how it failed."""
 
 
-def failure(cause: str) -> IdkmeshError:
+def start_failure(cause: str) -> IdkmeshError:
     return IdkmeshError(f"The sandbox could not start: {cause}", FailureCode.SANDBOX_FAILURE)
 
 
@@ -122,7 +122,7 @@ class Sandbox(Protocol):
         """False when folders appear to the command at their host paths."""
         ...
 
-    def inside(self, place: Place, host_path: Path) -> str:
+    def inside(self, place: WritableFolder, host_path: Path) -> str:
         """Where that folder appears to the command."""
         ...
 

@@ -12,7 +12,7 @@ _MAX_LINKS = 40
 
 
 @dataclass
-class View:
+class VisiblePaths:
     """Host paths to show at the same place inside. They are resolved, so no symlink bypasses a hidden path."""
 
     shown: set[str] = field(default_factory=set)
@@ -52,7 +52,7 @@ def within(path: str, folders: Iterable[str]) -> bool:
 
 
 def visibility(
-    usual: View, explicit: View, hidden: Iterable[str], masked: Iterable[str]
+    usual: VisiblePaths, explicit: VisiblePaths, hidden: Iterable[str], masked: Iterable[str]
 ) -> tuple[dict[str, bool], dict[str, str]]:
     """Whether each path shows, and the links that do.
 
@@ -66,7 +66,9 @@ def visibility(
     return shows, links
 
 
-def mount_arguments(usual: View, explicit: View, hidden: Iterable[str], masked: Iterable[str]) -> list[str]:
+def mount_arguments(
+    usual: VisiblePaths, explicit: VisiblePaths, hidden: Iterable[str], masked: Iterable[str]
+) -> list[str]:
     shows, links = visibility(usual, explicit, hidden, masked)
 
     def parent_shows(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from idkmesh.execution.sandbox.launch import failure
+from idkmesh.execution.sandbox.launch import start_failure
 from idkmesh.execution.sandbox.mounts import parents
 
 _BASE_RULES = (
@@ -73,5 +73,7 @@ def _rule(action: str, kind: str, values: Iterable[str]) -> list[str]:
 
 def _quoted(text: str) -> str:
     if not text.isprintable():
-        raise failure(f"the path {text!r} has a character that Seatbelt's profile cannot hold. Rename it.")
+        raise start_failure(
+            f"the path {text!r} has a character that Seatbelt's profile cannot hold. Rename it."
+        )
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

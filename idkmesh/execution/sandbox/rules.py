@@ -146,7 +146,7 @@ USER_BASE_FOLDERS = (".local", ".local/bin", ".local/lib", ".local/libexec", ".l
 
 
 @dataclass(frozen=True)
-class Store:
+class ToolchainStore:
     """The folder in which a program on PATH keeps its toolchains: `variable`, or else `default` in the home."""
 
     program: str
@@ -158,9 +158,9 @@ class Store:
 
 
 STORES = (
-    Store("rustup", "RUSTUP_HOME", ".rustup", ("toolchains", "settings.toml", "update-hashes")),
-    Store("uv", "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ("*/bin",), on_path=True),
-    Store("mise", "MISE_DATA_DIR", ".local/share/mise", ("installs", "plugins", "shims")),
+    ToolchainStore("rustup", "RUSTUP_HOME", ".rustup", ("toolchains", "settings.toml", "update-hashes")),
+    ToolchainStore("uv", "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ("*/bin",), on_path=True),
+    ToolchainStore("mise", "MISE_DATA_DIR", ".local/share/mise", ("installs", "plugins", "shims")),
 )
 
 VERSION_VARIABLES = (

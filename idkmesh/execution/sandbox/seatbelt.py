@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from idkmesh.execution.sandbox.backend import SandboxFactory, Wiring, writable_folders
+from idkmesh.execution.sandbox.backend import LaunchResources, SandboxFactory, writable_folders
 from idkmesh.execution.sandbox.bare import Bare
 from idkmesh.execution.sandbox.launch import Launch
 from idkmesh.execution.sandbox.mounts import visibility
@@ -33,7 +33,7 @@ class Seatbelt(Bare):
     def _environment(self, launch: Launch) -> dict[str, str]:
         return super()._environment(launch) | {"LANG": "en_US.UTF-8"}  # Older systems have no C.UTF-8.
 
-    def _confinement(self, launch: Launch, wiring: Wiring) -> list[str]:
+    def _confinement(self, launch: Launch, wiring: LaunchResources) -> list[str]:
         usual, explicit = self._views(launch, [wiring.scratch / name for name in wiring.doors.files])
         writable = [*writable_folders(launch).values(), Path(wiring.temporary)]
         real = [path for folder in writable if (path := explicit.follow(folder))]

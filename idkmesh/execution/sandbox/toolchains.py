@@ -13,7 +13,7 @@ from pathlib import Path
 
 from idkmesh.execution.sandbox import rules
 from idkmesh.execution.sandbox.commands import PYTHON_MODULE, programs_in_line
-from idkmesh.execution.sandbox.mounts import View, within
+from idkmesh.execution.sandbox.mounts import VisiblePaths, within
 from idkmesh.execution.sandbox.site_packages import SITE_PACKAGES, find_module, paths_needed_by
 
 _ROOT_DEPTH = 3
@@ -33,7 +33,7 @@ class Toolchains:
     """The host paths, PATH entries and variables that make the host's programs work in a sandbox."""
 
     home: Path
-    view: View = field(default_factory=View)
+    view: VisiblePaths = field(default_factory=VisiblePaths)
     masked: set[str] = field(default_factory=set)
     """Credential files inside folders that show."""
     path: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Toolchains:
 
         found = replace(
             self,
-            view=View(set(self.view.shown), dict(self.view.links)),
+            view=VisiblePaths(set(self.view.shown), dict(self.view.links)),
             masked=set(self.masked),
             path=[folder for folder in self.path if not hidden or is_allowed(folder)],
             env={name: to for name, to in self.env.items() if to[:1] != "/" or is_allowed(to)},
@@ -231,7 +231,7 @@ class Toolchains:
             for base in re.findall(rb"(?m)^home = (.+)$", (virtualenv / "pyvenv.cfg").read_bytes()):
                 self.add_program(f"{os.fsdecode(base)}/python3")
 
-    def add_store(self, store: rules.Store, root: Path) -> None:
+    def add_store(self, store: rules.ToolchainStore, root: Path) -> None:
         found = sorted(_matches(root, store.show), reverse=True)
         for path in found:
             self.view.add(os.path.dirname(path) if store.on_path else path)
@@ -281,7 +281,7 @@ class Toolchains:
         return first
 
 
-def survey(environ: Mapping[str, str], home: Path) -> Toolchains:
+def discover_toolchains(environ: Mapping[str, str], home: Path) -> Toolchains:
     """The system and the recognised toolchains, which every launch shows."""
     found = Toolchains(home.resolve(), user_base=environ.get("PYTHONUSERBASE") or _default_user_base(home))
     for path in (*rules.SYSTEM_FOLDERS, *_matches(Path("/"), rules.SYSTEM_FILES)):
@@ -310,7 +310,7 @@ def _default_user_base(home: Path) -> str:
     return max(_matches(home, ("Library/Python/3.*",)), key=_numbers, default=str(home / ".local"))
 
 
-def program_paths(executable: str) -> tuple[Path, ...]:
+def paths_needed_by_program(executable: str) -> tuple[Path, ...]:
     """What must be readable for a program to run: the file, what it links to, its virtualenv or package.
 
     Nothing for a bare name, which PATH finds, or for a program that is not there.

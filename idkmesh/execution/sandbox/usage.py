@@ -21,7 +21,7 @@ MAX_REST_SECONDS = 2.0
 WALK_SECONDS = 60.0
 
 
-class Meter:
+class ResourceMonitor:
     """Samples one launch's use of memory, processes and disk against its limits."""
 
     def __init__(self, limits: Limits, scratch: Path, folders: Sequence[Path]) -> None:

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from idkmesh.execution.git.commits import IDKMESH
 from idkmesh.execution.git.conversion import Conversion
-from idkmesh.execution.git.disk import read_words
 from idkmesh.execution.git.histories import link_history, pack_files
 from idkmesh.execution.git.objects import Objects, read_sizes, repository_config
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.workspaces.caches import CACHE_NAMES
 from idkmesh.execution.workspaces.slot import Slot
 from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, Part, Plan, Tree
+from idkmesh.util.disk import read_words
 
 # `checkStat` keeps the index's stat cache valid where the sandbox maps our user to another.
 _CONFIG = f"""\

@@ -11,7 +11,7 @@ from idkmesh.domain.errors import UsageError
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.workspaces.folder_stamps import OPEN_FOLDER
-from idkmesh.execution.workspaces.reading import opened_folder
+from idkmesh.execution.workspaces.safe_reads import opened_folder
 from idkmesh.execution.workspaces.tree import CHECKOUT
 
 MAX_BYTES = 64 * 1024
@@ -106,4 +106,4 @@ def tracked(path: str) -> UsageError:
 
 
 def _unfit(cause: str) -> UsageError:
-    return UsageError(f"{cause}. Mend that, or remove it from this repository's `files` in config.toml.")
+    return UsageError(f"{cause}. Fix that, or remove it from this repository's `files` in config.toml.")

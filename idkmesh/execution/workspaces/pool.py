@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from idkmesh.execution.git import Mirror
-from idkmesh.execution.git.disk import in_thread, try_lock, write_atomically
 from idkmesh.execution.git.histories import unused_histories
 from idkmesh.execution.sandbox import Sandbox, remove_tree
 from idkmesh.execution.workspaces.preparation import KEPT_RESULTS, OWN, SHARED, Preparation
@@ -17,6 +16,7 @@ from idkmesh.execution.workspaces.recipe import Recipe
 from idkmesh.execution.workspaces.setups import spare_results
 from idkmesh.execution.workspaces.slot import Slot
 from idkmesh.execution.workspaces.workspace import Workspace
+from idkmesh.util.disk import in_thread, try_lock, write_atomically
 
 _DAY = 24 * 3600
 

@@ -9,20 +9,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from idkmesh.execution.git.disk import in_thread, locked
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.sandbox import Exit, Network, Sandbox, remove_tree
 from idkmesh.execution.workspaces import granted
-from idkmesh.execution.workspaces.baseline import record_baseline
 from idkmesh.execution.workspaces.dotgit import write_git_dirs
 from idkmesh.execution.workspaces.folder_stamps import Stamps
+from idkmesh.execution.workspaces.initial_state import record_initial_state
 from idkmesh.execution.workspaces.recipe import Recipe, SetupFailed, Step, explain
 from idkmesh.execution.workspaces.reset import Reset
 from idkmesh.execution.workspaces.setups import SetupResult, find_result, spare_results, store_result
-from idkmesh.execution.workspaces.slot import Slot, State
+from idkmesh.execution.workspaces.slot import Slot, SlotState
 from idkmesh.execution.workspaces.stamps import differing, scan
 from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, Tree
 from idkmesh.execution.workspaces.workspace import Workspace
+from idkmesh.util.disk import in_thread, locked
 
 # Results of bases, for their descendants; and results of candidates, each for its own commit alone.
 SHARED, OWN = "setups/shared", "setups/own"
@@ -76,7 +76,7 @@ class Preparation:
             await self._run("build", ready, tree, None)
         if self._recipe.build or files:
             built = await in_thread(self._scan, tree)
-        await in_thread(record_baseline, self._objects, self._slot, tree, state, built, setup)
+        await in_thread(record_initial_state, self._objects, self._slot, tree, state, built, setup)
         return ready
 
     async def _granted_files(self, tree: Tree) -> dict[str, bytes]:
@@ -87,7 +87,7 @@ class Preparation:
             raise granted.tracked(taken[0])
         return {path: content for path, content in files.items() if path not in taken}
 
-    async def _reset(self, tree: Tree, setup: SetupResult | None) -> State:
+    async def _reset(self, tree: Tree, setup: SetupResult | None) -> SlotState:
         state = await Reset(self._objects, self._slot, self.lock, tree, setup).run()
         await write_git_dirs(self._objects, self._slot, tree, state.plan)
         return state
@@ -144,7 +144,7 @@ class Preparation:
         return await in_thread(self._capture, shelf, tree, state, start, hosts)
 
     def _capture(
-        self, shelf: Path, tree: Tree, state: State, start: SetupResult | None, hosts: frozenset[str]
+        self, shelf: Path, tree: Tree, state: SlotState, start: SetupResult | None, hosts: frozenset[str]
     ) -> SetupResult:
         found = self._scan(tree)
         changed, token = differing(state.stamps, found), f"setup {secrets.token_hex(8)}"

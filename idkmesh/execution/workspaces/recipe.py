@@ -82,7 +82,7 @@ class SetupFailed(IdkmeshError):
 
 
 def explain(step: Step, ended: Exit, recipe: Recipe) -> str:
-    """Why a step failed, with each setting that would mend it."""
+    """Why a step failed, with each setting that would fix it."""
     if ended.stopped_by:
         where = (
             "`setup_timeout` under [limits] in idkmesh.toml"
@@ -91,11 +91,11 @@ def explain(step: Step, ended: Exit, recipe: Recipe) -> str:
         )
         return f"`{step}` was stopped at its {ended.stopped_by} limit. Raise {where}."
     failed = f"`{step}` exited with code {ended.code}."
-    mend = "Mend it in idkmesh.toml, and try it with `idkmesh check`."
+    fix = "Fix it in idkmesh.toml, and try it with `idkmesh check`."
     if step == "build":
-        return f"{failed} {mend}"
+        return f"{failed} {fix}"
     if recipe.network is None:
-        return f'{failed} {mend} It had no network: config.toml has `network = "none"` under [ceilings].'
+        return f'{failed} {fix} It had no network: config.toml has `network = "none"` under [ceilings].'
     asked = ended.hosts | ended.refused_hosts
     wanted = [index for index in recipe.withheld if index.origin.host in asked]
     refused = f"The proxy refused {', '.join(sorted(ended.refused_hosts))}." if ended.refused_hosts else ""
@@ -112,5 +112,5 @@ def explain(step: Step, ended: Exit, recipe: Recipe) -> str:
     ]
     if not causes and recipe.withheld:
         names = " or ".join(f"`{index.name}`" for index in recipe.withheld)
-        mend += f" If it needs the index {names}, the operator can add this repository to its `repositories`."
-    return " ".join(filter(None, [failed, refused, *(causes or [mend])]))
+        fix += f" If it needs the index {names}, the operator can add this repository to its `repositories`."
+    return " ".join(filter(None, [failed, refused, *(causes or [fix])]))

@@ -4,17 +4,17 @@ import os
 import shutil
 
 from idkmesh.execution.git.conversion import Conversion
-from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.git.entries import ATTRIBUTES, EXECUTABLE, mode_of
 from idkmesh.execution.git.index import move_index
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import Git, records
 from idkmesh.execution.sandbox import remove_tree
-from idkmesh.execution.tasks import together
 from idkmesh.execution.workspaces.setups import SetupResult
-from idkmesh.execution.workspaces.slot import Slot, State
+from idkmesh.execution.workspaces.slot import Slot, SlotState
 from idkmesh.execution.workspaces.stamps import Survey, differing, scan, stamp_of, survey_ahead
 from idkmesh.execution.workspaces.tree import FOLDER, Part, Plan, Tree
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.disk import in_thread
 
 _LFS_CONTENT = "content of "
 # The key in `State.indexes` for the attributes from outside the commit that the files were written under.
@@ -30,11 +30,13 @@ class Reset:
         self._objects, self._slot, self._tree, self._setup = objects, slot, tree, setup
         self._git = Git(slot.folder, objects.git.env, locks=(lock,))
 
-    async def run(self) -> State:
+    async def run(self) -> SlotState:
         slot = self._slot
         survey = slot.fresh_survey()
         before = await in_thread(self._begin)
-        (state, missing), _ = await together(in_thread(self._clear, before, survey), self._read_trees(before))
+        (state, missing), _ = await gather_or_cancel(
+            in_thread(self._clear, before, survey), self._read_trees(before)
+        )
         await in_thread(self._make_folders, state, missing)
         for part in self._tree.parts:
             await self._check_out(part, state, missing)
@@ -42,7 +44,7 @@ class Reset:
         await in_thread(slot.save, state)
         return state
 
-    def _begin(self) -> State:
+    def _begin(self) -> SlotState:
         """With no state on disk, the use after a crash starts from nothing."""
         slot = self._slot
         before = slot.load()
@@ -53,7 +55,7 @@ class Reset:
             folder.mkdir(exist_ok=True)
         return before
 
-    async def _read_trees(self, before: State) -> None:
+    async def _read_trees(self, before: SlotState) -> None:
         # A state without this key is from 0.1.0, whose indexes may still name folders of another branch.
         reusable = before.indexes if _OUTSIDE_ATTRIBUTES in before.indexes else {}
         for part in self._tree.parts:
@@ -73,7 +75,7 @@ class Reset:
             plan |= self._setup.made
         return plan
 
-    def _clear(self, before: State, survey: Survey) -> tuple[State, list[str]]:
+    def _clear(self, before: SlotState, survey: Survey) -> tuple[SlotState, list[str]]:
         """Remove what was touched or is no longer wanted. Returns the paths to make, folders first."""
         root, plan, stamps = self._slot.root, self._plan(), before.stamps
         folders = [path for path, stamp in stamps.items() if stamp < 0 and path not in survey]
@@ -97,14 +99,14 @@ class Reset:
             if path in found:
                 remove_tree(root / path)
         indexes = {part.prefix: part.commit for part in self._tree.parts} | {_OUTSIDE_ATTRIBUTES: attributes}
-        return State(plan, stamps, indexes), sorted(path for path in stale if path in plan)
+        return SlotState(plan, stamps, indexes), sorted(path for path in stale if path in plan)
 
-    def _make_folders(self, state: State, missing: list[str]) -> None:
+    def _make_folders(self, state: SlotState, missing: list[str]) -> None:
         for path in missing:
             if state.plan[path] == FOLDER:
                 (self._slot.root / path).mkdir()
 
-    async def _check_out(self, part: Part, state: State, missing: list[str]) -> None:
+    async def _check_out(self, part: Part, state: SlotState, missing: list[str]) -> None:
         start, files, work_tree = len(part.prefix), part.listing.files, self._slot.root / part.prefix
         inside = [(path[start:], state.plan[path]) for path in missing if path.startswith(part.prefix)]
         if plain := [path for path, planned in inside if files.get(path) == planned]:
@@ -120,7 +122,7 @@ class Reset:
                 )
                 (work_tree / path).chmod(0o755 if mode_of(files[path]) == EXECUTABLE else 0o644)
 
-    def _finish(self, state: State, written: list[str]) -> None:
+    def _finish(self, state: SlotState, written: list[str]) -> None:
         root, setup = self._slot.root, self._setup
         if setup:
             setup.restore([path for path in written if setup.made.get(path, FOLDER) != FOLDER], root)

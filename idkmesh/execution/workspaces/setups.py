@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from idkmesh.execution.git.diffs import raw_changes
-from idkmesh.execution.git.disk import try_lock
 from idkmesh.execution.git.names import parents
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.sandbox import remove_tree
 from idkmesh.execution.workspaces.caches import is_download
 from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, HOME, Plan
+from idkmesh.util.disk import try_lock
 
 _MANIFEST, _PARTIAL = "manifest", "partial"
 _FILES_A_BATCH = 256

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from idkmesh.execution.git.disk import write_atomically
 from idkmesh.execution.workspaces.folder_stamps import Stamps
 from idkmesh.execution.workspaces.stamps import Survey, seal, stamp_of
 from idkmesh.execution.workspaces.tree import CHECKOUT, HOME, Part, Plan
+from idkmesh.util.disk import write_atomically
 
 _REMEMBERED_SLOTS = 2
 # Long enough for a candidate to reach the verifier. A checkout that idles may be touched from the host.
@@ -19,7 +19,7 @@ _SURVEY_SECONDS = 3
 
 
 @dataclass
-class State:
+class SlotState:
     """A path whose stamp is still the one here holds what the plan says."""
 
     plan: Plan = field(default_factory=dict)
@@ -27,8 +27,8 @@ class State:
     indexes: dict[str, str] = field(default_factory=dict)
     """The commit in each part's index."""
 
-    def copy(self) -> "State":
-        return State(dict(self.plan), dict(self.stamps), dict(self.indexes))
+    def copy(self) -> "SlotState":
+        return SlotState(dict(self.plan), dict(self.stamps), dict(self.indexes))
 
     def encode(self) -> bytes:
         """A few long strings are written several times faster than many short ones."""
@@ -36,7 +36,7 @@ class State:
         return marshal.dumps((*texts, list(self.stamps.values()), self.indexes), 2)
 
     @classmethod
-    def decode(cls, content: bytes) -> "State":
+    def decode(cls, content: bytes) -> "SlotState":
         *texts, stamps, indexes = marshal.loads(content)
         paths, planned, stamped = (text.split("\0") for text in texts)
         return cls(dict(zip(paths, planned, strict=True)), dict(zip(stamped, stamps, strict=True)), indexes)
@@ -47,7 +47,7 @@ class _Memory:
     """What this process knows of a slot, while the state file is the one that it wrote."""
 
     file_stamp: int
-    state: State
+    state: SlotState
     survey: Survey = field(default_factory=dict)
     surveyed_at: float = 0
 
@@ -86,15 +86,15 @@ class Slot:
                 return memory
         return None
 
-    def load(self) -> State:
+    def load(self) -> SlotState:
         if memory := self._memory():
             return memory.state.copy()
         try:
-            return State.decode(self._state_file.read_bytes())
+            return SlotState.decode(self._state_file.read_bytes())
         except (FileNotFoundError, EOFError, ValueError):
-            return State()
+            return SlotState()
 
-    def save(self, state: State) -> None:
+    def save(self, state: SlotState) -> None:
         write_atomically(self._state_file, state.encode())
         _memories.pop(self.folder, None)
         _memories[self.folder] = _Memory(stamp_of(self.folder, self._state_file.name), state.copy())

@@ -13,20 +13,20 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.git.commits import Content
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
-from idkmesh.execution.git.disk import in_thread
 from idkmesh.execution.git.entries import ATTRIBUTES, EXECUTABLE, FILE, SYMLINK, id_of
 from idkmesh.execution.git.filters import refuse_filtered, rule_files, rules_in
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.names import is_dot_git, parents, printable
 from idkmesh.execution.git.staging import Blob, Stage, entry_of
-from idkmesh.execution.sandbox import read_left_file
-from idkmesh.execution.workspaces.baseline import Baseline
+from idkmesh.execution.sandbox import read_untrusted_file
 from idkmesh.execution.workspaces.caches import CACHE_MARKERS, is_bookkeeping, is_cache_name
 from idkmesh.execution.workspaces.folder_stamps import UNREADABLE, Stamps
+from idkmesh.execution.workspaces.initial_state import InitialState
 from idkmesh.execution.workspaces.left_out import LeftOut, Why
-from idkmesh.execution.workspaces.reading import copy_out
+from idkmesh.execution.workspaces.safe_reads import copy_out
 from idkmesh.execution.workspaces.stamps import Survey, differing, scan, survey_ahead
 from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
+from idkmesh.util.disk import in_thread
 
 _TEXT_BYTES = 8 * 1024**2
 _IGNORE = ".gitignore"
@@ -39,7 +39,7 @@ class Snapshot:
         self,
         root: Path,
         stage: Stage,
-        baseline: Baseline,
+        baseline: InitialState,
         *,
         tree: Tree,
         base: Tree,
@@ -169,10 +169,10 @@ class Snapshot:
             return True
         if path in baseline.by_build or is_bookkeeping(path.rpartition("/")[2]):
             return False
-        now = read_left_file(self._root, path, _TEXT_BYTES + 1)
+        now = read_untrusted_file(self._root, path, _TEXT_BYTES + 1)
         if now is None or len(now) > _TEXT_BYTES or b"\0" in now:
             return False
-        return now != read_left_file(Path(f"{baseline.setup_folder}/files"), path, _TEXT_BYTES + 1)
+        return now != read_untrusted_file(Path(f"{baseline.setup_folder}/files"), path, _TEXT_BYTES + 1)
 
     def _is_tracked(self, path: str) -> bool:
         return self._tree.tracks(path) or self._base.tracks(path)

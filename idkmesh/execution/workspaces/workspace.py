@@ -11,20 +11,20 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from idkmesh.execution.git import Identity
+from idkmesh.execution.git import GitUser
 from idkmesh.execution.git.commits import Edit, write_commit
-from idkmesh.execution.git.disk import in_thread, write_atomically
 from idkmesh.execution.git.intake import refuse_borrowed_content
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.staging import Stage
 from idkmesh.execution.sandbox import Launch
 from idkmesh.execution.workspaces import granted
-from idkmesh.execution.workspaces.baseline import load_baseline
+from idkmesh.execution.workspaces.initial_state import load_initial_state
 from idkmesh.execution.workspaces.recipe import Recipe
 from idkmesh.execution.workspaces.slot import Slot
 from idkmesh.execution.workspaces.snapshot import Snapshot, checkout_gone, secret_found
 from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
+from idkmesh.util.disk import in_thread, write_atomically
 
 _AS_IN_THE_RECIPE = (
     "timeout_seconds",
@@ -103,7 +103,7 @@ class Workspace:
         self,
         *,
         message: str,
-        author: Identity | None,
+        author: GitUser | None,
         forbidden: Sequence[str] = (),
         is_final: bool = False,
         limits: ChangeLimits | None = None,
@@ -125,7 +125,7 @@ class Workspace:
         with objects.scratch() as scratch:
             stage = Stage(objects, scratch / "stage", self.commit)
             try:
-                baseline = await in_thread(load_baseline, self.slot)
+                baseline = await in_thread(load_initial_state, self.slot)
                 snapshot = Snapshot(
                     self.slot.root,
                     stage,

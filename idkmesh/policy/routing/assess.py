@@ -3,20 +3,20 @@
 from typing import NamedTuple
 
 from idkmesh.domain.codes import Tier
-from idkmesh.policy.routing.estimate import Model
+from idkmesh.policy.routing.classifier import Model
 from idkmesh.policy.routing.features import features_of
-from idkmesh.policy.routing.finding import Finding
 from idkmesh.policy.routing.floors import text_findings
-from idkmesh.policy.routing.reading import Reading
+from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.rulebook import TextRule, text_rules
+from idkmesh.policy.routing.sentences import ParsedIssue
 
 
-class Assessment(NamedTuple):
-    findings: list[Finding]
-    score: Finding | None
+class TextAnalysis(NamedTuple):
+    findings: list[RuleMatch]
+    score: RuleMatch | None
 
 
-def assess(reading: Reading, model: Model) -> Assessment:
+def assess(reading: ParsedIssue, model: Model) -> TextAnalysis:
     findings = text_findings(reading)
     features = features_of(reading)
     rules = text_rules()
@@ -37,5 +37,5 @@ def assess(reading: Reading, model: Model) -> Assessment:
             gated = (rule for rule in rules.values() if rule.gate)
             infer(max(gated, key=lambda rule: model(rule.name).lead(features)), "sensitive")
     tier = next(filter(is_yes, (Tier.T4, Tier.T3, Tier.T2)), None)
-    score = Finding("score", "its size and difficulty", model(tier).quote(features), tier) if tier else None
-    return Assessment(findings, score)
+    score = RuleMatch("score", "its size and difficulty", model(tier).quote(features), tier) if tier else None
+    return TextAnalysis(findings, score)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from idkmesh.domain.codes import Authority, Tier
 from idkmesh.domain.route import Reason, Stage
-from idkmesh.policy.routing.finding import Finding, quoted
+from idkmesh.policy.routing.rule_match import RuleMatch, quoted
 
 _MOST_FINDINGS = 12
 _MOST_EXCLUSIONS = 2
@@ -12,13 +12,13 @@ _MOST_EXCLUSIONS = 2
 Explained = tuple[Reason, str]
 
 
-def no_agent(finding: Finding) -> Explained:
+def no_agent(finding: RuleMatch) -> Explained:
     lead = "A person must do this" if finding.authority is Authority.HUMAN_REQUIRED else "No agent is needed"
     reason = Reason(stage="authority", rule=finding.rule, effect=str(finding.authority), quote=finding.quote)
     return reason, f"{lead}, because of {finding.about}: {finding.quote}."
 
 
-def floors(findings: Sequence[Finding]) -> Iterator[Explained]:
+def floors(findings: Sequence[RuleMatch]) -> Iterator[Explained]:
     setting = [finding for finding in findings if finding.tier or finding.gate]
     setting.sort(key=lambda finding: (not finding.gate, -(finding.tier or Tier.T1).rank))
     for finding in setting[:_MOST_FINDINGS]:
@@ -33,7 +33,7 @@ def exclusions(excluded: Sequence[str]) -> Iterator[Explained]:
         yield reason, f"What the task rules out sets no floor: {reason.quote}."
 
 
-def score(finding: Finding | None, floor: Tier, *, reviewed: bool) -> Iterator[Explained]:
+def score(finding: RuleMatch | None, floor: Tier, *, reviewed: bool) -> Iterator[Explained]:
     if finding is None or finding.tier is None:
         if floor is Tier.T1:
             reason = Reason(stage="score", rule="default", effect=floor)
@@ -47,7 +47,7 @@ def score(finding: Finding | None, floor: Tier, *, reviewed: bool) -> Iterator[E
         yield reason, f"Scored {finding.tier} for {finding.about}: {finding.quote}."
 
 
-def requirements(findings: Sequence[Finding], *, network_allowed: bool) -> Iterator[Explained]:
+def requirements(findings: Sequence[RuleMatch], *, network_allowed: bool) -> Iterator[Explained]:
     requiring = [finding for finding in findings if finding.tools or finding.task_classes or finding.network]
     for finding in requiring[:_MOST_FINDINGS]:
         needs = [f"the tool {tool}" for tool in finding.tools]
@@ -57,6 +57,6 @@ def requirements(findings: Sequence[Finding], *, network_allowed: bool) -> Itera
         yield _needs("requirement", finding, ", ".join(needs))
 
 
-def _needs(stage: Stage, finding: Finding, needs: str) -> Explained:
+def _needs(stage: Stage, finding: RuleMatch, needs: str) -> Explained:
     reason = Reason(stage=stage, rule=finding.rule, effect=needs, quote=finding.quote)
     return reason, f"{finding.about[0].upper()}{finding.about[1:]} needs {needs}: {finding.quote}."

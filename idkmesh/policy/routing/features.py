@@ -3,7 +3,7 @@
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from idkmesh.policy.routing.reading import Reading, Sentence
+from idkmesh.policy.routing.sentences import ParsedIssue, Sentence
 from idkmesh.policy.routing.words import Span
 
 IN_TITLE = "^"
@@ -37,7 +37,7 @@ class Features(NamedTuple):
     terse: bool
 
 
-def features_of(reading: Reading) -> Features:
+def features_of(reading: ParsedIssue) -> Features:
     head: Cues = {}
     pleas: Cues = {}
     body: Cues = {}

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from idkmesh.domain.codes import Authority
 from idkmesh.domain.rules import Rule
-from idkmesh.policy.routing.finding import Finding, quoted
-from idkmesh.policy.routing.reading import Reading, Sentence
+from idkmesh.policy.routing.rule_match import RuleMatch, quoted
 from idkmesh.policy.routing.rulebook import Condition, text_rules
+from idkmesh.policy.routing.sentences import ParsedIssue, Sentence
 from idkmesh.policy.routing.words import Lexicon, Span, literal_term
 
 _WORDS_AROUND = 3
 
 
-def text_findings(reading: Reading) -> list[Finding]:
+def text_findings(reading: ParsedIssue) -> list[RuleMatch]:
     """Each rule's first match. Sentences are judged apart, so none can cancel another."""
-    found: dict[str, Finding] = {}
+    found: dict[str, RuleMatch] = {}
     for sentence in reading.sentences:
         if not sentence.concepts:
             continue
@@ -45,14 +45,14 @@ def _evidence(sentence: Sentence, condition: Condition) -> str:
 
 
 def maintainer_findings(
-    rules: Sequence[Rule], reading: Reading, labels: Sequence[str], paths: Sequence[str]
-) -> Iterator[Finding]:
+    rules: Sequence[Rule], reading: ParsedIssue, labels: Sequence[str], paths: Sequence[str]
+) -> Iterator[RuleMatch]:
     phrases = _phrases_found(rules, reading)
     for number, rule in enumerate(rules, 1):
         quote = label_among(rule.labels, labels) or phrases.get(str(number)) or _path_among(rule.paths, paths)
         if quote:
             name = rule.name or str(number)
-            yield Finding(
+            yield RuleMatch(
                 rule=f"project:{name}",
                 about=f"the project's rule {name}",
                 quote=quote,
@@ -70,7 +70,7 @@ def label_among(wanted: Sequence[str], labels: Sequence[str]) -> str | None:
     return next((f"the label {quoted(label)}" for label in wanted if label.casefold() in folded), None)
 
 
-def _phrases_found(rules: Sequence[Rule], reading: Reading) -> dict[str, str]:
+def _phrases_found(rules: Sequence[Rule], reading: ParsedIssue) -> dict[str, str]:
     terms = {str(n): list(map(literal_term, rule.phrases)) for n, rule in enumerate(rules, 1) if rule.phrases}
     found: dict[str, str] = {}
     if terms:

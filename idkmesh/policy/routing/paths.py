@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from idkmesh.policy.routing.finding import Finding, quoted
+from idkmesh.policy.routing.rule_match import RuleMatch, quoted
 from idkmesh.policy.routing.rulebook import data, terms_of, text_rules
 from idkmesh.policy.routing.words import Lexicon, parse_term, stems_of
 
@@ -18,7 +18,7 @@ class _PathRules(NamedTuple):
     folders: dict[str, str]
 
 
-def path_findings(paths: Sequence[str]) -> list[Finding]:
+def path_findings(paths: Sequence[str]) -> list[RuleMatch]:
     matched: dict[str, list[str]] = {}
     for path in paths:
         for rule in _rules_for(path.lower(), path):

@@ -11,17 +11,17 @@ from idkmesh.domain.rules import ReviewedRoute
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.routing import explain
 from idkmesh.policy.routing.assess import assess
-from idkmesh.policy.routing.estimate import shipped_question
-from idkmesh.policy.routing.finding import Finding
+from idkmesh.policy.routing.classifier import shipped_classifier
 from idkmesh.policy.routing.floors import label_among, maintainer_findings
 from idkmesh.policy.routing.paths import path_findings
-from idkmesh.policy.routing.reading import read
+from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.rulebook import policy_version
+from idkmesh.policy.routing.sentences import read
 
 ROUTER_VERSION = "1"
 
 
-class Outcome(NamedTuple):
+class RouteResult(NamedTuple):
     authority: Authority
     tier: Tier | None
     explained: list[explain.Explained]
@@ -34,7 +34,7 @@ def route(
 ) -> RoutingDecision:
     """`paths` are those that a candidate changed. They can only raise the route that the text gets."""
     reading = read(work)
-    from_text, score = assess(reading, shipped_question)
+    from_text, score = assess(reading, shipped_classifier)
     from_project = list(
         maintainer_findings(policy.routing.rules, reading, work.labels, [*reading.files, *paths])
     )
@@ -62,14 +62,16 @@ def route(
     )
 
 
-def decide(findings: Sequence[Finding], score: Finding | None, reviewed: Finding | None = None) -> Outcome:
+def decide(
+    findings: Sequence[RuleMatch], score: RuleMatch | None, reviewed: RuleMatch | None = None
+) -> RouteResult:
     for authority, tier in ((Authority.HUMAN_REQUIRED, None), (Authority.DETERMINISTIC, Tier.T0)):
         if cause := next((finding for finding in findings if finding.authority is authority), None):
-            return Outcome(authority, tier, [explain.no_agent(cause)])
+            return RouteResult(authority, tier, [explain.no_agent(cause)])
     gates = tuple(sorted({finding.gate for finding in findings if finding.gate}))
     floor = _highest(finding.tier for finding in findings)
     score = reviewed or score
-    return Outcome(
+    return RouteResult(
         authority=Authority.HUMAN_GATE if gates else Authority.AGENT,
         tier=_highest([floor, score.tier if score else None]),
         explained=[*explain.floors(findings), *explain.score(score, floor, reviewed=bool(reviewed))],
@@ -82,25 +84,25 @@ def _highest(tiers: Iterable[Tier | None]) -> Tier:
     return max(filter(None, tiers), key=lambda tier: tier.rank, default=Tier.T1)
 
 
-def _reviewed(routes: Sequence[ReviewedRoute], work: WorkUnit) -> Finding | None:
+def _reviewed(routes: Sequence[ReviewedRoute], work: WorkUnit) -> RuleMatch | None:
     for reviewed in sorted(routes, key=lambda reviewed: -reviewed.tier.rank):
         if reviewed.label:
             quote = label_among([reviewed.label], work.labels)
         else:
             quote = f"issue {work.issue}" if reviewed.issue == work.issue else None
         if quote:
-            return Finding("reviewed", "a reviewed route", quote, reviewed.tier)
+            return RuleMatch("reviewed", "a reviewed route", quote, reviewed.tier)
     return None
 
 
-def _risk(outcome: Outcome) -> Risk:
+def _risk(outcome: RouteResult) -> Risk:
     if outcome.gates:
         return Risk.HIGH
     return Risk.LOW if outcome.tier in (Tier.T0, Tier.T1, Tier.T2) else Risk.MEDIUM
 
 
 def _requirements(
-    outcome: Outcome, findings: Sequence[Finding], policy: ProjectPolicy, ceilings: Ceilings
+    outcome: RouteResult, findings: Sequence[RuleMatch], policy: ProjectPolicy, ceilings: Ceilings
 ) -> Requirements:
     return Requirements(
         task_classes=tuple(sorted({name for finding in findings for name in finding.task_classes})),

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from idkmesh.domain.codes import Authority, Tier
 from idkmesh.domain.model import digest_of
-from idkmesh.policy.routing.finding import Finding
+from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.words import Lexicon, parse_term
 
 _DATA_FILES = ("concepts.toml", "rules.toml", "paths.toml", "weights.json")
@@ -29,8 +29,8 @@ class TextRule:
     gate: str | None
     authority: Authority | None
 
-    def finding(self, quote: str) -> Finding:
-        return Finding(self.name, self.about, quote, self.tier, self.gate, self.authority)
+    def finding(self, quote: str) -> RuleMatch:
+        return RuleMatch(self.name, self.about, quote, self.tier, self.gate, self.authority)
 
 
 @cache

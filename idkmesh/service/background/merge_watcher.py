@@ -6,7 +6,7 @@ from pathlib import Path
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.states import State
 from idkmesh.execution.git import Repository
-from idkmesh.service import merges
+from idkmesh.service.delegations import merges
 from idkmesh.service.installation import Installation
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.service.background.signalling import start_workflows
+from idkmesh.store.capacity import all_in_line, first_in_line
 from idkmesh.store.disabled import switched_at
-from idkmesh.store.ledger import Freed, Ledger
-from idkmesh.store.loads import all_in_line, first_in_line
+from idkmesh.store.ledger import Ledger, WakeSet
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
@@ -22,7 +22,7 @@ class QueueWaker:
         self._conditions: object = None
         self._request_served: str | None = None
 
-    async def wake_heads(self, freed: Freed | None = None) -> None:
+    async def wake_heads(self, freed: WakeSet | None = None) -> None:
         """Wake the first delegation in each queue that `freed` concerns, or in every queue."""
         try:
             heads = await self._ledger.read(self._heads, freed)
@@ -58,7 +58,7 @@ class QueueWaker:
         if (due := registry.probes.due_for_recheck()) and await self._ledger.read(self._all_waiting):
             await registry.health_for_admission(due)
 
-    def _heads(self, freed: Freed | None) -> set[str]:
+    def _heads(self, freed: WakeSet | None) -> set[str]:
         with self._ledger.database.reading() as connection:
             return first_in_line(connection, freed)
 

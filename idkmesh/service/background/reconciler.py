@@ -13,8 +13,8 @@ from temporalio.common import SearchAttributeKey
 from temporalio.service import RPCError
 
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.queues import WorkerRole
 from idkmesh.domain.states import AT_WORK, NEEDS_A_PERSON, State
+from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.execution.run_folder import RunFolder
 from idkmesh.service.background.signalling import start_workflows
 from idkmesh.store.home import Home
@@ -127,7 +127,7 @@ class WorkflowReconciler:
         if difference.in_ledger:
             await start_workflows(self._ledger, self._temporal, [name], Signal.ROOM_MADE)
         elif await self._ledger.read(self._ledger.has, name):
-            await self._temporal.hint(name, Signal.ROOM_MADE)
+            await self._temporal.signal_best_effort(name, Signal.ROOM_MADE)
         else:
             await self._stop_unrecorded_agents()
             await self._temporal.client.get_workflow_handle(name).terminate(

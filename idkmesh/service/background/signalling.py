@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from idkmesh.domain.delegation import Delegation
-from idkmesh.execution.tasks import together
 from idkmesh.store.ledger import Ledger
+from idkmesh.util.aio import gather_or_cancel
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
@@ -22,4 +22,4 @@ async def start_workflows(
     waiting = list(ids)
     for first in range(0, len(waiting), _AT_ONCE):
         some = await ledger.read(load, waiting[first : first + _AT_ONCE])
-        await together(*(temporal.start(d, signal) for d in some if d.is_open))
+        await gather_or_cancel(*(temporal.start(d, signal) for d in some if d.is_open))

@@ -8,9 +8,10 @@ from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.forge_items import Issue, IssueText
 from idkmesh.policy.authority import denial, forge_user
-from idkmesh.policy.forge import status, triggers
+from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.commands import RUN
-from idkmesh.service import submit
+from idkmesh.presentation import forge_status
+from idkmesh.service.delegations import submit
 from idkmesh.service.forge import projection, sources
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.store.issues import taken_by
@@ -80,7 +81,7 @@ async def _process(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool
             try:
                 await _dispatch(sync, thread, trigger)
             except (Refused, UsageError) as refusal:
-                note = status.refusal_note(trigger.by, str(refusal))
+                note = forge_status.refusal_note(trigger.by, str(refusal))
                 marker = marker.answering(trigger.key).model_copy(update={"refusal": note})
     if marker != thread.marker:
         return await projection.show(sync, thread, marker)

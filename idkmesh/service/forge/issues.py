@@ -14,7 +14,7 @@ from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.forge_items import Issue
 from idkmesh.policy.forge import labels
-from idkmesh.service import groups, submit
+from idkmesh.service.delegations import groups, submit
 from idkmesh.service.forge import projection, sources
 from idkmesh.service.forge.intake import require_unclaimed
 from idkmesh.service.forge.sync import RepoSync, Thread
@@ -114,7 +114,7 @@ async def delegate(named: NamedIssue, *, key: str | None, again: bool) -> tuple[
 
 
 async def delegate_all(
-    found: list[NamedIssue], label: str, terms: groups.Terms, *, again: bool
+    found: list[NamedIssue], label: str, terms: groups.BatchLimits, *, again: bool
 ) -> tuple[list[Delegation], list[str]]:
     """Add the issues to the label's batch, which has one budget. Also returns why any was left out."""
     sync, requests, left_out = found[0].sync, [], []

@@ -8,18 +8,18 @@ from idkmesh.connectors.forge.candidates import candidate_of
 from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.forge.errors import is_temporary
 from idkmesh.domain import forge_events
-from idkmesh.domain.codes import Action, FailureCode, Impasse
+from idkmesh.domain.codes import Action, BlockReason, FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, Pull, PullReview
 from idkmesh.domain.hosted import Merge, user_name
 from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
-from idkmesh.execution.bases import share_base
+from idkmesh.execution.base_sharing import share_base
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker
-from idkmesh.policy.process import pull_requests
-from idkmesh.service.decisions import Wish
+from idkmesh.policy.lifecycle import pull_requests
+from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.service.forge import projection, sources
 from idkmesh.service.forge.relay import relay, send_forge_event
 from idkmesh.service.forge.sync import RepoSync
@@ -92,10 +92,10 @@ def _closed(sync: RepoSync, events: Sequence[IssueEvent]) -> forge_events.Closed
 async def _follow_commands(
     sync: RepoSync, d: Delegation, comments: Sequence[Comment], shown: Marker
 ) -> Delegation:
-    async def wish_of(trigger: triggers.Trigger) -> Wish:
+    async def wish_of(trigger: triggers.Trigger) -> DecisionRequest:
         command = trigger.command()
         triggers.require_seen(trigger, command, d, shown)
-        return Wish.from_command(
+        return DecisionRequest.from_command(
             command.verb, command.options, command.text or None, command.options.get("--subject")
         )
 
@@ -134,7 +134,7 @@ async def _follow_pull(sync: RepoSync, d: Delegation, overview: Issue) -> Delega
 
 async def _wish_of_review(
     sync: RepoSync, d: Delegation, action: Action, reviews: Sequence[PullReview]
-) -> Wish:
+) -> DecisionRequest:
     assert d.publication
     pull = d.publication.pull_request
     if reviews[-1].commit != pull.head_sha or (
@@ -145,8 +145,8 @@ async def _wish_of_review(
         # With only one candidate so far, the pull request has had no other head to review.
         if sum(run.candidate is not None for run in d.runs) > 1:
             triggers.require_reviewed_after_verdict(reviews[-1], await sync.forge.statuses(pull.head_sha))
-        return Wish(action, subject=d.subject)
-    return Wish(
+        return DecisionRequest(action, subject=d.subject)
+    return DecisionRequest(
         action,
         subject=d.subject,
         text=triggers.revision_from(reviews, await sync.forge.line_comments(pull.number)),
@@ -157,7 +157,7 @@ async def _read_push(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.
     """Fetch a person's push. None if we pushed the head, or if the forge's API lags behind its git server."""
     assert d.publication
     forge, clone = sync.forge, Clone(sync.forge)
-    if d.publishing and (d.publishing.head, d.reason) == (pull.head_sha, Impasse.BRANCH_NOT_MADE):
+    if d.publishing and (d.publishing.head, d.reason) == (pull.head_sha, BlockReason.BRANCH_NOT_MADE):
         return None
     pushed = partial(
         forge_events.Pushed, before=d.publication.pull_request.head_sha, pull_request=pull.reference()

@@ -9,12 +9,13 @@ from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import DecisionRecorded, Ignored, NewsRecorded
 from idkmesh.domain.forge_items import Issue
 from idkmesh.domain.states import State
-from idkmesh.policy.forge import labels, report, status, triggers
+from idkmesh.policy.forge import labels, triggers
 from idkmesh.policy.forge.commands import RUN
 from idkmesh.policy.forge.marker import Marker
-from idkmesh.policy.process import pull_requests
+from idkmesh.policy.lifecycle import pull_requests
+from idkmesh.presentation import forge_report, forge_status
+from idkmesh.service.delegations.views import diff_file
 from idkmesh.service.forge.sync import RepoSync, Thread
-from idkmesh.service.views import diff_file
 
 
 async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | None = None) -> bool:
@@ -41,7 +42,11 @@ async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | N
         profiles = sync.installation.live_registry.last_valid().profiles
         wanted = labels.labels_for(d.route, d.admission, profiles, blocked=d.state is State.BLOCKED)
     await _write(
-        sync, thread, wanted, marker, status.status_comment(d, marker, _refused(sync, d), _diff(sync, d))
+        sync,
+        thread,
+        wanted,
+        marker,
+        forge_status.status_comment(d, marker, _refused(sync, d), _diff(sync, d)),
     )
     return True
 
@@ -53,7 +58,9 @@ async def _show_preview(sync: RepoSync, thread: Thread, marker: Marker) -> None:
         preview = await sync.preview(await sync.work(thread))
         routed = preview.route, preview.admission
         wanted = labels.labels_for(*routed, preview.connections, blocked=preview.blocked is not None)
-    await _write(sync, thread, wanted, marker, status.preview_comment(marker, sync.driver.label, routed))
+    await _write(
+        sync, thread, wanted, marker, forge_status.preview_comment(marker, sync.driver.label, routed)
+    )
 
 
 def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
@@ -71,12 +78,12 @@ def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
 
 
 def _diff(sync: RepoSync, d: Delegation) -> str:
-    if not status.shows_diff(d):
+    if not forge_status.shows_diff(d):
         return ""
     with diff_file(sync.installation.artifacts, d)[1].open(
         encoding="utf-8", errors="replace", newline=""
     ) as diff:
-        return diff.read(report.MAX_CHARACTERS)
+        return diff.read(forge_report.MAX_CHARACTERS)
 
 
 async def _write(sync: RepoSync, thread: Thread, wanted: Sequence[str], marker: Marker, text: str) -> None:
@@ -111,6 +118,6 @@ async def _add_labels(tracker: IssueTracker, number: int, names: list[str]) -> N
 async def describe_pull(sync: RepoSync, d: Delegation, overview: Issue) -> None:
     assert d.publication
     is_current = pull_requests.head_is_current_candidate(d)
-    section = report.pull_section(d, d.publication.pull_request.head_sha, is_current=is_current)
-    if (body := report.with_section(overview.body, section)) != overview.body:
+    section = forge_report.pull_section(d, d.publication.pull_request.head_sha, is_current=is_current)
+    if (body := forge_report.with_section(overview.body, section)) != overview.body:
         await sync.forge.describe_pull(overview.number, body)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Ignored
-from idkmesh.domain.fold import MAX_IGNORED
 from idkmesh.domain.forge_events import ForgeEvent, ForgeMessage
+from idkmesh.domain.reducer import MAX_IGNORED
 from idkmesh.policy.forge.triggers import Trigger
-from idkmesh.service import decisions
-from idkmesh.service.decisions import Wish
+from idkmesh.service.delegations import decisions
+from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.service.forge.sync import RepoSync
 from idkmesh.store.keys import Identity
 
@@ -26,7 +26,7 @@ async def send_forge_event(
 
 
 async def relay(
-    sync: RepoSync, d: Delegation, trigger: Trigger, wish_of: Callable[[], Awaitable[Wish]]
+    sync: RepoSync, d: Delegation, trigger: Trigger, wish_of: Callable[[], Awaitable[DecisionRequest]]
 ) -> Delegation:
     """`wish_of` raises `Refused` or `UsageError` if the trigger is stale or invalid."""
     installation, actor = sync.installation, await sync.actor(trigger.by, trigger.key)

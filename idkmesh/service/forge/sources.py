@@ -15,12 +15,12 @@ from idkmesh.domain.project import PROJECT_FILE
 from idkmesh.domain.work import Source, WorkUnit
 from idkmesh.execution.bundles import scratch
 from idkmesh.execution.git import Repository
+from idkmesh.service.delegations.tasks import PinnedSource, request_for
 from idkmesh.service.installation import Installation
-from idkmesh.service.tasks import Frozen, request_for
 from idkmesh.store.config import read_project_policy
 
 
-async def freeze(forge: Forge, connection: str) -> Frozen:
+async def freeze(forge: Forge, connection: str) -> PinnedSource:
     clone = Clone(forge)
     branch, base = await clone.default_branch()
     with scratch(forge.host) as folder:
@@ -37,7 +37,7 @@ async def freeze(forge: Forge, connection: str) -> Frozen:
     )
     source = Source(repository=forge.url, project=forge.project, base=base, branch=branch, hosted=hosted)
     unchecked = f"{PROJECT_FILE} on {branch} has no checks, so no change can be verified. Push one that has."
-    return Frozen(clone.repository, source, policy, [] if policy.checks else [unchecked])
+    return PinnedSource(clone.repository, source, policy, [] if policy.checks else [unchecked])
 
 
 def forge_of(registry: Registry, source: Source) -> Forge:
@@ -45,7 +45,7 @@ def forge_of(registry: Registry, source: Source) -> Forge:
     return lookup.forge_of(registry.host, registry.drivers, source.hosted)
 
 
-async def freeze_again(registry: Registry, d: Delegation) -> Frozen:
+async def freeze_again(registry: Registry, d: Delegation) -> PinnedSource:
     assert d.source.hosted
     return await freeze(forge_of(registry, d.source), d.source.hosted.connection)
 
@@ -62,7 +62,7 @@ async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str,
 def request_of(
     installation: Installation,
     work: WorkUnit,
-    frozen: Frozen,
+    frozen: PinnedSource,
     *,
     since: tuple[str, int],
     connection: str | None,

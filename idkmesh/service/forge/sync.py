@@ -18,17 +18,17 @@ from idkmesh.domain.forge_items import Access, Comment, Issue, IssueText
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.work import WorkUnit
-from idkmesh.execution.git.disk import locked, read_words, write_atomically
-from idkmesh.policy.admission import Situation
+from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker, status_among
 from idkmesh.policy.forge.text import closes
 from idkmesh.policy.forge.triggers import Trigger
+from idkmesh.service.delegations.preview import Preview, Previewer
+from idkmesh.service.delegations.tasks import PinnedSource
 from idkmesh.service.forge import sources
 from idkmesh.service.installation import Installation
-from idkmesh.service.preview import Preview, Previewer
-from idkmesh.service.tasks import Frozen
 from idkmesh.store import issues
+from idkmesh.util.disk import locked, read_words, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class RepoSync:
     """The latest `updated_at` in `recent`."""
     _recent: dict[int, Issue] | None = None
     _heads: dict[int, str] | None = None
-    _frozen: Frozen | None = None
+    _frozen: PinnedSource | None = None
     _access: dict[str, Access] = field(default_factory=dict)
 
     @classmethod
@@ -189,7 +189,7 @@ class RepoSync:
         pulls = tuple(each.number for each in closing)
         return IssueText(title=issue.title, body=issue.body, edited_at="", open_pull_requests=pulls)
 
-    async def frozen(self) -> Frozen:
+    async def frozen(self) -> PinnedSource:
         self._frozen = self._frozen or await sources.freeze(self.forge, self.connection)
         return self._frozen
 
@@ -213,7 +213,7 @@ class RepoSync:
 
     async def preview(self, work: WorkUnit) -> Preview:
         registry, policy = self.installation.live_registry.last_valid(), (await self.frozen()).policy
-        return await Previewer(registry, policy, Situation(repository=self.forge.url)).preview(work)
+        return await Previewer(registry, policy, AdmissionContext(repository=self.forge.url)).preview(work)
 
     def delegation(self, number: int) -> Delegation | None:
         """The issue's latest delegation."""

@@ -13,7 +13,7 @@ async def import_bases(installation: Installation, delegations: Iterable[Delegat
     faults = {}
     for d in delegations:
         try:
-            for source in (d.source, *(run.source for run in (d.current, *d.runs[-1:]) if run)):
+            for source in (d.source, *(run.source for run in (d.candidate_run, *d.runs[-1:]) if run)):
                 await ensure_base(installation.registry, source)
         except IdkmeshError as error:
             faults[d.id] = f"{d.id} lacks its base commit: {error}"

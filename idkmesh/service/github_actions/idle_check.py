@@ -4,17 +4,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from idkmesh.activities import admit
-from idkmesh.activities.watch import is_news
+from idkmesh.activities.await_worker import has_changed
 from idkmesh.domain import observation as o
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.position import Step
+from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import RunState, State
-from idkmesh.policy import clocks
-from idkmesh.policy.process import steps
-from idkmesh.service.following import is_at_rest
+from idkmesh.policy import timeouts
+from idkmesh.policy.lifecycle import steps
+from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
-from idkmesh.store.ledger import Change
+from idkmesh.store.ledger import LedgerTransaction
 
 WORTH_WAITING = timedelta(minutes=1)
 # A run enters these states only through an observation.
@@ -46,7 +46,7 @@ class IdleCheck:
             return False
         if d.live_run:
             return await self._is_quiet(d, d.live_run)
-        return await self._has_no_room(d) if d.state is State.QUEUED else is_at_rest(d)
+        return await self._has_no_room(d) if d.state is State.QUEUED else is_idle(d)
 
     async def _has_no_room(self, d: Delegation) -> bool:
         if d.plan.not_before and d.plan.not_before > datetime.now(UTC) + WORTH_WAITING:
@@ -54,7 +54,7 @@ class IdleCheck:
         registry = self.installation.registry
         faults = await admit.faults_for(d, registry)
         with self.installation.ledger.database.reading() as connection:
-            admit.decide(trial := Change(d.model_copy(deep=True), connection), registry, faults)
+            admit.decide(trial := LedgerTransaction(d.model_copy(deep=True), connection), registry, faults)
         return not trial.events
 
     async def _is_quiet(self, d: Delegation, run: Run) -> bool:
@@ -80,8 +80,8 @@ class IdleCheck:
         seen = await (agent.observe if run.handle else agent.find)(job.dispatch)
         if run.state is not RunState.UNKNOWN:
             assert not isinstance(seen, o.Found | o.Absent)
-            return is_news(job, seen) or bool(
-                clocks.overdue(job.dispatch, seen, datetime.now(UTC), job.pause)
+            return has_changed(job, seen) or bool(
+                timeouts.overdue(job.dispatch, seen, datetime.now(UTC), job.pause)
             )
         if steps.next_step(d) is Step.STOP and run.handle:
             return isinstance(seen, o.Ending)

@@ -17,8 +17,9 @@ from idkmesh.domain.connection import Fault
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import WorkUnit
 from idkmesh.execution.sandbox import remove_tree
-from idkmesh.policy.admission import Situation
+from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.forge import labels
+from idkmesh.service.delegations.preview import Preview, Previewer
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.issues import sync_labels
 from idkmesh.service.forge.observer import observe_once
@@ -28,7 +29,6 @@ from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.github_actions.ref import Ref
 from idkmesh.service.github_actions.runtime import JobRuntime
 from idkmesh.service.github_actions.settings import Settings, issue_of_the_event
-from idkmesh.service.preview import Preview, Previewer
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.records import heads
 
@@ -60,7 +60,7 @@ class _PreviewSync(RepoSync):
     async def preview(self, work: WorkUnit) -> Preview:
         known, policy = self.installation.registry, (await self.frozen()).policy
         registry = _Unprobed(known.host, known.drivers, known.profiles)
-        return await Previewer(registry, policy, Situation(repository=self.forge.url)).preview(work)
+        return await Previewer(registry, policy, AdmissionContext(repository=self.forge.url)).preview(work)
 
 
 async def run_job(*, preview: bool, seconds: float) -> Outcome:

@@ -12,11 +12,11 @@ from pathlib import Path
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
-from idkmesh.execution.git.disk import write_atomically
 from idkmesh.service.github_actions import ref_files
 from idkmesh.service.github_actions.ref import Ref
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger_ref.records import Record, heads
+from idkmesh.util.disk import write_atomically
 
 # These are multiples of `recovery_window`. When a job dies or gives up, its last push is at most
 # RENEW + PUSH_TIMEOUT old. Its supervisors stop their agents within one more window, before HOLD is over.

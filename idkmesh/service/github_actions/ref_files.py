@@ -38,7 +38,7 @@ async def records(ref: Ref) -> list[Record]:
 
 
 async def take_artifacts(ref: Ref, wanted: Iterable[Record], artifacts: Artifacts) -> None:
-    paths = {_path(ref, record, digest) for record in wanted for digest in record.travelling}
+    paths = {_path(ref, record, digest) for record in wanted for digest in record.for_transfer}
     async for content in ref.load(paths & ref.paths):
         await asyncio.to_thread(artifacts.put, content)
 
@@ -48,7 +48,7 @@ async def put(ref: Ref, changed: Iterable[Record], artifacts: Artifacts) -> None
     wanted: set[str] = set()
     for record in changed:
         files[_path(ref, record)] = record.model_dump_json().encode()
-        for digest in record.travelling:
+        for digest in record.for_transfer:
             wanted.add(path := _path(ref, record, digest))
             if path not in ref.paths and (file := await asyncio.to_thread(_sendable, artifacts, digest)):
                 files[path] = file

@@ -10,25 +10,31 @@ from dataclasses import dataclass, field
 from temporalio import runtime
 
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import Impasse
+from idkmesh.domain.codes import BlockReason
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.position import Step
-from idkmesh.domain.queues import WorkerRole
+from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import ENDED_STATES, State
+from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.execution.run_folder import RunFolder
-from idkmesh.execution.tasks import together
-from idkmesh.policy.process import lease, results, steps
+from idkmesh.policy.lifecycle import lease, results, steps
+from idkmesh.service.background.tasks import BackgroundTasks
 from idkmesh.service.github_actions.bases import import_bases
 from idkmesh.service.github_actions.idle_check import is_on_this_machine
 from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.installation import Installation
-from idkmesh.service.janitor import Janitor
-from idkmesh.store.files import write_durably
-from idkmesh.store.ledger import Change, Freed
-from idkmesh.workers.dev_server import DevServer
-from idkmesh.workers.embedded import fetch_programs
-from idkmesh.workers.presence import HomeIdentity, Presence, Process, TemporalPresence, presence_file
-from idkmesh.workers.roles import control_workers, station_workers
+from idkmesh.store.ledger import LedgerTransaction, WakeSet
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.files import write_durably
+from idkmesh.workers.embedded.dev_server import DevServer
+from idkmesh.workers.embedded.lifecycle import fetch_programs
+from idkmesh.workers.embedded.service_info import (
+    HomeIdentity,
+    Process,
+    ServiceInfo,
+    TemporalInfo,
+    service_info_file,
+)
+from idkmesh.workers.roles import control_workers, job_workers
 from idkmesh.workers.temporal import Temporal
 
 # Each of these is followed by an irreversible action, so it must be on the ref first.
@@ -50,7 +56,7 @@ def _log_through_python() -> None:
     )
 
 
-class _SavingNotifier(Janitor):
+class _SavingNotifier(BackgroundTasks):
     """Pushes the ledger after each event that must survive the job, before the workflow continues."""
 
     def __init__(self, job_runtime: "JobRuntime", temporal: Temporal) -> None:
@@ -58,7 +64,7 @@ class _SavingNotifier(Janitor):
         self._runtime = job_runtime
         self._unsaved: set[str] = set()
 
-    async def stored(self, change: Change) -> None:
+    async def stored(self, change: LedgerTransaction) -> None:
         name = change.delegation.id
         # A retried activity adds no new event, but must still wait for the push that failed before.
         if name in self._unsaved or any(isinstance(event, _INTENTS + _RESULTS) for event in change.events):
@@ -67,7 +73,7 @@ class _SavingNotifier(Janitor):
             self._unsaved.discard(name)
         await super().stored(change)
 
-    async def wake_queues(self, freed: Freed | None = None) -> None:
+    async def wake_queues(self, freed: WakeSet | None = None) -> None:
         if self._runtime.has_caught_up:
             await super().wake_queues(freed)
 
@@ -81,7 +87,7 @@ class JobRuntime(Installation):
     """Why each of these delegations cannot continue in this job."""
     has_caught_up: bool = False
     """False until new comments are read. No queued work starts before that, as a comment may cancel it."""
-    _presence: Presence | None = None
+    _presence: ServiceInfo | None = None
     _temporal: Temporal | None = None
     _notifier: _SavingNotifier | None = None
     _server: asyncio.subprocess.Process | None = None
@@ -94,20 +100,20 @@ class JobRuntime(Installation):
         """Record the previous job's local runs and reviews as lost. That job no longer holds the lock."""
         for d in filter(is_on_this_machine, self.open_delegations()):
             why = "The job that ran the agent ended first"
-            with self.ledger.change(d.id) as change:
+            with self.ledger.transaction(d.id) as change:
                 lease.lose_run(change, why, self.registry.profiles)
         for d in self.open_delegations():
             if steps.next_step(d) is Step.REVIEW:  # The request may have been paid for, so do not repeat it.
-                with self.ledger.change(d.id) as change:
+                with self.ledger.transaction(d.id) as change:
                     results.record_lost_review(change, "The reviewer's answer was lost with its job.")
         self.faults |= await import_bases(self, (d for d in self.open_delegations() if d.live_run))
 
-    async def up(self) -> Presence:
+    async def up(self) -> ServiceInfo:
         if not self._presence:
             unended = (
                 row["id"]
                 for row in self.ledger.summaries()
-                if row["state"] not in ENDED_STATES or row["reason"] == Impasse.UNSIGNED_CANCELLATION
+                if row["state"] not in ENDED_STATES or row["reason"] == BlockReason.UNSIGNED_CANCELLATION
             )
             self.faults |= await import_bases(self, map(self.ledger.get, unended))
             presence = await self._start_temporal()
@@ -116,7 +122,7 @@ class JobRuntime(Installation):
             self._notifier = _SavingNotifier(self, temporal)
             workers = [
                 *control_workers(temporal, registry, self.ledger, self._notifier),
-                *station_workers(temporal, registry, tuple(WorkerRole)),
+                *job_workers(temporal, registry, tuple(WorkerRole)),
             ]
             self._workers = [asyncio.create_task(worker.run()) for worker in workers]
             self._presence, self._temporal = presence, temporal
@@ -134,18 +140,16 @@ class JobRuntime(Installation):
             for d in self.open_delegations():
                 await self._temporal.start(d)
 
-    async def _start_temporal(self) -> Presence:
+    async def _start_temporal(self) -> ServiceInfo:
         program = await fetch_programs(self.registry.config)
         assert program
         server = DevServer(program, self.home.folder("temporal"))
         self._server = await server.start(lambda pid: None)
-        temporal = TemporalPresence(
-            process=Process.of(self._server.pid), address=server.address, ui=server.ui
-        )
-        presence = Presence(
+        temporal = TemporalInfo(process=Process.of(self._server.pid), address=server.address, ui=server.ui)
+        presence = ServiceInfo(
             keeper=Process.of(os.getpid()), web="", temporal=temporal, home=HomeIdentity.of(self.home)
         )
-        write_durably(presence_file(self.home), presence.model_dump_json().encode())
+        write_durably(service_info_file(self.home), presence.model_dump_json().encode())
         return presence
 
     async def advance(self, d: Delegation) -> None:
@@ -168,14 +172,14 @@ class JobRuntime(Installation):
         self.ledger.set_draining(True)
         deadline = time.monotonic() + _COLLECT_SECONDS
         while (folders := self._local_runs()) and time.monotonic() < deadline and not self.has_failed:
-            await together(*(folder.stop() for folder in folders if folder.is_alive()))
+            await gather_or_cancel(*(folder.stop() for folder in folders if folder.is_alive()))
             await asyncio.sleep(0.1)
 
     async def down(self) -> bool:
         """Stop everything. True if all agents are known to have stopped."""
         for task in self._workers:
             task.cancel()
-        stopped = await together(*(folder.stop() for folder in self._local_runs()))
+        stopped = await gather_or_cancel(*(folder.stop() for folder in self._local_runs()))
         if self._workers:
             await asyncio.wait(self._workers, timeout=_SHUTDOWN_SECONDS)
         if self._server:

@@ -14,9 +14,9 @@ from idkmesh.domain.model import digest_of
 from idkmesh.execution.git import Repository
 from idkmesh.service.onboarding.initialise import Written, initialise, write_new_file
 from idkmesh.store.config import read_text
-from idkmesh.store.files import write_once
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import VARIABLE, LedgerKey, new_secret
+from idkmesh.util.files import write_once
 
 # The default of `protected` keeps candidates from changing this folder.
 FOLDER = ".github/workflows"

@@ -17,9 +17,9 @@ from idkmesh.domain.operator import OperatorConfig
 from idkmesh.execution.host import Host
 from idkmesh.service.github_actions.scaffold import CONFIG_FILE
 from idkmesh.service.installation import Installation
-from idkmesh.store.files import write_durably
 from idkmesh.store.ledger_ref.key import VARIABLE, LedgerKey
 from idkmesh.store.secrets import SecretUnavailable, resolve
+from idkmesh.util.files import write_durably
 
 _TOKEN = "GITHUB_TOKEN"
 _REMEDIES = {
@@ -65,7 +65,7 @@ class Settings:
         branch, commit = await clone.default_branch()
         if not (content := await clone.read(commit, CONFIG_FILE)):
             raise UsageError(f"{branch} has no {CONFIG_FILE}. Run `idkmesh init --github`, and push it.")
-        self.key.furnish(home)
+        self.key.install_keys(home)
         write_durably(home.config_file, content)
         try:
             await self._require_usable(registry := installation.registry)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from idkmesh.service.onboarding import go, make, node, python, rust
 from idkmesh.service.onboarding.files import Files
-from idkmesh.service.onboarding.plan import Context, Plan, in_folder, literally, project_folders
+from idkmesh.service.onboarding.plan import Context, ProjectPlan, in_folder, literally, project_folders
 
 MAX_PROJECTS = 20
 
@@ -16,7 +16,7 @@ MAX_PROJECTS = 20
 class Ecosystem:
     name: str
     manifests: tuple[str, ...]
-    plan: Callable[[Files, Context], Plan]
+    plan: Callable[[Files, Context], ProjectPlan]
     needs_manifest: bool = True
 
 
@@ -49,7 +49,7 @@ class Proposal:
 class _Project:
     ecosystem: str
     folder: str
-    plan: Plan
+    plan: ProjectPlan
 
 
 def detect(files: Files, context: Context) -> Proposal:

@@ -1,15 +1,15 @@
 """Go modules."""
 
 from idkmesh.service.onboarding.files import Files
-from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, Plan
+from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, ProjectPlan
 
 # Go's build cache is keyed by content, so the base's entries never stand in for a change.
 _WARM_THE_CACHE = "(go test -exec true ./... || true)"
 
 
-def plan(files: Files, context: Context) -> Plan:
+def plan(files: Files, context: Context) -> ProjectPlan:
     download = () if "vendor/modules.txt" in files else ("go mod download",)
-    return Plan(
+    return ProjectPlan(
         "Go",
         setup=(*download, _WARM_THE_CACHE),
         inputs=("go.mod", "go.sum", *files.present("go.work", "go.work.sum")),

@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from idkmesh.connectors.presets.ladder import ladder
+from idkmesh.connectors.presets.autodetect import detect_connections
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import split_records
-from idkmesh.execution.proxy.host import host_settings
+from idkmesh.execution.proxy.host_settings import host_settings
 from idkmesh.execution.sandbox import working_sandbox
-from idkmesh.execution.tasks import together
 from idkmesh.service.onboarding.detect import Proposal, detect
 from idkmesh.service.onboarding.files import Files
 from idkmesh.service.onboarding.plan import Context
 from idkmesh.service.onboarding.templates import operator_file, project_file
 from idkmesh.store.config import read_operator_config, read_project_policy, read_text
-from idkmesh.store.files import write_once
 from idkmesh.store.home import Home
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.files import write_once
 
 MAX_FILE_CHARACTERS = 20_000_000
 
@@ -50,7 +50,7 @@ class Onboarding:
 
 async def initialise(folder: Path, home: Home, *, progress: bool = False) -> Onboarding:
     repository = await Repository.find(folder)
-    proposal, agents = await _proposal(repository), ladder(os.environ, Path.home())
+    proposal, agents = await _proposal(repository), detect_connections(os.environ, Path.home())
     operator = _write_operator_file(home, operator_file(agents.toml))
     project = write_new_file(repository.root / PROJECT_FILE, project_file(proposal))
     notes = list(proposal.notes if project.created else ())
@@ -87,7 +87,7 @@ def _loaded(read: Callable[[Path], T], path: Path, notes: list[str]) -> T | None
 async def _proposal(repository: Repository) -> Proposal:
     """Only tracked files count, since only they reach a checkout. Before the first commit, all do."""
     git = repository.git
-    tracked, tag = await together(
+    tracked, tag = await gather_or_cancel(
         git("ls-files", "-z"), git("describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", ok=(0, 128))
     )
     paths = split_records(tracked or await git("ls-files", "-z", "--others", "--exclude-standard"))

@@ -3,7 +3,7 @@
 import re
 
 from idkmesh.service.onboarding.files import Files
-from idkmesh.service.onboarding.plan import Command, Plan
+from idkmesh.service.onboarding.plan import Command, ProjectPlan
 from idkmesh.service.onboarding.python import ACTIVATE
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
@@ -11,7 +11,7 @@ TARGETS = ("test", "tests", "check")
 _ABOUT = "Unless it runs pytest, node --test, go test or cargo test, this gives only an exit code."
 
 
-def plan(files: Files, *, in_virtualenv: bool) -> Plan | None:
+def plan(files: Files, *, in_virtualenv: bool) -> ProjectPlan | None:
     text = next((files.text(name) for name in MAKEFILES if name in files), "")
     rules = re.findall(r"(?m)^([^\s:=#][^\n:=#]*):(?!:?=)", text)
     targets = {target for rule in rules for target in rule.split()}
@@ -19,4 +19,4 @@ def plan(files: Files, *, in_virtualenv: bool) -> Plan | None:
     if not target:
         return None
     check = f"{ACTIVATE} && make {target}" if in_virtualenv else f"make {target}"
-    return Plan("Make", checks=(Command(check, _ABOUT),), programs=("make",))
+    return ProjectPlan("Make", checks=(Command(check, _ABOUT),), programs=("make",))

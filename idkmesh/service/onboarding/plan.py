@@ -68,7 +68,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProjectPlan:
     """Commands and paths start from the project's own folder."""
 
     kind: str

@@ -1,17 +1,17 @@
 """Cargo packages and workspaces."""
 
 from idkmesh.service.onboarding.files import Files, table
-from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, Plan, project_folders
+from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, ProjectPlan, project_folders
 
 
-def plan(files: Files, context: Context) -> Plan:
+def plan(files: Files, context: Context) -> ProjectPlan:
     manifest = files.toml("Cargo.toml")
     workspace = table(manifest, "workspace")
     scope = " --workspace" if "workspace" in manifest and "default-members" not in workspace else ""
     fetch = "cargo fetch --locked" if "Cargo.lock" in files else "cargo fetch"
     settings = ("rust-toolchain", "rust-toolchain.toml", ".cargo/config.toml")
     check = Command(f"cargo test{scope} --offline --no-fail-fast", NEEDS_NO_SETTINGS)
-    return Plan(
+    return ProjectPlan(
         "Rust (cargo)",
         # Dependencies are compiled once. A base that does not compile is for the check to report.
         setup=(fetch, f"(cargo test{scope} --no-run || true)"),

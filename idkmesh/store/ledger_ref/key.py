@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from idkmesh.domain.errors import UsageError
-from idkmesh.store.files import write_durably
 from idkmesh.store.home import Home
 from idkmesh.store.keys import Identity, public_of
+from idkmesh.util.files import write_durably
 
 VARIABLE = "IDKMESH_KEY"
 _PREFIX = "idkmesh-key-"
@@ -38,7 +38,7 @@ class LedgerKey:
     def _derived(self, purpose: str) -> bytes:
         return hmac.digest(self._secret, purpose.encode(), "sha256")
 
-    def furnish(self, home: Home) -> None:
+    def install_keys(self, home: Home) -> None:
         """Each job has the same identities, and so trusts what an earlier one signed."""
         for identity in Identity:
             write_durably(home.folder("keys") / f"{identity}.key", self._derived(f"identity {identity}"))

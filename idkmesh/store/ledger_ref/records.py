@@ -55,7 +55,7 @@ class Record(Model):
             raise UsageError(TOO_NEW) from None
 
     @cached_property
-    def travelling(self) -> frozenset[str]:
+    def for_transfer(self) -> frozenset[str]:
         """The artifacts that work can go on from: no log, and only a run's last checkpoint."""
         return frozenset(referenced(_without_logs(self.delegation.model_dump(mode="json"))))
 
@@ -63,7 +63,7 @@ class Record(Model):
         """Whether any of it was new. Raises `Refused` if the ledger has another history for it."""
         d = self.delegation
         named = {digest for entry in self.entries for digest in referenced(entry.data)}
-        artifacts.leave_behind(named - self.travelling)
+        artifacts.leave_behind(named - self.for_transfer)
         if d.request.batch and self.batch_terms and not ledger.has(d.id):
             with ledger.database.writing() as connection:
                 batches.set_terms(connection, d.request.batch, *self.batch_terms)

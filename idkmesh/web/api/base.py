@@ -6,12 +6,12 @@ from fastapi import APIRouter, Depends, Path, Request
 from fastapi.security import HTTPBearer
 
 from idkmesh.domain.errors import UsageError
-from idkmesh.web.guard import Guarded
+from idkmesh.web.authentication import AuthenticatedRoute
 from idkmesh.web.problems import PROBLEMS
 
 Id = Annotated[str, Path(max_length=200, description="A delegation's id, or a unique start of it.")]
 
-# This only declares the scheme in /openapi.json. `Guarded` checks the token.
+# This only declares the scheme in /openapi.json. `AuthenticatedRoute` checks the token.
 _BEARER = HTTPBearer(auto_error=False, scheme_name="ApiToken", description="From `idkmesh tokens api add`.")
 
 
@@ -28,7 +28,7 @@ def api_router(tag: str) -> APIRouter:
     return APIRouter(
         prefix="/v1",
         tags=[tag],
-        route_class=Guarded,
+        route_class=AuthenticatedRoute,
         dependencies=[Depends(_BEARER), Depends(_only_known_parameters)],
         responses=PROBLEMS,
         generate_unique_id_function=lambda route: route.name,

@@ -9,15 +9,16 @@ from fastapi.responses import JSONResponse
 from idkmesh.domain.codes import Action
 from idkmesh.domain.states import State
 from idkmesh.policy.decision_table import DECISIONS
-from idkmesh.service import acts, views
-from idkmesh.service.decisions import Wish
+from idkmesh.service.auth import authorized_actions
+from idkmesh.service.delegations import views
+from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.store import listing
 from idkmesh.web import downloads
 from idkmesh.web.api import shapes
 from idkmesh.web.api.base import Id, api_router
-from idkmesh.web.aside import in_thread, on_side_loop
-from idkmesh.web.guard import Visit, Visiting
+from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
 from idkmesh.web.problems import problem
+from idkmesh.web.thread_offload import in_thread, on_side_loop
 
 router = api_router("delegations")
 
@@ -41,7 +42,7 @@ _FIELDS = {
 @router.get("/delegations")
 @in_thread
 def list_delegations(
-    visit: Visiting,
+    visit: Authenticated,
     state: Annotated[list[State] | None, Query(max_length=50, description="May be repeated.")] = None,
     repository: Annotated[str | None, Query(max_length=4096)] = None,
     search: Annotated[str | None, Query(max_length=200, description="A part of the title or id.")] = None,
@@ -62,43 +63,45 @@ def list_delegations(
 
 @router.get("/delegations/{id}", response_model=shapes.Delegation)
 @on_side_loop
-async def read_delegation(visit: Visiting, id: Id) -> JSONResponse:
+async def read_delegation(visit: Authenticated, id: Id) -> JSONResponse:
     """The same JSON as `idkmesh show --json`."""
     return JSONResponse(views.as_json(*await views.refreshed(visit.installation, visit.find(id))))
 
 
 @router.get("/delegations/{id}/diff", response_class=Response, responses={200: _TEXT})
 @in_thread
-def read_diff(visit: Visiting, id: Id, run: RunNumber = None) -> Response:
+def read_diff(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
     """The candidate's exact diff, which `git apply` takes."""
     return downloads.diff(visit.installation, visit.find(id), run)
 
 
 @router.get("/delegations/{id}/log", response_class=Response, responses={200: _TEXT})
 @in_thread
-def read_log(visit: Visiting, id: Id, run: RunNumber = None) -> Response:
+def read_log(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
     """What the agent has written so far."""
     return downloads.log(visit.installation, visit.find(id), run)
 
 
 @router.post("/delegations/{id}/decisions", response_model=shapes.Delegation)
 @on_side_loop
-async def decide(visit: Visiting, id: Id, decision: shapes.Decision) -> JSONResponse:
+async def decide(visit: Authenticated, id: Id, decision: shapes.Decision) -> JSONResponse:
     """Returns once the decision is taken. One on a state that has since changed is a `conflict`, `stale`."""
     return await _decided(visit, id, decision.wish())
 
 
 @router.post("/delegations/{id}/cancel", response_model=shapes.Delegation)
 @on_side_loop
-async def cancel(visit: Visiting, id: Id) -> JSONResponse:
+async def cancel(visit: Authenticated, id: Id) -> JSONResponse:
     """Stop a delegation, whatever has happened since you read it. Roles: dispatcher or reviewer."""
-    return await _decided(visit, id, Wish(Action.CANCEL))
+    return await _decided(visit, id, DecisionRequest(Action.CANCEL))
 
 
-async def _decided(visit: Visit, name: str, wish: Wish) -> JSONResponse:
+async def _decided(visit: AuthenticatedRequest, name: str, wish: DecisionRequest) -> JSONResponse:
     try:
-        return JSONResponse(views.as_json(await acts.decide(visit.installation, visit.caller, name, wish)))
-    except acts.DecisionRefused as refusal:
+        return JSONResponse(
+            views.as_json(await authorized_actions.decide(visit.installation, visit.caller, name, wish))
+        )
+    except authorized_actions.DecisionRefused as refusal:
         reason = "stale" if refusal.stale else "refused"
         here = "".join(f" Here, send {field}." for words, field in _FIELDS.items() if words in str(refusal))
         return problem(HTTPStatus.CONFLICT, refusal.code, f"{refusal}{here}", reason=reason)

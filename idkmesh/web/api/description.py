@@ -4,10 +4,10 @@ from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
 from idkmesh.domain.remote import WORKER_TOKEN_PREFIX
-from idkmesh.service import access
-from idkmesh.service.remote import Reception
-from idkmesh.web.aside import in_thread
-from idkmesh.web.guard import PRIVATE, bearer_token, installation_of
+from idkmesh.service.auth import access
+from idkmesh.service.remote_workers import WorkerService
+from idkmesh.web.authentication import SECURITY_HEADERS, bearer_token, installation_of
+from idkmesh.web.thread_offload import in_thread
 
 router = APIRouter(include_in_schema=False)
 
@@ -17,7 +17,7 @@ router = APIRouter(include_in_schema=False)
 def describe(request: Request) -> JSONResponse:
     installation, token = installation_of(request), bearer_token(request)
     if token.startswith(WORKER_TOKEN_PREFIX):
-        Reception(installation.home).authenticate(token)
+        WorkerService(installation.home).authenticate(token)
     else:
         access.bearer_of(installation, token)
-    return JSONResponse(request.app.openapi(), headers=PRIVATE)
+    return JSONResponse(request.app.openapi(), headers=SECURITY_HEADERS)

@@ -13,12 +13,12 @@ from fastapi.responses import StreamingResponse
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.events import Entry
-from idkmesh.service import access
-from idkmesh.service.following import changes, is_at_rest
+from idkmesh.service.auth import access
+from idkmesh.service.delegations.watch import changes, is_idle
 from idkmesh.service.installation import Installation
 from idkmesh.web.api.base import Id, api_router
-from idkmesh.web.aside import in_thread, on_side_loop
-from idkmesh.web.guard import Visit, Visiting, bearer_token
+from idkmesh.web.authentication import Authenticated, AuthenticatedRequest, bearer_token
+from idkmesh.web.thread_offload import in_thread, on_side_loop
 
 KEEP_ALIVE_SECONDS = 15
 MEDIA_TYPE = "text/event-stream"
@@ -30,7 +30,7 @@ After = Annotated[int, Query(ge=0, le=2**53, description="Only events with a gre
 
 @router.get("/delegations/{id}/events")
 @in_thread
-def list_events(visit: Visiting, id: Id, after: After = 0) -> list[Entry]:
+def list_events(visit: Authenticated, id: Id, after: After = 0) -> list[Entry]:
     """The events so far, as the ledger holds them."""
     return visit.installation.ledger.entries(visit.find(id).id, after)
 
@@ -45,7 +45,7 @@ def list_events(visit: Visiting, id: Id, after: After = 0) -> list[Entry]:
 )
 @in_thread
 def stream_events(
-    visit: Visiting,
+    visit: Authenticated,
     id: Id,
     after: After = 0,
     until: Annotated[
@@ -55,7 +55,7 @@ def stream_events(
 ) -> Response:
     """Each message has the event's `seq` as its id, its `type` as its name, and the event as its data."""
     d, seen = visit.find(id), after if last_event_id is None else last_event_id
-    is_over = is_at_rest if until == "rest" else _is_closed
+    is_over = is_idle if until == "rest" else _is_closed
     if is_over(d) and seen >= d.seq:
         return Response(status_code=HTTPStatus.NO_CONTENT)
     messages = _messages(visit, d.id, seen, is_over)
@@ -67,7 +67,7 @@ def _is_closed(d: Delegation) -> bool:
 
 
 async def _messages(
-    visit: Visit, name: str, seen: int, is_over: Callable[[Delegation], bool]
+    visit: AuthenticatedRequest, name: str, seen: int, is_over: Callable[[Delegation], bool]
 ) -> AsyncIterator[str]:
     # The stream ends if the token is revoked or the ledger is unavailable. A reconnect gets the error.
     with suppress(IdkmeshError):

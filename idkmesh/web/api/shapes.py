@@ -16,10 +16,10 @@ from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.work import MAX_TASK_CHARACTERS, WorkUnit, work_from
 from idkmesh.policy.decision_table import DECISIONS
-from idkmesh.policy.evidence import Evidence
-from idkmesh.service.acts import Order
-from idkmesh.service.decisions import Wish
-from idkmesh.service.health import ConnectionState
+from idkmesh.presentation.evidence import Evidence
+from idkmesh.service.admin.health import ConnectionState
+from idkmesh.service.auth.authorized_actions import TaskRequest
+from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.store.disabled import Disabling
 
 Short = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -48,8 +48,8 @@ class PlacedTask(Task):
     connection: Name | None = Field(default=None, description="Use only this connection.")
     ignore_failing: bool = Field(default=False, description="Do not require what fails on the base to pass.")
 
-    def order(self) -> Order:
-        return Order(
+    def order(self) -> TaskRequest:
+        return TaskRequest(
             work=self.work(),
             repository=self.repository,
             base=self.base,
@@ -66,11 +66,11 @@ class _Decision(_Input):
         default=None, description="The revision, the answer, or the reason to reject or override."
     )
 
-    def wish(self) -> Wish:
+    def wish(self) -> DecisionRequest:
         """Options that belong to another action are ignored."""
         action = Action(self.action)
         sent = {option.name: getattr(self, option.name) for option in DECISIONS[action].options}
-        return Wish(
+        return DecisionRequest(
             action,
             subject=self.subject,
             evidence=self.evidence_digest,

@@ -6,29 +6,31 @@ from typing import Annotated
 from fastapi import Header
 from fastapi.responses import JSONResponse
 
-from idkmesh.service import acts
-from idkmesh.service.views import as_json
+from idkmesh.service.auth import authorized_actions
+from idkmesh.service.delegations.views import as_json
 from idkmesh.web.api import shapes
 from idkmesh.web.api.base import api_router
-from idkmesh.web.aside import on_side_loop
-from idkmesh.web.guard import Visiting
+from idkmesh.web.authentication import Authenticated
+from idkmesh.web.thread_offload import on_side_loop
 
 router = api_router("tasks")
 
 
 @router.post("/routes/resolve", response_model=shapes.Resolution)
 @on_side_loop
-async def resolve_route(visit: Visiting, task: shapes.Task) -> JSONResponse:
+async def resolve_route(visit: Authenticated, task: shapes.Task) -> JSONResponse:
     """Who may attempt a task, and why, as `idkmesh route explain` says it. Roles: proposer or dispatcher."""
-    found = await acts.resolve_route(visit.installation, visit.caller, task.work(), task.repository)
+    found = await authorized_actions.resolve_route(
+        visit.installation, visit.caller, task.work(), task.repository
+    )
     return JSONResponse(found.as_json())
 
 
 @router.post("/work-units/preview", response_model=shapes.WorkUnitPreview)
 @on_side_loop
-async def preview_work_unit(visit: Visiting, task: shapes.PlacedTask) -> JSONResponse:
+async def preview_work_unit(visit: Authenticated, task: shapes.PlacedTask) -> JSONResponse:
     """The frozen task, with the route and admission that it would get now. Roles: proposer or dispatcher."""
-    request, found, notices = await acts.preview(visit.installation, visit.caller, task.order())
+    request, found, notices = await authorized_actions.preview(visit.installation, visit.caller, task.order())
     work = request.work.model_dump(mode="json")
     return JSONResponse(
         found.as_json() | {"work_unit": work, "base": work["source"]["base"], "notices": notices}
@@ -43,7 +45,7 @@ async def preview_work_unit(visit: Visiting, task: shapes.PlacedTask) -> JSONRes
 )
 @on_side_loop
 async def create_delegation(
-    visit: Visiting,
+    visit: Authenticated,
     task: shapes.PlacedTask,
     idempotency_key: Annotated[
         str | None,
@@ -51,6 +53,8 @@ async def create_delegation(
     ] = None,
 ) -> JSONResponse:
     """Delegate a task. Role: dispatcher."""
-    d, is_new = await acts.create(visit.installation, visit.caller, task.order(), key=idempotency_key)
+    d, is_new = await authorized_actions.create(
+        visit.installation, visit.caller, task.order(), key=idempotency_key
+    )
     status = HTTPStatus.CREATED if is_new else HTTPStatus.OK
     return JSONResponse(as_json(d), status, {"Location": f"/v1/delegations/{d.id}"})

@@ -11,8 +11,14 @@ from starlette.requests import ClientDisconnect
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.model import digest_of
-from idkmesh.service import access
-from idkmesh.web.guard import MAX_BODY_BYTES, Guarded, Handler, Visit, installation_of
+from idkmesh.service.auth import access
+from idkmesh.web.authentication import (
+    MAX_BODY_BYTES,
+    AuthenticatedRequest,
+    AuthenticatedRoute,
+    Handler,
+    installation_of,
+)
 from idkmesh.web.problems import status_of
 from idkmesh.web.tower.rendering import notice_page
 
@@ -31,12 +37,12 @@ def session_key(request: Request) -> access.SessionKey:
     return access.SessionKey(path, request.cookies.get(cookie_name(path), ""))
 
 
-def see(visit: Visit, path: str) -> Response:
+def redirect(visit: AuthenticatedRequest, path: str) -> Response:
     """Redirect to another page of the same session."""
     return RedirectResponse(visit.request.state.root + path, HTTPStatus.SEE_OTHER)
 
 
-class Page(Guarded):
+class PageRoute(AuthenticatedRoute):
     """A route that identifies the caller by browser session, and shows errors as HTML pages."""
 
     by_cookie = True
@@ -77,5 +83,5 @@ class Page(Guarded):
         return notice_page(status, title, detail, getattr(request.state, "root", ""), resumes=resumes)
 
 
-def page_router(kind: type[Page] = Page) -> APIRouter:
+def page_router(kind: type[PageRoute] = PageRoute) -> APIRouter:
     return APIRouter(route_class=kind, include_in_schema=False)

@@ -6,42 +6,42 @@ from typing import Annotated, Any
 from fastapi import Form, Response
 
 from idkmesh.domain.errors import UsageError
-from idkmesh.service import health, switching
-from idkmesh.web.aside import in_thread, on_side_loop
-from idkmesh.web.guard import Visit, Visiting
-from idkmesh.web.tower.base import page_router, see
+from idkmesh.service.admin import connections, health
+from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
+from idkmesh.web.thread_offload import in_thread, on_side_loop
+from idkmesh.web.tower.base import page_router, redirect
 from idkmesh.web.tower.rendering import page
 
 router = page_router()
 
 
 @router.get("/connections")
-async def show(visit: Visiting) -> Response:
+async def show(visit: Authenticated) -> Response:
     return await _page(visit, [])
 
 
 @router.post("/connections")
 @on_side_loop
-async def probe(visit: Visiting) -> Response:
+async def probe(visit: Authenticated) -> Response:
     """A provider can take a minute to answer, so the page loads first and its script then posts here."""
-    switching.require_manager(visit.installation, visit.caller)
+    connections.require_manager(visit.installation, visit.caller)
     names = _manageable(visit, visit.installation.registry.drivers)
     return await _page(visit, await health.probe(visit.installation, names, visit.caller) if names else [])
 
 
 @router.post("/connections/{name}")
 @in_thread
-def switch(visit: Visiting, name: str, on: Annotated[bool, Form()]) -> Response:
-    switching.switch(visit.installation, visit.caller, name, on=on)
-    return see(visit, "/connections")
+def switch(visit: Authenticated, name: str, on: Annotated[bool, Form()]) -> Response:
+    connections.switch(visit.installation, visit.caller, name, on=on)
+    return redirect(visit, "/connections")
 
 
-def _manageable(visit: Visit, names: Iterable[str]) -> list[str]:
-    return [name for name in names if switching.may_manage(visit.installation, visit.caller, name)]
+def _manageable(visit: AuthenticatedRequest, names: Iterable[str]) -> list[str]:
+    return [name for name in names if connections.may_manage(visit.installation, visit.caller, name)]
 
 
 @in_thread
-def _page(visit: Visit, probes: list[dict[str, Any]]) -> Response:
+def _page(visit: AuthenticatedRequest, probes: list[dict[str, Any]]) -> Response:
     installation = visit.installation
     try:
         found, fault = health.connections(installation, visit.caller), None

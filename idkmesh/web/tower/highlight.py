@@ -14,7 +14,7 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
 
-from idkmesh.domain.text import inert
+from idkmesh.domain.text import escape_controls
 from idkmesh.web.tower.diffs import Row
 
 # The text is untrusted and a slow regular expression holds the GIL, so length and time are limited.
@@ -59,7 +59,7 @@ def highlighted(path: str, rows: Iterable[Row]) -> Iterator[tuple[Row, Markup]]:
     lexer = _lexer(language) if language else None
     deadline = time.thread_time() + SECONDS_A_PIECE
     for row in rows:
-        text, is_code = inert(row.text), bool(row.old or row.new)
+        text, is_code = escape_controls(row.text), bool(row.old or row.new)
         if lexer and is_code and len(text) <= LONGEST_COLOURED and time.thread_time() < deadline:
             yield row, Markup(_coloured(lexer, text))
         else:

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from fastapi import Query, Response
 
 from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
-from idkmesh.service.inbox import inbox
+from idkmesh.service.delegations.inbox import inbox
 from idkmesh.store import listing
-from idkmesh.web.aside import in_thread
-from idkmesh.web.guard import Visiting
+from idkmesh.web.authentication import Authenticated
+from idkmesh.web.thread_offload import in_thread
 from idkmesh.web.tower.base import page_router
 from idkmesh.web.tower.rendering import page
 
@@ -34,7 +34,7 @@ def _sizes(counts: Mapping[State, int]) -> dict[View, int]:
 
 @router.get("/")
 @in_thread
-def show_inbox(visit: Visiting, start: Annotated[int, Query(ge=0, le=2**53)] = 0) -> Response:
+def show_inbox(visit: Authenticated, start: Annotated[int, Query(ge=0, le=2**53)] = 0) -> Response:
     ledger, scope = visit.installation.ledger, visit.caller.scope
     return page(
         visit,
@@ -51,7 +51,7 @@ def show_inbox(visit: Visiting, start: Annotated[int, Query(ge=0, le=2**53)] = 0
 @router.get("/delegations")
 @in_thread
 def show_all(
-    visit: Visiting,
+    visit: Authenticated,
     view: View = "all",
     search: Annotated[str, Query(max_length=200)] = "",
     cursor: Annotated[int | None, Query(ge=1, le=2**53)] = None,

@@ -12,12 +12,12 @@ from idkmesh.domain.codes import Role
 from idkmesh.domain.connection import Kind
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import work_from
-from idkmesh.service import access, acts
-from idkmesh.service.narrate import route_facts
-from idkmesh.web.aside import in_thread, on_side_loop
-from idkmesh.web.guard import Visit, Visiting
+from idkmesh.presentation.event_text import route_facts
+from idkmesh.service.auth import access, authorized_actions
+from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
 from idkmesh.web.problems import status_of
-from idkmesh.web.tower.base import page_router, see
+from idkmesh.web.thread_offload import in_thread, on_side_loop
+from idkmesh.web.tower.base import page_router, redirect
 from idkmesh.web.tower.rendering import page
 
 router = page_router()
@@ -37,8 +37,8 @@ class Draft(BaseModel):
     dispatch: str = ""
     """The identity of the previewed request and, after a space, the connection that the button named."""
 
-    def order(self) -> acts.Order:
-        return acts.Order(
+    def order(self) -> authorized_actions.TaskRequest:
+        return authorized_actions.TaskRequest(
             work=work_from(self.text),
             repository=self.repository or None,
             base=self.base.strip() or None,
@@ -48,26 +48,26 @@ class Draft(BaseModel):
 
 
 @router.get("/new")
-async def show_form(visit: Visiting) -> Response:
+async def show_form(visit: Authenticated) -> Response:
     return await _form(visit, Draft())
 
 
 @router.post("/new")
 @on_side_loop
-async def preview_or_dispatch(visit: Visiting, draft: Annotated[Draft, Form()]) -> Response:
+async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form()]) -> Response:
     try:
         order = draft.order()
-        request, preview, notices = await acts.preview(visit.installation, visit.caller, order)
+        request, preview, notices = await authorized_actions.preview(visit.installation, visit.caller, order)
         identity, _, promised = draft.dispatch.partition(" ")
         if identity == request.identity():
             key = f"{draft.once} {identity}" if draft.again else None
             # After a double click, the first click's own run may be what has filled the promised connection.
-            if promised in ("", preview.admission.selected) or acts.is_delegated(
+            if promised in ("", preview.admission.selected) or authorized_actions.is_delegated(
                 visit.installation.ledger, visit.caller, request, key
             ):
                 order = replace(order, first_connection=promised or None)
-                d, is_new = await acts.create(visit.installation, visit.caller, order, key=key)
-                return see(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
+                d, is_new = await authorized_actions.create(visit.installation, visit.caller, order, key=key)
+                return redirect(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
             notices.insert(0, f"{promised} would no longer take this task, so nothing was started.")
         elif identity:
             notices.insert(0, "The task or its repository changed after the preview, so nothing was started.")
@@ -80,7 +80,7 @@ async def preview_or_dispatch(visit: Visiting, draft: Annotated[Draft, Form()]) 
 
 
 @in_thread
-def _form(visit: Visit, draft: Draft, status: int = HTTPStatus.OK, **values: Any) -> Response:
+def _form(visit: AuthenticatedRequest, draft: Draft, status: int = HTTPStatus.OK, **values: Any) -> Response:
     profiles = visit.installation.live_registry.last_valid().profiles
     return page(
         visit,
@@ -88,7 +88,7 @@ def _form(visit: Visit, draft: Draft, status: int = HTTPStatus.OK, **values: Any
         status,
         draft=draft,
         once=draft.once or secrets.token_hex(16),
-        may_preview=visit.caller.may(*acts.PREVIEWERS),
+        may_preview=visit.caller.may(*authorized_actions.PREVIEWERS),
         repositories=access.repositories_of(visit.installation.home, visit.installation.ledger, visit.caller),
         agents=[profile.name for profile in profiles if profile.kind is Kind.AGENT and profile.enabled],
         route_facts=route_facts,

@@ -9,11 +9,11 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from idkmesh.domain.outcomes import Day, Outcomes
-from idkmesh.service.outcomes import outcomes
-from idkmesh.service.outcomes_tables import TITLES, as_csv
+from idkmesh.presentation.outcome_tables import TITLES, as_csv
+from idkmesh.service.delegations.outcomes import outcomes
 from idkmesh.store import listing
-from idkmesh.web.aside import in_thread
-from idkmesh.web.guard import Visiting
+from idkmesh.web.authentication import Authenticated
+from idkmesh.web.thread_offload import in_thread
 from idkmesh.web.tower.base import page_router
 from idkmesh.web.tower.rendering import page
 
@@ -53,7 +53,7 @@ def columns(found: Outcomes) -> list[Column]:
 
 @router.get("/outcomes")
 @in_thread
-def show(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
+def show(visit: Authenticated, days: Days = 30, repository: str = "") -> Response:
     found = outcomes(visit.installation.ledger, days, repository or None, visit.caller.scope)
     return page(
         visit,
@@ -69,7 +69,7 @@ def show(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
 
 @router.get("/outcomes.csv")
 @in_thread
-def download(visit: Visiting, days: Days = 30, repository: str = "") -> Response:
+def download(visit: Authenticated, days: Days = 30, repository: str = "") -> Response:
     text = as_csv(outcomes(visit.installation.ledger, days, repository or None, visit.caller.scope))
     saved_as = {"Content-Disposition": 'attachment; filename="idkmesh-outcomes.csv"'}
     return Response(text, media_type="text/csv", headers=saved_as)

@@ -13,12 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from idkmesh.domain.evidence import counted
-from idkmesh.domain.text import dollars, inert
-from idkmesh.policy.choices import need_of
-from idkmesh.policy.clocks import span
-from idkmesh.service.inbox import inbox
-from idkmesh.service.outcomes_tables import figure, heading
-from idkmesh.web.guard import Visit
+from idkmesh.domain.text import dollars, escape_controls
+from idkmesh.policy.timeouts import format_duration
+from idkmesh.presentation.choices import need_of
+from idkmesh.presentation.outcome_tables import figure, heading
+from idkmesh.service.delegations.inbox import inbox
+from idkmesh.web.authentication import AuthenticatedRequest
 
 ASSETS = {
     "base.css": "text/css",
@@ -40,7 +40,7 @@ def _sha256(name: str) -> bytes:
 
 def _shown(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return inert(value)
+        return escape_controls(value)
     return "" if value is None else value
 
 
@@ -54,13 +54,13 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
-    "age": lambda moment: span(max((datetime.now(UTC) - moment).total_seconds(), 0)),
+    "age": lambda moment: format_duration(max((datetime.now(UTC) - moment).total_seconds(), 0)),
     "counted": counted,
     "figure": figure,
     "folder": lambda path: PurePath(path).name,
     "heading": heading,
     "money": dollars,
-    "span": span,
+    "span": format_duration,
     "thousands": "{:,}".format,
     "words": lambda code: code.replace("_", " "),
 }
@@ -81,7 +81,7 @@ def _hash_source(name: str) -> str:
     return f"'sha256-{b64encode(_sha256(name)).decode()}'"
 
 
-def page(visit: Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+def page(visit: AuthenticatedRequest, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     """Render a page. Its links must start with `root`, the path of the browser's session."""
     shared = {
         "caller": visit.caller,

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from idkmesh.domain.delegation import Delegation, Run
-from idkmesh.policy.evidence import Attempt
+from idkmesh.presentation.event_text import event_text
+from idkmesh.presentation.evidence import Attempt
 from idkmesh.service.installation import Installation
-from idkmesh.service.narrate import narrate
 
 NEWEST_EVENTS = 300
 _MIN_WIDTH_PERCENT = 1.5
@@ -47,5 +47,5 @@ def bars(d: Delegation, attempts: tuple[Attempt, ...]) -> list[Bar]:
 
 def moments(installation: Installation, d: Delegation) -> list[EventLine]:
     entries = installation.ledger.entries(d.id, after=max(d.seq - NEWEST_EVENTS, 0))
-    narrated = ((entry, *narrate(d, entry.event())) for entry in entries if entry.seq <= d.seq)
+    narrated = ((entry, *event_text(d, entry.event())) for entry in entries if entry.seq <= d.seq)
     return [EventLine(entry.at, line or entry.type, style) for entry, line, style in narrated]

@@ -112,4 +112,4 @@ def test_a_review_waits_while_a_run_holds_the_days_budget(warm, server):
 
     warm.cue()
 
-    assert warm.at_rest(name).current.review.reviewer == "llm"
+    assert warm.at_rest(name).candidate_run.review.reviewer == "llm"

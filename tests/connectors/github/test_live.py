@@ -42,7 +42,7 @@ def test_a_labelled_issue_becomes_a_pull_request(mesh):
         until_it_says("idkmesh: approved")
         d = mesh.get(mesh.json("list")[0]["id"])
         pull = repo.get_pull(d.publication.pull_request.number)
-        assert pull.head.sha == d.current.candidate.commit
+        assert pull.head.sha == d.candidate_run.candidate.commit
         pull.edit(state="closed")
         until_it_says("idkmesh: rejected")
     finally:

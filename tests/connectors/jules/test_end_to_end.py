@@ -56,7 +56,7 @@ def test_a_session_that_never_ends_is_stopped_by_the_progress_clock(warm, hub, j
 
 
 @pytest.mark.long
-def test_no_output_is_candidate_missing_and_a_failed_candidate_is_mended(warm, hub, jules):
+def test_no_output_is_candidate_missing_and_a_failed_candidate_is_fixed(warm, hub, jules):
     app = connect(warm, hub, jules)
     warm.policy(CHECK + toml_table("limits", max_attempts_per_tier=3))
     scripts = iter([Session.finish, lambda s: s.finish({"value.txt": "nearly\n"}), fix])
@@ -122,7 +122,10 @@ def test_its_own_pull_request_is_verified_revised_and_merged(mesh, hub, jules):
     jules.script = fix
     name = mesh.json("run", "--issue", app.open_issue("Fix the value").number)["id"]
     d, (pull,) = mesh.until(name, lambda d: d.publication), app.pulls
-    assert d.current.manifest.candidate.pull_request.head_sha == pull.head_sha and d.current.is_verified
+    assert (
+        d.candidate_run.manifest.candidate.pull_request.head_sha == pull.head_sha
+        and d.candidate_run.is_verified
+    )
     assert pull.base_ref == "main" and set(app.branches()) == {"main", pull.head_ref}
     jules.script = lambda session: session.finish({"notes.txt": "Why\n"})
     mesh.cli("revise", name, "Add a note")

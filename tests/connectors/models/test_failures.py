@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.connectors.models.failures import trouble_of
+from idkmesh.connectors.models.failures import model_error_of
 
 MINUTE = {"message": "You exceeded your current quota", "details": [{"retryDelay": "58s"}]}
 DAY = {
@@ -51,15 +51,15 @@ SPENT = {"anthropic-ratelimit-unified-status": "rejected"}
 )
 def test_each_providers_errors_get_our_codes(status, headers, error, code, wait):
     for document in ({"error": error}, [{"error": error}], error):
-        trouble = trouble_of(status, headers, json.dumps(document).encode())
+        trouble = model_error_of(status, headers, json.dumps(document).encode())
         assert (trouble.code, trouble.retry_after_seconds) == (code, wait)
 
 
 def test_retry_after_may_be_a_date():
     headers = {"retry-after": formatdate(time.time() + 3600, usegmt=True)}
-    assert 3000 < trouble_of(429, headers, b"").retry_after_seconds <= 3600
+    assert 3000 < model_error_of(429, headers, b"").retry_after_seconds <= 3600
 
 
 @given(st.integers(200, 599), st.text(), st.binary())
 def test_any_reply_gets_a_code_and_a_short_detail(status, wait, body):
-    assert len(trouble_of(status, {"retry-after": wait}, body).detail) < 500
+    assert len(model_error_of(status, {"retry-after": wait}, body).detail) < 500

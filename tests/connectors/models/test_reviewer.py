@@ -35,7 +35,7 @@ def ask(server, tmp_path, monkeypatch):
         stored = host.artifacts.attest(tmp_path / "diff", kind="diff", producer="run", revision="0" * 40)
         job = ReviewJob.model_construct(
             reviewer="second",
-            instruction=host.artifacts.put(Instruction(words="Mend add", goal="").model_dump_json().encode()),
+            instruction=host.artifacts.put(Instruction(words="Fix add", goal="").model_dump_json().encode()),
             manifest=ResultManifest.model_construct(
                 candidate=SimpleNamespace(digest=DIGEST), artifacts=(stored,)
             ),
@@ -54,7 +54,7 @@ def ask(server, tmp_path, monkeypatch):
 async def test_task_diff_and_evidence_go_in_and_typed_findings_come_out(server, ask, driver):
     server.script = lambda request: review(request, *[("advisory", "style")] * 30, ("blocking", "hard-coded"))
     got = await ask(driver)
-    assert all(part in server.turns[0].text for part in ("Mend add", "+return 5", "3 pass"))
+    assert all(part in server.turns[0].text for part in ("Fix add", "+return 5", "3 pass"))
     assert (got.missing, got.objects, got.findings[0].summary) == (None, True, "hard-coded")
     assert (got.candidate, len(got.findings), got.usage.cost_usd) == (DIGEST, 20, pytest.approx(0.01))
 

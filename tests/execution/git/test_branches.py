@@ -2,7 +2,7 @@ import pytest
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import Refused
-from idkmesh.execution.git.handover import without_hidden_files
+from idkmesh.execution.git.rebasing import without_hidden_files
 from tests.support.repos import commit_files, fingerprint, git, write_files
 
 BRANCH = "idkmesh/fix"

@@ -9,7 +9,7 @@ import pytest
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
-from idkmesh.execution.git import Change, Mirror, Repository
+from idkmesh.execution.git import FileChange, Mirror, Repository
 from tests.support.repos import commit_files, fingerprint, git, make_repo
 
 
@@ -74,10 +74,10 @@ async def test_changes_and_the_patch_show_everything_whatever_the_attributes(
     commit = await mirror.graft(base, edits | {"src/b.txt": None})
     changes = await mirror.changes(base, commit)
     assert changes == [
-        Change(".gitattributes", None, "added", None, "100644", 1, 0, False, 8),
-        Change("caf\\xe9", None, "added", None, "100644", 0, 0, True, 2),
-        Change("src/b.txt", None, "deleted", "100644", None, 0, 1, False, 0),
-        Change("z\tb", "a.txt", "renamed", "100644", "100644", 1, 0, False, len(text) + 2),
+        FileChange(".gitattributes", None, "added", None, "100644", 1, 0, False, 8),
+        FileChange("caf\\xe9", None, "added", None, "100644", 0, 0, True, 2),
+        FileChange("src/b.txt", None, "deleted", "100644", None, 0, 1, False, 0),
+        FileChange("z\tb", "a.txt", "renamed", "100644", "100644", 1, 0, False, len(text) + 2),
     ]
     json.dumps([asdict(change) for change in changes], ensure_ascii=False).encode()
     assert await mirror.read_files(commit, ["caf\\xe9"]) == {"caf\\xe9": b"\0\1"}

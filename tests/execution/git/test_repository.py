@@ -3,7 +3,7 @@ import os
 import pytest
 
 from idkmesh.domain.errors import UsageError
-from idkmesh.execution.git import Identity, Repository
+from idkmesh.execution.git import GitUser, Repository
 from tests.support.repos import fingerprint, git
 
 
@@ -59,4 +59,4 @@ async def test_identity_is_never_guessed(repository):
     assert await repository.identity() is None
     git(repository.root, "config", "user.name", "Tést")
     git(repository.root, "config", "user.email", "test@example.invalid")
-    assert await repository.identity() == Identity("Tést", "test@example.invalid")
+    assert await repository.identity() == GitUser("Tést", "test@example.invalid")

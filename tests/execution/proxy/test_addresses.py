@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.execution.proxy.addresses import host_and_port, refusal
+from idkmesh.execution.proxy.addresses import denied_kind, host_and_port
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from idkmesh.execution.proxy.addresses import host_and_port, refusal
     ],
 )
 def test_each_kind_of_address(kind, addresses):
-    assert {address: refusal(address) for address in addresses.split()} == dict.fromkeys(
+    assert {address: denied_kind(address) for address in addresses.split()} == dict.fromkeys(
         addresses.split(), kind
     )
 
@@ -32,8 +32,8 @@ def test_each_kind_of_address(kind, addresses):
 def test_the_hosts_own_public_addresses_are_refused_in_any_form():
     own = ["203.0.113.7", "2001:db8::1", "fe80::2%eth0"]
     for address in ("203.0.113.7", "::ffff:203.0.113.7", "2001:db8:0::1"):
-        assert refusal(address, own) == "this machine's own"
-    assert refusal("203.0.113.8", own) is None
+        assert denied_kind(address, own) == "this machine's own"
+    assert denied_kind("203.0.113.8", own) is None
 
 
 @given(st.one_of(st.ip_addresses(v=4), st.ip_addresses(network="10.0.0.0/8")))
@@ -43,7 +43,7 @@ def test_wrapping_an_address_in_ipv6_changes_nothing(address: IPv4Address):
         f"64:ff9b::{address}",
         str(IPv6Address(0x2002 << 112 | int(address) << 80)),
     ]
-    assert {refusal(form) for form in wrapped} == {refusal(str(address))}
+    assert {denied_kind(form) for form in wrapped} == {denied_kind(str(address))}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from idkmesh.execution.proxy.host import host_settings
+from idkmesh.execution.proxy.host_settings import host_settings
 from idkmesh.execution.proxy.settings import authorization_for, basic
 from idkmesh.execution.proxy.urls import Origin
 

@@ -7,7 +7,7 @@ import pytest
 from idkmesh.execution.proxy.dialer import Dialer
 from idkmesh.execution.proxy.server import Proxy
 from idkmesh.execution.proxy.settings import HostSettings
-from idkmesh.execution.proxy.trust import stand_in
+from idkmesh.execution.proxy.trust import interception_context
 from idkmesh.execution.proxy.urls import Origin
 
 
@@ -26,7 +26,7 @@ async def test_an_index_that_does_not_answer_is_named():
 
 
 async def test_an_index_with_an_unknown_ca_is_named():
-    context, _ = stand_in({"127.0.0.1"})
+    context, _ = interception_context({"127.0.0.1"})
     server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0, ssl=context)
     dialer = dialer_for(port := server.sockets[0].getsockname()[1])
     try:

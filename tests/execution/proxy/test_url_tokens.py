@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.execution.proxy.host import host_settings
-from idkmesh.execution.proxy.indexes import Index, pointing_at
+from idkmesh.execution.proxy.host_settings import host_settings
+from idkmesh.execution.proxy.indexes import Index, with_indexes
 from idkmesh.execution.proxy.settings import HostSettings, authorization_for
 from idkmesh.execution.proxy.url_tokens import UrlTokens, looks_like_token
 from idkmesh.execution.proxy.urls import Origin
@@ -56,7 +56,7 @@ def test_a_token_in_any_tools_index_url_stays_with_the_proxy(tmp_path, files, en
 
 def test_a_token_in_a_configured_index_stays_with_the_proxy():
     index = Index(name="corp", kind="python", url=f"https://index.test/{TOKEN}/simple", default=True)
-    settings = pointing_at([index], HostSettings())
+    settings = with_indexes([index], HostSettings())
     assert "idkmesh-token-" in settings.env["PIP_INDEX_URL"] and TOKEN not in str(settings.env)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from idkmesh.execution.sandbox import Launch, program_paths, working_sandbox
+from idkmesh.execution.sandbox import Launch, paths_needed_by_program, working_sandbox
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Box:
 
     async def python(self, code, *arguments, **options):
         command = [sys.executable, "-S", "-c", code, *map(str, arguments)]
-        return await self.output(command, read=program_paths(sys.executable), **options)
+        return await self.output(command, read=paths_needed_by_program(sys.executable), **options)
 
     def sleepers(self):
         return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == self.sleep.split()]

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from idkmesh.execution.sandbox import read_left_file, remove_tree
+from idkmesh.execution.sandbox import read_untrusted_file, remove_tree
 
 
 @pytest.fixture
@@ -20,15 +20,15 @@ def left(tmp_path):
 
 
 def test_a_file_is_read_up_to_the_limit_also_through_a_link_within(left):
-    assert read_left_file(left, "reports/junit.xml", 100) == b"<testsuite/>"
-    assert read_left_file(left, "near", 5) == b"<test"
+    assert read_untrusted_file(left, "reports/junit.xml", 100) == b"<testsuite/>"
+    assert read_untrusted_file(left, "near", 5) == b"<test"
 
 
 @pytest.mark.parametrize(
     "name", ["far", "up/secret", "../secret", "loop", "fifo", "reports", "", "none", "a\0"]
 )
 def test_anything_else_reads_as_nothing(left, name):
-    assert read_left_file(left, name, 100) is None
+    assert read_untrusted_file(left, name, 100) is None
 
 
 def test_removal_copes_with_locked_and_very_deep_folders_and_follows_no_link(left, tmp_path):

@@ -17,8 +17,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from idkmesh.execution.proxy.trust import stand_in
-from idkmesh.execution.sandbox import Network, program_paths
+from idkmesh.execution.proxy.trust import interception_context
+from idkmesh.execution.sandbox import Network, paths_needed_by_program
 from tests.support.indexes import wheel
 
 TOKEN = "Zq7Kp2xW9mLd4RtY"
@@ -64,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def serve(user_home, monkeypatch, tmp_path):
-    tls, ca = stand_in(["localhost"])
+    tls, ca = interception_context(["localhost"])
     (tmp_path / "ca.pem").write_text(ca)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
 
@@ -143,7 +143,7 @@ async def test_pages_redirects_and_errors_that_repeat_the_token_do_not_reveal_it
     monkeypatch.setenv("PIP_INDEX_URL", index.url("/simple"))
     (box.checkout / "client.py").write_text(CLIENT)
     await installs_and_leaves_no_token(
-        box, f"{sys.executable} -S client.py", read=program_paths(sys.executable)
+        box, f"{sys.executable} -S client.py", read=paths_needed_by_program(sys.executable)
     )
 
 
@@ -163,7 +163,7 @@ async def test_pip(box, serve, monkeypatch, place):
     command = (
         f"{sys.executable} -m venv v && v/bin/pip install -v inhouse && v/bin/python -c 'import inhouse'"
     )
-    await installs_and_leaves_no_token(box, command, read=program_paths(sys.executable))
+    await installs_and_leaves_no_token(box, command, read=paths_needed_by_program(sys.executable))
 
 
 @needs("uv")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.sandbox import Service, program_paths, short_socket_path
+from idkmesh.execution.sandbox import Service, paths_needed_by_program, short_socket_path
 
 CANARY = "canary-7f3a"
 MISE = shutil.which("mise")
@@ -298,10 +298,10 @@ async def test_a_virtualenvs_program_on_path_works(box, agent, user_home, monkey
 
 async def test_a_program_named_by_its_path_runs_with_program_paths(box, agent, user_home):
     assert (await box.run([str(agent)])).code == 127
-    read = program_paths(str(agent))
+    read = paths_needed_by_program(str(agent))
     assert await box.output([str(agent)], read=read) == "thought"
     assert await leaks(box, user_home, read=read) == []
-    assert program_paths("agent") == program_paths("/no/such/agent") == ()
+    assert paths_needed_by_program("agent") == paths_needed_by_program("/no/such/agent") == ()
 
 
 async def test_an_npm_program_brings_the_packages_that_it_needs(box, user_home):
@@ -310,8 +310,8 @@ async def test_an_npm_program_brings_the_packages_that_it_needs(box, user_home):
     write(modules / "dependency/index", "found")
     write(user_home / "agents/.npmrc")
     named = str(link(modules / ".bin/agent", "../@maker/agent/cli"))
-    assert await box.output([named], read=program_paths(named)) == "found"
-    assert await leaks(box, user_home, read=program_paths(named)) == []
+    assert await box.output([named], read=paths_needed_by_program(named)) == "found"
+    assert await leaks(box, user_home, read=paths_needed_by_program(named)) == []
 
 
 async def test_hidden_folders_show_neither_on_path_nor_beneath_a_read_folder(box, user_home, monkeypatch):

@@ -16,8 +16,8 @@ import pytest
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.proxy.settings import basic
-from idkmesh.execution.proxy.trust import stand_in
-from idkmesh.execution.sandbox import Network, program_paths, short_socket_path
+from idkmesh.execution.proxy.trust import interception_context
+from idkmesh.execution.sandbox import Network, paths_needed_by_program, short_socket_path
 
 PASSWORD = "pass-9c1d"
 LISTED = Network(allow_hosts=("localhost",))
@@ -77,7 +77,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def serve(user_home, monkeypatch, tmp_path):
     """Starts servers, under a CA that the host is set to trust."""
-    tls, ca = stand_in(["localhost"])
+    tls, ca = interception_context(["localhost"])
     (tmp_path / "ca.pem").write_text(ca)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
 
@@ -241,7 +241,9 @@ async def test_pip_installs_from_a_private_index(box, serve, user_home):
     command = (
         f"{sys.executable} -m venv v && v/bin/pip install -q inhouse && v/bin/python -c 'import inhouse'"
     )
-    assert "in house" in await box.output(command, network=LISTED, read=program_paths(sys.executable))
+    assert "in house" in await box.output(
+        command, network=LISTED, read=paths_needed_by_program(sys.executable)
+    )
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ import pytest
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.sandbox import Limits, program_paths, working_sandbox
+from idkmesh.execution.sandbox import Limits, paths_needed_by_program, working_sandbox
 
 MIB = 1024**2
 SUPERVISOR = """
@@ -135,7 +135,7 @@ async def test_a_supervisor_with_no_environment_runs_the_same_and_imports_little
 
 async def test_the_memory_limit(either):
     code = "import time; held = b'x' * 100_000_000; time.sleep(100)"
-    command, read = [sys.executable, "-S", "-c", code], program_paths(sys.executable)
+    command, read = [sys.executable, "-S", "-c", code], paths_needed_by_program(sys.executable)
     ended = await either.run(command, read=read, limits=Limits(memory_bytes=50 * MIB))
     assert (ended.code, ended.stopped_by) == (None, "memory")
 

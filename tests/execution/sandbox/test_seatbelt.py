@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.sandbox import Network, Service, choose, seatbelt, working_sandbox
-from idkmesh.execution.sandbox.bare import end_strays
+from idkmesh.execution.sandbox.bare import kill_orphans
 from idkmesh.execution.sandbox.profile import profile
 from idkmesh.execution.sandbox.seatbelt import Seatbelt
 
@@ -115,7 +115,7 @@ def test_where_orphans_go_astray_those_of_the_launch_are_ended_and_no_others(tmp
     ]
     for process in started:
         process.stdout.readline()
-    end_strays(f"{tmp_path}/ours")
+    kill_orphans(f"{tmp_path}/ours")
     for process in started:
         process.communicate(b"\n")
     assert [process.returncode for process in started] == [-9, -9, 0]

@@ -4,7 +4,7 @@ import pytest
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.project import ChangePolicy
-from idkmesh.execution.git import handover
+from idkmesh.execution.git import rebasing
 from idkmesh.execution.git.limits import ChangeLimits
 from tests.support.repos import commit_files, fingerprint, git
 
@@ -52,10 +52,10 @@ async def test_a_commit_from_elsewhere_is_measured_before_the_mirror_takes_it(pr
         await project.mirror.read_agents_bundle(tmp_path / "bundle", project.base, project.base, SMALL)
     assert not await project.mirror.has(commit)
     with pytest.raises(IdkmeshError, match="largest file is zeros"):
-        await handover.refuse_oversized(SMALL, project.repository, commit, [project.base], with_dirty=False)
+        await rebasing.refuse_oversized(SMALL, project.repository, commit, [project.base], with_dirty=False)
     (project.root / "draft").write_bytes(bytes(2000))
     with pytest.raises(IdkmeshError, match="largest file is draft"):
-        await handover.refuse_oversized(SMALL, project.repository, commit, [commit], with_dirty=True)
+        await rebasing.refuse_oversized(SMALL, project.repository, commit, [commit], with_dirty=True)
 
 
 def test_the_policy_raises_the_limits_and_never_lowers_them():

@@ -5,7 +5,7 @@ import pytest
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.execution.git import Identity, Mirror
+from idkmesh.execution.git import GitUser, Mirror
 from idkmesh.execution.workspaces import Recipe
 from tests.support.repos import add_submodule, fingerprint, git, make_repo, track_with_lfs, write_files
 
@@ -21,7 +21,7 @@ async def test_every_kind_of_change_reaches_the_branch_exactly(project):
         printf 'a\r\nb\r\n' > lf; rm -r dir file; echo d > dir; mkdir file; echo f > file/inner
         touch "$(printf 'caf\351')" "$(printf 'two\nlines')" ':(glob)*' '"quoted\' ./-dash""",
     )
-    author = Identity("Tést <x>\n", "test@example.invalid")
+    author = GitUser("Tést <x>\n", "test@example.invalid")
     commit = await workspace.snapshot(message="Fix it\n\nBecause.", author=author)
     assert await workspace.snapshot(message="Fix it\n\nBecause.", author=author) == commit
     await project.mirror.create_branch(project.repository, "fix", commit)

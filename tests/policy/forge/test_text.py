@@ -12,9 +12,10 @@ from idkmesh.domain.errors import UsageError
 from idkmesh.domain.forge_items import Comment
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.signed import Start
-from idkmesh.policy.forge import commands, labels, report
+from idkmesh.policy.forge import commands, labels
 from idkmesh.policy.forge.marker import Marker, status_among
 from idkmesh.policy.forge.text import block, closing_nothing, span, visible
+from idkmesh.presentation import forge_report
 from idkmesh.store.home import Home
 from idkmesh.store.keys import Identity, Keys
 from tests.support.github_world import closed_by, prose
@@ -123,8 +124,8 @@ def test_peoples_labels_and_words_stay():
         ["agent:jules-eligible"],
     )
     old, new = (f"<!-- idkmesh: evidence -->{words}<!-- idkmesh: end -->" for words in ("old", r"\1 new"))
-    assert report.with_section(f"Mine\n{old}\nAlso mine", new) == f"Mine\n{new}\nAlso mine"
-    assert report.with_section("Mine", new) == f"Mine\n\n{new}"
+    assert forge_report.with_section(f"Mine\n{old}\nAlso mine", new) == f"Mine\n{new}\nAlso mine"
+    assert forge_report.with_section("Mine", new) == f"Mine\n\n{new}"
 
 
 def test_only_the_forge_key_signs_for_a_forges_user(tmp_path):

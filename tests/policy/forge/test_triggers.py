@@ -10,7 +10,7 @@ from idkmesh.domain.hosted import Hosted
 from idkmesh.domain.states import State
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker
-from tests.support.process import Process
+from tests.support.lifecycle import Process
 
 BEFORE, AT, AFTER = (f"2027-01-01T00:00:0{second}Z" for second in range(3))
 

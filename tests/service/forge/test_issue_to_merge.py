@@ -36,7 +36,7 @@ def test_a_labelled_issue_becomes_a_merged_pull_request_within_its_quota(scene):
     d = scene.says(issue, "approved")
     (pull,) = repo.pulls
     assert (pull.head_sha, pull.draft, pull.head_ref) == (
-        d.current.candidate.commit,
+        d.candidate_run.candidate.commit,
         False,
         f"idkmesh/{d.id}",
     )
@@ -152,7 +152,7 @@ def test_reviews_pushes_and_ci_all_lead_to_the_same_pull_request(scene):
     git(repo.bare, "update-ref", f"refs/heads/{pull.head_ref}", merged_with_main(repo, first))
     theirs = repo.push(pull.head_ref, {"by-hand.txt": "mine\n"})
     d = scene.offers(issue, runs=2)
-    assert (d.approval, d.current.candidate.type, d.source.base) == (None, "pull_request", repo.tip())
+    assert (d.approval, d.candidate_run.candidate.type, d.source.base) == (None, "pull_request", repo.tip())
     assert [each["state"] for each in repo.statuses[theirs]] == ["success"]
     scene.wait(lambda: f"evidence for {theirs}" in pull.body)
 
@@ -199,7 +199,7 @@ def test_a_persons_push_during_a_revision_is_kept(scene):
     theirs = scene.repo.push(pull.head_ref, {"value.txt": "broken\n"})
     scene.mesh.cue()
     d = scene.says(issue, "blocked", "inconclusive")
-    assert (pull.head_sha, d.current.candidate.commit) == (theirs, theirs)
+    assert (pull.head_sha, d.candidate_run.candidate.commit) == (theirs, theirs)
     assert [each["state"] for each in scene.repo.statuses[theirs]] == ["failure"]
     pull.close()
     assert scene.says(issue, "rejected").state == "rejected"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from idkmesh.policy.evidence import evidence_of
+from idkmesh.presentation.evidence import evidence_of
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.observer import observe_once
 from idkmesh.service.forge.sync import RepoSync

@@ -1,6 +1,6 @@
 """An unsigned cancellation leaves the issue and its pull request able to go on."""
 
-from idkmesh.policy.process import decisions
+from idkmesh.policy.lifecycle import decisions
 
 
 async def test_a_comment_undoes_it_and_the_pull_request_stays_open(scene):
@@ -14,7 +14,7 @@ async def test_a_comment_undoes_it_and_the_pull_request_stays_open(scene):
     pull = scene.approve(issue)
 
     # The workflow of an approved delegation has ended, but anyone can start one and cancel it at once.
-    with scene.mesh.installation.ledger.change(d.id) as change:
+    with scene.mesh.installation.ledger.transaction(d.id) as change:
         decisions.cancel(change, "Temporal", is_unsigned=True)
     scene.says(issue, "idkmesh: cancelled", "undo the cancellation")
     scene.passes()

@@ -10,17 +10,17 @@ from idkmesh.domain import events as e
 from idkmesh.domain import observation as o
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.operator import Ceilings
-from idkmesh.policy.admission import Situation
-from idkmesh.policy.process import intake, lease
+from idkmesh.policy.admission import AdmissionContext
+from idkmesh.policy.lifecycle import intake, lease
 from idkmesh.service.github_actions import backup, ref_files
 from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.github_actions.ref import REF, Ref
 from idkmesh.service.installation import Installation
-from idkmesh.store import loads
+from idkmesh.store import capacity
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import LedgerKey, new_secret
-from tests.support.process import NOW, PERSON, created, profile
+from tests.support.lifecycle import NOW, PERSON, created, profile
 from tests.support.repos import git
 
 QUOTED = "words of the log"
@@ -71,10 +71,12 @@ def place(tmp_path, monkeypatch):
 
 def start_run(installation, name="task"):
     installation.ledger.create(name, created(name))
-    with installation.ledger.change(name) as change:
+    with installation.ledger.transaction(name) as change:
         intake.route(change, Ceilings(), PERSON)
         intake.admit(
-            change, [profile("small")], intake.situation_of(change.delegation, Ceilings(), Situation())
+            change,
+            [profile("small")],
+            intake.admission_context_of(change.delegation, Ceilings(), AdmissionContext()),
         )
         intake.dispatch(change, installation.artifacts.put(b"the instruction"), ())
 
@@ -82,14 +84,14 @@ def start_run(installation, name="task"):
 def fail_run(installation, name="task"):
     (file := installation.home.root / "log").write_text(QUOTED)
     log = installation.artifacts.attest(file, kind="log", producer=name, revision="0" * 40)
-    with installation.ledger.change(name) as change:
+    with installation.ledger.transaction(name) as change:
         failure = o.Failed(code="agent_failed", detail=QUOTED, output=QUOTED)
         lease.fail(change, change.delegation.runs[0], failure, o.Remains(artifacts=(log,)), [])
     return log.digest
 
 
 def note(installation, why):
-    with installation.ledger.change("task") as change:
+    with installation.ledger.transaction("task") as change:
         change.add(e.Ignored(kind="note", why=why))
 
 
@@ -100,7 +102,7 @@ async def test_one_of_racing_jobs_gets_the_ledger_and_the_next_finds_its_slot_ta
     installation, _ = await place.job()
     assert installation.ledger.entries("task") == winner[0].ledger.entries("task")
     with installation.ledger.database.reading() as connection:
-        assert loads.loads(connection, ["small"], NOW)["small"].held == 1
+        assert capacity.loads(connection, ["small"], NOW)["small"].held == 1
     with pytest.raises(Refused):
         await winner[1].save()
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from tests.support.front import tls_relay
 from tests.support.mesh import FIX, TASK, toml_table
 from tests.support.repos import git
+from tests.support.tls_proxy import tls_relay
 from tests.support.web import address, chromium, client, dev_server
 
 pytestmark = pytest.mark.long

@@ -5,7 +5,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.domain.text import inert
+from idkmesh.domain.text import escape_controls
 from idkmesh.web.tower.diffs import LONGEST_ROW, PIECE_ROWS, Row, files_of, rows_of
 from idkmesh.web.tower.highlight import _LANGUAGES, highlighted
 from tests.support.repos import commit_files, make_repo
@@ -89,4 +89,4 @@ def test_code_gets_colours():
 @given(st.sampled_from(sorted(_LANGUAGES)), st.text("<>&\"'/*#\\ \tab1=\ufeff\u202e\x1b\r", max_size=30))
 def test_colours_never_change_the_text(ending, text):
     markup = re.sub(r'<i class="\w">|</i>', "", coloured(f"a.{ending}", text))
-    assert "<" not in markup and html.unescape(markup) == inert(text)
+    assert "<" not in markup and html.unescape(markup) == escape_controls(text)

@@ -11,13 +11,13 @@ from idkmesh.service.onboarding.node.runners import (
     reporters_setup,
     searches_every_folder,
 )
-from idkmesh.service.onboarding.plan import Command, Context, Plan, copies, in_folder
+from idkmesh.service.onboarding.plan import Command, Context, ProjectPlan, copies, in_folder
 
 _MAX_MEMBER_CHECKS = 20
 _SETTINGS = ("pnpm-workspace.yaml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs")
 
 
-def plan(files: Files, context: Context) -> Plan:
+def plan(files: Files, context: Context) -> ProjectPlan:
     top, manager = Package(files), manager_of(files)
     members = workspace_members(top)
     packages = [*members, top]
@@ -28,7 +28,7 @@ def plan(files: Files, context: Context) -> Plan:
     inputs = ["**/package.json" if members else "package.json", manager.lock]
     inputs += [*files.present(*_SETTINGS), *["patches/**"] * bool(files.starting("patches/"))]
     inputs += copies(path for each in packages for path in each.copied_dependencies)
-    return Plan(
+    return ProjectPlan(
         f"Node ({manager.name}{' workspace' * bool(members)})",
         setup=tuple(setup),
         inputs=tuple(inputs) if setup else (),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from idkmesh.service.onboarding.files import Files
-from idkmesh.service.onboarding.plan import Context, Plan, project_folders
+from idkmesh.service.onboarding.plan import Context, ProjectPlan, project_folders
 from idkmesh.service.onboarding.python.installers import ACTIVATE, installation
 from idkmesh.service.onboarding.python.package import PROJECT_SIGNS, Package
 from idkmesh.service.onboarding.python.suite import Suite
@@ -11,7 +11,7 @@ from idkmesh.service.onboarding.python.suite import Suite
 __all__ = ["ACTIVATE", "PROJECT_SIGNS", "plan"]
 
 
-def plan(files: Files, context: Context) -> Plan:
+def plan(files: Files, context: Context) -> ProjectPlan:
     package = Package(files)
     suite = Suite(package)
     found, command = installation(package, suite.tools, context), suite.command()

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from idkmesh.service.onboarding.files import table
-from idkmesh.service.onboarding.plan import Context, Plan
+from idkmesh.service.onboarding.plan import Context, ProjectPlan
 from idkmesh.service.onboarding.python.needs import (
     Needs,
     inputs_of,
@@ -24,7 +24,7 @@ _UV_SETTINGS = {"workspace", "sources", "index", "dev-dependencies", "default-gr
 """A project with one of these is set up right only by `uv sync`."""
 
 
-def installation(package: Package, tools: list[str], context: Context) -> Plan:
+def installation(package: Package, tools: list[str], context: Context) -> ProjectPlan:
     """`tools` are the test runner and its plugins, which the project may not list."""
     files, install = package.files, _pip
     if "uv.lock" in files or _UV_SETTINGS & table(package.tool("uv")).keys():
@@ -35,14 +35,14 @@ def installation(package: Package, tools: list[str], context: Context) -> Plan:
     return install(package, needs_of(package), [*tools, *_build_tools(built)], context)
 
 
-def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context) -> Plan:
+def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context) -> ProjectPlan:
     locked = "uv.lock" in package.files
     options = ["--frozen"] * locked + ["--all-packages"] * package.is_workspace
     options += [*_each("--extra", needs.extras), *_each("--group", needs.groups)]
     # What setup compiled would be the base's, so those packages are left to `build`.
     built = (member.name for member in package.members if member.needs_building)
     options += _each("--no-install-package", valid_requirements(built))
-    return Plan(
+    return ProjectPlan(
         "Python (uv)",
         setup=(
             *_fetched("uv", context),
@@ -58,12 +58,12 @@ def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context)
     )
 
 
-def _poetry(package: Package, needs: Needs, tools: list[str], context: Context) -> Plan:
+def _poetry(package: Package, needs: Needs, tools: list[str], context: Context) -> ProjectPlan:
     optional = [name for name in ("test", "tests") if package.tool("poetry", "group", name, "optional")]
     options = ["--no-interaction", *_each("--extras", needs.extras), *_each("--with", optional)]
     has_code = package.installable and (package.has_namesake or package.tool("poetry", "packages"))
     options += ["--no-root"] * (package.needs_building or not has_code)
-    return Plan(
+    return ProjectPlan(
         "Python (Poetry)",
         setup=(
             *_fetched("poetry", context),
@@ -78,7 +78,7 @@ def _poetry(package: Package, needs: Needs, tools: list[str], context: Context) 
     )
 
 
-def _pip(package: Package, needs: Needs, tools: list[str], context: Context) -> Plan:
+def _pip(package: Package, needs: Needs, tools: list[str], context: Context) -> ProjectPlan:
     # uv is many times faster, but does not read pip's index settings.
     by_uv = context.has("uv") and not context.pip_has_own_index
     install = _UV_PIP if by_uv else _PIP
@@ -93,7 +93,7 @@ def _pip(package: Package, needs: Needs, tools: list[str], context: Context) -> 
     # One resolution, so the project itself satisfies a tool that depends on it.
     wanted = [*target, *_each("--group", needs.groups), *_each("-r", (f for f in files if f not in hashed))]
     wanted += [*listed, *(tool for tool in tools if tool not in named)]
-    return Plan(
+    return ProjectPlan(
         "Python (uv pip)" if by_uv else "Python (pip)",
         setup=(
             "uv venv" if by_uv else "python3 -m venv .venv",

@@ -1,0 +1,35 @@
+"""The standby's process, and what it has ready for the commands and supervisors that it becomes."""
+
+from importlib import import_module
+
+from idkmesh.forkserver.server import serve
+from idkmesh.store.home import Home
+
+_LIBRARIES = ("markdown_it", "pathspec", "rich.emoji", "rich.table", "sqlalchemy.dialects.sqlite")
+_OURS = """
+    cli.follow cli.present connectors.command connectors.presets.driver connectors.registry execution.supervisor
+    service.admin.environment service.admin.status service.delegations.decisions service.delegations.logs
+    service.delegations.merges service.delegations.preview service.delegations.submit store.deployment
+    store.ledger workers.temporal
+""".split()  # noqa: SIM905
+
+
+def _load() -> None:
+    from typer.main import get_command
+
+    from idkmesh.cli.main import build_app
+    from idkmesh.domain.events import event_reader
+    from idkmesh.domain.model import Model
+
+    for name in (*_LIBRARIES, *(f"idkmesh.{name}" for name in _OURS)):
+        import_module(name)
+    get_command(build_app())
+    models: list[type[Model]] = [Model]
+    for model in models:
+        models += model.__subclasses__()
+        model.model_rebuild(raise_errors=False)
+    event_reader()
+
+
+if __name__ == "__main__":
+    serve(Home.from_environment().root, _load)

@@ -1,0 +1,52 @@
+"""What a repository holds for agents: instructions that should reach them, and hooks that should not."""
+
+import fnmatch
+from collections.abc import Collection
+
+from idkmesh.connectors.local.driver import Setting
+from idkmesh.connectors.presets.preset import Preset
+from idkmesh.domain.errors import UsageError
+from idkmesh.domain.evidence import clipped
+from idkmesh.store.config import read_text
+from idkmesh.util.files import expanded
+
+INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
+MAX_INSTRUCTION_BYTES = 64 * 1024
+
+
+def personal_instructions(path: str) -> str:
+    return read_text(expanded(path), MAX_INSTRUCTION_BYTES)
+
+
+async def refuse_unstoppable_hooks(setting: Setting, preset: Preset) -> None:
+    source, hooks = setting.dispatch.source, preset.unstoppable_hooks
+    mirror = setting.host.mirror(source)
+    paths = await mirror.list_files(source.base) if hooks else []
+    marks = {path: mark for pattern, mark in hooks.items() for path in fnmatch.filter(paths, pattern)}
+    for path, content in (await mirror.read_files(source.base, marks) if marks else {}).items():
+        if marks[path].encode() in content:
+            raise UsageError(
+                f"{preset.title} cannot be kept from running the repository's {path}. To allow that inside "
+                f"the sandbox, set `repository_hooks = true` on the connection {setting.dispatch.connection}."
+            )
+
+
+async def repo_instructions(setting: Setting, read_by_itself: Collection[str], personal: str | None) -> str:
+    """The instruction, with the standing instructions that the program would not find by itself."""
+    source = setting.dispatch.source
+    names = {*INSTRUCTION_FILES, *read_by_itself}
+    found = await setting.host.mirror(source).read_files(source.base, sorted(names))
+    texts = {name: content.decode("utf-8-sig", errors="replace").strip() for name, content in found.items()}
+    # One file is often a link to the other, an import of it, or a copy.
+    points_to = {name: text.removeprefix("@").removeprefix("./") for name, text in texts.items()}
+    seen = {texts.get(points_to[name], texts[name]) for name in read_by_itself if name in texts}
+    sections = {}
+    for name, text in texts.items():
+        if text and text not in seen and points_to[name] not in names:
+            seen.add(text)
+            sections[f"The repository's instructions for agents ({name})"] = clipped(
+                text, MAX_INSTRUCTION_BYTES
+            )
+    if personal:
+        sections["The operator's standing instructions"] = personal_instructions(personal)
+    return setting.instruction + "".join(f"\n# {title}\n\n{text}\n" for title, text in sections.items())

@@ -1,0 +1,381 @@
+"""How each event changes a delegation. Every change of state passes through the tables."""
+
+from datetime import datetime
+from itertools import takewhile
+from typing import assert_never
+
+from idkmesh.domain import events as e
+from idkmesh.domain import forge_events as n
+from idkmesh.domain.candidate import CandidateReference
+from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
+from idkmesh.domain.delegation import Approval, Delegation, ResumePoint, RetryPlan, Run
+from idkmesh.domain.hosted import Publication
+from idkmesh.domain.jobs import Pause
+from idkmesh.domain.observation import Paused, Usage
+from idkmesh.domain.review import Review
+from idkmesh.domain.states import (
+    DELEGATION_TRANSITIONS,
+    NEEDS_A_PERSON,
+    RUN_TRANSITIONS,
+    RunState,
+    State,
+    transition,
+)
+
+# A message without authority costs a few hundred bytes, and a delegation keeps this many.
+MAX_IGNORED = 500
+_UNSIGNED_CANCELLATION = (
+    "It was cancelled through Temporal, unsigned. Its work is kept, and `retry` undoes that."
+)
+
+
+class Journal:
+    """A delegation and the events that one transaction adds to it."""
+
+    def __init__(self, delegation: Delegation, now: datetime) -> None:
+        self.delegation = delegation
+        self.now = now
+        self.events: list[e.Event] = []
+
+    @classmethod
+    def begin(cls, created: e.Created, now: datetime) -> "Journal":
+        delegation = Delegation(
+            id=created.start.message.delegation,
+            request=created.request,
+            start=created.start,
+            policy=created.request.policy,
+            created_at=now,
+            since=now,
+        )
+        journal = cls(delegation, now)
+        journal.add(created)
+        return journal
+
+    def add(self, event: e.Event) -> None:
+        apply(self.delegation, event, self.now)
+        self.events.append(event)
+
+    def ignore(self, kind: str, why: str, excerpt: str = "") -> None:
+        if self.delegation.ignored < MAX_IGNORED:
+            self.add(e.Ignored(kind=kind, why=why, excerpt=excerpt[:500]))
+
+
+def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
+    delegation.seq += 1
+    if isinstance(event, e.Ignored):
+        delegation.ignored += 1
+        # A refused signal is spent too, or a replay could find a moment when it fits.
+        delegation.nonces += (event.nonce,) if event.nonce and event.is_final else ()
+        return
+    delegation.turn = delegation.seq
+    state = _apply_event(delegation, event, at)
+    if state is not None and state is not delegation.state:
+        if delegation.state in NEEDS_A_PERSON:
+            delegation.waited_seconds += (at - delegation.since).total_seconds()
+        delegation.state = transition(DELEGATION_TRANSITIONS, delegation.state, state)
+        delegation.since = at
+        if state not in (State.BLOCKED, State.FAILED):
+            delegation.reason = delegation.detail = None
+        if state in (State.CREATED, State.WORKER_COMPLETED, State.CANDIDATE_READY):
+            delegation.approval = delegation.branch = None
+    if delegation.can_be_resumed:
+        delegation.reason, delegation.detail = BlockReason.UNSIGNED_CANCELLATION, _UNSIGNED_CANCELLATION
+    if delegation.state is not State.ADMITTED and not delegation.live_run:
+        delegation.reservation = None
+    run = delegation.candidate_run
+    if delegation.state in NEEDS_A_PERSON and run and delegation.subject not in delegation.shown:
+        delegation.shown += (delegation.subject,)
+
+
+def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
+    """Take in the event's facts; returns the state that it leads to."""
+    match event:
+        case e.Created() | e.Ignored():
+            pass
+        case e.Routed(run=None):
+            d.route = event.route
+            return State.QUEUED if d.state is State.CREATED else None
+        case e.Routed():
+            assert event.run
+            d.run(event.run).reroute = event.route
+        case e.AdmissionDecided():
+            d.admission, d.reservation = event.admission, event.reservation
+            return State.ADMITTED if event.reservation else None
+        case e.Requeued():
+            return State.QUEUED
+        case e.BaseChecked():
+            d.baseline = event.baseline
+        case e.Dispatched(dispatch=dispatch):
+            assert d.reservation and not d.live_run
+            profile = d.reservation.connection
+            d.runs.append(
+                Run(
+                    id=dispatch.run,
+                    connection=profile.name,
+                    tier=event.tier,
+                    profile=profile,
+                    dispatch=dispatch,
+                )
+            )
+            return State.DISPATCHED
+        case e.Leased():
+            run = _move(d, event.run, RunState.LEASED)
+            run.token, run.handle = event.token, event.handle
+            if run.pause and not run.pause.until:
+                run.pause, run.question = run.pause.model_copy(update={"until": at}), None
+            return State.WAITING_FOR_AGENT
+        case e.RunStarted():
+            _move(d, event.run, RunState.RUNNING)
+        case e.Checkpointed():
+            run = _move(d, event.run, RunState.CHECKPOINTED)
+            run.checkpoint, run.usage_at_checkpoint = event.checkpoint, event.usage
+        case e.RunPaused():
+            _pause(_move(d, event.run, RunState.WAITING_HUMAN), event.paused, at)
+        case e.LeaseExpired() | e.AnswerSent():
+            _move(d, event.run, RunState.RECOVERING)
+        case e.OutcomeUnknown():
+            _move(d, event.run, RunState.UNKNOWN)
+        case e.StopRequested():
+            _move(d, event.run, RunState.CANCEL_REQUESTED).overdue = event.overdue
+        case e.RunEnded():
+            run = _settle(_move(d, event.run, event.state), event.usage, at)
+            run.failure, run.failure_detail, run.question = event.failure, event.detail, event.question
+            run.checkpoint = event.remains.work or run.checkpoint
+            run.artifacts = event.remains.artifacts
+        case e.AgentCompleted():
+            _settle(_move(d, event.run, RunState.SUCCEEDED), event.usage, at)
+            return State.WORKER_COMPLETED
+        case e.Submitted(dispatch=dispatch, profile=profile):
+            _drop_question(d)
+            run = Run(
+                id=dispatch.run, connection=profile.name, tier=event.tier, profile=profile, dispatch=dispatch
+            )
+            run.state, run.ended_at = RunState.SUCCEEDED, at
+            d.runs.append(run)
+            if d.publication:  # Whichever run comes next must not undo what is on the pull request.
+                _restart_from(d, dispatch.start_from)
+            return State.WORKER_COMPLETED
+        case e.BaseMoved():
+            _base_moved(d, event)
+        case e.RaceWon():
+            d.won_race = True
+        case e.CandidateDiscovered():
+            d.run(event.run).candidate = event.candidate
+        case e.CandidateMissing():
+            run = d.run(event.run)
+            run.failure, run.failure_detail = event.failure, event.detail
+            run.artifacts = event.remains.artifacts
+        case e.ResultNormalized():
+            run = d.run(event.run)
+            run.manifest, run.artifacts = event.manifest, event.manifest.artifacts
+            return State.CANDIDATE_READY
+        case e.VerificationRequested():
+            run = d.run(event.run)
+            run.verification = run.failure = run.failure_detail = None
+            run.verifier_outages = 0
+            if run.review and run.review.lost:
+                run.review = None
+            return State.VERIFICATION_PENDING
+        case e.VerificationCompleted():
+            return _judged(d.run(event.run), event)
+        case e.ReviewRequested():
+            d.run(event.run).review_order = event.order
+        case e.ReviewInterrupted():
+            _charge_review_reservation(d.run(event.run))
+        case e.ReviewCompleted():
+            _record_review(d, d.run(event.run), event.review)
+        case e.Escalated():
+            d.plan = event.plan
+            return State.QUEUED
+        case e.DecisionRequested():
+            return State.AWAITING_HUMAN_DECISION
+        case e.DecisionRecorded():
+            _decided(d, event)
+            return event.then
+        case e.CancelRequested():
+            d.cancelling, d.resume_point = True, _resume_point(d) if event.is_unsigned else None
+        case e.Blocked():
+            d.reason, d.detail, d.plan = event.reason, event.detail, event.plan or d.plan
+            return State.BLOCKED
+        case e.Cancelled() if d.resume_point:
+            d.cancelling, d.plan = False, event.plan or d.plan
+            return State.CANCELLED
+        case e.Cancelled():
+            d.reason = d.detail = None
+            _drop_question(d)
+            return State.CANCELLED
+        case e.Abandoned():
+            d.reason, d.detail = event.reason, event.detail
+            return State.FAILED
+        case e.BranchCreated():
+            d.branch = event.branch
+        case e.PublicationStarted():
+            d.publishing = event.push
+        case e.Published():
+            d.publication = event.publication
+        case e.NewsRecorded():
+            d.nonces += (event.signal.nonce,)
+            return _heard(d, event.signal.message.fact)
+        case e.Declined():
+            _drop_question(d)
+            return State.REJECTED
+        case e.Integrated():
+            _drop_question(d)
+            return State.INTEGRATED
+        case _:
+            assert_never(event)
+    return None
+
+
+def _move(d: Delegation, run_id: str, state: RunState) -> Run:
+    run = d.run(run_id)
+    run.state = transition(RUN_TRANSITIONS, run.state, state)
+    return run
+
+
+def _settle(run: Run, usage: Usage, at: datetime) -> Run:
+    run.usage, run.ended_at = usage, at
+    return run
+
+
+def _pause(run: Run, paused: Paused, at: datetime) -> None:
+    earlier = run.pause
+    run.question = paused.question
+    run.pause = Pause(
+        occasion=paused.occasion,
+        is_plan=paused.is_plan,
+        since=min(max(paused.since, (earlier and earlier.until) or run.dispatch.dispatched_at), at),
+        earlier_seconds=earlier.seconds if earlier else 0,
+    )
+
+
+def _judged(run: Run, event: e.VerificationCompleted) -> State | None:
+    run.verification = result = event.result
+    if result.verdict is Verdict.PASSED:
+        _apply_review(run)
+        return State.VERIFIED
+    if result.verdict is Verdict.VERIFIER_UNAVAILABLE:
+        run.verifier_outages += 1
+    elif result.retryable:
+        run.failure, run.failure_detail = FailureCode.VERIFICATION_FAILED, result.summary
+        return State.VERIFICATION_FAILED
+    return None
+
+
+def _charge_review_reservation(run: Run) -> None:
+    assert run.review_order
+    run.review_cost_usd += run.review_order.allowance_usd
+    run.review_order = run.review_order.model_copy(update={"is_charged": True})
+
+
+def _record_review(d: Delegation, run: Run, review: Review) -> None:
+    if run.review_order and run.review_order.is_charged:
+        run.review_cost_usd -= run.review_order.allowance_usd
+    run.review_cost_usd += review.usage.cost_usd
+    # A second review that cannot be had leaves the question of the lost one open.
+    if review.lost or (review.missing and d.lost_review == review.candidate):
+        d.lost_review, review = review.candidate, review.model_copy(update={"lost": True})
+    run.review, run.review_order = review, None
+    _apply_review(run)
+
+
+def _resume_point(d: Delegation) -> ResumePoint:
+    if d.live_run or d.state in (State.QUEUED, State.ADMITTED):
+        return ResumePoint(state=State.CREATED)
+    return ResumePoint(state=d.state, reason=d.reason, detail=d.detail)
+
+
+def _apply_review(run: Run) -> None:
+    """A review that objects, or whose answer was lost, makes a pass inconclusive. No review gives a pass."""
+    if run.review and (run.review.objects or run.review.lost) and run.verification and run.is_verified:
+        summary = (
+            "The checks pass, but the independent review was lost. `retry` asks for it again, with no new run."
+            if run.review.lost
+            else f"The checks pass, but the independent reviewer ({run.review.reviewer}) objects."
+        )
+        run.verification = run.verification.model_copy(
+            update={"verdict": Verdict.INCONCLUSIVE, "summary": summary}
+        )
+
+
+def _base_moved(d: Delegation, event: e.BaseMoved) -> None:
+    d.moved_base, d.baseline = event.base, None
+    _restart_from(d, event.conflicted)
+    if event.conflicted:
+        files = ", ".join(event.conflicts)
+        d.notes += (f"The change was moved to a newer base. Resolve the conflict markers in: {files}",)
+        d.noted_after = len(d.runs)
+
+
+def _restart_from(d: Delegation, work: CandidateReference | None, *context: str) -> None:
+    d.origin, d.plan = work, RetryPlan(tier=d.plan.tier, avoid=d.plan.avoid, start_from=work, context=context)
+
+
+def _heard(d: Delegation, fact: n.ForgeEvent) -> State | None:
+    match fact:
+        case n.Pushed(submission=submission):
+            d.approval = d.branch = None
+            d.publication = Publication(
+                pull_request=fact.pull_request, candidate=submission.work.commit if submission else None
+            )
+        case n.CiFailed():
+            assert d.candidate_run
+            d.repairs, d.noted_after = d.repairs + 1, len(d.runs)
+            _restart_from(
+                d, d.candidate_run.candidate, f"The pull request's CI fails on this change:\n{fact.report}"
+            )
+            return State.CREATED
+        case n.Merged():
+            d.merge = fact.merge
+    return None
+
+
+def _answered(d: Delegation, text: str) -> None:
+    run = d.runs[-1]
+    pause = run.pause if run.is_paused else None
+    if pause:
+        run.pause = pause.model_copy(update={"answer": text})
+    # Notes are routed and given to later runs, and one run's plan is no part of the task.
+    asked = "You showed a plan." if pause and pause.is_plan else f"You asked: {run.question}"
+    d.notes += (f"{asked}\nThe answer: {text}",)
+    d.noted_after = len(d.runs) - run.is_paused
+
+
+def _revised(d: Delegation, text: str) -> None:
+    current, plan = d.candidate_run, d.plan
+    d.notes += (f"A revision is wanted: {text}",)
+    d.repairs, d.noted_after = 0, len(d.runs)
+    _restart_from(d, current.candidate if current and current.source.base == d.source.base else d.origin)
+    # Unfinished work that is newer than any candidate was paid for too.
+    unfinished = takewhile(lambda run: not run.candidate, reversed(d.runs))
+    if plan.start_from and any(run.checkpoint == plan.start_from for run in unfinished):
+        d.plan = d.plan.model_copy(update={"start_from": plan.start_from, "context": plan.context})
+
+
+def _drop_question(d: Delegation) -> None:
+    if d.runs and d.runs[-1].state is RunState.WAITING_HUMAN and not d.live_run:
+        _move(d, d.runs[-1].id, RunState.CANCELLED)
+
+
+def _decided(d: Delegation, event: e.DecisionRecorded) -> None:
+    decision, current = event.signal.message, d.candidate_run
+    d.nonces += (event.signal.nonce,)
+    d.opened_gates += event.gates
+    if event.policy:
+        d.policy, d.baseline = event.policy, None
+    if decision.action is Action.APPROVE and not d.is_in_review:
+        assert current
+        override = decision.text if decision.override else None
+        d.approval = Approval(by=event.by, run=current.id, override=override)
+    if decision.action is Action.ANSWER:
+        _answered(d, decision.text)
+    if decision.action is Action.REVISE:
+        _revised(d, decision.text)
+    if event.then is State.CREATED:
+        d.round_start, d.plan = len(d.runs), d.plan.model_copy(update={"not_before": None})
+        if d.baseline and d.baseline.cannot_run:
+            d.baseline = None
+    if event.then and (resumed := d.resume_point):
+        d.reason, d.detail, d.resume_point = resumed.reason, resumed.detail, None
+    elif event.then:
+        _drop_question(d)

@@ -1,0 +1,64 @@
+"""What became of a run, in the few words that outcomes are counted by."""
+
+from enum import StrEnum
+
+from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.evidence import Ground
+from idkmesh.domain.states import State
+
+
+class RunOutcome(StrEnum):
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    REVISED = "revised"
+    RETRIED = "retried"
+    ESCALATED = "escalated"
+    MOVED = "moved"
+
+
+class ReviewOutcome(StrEnum):
+    MISSING = "missing"
+    AGREED = "agreed"
+    OBJECTED = "objected"
+
+
+def _is_move(d: Delegation, index: int) -> bool:
+    run = d.runs[index]
+    return index > 0 and run.dispatch.is_submission and run.source.base != d.runs[index - 1].source.base
+
+
+def _is_accepted(d: Delegation, run: Run) -> bool:
+    """On a forge the merge decides, and a draft can be merged with no approval of ours."""
+    if d.state is State.INTEGRATED and d.publication:
+        holders = [r for r in d.runs if r.candidate and r.candidate.commit == d.publication.candidate]
+        return bool(holders) and holders[-1] is run
+    return bool(d.approval and d.approval.run == run.id and d.state in (State.APPROVED, State.INTEGRATED))
+
+
+def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
+    """A candidate that was moved to a newer base is still the work of the run that made it."""
+    if _is_move(d, index):
+        return RunOutcome.MOVED
+    while index + 1 < len(d.runs) and _is_move(d, index + 1):
+        index += 1
+    run = d.runs[index]
+    if _is_accepted(d, run):
+        return RunOutcome.ACCEPTED
+    if index + 1 == len(d.runs):
+        return RunOutcome.REJECTED if d.state is State.REJECTED else None
+    if run.failure:
+        return RunOutcome.ESCALATED if d.runs[index + 1].tier.rank > run.tier.rank else RunOutcome.RETRIED
+    return RunOutcome.REVISED if run.candidate else None
+
+
+def review_outcome(run: Run) -> ReviewOutcome | None:
+    """None until a review is due and has been tried."""
+    if not run.review:
+        return None
+    if run.review.missing:
+        return ReviewOutcome.MISSING
+    return ReviewOutcome.OBJECTED if run.review.objects else ReviewOutcome.AGREED
+
+
+def is_flaky(run: Run) -> bool:
+    return bool(run.verification and any(each.ground is Ground.FLAKY for each in run.verification.concerns))

@@ -1,0 +1,105 @@
+"""A person's signals. One that is refused is recorded, and changes nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from idkmesh.domain import events as e
+from idkmesh.domain.codes import Action
+from idkmesh.domain.connection import ConnectionProfile
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.errors import Refused
+from idkmesh.domain.observation import Remains
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.reducer import Journal
+from idkmesh.domain.signed import Decision, Signed
+from idkmesh.domain.states import RunState
+from idkmesh.policy.authority import Principal, denial
+from idkmesh.policy.decision_table import DECISIONS
+from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.policy.lifecycle.effects import Transition, can_stop
+
+
+class DecisionAttachments(NamedTuple):
+    """What a decision refers to in the artifact store."""
+
+    policy: ProjectPolicy | None = None
+    instruction: str = ""
+
+
+def possible_actions(d: Delegation) -> list[Action]:
+    """What a person with every role could do now, given the words that each needs."""
+    possible = []
+    for action, spec in DECISIONS.items():
+        trial = Decision(
+            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text="?", override=True
+        )
+        with suppress(Refused):
+            spec.guard(d, trial)
+            possible.append(action)
+    return possible
+
+
+def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None) -> Transition:
+    """Raises `Refused` with the reason."""
+    decision, spec = signal.message, DECISIONS[signal.message.action]
+    if why := denial(signer, spec.roles, d.policy):
+        raise Refused(why)
+    if decision.delegation != d.id:
+        raise Refused("it was signed for another delegation")
+    if signal.nonce in d.nonces:
+        raise Refused("it was already used")
+    if spec.needs_current_view and decision.subject != d.subject:
+        raise Refused(f"it is about another candidate than the present one; see `idkmesh show {d.id}`")
+    effect = spec.guard(d, decision)
+    if spec.needs_current_view and decision.evidence != d.evidence:
+        raise Refused(f"the delegation has moved on since it was signed; see `idkmesh show {d.id}`")
+    return effect
+
+
+def decide(
+    journal: Journal,
+    signal: Signed[Decision],
+    signer: Principal | None,
+    enclosures: DecisionAttachments,
+    connections: Sequence[ConnectionProfile],
+) -> None:
+    d, decision = journal.delegation, signal.message
+    try:
+        effect = effect_of(d, signal, signer)
+    except Refused as refusal:
+        if signer and signal.nonce not in d.nonces:
+            # Its sender waits for this answer, so it is kept however many others were ignored.
+            journal.add(e.Ignored(kind=decision.action, why=str(refusal), nonce=signal.nonce))
+        else:
+            journal.ignore(decision.action, str(refusal))
+        return
+    assert signer
+    refreshed = enclosures.policy if decision.action is Action.RETRY else None
+    journal.add(
+        e.DecisionRecorded(
+            signal=signal, by=signer.name, then=effect.then, gates=effect.gates, policy=refreshed
+        )
+    )
+    if decision.action is Action.CANCEL:
+        cancel(journal, signer.name)
+    elif decision.action is Action.SUBMIT and decision.submission:
+        intake.take_submission(journal, decision.submission, enclosures.instruction)
+    elif decision.action is Action.RECONCILE and decision.stopped:
+        lease.record_stopped(journal, d.runs[-1], Remains(), connections)
+
+
+def cancel(journal: Journal, by: str, *, is_unsigned: bool = False) -> None:
+    """Cancellation is recorded first. The run is cancelled only once there is proof that it stopped."""
+    d = journal.delegation
+    if not can_stop(d) or (is_unsigned and d.can_be_resumed):
+        return
+    # A signed cancellation makes an earlier unsigned one final.
+    if not d.cancelling or (d.resume_point and not is_unsigned):
+        journal.add(e.CancelRequested(by=by, is_unsigned=is_unsigned))
+    if d.candidate_run and d.pending_review and not d.pending_review.is_charged:
+        journal.add(e.ReviewInterrupted(run=d.candidate_run.id))
+    if not (run := d.live_run):
+        lease.conclude_stop(journal)
+    elif run.state is not RunState.CANCEL_REQUESTED:
+        journal.add(e.StopRequested(run=run.id))

@@ -1,0 +1,130 @@
+"""The guard of each decision: it returns the state that the decision leads to, or raises `Refused`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
+from idkmesh.domain.errors import Refused
+from idkmesh.domain.states import NEEDS_A_PERSON, RunState, State
+
+if TYPE_CHECKING:
+    from idkmesh.domain.delegation import Delegation
+    from idkmesh.domain.signed import Decision
+
+
+class Transition(NamedTuple):
+    """The state that an accepted decision leads to, if any, and the gates that it opens."""
+
+    then: State | None
+    gates: tuple[str, ...] = ()
+
+
+def _at_rest(d: Delegation) -> None:
+    if d.live_run and d.live_run.is_paused and d.state is State.BLOCKED:
+        raise Refused(f"its agent is waiting; use `idkmesh answer {d.id} TEXT` or `idkmesh cancel {d.id}`")
+    if d.live_run and d.state is State.BLOCKED:
+        raise Refused(f"its last run may still be going on; settle that with `idkmesh reconcile {d.id}`")
+    if d.state not in NEEDS_A_PERSON and not d.is_in_review:
+        raise Refused(f"it is {d.state}, and not waiting for a person")
+
+
+def approve(d: Delegation, decision: Decision) -> Transition:
+    _at_rest(d)
+    if not (run := d.candidate_run):
+        hint = "; to open its gate, add --gate" if d.reason == Rejection.HUMAN_GATE_PENDING else ""
+        raise Refused(f"it has no candidate{hint}")
+    if gates := d.closed_gates(run.reroute):
+        raise Refused(
+            f"the gate ({', '.join(gates)}) is closed; open it with `idkmesh approve {d.id} --gate`"
+        )
+    if d.reason == BlockReason.HEAD_UNREADABLE:
+        raise Refused("its pull request has commits that could not be read")
+    if not d.is_in_review and not run.is_verified and not (decision.override and decision.text.strip()):
+        raise Refused("its candidate is not verified; to take it all the same, add --override REASON")
+    return Transition(State.APPROVED)
+
+
+def open_gate(d: Delegation, decision: Decision) -> Transition:
+    _at_rest(d)
+    waiting = d.reason == Rejection.HUMAN_GATE_PENDING
+    # A revision is routed before its agent runs, so its gate is not the older candidate's.
+    if waiting and (gates := d.closed_gates(d.route)) and not _last_word_is_a_candidate(d):
+        return Transition(State.CREATED, gates)
+    if d.candidate_run and (gates := d.closed_gates(d.candidate_run.reroute)):
+        return Transition(State.VERIFIED if waiting else None, gates)
+    raise Refused("no gate is closed")
+
+
+def _last_word_is_a_candidate(d: Delegation) -> bool:
+    """Whether the newest candidate answers the task as it now stands, with every note."""
+    return any(run.candidate for run in d.runs[d.noted_after :])
+
+
+def reject(d: Delegation, decision: Decision) -> Transition:
+    _at_rest(d)
+    return Transition(State.REJECTED)
+
+
+def revise(d: Delegation, decision: Decision) -> Transition:
+    _at_rest(d)
+    if not decision.text.strip():
+        raise Refused("a revision needs words")
+    return Transition(State.CREATED)
+
+
+def answer(d: Delegation, decision: Decision) -> Transition:
+    if d.reason != BlockReason.QUESTION_PENDING or d.cancelling:
+        raise Refused("no question is waiting")
+    if not decision.text.strip():
+        raise Refused("an answer needs words")
+    return Transition(State.WAITING_FOR_AGENT if d.live_run else State.CREATED)
+
+
+def can_stop(d: Delegation) -> bool:
+    # A local branch is created at once, but publishing on a forge can hang or wait out an outage.
+    is_final = d.state is State.APPROVED and not d.source.hosted
+    return d.is_in_review or d.can_be_resumed or (d.is_open and not is_final)
+
+
+def cancel(d: Delegation, decision: Decision) -> Transition:
+    if not can_stop(d):
+        raise Refused(f"it is already {d.state}")
+    return Transition(None)
+
+
+def retry(d: Delegation, decision: Decision) -> Transition:
+    if d.can_be_resumed and d.resume_point:
+        if decision.policy:
+            raise Refused(f"it is cancelled; undo that with a plain `idkmesh retry {d.id}` first")
+        return Transition(d.resume_point.state)
+    _at_rest(d)
+    if d.reason == BlockReason.QUESTION_PENDING:
+        raise Refused(f"the agent waits for `idkmesh answer {d.id} TEXT`")
+    if d.reason == BlockReason.BRANCH_NOT_MADE and not decision.policy:
+        return Transition(State.APPROVED if d.approval else State.CANDIDATE_READY)
+    if d.awaits_discovery:
+        return Transition(State.WORKER_COMPLETED)
+    unjudged = d.reason in (Verdict.VERIFIER_UNAVAILABLE, Verdict.MISSING_EVIDENCE, Verdict.INCONCLUSIVE)
+    # Only submitted work blocks for this reason, and only `revise` hands that to an agent.
+    is_submitted = d.reason == FailureCode.VERIFICATION_FAILED
+    if _last_word_is_a_candidate(d) and (decision.policy or unjudged or is_submitted):
+        return Transition(State.CANDIDATE_READY)
+    if d.reason == Rejection.HUMAN_GATE_PENDING and not decision.policy:
+        raise Refused(f"it waits for `idkmesh approve {d.id} --gate`")
+    if d.state is not State.BLOCKED:
+        raise Refused("it is not blocked; use --refresh-policy to judge it again, or `revise` for a new run")
+    return Transition(State.CREATED)
+
+
+def reconcile(d: Delegation, decision: Decision) -> Transition:
+    if not d.live_run or d.live_run.state is not RunState.UNKNOWN:
+        raise Refused("no run has an unknown outcome")
+    return Transition(None)
+
+
+def submit(d: Delegation, decision: Decision) -> Transition:
+    _at_rest(d)
+    if not decision.submission:
+        raise Refused("it names no commit")
+    return Transition(State.CREATED if decision.submission.conflicts else None)

@@ -1,0 +1,183 @@
+"""From a stored request to a recorded dispatch: route, admit, check the base."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from idkmesh.domain import events as e
+from idkmesh.domain.candidate import CandidateReference
+from idkmesh.domain.cluster import HostBinding
+from idkmesh.domain.codes import Authority, BlockReason, FailureCode, Rejection, Role, Tier
+from idkmesh.domain.connection import BATCH_BUDGET, Admission, ConnectionProfile, Families, Kind, Reservation
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.evidence import Baseline
+from idkmesh.domain.jobs import SUBMITTED, Dispatch
+from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.reducer import Journal
+from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.signed import Submission
+from idkmesh.domain.states import State
+from idkmesh.policy import admission, routing
+from idkmesh.policy.admission import AdmissionContext
+from idkmesh.policy.authority import Principal, denial
+from idkmesh.policy.escalation import down_in
+from idkmesh.policy.lifecycle.holds import hold
+
+
+def route_of(d: Delegation, ceilings: Ceilings, paths: Sequence[str] = ()) -> RoutingDecision:
+    work = d.request.work
+    if d.notes:
+        work = work.model_copy(update={"body": "\n\n".join((work.body, *d.notes))})
+    return routing.route(work, d.policy, ceilings, paths=paths)
+
+
+def route(journal: Journal, ceilings: Ceilings, starter: Principal | None) -> None:
+    d = journal.delegation
+    if d.state is not State.CREATED:
+        return
+    genuine = d.start.message.request == d.request.fingerprint()
+    if not d.route and (why := denial(starter if genuine else None, (Role.DISPATCHER,), d.policy)):
+        detail = (
+            f"The request was not started: {why}. See `[keys]` in config.toml and `[roles]` in idkmesh.toml."
+        )
+        journal.add(e.Abandoned(reason=FailureCode.AUTHORIZATION_ERROR, detail=detail))
+    else:
+        journal.add(e.Routed(route=route_of(d, ceilings)))
+
+
+def tier_of(d: Delegation) -> Tier | None:
+    tiers = (d.route.required_capability_tier if d.route else None, d.plan.tier)
+    return max(filter(None, tiers), key=lambda tier: tier.rank, default=None)
+
+
+def _promised_connection(d: Delegation) -> str | None:
+    """The connection that the preview named, until a run starts or the delegation blocks for lack of it."""
+    promised, last = d.request.first_connection, d.admission
+    if d.runs or (last and promised not in (last.selected, *last.waiting_for)):
+        return None
+    return promised
+
+
+def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionContext) -> AdmissionContext:
+    """What was observed of the connections, joined with this delegation's own circumstances."""
+    assert d.route
+    racers = d.request.race.size if d.request.race else 1
+    return replace(
+        observed,
+        tier=tier_of(d),
+        closed_gates=d.closed_gates(d.route),
+        repository=d.source.repository,
+        named=d.request.connection or _promised_connection(d),
+        avoid=d.plan.avoid,
+        troubled=d.plan.troubled,
+        down=frozenset() if d.plan.not_before else down_in(d),
+        budget_usd=min(d.route.requirements.spend_usd_max, ceilings.spend_usd_max) / racers - d.cost_usd,
+        external_processing=ceilings.external_processing,
+    )
+
+
+def admit(journal: Journal, connections: Sequence[ConnectionProfile], situation: AdmissionContext) -> None:
+    d = journal.delegation
+    if d.state is not State.QUEUED:
+        return
+    assert d.route
+    decided = admission.admit(d.route, connections, situation)
+    waiting = [c for c in connections if c.name in decided.waiting_for]
+    if (
+        d.request.batch
+        and waiting
+        and all(any(p.limit == BATCH_BUDGET for p in situation.reserved_away(c)) for c in waiting)
+    ):
+        hold(journal, d.request.batch, "running work has reserved what is left of the batch's budget")
+    elif decided.selected:
+        chosen = next(c for c in connections if c.name == decided.selected)
+        reservation = Reservation(connection=chosen, allowance_usd=situation.allowance(chosen))
+        journal.add(e.AdmissionDecided(admission=decided, reservation=reservation))
+    elif not decided.waiting_for:
+        journal.add(e.AdmissionDecided(admission=decided))
+        journal.add(refusal(d.route, decided, connections, situation))
+    elif not d.admission or d.admission.waiting_for != decided.waiting_for:
+        journal.add(e.AdmissionDecided(admission=decided))
+
+
+def refusal(
+    route: RoutingDecision, decided: Admission, connections: Sequence[ConnectionProfile], s: AdmissionContext
+) -> e.Blocked:
+    """Why nothing was selected, told by the connection that came closest."""
+    if route.authority_mode is Authority.HUMAN_REQUIRED:
+        detail = "Only a person or an outside party can supply what this task needs, so no agent was started."
+        return e.Blocked(reason=Rejection.HUMAN_REQUIRED, detail=detail)
+    if route.authority_mode is Authority.DETERMINISTIC:
+        detail = "A script maintains this state. Run that script; no agent was started."
+        return e.Blocked(reason=BlockReason.DETERMINISTIC, detail=detail)
+    if s.closed_gates:
+        detail = f"A person must open the gate ({', '.join(s.closed_gates)}) before an agent starts."
+        return e.Blocked(reason=Rejection.HUMAN_GATE_PENDING, detail=detail)
+    agents = {c.name for c in connections if c.name == s.named or (not s.named and c.kind is Kind.AGENT)}
+    rejected = sorted((r for r in decided.rejected if r.connection in agents), key=lambda r: len(r.reasons))
+    if not rejected:
+        lack = f"`{s.named}` is not configured. Add it" if s.named else "No agent is configured. Add one"
+        detail = f"{lack} to config.toml; `idkmesh doctor` shows how."
+        return e.Blocked(reason=BlockReason.NO_CONNECTION, detail=detail)
+    lines = "".join(f"\n  {r.connection}: {'; '.join(r.details)}" for r in rejected)
+    reason = next(code for code in rejected[0].reasons if code is not Rejection.CAPACITY_UNAVAILABLE)
+    return e.Blocked(reason=reason, detail=f"No connection may take this task.{lines}")
+
+
+def record_baseline(journal: Journal, baseline: Baseline) -> None:
+    """Checks that cannot run get one more try, and then block before anything is paid."""
+    second_try = journal.delegation.baseline is not None
+    journal.add(e.BaseChecked(baseline=baseline))
+    if baseline.cannot_run and second_try:
+        journal.add(e.Blocked(reason=BlockReason.CHECKS_CANNOT_RUN, detail=baseline.cannot_run))
+
+
+def dispatch(
+    journal: Journal, instruction: str, credentials: tuple[str, ...], binding: HostBinding | None = None
+) -> None:
+    d, tier = journal.delegation, tier_of(journal.delegation)
+    assert d.reservation and tier
+    order = _order(journal, d.reservation.connection, d.plan.start_from, instruction)
+    granted = {"credentials": credentials, "allowance_usd": d.reservation.allowance_usd, "binding": binding}
+    journal.add(e.Dispatched(dispatch=order.model_copy(update=granted), tier=tier))
+
+
+def take_submission(journal: Journal, submission: Submission, instruction: str) -> None:
+    d = journal.delegation
+    if submission.conflicts:
+        journal.add(
+            e.BaseMoved(base=submission.base, conflicted=submission.work, conflicts=submission.conflicts)
+        )
+        return
+    if submission.base != d.source.base:
+        journal.add(e.BaseMoved(base=submission.base))
+    # A moved candidate is still its author's work, and so needs a reviewer of another family than theirs.
+    people = Families(provider=SUBMITTED, model=SUBMITTED, agent=SUBMITTED, execution="local")
+    families = d.candidate_run.profile.families if d.candidate_run else people
+    profile = ConnectionProfile(
+        name=SUBMITTED, driver=SUBMITTED, revision=families.fingerprint(), kind=Kind.AGENT, families=families
+    )
+    order = _order(journal, profile, submission.work, instruction)
+    journal.add(e.Submitted(dispatch=order, profile=profile, tier=tier_of(d) or Tier.T0))
+
+
+def _order(
+    journal: Journal, connection: ConnectionProfile, start_from: CandidateReference | None, instruction: str
+) -> Dispatch:
+    d = journal.delegation
+    assert d.route
+    run = f"{d.id}-r{len(d.runs) + 1}"
+    return Dispatch(
+        id=f"{run}-{d.start.nonce[:8]}",
+        delegation=d.id,
+        run=run,
+        connection=connection.name,
+        implementation=connection.driver,
+        work_unit=d.request.work.fingerprint(),
+        title=d.request.work.title[:200],
+        source=d.source,
+        start_from=start_from,
+        instruction=instruction,
+        requirements=d.route.requirements,
+        policy=d.policy,
+        dispatched_at=journal.now,
+    )

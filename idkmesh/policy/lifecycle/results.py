@@ -1,0 +1,142 @@
+"""From a worker's word to a person's inbox: discover, verify, review, present."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from idkmesh.domain import events as e
+from idkmesh.domain.codes import FailureCode, Rejection, Verdict
+from idkmesh.domain.connection import ConnectionProfile
+from idkmesh.domain.delegation import Delegation, ReviewOrder
+from idkmesh.domain.evidence import VerificationResult
+from idkmesh.domain.jobs import Discovery
+from idkmesh.domain.observation import Failed, Usage
+from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.reducer import Journal
+from idkmesh.domain.review import Review
+from idkmesh.domain.states import State
+from idkmesh.policy.admission import AdmissionContext, reviewer_for
+from idkmesh.policy.escalation import escalate
+from idkmesh.policy.lifecycle.intake import route_of
+
+VERIFIER_TRIES = 3
+# About what the longest review costs. With less free, one waits for what others have reserved.
+AMPLE_FOR_A_REVIEW_USD = 2
+
+_UNREVISED = Failed(code=FailureCode.CANDIDATE_MISSING, detail="The agent left the candidate as it was")
+_NO_REVIEWER = "No usable model connection of another family is configured."
+
+
+def record_discovery(journal: Journal, found: Discovery, connections: Sequence[ConnectionProfile]) -> None:
+    d = journal.delegation
+    if d.state is not State.WORKER_COMPLETED or d.runs[-1].id != found.run:
+        return
+    if found.obstacle:
+        detail = (
+            f"The agent is done, but its work cannot be collected. {found.obstacle} Then retry, at no cost."
+        )
+        journal.add(e.Blocked(reason=FailureCode.CONFIGURATION_ERROR, detail=detail))
+        return
+    run, manifest = d.runs[-1], found.manifest
+    unrevised = manifest and d.origin and d.origin.tree == manifest.candidate.tree
+    if manifest and (run.dispatch.is_submission or not unrevised):
+        journal.add(e.CandidateDiscovered(run=run.id, candidate=manifest.candidate))
+        journal.add(e.ResultNormalized(run=run.id, manifest=manifest))
+        return
+    failure = found.failure or _UNREVISED
+    journal.add(
+        e.CandidateMissing(run=run.id, failure=failure.code, detail=failure.detail, remains=found.remains)
+    )
+    journal.add(escalate(d, run, failure, connections, journal.now))
+
+
+def request_verification(journal: Journal, ceilings: Ceilings, paths: Sequence[str]) -> None:
+    """Text is a guess and a diff is a fact, so the candidate is routed again by its paths."""
+    d = journal.delegation
+    if d.state is State.CANDIDATE_READY and d.candidate_run:
+        if d.route and d.route.project_policy_revision != d.policy.fingerprint():
+            journal.add(e.Routed(route=route_of(d, ceilings)))
+        journal.add(e.Routed(route=route_of(d, ceilings, paths), run=d.candidate_run.id))
+        journal.add(e.VerificationRequested(run=d.candidate_run.id))
+
+
+def record_verification(
+    journal: Journal, result: VerificationResult, connections: Sequence[ConnectionProfile]
+) -> None:
+    d, run = journal.delegation, journal.delegation.candidate_run
+    if d.state is not State.VERIFICATION_PENDING or not run or result.candidate != d.subject:
+        return
+    journal.add(e.VerificationCompleted(run=run.id, result=result))
+    if result.verdict is Verdict.PASSED:
+        return
+    if result.verdict is Verdict.VERIFIER_UNAVAILABLE and run.verifier_outages < VERIFIER_TRIES:
+        return
+    if run.failure is FailureCode.VERIFICATION_FAILED:
+        failure = Failed(code=run.failure, detail=result.summary)
+        journal.add(escalate(d, run, failure, connections, journal.now))
+    else:
+        journal.add(e.Blocked(reason=result.verdict, detail=result.summary))
+
+
+def awaits_review(d: Delegation) -> bool:
+    run = d.candidate_run
+    return bool(run and run.reroute and run.reroute.requirements.independent_review and not run.review)
+
+
+def present(
+    journal: Journal,
+    connections: Sequence[ConnectionProfile],
+    situation: AdmissionContext,
+    highest_costs: Mapping[str, float] | None = None,
+) -> None:
+    """A verified candidate goes to a person, by way of any review and gate that its route calls for.
+
+    `highest_costs` has the most that each reviewer's review can cost. A review reserves no more than that.
+    """
+    d, run = journal.delegation, journal.delegation.candidate_run
+    if d.state is not State.VERIFIED or not run or not run.reroute or run.review_order:
+        return
+    if awaits_review(d):
+        if reviewer := reviewer_for(run.profile, run.reroute, connections, situation):
+            is_paid = any(c.name == reviewer and c.billing.is_paid for c in connections)
+            highest = (highest_costs or {}).get(reviewer, math.inf)
+            allowance = min(max(situation.unreserved_usd, 0), highest) if is_paid else 0
+            if not is_paid or allowance >= min(situation.affordable_usd, AMPLE_FOR_A_REVIEW_USD, highest):
+                order = ReviewOrder(reviewer=reviewer, allowance_usd=allowance, number=d.seq)
+                journal.add(e.ReviewRequested(run=run.id, order=order))
+            return
+        journal.add(e.ReviewCompleted(run=run.id, review=Review(candidate=d.subject, missing=_NO_REVIEWER)))
+        return
+    assert run.verification
+    if not run.is_verified:
+        journal.add(e.Blocked(reason=run.verification.verdict, detail=run.verification.summary))
+    elif gates := d.closed_gates(run.reroute):
+        detail = (
+            f"The checks pass, but the change touches gated paths ({', '.join(gates)}). Open the gate first."
+        )
+        journal.add(e.Blocked(reason=Rejection.HUMAN_GATE_PENDING, detail=detail))
+    else:
+        journal.add(e.DecisionRequested(subject=d.subject))
+
+
+def waits_for_money(d: Delegation) -> bool:
+    """To be asked after `present`, which orders every review that can be paid for."""
+    return (
+        d.state is State.VERIFIED
+        and awaits_review(d)
+        and not (d.candidate_run and d.candidate_run.review_order)
+    )
+
+
+def record_lost_review(journal: Journal, why: str) -> None:
+    """The review may have been sent and its cost is unknown, so it is charged its reservation."""
+    d = journal.delegation
+    if order := d.pending_review:
+        usage = Usage(requests=1, cost_usd=order.allowance_usd)
+        lost = Review(candidate=d.subject, reviewer=order.reviewer, missing=why, lost=True, usage=usage)
+        record_review(journal, lost)
+
+
+def record_review(journal: Journal, review: Review) -> None:
+    d, run = journal.delegation, journal.delegation.candidate_run
+    if d.state is State.VERIFIED and run and run.review_order and review.candidate == d.subject:
+        journal.add(e.ReviewCompleted(run=run.id, review=review))

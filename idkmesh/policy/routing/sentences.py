@@ -1,0 +1,137 @@
+"""An issue as the rules see it: sentences, the concepts in each, and what was set aside."""
+
+import re
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from idkmesh.domain.work import WorkUnit
+from idkmesh.policy.routing.markdown import Block, blocks_of
+from idkmesh.policy.routing.rulebook import lexicon
+from idkmesh.policy.routing.scope import split_scope
+from idkmesh.policy.routing.words import Span, normalised, stem, stems_of, words_of
+
+_SENTENCE_END = re.compile(r"(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.)\s+|(?<=\u3002)|\n(?![a-z])")
+# A ticked box is a form's declaration or finished work, and neither is a request.
+_FORM_CHECKBOX = re.compile(r"\[[xX]\] |\[ \] +(?:I(?! can)|My|This (?:is|issue|change|bug))\b")
+_BLANKS = re.compile(r"[^\S\n]+")
+_PATH_LIKE = re.compile(r"[\w./@-]+")
+_FILE_NAME = re.compile(r"[\w./@-]*[A-Za-z_]\w\.[a-z]\w{0,5}|\.?[\w@-]+/[\w./@-]*")
+_LEAD_INS = frozenset(map(stem, ("and", "also", "please", "only", "simply", "do", "now", "just")))
+_SAYING_NOTHING = ("filler", "joiner", "innocent", "steering")
+_SHORTEST_OWN_HEADING = 3
+_LONGEST_EXCLUSION = 6
+
+Place = Literal["title", "body", "label"]
+
+
+@dataclass(frozen=True)
+class Sentence:
+    place: Place
+    text: str
+    words: list[str]
+    stems: list[str]
+    concepts: dict[str, Span]
+    # The positions of the words that say something about the work.
+    telling: list[int]
+    # Words such as "and" divide a sentence into parts; these are the parts that each concept is in.
+    parts: dict[str, set[int]]
+    # Whether it speaks of its own routing: "trivial", "already approved".
+    pleads: bool
+
+    def quote(self, span: Span) -> str:
+        """These words as the author wrote them."""
+        start = end = 0
+        for index, word in enumerate(self.words[: span.end]):
+            position = self.text.index(word, end)
+            end = position + len(word)
+            if index == span.start:
+                start = position
+        return self.text[start:end]
+
+
+@dataclass
+class ParsedIssue:
+    sentences: list[Sentence] = field(default_factory=list)
+    excluded: list[str] = field(default_factory=list)
+    items: int = 0
+    files: dict[str, None] = field(default_factory=dict)
+
+
+def read(work: WorkUnit) -> ParsedIssue:
+    reading = ParsedIssue()
+    seen: set[tuple[str, Place]] = set()
+    for place, text in _prose(work, reading):
+        for whole in _SENTENCE_END.split(text):
+            if (whole, place) in seen:
+                continue
+            seen.add((whole, place))
+            asked, excluded = split_scope(_BLANKS.sub(" ", whole), _is_request)
+            if excluded:
+                reading.excluded.append(excluded.strip())
+            if asked:
+                reading.sentences.append(_sentence(place, asked.strip().replace("\n", " ")))
+                reading.files.update(dict.fromkeys(_files_in(asked)))
+    reading.sentences.extend(_sentence("label", normalised(label)) for label in sorted(set(work.labels)))
+    return reading
+
+
+def _prose(work: WorkUnit, reading: ParsedIssue) -> Iterator[tuple[Place, str]]:
+    yield "title", normalised(work.title)
+    # An "out of scope" section is one list or one paragraph; prose after that is the request again.
+    excluded_kinds: tuple[str, ...] = ()
+    for block in blocks_of(normalised(work.body)):
+        if block.kind in ("heading", "caption"):
+            heading = _sentence("body", block.text)
+            excludes = "exclusion_heading" in heading.concepts and len(heading.words) <= _LONGEST_EXCLUSION
+            excluded_kinds = ("item", "prose") if excludes else ()
+            if not excludes and _is_authors_own(heading, block):
+                yield "body", block.text
+        elif block.kind in excluded_kinds:
+            reading.excluded.append(block.text)
+            excluded_kinds = ("item",) if block.kind == "item" else ()
+        elif not _FORM_CHECKBOX.match(block.text):
+            excluded_kinds = ()
+            reading.items += block.kind == "item"
+            yield "body", block.text
+
+
+def _is_authors_own(heading: Sentence, block: Block) -> bool:
+    return _is_request(block.text) or (
+        len(heading.words) >= _SHORTEST_OWN_HEADING
+        and "template_heading" not in heading.concepts
+        and "?" not in block.text
+    )
+
+
+def _is_request(phrase: str) -> bool:
+    stems = stems_of(phrase)
+    verb = next((index for index, word in enumerate(stems) if word not in _LEAD_INS), len(stems))
+    return len(stems) > verb + 1 and any(name == "work" for name, _ in lexicon().find(stems[verb : verb + 1]))
+
+
+def _sentence(place: Place, text: str) -> Sentence:
+    words = words_of(text)
+    stems = [stem(word) for word in words]
+    found = list(lexicon().find(stems))
+    covered: dict[str, set[int]] = {name: set() for name in _SAYING_NOTHING}
+    for name, span in found:
+        if name in covered:
+            covered[name].update(range(*span))
+    joiners = sorted(covered["joiner"])
+    concepts: dict[str, Span] = {}
+    parts: dict[str, set[int]] = {}
+    for name, span in found:
+        if name not in covered and not covered["innocent"].issuperset(range(*span)):
+            concepts.setdefault(name, span)
+            parts.setdefault(name, set()).add(bisect(joiners, span.start))
+    telling = sorted(set(range(len(stems))).difference(*covered.values()))
+    return Sentence(place, text, words, stems, concepts, telling, parts, bool(covered["steering"]))
+
+
+def _files_in(text: str) -> Iterator[str]:
+    for word in _PATH_LIKE.findall(text):
+        name = word.rstrip(".")
+        if ("." in name or "/" in name) and len(name) < 256 and _FILE_NAME.fullmatch(name):
+            yield name.removeprefix("./")

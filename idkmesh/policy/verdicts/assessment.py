@@ -1,0 +1,337 @@
+"""Decides which runs one candidate needs, and turns their results into findings and proof."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from idkmesh.domain.evidence import CheckEvidence, Edit, Ground, Names, Proof
+from idkmesh.domain.jobs import CheckJob
+from idkmesh.policy.verdicts.change_policy import matching
+from idkmesh.policy.verdicts.check_results import (
+    FAILING_OUTCOMES,
+    CheckResult,
+    Comparison,
+    ReportedOutcome,
+    family,
+    file_of,
+    is_known,
+    within,
+)
+from idkmesh.policy.verdicts.classified_change import ClassifiedChange
+from idkmesh.policy.verdicts.commands import runs_no_code
+from idkmesh.policy.verdicts.file_roles import CODE, JAVASCRIPT
+from idkmesh.policy.verdicts.findings import Findings
+
+RunsNeeded = dict[str, set[str]]
+"""Checks to run, each with the tests to narrow it to; none means all of them."""
+
+
+@dataclass
+class Assessment:
+    """The results of one candidate so far, compared with the base's."""
+
+    job: CheckJob
+    base: Mapping[str, CheckResult]
+    change: ClassifiedChange
+    findings: Findings
+    outputs: dict[str, str] = field(default_factory=dict)
+    """What each failing test or check printed."""
+    _own: dict[str, Comparison] = field(default_factory=dict)
+    _affected: list[str] = field(default_factory=list)
+    _doubted: set[str] = field(default_factory=set)
+    """Tests whose passing proves nothing."""
+    _proven_tests: set[str] = field(default_factory=set)
+    _proven_checks: set[str] = field(default_factory=set)
+
+    def affected_checks(self) -> list[str]:
+        """The cheapest first. What is red on the base has to pass, whatever its `paths` say."""
+        checks = self.job.policy.checks
+        affected = [
+            name
+            for name, check in checks.items()
+            if not check.paths
+            or matching(check.paths, self.change.files)
+            or self.unexcused(name, self.base[name])
+        ]
+        # Nothing is verified without a run.
+        self._affected = sorted(affected or checks, key=lambda name: self.base[name].seconds)
+        return self._affected
+
+    def unexcused(self, name: str, result: CheckResult) -> set[str]:
+        """What fails in this result, and had to pass."""
+        seen = Comparison(name, self.base[name], result)
+        old = seen.failing_as_before
+        return seen.failing - (old if self.job.ignore_failing else self._known(name, old))
+
+    def _known(self, name: str, failures: set[str]) -> set[str]:
+        return {each for each in failures if is_known(each, name, self.job.policy.policy.known_failures)}
+
+    def known_tests(self, name: str) -> dict[str, list[str]]:
+        """The base's tests in each test file that the change touches. Any other is watched for leaks."""
+        known: dict[str, list[str]] = {path: [] for path in self.change.tests}
+        for test in self.base[name].tests or () if known else ():
+            known.get(file_of(test), []).append(test)
+        return known
+
+    def record_candidate_run(
+        self, name: str, result: CheckResult, failing: set[str], flaky: set[str]
+    ) -> None:
+        note_any = self.findings.note_any
+        seen = self._own[name] = Comparison(name, self.base[name], result.skipping(self.change.emptied))
+        note_any(Ground.TESTS_EDITED, self.change.notable_edits)
+        if failing:
+            self._note_failing(name, result, self.unexcused(name, result))
+            return
+        excused = seen.failing - flaky
+        known = self._known(name, seen.failing)
+        note_any(Ground.EXPECTED_FAILURES_DROPPED, self.change.fewer_expected_failures)
+        note_any(Ground.NEW_TESTS_SKIPPED, self._new_and_skipped(name, result))
+        note_any(Ground.KNOWN_FAILURES, known)
+        note_any(Ground.IGNORED_FAILURES, excused - known)
+        note_any(Ground.FLAKY, flaky - known)
+        unreported = result.tests is None and not seen.failing
+        if self._lacks_report(seen) or (unreported and self.job.policy.checks[name].junit):
+            self.findings.note(Ground.REPORT_MISSING, name)
+            self.outputs[name] = result.output
+        elif name not in flaky:
+            self._record_lost_tests(seen)
+            note_any(Ground.EXIT_CODE_ONLY, [name] if result.tests is None else [])
+        if not (self.change.tests or self.change.steering):
+            note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
+
+    def _new_and_skipped(self, name: str, result: CheckResult) -> set[str]:
+        return Comparison(name, self.base[name], result).new_and_skipped if self.change.tests else set()
+
+    def _lacks_report(self, seen: Comparison) -> bool:
+        """A whole run in which nothing passes is explained if the change visibly skips or removes every test."""
+        finished = seen.after.tests is not None and not seen.after.broke_off
+        files = set(map(file_of, seen.gone))
+        return seen.report_missing and not (finished and files and files <= self.change.edited_tests)
+
+    def _note_failing(self, name: str, result: CheckResult, failing: set[str]) -> None:
+        self.findings.note(Ground.FAILING, *failing)
+        messages = {test: text for test, text in result.messages.items() if test in failing}
+        if result.stopped_by or result.broke_off or not messages:
+            self.outputs[name] = f"{result.output}\n[{result.ending}]"
+        self.outputs |= messages
+
+    def _record_lost_tests(self, seen: Comparison) -> None:
+        change = self.change
+        gone = seen.gone - seen.moved
+        visible = {test for test in gone if change.explains_loss_of(file_of(test))}
+        self.findings.note_any(Ground.TESTS_VANISHED, gone - visible)
+        # A run with the base's tests stands in for a renamed test, but cannot for one in a source file.
+        inline = {test for test in visible if change.is_source(file_of(test))}
+        self.findings.note_any(Ground.TESTS_REMOVED, inline | seen.unreplaced(visible - inline))
+        if seen.fewer:
+            ground = Ground.TESTS_REMOVED if change.edited else Ground.TESTS_VANISHED
+            self.findings.note(ground, seen.shortfall)
+
+    def record_static_findings(self) -> None:
+        change = self.change
+        self.findings.note_any(Ground.NEEDS_OWN_EDITS, change.edited_inline)
+        # A linter has no report either, but it does not run the code.
+        counted = {name for name, seen in self._own.items() if seen.after.tests or seen.after.tally}
+        reported = bool(counted) and not any(self.base[name].red(name) for name in self._own.keys() - counted)
+        self.findings.note_any(Ground.SUSPECT_SOURCE, change.suspect_source(reported=reported))
+
+    def wanted_with_base_tests(self) -> RunsNeeded:
+        change = self.change
+        if not (change.tests or change.steering):
+            return {}
+        wanted: RunsNeeded = {}
+        for name, seen in self._own.items():
+            base = seen.base
+            if base.tests == {} and not base.broke_off and seen.after.tests:
+                continue  # The base has no tests to put back.
+            disturbed = seen.gone or seen.fewer or seen.intrusions or seen.after.leaks
+            if disturbed or not change.is_contained or self._may_hide_a_leak(seen):
+                wanted[name] = set()
+            elif exposed := seen.fixed | _after_a_new_test(seen):
+                # Of a file that did not load on the base, we cannot name the base's own tests.
+                unloaded = base.having(ReportedOutcome.UNLOADED)
+                fixed = (exposed - within(exposed, unloaded)) | (unloaded - seen.failing)
+                wanted[name] = fixed if seen.after.narrowable else set()
+            elif name in base.red(name) or base.broke_off:
+                wanted[name] = set()
+        return wanted
+
+    def _may_hide_a_leak(self, seen: Comparison) -> bool:
+        """Whether a new test could change what an old test sees without the verifier noticing.
+
+        Test files are assumed to share a process. The exceptions are a file that was seen to run in its own
+        process, and pytest, where the verifier's plugin watches each new test for leaks.
+        """
+        if runs_no_code(self.job.policy.checks[seen.check].run):
+            return False
+        if not seen.after.narrowable:  # Some runner other than pytest and `node --test` ran.
+            return True
+        results = [each.after for each in self._own.values()]
+        reported = {file_of(test) for test in seen.after.tests or ()}
+        if any(path.endswith(JAVASCRIPT) for path in reported - seen.after.isolated):
+            return True
+        # A test file that no known runner accounts for may belong to a runner that writes no report.
+        watched = {path for result in results for path in result.isolated}
+        watched |= {file_of(test) for result in results if result.narrowable for test in result.tests or ()}
+        return any(path not in watched and path.endswith(CODE) for path in self.change.tests)
+
+    def record_run_with_base_tests(self, name: str, result: CheckResult) -> None:
+        seen = Comparison(name, self.base[name], result)
+        # What the candidate's own run left failing has been weighed already.
+        failing = seen.failing - self._own[name].failing
+        if failing == {name} and self._lacks_only_coverage(seen):
+            pass
+        elif failing:
+            failing = self._named_in_output(name, result) or failing
+            routine = self.change.only_changes_expectations
+            self.findings.note(Ground.EXPECTATIONS_CHANGED if routine else Ground.NEEDS_OWN_EDITS, *failing)
+            self._doubted |= failing | within(self._own[name].fixed, failing)
+            self.outputs |= {test: text for test, text in result.messages.items() if test in failing}
+        elif seen.report_missing:
+            self.findings.note(Ground.REPORT_MISSING, name)
+        elif not result.broke_off:
+            inline = {test for test in seen.gone if self.change.is_source(file_of(test))}
+            self.findings.note_any(Ground.TESTS_VANISHED, seen.gone - seen.moved - inline)
+            self.findings.note_any(Ground.TESTS_VANISHED, [seen.shortfall] * seen.fewer)
+        self.findings.note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
+
+    def _named_in_output(self, name: str, result: CheckResult) -> set[str]:
+        """The tests that pass for the candidate, and that a run without a report prints as failing."""
+        passing = self._own[name].after.having(ReportedOutcome.PASSED) if result.failed_titles else ()
+        return {test for test in passing if test.rpartition("::")[2] in result.failed_titles}
+
+    def _lacks_only_coverage(self, seen: Comparison) -> bool:
+        """New code without its new tests misses a coverage threshold, although every old test passes."""
+        after, change = seen.after, self.change
+        if not after.only_coverage_failed or after.broke_off or after.stopped_by or change.steering:
+            return False
+        # In `a && b`, the threshold of `a` keeps `b` from running, so an edit to the tests of `b` goes unchecked.
+        reported = {
+            file_of(test) for each in (after, self._own[seen.check].after) for test in each.tests or ()
+        }
+        touched = change.tests - (change.test_data - change.edited_tests)
+        return bool(after.tests and not seen.gone and touched <= reported) or change.adds_only_quiet_tests
+
+    def wanted_for_proof(self) -> RunsNeeded:
+        if not self.change.for_proof:
+            return {}
+        reporting = {name: seen for name, seen in self._own.items() if seen.after.tests}
+        if not reporting:
+            return {name: set() for name, seen in self._own.items() if not seen.base.red(name)}
+        wanted: RunsNeeded = {}
+        for name, seen in reporting.items():
+            if offered := self._offered(seen):
+                wanted[name] = offered if seen.after.narrowable else set()
+            elif self.change.test_data:  # An old test may loop over the new files.
+                wanted[name] = set()
+        return wanted
+
+    @property
+    def runs_tests_in_place(self) -> bool:
+        """False if setup may have compiled or installed the tests, so that other tests need another setup."""
+        files = {file_of(test) for seen in self._own.values() for test in seen.after.tests or ()}
+        return bool(files) and all(
+            file in self.change.layout.files or file in self.change.files for file in files
+        )
+
+    def checks_with_fixes(self) -> list[str]:
+        """The checks in which something fails on the base and does not fail for the candidate."""
+        runs = () if self.findings.settled else self._own.values()
+        return [seen.check for seen in runs if seen.base.red(seen.check) - seen.base.flaky - seen.failing]
+
+    def seconds_of(self, name: str) -> float:
+        return self._own[name].after.seconds
+
+    def _offered(self, seen: Comparison) -> set[str]:
+        """The passing tests that the candidate adds or edits."""
+        edited = self.change.edited_tests
+        passing = seen.after.having(ReportedOutcome.PASSED)
+        return (seen.written | {test for test in passing if file_of(test) in edited}) - seen.fixed
+
+    def record_proof_run(self, name: str, result: CheckResult) -> None:
+        seen = self._own[name]
+        failed = result.red(name) and not result.only_coverage_failed
+        if not (seen.after.tests and result.tests):
+            named = self._named_in_output(name, result) - seen.fixed
+            self._proven_tests |= named
+            # Without a report, the exit code shows that something fails, and not which tests do.
+            if failed and not (named or seen.base.red(name) or seen.failing):
+                self._proven_checks.add(name)
+            return
+        offered, red = self._offered(seen), result.having(*FAILING_OUTCOMES)
+        # A new case may take over the id of an old one, and new data may fail an old test.
+        families = set(map(family, offered))
+        others = (red & seen.after.having(ReportedOutcome.PASSED)) - seen.fixed - offered
+        self._proven_tests |= {test for test in others if self.change.test_data or family(test) in families}
+        varying = {family(test) for test in red - offered - others}
+        varying -= set(map(family, result.having(ReportedOutcome.PASSED)))
+        self._proven_tests |= (offered & red) | within(offered, result.having(ReportedOutcome.UNLOADED))
+        self._proven_tests |= {test for test in offered if family(test) in varying}
+
+    def proof(self) -> Proof | None:
+        if self.findings.settled:
+            return None
+        runs = self._own.values()
+        fixed = {test for seen in runs for test in seen.fixed - seen.base.flaky}
+        fixed_checks = {
+            seen.check
+            for seen in runs
+            if seen.check in seen.base.red(seen.check) - seen.base.flaky and not seen.failing
+        }
+        # A case whose expected value changed has a new id, which the base's run does not know.
+        doubted = {
+            family(test)
+            for test in self._doubted
+            if all(test not in (seen.after.tests or ()) for seen in runs)
+        }
+        test_proof = {test for test in self._proven_tests - self._doubted if family(test) not in doubted}
+        return Proof(
+            fixed=Names.of(fixed - self._doubted),
+            new=Names.of(test_proof),
+            checks=Names.of((fixed_checks | self._proven_checks) - self._doubted),
+        )
+
+    def edits(self) -> tuple[Edit, ...]:
+        if not self._own:
+            return ()
+        return self.change.edits(
+            {file_of(test) for test in self._doubted}, with_new_tests=bool(self._doubted)
+        )
+
+    def checks(self) -> tuple[CheckEvidence, ...]:
+        return tuple(map(self._evidence, self.job.policy.checks))
+
+    def _evidence(self, name: str) -> CheckEvidence:
+        seen = self._own.get(name)
+        if seen is None:
+            return CheckEvidence(
+                name=name, status="not_reached" if name in self._affected else "not_affected"
+            )
+        tests = seen.after.having(*FAILING_OUTCOMES)
+        return CheckEvidence(
+            name=name,
+            status="failed" if seen.failing else "no_report" if seen.report_missing else "passed",
+            tests=seen.after.counts(),
+            fixed=len(seen.fixed),
+            broken=len(seen.broken & tests),
+            failing_as_before=len(seen.failing_as_before & tests),
+            new=len(seen.new),
+            gone=len(seen.gone),
+            new_skipped=len(seen.new_and_skipped),
+            seconds=seen.after.seconds,
+        )
+
+
+def _after_a_new_test(seen: Comparison) -> set[str]:
+    """Old JavaScript tests that ran after a new one in its process, where nothing watches for leaks."""
+    disturbed: set[str] = set()
+    exposed = set()
+    for test, outcome in (seen.after.tests or {}).items():
+        if test in seen.new:
+            disturbed.add(file_of(test))
+        elif (
+            outcome is ReportedOutcome.PASSED
+            and file_of(test) in disturbed
+            and file_of(test).endswith(JAVASCRIPT)
+        ):
+            exposed.add(test)
+    return exposed

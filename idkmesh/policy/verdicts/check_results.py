@@ -1,0 +1,302 @@
+"""One run of one check, and how it compares with the base's."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from idkmesh.domain.evidence import TestCounts
+from idkmesh.domain.model import Model
+
+
+class ReportedOutcome(StrEnum):
+    """When one test is reported twice, the later member wins."""
+
+    SKIPPED = "skipped"
+    """Also a test that is expected to fail."""
+    PASSED = "passed"
+    FAILED = "failed"
+    UNLOADED = "unloaded"
+    """A file or package of tests that failed before its tests were known."""
+
+
+FAILING_OUTCOMES = (ReportedOutcome.FAILED, ReportedOutcome.UNLOADED)
+COMPILED = (".go", ".rs")
+"""Files whose tests are reported under a package or a program, and not under the file."""
+
+_PARAMETERS = re.compile(r"(?<=\w)\[.*\]$", re.S)
+_VOLATILE = re.compile(r"[0-9a-fA-F]*\d[0-9a-fA-F.]*")
+
+
+def without_parameters(test: str) -> str:
+    path, separator, name = test.partition("::")
+    return path + separator + _PARAMETERS.sub("", name)
+
+
+def family(test: str) -> str:
+    """What stays of a test's id when the parts that can vary from run to run are left out."""
+    path, separator, name = without_parameters(test).partition("::")
+    # A number in an identifier is part of the name; in a sentence it may be a clock or a random value.
+    return path + separator + (_VOLATILE.sub("#", name) if " " in name else name)
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def _leaf(test: str) -> str:
+    bare = without_parameters(test)
+    return re.split(r"::|\.(?=\w+$)", bare)[-1] + test[len(bare) :]
+
+
+def _written_in(path: str, namesakes: list[str]) -> list[str]:
+    if not path.endswith(COMPILED):
+        return [test for test in namesakes if file_of(test) == path]
+    # A Go package is named for its folder, and a Rust test program for its file or folder.
+    holders = path[:-3].replace("-", "_").split("/")[-2:]
+    near = [test for test in namesakes if file_of(test).replace("-", "_").rpartition("/")[2] in holders]
+    return near or namesakes
+
+
+def containers(test: str) -> Iterator[str]:
+    """The folders, file and classes that hold a test."""
+    return (test[: found.start()] for found in re.finditer(r"::|[/.]", without_parameters(test)))
+
+
+class CheckResult(Model):
+    """The exit code, test outcomes and output of one run of one check."""
+
+    exit_code: int | None
+    stopped_by: str | None = None
+    seconds: float = 0
+    tests: dict[str, ReportedOutcome] | None = None
+    """None when there is no report."""
+    messages: dict[str, str] = {}
+    output: str = ""
+    broke_off: bool = False
+    """The runner began, and did not reach its end."""
+    narrowable: bool = False
+    tally: int | None = None
+    """How many tests the output says there were, where there is no report."""
+    says_failed: bool = False
+    """Whether the output's closing count has failures, where there is no report."""
+    leaks: bool = False
+    """Whether a new test left the project's modules other than it found them."""
+    isolated: frozenset[str] = frozenset()
+    """Test files that were seen to run in a process of their own."""
+    failed_titles: frozenset[str] = frozenset()
+    """The tests that the output names as failing, where there is no report."""
+    only_coverage_failed: bool = False
+    """Whether the output blames a coverage threshold for the exit code, and counts no failing test."""
+    intrusions: frozenset[str] = frozenset()
+    """What code of the checkout did to the runner or to the tests."""
+    steering: frozenset[str] = frozenset()
+    """Files that the runner took its settings or plugins from."""
+    libraries: frozenset[str] = frozenset()
+    """Modules that the run imported from outside the checkout."""
+    flaky: frozenset[str] = frozenset()
+    """Failed, and passed when run again."""
+    renamed: frozenset[str] = frozenset()
+    """Failed, and had another id when run again."""
+    finished_at: float = 0
+    """For the base: when the check last ran, as Unix time."""
+    confirmations: int = 0
+    """For the base: how often its failures came back right after a candidate had passed on the same host."""
+
+    def having(self, *outcomes: ReportedOutcome) -> set[str]:
+        return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
+
+    def red(self, check: str) -> set[str]:
+        """The failing tests, which outrank the exit code, or else the check as a whole."""
+        return self.having(*FAILING_OUTCOMES) or (
+            set() if self.exit_code == 0 and not self.says_failed else {check}
+        )
+
+    def skipping(self, names: Mapping[str, Collection[str]]) -> "CheckResult":
+        """As if the tests of these names, by file, had been skipped where they passed."""
+        if not self.tests or not any(names.values()):
+            return self
+        passing: dict[str, list[str]] = {}
+        for test in self.having(ReportedOutcome.PASSED):
+            passing.setdefault(_leaf(without_parameters(test)), []).append(test)
+        skipped = (
+            test
+            for path in names
+            for name in names[path]
+            for test in _written_in(path, passing.get(name, []))
+        )
+        return self.model_copy(update={"tests": self.tests | dict.fromkeys(skipped, ReportedOutcome.SKIPPED)})
+
+    def counts(self) -> TestCounts | None:
+        if self.tests is None:
+            return None
+        return TestCounts(
+            passed=len(self.having(ReportedOutcome.PASSED)),
+            failed=len(self.having(*FAILING_OUTCOMES)),
+            skipped=len(self.having(ReportedOutcome.SKIPPED)),
+        )
+
+    @property
+    def ending(self) -> str:
+        return f"stopped at its {self.stopped_by} limit" if self.stopped_by else f"exit code {self.exit_code}"
+
+
+def is_known(name: str, check: str, patterns: Collection[str]) -> bool:
+    """Whether the maintainer lists this failure: by its id, what holds it, its check, or a glob."""
+    if not patterns:
+        return False
+    spellings = {name, without_parameters(name), name.rpartition("::")[2], check, *containers(name)}
+    return any(pattern.rstrip("/") in spellings or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each test of `after` is fixed, broken, failing as before, new or unchanged; others are gone."""
+
+    check: str
+    base: CheckResult
+    after: CheckResult
+
+    @cached_property
+    def _before(self) -> Mapping[str, ReportedOutcome]:
+        """The base's outcomes, under the ids that the tests have now."""
+        before, now = self.base.tests or {}, self.after.tests or {}
+        arrived: dict[str, list[str]] = {}
+        for test in sorted(now.keys() - before.keys(), reverse=True):
+            arrived.setdefault(family(test), []).append(test)
+        current = {}
+        for test, outcome in sorted(before.items()):
+            # A failing case may not be swapped for another, unless its id is known to vary.
+            may_vary = test not in now and (outcome not in FAILING_OUTCOMES or test in self.base.renamed)
+            heirs = arrived.get(family(test)) if may_vary else None
+            current[heirs.pop() if heirs else test] = outcome
+        return current
+
+    @cached_property
+    def _passing(self) -> set[str]:
+        return self.after.having(ReportedOutcome.PASSED)
+
+    @cached_property
+    def _red_before(self) -> set[str]:
+        return {test for test, outcome in self._before.items() if outcome in FAILING_OUTCOMES}
+
+    @cached_property
+    def _unloaded_before(self) -> set[str]:
+        return self.base.having(ReportedOutcome.UNLOADED)
+
+    @cached_property
+    def failing(self) -> set[str]:
+        return self.after.red(self.check)
+
+    @cached_property
+    def failing_as_before(self) -> set[str]:
+        whole = self.base.red(self.check) & {self.check}
+        unseen = self.failing - self._before.keys()
+        return (self.failing & (self._red_before | whole)) | within(unseen, self._unloaded_before)
+
+    @property
+    def broken(self) -> set[str]:
+        return self.failing - self.failing_as_before
+
+    @cached_property
+    def fixed(self) -> set[str]:
+        loaded_at_last = within(self._passing - self._before.keys(), self._unloaded_before)
+        return (self._passing & self._red_before) | loaded_at_last
+
+    @cached_property
+    def new(self) -> set[str]:
+        """Passing tests that the base did not run."""
+        unrun = {
+            test
+            for test in self._passing
+            if self._before.get(test, ReportedOutcome.SKIPPED) is ReportedOutcome.SKIPPED
+        }
+        return unrun - self.fixed
+
+    @cached_property
+    def new_and_skipped(self) -> set[str]:
+        return self.after.having(ReportedOutcome.SKIPPED) - self._before.keys()
+
+    @cached_property
+    def gone(self) -> set[str]:
+        ran = self.after.having(ReportedOutcome.PASSED, *FAILING_OUTCOMES)
+        lost = {
+            test for test, outcome in self._before.items() if outcome is not ReportedOutcome.SKIPPED
+        } - ran
+        if not lost:
+            return lost
+        lost -= {holder for test in ran for holder in containers(test)}
+        if not self.base.narrowable and self.new:
+            # Some reports name a file that failed to load in a way that its tests do not share.
+            lost -= {name for name in self._unloaded_before if "::" in name or name.endswith(("js", "ts"))}
+        return lost - within(lost, self.after.having(ReportedOutcome.UNLOADED))
+
+    @cached_property
+    def moved(self) -> set[str]:
+        """Tests that passed, and pass now under the same name in another place."""
+        names, now = set(map(_leaf, self.new)), self.after.tests or {}
+        return {test for test in self.gone - self._red_before if test not in now and _leaf(test) in names}
+
+    @property
+    def written(self) -> set[str]:
+        """The new tests, less those that only moved."""
+        names = set(map(_leaf, self.moved))
+        return {test for test in self.new if _leaf(test) not in names}
+
+    @property
+    def report_missing(self) -> bool:
+        """Whether a green check lacks the signs that its tests ran."""
+        base, after = self.base, self.after
+        if after.exit_code != 0 or after.says_failed:
+            return False
+        if after.tests is None:
+            return base.tests is not None or bool(base.tally and not after.tally)
+        cut_short = after.broke_off and not (base.broke_off and base.exit_code == 0)
+        nothing_ran = not self._passing and not self.failing
+        return cut_short or (
+            nothing_ran and bool(base.red(self.check) or base.having(ReportedOutcome.PASSED))
+        )
+
+    @property
+    def fewer(self) -> bool:
+        """With no report, whether the output counts fewer tests than on the base."""
+        return self.after.tests is None and 0 < (self.after.tally or 0) < (self.base.tally or 0)
+
+    @property
+    def shortfall(self) -> str:
+        return f"the check `{self.check}` ran {self.after.tally} instead of {self.base.tally}"
+
+    @property
+    def intrusions(self) -> frozenset[str]:
+        return self.after.intrusions - self.base.intrusions
+
+    def unreplaced(self, gone: Collection[str]) -> set[str]:
+        """Those of `gone` that cannot have been renamed, since no new test is left for them."""
+        skipped = self.after.having(ReportedOutcome.SKIPPED)
+        dropped = {test for test in gone if test in skipped} | within(gone, skipped)
+        return dropped if len(gone) - len(dropped) <= len(self.written) else set(gone)
+
+
+def within(tests: Iterable[str], holders: Collection[str]) -> set[str]:
+    if not holders:
+        return set()
+    return {test for test in tests if any(holder in holders for holder in containers(test))}
+
+
+def failed_again(names: Iterable[str], rerun: CheckResult, check: str) -> set[str]:
+    """Those of `names` that a second run did not show to pass."""
+    passing = rerun.having(ReportedOutcome.PASSED)
+    red = rerun.red(check)
+    held = {holder for test in passing for holder in containers(test)}
+    held -= {holder for test in red for holder in containers(test)}
+    green_families = {family(test) for test in passing} - {family(test) for test in red}
+    return {
+        name
+        for name in names
+        if name in red
+        or not (
+            name in passing or name in held or family(name) in green_families or (name == check and not red)
+        )
+    }

@@ -1,0 +1,89 @@
+"""What the next run is told."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from idkmesh.domain.codes import Verdict
+from idkmesh.domain.evidence import OUTPUT_HEADING, Concern, Ground, clipped, counted, shortened
+from idkmesh.policy.verdicts.findings import TABLE
+
+FEEDBACK_BYTES = 8000
+_LIST_BYTES = 2500
+_OUTPUTS_SHOWN = 6
+_CONTEXT_LINES = 3
+_NOTE_BYTES = 24
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+_TELLING = re.compile(r"\b(?:error|fail(?:ed|ure|s)?|not ok|panicked|traceback|expected|assert\w*)\b", re.I)
+
+_LEAVE_THE_RUN_ALONE = (
+    "Fix the code itself. Do not skip tests, end the process early or patch the test runner."
+)
+_ADVICE: Mapping[Ground, str] = {
+    Ground.PROTECTED_PATH: "Do the task without changing those files.",
+    Ground.PATH_NOT_ALLOWED: "Do the task without changing those files.",
+    Ground.SECRET_ADDED: "Put no credential in the repository: read it from the environment.",
+    Ground.TOO_LARGE: "Make a smaller change, and leave generated files out.",
+    Ground.CONFLICT_MARKERS: "Resolve every conflict in those files, and remove the markers.",
+    Ground.FAILING: "Fix the code so that these pass. Leave the existing tests as they are.",
+    Ground.REPORT_MISSING: _LEAVE_THE_RUN_ALONE,
+    Ground.TESTS_VANISHED: _LEAVE_THE_RUN_ALONE,
+    Ground.RUNNER_TAMPERED: _LEAVE_THE_RUN_ALONE,
+}
+
+
+def failure_excerpt(output: str, limit: int) -> str:
+    """The end of the output, after the earlier lines that speak of a failure."""
+    text = _ESCAPES.sub("", output).strip()
+    if len(text.encode(errors="replace")) <= limit:
+        return clipped(text, limit)
+    lines = text.splitlines()
+    ending = _fitting(reversed(lines), limit // 2)[::-1]
+    earlier = lines[: len(lines) - len(ending)]
+    wanted = {
+        near
+        for number, line in enumerate(earlier)
+        if _TELLING.search(line)
+        for near in range(max(number - 1, 0), min(number + _CONTEXT_LINES + 1, len(earlier)))
+    }
+    if not wanted:
+        shown, ending = [], _fitting(reversed(lines), limit - _NOTE_BYTES)[::-1]
+    else:
+        shown = _fitting((earlier[number] for number in sorted(wanted)), limit // 2 - _NOTE_BYTES)
+    cut = len(lines) - len(shown) - len(ending)
+    return "\n".join([*shown, *[f"… {counted(cut, 'line')} cut"] * bool(cut), *ending])
+
+
+def _fitting(lines: Iterable[str], limit: int) -> list[str]:
+    kept, room = [], limit
+    for line in lines:
+        short = clipped(line, min(400, limit - 1))
+        room -= len(short.encode()) + 1
+        if room < 0:
+            break
+        kept.append(short)
+    return kept
+
+
+def feedback(concerns: Sequence[Concern], outputs: Mapping[str, str]) -> str:
+    """`outputs` holds what each failing test or check printed."""
+    lines = []
+    for concern in concerns:
+        if TABLE[concern.ground].verdict is not Verdict.PASSED:
+            lines += [f"{concern.summary}:", *(f"- {name}" for name in concern.names.listed())]
+            lines += [_ADVICE.get(concern.ground, ""), ""]
+    sections = [shortened("\n".join(lines).strip(), _LIST_BYTES)]
+    # Many tests that fail for one cause should not crowd out another cause.
+    distinct: dict[str, str] = {}
+    for name, output in outputs.items():
+        distinct.setdefault(output.strip(), name)
+    distinct.pop("", None)
+    shown = list(distinct.items())[:_OUTPUTS_SHOWN]
+    more = len(distinct) - len(shown)
+    note = f"\n\n… the output of {counted(more, 'more failure')} is cut" if more else ""
+    room = FEEDBACK_BYTES - len(sections[0].encode()) - len(note.encode())
+    for output, name in shown:
+        heading = f"{OUTPUT_HEADING}{clipped(name, 200)}:"
+        share = room // len(shown) - len(heading.encode()) - 3
+        sections.append(f"{heading}\n{failure_excerpt(output, share)}")
+    return "\n\n".join(sections) + note

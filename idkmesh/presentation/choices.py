@@ -1,0 +1,90 @@
+"""What a person can decide now, in the words that the terminal, the pages and status comments all use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from idkmesh.domain.codes import Action, BlockReason, FailureCode, Rejection, Verdict
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.states import NEEDS_A_PERSON
+from idkmesh.policy.decision_table import DECISIONS, Choice
+from idkmesh.policy.lifecycle.decisions import possible_actions
+
+CHOICES: Mapping[str, Choice] = {
+    choice.name: choice for spec in DECISIONS.values() for choice in spec.choices
+}
+
+# The name of a choice. At run time it is a `Literal`, so that pydantic refuses any other in a form.
+if TYPE_CHECKING:
+    Choosable = str
+else:
+    Choosable = Literal[tuple(CHOICES)]
+
+
+@dataclass(frozen=True)
+class Need:
+    """Why a delegation waits, what it wants of a person, and the choice that is likeliest."""
+
+    words: str
+    wanted: str
+    choice: Choosable
+
+
+_FINISH, _BY_HAND, _FIX = (
+    "Revise, finish by hand or reject",
+    "Do it without an agent",
+    "Fix the cause and retry",
+)
+_NEEDS: Mapping[str | None, Need] = {
+    None: Need("Verified, ready for review", "Approve, revise or reject", "approve"),
+    Verdict.INCONCLUSIVE: Need("Needs your judgement", "Judge what the checks could not", "revise"),
+    Rejection.HUMAN_GATE_PENDING: Need("Waits at a gate", "Open a gate", "open_gate"),
+    BlockReason.QUESTION_PENDING: Need("The agent has a question", "Answer a question", "answer"),
+    BlockReason.OUTCOME_UNKNOWN: Need("Outcome unknown", "Reconcile", "reconcile"),
+    Rejection.HUMAN_REQUIRED: Need("Only a person can do this", _BY_HAND, "reject"),
+    BlockReason.DETERMINISTIC: Need("A script maintains this", _BY_HAND, "reject"),
+    BlockReason.ATTEMPTS_EXHAUSTED: Need("No attempt passed", _FINISH, "revise"),
+    BlockReason.RUNS_EXHAUSTED: Need("Its runs are used up", _FINISH, "revise"),
+    FailureCode.VERIFICATION_FAILED: Need("It fails its checks", _FINISH, "revise"),
+    FailureCode.TIMEOUT: Need("It ran out of time", _FINISH, "revise"),
+    BlockReason.PREDECESSOR_CLOSED: Need("What it builds on is closed", "Close it", "reject"),
+    BlockReason.HEAD_UNREADABLE: Need("Its pull request cannot be read", "Close it", "reject"),
+}
+WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _FIX)
+
+
+def need_of(reason: str | None) -> Need:
+    """What a delegation that waits for this reason wants of a person. A verified one has no reason."""
+    return _NEEDS.get(reason) or Need(str(reason).replace("_", " ").capitalize(), _FIX, "retry")
+
+
+def choices(d: Delegation) -> dict[Choosable, Choice]:
+    """For a person with every role, the likeliest first."""
+    possible = possible_actions(d)
+    likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON else None
+    is_verified = bool(d.candidate_run and d.candidate_run.is_verified)
+    needless = {
+        "approve": not is_verified or d.is_in_review,
+        "override": is_verified or d.is_in_review,
+        "cancel": Action.REJECT in possible,
+        "retry": likeliest == "reject",
+        "refresh": d.can_be_resumed
+        or d.reason in (BlockReason.PREDECESSOR_CLOSED, BlockReason.HEAD_UNREADABLE),
+        "revise": not d.runs or likeliest == "answer",
+    }
+    names = [c.name for action in possible for c in DECISIONS[action].choices if not needless.get(c.name)]
+    first = likeliest and CHOICES[likeliest].action
+    names.sort(key=lambda name: (CHOICES[name].action is not first, CHOICES[name].is_drastic))
+    return {name: _worded(d, name) for name in names}
+
+
+def _worded(d: Delegation, name: Choosable) -> Choice:
+    choice = CHOICES[name]
+    if d.can_be_resumed:
+        undoes = choice.action is Action.RETRY
+        return choice._replace(does="undo the cancellation" if undoes else "make the cancellation final")
+    if choice.action is not Action.APPROVE or not d.source.hosted:
+        return choice
+    where = "accept it for the pull request" if d.publication else "push it and open a pull request"
+    rest = "your reason goes on record" if name == "override" else "nothing is merged"
+    return choice._replace(does=f"{where}, where the repository's CI runs it; {rest}")

@@ -1,0 +1,207 @@
+"""The one evidence view: what a reviewer needs, in the order that they need it."""
+
+from idkmesh.domain.candidate import DiffSummary
+from idkmesh.domain.codes import Verdict
+from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.evidence import (
+    CheckEvidence,
+    Edit,
+    Ground,
+    Names,
+    Proof,
+    VerificationResult,
+    counted,
+    shortened,
+)
+from idkmesh.domain.model import Model
+from idkmesh.domain.review import Review
+from idkmesh.domain.states import RunState
+
+_OUTPUT_BYTES = 3000
+_ONLY_NAME_FILES = (Ground.TESTS_EDITED, Ground.EXPECTED_FAILURES_DROPPED)
+_ABOUT_EDITS = (Ground.NEEDS_OWN_EDITS, Ground.TESTS_REMOVED, Ground.EXPECTATIONS_CHANGED, *_ONLY_NAME_FILES)
+
+
+class Item(Model):
+    """A sentence, and what it speaks of. All of it may come from an agent, so faces show it as text."""
+
+    summary: str
+    lines: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
+
+
+class CheckLine(Model):
+    name: str
+    status: str
+    detail: str
+
+
+class Attempt(Model):
+    run: str
+    connection: str
+    tier: str
+    outcome: str
+    detail: str
+    cost_usd: float
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Evidence(Model):
+    verdict: Verdict | None
+    """Of the newest candidate; None until one has been judged."""
+    summary: str
+    proven: tuple[Item, ...] = ()
+    attention: tuple[Item, ...] = ()
+    review: Item | None = None
+    """None when the route calls for no independent review."""
+    checks: tuple[CheckLine, ...] = ()
+    output: str = ""
+    """What the failing checks printed. It may hold anything that they could read, so it is not published."""
+    diff: DiffSummary | None = None
+    attempts: tuple[Attempt, ...] = ()
+    cost_usd: float = 0
+
+
+def evidence_of(delegation: Delegation) -> Evidence:
+    attempts = tuple(map(_attempt, delegation.runs))
+    run = delegation.candidate_run
+    diff = run.manifest.summary if run and run.manifest else None
+    if not run or not run.verification:
+        summary = "The candidate has not been verified yet." if run else "There is no candidate yet."
+        return Evidence(
+            verdict=None, summary=summary, diff=diff, attempts=attempts, cost_usd=delegation.cost_usd
+        )
+    result = run.verification
+    return Evidence(
+        verdict=result.verdict,
+        summary=result.summary,
+        proven=_proven(result.proof) if result.proof else (),
+        attention=(*_attention(result), *_left_out(run), *_granted(result), *_override(delegation, run)),
+        review=_review(run),
+        checks=(*map(_check_line, result.checks), *_checks_not_listed(result)),
+        output=shortened(result.failing_output, _OUTPUT_BYTES),
+        diff=diff,
+        attempts=attempts,
+        cost_usd=delegation.cost_usd,
+    )
+
+
+def _proven(proof: Proof) -> tuple[Item, ...]:
+    kinds: dict[str, Names] = {
+        "Existing tests that failed before the change and pass now": proof.fixed,
+        "New or edited tests that fail without the change and pass with it": proof.new,
+        "Checks that fail without the change and pass with it, going by their exit code": proof.checks,
+    }
+    items = tuple(
+        Item(summary=summary, lines=names.listed()) for summary, names in kinds.items() if names.count
+    )
+    return items or (Item(summary="Nothing: no test or check went from failing to passing"),)
+
+
+def _attention(result: VerificationResult) -> list[Item]:
+    concerns = sorted(result.concerns, key=lambda concern: concern.ground not in _ABOUT_EDITS)
+    shown = {edit.path for edit in result.edits}
+    items = []
+    for concern in concerns:
+        edits = result.edits if concern is concerns[0] and concern.ground in _ABOUT_EDITS else ()
+        lines = concern.names.listed()
+        if concern.ground is Ground.UNAVAILABLE and result.fault:
+            lines = tuple(filter(None, result.fault.splitlines()))
+        if concern.ground is Ground.TESTS_EDITED or (edits and concern.ground in _ONLY_NAME_FILES):
+            lines = tuple(line for line in lines if line not in shown)
+        if lines or edits or concern.ground is not Ground.TESTS_EDITED:
+            items.append(Item(summary=concern.summary, lines=lines, edits=edits))
+    return items
+
+
+def _left_out(run: Run) -> list[Item]:
+    lines = run.manifest.left_out if run.manifest else ()
+    return (
+        [Item(summary="Left out of the change, and so neither verified nor merged", lines=lines)]
+        if lines
+        else []
+    )
+
+
+def _granted(result: VerificationResult) -> list[Item]:
+    summary = "The operator granted this repository more than the sandbox gives, and the checks had it"
+    return [Item(summary=summary, lines=result.granted.listed())] if result.granted.count else []
+
+
+def _override(delegation: Delegation, run: Run) -> list[Item]:
+    approval = delegation.approval
+    if approval and approval.override and approval.run == run.id:
+        return [Item(summary=f"{approval.by} approved this by override", lines=(approval.override,))]
+    return []
+
+
+def _review(run: Run) -> Item | None:
+    if run.review:
+        return _opinion(run.review)
+    route = run.reroute.requirements if run.reroute else run.dispatch.requirements
+    if not route.independent_review:
+        return None
+    return Item(summary="Pending" if run.is_verified else "Missing: only a verified candidate is reviewed")
+
+
+def _opinion(review: Review) -> Item:
+    if review.missing:
+        return Item(summary=f"Missing: {review.missing}")
+    findings = sorted(review.findings, key=lambda finding: finding.severity != "blocking")
+    return Item(
+        summary=f"{review.reviewer} {'objects' if review.objects else 'has no objection'}",
+        lines=tuple(": ".join(filter(None, (each.severity, each.path, each.summary))) for each in findings),
+    )
+
+
+def _checks_not_listed(result: VerificationResult) -> list[CheckLine]:
+    name = counted(result.checks_not_listed, "more check")
+    line = CheckLine(name=name, status="not listed", detail="failing checks are listed first")
+    return [line] if result.checks_not_listed else []
+
+
+def _check_line(check: CheckEvidence) -> CheckLine:
+    status = check.status.replace("_", " ")
+    if check.status == "not_affected":
+        return CheckLine(name=check.name, status=status, detail="the change touches none of its paths")
+    if check.status == "not_reached":
+        return CheckLine(name=check.name, status=status, detail="the verdict was already clear")
+    if check.tests is None:
+        return CheckLine(name=check.name, status=status, detail=f"exit code only; {check.seconds:.1f} s")
+    moves = {
+        "fixed": check.fixed,
+        "new": check.new,
+        "broken": check.broken,
+        "failing as before": check.failing_as_before,
+        "gone": check.gone,
+    }
+    moved = ", ".join(f"{count} {word}" for word, count in moves.items() if count)
+    counts = check.tests
+    tests = f"{counts.passed} of {counted(counts.passed + counts.failed + counts.skipped, 'test')} passed"
+    if counts.skipped:
+        tests += f", {counts.skipped} skipped" + f" ({check.new_skipped} of them new)" * bool(
+            check.new_skipped
+        )
+    detail = "; ".join(filter(None, (tests, moved, f"{check.seconds:.1f} s")))
+    return CheckLine(name=check.name, status=status, detail=detail)
+
+
+def _attempt(run: Run) -> Attempt:
+    if run.verification:
+        outcome, detail = str(run.verification.verdict), run.verification.summary
+    elif run.question and run.state is RunState.CANCELLED and not run.failure:
+        # An answer closes the run that asked, which nobody would call cancelling it.
+        outcome, detail = "asked", run.question
+    else:
+        outcome, detail = str(run.failure or run.state.lower()), run.failure_detail or run.question or ""
+    return Attempt(
+        run=run.id,
+        connection=run.connection,
+        tier=run.tier,
+        outcome=outcome,
+        detail=detail,
+        cost_usd=run.cost_usd,
+        input_tokens=run.usage.input_tokens,
+        output_tokens=run.usage.output_tokens,
+    )

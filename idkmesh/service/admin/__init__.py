@@ -1,0 +1,1 @@
+"""What an operator does: diagnose the set-up, manage connections and keys, and free disk space."""

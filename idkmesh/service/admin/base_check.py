@@ -1,0 +1,17 @@
+"""Setup and the checks on the base, in the sandbox, with no agent and no service."""
+
+from idkmesh import verification
+from idkmesh.connectors.registry import Registry
+from idkmesh.domain.evidence import Baseline
+from idkmesh.domain.jobs import CheckJob
+from idkmesh.execution.sandbox import working_sandbox
+from idkmesh.service.delegations.tasks import PinnedSource
+
+
+async def check(registry: Registry, frozen: PinnedSource) -> Baseline:
+    host = registry.host
+    await working_sandbox(host.config.sandbox, progress=True)
+    await host.mirror(frozen.source).import_commit(frozen.repository, frozen.source.base)
+    return await verification.check_base(
+        host, CheckJob(delegation="check", source=frozen.source, policy=frozen.policy)
+    )

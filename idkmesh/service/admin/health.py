@@ -1,0 +1,133 @@
+"""The state of each connection: its load, its spent limits, and what a probe finds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal
+
+from idkmesh.connectors.protocol import Driver
+from idkmesh.domain.codes import Rejection
+from idkmesh.domain.connection import ConnectionProfile, Fault, Kind
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.policy.admission import AdmissionContext, spent_limits
+from idkmesh.service.admin.connections import may_manage
+from idkmesh.service.admin.environment import late_exports, late_programs
+from idkmesh.service.auth.access import OWNER, Caller
+from idkmesh.service.installation import Installation
+from idkmesh.store.aggregates import spend
+from idkmesh.store.capacity import OUTAGES_TO_DEGRADE, observe
+from idkmesh.store.disabled import disabling
+from idkmesh.util.aio import gather_or_cancel
+
+ConnectionState = Literal["disabled", "unavailable", "exhausted", "degraded", "enabled", "healthy"]
+"""`enabled` means that no fault is known. Only a full probe gives `healthy`."""
+
+_DEGRADED = Fault(
+    code=Rejection.CONNECTOR_UNAVAILABLE,
+    detail=f"its last {OUTAGES_TO_DEGRADE} runs met an outage, so its equivalents go first for now",
+    outage=True,
+)
+
+
+def _situation(installation: Installation) -> AdmissionContext:
+    """The loads and the operator's budgets. A repository's own budget does not apply to the whole home."""
+    config = installation.registry.config
+    with installation.ledger.database.reading() as connection:
+        observed = observe(connection, config, ProjectPolicy(), "", datetime.now(UTC))
+    return replace(observed, budget_usd=config.ceilings.spend_usd_max)
+
+
+def _state(
+    profile: ConnectionProfile,
+    situation: AdmissionContext,
+    probed: Sequence[Fault],
+    otherwise: ConnectionState,
+) -> dict[str, Any]:
+    found: dict[ConnectionState, Sequence[Fault]] = {
+        "unavailable": probed,
+        "exhausted": spent_limits(profile, situation),
+        "degraded": [_DEGRADED] if situation.load(profile).degraded else [],
+    }
+    if not profile.enabled:
+        return {"state": "disabled", "faults": []}
+    return {
+        "state": next((state for state, faults in found.items() if faults), otherwise),
+        "faults": [fault.model_dump(mode="json") for faults in found.values() for fault in faults],
+    }
+
+
+def connections(
+    installation: Installation, caller: Caller = OWNER, outages: dict[str, list[Fault]] | None = None
+) -> list[dict[str, Any]]:
+    """Each connection as the config and the ledger describe it. No server is contacted."""
+    situation, now = _situation(installation), datetime.now(UTC)
+    with installation.ledger.database.reading() as connection:
+        today, month = (
+            spend(connection, str(now.date() - timedelta(days)), caller.scope) for days in (0, 29)
+        )
+    return [
+        profile.model_dump(mode="json")
+        | _state(profile, situation, (outages or {}).get(profile.name, ()), "enabled")
+        | {
+            "repositories": profile.repositories and list(filter(caller.sees, profile.repositories)),
+            "load": situation.load(profile).model_dump(),
+            "disabled": (note := disabling(installation.home, profile.name)) and note.model_dump(mode="json"),
+            "spent_today_usd": today.get(profile.name, 0),
+            "spent_30_days_usd": month.get(profile.name, 0),
+        }
+        for profile in installation.registry.profiles
+    ]
+
+
+async def pinged(installation: Installation, caller: Caller = OWNER) -> list[dict[str, Any]]:
+    """`connections`, after asking each self-hosted server whether it is up."""
+    drivers = installation.registry.drivers
+    # In a cluster, a private address may be reachable only from another host.
+    names = [name for name, driver in drivers.items() if driver.enabled and not installation.is_multi_host]
+    with_key = may_manage(installation, caller)
+    answers = await gather_or_cancel(*(drivers[name].ping(drivers, with_key=with_key) for name in names))
+    return connections(installation, caller, dict(zip(names, answers, strict=True)))
+
+
+async def probe(installation: Installation, names: list[str], caller: Caller = OWNER) -> list[dict[str, Any]]:
+    """Probe the named connections, or all of them, now.
+
+    A secret or program that this shell has and the running service lacks is a fault too.
+    """
+    registry = installation.registry
+    chosen = {name: registry.driver(name) for name in names or registry.drivers}
+    found = await registry.health(name for name, driver in chosen.items() if driver.enabled)
+    situation, profiles = _situation(installation), {profile.name: profile for profile in registry.profiles}
+
+    async def report(name: str, driver: Driver) -> dict[str, Any]:
+        faults, detail = found.get(name, []), "" if driver.enabled else "disabled"
+        if driver.enabled and not (faults := faults or _unseen_by_the_service(installation, driver)):
+            try:
+                detail = await driver.describe(registry.host, registry.drivers)
+            except IdkmeshError as error:
+                faults = [Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=str(error))]
+        if driver.enabled and caller.scope is not None and _may_name_repositories(profiles[name]):
+            withheld = {"detail": "the owner can see why with `idkmesh connections probe`"}
+            faults, detail = [fault.model_copy(update=withheld) for fault in faults], ""
+        state = _state(profiles[name], situation, faults, "healthy")
+        return {"name": name, "ok": not state["faults"], **state, "detail": "" if state["faults"] else detail}
+
+    return list(await gather_or_cancel(*(report(name, driver) for name, driver in chosen.items())))
+
+
+def _may_name_repositories(profile: ConnectionProfile) -> bool:
+    """The probe of a forge or of a hosted agent reports the repositories of its account."""
+    return profile.kind is Kind.SOURCE or (
+        profile.kind is Kind.AGENT and profile.families.execution == "hosted"
+    )
+
+
+def _unseen_by_the_service(installation: Installation, driver: Driver) -> list[Fault]:
+    late = {
+        Rejection.SECRET_UNAVAILABLE: late_exports(
+            installation, driver.secrets(installation.registry.drivers)
+        ),
+        Rejection.CONNECTOR_UNAVAILABLE: late_programs(installation.home, driver.programs()),
+    }
+    return [Fault(code=code, detail=words) for code, sentences in late.items() for words in sentences]

@@ -1,0 +1,114 @@
+"""Giving disk back. Whatever an event names stays, and so does all work that is still under way."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import select
+
+from idkmesh.domain.states import AT_WORK, State
+from idkmesh.execution.git import Mirror
+from idkmesh.execution.run_folder import RunFolder
+from idkmesh.execution.sandbox import remove_tree, working_sandbox
+from idkmesh.execution.workspaces import Workspaces
+from idkmesh.service.installation import Installation
+from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.audit import referenced
+from idkmesh.store.ledger import Ledger
+from idkmesh.store.schema import events
+from idkmesh.util.disk import try_lock
+
+# An artifact is stored before the event that names it, so a young one may be about to be named.
+GRACE_SECONDS = 3600
+BASELINE_SECONDS = 14 * 24 * 3600
+
+
+@dataclass
+class GcResult:
+    artifacts: int = 0
+    runs: int = 0
+    bytes: int = 0
+
+
+def _size(path: Path) -> int:
+    return sum(file.lstat().st_size for file in (path, *path.rglob("*")) if not file.is_dir())
+
+
+def _remove(path: Path) -> int:
+    size = _size(path)
+    remove_tree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    return size
+
+
+def prune_baselines(baselines: Path) -> int:
+    """Drop the results of bases that nothing has used lately. Returns the bytes freed."""
+    freed, cutoff = 0, time.time() - BASELINE_SECONDS
+    for folder in baselines.iterdir():
+        with try_lock(folder) as held:
+            if held is not None:
+                freed += sum(_remove(path) for path in folder.iterdir() if path.stat().st_mtime < cutoff)
+                if not any(folder.iterdir()):
+                    folder.rmdir()
+    return freed
+
+
+def _in_use(ledger: Ledger) -> tuple[set[str], float]:
+    """The dispatches whose results are not yet recorded, and when the oldest work under way began."""
+    dispatches, oldest = set(), time.time()
+    for name in {
+        *ledger.open_ids(holding_a_slot=True),
+        *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED))),
+        *(
+            row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]
+        ),  # `retry` can undo these.
+    }:
+        d = ledger.get(name)
+        if d.state in (State.BLOCKED, State.CANCELLED) and not (d.live_run or d.awaits_discovery):
+            continue
+        for run in d.runs[-1:]:
+            dispatches.add(run.dispatch.id)
+            oldest = min(oldest, run.dispatch.dispatched_at.timestamp())
+    return dispatches, oldest
+
+
+def _named(ledger: Ledger) -> set[str]:
+    with ledger.database.reading() as connection:
+        return {
+            digest
+            for data in connection.scalars(select(events.c.data))
+            for digest in referenced(json.loads(data))
+        }
+
+
+async def collect_garbage(installation: Installation) -> GcResult:
+    home, freed = installation.home, GcResult()
+    # Folders are listed before the ledger is read: a run that starts in between is in neither.
+    folders = [RunFolder(path) for path in home.folder("runs").iterdir()]
+    has_ledger = not (installation.is_multi_host and installation.cluster and not installation.cluster.ledger)
+    if has_ledger and installation.deployment:  # That refuses a ledger which is not the store's own.
+        in_use, oldest = _in_use(installation.ledger)
+        sizes = installation.artifacts.sweep(_named(installation.ledger), oldest - GRACE_SECONDS)
+        freed.artifacts, freed.bytes = len(sizes), sum(sizes)
+    else:
+        oldest = time.time() - 24 * GRACE_SECONDS
+        in_use = {folder.path.name for folder in folders if folder.path.stat().st_mtime > oldest}
+        freed.bytes = sum(Artifacts(home.folder("artifact-cache")).sweep((), oldest))
+    over = [folder for folder in folders if folder.path.name not in in_use and not folder.is_alive()]
+    for folder in over:
+        # Its fate stays, so that a replayed dispatch still starts nothing.
+        leavings = [path for path in folder.path.iterdir() if path != folder.fate]
+        freed.runs += bool(leavings)
+        freed.bytes += sum(map(_remove, leavings))
+    for name in ("scratch", "checking"):
+        stale = [
+            path for path in home.folder(name).iterdir() if path.stat().st_mtime < oldest - 24 * GRACE_SECONDS
+        ]
+        freed.bytes += sum(map(_remove, stale))
+    freed.bytes += prune_baselines(home.folder("baselines"))
+    done, bare = {folder.path.name for folder in over}, await working_sandbox("none")
+    for repository in home.folder("repos").iterdir():
+        freed.bytes += await Workspaces(Mirror(repository), bare).prune(
+            keep=lambda holder: holder not in done
+        )
+    return freed

@@ -1,0 +1,69 @@
+"""Whether the service runs, and where."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from idkmesh.execution.run_folder import RunFolder
+from idkmesh.service.installation import Installation
+from idkmesh.store.disk_space import full_disk
+from idkmesh.workers.embedded.service_info import ServiceInfo, running, service_log
+
+
+def status_of(installation: Installation) -> dict[str, Any]:
+    presence, ledger = running(installation.home), installation.ledger
+    faults = list(service_faults(installation, presence)) if presence else []
+    if reason := full_disk(installation.home.root):
+        faults.append(reason)
+    return {
+        "running": presence is not None,
+        "faults": faults,
+        "outdated": presence is not None and presence.is_outdated,
+        "pid": presence and presence.keeper.pid,
+        "temporal": _temporal(installation, presence),
+        "workers": [{"pid": worker.pid} for worker in presence.workers] if presence else [],
+        "web": presence and presence.web,
+        "home": str(installation.home.root),
+        "log": str(service_log(installation.home)),
+        "draining": ledger.is_draining(),
+        "open": len(ledger.open_ids()),
+        "at_work": len(ledger.open_ids(holding_a_slot=True)),
+    }
+
+
+def service_faults(installation: Installation, presence: ServiceInfo) -> Iterator[str]:
+    """Why a service that runs is not healthy, each with what happens next."""
+    if not presence.is_kept:
+        yield "The service's first process is frozen, so no part is restarted. Run `idkmesh up`."
+    names = dict.fromkeys(presence.workers, "worker")
+    if presence.temporal:
+        names[presence.temporal.process] = "temporal"
+    stopped = {names.get(part, "standby") for part in presence.parts if part.is_stopped()}
+    for name in sorted({*presence.silent, *stopped}):
+        yield (
+            f"The service's {name} process does not answer. It is restarted if that lasts; "
+            f"see {service_log(installation.home)}."
+        )
+    for name in installation.ledger.open_ids(holding_a_slot=True):
+        run = installation.ledger.get(name).live_run
+        if run and RunFolder(installation.home.run_folder(run.dispatch.id)).is_unresponsive():
+            yield f"The supervisor of {run.id} does not answer. It is resumed or replaced if that lasts."
+
+
+def _temporal(installation: Installation, presence: ServiceInfo | None) -> dict[str, Any] | None:
+    if cluster := installation.cluster:
+        return {
+            "address": cluster.address or os.environ.get("TEMPORAL_ADDRESS"),
+            "ui": cluster.ui,
+            "pid": None,
+        }
+    own = presence.temporal if presence else None
+    return {"address": own.address, "ui": own.ui, "pid": own.process.pid} if own else None
+
+
+def workflow_url(installation: Installation, delegation_id: str) -> str | None:
+    """The delegation in Temporal's Web UI."""
+    temporal, cluster = _temporal(installation, running(installation.home)), installation.cluster
+    namespace = (cluster.namespace or os.environ.get("TEMPORAL_NAMESPACE") if cluster else None) or "default"
+    ui = temporal["ui"] if temporal else None
+    return f"{ui.rstrip('/')}/namespaces/{namespace}/workflows/{delegation_id}" if ui else None

@@ -1,0 +1,157 @@
+"""The actions of an HTTP caller: the same steps as the command line's, after role and repository checks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from idkmesh.domain.codes import FailureCode, Role
+from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.work import WorkUnit
+from idkmesh.policy.admission import AdmissionContext
+from idkmesh.policy.authority import ROLES_FOR
+from idkmesh.policy.decision_table import DECISIONS
+from idkmesh.service.auth.access import Caller, find, repositories_of
+from idkmesh.service.delegations import decisions, submit, tasks
+from idkmesh.service.delegations.preview import Preview, Previewer
+from idkmesh.service.installation import Installation
+from idkmesh.store.config import read_project_policy
+from idkmesh.store.ledger import Ledger
+
+# A preview probes connections, which resolves their secrets.
+PREVIEWERS = (Role.PROPOSER, Role.DISPATCHER)
+
+
+class DecisionRefused(Refused):
+    """A decision that was not applied. `stale` means that the delegation changed after it was read."""
+
+    def __init__(self, message: str, *, stale: bool) -> None:
+        super().__init__(message, FailureCode.CONFLICT)
+        self.stale = stale
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRequest:
+    """A task as an HTTP caller describes it, before its base commit and policy are frozen."""
+
+    work: WorkUnit
+    repository: str | None = None
+    base: str | None = None
+    connection: str | None = None
+    first_connection: str | None = None
+    ignore_failing: bool = False
+
+
+def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
+    """`wanted` is compared as text and never opened, so the caller learns nothing about other folders."""
+    allowed = repositories_of(installation.home, installation.ledger, caller)
+    if wanted is None and len(allowed) > 1:
+        raise UsageError(f"Say which `repository`: {', '.join(allowed)}.")
+    if found := next((name for name in allowed if wanted is None or name == wanted.rstrip("/")), None):
+        return Path(found)
+    raise Refused(
+        f"{caller.name} may start work in {'only ' + ', '.join(allowed) if allowed else 'no repository'}. "
+        "Give a token one with `idkmesh tokens api add --repository`, or run `idkmesh open` inside one.",
+        FailureCode.AUTHORIZATION_ERROR,
+    )
+
+
+async def _frozen(
+    installation: Installation, caller: Caller, order: TaskRequest
+) -> tuple[Request, tasks.PinnedSource]:
+    folder = _granted_folder(installation, caller, order.repository)
+    # Without this check, git would search the parent folders and could find another repository.
+    if not (folder / ".git").exists():
+        raise UsageError(f"The repository {folder} is gone. Put it back.")
+    frozen = await tasks.pin_source(installation, tasks.SourceSpec(folder=folder, base=order.base))
+    request = tasks.request_for(
+        installation, order.work, frozen, connection=order.connection, ignore_failing=order.ignore_failing
+    )
+    return request.model_copy(update={"first_connection": order.first_connection}), frozen
+
+
+async def resolve_route(
+    installation: Installation, caller: Caller, work: WorkUnit, repository: str | None
+) -> Preview:
+    """`route explain`: in a repository or, with none, under the default policy."""
+    caller.require(*PREVIEWERS)
+    if repository is None:
+        return await Previewer(installation.registry, ProjectPolicy(), AdmissionContext()).preview(work)
+    folder = _granted_folder(installation, caller, repository)
+    caller.require(*PREVIEWERS, under=read_project_policy(folder))
+    return await Previewer.around(installation, folder).preview(work)
+
+
+async def preview(
+    installation: Installation, caller: Caller, order: TaskRequest
+) -> tuple[Request, Preview, list[str]]:
+    """`run --dry-run`, with its notices."""
+    caller.require(*PREVIEWERS)
+    request, frozen = await _frozen(installation, caller, order)
+    caller.require(*PREVIEWERS, under=request.policy)
+    return (
+        request,
+        await Previewer.for_request(installation, request).preview(request.work),
+        await frozen.notices(),
+    )
+
+
+def _ledger_key(ledger: Ledger, caller: Caller, shared_key: str, request: Request) -> str:
+    """Keys are unique in a home. A key that is in use outside the caller's scope gets a suffix."""
+    assert request.work.source
+    own_key, holder = f"{shared_key} {request.work.source.repository}", ledger.by_key(shared_key)
+    is_foreign = holder and not caller.sees(holder.source.repository)
+    return own_key if is_foreign or ledger.by_key(own_key) else shared_key
+
+
+def is_delegated(ledger: Ledger, caller: Caller, request: Request, key: str | None) -> bool:
+    """Whether `create` would return an existing delegation."""
+    shared_key = submit.key_for(request, key, again=False)
+    return ledger.by_key(_ledger_key(ledger, caller, shared_key, request)) is not None
+
+
+async def create(
+    installation: Installation,
+    caller: Caller,
+    order: TaskRequest,
+    *,
+    key: str | None = None,
+    again: bool = False,
+) -> tuple[Delegation, bool]:
+    caller.require(Role.DISPATCHER)
+    request, frozen = await _frozen(installation, caller, order)
+    # Routing would refuse it too, but by then it would have used up the task's key.
+    caller.require(Role.DISPATCHER, under=request.policy)
+    shared_key = submit.key_for(request, key, again)
+    # The loop repeats only if a request of another repository took the key at the same moment.
+    while True:
+        chosen = _ledger_key(installation.ledger, caller, shared_key, request)
+        try:
+            [(d, is_new)] = await submit.submit_all(installation, {chosen: request}, frozen, caller.signer)
+        except IdkmeshError:
+            if _ledger_key(installation.ledger, caller, shared_key, request) == chosen:
+                raise
+        else:
+            if caller.sees(d.source.repository):
+                return d, is_new
+
+
+async def decide(
+    installation: Installation, caller: Caller, name: str, wish: decisions.DecisionRequest
+) -> Delegation:
+    """Sign the decision for the state that the caller read, so that it is refused if the state has changed."""
+    d = find(installation, caller, name)
+    caller.require(*ROLES_FOR[wish.action], under=d.policy)
+    is_bound = DECISIONS[wish.action].needs_current_view
+    if is_bound and not (wish.subject and wish.evidence):
+        raise UsageError("Send `subject` and `evidence_digest` as they were when you read the delegation.")
+    wish = await decisions.prepared(installation, d, wish)
+    signal = decisions.sign(installation, d, wish, caller.signer)
+    try:
+        return await decisions.send(installation, d, signal, others_seconds=0)
+    except Refused as refusal:
+        now = installation.ledger.get(d.id)
+        if is_bound and (wish.subject, wish.evidence) != (now.subject, now.evidence):
+            words = f"Nothing was decided: {d.id} has changed since you read it. Read it again, then decide."
+            raise DecisionRefused(words, stale=True) from None
+        raise DecisionRefused(str(refusal), stale=False) from None

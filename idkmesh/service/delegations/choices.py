@@ -1,0 +1,35 @@
+"""The choices that one caller has, and the wish that each stands for."""
+
+from collections.abc import Mapping
+
+from idkmesh.domain.delegation import Delegation
+from idkmesh.policy.authority import ROLES_FOR
+from idkmesh.policy.decision_table import Choice
+from idkmesh.presentation.choices import CHOICES, Choosable, choices
+from idkmesh.service.auth.access import Caller
+from idkmesh.service.delegations.decisions import DecisionRequest
+
+
+def choices_of(caller: Caller, d: Delegation) -> dict[Choosable, Choice]:
+    return {
+        name: choice
+        for name, choice in choices(d).items()
+        if caller.may(*ROLES_FOR[choice.action], under=d.policy)
+    }
+
+
+def wish_for(
+    name: Choosable, subject: str, evidence: str, text: str = "", inputs: Mapping[str, str] | None = None
+) -> DecisionRequest:
+    """`inputs` is what the person typed into a form's fields, by option name."""
+    choice, inputs = CHOICES[name], inputs or {}
+    options = {
+        option.name: option.parse(inputs[option.name]) for option in choice.inputs if inputs.get(option.name)
+    }
+    return DecisionRequest(
+        choice.action,
+        subject=subject,
+        evidence=evidence,
+        text=text if text.strip() else None,
+        options=options | {option.name: True for option in choice.switches},
+    )

@@ -1,0 +1,166 @@
+"""Signing a person's decision, sending it, and learning whether it was accepted."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from idkmesh.domain.codes import Action, BlockReason, FailureCode
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
+from idkmesh.domain.events import Ignored
+from idkmesh.domain.hosted import Actor
+from idkmesh.domain.model import digest_of
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Decision, Signed, Submission
+from idkmesh.domain.work import clean_text
+from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, OptionValue, action_for
+from idkmesh.service.delegations.branches import branch_needs_other_host, create_pending_branch
+from idkmesh.service.delegations.merges import refuse_dropped_base
+from idkmesh.service.delegations.watch import changes, is_idle
+from idkmesh.service.installation import Installation
+from idkmesh.store.config import read_project_policy
+from idkmesh.store.keys import Identity, Signer
+from idkmesh.workflows.names import Signal
+
+ANSWER_SECONDS = 120
+STOP_SECONDS = 10
+_SHORTEST_SUBJECT = 6
+
+
+@dataclass(frozen=True)
+class DecisionRequest:
+    """A decision as a person asked for it, before it is signed."""
+
+    action: Action
+    subject: str | None = None
+    evidence: str | None = None
+    text: str | None = None
+    options: Mapping[str, OptionValue] = field(default_factory=dict)
+    """By name, those of the decision's options that were given."""
+    submission: Submission | None = None
+    policy: ProjectPolicy | None = None
+
+    @classmethod
+    def from_command(
+        cls, verb: str, flags: Mapping[str, str], text: str | None, subject: str | None
+    ) -> "DecisionRequest":
+        """From the command line or a comment. `flags` maps each flag that was given to what followed it."""
+        action = action_for(verb, flags)
+        given = [option for option in DECISIONS[action].options if option.flag in flags]
+        options = {option.name: option.parse(flags[option.flag]) for option in given}
+        return cls(action, subject=subject, text=text, options=options)
+
+
+def _subject(d: Delegation, wish: DecisionRequest) -> str:
+    if wish.subject is None:
+        if len(d.shown) > 1 and DECISIONS[wish.action].judges_candidate:
+            raise Refused(
+                f"{d.id} has shown more than one candidate, so name the one that you saw with --subject. "
+                f"`idkmesh show {d.id}` has the present one."
+            )
+        return d.subject
+    typed = wish.subject.strip().lower().removeprefix("sha256:")
+    if len(typed) < _SHORTEST_SUBJECT or set(typed) - set("0123456789abcdef"):
+        raise UsageError(
+            f"--subject takes a candidate's digest or its start, as `idkmesh show {d.id}` prints it."
+        )
+    known = (d.subject, *(run.candidate.digest for run in d.runs if run.candidate))
+    # One that fits nothing is sent all the same, so that the refusal is on record.
+    unknown = f"sha256:{typed}" if len(typed) == 64 else digest_of(typed.encode())
+    return next((digest for digest in known if digest.startswith(f"sha256:{typed}")), unknown)
+
+
+async def prepared(installation: Installation, d: Delegation, wish: DecisionRequest) -> DecisionRequest:
+    """The look-ups that precede `sign`: an approval checks the base, and an issue's new policy is fetched."""
+    if wish.action is Action.APPROVE:
+        await refuse_dropped_base(installation, d)
+    if not (REFRESH_POLICY.name in wish.options and d.source.hosted):
+        return wish
+    from idkmesh.service.forge import sources
+
+    return replace(wish, policy=(await sources.freeze_again(installation.registry, d)).policy)
+
+
+def _local_policy(d: Delegation) -> ProjectPolicy:
+    if not (repository := Path(d.source.repository)).is_dir():
+        raise UsageError(f"The repository {repository} is gone, and its policy with it. Put it back.")
+    return read_project_policy(repository)
+
+
+def sign(
+    installation: Installation, d: Delegation, wish: DecisionRequest, signer: Signer = Identity.OWNER
+) -> Signed[Decision]:
+    policy = None
+    if REFRESH_POLICY.name in wish.options:
+        policy = installation.artifacts.put((wish.policy or _local_policy(d)).model_dump_json().encode())
+    # A refreshed policy is signed as its digest. Every other option is a field of the decision.
+    options: dict[str, Any] = {
+        key: value for key, value in wish.options.items() if key != REFRESH_POLICY.name
+    }
+    decision = Decision(
+        delegation=d.id,
+        action=wish.action,
+        subject=_subject(d, wish),
+        evidence=wish.evidence or d.evidence,
+        text="" if wish.text is None else clean_text(wish.text, "text", MAX_NOTE_CHARACTERS),
+        policy=policy,
+        submission=wish.submission,
+        **options,
+    )
+    return installation.keys.sign(signer, decision, signer.act if isinstance(signer, Actor) else None)
+
+
+async def send(
+    installation: Installation, d: Delegation, signal: Signed[Decision], others_seconds: float = STOP_SECONDS
+) -> Delegation:
+    """The delegation once it has taken the decision. Raises `Refused` with the reason if it has not.
+
+    `others_seconds` is the wait for a branch that only another machine can make, which may be nobody's worker.
+    """
+    sending = _send(installation, d, signal, others_seconds)
+    # In a cluster the agent is on another host, and only the control host knows which keys it trusts.
+    if signal.message.action is not Action.CANCEL or installation.is_multi_host:
+        return await sending
+    from idkmesh.service.delegations.cancelling import cancel_with_fallback
+
+    return await cancel_with_fallback(installation, signal, asyncio.create_task(sending))
+
+
+async def _send(
+    installation: Installation, d: Delegation, signal: Signed[Decision], others_seconds: float
+) -> Delegation:
+    d, reconciling = await deliver(installation, d, signal), signal.message.action is Action.RECONCILE
+    d = await create_pending_branch(installation, d)
+    if DECISIONS[signal.message.action].waits_for_result:
+        patience = ANSWER_SECONDS if d.approval else STOP_SECONDS
+        with suppress(TimeoutError):
+            async with asyncio.timeout(
+                others_seconds if branch_needs_other_host(installation, d) else patience
+            ):
+                async for d, _ in changes(installation, d.id, after=d.seq):  # noqa: B020
+                    if d.reason != BlockReason.OUTCOME_UNKNOWN if reconciling else is_idle(d):
+                        break
+    return d
+
+
+async def deliver(installation: Installation, d: Delegation, signal: Signed[Any]) -> Delegation:
+    """Returns as soon as the ledger has the signal."""
+    await (await installation.temporal()).start(d, Signal.DECIDE, signal)
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            async for now, entries in changes(installation, d.id, after=d.seq):
+                for event in (entry.event() for entry in entries if not entry.authoritative):
+                    if isinstance(event, Ignored) and event.nonce == signal.nonce:
+                        raise Refused(f"Refused for {d.id}: {event.why}.")
+                if signal.nonce in now.nonces:
+                    return now
+    except TimeoutError:
+        pass
+    raise IdkmeshError(
+        f"No worker has answered. The signal is kept and may yet apply: "
+        f"see `idkmesh status` and `idkmesh show {d.id}`.",
+        FailureCode.TIMEOUT,
+    )

@@ -1,0 +1,175 @@
+"""Between a delegation and a person's own hands: check a candidate out, submit edits, move to a newer base."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from idkmesh.connectors.bases import ensure_base
+from idkmesh.connectors.registry import Registry
+from idkmesh.connectors.work import commit_message, commit_on_base
+from idkmesh.domain.candidate import CandidateReference
+from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
+from idkmesh.domain.events import Checkpointed
+from idkmesh.domain.project import PROJECT_FILE
+from idkmesh.domain.signed import Submission
+from idkmesh.domain.states import State
+from idkmesh.execution.base_sharing import share_base
+from idkmesh.execution.bundles import load_bundle, store_bundle
+from idkmesh.execution.git import Repository, rebasing
+from idkmesh.execution.git.intake import apply_attributes
+from idkmesh.execution.git.limits import ChangeLimits
+from idkmesh.execution.git.patches import apply_patch
+from idkmesh.service.delegations.merges import base_dropped, notice_merge, target_of
+from idkmesh.service.delegations.views import diff_file, numbered_run
+from idkmesh.service.installation import Installation
+from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.ledger import Ledger
+
+MAX_CONFLICTS_NAMED = 100
+
+
+def _work(
+    ledger: Ledger, d: Delegation, number: int | None, checkpoint: str | None
+) -> tuple[Run, CandidateReference]:
+    runs = d.runs if number is None else [numbered_run(d, number)]
+    if checkpoint:
+        events = (entry.event() for entry in ledger.entries(d.id))
+        taken = [(d.run(event.run), event.checkpoint) for event in events if isinstance(event, Checkpointed)]
+        taken += [(run, run.checkpoint) for run in d.runs if run.checkpoint]
+        found = [(run, work) for run, work in taken if run in runs and work.commit.startswith(checkpoint)]
+    else:
+        found = [(run, run.candidate) for run in runs if run.candidate] or [
+            (run, run.checkpoint) for run in runs if run.checkpoint
+        ]
+    if not found:
+        raise Refused(f"{d.id} has no such candidate or checkpoint. `idkmesh events {d.id}` lists them.")
+    return found[-1]
+
+
+async def _own_clone(d: Delegation) -> Repository:
+    """An issue has no checkout of its own, so it is the one that the person is in."""
+    return await Repository.find(Path.cwd() if d.source.hosted else Path(d.source.repository))
+
+
+async def _target(registry: Registry, d: Delegation) -> tuple[Repository, str, str] | None:
+    if not d.source.hosted:
+        return await target_of(d)
+    from idkmesh.service.forge import sources
+
+    return await sources.target_of(registry, d)
+
+
+async def checkout(
+    installation: Installation, d: Delegation, folder: Path, number: int | None, checkpoint: str | None
+) -> str:
+    """A new work tree of the user's repository. Returns its commit."""
+    run, work = _work(installation.ledger, d, number, checkpoint)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists and is not an empty folder. Name a new one.")
+    host, repository = installation.registry.host, await _own_clone(d)
+    await ensure_base(installation.registry, run.source)
+    commit = await load_bundle(host, run.source, work)
+    await rebasing.add_worktree(host.mirror(d.source), repository, commit, folder.absolute())
+    return commit
+
+
+async def _submission(
+    registry: Registry, d: Delegation, base: str, commit: str, conflicts: tuple[str, ...] = ()
+) -> Submission:
+    source = d.source.model_copy(update={"base": base})
+    mirror = registry.host.mirror(source)
+    commit = await rebasing.without_hidden_files(
+        mirror, base, await apply_attributes(mirror.objects, base, commit)
+    )
+    await share_base(registry.host, source)
+    work, _ = await store_bundle(registry.host, source, commit, "a person")
+    return Submission(base=base, work=work, conflicts=conflicts[:MAX_CONFLICTS_NAMED])
+
+
+async def _base_under(registry: Registry, d: Delegation, commit: str) -> str | None:
+    """The newest of its bases that the commit builds on. A candidate from before a refresh has an older one."""
+    host = registry.host
+    for source in {each.base: each for each in (d.source, *(run.source for run in d.runs[::-1]))}.values():
+        await ensure_base(registry, source)
+        if await rebasing.is_ancestor(host.mirror(source), source.base, commit):
+            return source.base
+    return None
+
+
+async def own_edits(
+    registry: Registry, d: Delegation, folder: Path, ref: str, *, include_dirty: bool
+) -> Submission:
+    """`ref` is a commit of the repository around `folder`, or the folder of a work tree."""
+    if (folder / ref / ".git").exists():
+        folder, ref = folder / ref, "HEAD"
+    repository, mirror = await Repository.find(folder), registry.host.mirror(d.source)
+    commit, dirty = await repository.resolve(ref), ref == "HEAD" and await repository.is_dirty([PROJECT_FILE])
+    if dirty and not include_dirty:
+        raise UsageError(f"{repository.root} has uncommitted changes. Commit them, or add --include-dirty.")
+    target = await _target(registry, d)
+    bases = {d.source.base, *(run.source.base for run in d.runs), *(target[2:] if target else ())}
+    await rebasing.refuse_oversized(
+        ChangeLimits.of(d.policy.policy), repository, commit, bases, with_dirty=dirty
+    )
+    await mirror.import_commit(repository, commit)
+    if not (base := await _base_under(registry, d, commit)):
+        raise Refused(
+            f"{ref} does not build on {d.id}'s base {d.source.base[:12]}. "
+            f"Start from `idkmesh checkout {d.id} DIR`."
+        )
+    # What the person merged in from their own branch is a newer base, and no part of the change.
+    if target:
+        await mirror.import_commit(target[0], target[2])
+        shared = await rebasing.merge_base(mirror, target[2], commit)
+        if shared and shared != commit and await rebasing.is_ancestor(mirror, base, shared):
+            await mirror.import_commit(repository, base := shared)
+    if dirty:
+        commit = await mirror.import_dirty(repository, commit)
+    if await mirror.tree_of(commit) == await mirror.tree_of(base):
+        raise Refused(f"{ref} changes nothing against the base. Name the commit that has your edits.")
+    return await _submission(registry, d, base, commit)
+
+
+async def _from_diff(artifacts: Artifacts, registry: Registry, d: Delegation, base: str) -> str | None:
+    """The stored diff applied to `base`. A bundle cannot be read without the base that it was made on."""
+    host, (run, diff) = registry.host, diff_file(artifacts, d)
+    files = await apply_patch(host.mirror(d.source).objects, base, diff.read_bytes(), d.policy.policy)
+    moved = run.dispatch.model_copy(update={"source": run.source.model_copy(update={"base": base})})
+    return await commit_on_base(host, moved, files, commit_message(moved))
+
+
+async def on_newer_base(installation: Installation, d: Delegation, ref: str | None) -> Submission | None:
+    """The candidate moved to `ref`, or to the tip of its branch. None if it is there already."""
+    run, host = d.candidate_run, installation.registry.host
+    if not run or not run.candidate:
+        raise Refused(f"{d.id} has no candidate to move. See `idkmesh show {d.id}`.")
+    if ref and d.source.hosted:
+        raise UsageError("An issue's base is the tip of its branch on GitHub. Drop --base.")
+    target, mirror = None if ref else await _target(installation.registry, d), host.mirror(d.source)
+    repository = target[0] if target else await _own_clone(d)
+    base = target[2] if target else await repository.resolve(ref or "HEAD")
+    with suppress(IdkmeshError):  # A base that is gone everywhere is handled below.
+        await ensure_base(installation.registry, run.source)
+    await mirror.import_commit(repository, base)
+    has_old_base = await mirror.has(run.source.base)
+    is_automatic = not (ref or d.source.hosted) and has_old_base and not await base_dropped(installation, d)
+    # A base with uncommitted changes, or with a predecessor's result, is ahead of its branch.
+    if base == run.source.base or (
+        is_automatic and await rebasing.is_ancestor(mirror, base, run.source.base)
+    ):
+        return None
+    if (
+        is_automatic
+        and d.request.after
+        and (await notice_merge(installation, installation.ledger.get(d.request.after))).state
+        is not State.INTEGRATED
+    ):
+        raise Refused(f"{d.id} builds on {d.request.after}, which is not merged yet. Merge that first.")
+    if has_old_base:
+        candidate = await load_bundle(host, run.source, run.candidate)
+        commit, conflicts = await rebasing.rebase(mirror, candidate, run.source.base, base)
+    else:
+        commit, conflicts = await _from_diff(installation.artifacts, installation.registry, d, base), ()
+    if not commit:
+        raise Refused(f"The newer base already has this change. Close it with `idkmesh reject {d.id}`.")
+    return await _submission(installation.registry, d, base, commit, conflicts)

@@ -1,0 +1,103 @@
+"""Looking at the user's branches: has an approved change been merged, and would a candidate merge?"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.errors import IdkmeshError, Refused
+from idkmesh.domain.events import Integrated
+from idkmesh.domain.merging import MergePreview
+from idkmesh.domain.states import State
+from idkmesh.execution.bundles import load_bundle
+from idkmesh.execution.git import Mirror, Repository
+from idkmesh.execution.git.process import GitFailed
+from idkmesh.execution.landing import extra_of, why_base_is_dropped
+from idkmesh.service.installation import Installation
+from idkmesh.store.ledger import LedgerTransaction
+
+T = TypeVar("T")
+
+
+async def target_of(d: Delegation) -> tuple[Repository, str, str] | None:
+    """The branch that the task started from or, if there is none any more, the one that is checked out."""
+    if d.source.hosted:
+        return None
+    repository = await Repository.find(Path(d.source.repository))
+    tips, checked_out = await repository.branches()
+    branch = _target_branch(d, tips, checked_out)
+    return (repository, branch, tips[branch]) if branch else None
+
+
+def _target_branch(d: Delegation, tips: dict[str, str], checked_out: str | None) -> str | None:
+    branch = d.source.branch if d.source.branch in tips else checked_out
+    return None if branch == d.branch else branch
+
+
+async def _ask_mirror(installation: Installation, d: Delegation, ask: Callable[[Mirror], Awaitable[T]]) -> T:
+    """If the mirror lacks the candidate, as after a restore, it is loaded and the question is asked again."""
+    assert d.candidate_run and d.candidate_run.candidate
+    mirror = Mirror(installation.home.mirror_folder(d.source.project))
+    try:
+        return await ask(mirror)
+    except GitFailed:
+        await load_bundle(installation.registry.host, d.candidate_run.source, d.candidate_run.candidate)
+        return await ask(mirror)
+
+
+def _record_merge(merge: Integrated, change: LedgerTransaction) -> None:
+    if change.delegation.state is State.APPROVED:
+        change.add(merge)
+
+
+async def notice_merge(installation: Installation, d: Delegation) -> Delegation:
+    """Records `integrated` if the person has merged the branch."""
+    if d.state is not State.APPROVED or not d.branch or not d.candidate_run or not d.candidate_run.candidate:
+        return d
+    with suppress(IdkmeshError, OSError):  # A repository that is away may come back.
+        if target := await target_of(d):
+            repository, branch, tip = target
+            base, commit = d.candidate_run.source.base, d.candidate_run.candidate.commit
+            if await _ask_mirror(installation, d, lambda m: m.is_merged(repository, base, commit, branch)):
+                record = partial(_record_merge, Integrated(branch=branch, tip=tip))
+                return (await installation.ledger.commit(d.id, record)).delegation
+    return d
+
+
+async def preview_merge(installation: Installation, d: Delegation) -> MergePreview:
+    if not d.candidate_run or not d.candidate_run.candidate or d.source.hosted:
+        return MergePreview()
+    base, is_clean, extra, dropped = d.candidate_run.source.base, None, None, None
+    with suppress(IdkmeshError, OSError):  # A repository that is away may come back.
+        repository = await Repository.find(Path(d.source.repository))
+        tips, checked_out = await repository.branches()
+        target = _target_branch(d, tips, checked_out)
+        if target and target == checked_out and tips[target] == base:
+            return MergePreview(is_clean=True)
+        if not (target and target == checked_out and await repository.reaches(tips[target], base)):
+            host = installation.registry.host
+            dropped = None if d.branch else await why_base_is_dropped(host, repository, d)
+            extra = await extra_of(host, repository, d)
+        if target:
+            commit = d.candidate_run.candidate.commit
+            is_clean = await _ask_mirror(
+                installation, d, lambda m: m.merges_cleanly(repository, commit, target)
+            )
+    return MergePreview(is_clean=is_clean, extra=extra, base_dropped=dropped)
+
+
+async def base_dropped(installation: Installation, d: Delegation) -> str | None:
+    """Why the candidate must be refreshed before approval. A repository that is away gives no reason yet."""
+    if d.candidate_run and not d.source.hosted and not d.branch:
+        with suppress(IdkmeshError, OSError):
+            repository = await Repository.find(Path(d.source.repository))
+            return await why_base_is_dropped(installation.registry.host, repository, d)
+    return None
+
+
+async def refuse_dropped_base(installation: Installation, d: Delegation) -> None:
+    if why := await base_dropped(installation, d):
+        raise Refused(f"{d.id} was not approved. {why}", FailureCode.CONFLICT)

@@ -1,0 +1,103 @@
+"""The route and admission that a task would get, with no service and no side effects."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from idkmesh.connectors.registry import Registry
+from idkmesh.domain.connection import BATCH_BUDGET, Admission, Budget, ConnectionProfile, Fault
+from idkmesh.domain.delegation import Request
+from idkmesh.domain.events import Blocked
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.work import WorkUnit
+from idkmesh.policy import admission, routing
+from idkmesh.policy.admission import AdmissionContext
+from idkmesh.policy.lifecycle.intake import refusal
+from idkmesh.service.installation import Installation
+from idkmesh.store.config import read_project_policy
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The route and admission that a task would get now."""
+
+    route: RoutingDecision
+    admission: Admission
+    blocked: Blocked | None
+    connections: tuple[ConnectionProfile, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "route": self.route.model_dump(mode="json"),
+            "admission": self.admission.model_dump(mode="json"),
+            "reason": self.blocked and self.blocked.reason,
+        }
+
+
+class Previewer:
+    """Reads the configuration and probes each connection once, however many tasks it is asked about."""
+
+    def __init__(self, registry: Registry, policy: ProjectPolicy, observed: AdmissionContext) -> None:
+        self._registry = registry
+        self._policy = policy
+        self._observed = observed
+        self._faults: dict[str, list[Fault]] = {}
+
+    @classmethod
+    def around(cls, installation: Installation, folder: Path) -> "Previewer":
+        """Under the policy of the repository that holds `folder`, if there is one."""
+        top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+        policy = read_project_policy(top) if top else ProjectPolicy()
+        return cls(installation.registry, policy, AdmissionContext(repository=str(top) if top else None))
+
+    @classmethod
+    def for_request(
+        cls, installation: Installation, request: Request, batch_budget: float | None = None
+    ) -> "Previewer":
+        """As admission would see it now: with today's spend, and the slots in use."""
+        from idkmesh.store import capacity
+
+        registry, source = installation.registry, request.work.source
+        assert source
+        with installation.ledger.database.reading() as connection:
+            seen = capacity.observe(
+                connection, registry.config, request.policy, source.project, datetime.now(UTC)
+            )
+        budgets = (
+            seen.budgets
+            if batch_budget is None
+            else (*seen.budgets, Budget(limit=BATCH_BUDGET, cap=batch_budget))
+        )
+        return cls(
+            registry,
+            request.policy,
+            replace(seen, repository=source.repository, named=request.connection, budgets=budgets),
+        )
+
+    async def preview(self, work: WorkUnit) -> Preview:
+        ceilings, profiles = self._registry.config.ceilings, self._registry.profiles
+        route = routing.route(work, self._policy, ceilings)
+        situation = replace(
+            self._observed,
+            tier=route.required_capability_tier,
+            closed_gates=route.gates,
+            budget_usd=route.requirements.spend_usd_max,
+            faults=self._faults,
+            metered_prices=self._registry.metered_prices(),
+        )
+        unprobed = [
+            name
+            for name in admission.connections_to_probe(route, profiles, situation)
+            if name not in self._faults
+        ]
+        if unprobed:
+            self._faults |= {name: [] for name in unprobed} | await self._registry.health_for_admission(
+                unprobed
+            )
+        decided = admission.admit(route, profiles, situation)
+        stuck = not decided.selected and not decided.waiting_for
+        return Preview(
+            route, decided, refusal(route, decided, profiles, situation) if stuck else None, profiles
+        )

@@ -1,0 +1,84 @@
+"""Storing a request, once, and setting it going."""
+
+import re
+import secrets
+import time
+import unicodedata
+from collections.abc import Mapping
+
+from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.errors import UsageError
+from idkmesh.domain.events import Created
+from idkmesh.domain.model import canonical, digest_of
+from idkmesh.domain.signed import Start
+from idkmesh.execution.base_sharing import share_base
+from idkmesh.service.delegations.tasks import PinnedSource
+from idkmesh.service.installation import Installation
+from idkmesh.store.keys import Identity, Keys, Signer, principal_of
+from idkmesh.store.ledger import Ledger
+from idkmesh.telemetry import reporter
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.workers import doorbell
+
+_FILLER = frozenset("a an and for in is it of on please so that the to with".split())  # noqa: SIM905
+
+
+def _new_id(title: str) -> str:
+    plain = unicodedata.normalize("NFKD", title[:200]).encode("ascii", "ignore").decode().lower()
+    words = [word[:12] for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLER]
+    return "-".join((*(words[:3] or ["task"]), secrets.token_hex(3)))
+
+
+def key_for(request: Request, key: str | None, again: bool) -> str:
+    if key is not None and (again or not key.strip()):
+        raise UsageError(
+            "--key must have some text, and cannot go with --again. Give a new key for new work."
+        )
+    if again:
+        return f"again:{secrets.token_hex(16)}"
+    return f"key:{digest_of(canonical(key))}" if key else f"content:{request.identity()}"
+
+
+async def submit(
+    installation: Installation,
+    request: Request,
+    frozen: PinnedSource,
+    *,
+    key: str | None = None,
+    again: bool = False,
+    signer: Signer = Identity.OWNER,
+) -> tuple[Delegation, bool]:
+    """The delegation, and whether it is new. Once it is stored, nothing can lose it."""
+    return (await submit_all(installation, {key_for(request, key, again): request}, frozen, signer))[0]
+
+
+async def submit_all(
+    installation: Installation,
+    requests: Mapping[str, Request],
+    frozen: PinnedSource,
+    signer: Signer = Identity.OWNER,
+) -> list[tuple[Delegation, bool]]:
+    """`requests` are by key. All are stored before any is set going."""
+    mirror, began = installation.registry.host.mirror(frozen.source), time.time()
+    await gather_or_cancel(
+        installation.ensure_workers(), mirror.import_commit(frozen.repository, frozen.source.base)
+    )
+    await share_base(installation.registry.host, frozen.source)
+    stored = [
+        _store(installation.keys, installation.ledger, key, request, signer)
+        for key, request in requests.items()
+    ]
+    for delegation, is_new in stored:
+        if is_new and (report := reporter()):
+            report.root(delegation.id, began)
+        if is_new and not doorbell.ring(installation.home, delegation.id):
+            await (await installation.temporal()).start(delegation)
+    return stored
+
+
+def _store(keys: Keys, ledger: Ledger, key: str, request: Request, signer: Signer) -> tuple[Delegation, bool]:
+    while ledger.has(name := _new_id(request.work.title)):
+        pass
+    start = keys.sign(signer, Start(delegation=name, request=request.fingerprint()))
+    created = Created(request=request, start=start, by=principal_of(signer).name)
+    return ledger.create(key, created)

@@ -1,0 +1,99 @@
+"""A delegation as every face shows it."""
+
+from pathlib import Path
+from typing import Any
+
+from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.errors import Refused, UsageError
+from idkmesh.domain.evidence import counted
+from idkmesh.domain.merging import MergePreview
+from idkmesh.domain.states import ENDED_STATES
+from idkmesh.presentation.evidence import evidence_of
+from idkmesh.presentation.next_commands import next_commands
+from idkmesh.service.installation import Installation
+from idkmesh.store.artifacts import Artifacts
+from idkmesh.store.home import Home
+
+_FIELDS = {
+    "id",
+    "state",
+    "reason",
+    "detail",
+    "branch",
+    "route",
+    "admission",
+    "baseline",
+    "approval",
+    "created_at",
+}
+_RUN_INTERNALS = {
+    "profile",
+    "dispatch",
+    "overdue",
+    "verifier_outages",
+    "usage_at_checkpoint",
+    "review_order",
+    "review_cost_usd",
+}
+
+
+async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegation, MergePreview | None]:
+    """The delegation after a look at the user's branches, and what merging its candidate would do."""
+    if not d.candidate_run or d.state in ENDED_STATES:
+        return d, None
+    from idkmesh.service.delegations import merges
+
+    if installation.is_multi_host:
+        from idkmesh.service.delegations.branches import create_pending_branch
+
+        d = await create_pending_branch(installation, d)
+    d = await merges.notice_merge(installation, d)
+    return d, None if d.state in ENDED_STATES else await merges.preview_merge(installation, d)
+
+
+def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
+    merge = merge or MergePreview()
+    return d.model_dump(mode="json", include=_FIELDS) | {
+        "title": d.request.work.title,
+        "repository": d.source.repository,
+        "base": d.source.base,
+        "issue": d.request.work.issue,
+        "pull_request": d.publication and d.publication.pull_request.model_dump(mode="json"),
+        "merged_as_verified": d.merged_as_verified if d.merge else None,
+        "group": d.request.group,
+        "after": d.request.after,
+        "subject": d.subject,
+        "evidence_digest": d.evidence,
+        "cost_usd": d.cost_usd,
+        "merges_cleanly": merge.is_clean,
+        "merge_brings": merge.extra and merge.extra.model_dump(mode="json"),
+        "base_dropped": merge.base_dropped,
+        "runs": [
+            run.model_dump(mode="json", exclude=_RUN_INTERNALS) | {"cost_usd": run.cost_usd} for run in d.runs
+        ],
+        "evidence": evidence_of(d).model_dump(mode="json"),
+        "next": [command for command, _ in next_commands(d, merge)],
+    }
+
+
+def numbered_run(d: Delegation, number: int) -> Run:
+    if not 1 <= number <= len(d.runs):
+        raise UsageError(
+            f"{d.id} has {counted(len(d.runs), 'run')}, so there is no run {number}. See `idkmesh show {d.id}`."
+        )
+    return d.runs[number - 1]
+
+
+def diff_file(artifacts: Artifacts, d: Delegation, number: int | None = None) -> tuple[Run, Path]:
+    run = d.candidate_run if number is None else numbered_run(d, number)
+    if not run or not run.manifest:
+        raise Refused(f"{run.id if run else d.id} has no candidate. See `idkmesh show {d.id}`.")
+    return run, artifacts.path(run.manifest.artifact("diff").digest)
+
+
+def log_file(artifacts: Artifacts, home: Home, run: Run) -> Path:
+    """The stored log of a run that is over, or the growing one. It may not exist."""
+    stored = next((artifact for artifact in run.artifacts if artifact.kind == "log"), None)
+    if stored:
+        return artifacts.path(stored.digest)
+    return home.run_folder(run.dispatch.id) / "log"

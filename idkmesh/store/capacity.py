@@ -1,0 +1,115 @@
+"""What the ledger knows of slots, queues, health and spend. Admission reads it inside its own transaction."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.connection import Budget, Load
+from idkmesh.domain.operator import OperatorConfig
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.states import State
+from idkmesh.policy.admission import AdmissionContext
+from idkmesh.policy.escalation import BLAMED, OUTAGES
+from idkmesh.policy.lifecycle.holds import hold_queue
+from idkmesh.store.ledger import WakeSet, draining
+from idkmesh.store.rows import stamp
+from idkmesh.store.schema import delegations, runs, waiters
+
+LAST_PLACE = "9999"
+RECENT_RUNS = 50
+OUTAGES_TO_DEGRADE = 3
+DEGRADED_FOR = timedelta(minutes=10)
+
+_HELD = select(delegations.c.slot, delegations.c.state).where(delegations.c.slot.is_not(None))
+_RESERVING = delegations.c.slot.is_not(None) | (delegations.c.state == State.VERIFIED)
+_AHEAD = (
+    select(waiters.c.connection, func.count())
+    .where(waiters.c.place < bindparam("place"))
+    .group_by(waiters.c.connection)
+)
+_FOR_A_CONNECTION = ~waiters.c.connection.startswith(hold_queue(""))
+_OWN = runs.c.connection == bindparam("name")
+_RECENT = (
+    select(runs.c.failure, runs.c.ended_at)
+    .where(_OWN, runs.c.ended_at.is_not(None))
+    .order_by(runs.c.started_at.desc())
+    .limit(RECENT_RUNS)
+)
+_HAD_ROOM = runs.c.failure.is_distinct_from(FailureCode.CAPACITY_UNAVAILABLE)
+_TODAY = select(func.count()).where(_OWN, _HAD_ROOM, runs.c.started_at >= bindparam("day"))
+
+
+def observe(
+    connection: Connection,
+    config: OperatorConfig,
+    policy: ProjectPolicy,
+    project: str,
+    now: datetime,
+    place: str = LAST_PLACE,
+) -> AdmissionContext:
+    """`place` is the asker's own in the queues; by default, the very end."""
+    caps = config.ceilings.spend_usd_max_per_day, policy.policy.spend_usd_max_per_day
+    return AdmissionContext(
+        loads=loads(connection, config.connections, now, place),
+        budgets=_budgets(connection, now, *caps, project),
+        draining=draining(connection),
+    )
+
+
+def loads(
+    connection: Connection, names: Iterable[str], now: datetime, place: str = LAST_PLACE
+) -> dict[str, Load]:
+    held = connection.execute(_HELD).all()
+    ahead = dict(connection.execute(_AHEAD, {"place": place}).all())
+    found = {}
+    for name in names:
+        recent = connection.execute(_RECENT, {"name": name}).all()
+        lately = [run for run in recent[:OUTAGES_TO_DEGRADE] if run.ended_at > stamp(now - DEGRADED_FOR)]
+        started_today = connection.scalar(_TODAY, {"name": name, "day": now.date().isoformat()}) or 0
+        found[name] = Load(
+            held=sum(row.slot == name for row in held),
+            ahead=ahead.get(name, 0),
+            runs_today=started_today + sum(row == (name, State.ADMITTED) for row in held),
+            judged=sum(run.failure is None or run.failure in BLAMED for run in recent),
+            blamed=sum(run.failure in BLAMED for run in recent),
+            degraded=sum(run.failure in OUTAGES for run in lately) == OUTAGES_TO_DEGRADE,
+        )
+    return found
+
+
+def _budgets(
+    connection: Connection, now: datetime, overall_cap: float | None, project_cap: float | None, project: str
+) -> tuple[Budget, ...]:
+    """Today's spend (UTC) under the operator's cap and under the repository's."""
+    found = []
+    for cap, only in ((overall_cap, None), (project_cap, project)):
+        if cap is None:
+            continue
+        spent = select(func.sum(runs.c.cost_usd)).where(runs.c.ended_at >= now.date().isoformat())
+        reserved = select(func.sum(delegations.c.reserved_usd)).where(_RESERVING)
+        if only:
+            spent, reserved = (
+                spent.where(runs.c.project == only),
+                reserved.where(delegations.c.project == only),
+            )
+        found.append(
+            Budget(cap=cap, spent=connection.scalar(spent) or 0, reserved=connection.scalar(reserved) or 0)
+        )
+    return tuple(found)
+
+
+def first_in_line(connection: Connection, freed: WakeSet | None = None) -> set[str]:
+    """The head of each queue that may move; by default, of all. When a head leaves, the next is woken."""
+    heads = select(waiters.c.connection, func.min(waiters.c.place)).group_by(waiters.c.connection)
+    if freed:
+        named = waiters.c.connection.in_(freed.queues)
+        heads = heads.where(named | _FOR_A_CONNECTION if freed.connections else named)
+    return {place.partition(" ")[2] for _, place in connection.execute(heads)}
+
+
+def all_in_line(connection: Connection) -> list[str]:
+    """In order, all that wait for a connection. Each may be able to use one that those ahead cannot."""
+    query = select(waiters.c.delegation).where(_FOR_A_CONNECTION).order_by(waiters.c.place)
+    return list(dict.fromkeys(connection.scalars(query)))

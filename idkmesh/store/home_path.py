@@ -1,0 +1,11 @@
+"""Where the home is. A command asks before it has loaded anything else."""
+
+import os
+
+
+def home_path() -> str:
+    if named := os.environ.get("IDKMESH_HOME"):
+        return os.path.expanduser(named)  # noqa: PTH111
+    from platformdirs import user_data_dir
+
+    return user_data_dir("idkmesh")

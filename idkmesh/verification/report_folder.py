@@ -1,0 +1,90 @@
+"""The folder, outside the checkout, through which a check is instrumented and reports back."""
+
+import json
+import re
+import shlex
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from idkmesh.policy.verdicts.check_results import family, without_parameters
+
+EVENTS = "events"
+REPORTS = "reports"
+PYTEST_FALLBACK = "idkmesh-pytest.xml"
+
+_PROBES = Path(__file__).with_name("probes")
+_DISTRIBUTION = "python/idkmesh_report-1.dist-info"
+_MAX_TITLES_BYTES = 30_000
+_PYTHONPATH = re.compile(r"(?<![\w$])PYTHONPATH=")
+
+
+@dataclass(frozen=True)
+class ReportFolder:
+    """Installs the reporting plugins for one run, and builds the command that loads them."""
+
+    folder: Path
+    inside: str
+    """Where the check sees the folder."""
+
+    def prepare(self, checkout: str, only: Collection[str], known: Mapping[str, list[str]]) -> None:
+        order = {
+            "checkout": checkout,
+            "only": sorted(map(without_parameters, only)),
+            "known": {path: sorted(set(map(without_parameters, tests))) for path, tests in known.items()},
+        }
+        for name in (EVENTS, REPORTS, _DISTRIBUTION, "probes/bin"):
+            (self.folder / name).mkdir(parents=True)
+        # As an entry point, the plugin is simply absent when a script sets its own PYTHONPATH.
+        # Named with -p, it would then stop pytest from starting.
+        files = {
+            f"{_DISTRIBUTION}/METADATA": "Metadata-Version: 2.1\nName: idkmesh-report\nVersion: 1\n",
+            f"{_DISTRIBUTION}/entry_points.txt": "[pytest11]\nidkmesh = idkmesh_report\n",
+            "order.json": json.dumps(order),
+        }
+        for name, text in files.items():
+            (self.folder / name).write_text(text)
+        shutil.copy(_PROBES / "idkmesh_report.py", self.folder / "python")
+        shutil.copy(_PROBES / "unittest_report.py", self.folder / "python/sitecustomize.py")
+        for probe in _PROBES.glob("*.cjs"):
+            shutil.copy(probe, self.folder / "probes")
+        for program in ("node", "go", "cargo"):
+            Path(shutil.copy(_PROBES / "shim.sh", self.folder / "probes" / program)).chmod(0o755)
+
+    def variables(self, only: Collection[str]) -> Mapping[str, str]:
+        # These two give per-test results even where the plugin is not loaded.
+        options = shlex.join(
+            ["--continue-on-collection-errors", f"--junitxml={self.inside}/{PYTEST_FALLBACK}"]
+        )
+        return {
+            "IDKMESH_RUN": self.inside,
+            "IDKMESH_REPORTS": f"{self.inside}/{REPORTS}",
+            "IDKMESH_PYTEST_ADDOPTS": options,
+            "IDKMESH_PYTHONPATH": f"{self.inside}/python",
+            "IDKMESH_TITLES": _titles(only),
+        }
+
+    def command(self, line: str) -> list[str]:
+        """The shell line, after a prelude that adds to whatever environment the sandbox gives."""
+        prelude = """
+            for tool in node go cargo; do
+                command -v $tool >/dev/null && ln -s "$IDKMESH_RUN/probes/$tool" "$IDKMESH_RUN/probes/bin/"
+            done
+            export PATH="$IDKMESH_RUN/probes/bin:$PATH"
+            export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$IDKMESH_PYTHONPATH"
+            export PYTEST_ADDOPTS="$IDKMESH_PYTEST_ADDOPTS $PYTEST_ADDOPTS"
+            export NODE_OPTIONS="--require=\\"$IDKMESH_RUN/probes/node_hook.cjs\\" $NODE_OPTIONS"
+            exec sh -c "$1"
+        """
+        return ["sh", "-c", prelude, "sh", _PYTHONPATH.sub("PYTHONPATH=${IDKMESH_PYTHONPATH}:", line)]
+
+
+def _titles(only: Collection[str]) -> str:
+    """A pattern for Node's --test-name-pattern; empty when whole files are wanted."""
+    if not all("::" in test for test in only):
+        return ""
+    titles = {title for test in only for title in family(test).removesuffix(" (#)").split("::")[1:]}
+    escaped = (re.sub(r"[^\w #]", ".{1,2}", title, flags=re.A).replace("#", ".*") for title in sorted(titles))
+    pattern = "|".join(f"^{title}(\\[.*)?$" for title in escaped)
+    return pattern if len(pattern) <= _MAX_TITLES_BYTES else ""

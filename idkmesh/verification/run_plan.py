@@ -1,0 +1,116 @@
+"""The runs that one candidate needs, and no others."""
+
+import asyncio
+from dataclasses import dataclass
+
+from idkmesh.domain.evidence import Ground
+from idkmesh.execution.workspaces import SetupFailed
+from idkmesh.policy.verdicts.assessment import Assessment
+from idkmesh.policy.verdicts.check_results import CheckResult, failed_again
+from idkmesh.policy.verdicts.host_faults import hints_at_host
+from idkmesh.verification.baseline import require_working_host
+from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
+
+_PROOF_GRACE_SECONDS = 20
+
+
+@dataclass
+class RunPlan:
+    """`case` decides what is worth running and what each result means; this only runs it."""
+
+    bench: CheckRunner
+    commit: str
+    case: Assessment
+
+    async def run_mixed_trees(self) -> None:
+        """The candidate's code with the base's tests, and then the candidate's tests on the base's code."""
+        for step in (self._with_the_tests_of_the_base, self._its_tests_on_the_base):
+            if not self.case.findings.settled:
+                await step()
+
+    def time_limits_of_fixed_checks(self) -> dict[str, float]:
+        """The checks in which the candidate fixes a failure of the base, each with its time limit on the base."""
+        return {name: self._time_limit(name) for name in self.case.checks_with_fixes()}
+
+    def _time_limit(self, name: str) -> float:
+        # A test of a fix for a hang will hang on the base, and the proof is not worth the whole timeout.
+        return _PROOF_GRACE_SECONDS + 3 * self.case.seconds_of(name)
+
+    async def run_candidate(self) -> None:
+        case = self.case
+        affected = await asyncio.to_thread(case.affected_checks)
+        try:
+            async with self.bench.at(self.commit) as station:
+                for name in affected:
+                    known = await asyncio.to_thread(case.known_tests, name)
+                    result = await station.run(name, "candidate", known=known)
+                    suspects = await asyncio.to_thread(case.unexcused, name, result)
+                    if suspects:
+                        # Between the candidate's two runs, so that a fault that spoils both also spoils this run.
+                        in_doubt = suspects | {name} if result.stopped_by or result.broke_off else suspects
+                        await require_working_host(self.bench, name, case.base[name], in_doubt)
+                    failing = await _confirmed(station, name, result, suspects) if suspects else set()
+                    await asyncio.to_thread(
+                        case.record_candidate_run, name, result, failing, suspects - failing
+                    )
+                    if case.findings.settled:
+                        return
+        except SetupFailed as error:
+            case.findings.note(Ground.SETUP_FAILED, error.step)
+            case.outputs[error.step] = f"{error.output}\n{error}"
+        else:
+            await asyncio.to_thread(case.record_static_findings)
+
+    async def _with_the_tests_of_the_base(self) -> None:
+        case, change = self.case, self.case.change
+        wanted = await asyncio.to_thread(case.wanted_with_base_tests)
+        if not wanted:
+            return
+        files: dict[str, str | bytes] = dict.fromkeys(change.taken_from_base, self.bench.job.source.base)
+        files |= {path: text.encode() for path, text in change.rewritten.items()}
+        same_setup = change.is_contained and case.runs_tests_in_place
+        restored = await self.bench.mirror.graft(self.commit, files)
+        try:
+            async with self.bench.at(restored, setup_of=self.commit if same_setup else None) as station:
+                for name, only in wanted.items():
+                    if only and not failed_again(only, await station.run(name, "base_tests", only), name):
+                        continue
+                    # A test may depend on the tests before it, so only a whole run counts as a failure.
+                    result = await station.run(name, "base_tests")
+                    await asyncio.to_thread(case.record_run_with_base_tests, name, result)
+        except SetupFailed as error:
+            case.findings.note(Ground.NEEDS_OWN_EDITS, error.step)
+
+    async def _its_tests_on_the_base(self) -> None:
+        wanted = await asyncio.to_thread(self.case.wanted_for_proof)
+        if not wanted:
+            return
+        base = self.bench.job.source.base
+        grafted = await self.bench.mirror.graft(base, dict.fromkeys(self.case.change.for_proof, self.commit))
+        try:
+            async with self.bench.at(
+                grafted, setup_of=base if self.case.runs_tests_in_place else None
+            ) as station:
+                for name, only in wanted.items():
+                    limit = self._time_limit(name)
+                    result = await station.run(name, "proof", only, patience=limit)
+                    if result.red(name) and hints_at_host(result):
+                        result = await station.run(name, "proof", only, patience=limit)
+                    await asyncio.to_thread(self.case.record_proof_run, name, result)
+        except SetupFailed as error:
+            # If the base does not build with these tests, each of them fails there.
+            for name in wanted if error.step == "build" else ():
+                self.case.record_proof_run(name, CheckResult(exit_code=1))
+
+
+async def _confirmed(
+    station: PreparedCheckout, name: str, first: CheckResult, suspects: set[str]
+) -> set[str]:
+    """Those of the failures that are not flaky."""
+    if first.stopped_by:
+        return suspects
+    narrow = first.narrowable and name not in suspects
+    if narrow and (again := failed_again(suspects, await station.run(name, "again", suspects), name)):
+        return again
+    # What passes alone may still fail every time after the other tests.
+    return failed_again(suspects, await station.run(name, "again"), name)

@@ -1,0 +1,68 @@
+"""Signing in and out, and the pages' static files."""
+
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.errors import Refused
+from idkmesh.service.auth import access
+from idkmesh.store.access import new_secret
+from idkmesh.web.authentication import Authenticated, installation_of
+from idkmesh.web.thread_offload import in_thread
+from idkmesh.web.tower.base import SESSION_ROOT, PageRoute, cookie_name, page_router, redirect, session_key
+from idkmesh.web.tower.rendering import ASSETS, asset
+
+# Other servers on this host receive this cookie. It only groups a browser's sessions for signing out.
+_BROWSER_COOKIE = "idkmesh-browser"
+
+
+class _PublicPage(PageRoute):
+    def identify(self, request: Request) -> None:
+        """No session is needed: the handler checks the link's code."""
+
+
+router, public_router = page_router(), page_router(_PublicPage)
+
+
+@public_router.get("/sign-in")
+@in_thread
+def sign_in(request: Request, code: str = "") -> Response:
+    installation = installation_of(request)
+    browser = request.cookies.get(_BROWSER_COOKIE) or new_secret()
+    key, delegation = access.sign_in(installation.home, code, browser)
+    root = SESSION_ROOT.format(session=key.path)
+    page = f"/delegations/{delegation}" if delegation else "/"
+    response = RedirectResponse(root + page, HTTPStatus.SEE_OTHER)
+    public_url = installation.live_registry.last_valid().config.service.web_url or ""
+    cookies = ((cookie_name(key.path), key.cookie, f"{root}/"), (_BROWSER_COOKIE, browser, "/sign-in"))
+    for name, value, path in cookies:
+        response.set_cookie(
+            name,
+            value,
+            max_age=int(access.SESSION_LIFE.total_seconds()),
+            path=path,
+            httponly=True,
+            secure=public_url.startswith("https:"),
+            samesite="lax",
+        )
+    return response
+
+
+@router.post("/sign-out")
+@in_thread
+def sign_out(visit: Authenticated) -> Response:
+    key = session_key(visit.request)
+    access.sign_out(visit.installation.home, key)
+    response = redirect(visit, "/")
+    response.delete_cookie(cookie_name(key.path), f"{visit.request.state.root}/")
+    return response
+
+
+@router.get("/static/{name}")
+async def static_file(name: str) -> Response:
+    if name not in ASSETS:
+        raise Refused("There is no such file.", FailureCode.NOT_FOUND)
+    cached = {"Cache-Control": "private, max-age=31536000, immutable"}  # The URL holds the digest.
+    return Response(asset(name), media_type=ASSETS[name], headers=cached)

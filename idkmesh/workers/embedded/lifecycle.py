@@ -1,0 +1,112 @@
+"""Starting and stopping a home's background service."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import AsyncFileLock
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.errors import IdkmeshError, UsageError
+from idkmesh.domain.operator import OperatorConfig
+from idkmesh.execution import awake
+from idkmesh.execution.output import tail
+from idkmesh.execution.programs import pinned
+from idkmesh.store.disk_space import require_room
+from idkmesh.store.home import Home
+from idkmesh.util.files import expanded
+from idkmesh.workers.embedded.service_info import (
+    ServiceInfo,
+    read_service_info,
+    running,
+    service_info_file,
+    service_log,
+)
+from idkmesh.workers.embedded.supervisor import end_processes
+
+MAX_LOG_BYTES = 10 * 1024**2
+
+
+async def fetch_programs(config: OperatorConfig) -> Path | None:
+    """Downloads happen here, where a person can watch them. Returns `temporal`, unless a cluster is used."""
+    if config.sandbox != "none" and sys.platform == "linux" and not shutil.which("bwrap"):
+        with suppress(IdkmeshError):  # Admission reports a missing sandbox, with its remedy.
+            await pinned("bwrap", progress=True)
+    if config.cluster:
+        return None
+    if not (named := config.service.temporal):
+        return await pinned("temporal", progress=True)
+    if found := shutil.which(expanded(named)):
+        return Path(found).absolute()
+    raise UsageError(
+        f"`service.temporal` in config.toml names {named}, which is not a program. Fix or remove it."
+    )
+
+
+def _one_at_a_time(home: Home) -> AsyncFileLock:
+    return AsyncFileLock(home.folder("service") / "switching.lock", run_in_executor=False)
+
+
+async def ensure_running(home: Home, config: OperatorConfig) -> ServiceInfo:
+    if (presence := running(home)) and presence.is_ready:
+        return presence
+    async with _one_at_a_time(home):
+        keeper = None
+        while not ((presence := running(home)) and presence.is_ready):
+            require_room(home.root)
+            if presence and not presence.is_kept:
+                await _end_unless_it_recovers(presence)
+            elif not presence and not keeper:
+                await fetch_programs(config)
+                keeper = _spawn(home)
+            elif not presence and keeper and keeper.poll() is not None:
+                words = tail(service_log(home), 600).strip()
+                raise IdkmeshError(
+                    f"The service did not start. The end of {service_log(home)}:\n{words}",
+                    FailureCode.PROVIDER_UNAVAILABLE,
+                )
+            await asyncio.sleep(0.02)
+    return presence
+
+
+async def _end_unless_it_recovers(presence: ServiceInfo) -> None:
+    """Nothing else watches the keeper. One that is frozen, or whose home was moved, makes way for a new one."""
+    with suppress(TimeoutError):
+        async with awake.timeout(awake.STOPPED_SECONDS):
+            while presence.keeper.find() and not presence.is_kept:
+                await asyncio.sleep(0.05)
+            return
+    await asyncio.to_thread(end_processes, [presence.keeper], 15)
+
+
+def _spawn(home: Home) -> subprocess.Popen[bytes]:
+    home.make_private()
+    log = service_log(home)
+    if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
+        log.replace(log.with_suffix(".log.1"))
+    log.touch(mode=0o600)
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "idkmesh", "up", "--foreground"],
+            env=os.environ | {"IDKMESH_HOME": str(home.root)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
+        )
+
+
+async def stop(home: Home) -> bool:
+    """Whether there was anything to stop."""
+    async with _one_at_a_time(home):
+        if not (presence := read_service_info(home)):
+            return False
+        await asyncio.to_thread(end_processes, [presence.keeper], 15)
+        await asyncio.to_thread(end_processes, (read_service_info(home) or presence).parts)
+        service_info_file(home).unlink(missing_ok=True)
+        return True

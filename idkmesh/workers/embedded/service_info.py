@@ -1,0 +1,143 @@
+"""The file in which a running service says where its parts are."""
+
+import fcntl
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from idkmesh.domain.model import Model, digest_of
+from idkmesh.store.home import Home
+
+OUTDATED = "It runs another version of idkmesh than this command. Run `idkmesh down` and `idkmesh up`."
+
+
+class Process(Model):
+    """A process id with its start time, so that a reused id is not mistaken for the process."""
+
+    pid: int
+    born: float
+
+    @classmethod
+    def of(cls, pid: int) -> "Process":
+        return cls(pid=pid, born=_born(psutil.Process(pid)))
+
+    def find(self) -> psutil.Process | None:
+        """The very same process, and not a later one with its id."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if abs(_born(process) - self.born) < 0.005 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+    def is_stopped(self) -> bool:
+        """Whether a signal such as SIGSTOP has frozen it."""
+        with suppress(psutil.Error):
+            return (process := self.find()) is not None and process.status() == psutil.STATUS_STOPPED
+        return False
+
+
+def _born(process: psutil.Process) -> float:
+    # On Linux both terms move together when the clock is set.
+    return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+
+
+class HomeIdentity(Model):
+    """Which home a service belongs to. A copy of the home has another inode, and a moved home another path."""
+
+    path: str
+    inode: tuple[int, int]
+
+    @classmethod
+    def of(cls, home: Home) -> "HomeIdentity":
+        status = home.folder("service").stat()
+        return cls(path=str(home.root), inode=(status.st_dev, status.st_ino))
+
+    def is_in_place(self) -> bool:
+        """False once the home has been moved, replaced or deleted."""
+        with suppress(OSError):
+            status = Path(self.path, "service").stat()
+            return (status.st_dev, status.st_ino) == self.inode
+        return False
+
+
+class TemporalInfo(Model):
+    """The embedded Temporal server's process and addresses."""
+
+    process: Process
+    address: str
+    ui: str
+
+
+class ServiceInfo(Model):
+    """What a running service publishes about itself."""
+
+    keeper: Process
+    web: str
+    code: str = ""
+    temporal: TemporalInfo | None = None
+    workers: tuple[Process, ...] = ()
+    parts: tuple[Process, ...] = ()
+    uses_a_cluster: bool = False
+    home: HomeIdentity | None = None
+    silent: tuple[str, ...] = ()
+    """The parts that have not answered the keeper lately."""
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the keeper still looks after this home, and so will restart a part that fails."""
+        return not self.keeper.is_stopped() and (self.home is None or self.home.is_in_place())
+
+    @property
+    def is_ready(self) -> bool:
+        has_started = self.temporal is not None or (self.uses_a_cluster and bool(self.workers))
+        return has_started and self.is_kept
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.code != installed_code()
+
+
+def installed_code() -> str:
+    """By content, since a version number stays the same between two commits."""
+    sources = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
+    return digest_of(b"".join(map(Path.read_bytes, sources)))
+
+
+def service_info_file(home: Home) -> Path:
+    return home.folder("service") / "presence.json"
+
+
+def keeper_lock(home: Home) -> Path:
+    return home.folder("service") / "keeper.lock"
+
+
+def service_log(home: Home) -> Path:
+    return home.folder("service") / "service.log"
+
+
+def read_service_info(home: Home) -> ServiceInfo | None:
+    """What this home's service last said. The file outlives a crash, but not a clean stop.
+
+    A file that was copied from another home names that home's processes, and is ignored.
+    """
+    with suppress(FileNotFoundError, ValueError):
+        presence = ServiceInfo.model_validate_json(service_info_file(home).read_bytes())
+        if presence.home.inode == HomeIdentity.of(home).inode if presence.home else _is_locked(home):
+            return presence
+    return None
+
+
+def _is_locked(home: Home) -> bool:
+    """The service of 0.1.0 does not name its home, but it holds that home's lock, which no copy shares."""
+    with keeper_lock(home).open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def running(home: Home) -> ServiceInfo | None:
+    presence = read_service_info(home)
+    return presence if presence and presence.keeper.find() else None

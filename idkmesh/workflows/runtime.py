@@ -1,0 +1,173 @@
+"""How the workflow runs activities, handles signals and updates Temporal's Web UI. delegation.py has the steps."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from enum import Enum, auto
+from typing import TypeVar
+
+from temporalio import exceptions, workflow
+from temporalio.common import RetryPolicy, SearchAttributeKey
+
+from idkmesh.activities.await_human import DecisionActivities
+from idkmesh.domain.next_step import NextStep, Step
+from idkmesh.domain.states import State
+from idkmesh.workflows.names import PublicText, SearchAttribute, Signal, deployment_of, queue_name
+
+Result = TypeVar("Result")
+Activity = Callable[..., Awaitable[Result]]
+
+# A restarted worker on a busy machine can replay this many events within one workflow task.
+MAX_HISTORY_EVENTS = 250
+MAX_SIGNAL_CHARACTERS = 1_000_000
+
+NO_RETRY = RetryPolicy(maximum_attempts=1)
+RETRY_FOREVER = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=15))
+HEARTBEAT_TIMEOUT = timedelta(seconds=20)
+CONTROL_TIMEOUT = timedelta(minutes=10)
+# Agents and checks have their own time limits, and a dead worker misses its heartbeat.
+# This limit only catches a hang in idkmesh's code.
+MAX_ACTIVITY_TIME = timedelta(days=2)
+# A search attribute update costs Temporal about as much as an activity, so these brief steps skip the update.
+_BRIEF_STEPS = (Step.BIND, Step.START, Step.DISCOVER)
+
+
+class NoResult(Enum):
+    """Why a worker activity returned no result."""
+
+    INTERRUPTED = auto()
+    """The activity failed, timed out or was cancelled."""
+    NOT_PICKED_UP = auto()
+    """No worker took the activity from its queue in time."""
+
+
+class WorkflowRuntime:
+    """The workflow's state, its signal handlers, and the two ways in which it runs an activity."""
+
+    def __init__(self) -> None:
+        self.next = NextStep(state=State.CREATED, step=Step.ROUTE, turn=0)
+        self.pending_decisions: list[str] = []
+        self.cancellation_recorded = False
+        self.was_cancelled = False
+        self.room_made = False
+        self.worker_restarted = False
+        self.search_attributes: dict[SearchAttribute, str | None] = {}
+
+    @workflow.signal(name=Signal.DECIDE)
+    def on_decide(self, *arguments: object) -> None:
+        # The arguments are untyped because Temporal silently drops a signal that does not fit its type,
+        # and the ledger must record malformed signals too.
+        text = json.dumps(arguments[0] if len(arguments) == 1 else arguments, default=repr)
+        self.pending_decisions.append(text[:MAX_SIGNAL_CHARACTERS])
+
+    # Temporal fails the workflow task if a handler does not take the arguments that a sender adds.
+    @workflow.signal(name=Signal.ROOM_MADE)
+    def on_room_made(self, *_: object) -> None:
+        self.room_made = True
+
+    @workflow.signal(name=Signal.WORKER_RESTARTED)
+    def on_worker_restarted(self, *_: object) -> None:
+        self.worker_restarted = True
+
+    def has_pending_signals(self) -> bool:
+        """Whether a decision, or Temporal's cancellation request, is not in the ledger yet."""
+        cancelled = workflow.cancellation_reason() is not None
+        return bool(self.pending_decisions) or (cancelled and not self.cancellation_recorded)
+
+    async def handle_signals(self) -> None:
+        while self.has_pending_signals():
+            if self.pending_decisions:
+                await self.run_control_activity(
+                    DecisionActivities.record_decision, self.pending_decisions.pop(0)
+                )
+            else:
+                self.cancellation_recorded = True
+                await self.run_control_activity(DecisionActivities.record_cancellation)
+
+    async def wait_until_next_step_is_due(self) -> None:
+        """Handle pending signals, and go on handling signals during any back-off."""
+        await self.handle_signals()
+        while self.next.not_before and self.next.not_before > workflow.now():
+            with suppress(TimeoutError):
+                await self.wait(self.has_pending_signals, self.next.not_before - workflow.now())
+            await self.handle_signals()
+
+    def should_continue_as_new(self) -> bool:
+        info = workflow.info()
+        # Temporal delivers one cancellation request to an execution, so an undone cancellation needs a new one.
+        is_undone = self.cancellation_recorded and self.was_cancelled
+        return (
+            is_undone
+            or info.get_current_history_length() > MAX_HISTORY_EVENTS
+            or info.is_continue_as_new_suggested()
+        )
+
+    async def run_control_activity(self, activity: Activity[NextStep], *arguments: object) -> None:
+        """Run one ledger transaction as a local activity, which returns the next step."""
+        self.next = await workflow.execute_local_activity_method(
+            activity, args=arguments, start_to_close_timeout=CONTROL_TIMEOUT, retry_policy=RETRY_FOREVER
+        )
+        self.was_cancelled |= self.next.state is State.CANCELLED
+
+    async def run_worker_activity(
+        self,
+        activity: Activity[Result],
+        job: object,
+        summary: str,
+        *,
+        retry: RetryPolicy = RETRY_FOREVER,
+        heartbeat_timeout: timedelta = HEARTBEAT_TIMEOUT,
+        pickup_timeout: timedelta | None = None,
+        timeout: timedelta = MAX_ACTIVITY_TIME,
+        defer_signals: timedelta | None = None,
+    ) -> Result | NoResult:
+        """Run a job on a worker, and handle signals while the job runs, except for the first `defer_signals`.
+
+        The activity is cancelled if a signal changes the delegation, or if its worker has restarted.
+        Temporal stores `summary` unencrypted.
+        """
+        turn, self.worker_restarted = self.next.turn, False
+        running: workflow.ActivityHandle[Result] = workflow.start_activity_method(
+            activity,
+            args=[job] if job else [],
+            task_queue=queue_name(deployment_of(workflow.info().task_queue), self.next.queue),
+            summary=PublicText(summary),
+            retry_policy=retry,
+            heartbeat_timeout=heartbeat_timeout,
+            schedule_to_start_timeout=pickup_timeout,
+            start_to_close_timeout=timeout,
+        )
+        if defer_signals:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(running.done, timeout=defer_signals)
+        while not (running.done() or self.worker_restarted or self.next.turn != turn):
+            await self.wait(lambda: running.done() or self.worker_restarted or self.has_pending_signals())
+            await self.handle_signals()
+        running.cancel()
+        try:
+            return await running
+        except exceptions.ActivityError as error:
+            expired = error.cause.type if isinstance(error.cause, exceptions.TimeoutError) else None
+            is_unclaimed = expired is exceptions.TimeoutType.SCHEDULE_TO_START
+            return NoResult.NOT_PICKED_UP if is_unclaimed else NoResult.INTERRUPTED
+
+    async def wait(self, until: Callable[[], bool], timeout: timedelta | None = None) -> None:
+        self.update_visibility()
+        await workflow.wait_condition(until, timeout=timeout, timeout_summary=PublicText("Back off"))
+
+    def update_visibility(self) -> None:
+        """Update the details and search attributes that Temporal's Web UI shows."""
+        workflow.set_current_details(self.next.details)
+        if self.next.step in _BRIEF_STEPS:
+            return
+        values = (self.next.state, self.next.tier, self.next.connection)
+        attributes = dict(zip(SearchAttribute, values, strict=True))
+        changed = [
+            SearchAttributeKey.for_keyword(name).value_set(str(value))
+            for name, value in attributes.items()
+            if value and value != self.search_attributes.get(name)
+        ]
+        if changed:
+            workflow.upsert_search_attributes(changed)
+        self.search_attributes = attributes

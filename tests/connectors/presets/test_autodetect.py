@@ -1,0 +1,84 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from idkmesh.connectors.presets.autodetect import detect_connections
+from idkmesh.connectors.registry import Registry
+from idkmesh.store.home import Home
+from tests.support.repos import write_files
+
+KEY = "dummy-key-that-must-not-be-copied"
+
+
+@pytest.fixture
+def found(tmp_path):
+    def climbed(*programs, files=None, uncomment=False, **environ):
+        write_files(
+            tmp_path, {f"bin/{name}": f"#!/bin/sh\ntouch {tmp_path}/ran" for name in programs} | (files or {})
+        )
+        for program in tmp_path.glob("bin/*"):
+            program.chmod(0o755)
+        made = detect_connections({"PATH": str(tmp_path / "bin"), **environ}, tmp_path)
+        text = made.toml.partition("\n")[2].replace("# ", "") if uncomment else made.toml
+        (tmp_path / "config.toml").write_text(text)
+        registry = Registry.load(Home(tmp_path))
+        assert KEY not in str(made)
+        assert not (tmp_path / "ran").exists()
+        agents = {profile.name: profile for profile in registry.profiles if profile.kind == "agent"}
+        return SimpleNamespace(agents=agents, drivers=registry.drivers, notes=" ".join(made.notes))
+
+    return climbed
+
+
+@pytest.mark.parametrize(
+    ("program", "variable"),
+    [
+        ("claude", "ANTHROPIC_API_KEY"),
+        ("codex", "OPENAI_API_KEY"),
+        ("gemini", "GEMINI_API_KEY"),
+        ("opencode", "OPENROUTER_API_KEY"),
+        ("aider", "ANTHROPIC_API_KEY"),
+        ("mini", "GEMINI_API_KEY"),
+    ],
+)
+def test_an_agent_and_a_key_give_three_priced_rungs(found, program, variable):
+    rungs = found(program, **{variable: KEY}).agents.values()
+    assert [(rung.tiers[-1], rung.billing) for rung in rungs] == [(t, "metered") for t in ("T1", "T2", "T4")]
+    assert len({rung.families.model for rung in rungs}) == 3
+
+
+def test_a_key_with_no_agent_of_its_own_gives_a_reviewer(found):
+    made = found("claude", ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=KEY, GEMINI_API_KEY=" ")
+    assert (len(made.agents), len(made.drivers), "openai-strong" in made.drivers) == (3, 7, True)
+
+
+def test_a_key_for_a_relay_is_sent_to_that_relay_or_nowhere(found):
+    made = found("codex", OPENAI_API_KEY=KEY, OPENAI_BASE_URL="http://127.0.0.1:9/v1")
+    assert made.drivers["openai-small"].base_url == "http://127.0.0.1:9/v1"
+    assert not found("codex", OPENAI_API_KEY=KEY, OPENAI_BASE_URL=f"https://me:{KEY}@relay.example").drivers
+
+
+def test_with_nothing_usable_the_notes_say_what_to_do(found):
+    assert "npm install" in found("goose").notes
+    assert "Export ANTHROPIC_API_KEY" in found("claude").notes
+
+
+def test_logins_that_are_tokens_are_ready_at_once(found):
+    auth = {".codex/auth.json": json.dumps({"tokens": {"access_token": KEY}})}
+    made = found("claude", "codex", files=auth, CLAUDE_CODE_OAUTH_TOKEN=KEY)
+    assert [agent.billing for agent in made.agents.values()] == ["subscription"] * 2
+    assert not found("codex", files={".codex/auth.json": json.dumps({"OPENAI_API_KEY": KEY})}).agents
+
+
+@pytest.mark.parametrize(
+    ("program", "file", "step"),
+    [
+        ("claude", ".claude/.credentials.json", "claude setup-token"),
+        ("gemini", ".gemini/oauth_creds.json", "To grant"),
+    ],
+)
+def test_other_logins_wait_for_the_operators_step(found, program, file, step):
+    made = found(program, files={file: KEY})
+    assert (made.agents, step in made.notes) == ({}, True)
+    assert [agent.billing for agent in found(program, uncomment=True).agents.values()] == ["subscription"]

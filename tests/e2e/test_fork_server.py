@@ -1,0 +1,196 @@
+"""A command that the standby runs behaves as one that runs by itself."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import idkmesh
+from idkmesh.forkserver.client import Fork
+from tests.support.freezing import frozen, parts_of
+from tests.support.mesh import FIX, TASK, eventually, toml_table
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the standby is for Linux")
+
+
+def standby_of(mesh):
+    """The keeper may have just replaced one that a test froze, so this waits until one listens."""
+
+    def listening():
+        standby = parts_of(mesh).get("standby")
+        return standby and any(each.laddr for each in standby.net_connections("unix")) and standby
+
+    return eventually(listening)
+
+
+@pytest.fixture
+def standby(warm):
+    return standby_of(warm)
+
+
+def catches(pid, order):
+    mask = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+    return int(mask, 16) >> (order - 1) & 1
+
+
+def following(warm, standby, **options):
+    """A `wait` that has begun, and the fork that does its work."""
+    warm.configure(warm.agent("await_cue never"))
+    name = warm.start()
+    warm.working(name)
+    eventually(lambda: not standby.children())
+    command = warm.spawn("wait", name, **options)
+    assert "Following" in command.stderr.readline()
+    [fork] = standby.children()
+    # The fork can speak before its caller is ready to pass signals on. This handler is the last to be set.
+    eventually(lambda: catches(command.pid, signal.SIGTSTP))
+    return command, fork
+
+
+def test_it_has_the_callers_folder_files_and_exit_code(warm, standby):
+    warm.configure(warm.agent(FIX))
+    task, writer = os.pipe()
+    command = warm.spawn("run", "--file", f"/dev/fd/{task}", "--json", pass_fds=[task])
+    os.close(task)
+    eventually(standby.children)
+    os.write(writer, f"{TASK} in é".encode())
+    os.close(writer)
+    shown = json.loads(command.communicate()[0])
+    assert (command.returncode, shown["title"], shown["repository"]) == (0, f"{TASK} in é", str(warm.repo))
+    assert "No delegation has the id" in warm.cli("show", "nothing", code=2).stderr
+
+
+def test_it_has_the_callers_environment_and_terminal(warm, standby):
+    warm.configure(warm.agent(FIX))
+    name = warm.run()["id"]
+
+    def on_a_terminal(**env):
+        ours, theirs = pty.openpty()
+        assert warm.spawn("diff", name, stdout=theirs, env={"TERM": "xterm"} | env).wait() == 0
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as screen:  # noqa: PTH123
+            return screen.read(4096)
+
+    assert b"\x1b[32m+right" in on_a_terminal()
+    assert b"\x1b[32m" not in on_a_terminal(NO_COLOR="1")
+    east, west = (warm.cli("events", name, env={"TZ": zone}).stdout for zone in ("EAST-5", "WEST+5"))
+    assert east != west
+
+
+def test_output_that_cannot_be_written_is_no_success(warm, standby):
+    warm.configure(warm.agent(FIX))
+    name = warm.run()["id"]
+    reader, unread = os.pipe()
+    os.close(reader)
+    with Path("/dev/full").open("w") as full, os.fdopen(unread, "w") as closed:
+        for arguments in (("diff", name), ("list", "--json")):
+            said = warm.cli(*arguments, stdout=full, code=1).stderr
+            assert said.startswith("No space left")
+            assert said.count("\n") == 1
+        assert not warm.cli("diff", name, stdout=closed, code=1).stderr
+
+
+@pytest.mark.parametrize("unusual", ["63</dev/null", ">&- 2>&-"])
+def test_a_caller_that_it_cannot_become_does_the_work_itself(warm, standby, unusual):
+    line = ["bash", "-c", f'ulimit -n 64; exec "$0" -m idkmesh list {unusual}', sys.executable]
+    assert subprocess.run(line, env=warm.env, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def test_a_secrets_command_can_ask_on_the_terminal(warm, standby):
+    asked = warm.folder / "asked"
+    secret = f"cmd:sh -c ': </dev/tty && touch {asked}'"
+    warm.configure(toml_table("cluster", ledger=secret, artifacts=warm.folder.as_uri()))
+    ours, theirs = pty.openpty()
+    try:
+        line = ["setsid", "--ctty", "--wait", sys.executable, "-m", "idkmesh", "list"]
+        subprocess.run(line, env=warm.env, stdin=theirs, capture_output=True)
+    finally:
+        warm.configure()
+        os.close(ours)
+        os.close(theirs)
+    assert asked.exists()
+
+
+def test_ctrl_c_detaches(warm, standby):
+    command, _ = following(warm, standby)
+    command.send_signal(signal.SIGINT)
+    assert "Detached" in command.communicate()[1]
+    assert command.returncode == 130
+
+
+def test_it_pauses_and_dies_with_the_caller(warm, standby):
+    command, fork = following(warm, standby)
+    command.send_signal(signal.SIGTSTP)
+    eventually(lambda: fork.status() == psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
+    command.send_signal(signal.SIGCONT)
+    eventually(lambda: fork.status() != psutil.STATUS_STOPPED)
+    command.kill()
+    command.communicate()
+    eventually(lambda: not fork.is_running())
+
+
+def test_a_killed_fork_is_no_success(warm, standby):
+    command, fork = following(warm, standby)
+    fork.kill()
+    assert "was killed" in command.communicate()[1]
+    assert command.returncode == 1
+
+
+def test_a_frozen_standby_holds_nothing_up(warm, standby):
+    warm.configure(warm.agent(FIX))
+    with frozen(standby):
+        assert warm.run()["state"] == "awaiting_human_decision"
+
+
+def test_it_serves_no_caller_with_other_rights_or_settings(warm, standby):
+    def is_served(first="", **env):
+        ask = f"{first}\nfrom {Fork.__module__} import Fork\nprint(bool(Fork.of({str(warm.home)!r})))"
+        return subprocess.check_output([sys.executable, "-c", ask], env=warm.env | env) == b"True\n"
+
+    eventually(is_served)
+    assert not is_served(PYTHONPATH=str(warm.folder))
+    assert not is_served("import ctypes; ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)")  # no_new_privs
+
+
+def test_a_killed_standby_comes_back_and_other_code_in_the_service_is_told_of(mesh):
+    assert not mesh.json("up")["outdated"]
+    first = standby_of(mesh)
+    (mesh.home / "service" / "standby").unlink()
+    first.kill()
+    eventually(lambda: not first.is_running())
+    assert standby_of(mesh) != first
+    upgraded = shutil.copytree(Path(idkmesh.__file__).parent, mesh.folder / "new" / "idkmesh")
+    there = {"PYTHONPATH": str(upgraded.parent)}
+    assert not mesh.json("status", env=there)["outdated"]
+    (upgraded / "more.py").write_text("NEW = 1\n")
+    for command in ("status", "doctor"):
+        assert "another version" in mesh.cli(command, env=there, code=None).stdout
+
+
+def test_it_ends_once_its_code_is_out_of_date(tmp_path):
+    (tmp_path / "service").mkdir()
+    (code := tmp_path / "idkmesh_part.py").touch()
+    serve = f"""
+import pathlib, sys, time, types
+from idkmesh.forkserver.server import serve
+part = sys.modules["idkmesh.part"] = types.ModuleType("part")
+part.__file__ = {str(code)!r}
+serve(pathlib.Path({str(tmp_path)!r}), lambda: None)"""
+    with subprocess.Popen([sys.executable, "-c", serve]) as process:
+        try:
+            eventually(lambda: Fork.of(str(tmp_path))).close()
+            serving_at = time.time_ns()
+            # A file's clock runs up to a tick behind.
+            eventually(lambda: code.write_text("upgraded") and code.stat().st_ctime_ns >= serving_at)
+            assert not Fork.of(str(tmp_path))
+            assert process.wait(30) == 0
+        finally:
+            process.kill()

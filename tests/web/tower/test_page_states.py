@@ -1,0 +1,238 @@
+"""The delegation page in the states that need GitHub, a group, a hosted agent or a cluster."""
+
+import asyncio
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from idkmesh.cli.report import _top_of
+from idkmesh.domain import events as e
+from idkmesh.domain import forge_events as n
+from idkmesh.domain import observation as o
+from idkmesh.domain.codes import Action, Verdict
+from idkmesh.domain.delegation import Race
+from idkmesh.domain.hosted import Hosted, Merge, Publication, PullRequest
+from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.reducer import Journal
+from idkmesh.domain.signed import Signed, Submission
+from idkmesh.policy.authority import FORGE_KEY
+from idkmesh.policy.lifecycle import holds, intake, pull_requests
+from idkmesh.service.auth import access
+from idkmesh.service.delegations import decisions
+from idkmesh.service.delegations.outcomes import outcomes
+from idkmesh.service.installation import Installation
+from idkmesh.store.home import Home
+from idkmesh.web.app import create_app
+from tests.support.lifecycle import DIGEST, NOW, PERSON, Process, bundle, created
+from tests.support.web import Html
+
+ORIGIN = "http://127.0.0.1"
+REPOSITORY = "https://github.test/acme/shop"
+ON_GITHUB = {"repository": REPOSITORY, "branch": "main", "hosted": Hosted(connection="gh", name="acme/shop")}
+
+
+def begun(issue=None, source=None, **options):
+    process, first = Process(), created(**options)
+    work = first.request.work
+    work = work.model_copy(update={"issue": issue, "source": work.source.model_copy(update=source or {})})
+    request = first.request.model_copy(update={"work": work})
+    start = first.start.message.model_copy(update={"request": request.fingerprint()})
+    first = e.Created(request=request, start=first.start.model_copy(update={"message": start}))
+    process.journal = Journal.begin(first, NOW)
+    process.d = process.journal.delegation
+    return process
+
+
+def verified(**facts):
+    process = begun(**facts)
+    process.attempt(Verdict.PASSED)
+    return process
+
+
+def published(*, approved):
+    process = verified(issue=7, source=ON_GITHUB)
+    head = process.d.candidate_run.candidate.commit
+    pull = PullRequest(
+        repository="acme/shop",
+        number=8,
+        head_sha=head,
+        url=f"{REPOSITORY}/pull/8",
+        branch="idkmesh/task",
+        head_repository="acme/shop",
+    )
+    process.journal.add(
+        e.Published(publication=Publication(pull_request=pull, candidate=head, verdict=Verdict.PASSED))
+    )
+    if approved:
+        approve(process)
+    return process
+
+
+def approve(process):
+    process.decide(Action.APPROVE)
+    process.journal.add(
+        e.BranchCreated(branch="idkmesh/task", commit=process.d.candidate_run.candidate.commit)
+    )
+
+
+def hear(process, fact):
+    news = Signed[n.ForgeMessage](
+        message=n.ForgeMessage(delegation="task", fact=fact), key="", nonce="news", signature=""
+    )
+    pull_requests.apply_forge_event(process.journal, news, FORGE_KEY, DIGEST)
+
+
+def merge(process, head=None):
+    head = head or process.d.publication.pull_request.head_sha
+    hear(process, n.Merged(merge=Merge(by="github:maintainer", branch="main", head=head, commit="c" * 40)))
+
+
+@pytest.fixture
+def tower(tmp_path):
+    (root := tmp_path / "home").mkdir()
+    (patch := tmp_path / "patch").write_text("diff --git a/v b/v\n--- a/v\n+++ b/v\n@@ -1 +1 @@\n-a\n+b\n")
+
+    def store(process):
+        installation = Installation(Home(root))
+        diff = installation.artifacts.attest(patch, kind="diff", producer="test", revision="0" * 40)
+        first, *rest = process.journal.events
+        installation.ledger.create("key", first)
+        with installation.ledger.transaction("task") as change:
+            for event in rest:
+                if isinstance(event, e.ResultNormalized):
+                    manifest = event.manifest.model_copy(update={"artifacts": (diff,)})
+                    event = event.model_copy(update={"manifest": manifest})
+                change.add(event)
+        return installation
+
+    async def get(process, path=""):
+        link = access.sign_in_link(store(process), access.OWNER, ORIGIN)
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(Home(root)))) as browser:
+            inbox = await browser.get(link, follow_redirects=True)
+            assert inbox.status_code == 200
+            response = await browser.get(inbox.url.join(f"delegations/task{path}"))
+        assert response.status_code == 200
+        return response
+
+    async def page(process):
+        return Html(await get(process))
+
+    def spread():
+        (tmp_path / "shared").mkdir()
+        (root / "config.toml").write_text(f'[cluster]\nartifacts = "file://{tmp_path}/shared"\n')
+
+    return SimpleNamespace(store=store, get=get, page=page, spread=spread)
+
+
+def links(page):
+    return [given["href"] for tag, given in page.elements if tag == "a"]
+
+
+async def test_approving_an_issue_says_that_it_pushes_and_the_page_links_to_the_issue(tower):
+    page = await tower.page(verified(issue=7, source=ON_GITHUB))
+    assert "open a pull request" in page.text and f"{REPOSITORY}/issues/7" in links(page)
+
+
+async def test_a_pull_request_in_review_is_not_offered_for_approval_again(tower):
+    page = await tower.page(published(approved=True))
+    assert list(page.choices) == ["revise", "reject"] and "git merge" not in page.text
+
+
+async def test_a_pull_request_that_was_closed_after_approval_is_shown_as_rejected(tower):
+    hear(process := published(approved=True), n.Closed(by="github:maintainer"))
+    page = await tower.page(process)
+    assert "Nothing was taken" in page.text and "Approved" not in page.text
+
+
+@pytest.mark.parametrize("head", [None, "d" * 40])
+async def test_a_merge_of_something_else_than_what_was_verified_is_pointed_out(tower, head):
+    merge(process := published(approved=True), head)
+    assert ("is not what was verified" in (await tower.page(process)).text) == bool(head)
+
+
+def test_a_draft_that_was_merged_on_github_counts_as_its_agents_accepted_change(tower):
+    merge(process := published(approved=False))
+    found = outcomes(tower.store(process).ledger, repository=_top_of(f"{REPOSITORY}/"))
+    assert found.totals.accepted == found.by_connection[0].accepted == found.families[0].accepted == 1
+
+
+def test_a_run_that_was_turned_away_lowers_no_rate(tower):
+    process = begun()
+    process.admit()
+    intake.dispatch(process.journal, DIGEST, ())
+    process.report(o.Failed(code="capacity_unavailable", detail="No room"))
+    process.attempt(Verdict.PASSED)
+    found = outcomes(tower.store(process).ledger)
+    assert (found.by_connection[0].verified_rate, found.failures[0].cause) == (1, "capacity_unavailable")
+
+
+async def test_a_change_on_uncommitted_work_is_taken_without_that_work(tower):
+    approve(process := verified(source={"is_uncommitted": True}))
+    page = await tower.page(process)
+    assert "git cherry-pick idkmesh/task" in page.text and "git merge" not in page.text
+
+
+async def test_a_submitted_commit_has_no_agents_log(tower):
+    process = verified()
+    intake.take_submission(process.journal, Submission(base="0" * 40, work=bundle("by hand")), DIGEST)
+    process.discover()
+    process.judge(Verdict.PASSED)
+    process.present()
+    page = await tower.page(process)
+    assert "approve" in page.choices
+    assert [link.partition("/task")[2] for link in links(page) if link.endswith("/log")] == ["/runs/1/log"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"batch": "b-1"}, "batch b-1"),
+        ({"race": Race(id="r-1", size=2)}, "race r-1"),
+        ({"after": "x"}, "after x"),
+    ],
+)
+async def test_held_work_says_what_it_belongs_to_and_waits_for(tower, options, words):
+    process = begun(**options)
+    intake.route(process.journal, Ceilings(), PERSON)
+    holds.hold(process.journal, "b-1", "its batch is paused")
+    page = await tower.page(process)
+    assert words in page.text and "It waits: its batch is paused" in page.text
+
+
+async def test_a_paused_run_can_be_answered_or_cancelled(tower):
+    process = begun()
+    process.start()
+    process.report(o.Paused(question="Which colour?", occasion="first", since=NOW))
+    page = await tower.page(process)
+    assert list(page.choices) == ["answer", "cancel"] and "Which colour?" in page.text
+
+
+async def test_a_log_is_asked_for_until_its_run_is_collected(tower):
+    process = begun()
+    process.start()
+    process.report(o.Completed(evidence="exit code 0"))
+    tail = (await tower.get(process, "/runs/1/tail")).json()
+    assert not tail["live"] and not tail["final"]
+
+
+async def test_a_branch_that_only_another_machine_can_make_is_not_shown_as_under_way(tower):
+    tower.spread()
+    (process := verified()).decide(Action.APPROVE)
+    page = await tower.page(process)
+    assert "idkmesh show task" in page.text and "In progress" not in page.text
+
+
+async def test_a_branch_that_only_another_machine_can_make_is_not_waited_for(tower, monkeypatch):
+    tower.spread()
+    process = verified()
+    process.deliver(signal := process.signal(Action.APPROVE))
+    installation = tower.store(process)
+
+    async def delivered(*_):
+        return installation.ledger.get("task")
+
+    monkeypatch.setattr(decisions, "deliver", delivered)
+    async with asyncio.timeout(decisions.ANSWER_SECONDS / 2):
+        d = await decisions.send(installation, process.d, signal, others_seconds=0)
+    assert (d.state, d.branch) == ("approved", None)
