@@ -1,9 +1,11 @@
 """A delegation as it stands now: the sum of its events."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from idkmesh.domain.acceptance import AcceptanceTests
 from idkmesh.domain.candidate import Attestation, CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier, Verdict
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
@@ -40,6 +42,7 @@ class Request(Model):
     after: str | None = Field(
         default=None, description="The delegation whose approved result this builds on."
     )
+    acceptance: AcceptanceTests | None = Field(default=None, description="The person's own tests.")
 
     @property
     def group(self) -> str | None:
@@ -145,6 +148,15 @@ class Run(_Record):
         return self.verification is not None and self.verification.verdict is Verdict.PASSED
 
 
+class WriterOutcome(Model):
+    """What came of asking a model for acceptance tests: the tests, or why there are none."""
+
+    tests: AcceptanceTests | None = None
+    why_none: Literal["untestable", "writer_failed", "no_connection"] | None = None
+    detail: str = Field(default="", description="With `why_none`, the reason in a sentence for the person.")
+    runs: tuple[Run, ...] = Field(default=(), description="The writer's runs, for display and cost.")
+
+
 class Delegation(_Record):
     id: str
     state: State = State.CREATED
@@ -168,6 +180,9 @@ class Delegation(_Record):
     notes: tuple[str, ...] = Field(default=(), description="A person's revisions and answers.")
     noted_after: int = Field(default=0, description="How many runs came before the last note.")
     shown: tuple[str, ...] = Field(default=(), description="Candidates that a person was asked about.")
+    writer_outcome: WriterOutcome | None = None
+    struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
+    shown_cases: tuple[str, ...] = Field(default=(), description="Acceptance cases given as feedback.")
     approval: Approval | None = None
     publishing: Push | None = None
     publication: Publication | None = None
@@ -190,6 +205,12 @@ class Delegation(_Record):
         first = self.request.work.source
         assert first
         return first.model_copy(update={"base": self.moved_base}) if self.moved_base else first
+
+    @property
+    def acceptance_tests(self) -> tuple[AcceptanceTests, ...]:
+        """The person's tests, then the writer's."""
+        written = self.writer_outcome.tests if self.writer_outcome else None
+        return tuple(tests for tests in (self.request.acceptance, written) if tests)
 
     @property
     def live_run(self) -> Run | None:

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
-from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder
+from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder, WriterOutcome
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.forge_events import ForgeMessage
 from idkmesh.domain.hosted import Publication, Push
@@ -177,6 +177,13 @@ class ResultNormalized(Model):
     manifest: ResultManifest
 
 
+class AcceptanceWritten(Model):
+    """The writer of acceptance tests has ended, with or without tests."""
+
+    type: Literal["acceptance.written"] = "acceptance.written"
+    outcome: WriterOutcome
+
+
 class VerificationRequested(Model):
     type: Literal["verification.requested"] = "verification.requested"
     run: str
@@ -327,6 +334,7 @@ Event = (
     | CandidateDiscovered
     | CandidateMissing
     | ResultNormalized
+    | AcceptanceWritten
     | VerificationRequested
     | VerificationCompleted
     | ReviewRequested

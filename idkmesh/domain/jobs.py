@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
+from idkmesh.domain.acceptance import AcceptanceJob
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.evidence import Baseline, VerificationResult
@@ -106,6 +107,7 @@ class CheckJob(Message):
     policy: ProjectPolicy
     ignore_failing: bool = False
     manifest: ResultManifest | None = None
+    acceptance: AcceptanceJob | None = None
 
 
 class CheckReport(Message):

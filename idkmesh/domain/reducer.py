@@ -169,6 +169,8 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             run = d.run(event.run)
             run.manifest, run.artifacts = event.manifest, event.manifest.artifacts
             return State.CANDIDATE_READY
+        case e.AcceptanceWritten():
+            d.writer_outcome = event.outcome
         case e.VerificationRequested():
             run = d.run(event.run)
             run.verification = run.failure = run.failure_detail = None

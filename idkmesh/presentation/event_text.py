@@ -131,6 +131,10 @@ def _narrate(d: Delegation, event: e.Event) -> tuple[str, str]:
         case e.ResultNormalized(manifest=manifest):
             size = manifest.summary
             return f"Its candidate changes {counted(size.files, 'file')} (+{size.added} -{size.deleted})", ""
+        case e.AcceptanceWritten(outcome=outcome) if tests := outcome.tests:
+            return f"{tests.connection} wrote {counted(len(tests.files), 'file')} of acceptance tests", ""
+        case e.AcceptanceWritten(outcome=outcome):
+            return f"No acceptance tests were written. {outcome.detail}", "yellow"
         case e.VerificationRequested():
             return f"{_run(event.run)} goes to the verifier", "dim"
         case e.VerificationCompleted(result=result):
