@@ -148,9 +148,7 @@ class _Publisher:
         assert issue
         posted = await forge.statuses(head) if self._is_repeat else []
         if not any(each.model_copy(update={"reported_at": ""}) == status for each in posted):
-            await forge.set_status(
-                head, status, forge.driver.tracker(forge.host, forge.name).issue_url(issue)
-            )
+            await forge.set_status(head, status, forge.tracker.issue_url(issue))
 
     async def _open(self) -> PullRequest:
         d, forge, tried = self._d, self._forge, self._d.publishing

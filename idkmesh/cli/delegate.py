@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from idkmesh.cli.options import Base, Id, IncludeDirty, Issue, Json, Task, TaskFile, task_from
-from idkmesh.cli.terminal import notice, say
+from idkmesh.cli.run_output import follow_and_present, tell_notices
+from idkmesh.cli.terminal import notice
 from idkmesh.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    from idkmesh.domain.delegation import Delegation
-    from idkmesh.service.delegations.tasks import PinnedSource
-    from idkmesh.service.installation import Installation
+    pass
 
 
 def _seconds(text: str) -> float:
@@ -154,15 +153,6 @@ def run(
     raise typer.Exit(asyncio.run(delegate()))
 
 
-async def tell_notices(installation: "Installation", frozen: "PinnedSource") -> None:
-    from idkmesh.service.admin.environment import late_exports
-
-    drivers = installation.registry.drivers.values()
-    secrets = [driver.secret for driver in drivers if driver.secret and driver.enabled]
-    for words in (*await frozen.notices(), *late_exports(installation, secrets)):
-        notice(words)
-
-
 def _refuse_beside(option: str, given: object, others: dict[str, object]) -> None:
     if given and (clash := next((name for name, value in others.items() if value), None)):
         raise UsageError(f"{option} cannot go with {clash}. Drop one of them.")
@@ -186,34 +176,3 @@ def wait(delegation: Id, timeout: Timeout = None, json: Json = False) -> None:
         )
 
     raise typer.Exit(asyncio.run(resume()))
-
-
-async def follow_and_present(
-    installation: "Installation",
-    d: "Delegation",
-    *,
-    json: bool,
-    detach: bool = False,
-    timeout: float | None = None,
-    after: int = 0,
-) -> int:
-    """Returns the exit code."""
-    from idkmesh.cli.follow import follow
-    from idkmesh.cli.present import EXIT_CODES, TIMED_OUT, present
-    from idkmesh.service.delegations.views import refreshed
-    from idkmesh.service.delegations.watch import is_idle
-
-    if detach:
-        present(d, json=json, brief=True)
-        return 0
-    if d.request.race and not d.won_race:
-        from idkmesh.cli.groups import follow_race
-
-        d = await follow_race(installation, d, timeout)
-    elif not is_idle(d):
-        say(f"Following {d.id}", "bold", stderr=True)
-        d = await follow(installation, d, timeout, after)
-        say("", stderr=True)
-    d, merge = await refreshed(installation, d)
-    present(d, json=json, merge=merge)
-    return EXIT_CODES.get(d.state, 0) if is_idle(d) else TIMED_OUT

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from idkmesh.cli.delegate import follow_and_present, tell_notices
 from idkmesh.cli.groups import follow_batch
 from idkmesh.cli.routes import print_dry_run
+from idkmesh.cli.run_output import follow_and_present, tell_notices
 from idkmesh.cli.terminal import notice
 from idkmesh.service.delegations.groups import BatchLimits
 from idkmesh.service.forge import issues

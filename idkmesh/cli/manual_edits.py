@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from idkmesh.cli.delegate import Detach, follow_and_present
+from idkmesh.cli.delegate import Detach
 from idkmesh.cli.options import Id, Json, RunNumber
+from idkmesh.cli.run_output import follow_and_present
 from idkmesh.cli.terminal import notice, print_json, say
 
 if TYPE_CHECKING:

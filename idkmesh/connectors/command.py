@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from idkmesh.connectors.gateway.driver import GatewayDriver
-from idkmesh.connectors.local.driver import Program, Setting
+from idkmesh.connectors.local.program import Program, Setting
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
 from idkmesh.domain.codes import Rejection
 from idkmesh.domain.connection import ConnectionProfile, Fault

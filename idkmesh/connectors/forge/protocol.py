@@ -14,7 +14,7 @@ from idkmesh.domain.model import digest_of
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from idkmesh.connectors.forge.driver import ForgeDriver
+    from idkmesh.connectors.forge.settings import ForgeSettings
     from idkmesh.domain.forge_items import (
         Access,
         CiResult,
@@ -35,7 +35,8 @@ class Forge(Protocol):
     """One repository's git access, pull requests, reviews and CI. Subclass it to inherit the properties."""
 
     host: Host
-    driver: ForgeDriver
+    driver: ForgeSettings
+    tracker: IssueTracker
     name: str
     """OWNER/NAME, in lower case."""
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from idkmesh.connectors.gateway.record import Record
-from idkmesh.connectors.local.driver import LocalDriver, Program, Setting
+from idkmesh.connectors.local.driver import LocalDriver
+from idkmesh.connectors.local.program import Program, Setting
 from idkmesh.connectors.models.drivers import ModelConnection
 from idkmesh.connectors.models.prices import FREE
 from idkmesh.connectors.models.upstream import Upstream

@@ -4,12 +4,12 @@ import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from idkmesh.connectors.forge.driver import REPOSITORY
 from idkmesh.connectors.forge.errors import MalformedReply, Rejected
 from idkmesh.connectors.forge.lookup import host_and_path
+from idkmesh.connectors.forge.settings import REPOSITORY
 from idkmesh.connectors.github.client import Client, client_for, parse
-from idkmesh.connectors.github.driver import GitHubDriver
 from idkmesh.connectors.github.replies import Addresses
+from idkmesh.connectors.github.settings import GitHubSettings
 from idkmesh.connectors.models.catalog import is_private
 from idkmesh.execution.host import Host
 
@@ -32,7 +32,7 @@ def _addresses(name: str, reply: object) -> Addresses:
     return Addresses()
 
 
-def git_url(client: Client, driver: GitHubDriver, name: str) -> str:
+def git_url(client: Client, driver: GitHubSettings, name: str) -> str:
     """The cached `clone_url` if it is safe to use, or else HOST/OWNER/NAME.git.
 
     Git sends the token there, so plain HTTP is allowed only on a private network. Only a server on this
@@ -48,7 +48,7 @@ def git_url(client: Client, driver: GitHubDriver, name: str) -> str:
     return url if is_allowed else f"{driver.web_url}/{name}.git"
 
 
-async def confirmed_name(host: Host, driver: GitHubDriver, url: str) -> str | None:
+async def confirmed_name(host: Host, driver: GitHubSettings, url: str) -> str | None:
     """OWNER/NAME, if `url` ends with that and the API lists `url` as an address of that repository."""
     name = "/".join(host_and_path(url).split("/")[-2:])
     if driver.web_url == "https://github.com" or not re.fullmatch(REPOSITORY, name):

@@ -11,6 +11,7 @@ from idkmesh.connectors.forge.candidates import candidate_of
 from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.forge.errors import Rejected
 from idkmesh.connectors.forge.lookup import forge_of, match_remotes
+from idkmesh.connectors.github import addresses
 from idkmesh.connectors.github.driver import github_connections
 from idkmesh.connectors.github.forge import GitHubForge
 from idkmesh.connectors.protocol import Driver
@@ -67,7 +68,7 @@ async def confirm_pull_request(
     """Check an agent's pull request URL with GitHub. The target must be the source's branch or in `bases`."""
     parts = re.fullmatch(rf"(\S+/{re.escape(repo.name)})/pull/(\d{{1,9}})/?", url.strip(), re.I)
     if not parts or not (
-        parts[1].lower() == repo.url or await repo.driver.confirmed_name(repo.host, parts[1])
+        parts[1].lower() == repo.url or await addresses.confirmed_name(repo.host, repo.driver, parts[1])
     ):
         raise _refusal(f"{url[:200]!a} is not a pull request of {repo.url}")
     try:

@@ -18,8 +18,8 @@ from requests import RequestException
 
 from idkmesh.connectors.forge.errors import RateLimited, Rejected, Unavailable, http_error, parse_reply
 from idkmesh.connectors.github import replies
-from idkmesh.connectors.github.driver import GitHubDriver
 from idkmesh.connectors.github.rate_limits import limited_until
+from idkmesh.connectors.github.settings import GitHubSettings
 from idkmesh.connectors.models.drivers import checked_key
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.store import secrets
@@ -28,7 +28,7 @@ from idkmesh.util.disk import read_words, write_atomically
 
 T = TypeVar("T")
 
-GITHUB = GitHubDriver.title
+GITHUB = GitHubSettings.title
 API_VERSION = "2022-11-28"
 TIMEOUT_SECONDS = 30
 # GitHub allows 80.
@@ -54,7 +54,7 @@ class Page(NamedTuple):
 class Client:
     """Sends requests through PyGithub, with its retries (which repeat a POST) and its sleeps turned off."""
 
-    def __init__(self, home: Home, driver: GitHubDriver, repository: str) -> None:
+    def __init__(self, home: Home, driver: GitHubSettings, repository: str) -> None:
         self._driver, self._repository = driver, repository
         account = digest_of(canonical([driver.base_url, driver.secret, driver.app_id]))[-16:]
         self._folder = home.folder("github") / "replies" / account
@@ -230,10 +230,10 @@ class Client:
 
 
 @lru_cache(maxsize=256)
-def _client(home: Home, driver: GitHubDriver, repository: str) -> Client:
+def _client(home: Home, driver: GitHubSettings, repository: str) -> Client:
     return Client(home, driver, repository)
 
 
-def client_for(home: Home, driver: GitHubDriver, repository: str) -> Client:
+def client_for(home: Home, driver: GitHubSettings, repository: str) -> Client:
     """One client per token, so that its writes share one pace. An App has one token per repository."""
     return _client(home, driver, repository if driver.app_id else "")

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import hmac
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from pydantic import Field
-
 from idkmesh.connectors.forge.driver import ForgeDriver
-from idkmesh.connectors.models.drivers import BaseUrl
+from idkmesh.connectors.github.settings import GitHubSettings
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.connection import ConnectionProfile
 
@@ -25,20 +23,8 @@ _WEBHOOK_EVENTS = frozenset(
 )
 
 
-class GitHubDriver(ForgeDriver):
+class GitHubDriver(GitHubSettings, ForgeDriver):
     """A connection to github.com or to a GitHub Enterprise server."""
-
-    title = "GitHub"
-
-    base_url: BaseUrl = "https://api.github.com"
-    app_id: Annotated[int, Field(ge=1)] | None = None
-    """If set, `secret` is this App's private key, and not a token."""
-
-    @property
-    def web_url(self) -> str:
-        """Enterprise Server has its API under /api/v3. The others have theirs on the host `api.HOST`."""
-        url = urlsplit(self.base_url.lower())
-        return f"{url.scheme}://{url.netloc if url.path else url.netloc.removeprefix('api.')}"
 
     def forge(self, host: Host, name: str, before_write: BeforeWrite | None = None) -> GitHubForge:
         from idkmesh.connectors.github.forge import GitHubForge

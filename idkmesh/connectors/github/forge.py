@@ -8,7 +8,7 @@ from idkmesh.connectors.forge.protocol import BeforeWrite, Forge
 from idkmesh.connectors.github import addresses, replies
 from idkmesh.connectors.github.api import RepositoryApi
 from idkmesh.connectors.github.client import client_for
-from idkmesh.connectors.github.driver import GitHubDriver
+from idkmesh.connectors.github.settings import GitHubSettings
 from idkmesh.connectors.github.tracker import GitHubTracker
 from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, LineComment, Pull, PullReview
 from idkmesh.domain.model import canonical, digest_of
@@ -22,9 +22,12 @@ def _head(repository: str, branch: str) -> str:
 class GitHubForge(Forge):
     """A GitHub repository's git access, pull requests, reviews and CI."""
 
-    driver: GitHubDriver
+    driver: GitHubSettings
+    tracker: GitHubTracker
 
-    def __init__(self, host: Host, driver: GitHubDriver, name: str, before_write: BeforeWrite | None) -> None:
+    def __init__(
+        self, host: Host, driver: GitHubSettings, name: str, before_write: BeforeWrite | None
+    ) -> None:
         self.host, self.driver, self.name = host, driver, name
         self.client = client_for(host.home, driver, name)
         self._api = RepositoryApi(self.client, name, before_write)

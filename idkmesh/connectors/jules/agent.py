@@ -10,10 +10,10 @@ from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.connectors.jules.api import Api, AtCapacity, NotTaken, Outage, Rejected
 from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.collect import Collector
-from idkmesh.connectors.jules.driver import JulesDriver
 from idkmesh.connectors.jules.folder import SessionFolder, read, write
 from idkmesh.connectors.jules.launch import SessionLauncher, wants_pull_request
 from idkmesh.connectors.jules.session_state import ASKING, SessionState, approves, seen
+from idkmesh.connectors.jules.settings import JulesSettings
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import FailureCode
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class JulesAgent:
-    def __init__(self, host: Host, driver: JulesDriver, others: Mapping[str, Driver]) -> None:
+    def __init__(self, host: Host, driver: JulesSettings, others: Mapping[str, Driver]) -> None:
         self._host, self._driver, self._others, self._api = host, driver, others, Api(driver)
 
     async def start(self, dispatch: Dispatch) -> o.Found:

@@ -10,7 +10,7 @@ import httpx
 from pydantic import ValidationError
 
 from idkmesh.connectors.jules import shapes
-from idkmesh.connectors.jules.driver import JulesDriver
+from idkmesh.connectors.jules.settings import JulesSettings
 from idkmesh.connectors.models.drivers import checked_key
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.domain.codes import FailureCode
@@ -54,7 +54,7 @@ class Rejected(IdkmeshError):
 
 
 class Api:
-    def __init__(self, driver: JulesDriver) -> None:
+    def __init__(self, driver: JulesSettings) -> None:
         self._driver, self._key = driver, ""
 
     async def sources(self) -> dict[str, str]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from idkmesh.connectors.github.driver import github_connections
+from idkmesh.connectors.jules.settings import JulesSettings
 from idkmesh.connectors.models.catalog import is_private
-from idkmesh.connectors.models.drivers import BaseUrl, require_encryption
-from idkmesh.connectors.protocol import Agent, AgentDriver, Driver
+from idkmesh.connectors.models.drivers import require_encryption
+from idkmesh.connectors.protocol import Agent, Driver
 from idkmesh.domain.codes import FailureCode, Rejection
 from idkmesh.domain.connection import ConnectionProfile, Families, Fault
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.model import Seconds, SecretReference
 
 if TYPE_CHECKING:
     from idkmesh.execution.host import Host
@@ -22,16 +20,8 @@ if TYPE_CHECKING:
 TRIGGER_LABEL = "jules"
 
 
-class JulesDriver(AgentDriver):
-    secret: SecretReference
-    base_url: BaseUrl = "https://jules.googleapis.com/v1alpha"
-    external: Literal[True] = True
-    max_concurrency: Annotated[int, Field(ge=1, strict=True)] = 3
-    output: Literal["patch", "pull_request"] = "patch"
-    plan_approval: bool = False
-    poll: Seconds = 10
-    settle: Seconds = 120
-    """A create leaves within this time of its dispatch, and is taken to be listed within as long again."""
+class JulesDriver(JulesSettings):
+    """A connection to Jules. It checks the keys, probes the API and creates the agent."""
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
         require_encryption(self.base_url)

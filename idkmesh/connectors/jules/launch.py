@@ -14,8 +14,8 @@ from datetime import datetime
 from idkmesh.connectors.forge.errors import RateLimited
 from idkmesh.connectors.jules.api import Api, AtCapacity, NotTaken, Outage, Rejected
 from idkmesh.connectors.jules.branch import StartingBranch
-from idkmesh.connectors.jules.driver import JulesDriver
 from idkmesh.connectors.jules.folder import LaunchState, SessionFolder, write
+from idkmesh.connectors.jules.settings import JulesSettings
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.jobs import Dispatch, Instruction
@@ -30,7 +30,7 @@ _NEVER_MADE = Failed(code=FailureCode.WORKER_LOST, detail="Jules has no session 
 log = logging.getLogger(__name__)
 
 
-def wants_pull_request(driver: JulesDriver, dispatch: Dispatch) -> bool:
+def wants_pull_request(driver: JulesSettings, dispatch: Dispatch) -> bool:
     """Only an issue's pull request is followed, and a later run has to update it, not open another."""
     is_first = dispatch.source.hosted and not dispatch.start_from
     is_allowed = "pull_request" in dispatch.requirements.candidate_types
@@ -40,7 +40,7 @@ def wants_pull_request(driver: JulesDriver, dispatch: Dispatch) -> bool:
 @dataclass(frozen=True)
 class SessionLauncher:
     host: Host
-    driver: JulesDriver
+    driver: JulesSettings
     api: Api
     dispatch: Dispatch
     folder: SessionFolder

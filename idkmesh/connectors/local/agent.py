@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import AsyncFileLock
 
 from idkmesh.connectors.gateway.record import trace_requests
-from idkmesh.connectors.local.driver import LocalDriver
 from idkmesh.connectors.local.exit_status import ending_of
 from idkmesh.connectors.local.preparation import prepare
+from idkmesh.connectors.local.program import ProgramDriver
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
 from idkmesh.connectors.work import attest_log, commit_author, commit_message, is_full_disk
@@ -51,7 +51,7 @@ _QUESTION_CHARACTERS = 8000
 class LocalAgent:
     """Runs an agent program on this host, under a supervisor that outlives the worker."""
 
-    def __init__(self, host: Host, driver: LocalDriver, others: Mapping[str, Driver]) -> None:
+    def __init__(self, host: Host, driver: ProgramDriver, others: Mapping[str, Driver]) -> None:
         self._host = host
         self._driver = driver
         self._others = others

@@ -3,72 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from idkmesh.connectors.protocol import Agent, AgentDriver, Driver
+from idkmesh.connectors.local.program import Program, ProgramDriver
+from idkmesh.connectors.protocol import Agent, Driver
 from idkmesh.domain.codes import Rejection
 from idkmesh.domain.connection import ConnectionProfile, Fault
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.model import EnvName
-from idkmesh.domain.observation import Ending, Usage
-from idkmesh.domain.operator import SandboxKind
-from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
-    from idkmesh.domain.jobs import Dispatch
     from idkmesh.execution.host import Host
-    from idkmesh.execution.run_folder import RunFolder
-    from idkmesh.execution.supervisor import Sidecar
+
+__all__ = ["LocalDriver", "Program"]  # Third-party drivers import both from this module.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setting:
-    """Where a program is about to run. The text paths are as the program sees them."""
-
-    host: Host
-    others: Mapping[str, Driver]
-    dispatch: Dispatch
-    folder: RunFolder
-    secrets: Mapping[str, str] = field(repr=False)
-    instruction: str
-    instruction_file: str
-    home: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Program:
-    command: tuple[str, ...]
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    read: tuple[Path, ...] = ()
-    forwards: Mapping[int, Path] = field(default_factory=dict)
-    companion: Sidecar | None = None
-
-
-class LocalDriver(AgentDriver):
-    read: tuple[str, ...] = ()
-    env: dict[EnvName, str] = {}
-    network: Literal["none", "public"] = "none"
-    sandbox: SandboxKind | None = None
-
-    async def program(self, setting: Setting) -> Program:
-        raise NotImplementedError
-
-    def exposed(self, resolved: Mapping[str, str]) -> list[str]:
-        """Which of its secrets can be in the sandbox. A model's key stays behind the gateway."""
-        return [resolved[self.secret]] if self.secret else []
-
-    def usage(self, folder: RunFolder) -> Usage:
-        return Usage()
-
-    def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
-        """A driver that knows more than the exit code says so here."""
-        return by_exit
-
-    @property
-    def readable(self) -> tuple[Path, ...]:
-        return tuple(expanded(path) for path in self.read)
+class LocalDriver(ProgramDriver):
+    """The base class of a connection whose agent runs in the sandbox. A subclass implements `program`."""
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
         if relative := [path for path in self.readable if not path.is_absolute()]:

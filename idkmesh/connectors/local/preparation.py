@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from idkmesh.connectors.local.driver import LocalDriver, Setting
+from idkmesh.connectors.local.program import ProgramDriver, Setting
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.jobs import Dispatch, Instruction
@@ -22,7 +22,7 @@ _HOW_TO_ASK = "\nIf only a person can tell you how to go on, write your question
 
 
 async def prepare(
-    host: Host, driver: LocalDriver, others: Mapping[str, Driver], dispatch: Dispatch, folder: RunFolder
+    host: Host, driver: ProgramDriver, others: Mapping[str, Driver], dispatch: Dispatch, folder: RunFolder
 ) -> supervisor.RunSpec:
     source = dispatch.source
     resolved = {ref: await secrets.resolve(ref) for ref in driver.secrets(others)}

@@ -7,7 +7,7 @@ import json
 import logging
 from dataclasses import dataclass, field
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import httpx
 from pydantic import ValidationError
@@ -27,7 +27,6 @@ from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review, ReviewFinding
 from idkmesh.execution import awake
 
 if TYPE_CHECKING:
-    from idkmesh.connectors.models.drivers import ModelConnection
     from idkmesh.execution.host import Host
 
 MAX_DIFF_BYTES = 400_000
@@ -58,6 +57,19 @@ be null. Give an empty list when you find nothing.
 log = logging.getLogger(__name__)
 
 
+class ReviewingModel(Protocol):
+    """The parts of a model connection that a review uses."""
+
+    own_wire: ClassVar[ReviewProtocol]
+
+    @property
+    def name(self) -> str: ...
+
+    def require_price(self) -> None: ...
+
+    async def unlocked(self) -> Upstream: ...
+
+
 @dataclass
 class _Bill:
     """What the requests of one review cost."""
@@ -78,7 +90,7 @@ def highest_cost(tariff: Tariff, diff_bytes: int) -> float:
     return tariff.cost(Tokens(input=prompt_bytes, output=_ANSWER_TOKENS[0]))
 
 
-async def review(connection: ModelConnection, host: Host, job: ReviewJob) -> Review:
+async def review(connection: ReviewingModel, host: Host, job: ReviewJob) -> Review:
     bill = _Bill()
     findings: tuple[ReviewFinding, ...] = ()
     missing = None
@@ -110,7 +122,7 @@ async def review(connection: ModelConnection, host: Host, job: ReviewJob) -> Rev
 
 
 async def _findings(
-    connection: ModelConnection, host: Host, job: ReviewJob, bill: _Bill
+    connection: ReviewingModel, host: Host, job: ReviewJob, bill: _Bill
 ) -> tuple[ReviewFinding, ...]:
     connection.require_price()
     upstream, wire = await connection.unlocked(), connection.own_wire

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from idkmesh.connectors.gateway.driver import GatewayDriver
 from idkmesh.connectors.gateway.record import Record
-from idkmesh.connectors.local.driver import Program, Setting
+from idkmesh.connectors.local.program import Program, Setting
 from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
 from idkmesh.connectors.models.protocols import WIRES

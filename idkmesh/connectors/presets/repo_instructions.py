@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Collection
 
-from idkmesh.connectors.local.driver import Setting
+from idkmesh.connectors.local.program import Setting
 from idkmesh.connectors.presets.preset import Preset
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.evidence import clipped

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from idkmesh.connectors.forge import lookup
-from idkmesh.connectors.forge.driver import REPOSITORY, forge_connections
+from idkmesh.connectors.forge.driver import forge_connections
 from idkmesh.connectors.forge.errors import Rejected
+from idkmesh.connectors.forge.settings import REPOSITORY
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import Refused, UsageError

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from idkmesh.connectors.forge.driver import ForgeDriver, forge_connections
+from idkmesh.connectors.forge.driver import forge_connections
 from idkmesh.connectors.forge.errors import RateLimited
 from idkmesh.connectors.forge.protocol import BeforeWrite, Forge, IssueTracker
+from idkmesh.connectors.forge.settings import ForgeSettings
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
@@ -91,7 +92,7 @@ class RepoSync:
         )
 
     @property
-    def driver(self) -> ForgeDriver:
+    def driver(self) -> ForgeSettings:
         return self.forge.driver
 
     @property

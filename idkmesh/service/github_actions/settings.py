@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from idkmesh.connectors.forge.clone import Clone
-from idkmesh.connectors.forge.driver import REPOSITORY
+from idkmesh.connectors.forge.settings import REPOSITORY
 from idkmesh.connectors.github.driver import GitHubDriver, github_connections
 from idkmesh.connectors.local.driver import LocalDriver
 from idkmesh.connectors.registry import Registry

@@ -1,0 +1,70 @@
+"""How a local driver describes its agent program to the code that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from idkmesh.connectors.protocol import AgentDriver, Driver
+from idkmesh.domain.model import EnvName
+from idkmesh.domain.observation import Ending, Usage
+from idkmesh.domain.operator import SandboxKind
+from idkmesh.util.files import expanded
+
+if TYPE_CHECKING:
+    from idkmesh.domain.jobs import Dispatch
+    from idkmesh.execution.host import Host
+    from idkmesh.execution.run_folder import RunFolder
+    from idkmesh.execution.supervisor import Sidecar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """Where a program is about to run. The text paths are as the program sees them."""
+
+    host: Host
+    others: Mapping[str, Driver]
+    dispatch: Dispatch
+    folder: RunFolder
+    secrets: Mapping[str, str] = field(repr=False)
+    instruction: str
+    instruction_file: str
+    home: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    read: tuple[Path, ...] = ()
+    forwards: Mapping[int, Path] = field(default_factory=dict)
+    companion: Sidecar | None = None
+
+
+class ProgramDriver(AgentDriver):
+    """The keys and methods of a local driver that `LocalAgent` uses. Subclass `LocalDriver`, not this class."""
+
+    read: tuple[str, ...] = ()
+    env: dict[EnvName, str] = {}
+    network: Literal["none", "public"] = "none"
+    sandbox: SandboxKind | None = None
+
+    async def program(self, setting: Setting) -> Program:
+        raise NotImplementedError
+
+    def exposed(self, resolved: Mapping[str, str]) -> list[str]:
+        """Which of its secrets can be in the sandbox. A model's key stays behind the gateway."""
+        return [resolved[self.secret]] if self.secret else []
+
+    def usage(self, folder: RunFolder) -> Usage:
+        return Usage()
+
+    def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
+        """A driver that knows more than the exit code says so here."""
+        return by_exit
+
+    @property
+    def readable(self) -> tuple[Path, ...]:
+        return tuple(expanded(path) for path in self.read)
