@@ -32,7 +32,7 @@ class DecisionRefused(Refused):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskRequest:
-    """A task as an HTTP caller describes it, before its base commit and policy are frozen."""
+    """A task as an HTTP caller describes it, before its base commit and policy are pinned."""
 
     work: WorkUnit
     repository: str | None = None
@@ -43,7 +43,10 @@ class TaskRequest:
 
 
 def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
-    """`wanted` is compared as text and never opened, so the caller learns nothing about other folders."""
+    """The folder that the caller may work in.
+
+    `wanted` is compared as text and never opened, so the caller learns nothing about other folders.
+    """
     allowed = repositories_of(installation.home, installation.ledger, caller)
     if wanted is None and len(allowed) > 1:
         raise UsageError(f"Say which `repository`: {', '.join(allowed)}.")
@@ -56,24 +59,24 @@ def _granted_folder(installation: Installation, caller: Caller, wanted: str | No
     )
 
 
-async def _frozen(
-    installation: Installation, caller: Caller, order: TaskRequest
+async def _build_request(
+    installation: Installation, caller: Caller, task: TaskRequest
 ) -> tuple[Request, tasks.PinnedSource]:
-    folder = _granted_folder(installation, caller, order.repository)
+    folder = _granted_folder(installation, caller, task.repository)
     # Without this check, git would search the parent folders and could find another repository.
     if not (folder / ".git").exists():
         raise UsageError(f"The repository {folder} is gone. Put it back.")
-    frozen = await tasks.pin_source(installation, tasks.SourceSpec(folder=folder, base=order.base))
+    pinned = await tasks.pin_source(installation, tasks.SourceSpec(folder=folder, base=task.base))
     request = tasks.request_for(
-        installation, order.work, frozen, connection=order.connection, ignore_failing=order.ignore_failing
+        installation, task.work, pinned, connection=task.connection, ignore_failing=task.ignore_failing
     )
-    return request.model_copy(update={"first_connection": order.first_connection}), frozen
+    return request.model_copy(update={"first_connection": task.first_connection}), pinned
 
 
 async def resolve_route(
     installation: Installation, caller: Caller, work: WorkUnit, repository: str | None
 ) -> Preview:
-    """`route explain`: in a repository or, with none, under the default policy."""
+    """What `route explain` shows, under the repository's policy or, with no repository, the default policy."""
     caller.require(*PREVIEWERS)
     if repository is None:
         return await Previewer(installation.registry, ProjectPolicy(), AdmissionContext()).preview(work)
@@ -83,21 +86,24 @@ async def resolve_route(
 
 
 async def preview(
-    installation: Installation, caller: Caller, order: TaskRequest
+    installation: Installation, caller: Caller, task: TaskRequest
 ) -> tuple[Request, Preview, list[str]]:
-    """`run --dry-run`, with its notices."""
+    """What `run --dry-run` shows: the request, its route and admission, and the notices for the user."""
     caller.require(*PREVIEWERS)
-    request, frozen = await _frozen(installation, caller, order)
+    request, pinned = await _build_request(installation, caller, task)
     caller.require(*PREVIEWERS, under=request.policy)
     return (
         request,
         await Previewer.for_request(installation, request).preview(request.work),
-        await frozen.notices(),
+        await pinned.notices(),
     )
 
 
 def _ledger_key(ledger: Ledger, caller: Caller, shared_key: str, request: Request) -> str:
-    """Keys are unique in a home. A key that is in use outside the caller's scope gets a suffix."""
+    """The idempotency key to store the request under.
+
+    Keys are unique in a home, so a key that is taken in a repository that the caller cannot see gets a suffix.
+    """
     assert request.work.source
     own_key, holder = f"{shared_key} {request.work.source.repository}", ledger.by_key(shared_key)
     is_foreign = holder and not caller.sees(holder.source.repository)
@@ -113,21 +119,21 @@ def is_delegated(ledger: Ledger, caller: Caller, request: Request, key: str | No
 async def create(
     installation: Installation,
     caller: Caller,
-    order: TaskRequest,
+    task: TaskRequest,
     *,
     key: str | None = None,
     again: bool = False,
 ) -> tuple[Delegation, bool]:
     caller.require(Role.DISPATCHER)
-    request, frozen = await _frozen(installation, caller, order)
-    # Routing would refuse it too, but by then it would have used up the task's key.
+    request, pinned = await _build_request(installation, caller, task)
+    # The routing step would also refuse this caller, but only after the task's idempotency key was used up.
     caller.require(Role.DISPATCHER, under=request.policy)
     shared_key = submit.key_for(request, key, again)
     # The loop repeats only if a request of another repository took the key at the same moment.
     while True:
         chosen = _ledger_key(installation.ledger, caller, shared_key, request)
         try:
-            [(d, is_new)] = await submit.submit_all(installation, {chosen: request}, frozen, caller.signer)
+            [(d, is_new)] = await submit.submit_all(installation, {chosen: request}, pinned, caller.signer)
         except IdkmeshError:
             if _ledger_key(installation.ledger, caller, shared_key, request) == chosen:
                 raise
@@ -137,21 +143,23 @@ async def create(
 
 
 async def decide(
-    installation: Installation, caller: Caller, name: str, wish: decisions.DecisionRequest
+    installation: Installation, caller: Caller, name: str, decision: decisions.DecisionRequest
 ) -> Delegation:
     """Sign the decision for the state that the caller read, so that it is refused if the state has changed."""
     d = find(installation, caller, name)
-    caller.require(*ROLES_FOR[wish.action], under=d.policy)
-    is_bound = DECISIONS[wish.action].needs_current_view
-    if is_bound and not (wish.subject and wish.evidence):
+    caller.require(*ROLES_FOR[decision.action], under=d.policy)
+    is_bound = DECISIONS[decision.action].needs_current_view
+    if is_bound and not (decision.subject and decision.evidence):
         raise UsageError("Send `subject` and `evidence_digest` as they were when you read the delegation.")
-    wish = await decisions.prepared(installation, d, wish)
-    signal = decisions.sign(installation, d, wish, caller.signer)
+    decision = await decisions.prepared(installation, d, decision)
+    signal = decisions.sign(installation, d, decision, caller.signer)
     try:
-        return await decisions.send(installation, d, signal, others_seconds=0)
+        return await decisions.send(installation, d, signal, other_host_seconds=0)
     except Refused as refusal:
         now = installation.ledger.get(d.id)
-        if is_bound and (wish.subject, wish.evidence) != (now.subject, now.evidence):
-            words = f"Nothing was decided: {d.id} has changed since you read it. Read it again, then decide."
-            raise DecisionRefused(words, stale=True) from None
+        if is_bound and (decision.subject, decision.evidence) != (now.subject, now.evidence):
+            message = (
+                f"Nothing was decided: {d.id} has changed since you read it. Read it again, then decide."
+            )
+            raise DecisionRefused(message, stale=True) from None
         raise DecisionRefused(str(refusal), stale=False) from None

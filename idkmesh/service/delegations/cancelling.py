@@ -11,14 +11,14 @@ from idkmesh.policy.lifecycle import decisions, steps
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import LedgerTransaction
 
-# The service has this long to carry a cancellation out, before the command does so itself.
+# If the service has not applied a cancellation within this time, the command applies it directly.
 SERVICE_SECONDS = 5
 
 
 async def cancel_with_fallback(
     installation: Installation, signal: Signed[Decision], through_service: asyncio.Task[Delegation]
 ) -> Delegation:
-    """The delegation once the service has cancelled it or, failing that, once this process has."""
+    """Wait for the service to cancel the delegation, and cancel it from this process if the service does not."""
     try:
         with suppress(TimeoutError):
             async with awake.timeout(SERVICE_SECONDS):
@@ -39,7 +39,7 @@ def _is_service_fault(error: BaseException | None) -> bool:
 
 
 async def _cancel_directly(installation: Installation, signal: Signed[Decision]) -> None:
-    """Applies the same rules as the workflow's activity, and then stops the agent."""
+    """Record the cancellation under the same rules as the workflow's activity, and then stop the agent."""
     ledger, registry = installation.ledger, installation.live_registry.last_valid()
     signer = installation.keys.signer(signal, registry.config.keys)
     d = await ledger.read(ledger.get, signal.message.delegation)

@@ -1,4 +1,4 @@
-"""The choices that one caller has, and the wish that each stands for."""
+"""The choices (buttons and menu keys) that a caller has for a delegation, and the decision that each one sends."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,7 @@ def choices_of(caller: Caller, d: Delegation) -> dict[Choosable, Choice]:
 def wish_for(
     name: Choosable, subject: str, evidence: str, text: str = "", inputs: Mapping[str, str] | None = None
 ) -> DecisionRequest:
-    """`inputs` is what the person typed into a form's fields, by option name."""
+    """The decision that a choice sends. `inputs` is what the user typed into the form's fields, by option name."""
     choice, inputs = CHOICES[name], inputs or {}
     options = {
         option.name: option.parse(inputs[option.name]) for option in choice.inputs if inputs.get(option.name)

@@ -39,7 +39,7 @@ class DecisionRequest:
     evidence: str | None = None
     text: str | None = None
     options: Mapping[str, OptionValue] = field(default_factory=dict)
-    """By name, those of the decision's options that were given."""
+    """The options that the user gave, by name."""
     submission: Submission | None = None
     policy: ProjectPolicy | None = None
 
@@ -47,41 +47,42 @@ class DecisionRequest:
     def from_command(
         cls, verb: str, flags: Mapping[str, str], text: str | None, subject: str | None
     ) -> "DecisionRequest":
-        """From the command line or a comment. `flags` maps each flag that was given to what followed it."""
+        """Build a request from the command line or a comment. `flags` maps each given flag to its value."""
         action = action_for(verb, flags)
         given = [option for option in DECISIONS[action].options if option.flag in flags]
         options = {option.name: option.parse(flags[option.flag]) for option in given}
         return cls(action, subject=subject, text=text, options=options)
 
 
-def _subject(d: Delegation, wish: DecisionRequest) -> str:
-    if wish.subject is None:
-        if len(d.shown) > 1 and DECISIONS[wish.action].judges_candidate:
+def _subject(d: Delegation, request: DecisionRequest) -> str:
+    """The full digest of the candidate that the decision is about. The user may have typed only a prefix."""
+    if request.subject is None:
+        if len(d.shown) > 1 and DECISIONS[request.action].judges_candidate:
             raise Refused(
                 f"{d.id} has shown more than one candidate, so name the one that you saw with --subject. "
                 f"`idkmesh show {d.id}` has the present one."
             )
         return d.subject
-    typed = wish.subject.strip().lower().removeprefix("sha256:")
+    typed = request.subject.strip().lower().removeprefix("sha256:")
     if len(typed) < _SHORTEST_SUBJECT or set(typed) - set("0123456789abcdef"):
         raise UsageError(
             f"--subject takes a candidate's digest or its start, as `idkmesh show {d.id}` prints it."
         )
     known = (d.subject, *(run.candidate.digest for run in d.runs if run.candidate))
-    # One that fits nothing is sent all the same, so that the refusal is on record.
+    # A digest that matches no candidate is still sent, so that the ledger records the refusal.
     unknown = f"sha256:{typed}" if len(typed) == 64 else digest_of(typed.encode())
     return next((digest for digest in known if digest.startswith(f"sha256:{typed}")), unknown)
 
 
-async def prepared(installation: Installation, d: Delegation, wish: DecisionRequest) -> DecisionRequest:
-    """The look-ups that precede `sign`: an approval checks the base, and an issue's new policy is fetched."""
-    if wish.action is Action.APPROVE:
+async def prepared(installation: Installation, d: Delegation, request: DecisionRequest) -> DecisionRequest:
+    """Do the look-ups that `sign` needs: check the base before an approval, and fetch an issue's new policy."""
+    if request.action is Action.APPROVE:
         await refuse_dropped_base(installation, d)
-    if not (REFRESH_POLICY.name in wish.options and d.source.hosted):
-        return wish
+    if not (REFRESH_POLICY.name in request.options and d.source.hosted):
+        return request
     from idkmesh.service.forge import sources
 
-    return replace(wish, policy=(await sources.freeze_again(installation.registry, d)).policy)
+    return replace(request, policy=(await sources.freeze_again(installation.registry, d)).policy)
 
 
 def _local_policy(d: Delegation) -> ProjectPolicy:
@@ -91,36 +92,41 @@ def _local_policy(d: Delegation) -> ProjectPolicy:
 
 
 def sign(
-    installation: Installation, d: Delegation, wish: DecisionRequest, signer: Signer = Identity.OWNER
+    installation: Installation, d: Delegation, request: DecisionRequest, signer: Signer = Identity.OWNER
 ) -> Signed[Decision]:
     policy = None
-    if REFRESH_POLICY.name in wish.options:
-        policy = installation.artifacts.put((wish.policy or _local_policy(d)).model_dump_json().encode())
-    # A refreshed policy is signed as its digest. Every other option is a field of the decision.
+    if REFRESH_POLICY.name in request.options:
+        policy = installation.artifacts.put((request.policy or _local_policy(d)).model_dump_json().encode())
+    # A refreshed policy is stored as an artifact, and the decision holds its digest. Every other option is a field
+    # of the decision.
     options: dict[str, Any] = {
-        key: value for key, value in wish.options.items() if key != REFRESH_POLICY.name
+        key: value for key, value in request.options.items() if key != REFRESH_POLICY.name
     }
     decision = Decision(
         delegation=d.id,
-        action=wish.action,
-        subject=_subject(d, wish),
-        evidence=wish.evidence or d.evidence,
-        text="" if wish.text is None else clean_text(wish.text, "text", MAX_NOTE_CHARACTERS),
+        action=request.action,
+        subject=_subject(d, request),
+        evidence=request.evidence or d.evidence,
+        text="" if request.text is None else clean_text(request.text, "text", MAX_NOTE_CHARACTERS),
         policy=policy,
-        submission=wish.submission,
+        submission=request.submission,
         **options,
     )
     return installation.keys.sign(signer, decision, signer.act if isinstance(signer, Actor) else None)
 
 
 async def send(
-    installation: Installation, d: Delegation, signal: Signed[Decision], others_seconds: float = STOP_SECONDS
+    installation: Installation,
+    d: Delegation,
+    signal: Signed[Decision],
+    other_host_seconds: float = STOP_SECONDS,
 ) -> Delegation:
-    """The delegation once it has taken the decision. Raises `Refused` with the reason if it has not.
+    """Send a signed decision, and return the delegation once it is applied. Raises `Refused` with the reason.
 
-    `others_seconds` is the wait for a branch that only another machine can make, which may be nobody's worker.
+    `other_host_seconds` limits the wait for a branch that only another machine can create, because that machine
+    may run no worker.
     """
-    sending = _send(installation, d, signal, others_seconds)
+    sending = _send(installation, d, signal, other_host_seconds)
     # In a cluster the agent is on another host, and only the control host knows which keys it trusts.
     if signal.message.action is not Action.CANCEL or installation.is_multi_host:
         return await sending
@@ -130,15 +136,15 @@ async def send(
 
 
 async def _send(
-    installation: Installation, d: Delegation, signal: Signed[Decision], others_seconds: float
+    installation: Installation, d: Delegation, signal: Signed[Decision], other_host_seconds: float
 ) -> Delegation:
     d, reconciling = await deliver(installation, d, signal), signal.message.action is Action.RECONCILE
     d = await create_pending_branch(installation, d)
     if DECISIONS[signal.message.action].waits_for_result:
-        patience = ANSWER_SECONDS if d.approval else STOP_SECONDS
+        timeout = ANSWER_SECONDS if d.approval else STOP_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout(
-                others_seconds if branch_needs_other_host(installation, d) else patience
+                other_host_seconds if branch_needs_other_host(installation, d) else timeout
             ):
                 async for d, _ in changes(installation, d.id, after=d.seq):  # noqa: B020
                     if d.reason != BlockReason.OUTCOME_UNKNOWN if reconciling else is_idle(d):
@@ -147,7 +153,7 @@ async def _send(
 
 
 async def deliver(installation: Installation, d: Delegation, signal: Signed[Any]) -> Delegation:
-    """Returns as soon as the ledger has the signal."""
+    """Send a signal to the workflow, and return as soon as the ledger records it as applied or refused."""
     await (await installation.temporal()).start(d, Signal.DECIDE, signal)
     try:
         async with asyncio.timeout(ANSWER_SECONDS):

@@ -25,12 +25,12 @@ from idkmesh.store.ledger import Ledger
 MAX_BATCH_TASKS = 10_000
 MAX_UNREVIEWED = 100
 _POLL_SECONDS = 0.2
-_PASSING_FAULTS = {Rejection.CAPACITY_UNAVAILABLE, Rejection.HUMAN_GATE_PENDING}
+_TEMPORARY_REJECTIONS = {Rejection.CAPACITY_UNAVAILABLE, Rejection.HUMAN_GATE_PENDING}
 
 
 @dataclass(frozen=True)
 class BatchLimits:
-    """What is not given stays as it was or, for a new batch, is the default."""
+    """A batch's budget and cap on unreviewed candidates. None keeps the stored value, or else the default."""
 
     budget_usd: float | None = None
     max_unreviewed: int | None = None
@@ -43,46 +43,47 @@ def name_for(kind: str, content: object) -> str:
 async def submit_batch(
     installation: Installation,
     requests: Sequence[Request],
-    frozen: PinnedSource,
-    terms: BatchLimits,
+    pinned: PinnedSource,
+    limits: BatchLimits,
     *,
     again: bool = False,
     batch: str | None = None,
 ) -> list[Delegation]:
-    """One delegation for each request, in order.
+    """Store one delegation for each request, and return the delegations in the same order.
 
-    A task that an earlier batch had is not done again, also on a later base, and a budget never resets.
+    A task that was in an earlier batch is not run again, even on a newer base. Running a batch again does not
+    reset what it has spent.
     """
     if not 0 < len(requests) <= MAX_BATCH_TASKS:
         raise UsageError(
             f"A batch has 1 to {MAX_BATCH_TASKS:,} tasks, and this has {len(requests):,}. Fix the file."
         )
-    if not math.isfinite(terms.budget_usd or 0):
+    if not math.isfinite(limits.budget_usd or 0):
         raise UsageError("--budget must be a number of dollars, such as 20.")
     tasks = [request.work.model_copy(update={"source": None}).fingerprint() for request in requests]
-    scope = batch or (key_for(requests[0], None, True) if again else f"batch:{frozen.source.project}")
+    scope = batch or (key_for(requests[0], None, True) if again else f"batch:{pinned.source.project}")
     keyed = {f"{scope}:{task}": request for task, request in zip(tasks, requests, strict=True)}
     known = {key: found for key in keyed if (found := installation.ledger.by_key(key))}
-    batch = batch or _continued(known.values(), len(keyed)) or name_for("batch", sorted(keyed))
+    batch = batch or _existing_batch(known.values(), len(keyed)) or name_for("batch", sorted(keyed))
     defaults = installation.registry.config.ceilings.spend_usd_max, MAX_UNREVIEWED
     with installation.ledger.database.writing() as connection:
         budget_usd, max_unreviewed = batches.terms(connection, batch) or defaults
-        budget_usd = budget_usd if terms.budget_usd is None else terms.budget_usd
-        batches.set_terms(connection, batch, budget_usd, terms.max_unreviewed or max_unreviewed)
+        budget_usd = budget_usd if limits.budget_usd is None else limits.budget_usd
+        batches.set_terms(connection, batch, budget_usd, limits.max_unreviewed or max_unreviewed)
     new = {
         key: request.model_copy(update={"batch": batch}) for key, request in keyed.items() if key not in known
     }
     stored = known | {
-        key: d for key, (d, _) in zip(new, await submit_all(installation, new, frozen), strict=True)
+        key: d for key, (d, _) in zip(new, await submit_all(installation, new, pinned), strict=True)
     }
     if known:
         installation.ledger.count_duplicates(list(known))
-        stored |= await _apply_new_terms(installation, batch, known)
+        stored |= await _retry_out_of_budget(installation, batch, known)
     return [stored[f"{scope}:{task}"] for task in tasks]
 
 
-def _continued(known: Iterable[Delegation], size: int) -> str | None:
-    """An edited file is still its batch while at least half of its tasks are from that one."""
+def _existing_batch(known: Iterable[Delegation], size: int) -> str | None:
+    """The batch that an edited task file continues: the one that already has at least half of the file's tasks."""
     return next(
         (
             batch
@@ -94,21 +95,21 @@ def _continued(known: Iterable[Delegation], size: int) -> str | None:
 
 
 def budget_of(ledger: Ledger, members: Sequence[Delegation]) -> tuple[str, Budget]:
-    """The batch that the newest of them belongs to, and its money."""
+    """The name and budget of the batch that the newest member belongs to."""
     batch = max(members, key=lambda d: d.created_at).request.batch
     assert batch
     with ledger.database.reading() as connection:
         return batch, batches.budget(connection, batch)
 
 
-async def _apply_new_terms(
+async def _retry_out_of_budget(
     installation: Installation, batch: str, known: dict[str, Delegation]
 ) -> dict[str, Delegation]:
-    """Retry the tasks that found no money, if the budget now has some. First attempts go first."""
+    """Retry the tasks that the batch's budget blocked, if it now has money left. Tasks that never ran go first."""
     with installation.ledger.database.reading() as connection:
         budget = batches.budget(connection, batch)
     await installation.ensure_workers()
-    # Read anew: a task may have run out of money between the first look and the new terms.
+    # Read the ledger again: a task may have run out of money between the first read and the change of budget.
     blocked = installation.ledger.summaries([State.BLOCKED], group=batch) if budget.spent < budget.cap else []
     names, retried = {row["id"] for row in blocked}, {}
     for key in sorted((key for key in known if known[key].id in names), key=lambda k: bool(known[k].runs)):
@@ -121,7 +122,7 @@ async def _apply_new_terms(
 async def submit_race(
     installation: Installation,
     request: Request,
-    frozen: PinnedSource,
+    pinned: PinnedSource,
     size: int,
     *,
     key: str | None,
@@ -129,9 +130,9 @@ async def submit_race(
 ) -> list[Delegation]:
     race = Race(id=name_for("race", [key_for(request, key, again), size]), size=size)
     keys = [f"{race.id}:{lane}" for lane in range(min(size, len(installation.registry.profiles)))]
-    # A repeated command keeps its runners, whichever connections would be chosen now.
+    # A repeated command keeps the connections that it first raced, even if others would be chosen now.
     entered = [d.request.connection for d in map(installation.ledger.by_key, keys) if d]
-    names = list(dict.fromkeys((*entered, *await _one_a_family(installation, request))))
+    names = list(dict.fromkeys((*entered, *await _one_connection_per_family(installation, request))))
     if len(names) < size:
         raise UsageError(
             f"A race of {size} needs as many connections of different families, and {len(names)} may take this "
@@ -141,19 +142,22 @@ async def submit_race(
         key: request.model_copy(update={"connection": name, "race": race})
         for key, name in zip(keys, names, strict=False)
     }
-    return [d for d, _ in await submit_all(installation, lanes, frozen)]
+    return [d for d, _ in await submit_all(installation, lanes, pinned)]
 
 
-async def _one_a_family(installation: Installation, request: Request) -> list[str]:
+async def _one_connection_per_family(installation: Installation, request: Request) -> list[str]:
+    """The best connection of each model family that may take the task, now or after a wait."""
     preview = await Previewer.for_request(installation, request).preview(request.work)
     later = (
-        r.connection for r in preview.admission.rejected if r.temporary or set(r.reasons) <= _PASSING_FAULTS
+        r.connection
+        for r in preview.admission.rejected
+        if r.temporary or set(r.reasons) <= _TEMPORARY_REJECTIONS
     )
     profiles = {profile.name: profile for profile in preview.connections}
-    runners: dict[str, str] = {}
+    by_family: dict[str, str] = {}
     for profile in without_unasked_paid([profiles[name] for name in (*preview.admission.eligible, *later)]):
-        runners.setdefault(profile.families.model, profile.name)
-    return list(runners.values())
+        by_family.setdefault(profile.families.model, profile.name)
+    return list(by_family.values())
 
 
 def rivals_of(ledger: Ledger, d: Delegation) -> list[Delegation]:
@@ -161,7 +165,7 @@ def rivals_of(ledger: Ledger, d: Delegation) -> list[Delegation]:
 
 
 def best_racer(racers: Sequence[Delegation]) -> Delegation:
-    """The winner or, with none, the one that a person can best go on with."""
+    """The race's winner or, if there is none, the racer that is most useful for a person to continue with."""
     return max(
         racers, key=lambda d: (d.approval is not None, d.won_race, d.is_open, d.candidate_run is not None)
     )
@@ -174,25 +178,26 @@ def _is_held(d: Delegation) -> bool:
 async def watch_until_idle(
     installation: Installation, members: Sequence[Delegation]
 ) -> AsyncIterator[Delegation]:
-    """Each member as it comes to rest. Ends when the others can move only after a person has acted."""
+    """Yield each member when it becomes idle. Stops early if the rest are held until a person reviews some."""
     ledger, groups = installation.ledger, {d.request.group for d in members}
-    moving: dict[str, Delegation | None] = dict.fromkeys((d.id for d in members), None)
+    active: dict[str, Delegation | None] = dict.fromkeys((d.id for d in members), None)
     heads: dict[str, str] = {}
-    while moving:
+    while active:
         before, heads = heads, ledger.heads(groups)
-        for name in [name for name in moving if heads[name] != before.get(name)]:
-            moving[name] = d = ledger.get(name)
+        for name in [name for name in active if heads[name] != before.get(name)]:
+            active[name] = d = ledger.get(name)
             if is_idle(d):
-                del moving[name]
+                del active[name]
                 yield d
-        all_held = all(d and _is_held(d) for d in moving.values())
-        if not moving or (all_held and _is_paused(installation.ledger, ledger.get(next(iter(moving))))):
+        all_held = all(d and _is_held(d) for d in active.values())
+        if not active or (all_held and _is_paused(installation.ledger, ledger.get(next(iter(active))))):
             return
         await restart_if_crashed(installation)
         await asyncio.sleep(_POLL_SECONDS)
 
 
 def _is_paused(ledger: Ledger, d: Delegation) -> bool:
+    """Whether the delegation's batch has reached its cap on unreviewed candidates."""
     if not d.request.batch:
         return False
     with ledger.database.reading() as connection:

@@ -1,4 +1,4 @@
-"""What waits for one person."""
+"""The delegations that wait for a decision which the caller may make."""
 
 import json
 

@@ -34,7 +34,7 @@ def transcripts(
 
 
 def tail(artifacts: Artifacts, home: Home, run: Run) -> tuple[str, bool]:
-    """The end of a run's log, and whether more came before it."""
+    """The end of a run's log, and whether earlier text was cut off."""
     try:
         with log_file(artifacts, home, run).open("rb") as log:
             is_cut = log.seek(max(log.seek(0, SEEK_END) - _TAIL_BYTES, 0)) > 0
@@ -42,10 +42,10 @@ def tail(artifacts: Artifacts, home: Home, run: Run) -> tuple[str, bool]:
     except FileNotFoundError:
         return "", False
     whole = lines[1:] if is_cut and len(lines) > 1 else lines
-    return "\n".join(transcript(run.dispatch.implementation, map(_plain, whole))), is_cut
+    return "\n".join(transcript(run.dispatch.implementation, map(_without_colours, whole))), is_cut
 
 
-def _plain(line: bytes) -> str:
+def _without_colours(line: bytes) -> str:
     return _COLOURS.sub("", line.decode(errors="replace").rstrip("\r\n"))
 
 
@@ -58,20 +58,21 @@ def _lines(installation: Installation, run: Run, *, follow: bool) -> Iterator[st
         time.sleep(_POLL_SECONDS)
     if file.exists():
         with file.open("rb") as log:
-            for line in _as_they_come(lambda: log.readline(_LONGEST_LINE), is_growing):
-                yield _plain(line)
+            for line in _follow_lines(lambda: log.readline(_LONGEST_LINE), is_growing):
+                yield _without_colours(line)
 
 
-def _as_they_come(read: Callable[[], bytes], is_growing: Callable[[], bool]) -> Iterator[bytes]:
-    line, last_look = b"", False
+def _follow_lines(read: Callable[[], bytes], is_growing: Callable[[], bool]) -> Iterator[bytes]:
+    """Yield whole lines from a growing file. Reads once more after the writer ends, so that no line is lost."""
+    line, is_last_read = b"", False
     while True:
         line += (more := read())
         if line.endswith(b"\n") or len(line) >= _LONGEST_LINE:
             yield line
             line = b""
-        elif not more and last_look:
+        elif not more and is_last_read:
             break
-        elif not more and not (last_look := not is_growing()):
+        elif not more and not (is_last_read := not is_growing()):
             time.sleep(_POLL_SECONDS)
     if line:
         yield line

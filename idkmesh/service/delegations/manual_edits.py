@@ -1,4 +1,4 @@
-"""Between a delegation and a person's own hands: check a candidate out, submit edits, move to a newer base."""
+"""Working on a candidate by hand: checking it out, submitting edits, and moving it to a newer base."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +28,7 @@ from idkmesh.store.ledger import Ledger
 MAX_CONFLICTS_NAMED = 100
 
 
-def _work(
+def _find_work(
     ledger: Ledger, d: Delegation, number: int | None, checkpoint: str | None
 ) -> tuple[Run, CandidateReference]:
     runs = d.runs if number is None else [numbered_run(d, number)]
@@ -46,8 +46,8 @@ def _work(
     return found[-1]
 
 
-async def _own_clone(d: Delegation) -> Repository:
-    """An issue has no checkout of its own, so it is the one that the person is in."""
+async def _local_clone(d: Delegation) -> Repository:
+    """The user's clone. A delegation from an issue has no local path, so the current folder's clone is used."""
     return await Repository.find(Path.cwd() if d.source.hosted else Path(d.source.repository))
 
 
@@ -62,11 +62,11 @@ async def _target(registry: Registry, d: Delegation) -> tuple[Repository, str, s
 async def checkout(
     installation: Installation, d: Delegation, folder: Path, number: int | None, checkpoint: str | None
 ) -> str:
-    """A new work tree of the user's repository. Returns its commit."""
-    run, work = _work(installation.ledger, d, number, checkpoint)
+    """Check a candidate or checkpoint out in a new work tree of the user's repository. Returns the commit."""
+    run, work = _find_work(installation.ledger, d, number, checkpoint)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not an empty folder. Name a new one.")
-    host, repository = installation.registry.host, await _own_clone(d)
+    host, repository = installation.registry.host, await _local_clone(d)
     await ensure_base(installation.registry, run.source)
     commit = await load_bundle(host, run.source, work)
     await rebasing.add_worktree(host.mirror(d.source), repository, commit, folder.absolute())
@@ -86,8 +86,12 @@ async def _submission(
     return Submission(base=base, work=work, conflicts=conflicts[:MAX_CONFLICTS_NAMED])
 
 
-async def _base_under(registry: Registry, d: Delegation, commit: str) -> str | None:
-    """The newest of its bases that the commit builds on. A candidate from before a refresh has an older one."""
+async def _newest_base_of(registry: Registry, d: Delegation, commit: str) -> str | None:
+    """The newest of the delegation's bases that is an ancestor of `commit`.
+
+    A delegation has several bases after a refresh, and the user may have checked out a candidate from before
+    it.
+    """
     host = registry.host
     for source in {each.base: each for each in (d.source, *(run.source for run in d.runs[::-1]))}.values():
         await ensure_base(registry, source)
@@ -99,7 +103,7 @@ async def _base_under(registry: Registry, d: Delegation, commit: str) -> str | N
 async def own_edits(
     registry: Registry, d: Delegation, folder: Path, ref: str, *, include_dirty: bool
 ) -> Submission:
-    """`ref` is a commit of the repository around `folder`, or the folder of a work tree."""
+    """Make a submission from the user's edits. `ref` is a commit of `folder`'s repository, or a work tree's path."""
     if (folder / ref / ".git").exists():
         folder, ref = folder / ref, "HEAD"
     repository, mirror = await Repository.find(folder), registry.host.mirror(d.source)
@@ -112,12 +116,13 @@ async def own_edits(
         ChangeLimits.of(d.policy.policy), repository, commit, bases, with_dirty=dirty
     )
     await mirror.import_commit(repository, commit)
-    if not (base := await _base_under(registry, d, commit)):
+    if not (base := await _newest_base_of(registry, d, commit)):
         raise Refused(
             f"{ref} does not build on {d.id}'s base {d.source.base[:12]}. "
             f"Start from `idkmesh checkout {d.id} DIR`."
         )
-    # What the person merged in from their own branch is a newer base, and no part of the change.
+    # If the user merged the target branch in, the merge base becomes the new base, so that those commits are not
+    # counted as part of the change.
     if target:
         await mirror.import_commit(target[0], target[2])
         shared = await rebasing.merge_base(mirror, target[2], commit)
@@ -131,7 +136,7 @@ async def own_edits(
 
 
 async def _from_diff(artifacts: Artifacts, registry: Registry, d: Delegation, base: str) -> str | None:
-    """The stored diff applied to `base`. A bundle cannot be read without the base that it was made on."""
+    """Apply the candidate's stored diff to `base`. Used when the old base is gone, since a bundle needs its base."""
     host, (run, diff) = registry.host, diff_file(artifacts, d)
     files = await apply_patch(host.mirror(d.source).objects, base, diff.read_bytes(), d.policy.policy)
     moved = run.dispatch.model_copy(update={"source": run.source.model_copy(update={"base": base})})
@@ -139,21 +144,22 @@ async def _from_diff(artifacts: Artifacts, registry: Registry, d: Delegation, ba
 
 
 async def on_newer_base(installation: Installation, d: Delegation, ref: str | None) -> Submission | None:
-    """The candidate moved to `ref`, or to the tip of its branch. None if it is there already."""
+    """Rebase the candidate on `ref`, or on the tip of its target branch. None if it is already on that base."""
     run, host = d.candidate_run, installation.registry.host
     if not run or not run.candidate:
         raise Refused(f"{d.id} has no candidate to move. See `idkmesh show {d.id}`.")
     if ref and d.source.hosted:
-        raise UsageError("An issue's base is the tip of its branch on GitHub. Drop --base.")
+        raise UsageError("An issue's base is the tip of its branch on the forge. Drop --base.")
     target, mirror = None if ref else await _target(installation.registry, d), host.mirror(d.source)
-    repository = target[0] if target else await _own_clone(d)
+    repository = target[0] if target else await _local_clone(d)
     base = target[2] if target else await repository.resolve(ref or "HEAD")
     with suppress(IdkmeshError):  # A base that is gone everywhere is handled below.
         await ensure_base(installation.registry, run.source)
     await mirror.import_commit(repository, base)
     has_old_base = await mirror.has(run.source.base)
     is_automatic = not (ref or d.source.hosted) and has_old_base and not await base_dropped(installation, d)
-    # A base with uncommitted changes, or with a predecessor's result, is ahead of its branch.
+    # The base can be ahead of the branch, if it includes uncommitted changes or the result of an `--after` task.
+    # Then there is nothing newer to move to.
     if base == run.source.base or (
         is_automatic and await rebasing.is_ancestor(mirror, base, run.source.base)
     ):

@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 
 async def target_of(d: Delegation) -> tuple[Repository, str, str] | None:
-    """The branch that the task started from or, if there is none any more, the one that is checked out."""
+    """The repository, name and tip of the branch that the change would be merged into.
+
+    That is the branch that the task started from or, if that branch is gone, the one that is checked out.
+    """
     if d.source.hosted:
         return None
     repository = await Repository.find(Path(d.source.repository))
@@ -38,7 +41,7 @@ def _target_branch(d: Delegation, tips: dict[str, str], checked_out: str | None)
 
 
 async def _ask_mirror(installation: Installation, d: Delegation, ask: Callable[[Mirror], Awaitable[T]]) -> T:
-    """If the mirror lacks the candidate, as after a restore, it is loaded and the question is asked again."""
+    """Run a query on the mirror. If git fails, as after a restore, load the candidate's bundle and try again."""
     assert d.candidate_run and d.candidate_run.candidate
     mirror = Mirror(installation.home.mirror_folder(d.source.project))
     try:
@@ -54,10 +57,10 @@ def _record_merge(merge: Integrated, change: LedgerTransaction) -> None:
 
 
 async def notice_merge(installation: Installation, d: Delegation) -> Delegation:
-    """Records `integrated` if the person has merged the branch."""
+    """Record the `integrated` event if the user has merged the approved branch."""
     if d.state is not State.APPROVED or not d.branch or not d.candidate_run or not d.candidate_run.candidate:
         return d
-    with suppress(IdkmeshError, OSError):  # A repository that is away may come back.
+    with suppress(IdkmeshError, OSError):  # The repository may be missing only for now.
         if target := await target_of(d):
             repository, branch, tip = target
             base, commit = d.candidate_run.source.base, d.candidate_run.candidate.commit
@@ -71,7 +74,7 @@ async def preview_merge(installation: Installation, d: Delegation) -> MergePrevi
     if not d.candidate_run or not d.candidate_run.candidate or d.source.hosted:
         return MergePreview()
     base, is_clean, extra, dropped = d.candidate_run.source.base, None, None, None
-    with suppress(IdkmeshError, OSError):  # A repository that is away may come back.
+    with suppress(IdkmeshError, OSError):  # The repository may be missing only for now.
         repository = await Repository.find(Path(d.source.repository))
         tips, checked_out = await repository.branches()
         target = _target_branch(d, tips, checked_out)
@@ -90,7 +93,7 @@ async def preview_merge(installation: Installation, d: Delegation) -> MergePrevi
 
 
 async def base_dropped(installation: Installation, d: Delegation) -> str | None:
-    """Why the candidate must be refreshed before approval. A repository that is away gives no reason yet."""
+    """Why the candidate must be refreshed before approval. None if it need not, or the repository is missing."""
     if d.candidate_run and not d.source.hosted and not d.branch:
         with suppress(IdkmeshError, OSError):
             repository = await Repository.find(Path(d.source.repository))

@@ -37,7 +37,7 @@ class Preview:
 
 
 class Previewer:
-    """Reads the configuration and probes each connection once, however many tasks it is asked about."""
+    """Previews the route and admission of many tasks, reading the config and probing each connection once."""
 
     def __init__(self, registry: Registry, policy: ProjectPolicy, observed: AdmissionContext) -> None:
         self._registry = registry
@@ -47,8 +47,8 @@ class Previewer:
 
     @classmethod
     def around(cls, installation: Installation, folder: Path) -> "Previewer":
-        """Under the policy of the repository that holds `folder`, if there is one."""
-        top = next((place for place in (folder, *folder.parents) if (place / ".git").exists()), None)
+        """A previewer with the policy of the repository that contains `folder`, or else the default policy."""
+        top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
         policy = read_project_policy(top) if top else ProjectPolicy()
         return cls(installation.registry, policy, AdmissionContext(repository=str(top) if top else None))
 
@@ -56,7 +56,7 @@ class Previewer:
     def for_request(
         cls, installation: Installation, request: Request, batch_budget: float | None = None
     ) -> "Previewer":
-        """As admission would see it now: with today's spend, and the slots in use."""
+        """A previewer that sees what admission would see now, including today's spend and the slots in use."""
         from idkmesh.store import capacity
 
         registry, source = installation.registry, request.work.source
@@ -79,7 +79,7 @@ class Previewer:
     async def preview(self, work: WorkUnit) -> Preview:
         ceilings, profiles = self._registry.config.ceilings, self._registry.profiles
         route = routing.route(work, self._policy, ceilings)
-        situation = replace(
+        context = replace(
             self._observed,
             tier=route.required_capability_tier,
             closed_gates=route.gates,
@@ -89,15 +89,15 @@ class Previewer:
         )
         unprobed = [
             name
-            for name in admission.connections_to_probe(route, profiles, situation)
+            for name in admission.connections_to_probe(route, profiles, context)
             if name not in self._faults
         ]
         if unprobed:
             self._faults |= {name: [] for name in unprobed} | await self._registry.health_for_admission(
                 unprobed
             )
-        decided = admission.admit(route, profiles, situation)
+        decided = admission.admit(route, profiles, context)
         stuck = not decided.selected and not decided.waiting_for
         return Preview(
-            route, decided, refusal(route, decided, profiles, situation) if stuck else None, profiles
+            route, decided, refusal(route, decided, profiles, context) if stuck else None, profiles
         )

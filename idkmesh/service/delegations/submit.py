@@ -1,4 +1,4 @@
-"""Storing a request, once, and setting it going."""
+"""Storing a request under its idempotency key, and starting its workflow."""
 
 import re
 import secrets
@@ -20,12 +20,12 @@ from idkmesh.telemetry import reporter
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.workers import doorbell
 
-_FILLER = frozenset("a an and for in is it of on please so that the to with".split())  # noqa: SIM905
+_STOP_WORDS = frozenset("a an and for in is it of on please so that the to with".split())  # noqa: SIM905
 
 
 def _new_id(title: str) -> str:
     plain = unicodedata.normalize("NFKD", title[:200]).encode("ascii", "ignore").decode().lower()
-    words = [word[:12] for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLER]
+    words = [word[:12] for word in re.findall(r"[a-z0-9]+", plain) if word not in _STOP_WORDS]
     return "-".join((*(words[:3] or ["task"]), secrets.token_hex(3)))
 
 
@@ -42,28 +42,31 @@ def key_for(request: Request, key: str | None, again: bool) -> str:
 async def submit(
     installation: Installation,
     request: Request,
-    frozen: PinnedSource,
+    pinned: PinnedSource,
     *,
     key: str | None = None,
     again: bool = False,
     signer: Signer = Identity.OWNER,
 ) -> tuple[Delegation, bool]:
-    """The delegation, and whether it is new. Once it is stored, nothing can lose it."""
-    return (await submit_all(installation, {key_for(request, key, again): request}, frozen, signer))[0]
+    """Store the request and start its workflow. Returns the delegation, and whether it is new.
+
+    If this process dies after the request is stored, the reconciler starts the workflow.
+    """
+    return (await submit_all(installation, {key_for(request, key, again): request}, pinned, signer))[0]
 
 
 async def submit_all(
     installation: Installation,
     requests: Mapping[str, Request],
-    frozen: PinnedSource,
+    pinned: PinnedSource,
     signer: Signer = Identity.OWNER,
 ) -> list[tuple[Delegation, bool]]:
-    """`requests` are by key. All are stored before any is set going."""
-    mirror, began = installation.registry.host.mirror(frozen.source), time.time()
+    """Submit many requests, given by idempotency key. All are stored before any workflow is started."""
+    mirror, began = installation.registry.host.mirror(pinned.source), time.time()
     await gather_or_cancel(
-        installation.ensure_workers(), mirror.import_commit(frozen.repository, frozen.source.base)
+        installation.ensure_workers(), mirror.import_commit(pinned.repository, pinned.source.base)
     )
-    await share_base(installation.registry.host, frozen.source)
+    await share_base(installation.registry.host, pinned.source)
     stored = [
         _store(installation.keys, installation.ledger, key, request, signer)
         for key, request in requests.items()

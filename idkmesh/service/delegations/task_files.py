@@ -1,4 +1,4 @@
-"""A file of tasks: a JSON object a line or, as `gh issue list --json` prints it, one array."""
+"""Reading a file of tasks: one JSON object on each line, or one array as `gh issue list --json` prints it."""
 
 import json
 from pathlib import Path
@@ -37,9 +37,9 @@ def _task(fields: object, where: str) -> WorkUnit:
         raise UsageError(f"{where} is not an object. Write it as {_SHAPE}")
     fields = {key.strip().lower(): value for key, value in fields.items()}
     title, labels = fields.get("title") or "", fields.get("labels") or []
-    # GitLab's, Jira's and Linear's exports call it a description.
+    # Exports from GitLab, Jira and Linear call the body `description`.
     body = fields.get("body") or fields.get("description") or ""
-    # GitHub's own exports give each label as an object.
+    # Some exports, such as that of `gh issue list`, give each label as an object.
     names = (
         [each.get("name") if isinstance(each, dict) else each for each in labels]
         if isinstance(labels, list)

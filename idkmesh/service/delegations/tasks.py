@@ -1,4 +1,4 @@
-"""From what a person typed to a frozen request."""
+"""Turning what the user typed into a request with a fixed base commit and policy."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from idkmesh.util.aio import gather_or_cancel
 
 @dataclass(frozen=True, kw_only=True)
 class SourceSpec:
-    """Which repository, and which commit of it."""
+    """The repository and base commit of a task, as the user named them."""
 
     folder: Path
     base: str | None = None
@@ -33,6 +33,8 @@ class SourceSpec:
 
 @dataclass(frozen=True)
 class PinnedSource:
+    """A task's resolved base commit and policy, with the notices to show the user."""
+
     repository: Repository
     source: Source
     policy: ProjectPolicy
@@ -44,17 +46,17 @@ class PinnedSource:
         return [*await self.about_uncommitted_changes(), *self.remarks]
 
     async def about_uncommitted_changes(self) -> list[str]:
-        """Looking for them takes a while in a large repository, so freezing does not wait for it."""
-        with suppress(GitFailed):  # The task builds on a commit, whatever state the work tree is in.
+        """A notice if uncommitted changes are left out. Separate from `pin_source`, as it is slow in a large tree."""
+        with suppress(GitFailed):  # The task needs only a commit, so a broken work tree is no error.
             if self.leaves_changes_out and await self.repository.is_dirty([PROJECT_FILE]):
                 return ["Your uncommitted changes are left out. Commit them, or add --include-dirty."]
         return []
 
 
-async def pin_source(installation: Installation, place: SourceSpec) -> PinnedSource:
-    if place.base and place.include_dirty:
+async def pin_source(installation: Installation, spec: SourceSpec) -> PinnedSource:
+    if spec.base and spec.include_dirty:
         raise UsageError("--include-dirty builds on HEAD, so it cannot go with --base. Drop one of them.")
-    repository, ref = await Repository.find(place.folder), place.base or "HEAD"
+    repository, ref = await Repository.find(spec.folder), spec.base or "HEAD"
     if installation.home.root == repository.root:
         raise UsageError("IDKMESH_HOME is this repository's own folder. Set it to a folder of its own.")
     installation.home.hide_from_git()
@@ -71,7 +73,7 @@ async def pin_source(installation: Installation, place: SourceSpec) -> PinnedSou
         branch=branch,
         author=identity and Author(name=identity.name, email=identity.email),
     )
-    if place.include_dirty:
+    if spec.include_dirty:
         with_changes = await installation.registry.host.mirror(source).import_dirty(repository, base)
         if with_changes != base:
             bundle, _ = await store_bundle(installation.registry.host, source, with_changes, "a person")
@@ -79,21 +81,21 @@ async def pin_source(installation: Installation, place: SourceSpec) -> PinnedSou
                 update={"base": with_changes, "is_uncommitted": True, "uncommitted": bundle}
             )
     unchecked = f"{PROJECT_FILE} has no checks, so no change can be verified. {HOW_TO_ADD_A_CHECK}."
-    after = None if place.after is None else await _predecessor(installation, repository, source, place.after)
+    after = None if spec.after is None else await _predecessor(installation, repository, source, spec.after)
     return PinnedSource(
         repository,
         source,
         policy,
         [] if policy.checks else [unchecked],
         after,
-        leaves_changes_out=not (place.base or place.include_dirty),
+        leaves_changes_out=not (spec.base or spec.include_dirty),
     )
 
 
 def request_for(
     installation: Installation,
     work: WorkUnit,
-    frozen: PinnedSource,
+    pinned: PinnedSource,
     *,
     connection: str | None = None,
     ignore_failing: bool = False,
@@ -101,18 +103,18 @@ def request_for(
     if connection is not None:
         installation.registry.driver(connection)
     return Request(
-        work=work.model_copy(update={"source": frozen.source}),
-        policy=frozen.policy,
+        work=work.model_copy(update={"source": pinned.source}),
+        policy=pinned.policy,
         connection=connection,
         ignore_failing=ignore_failing,
-        after=frozen.after,
+        after=pinned.after,
     )
 
 
 async def _predecessor(
     installation: Installation, repository: Repository, source: Source, prefix: str
 ) -> str | None:
-    """None if the base has its result already."""
+    """The id of the delegation that `--after` names, or None if the base already contains its merged result."""
     d = await notice_merge(installation, installation.find(prefix))
     if d.source.project != source.project:
         raise UsageError(f"{d.id} belongs to {d.source.repository}. Run a task that builds on it there.")

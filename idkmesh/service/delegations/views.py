@@ -1,4 +1,4 @@
-"""A delegation as every face shows it."""
+"""A delegation as the command line, the API and the pages show it."""
 
 from pathlib import Path
 from typing import Any
@@ -38,7 +38,7 @@ _RUN_INTERNALS = {
 
 
 async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegation, MergePreview | None]:
-    """The delegation after a look at the user's branches, and what merging its candidate would do."""
+    """Update the delegation from the user's branches, and preview what merging its candidate would do."""
     if not d.candidate_run or d.state in ENDED_STATES:
         return d, None
     from idkmesh.service.delegations import merges
@@ -92,7 +92,7 @@ def diff_file(artifacts: Artifacts, d: Delegation, number: int | None = None) ->
 
 
 def log_file(artifacts: Artifacts, home: Home, run: Run) -> Path:
-    """The stored log of a run that is over, or the growing one. It may not exist."""
+    """The path of a finished run's stored log, or of a live run's growing log. The file may not exist."""
     stored = next((artifact for artifact in run.artifacts if artifact.kind == "log"), None)
     if stored:
         return artifacts.path(stored.digest)

@@ -11,12 +11,12 @@ from idkmesh.policy.lifecycle import pull_requests
 from idkmesh.service.installation import Installation
 from idkmesh.workers.embedded.service_info import read_service_info
 
-_QUICKEST, _SLOWEST = 0.015, 0.25
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.015, 0.25
 _SERVICE_CHECK_SECONDS = 2
 
 
 def is_idle(d: Delegation) -> bool:
-    """Whether it has ended, or can go no further without a person."""
+    """Whether the delegation has ended, or can go no further without a person."""
     stopping = d.live_run is not None and d.live_run.state is RunState.CANCEL_REQUESTED
     return not d.is_open or (
         d.state in NEEDS_A_PERSON and not stopping and not pull_requests.needs_publishing(d)
@@ -24,15 +24,15 @@ def is_idle(d: Delegation) -> bool:
 
 
 async def restart_if_crashed(installation: Installation) -> None:
-    """A service that crashed is started again. One that a person stopped stays down."""
-    if (presence := read_service_info(installation.home)) and not presence.keeper.find():
+    """Start the service again if it crashed. A service that was stopped with `idkmesh down` stays down."""
+    if (service := read_service_info(installation.home)) and not service.keeper.find():
         await installation.up()
 
 
 async def changes(
     installation: Installation, delegation_id: str, after: int = 0
 ) -> AsyncIterator[tuple[Delegation, list[Entry]]]:
-    """The delegation with its new events: at once, and then whenever there are more."""
+    """Yield the delegation and its events after number `after`: once immediately, then whenever there are more."""
     ledger, head = installation.ledger, None
     changed_at = checked_at = time.monotonic()
     while True:
@@ -46,4 +46,4 @@ async def changes(
         if time.monotonic() - checked_at > _SERVICE_CHECK_SECONDS:
             checked_at = time.monotonic()
             await restart_if_crashed(installation)
-        await asyncio.sleep(min(_QUICKEST + (time.monotonic() - changed_at) / 50, _SLOWEST))
+        await asyncio.sleep(min(_MIN_POLL_SECONDS + (time.monotonic() - changed_at) / 50, _MAX_POLL_SECONDS))
