@@ -1,1 +1,1 @@
-"""The command line: a thin face on the service."""
+"""The command line: a thin layer over `service`."""

@@ -1,4 +1,4 @@
-"""`idkmesh tokens api`: who may call the HTTP API."""
+"""`idkmesh tokens api`: the tokens that may call the HTTP API."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Add, list and revoke tokens for the HTTP API.", no_args_is_help=True)
 
-TokenName = Annotated[str, typer.Argument(help="What the history and `[roles]` call its holder.")]
+TokenName = Annotated[
+    str, typer.Argument(help="The name of the token's holder in the history and in `[roles]`.")
+]
 
 
 @app.command()
@@ -24,23 +26,23 @@ def add(
         list[Role] | None,
         typer.Option(
             metavar="ROLE",
-            help="proposer, dispatcher, reviewer or integrator; may be repeated. With none, it only reads.",
+            help="proposer, dispatcher, reviewer or integrator; may be repeated. Default: read-only.",
         ),
     ] = None,
     repository: Annotated[
         list[str] | None,
         typer.Option(
             metavar="PATH",
-            help="A repository that it may read and work in: a folder, or the web address of one whose "
-            "issues are delegated. May be repeated. Default: the present one.",
+            help="A repository that the token may read and work in: a folder, or the web address of one whose "
+            "issues are delegated. May be repeated. Default: the current one.",
         ),
     ] = None,
     all_repositories: Annotated[
-        bool, typer.Option("--all-repositories", help="Give it every repository, now and in future.")
+        bool, typer.Option("--all-repositories", help="Give the token every repository, now and in future.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Make a token, and show it this once."""
+    """Create a token and print it. The token is shown only once."""
     import asyncio
 
     from idkmesh.domain.errors import UsageError
@@ -49,13 +51,13 @@ def add(
     from idkmesh.service.auth import access
     from idkmesh.service.installation import Installation
 
-    def spelled_as_stored(place: str) -> str:
-        if "://" in place:
-            return web_address(place)
-        return str(asyncio.run(Repository.find(Path(place).absolute())).root)
+    def canonical_name(location: str) -> str:
+        if "://" in location:
+            return web_address(location)
+        return str(asyncio.run(Repository.find(Path(location).absolute())).root)
 
     try:
-        roots = list(map(spelled_as_stored, repository or ["."]))
+        roots = list(map(canonical_name, repository or ["."]))
     except UsageError:
         if repository:
             raise
@@ -85,7 +87,7 @@ def list_tokens(as_json: Json = False) -> None:
 
 @app.command()
 def revoke(name: TokenName, as_json: Json = False) -> None:
-    """Refuse a token, and the browsers that it signed in, from now on."""
+    """Revoke a token, and sign out the browsers that were signed in with it."""
     from idkmesh.service.auth import access
     from idkmesh.service.installation import Installation
 
@@ -94,6 +96,6 @@ def revoke(name: TokenName, as_json: Json = False) -> None:
 
 
 def _rights(token: "ApiToken") -> str:
-    held = ", ".join(token.roles) or "none, so it only reads"
+    roles = ", ".join(token.roles) or "none, so it only reads"
     granted = "all" if token.all_repositories else ", ".join(token.repositories)
-    return f"Roles: {held}. Repositories: {granted or 'none, so it sees no delegation'}"
+    return f"Roles: {roles}. Repositories: {granted or 'none, so it sees no delegation'}"

@@ -45,9 +45,11 @@ def export(
     delegation: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="Default: all.", show_default=False)
     ] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print one array instead of a line each.")] = False,
+    json: Annotated[
+        bool, typer.Option("--json", help="Print one array instead of one event on each line.")
+    ] = False,
 ) -> None:
-    """Print every event with its digests, a JSON object a line."""
+    """Print every event with its digests, as one JSON object on each line."""
     from idkmesh.service.installation import Installation
 
     stored = Installation().ledger
@@ -63,7 +65,9 @@ def export(
 @ledger.command()
 def push(
     remote: Remote = "origin",
-    everything: Annotated[bool, typer.Option("--all", help="Those of every repository.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Back up the delegations of every repository.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Back this repository's delegations up to a git ref: encrypted, signed and without logs."""
@@ -72,36 +76,38 @@ def push(
     from idkmesh.service.github_actions import backup
     from idkmesh.service.installation import Installation
 
-    _tell(asyncio.run(backup.push(Installation(), Path.cwd(), remote, everything=everything)), "Pushed", json)
+    _print_transfer(
+        asyncio.run(backup.push(Installation(), Path.cwd(), remote, everything=everything)), "Pushed", json
+    )
 
 
 @ledger.command("import")
 def import_(remote: Remote = "origin", json: Json = False) -> None:
-    """Take in what `ledger push` or a job has put on the git ref."""
+    """Import the delegations that `ledger push` or an Actions job stored on the git ref."""
     import asyncio
 
     from idkmesh.service.github_actions import backup
     from idkmesh.service.installation import Installation
 
-    _tell(asyncio.run(backup.pull(Installation(), Path.cwd(), remote)), "Imported", json)
+    _print_transfer(asyncio.run(backup.pull(Installation(), Path.cwd(), remote)), "Imported", json)
 
 
-def _tell(done: "Transfer", verb: str, json: bool) -> None:
+def _print_transfer(transfer: "Transfer", verb: str, json: bool) -> None:
     from dataclasses import asdict
 
     if json:
-        print_json(asdict(done))
+        print_json(asdict(transfer))
     else:
-        say(f"{verb} {len(done.moved)} delegation(s); {done.unchanged} had nothing new.")
-        for name in done.diverged:
+        say(f"{verb} {len(transfer.moved)} delegation(s); {transfer.unchanged} had nothing new.")
+        for name in transfer.diverged:
             notice(f"{name} has one history here and another on the ref. Both were left as they are.")
-        for note in done.notes:
+        for note in transfer.notes:
             notice(note)
-    raise typer.Exit(1 if done.diverged else 0)
+    raise typer.Exit(1 if transfer.diverged else 0)
 
 
 def gc(json: Json = False) -> None:
-    """Free disk. Evidence, candidates, checkpoints and running work always stay."""
+    """Free disk space. Evidence, candidates, checkpoints and running work are never removed."""
     import asyncio
     from dataclasses import asdict
 

@@ -1,4 +1,4 @@
-"""The commands for a person's decisions, built from the decision table. Each says whether it was accepted."""
+"""The decision commands, built from the decision table. Each reports whether the decision was accepted."""
 
 from collections.abc import Callable, Iterator
 from inspect import Parameter, Signature
@@ -24,7 +24,7 @@ PrintSignal = Annotated[
 
 
 def command_for(verb: str) -> Callable[..., None]:
-    """A function whose signature and docstring tell Typer the verb's arguments and help."""
+    """Build the function for one verb. Typer reads the arguments and help from its signature and docstring."""
 
     def command(delegation: str, subject: str | None, print_signal: bool, json: bool, **given: Any) -> None:
         from idkmesh.service.delegations.decisions import DecisionRequest
@@ -64,7 +64,7 @@ def _parameters(verb: str) -> Iterator[Parameter]:
     yield parameter("json", Json, False)
 
 
-def _decide(prefix: str, wish: "DecisionRequest", print_signal: bool, json: bool) -> None:
+def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: bool) -> None:
     import asyncio
 
     from idkmesh.cli.present import present
@@ -74,8 +74,8 @@ def _decide(prefix: str, wish: "DecisionRequest", print_signal: bool, json: bool
 
     installation = Installation()
     d = installation.find(prefix)
-    wish = asyncio.run(decisions.prepared(installation, d, wish))
-    signal = decisions.sign(installation, d, wish)
+    request = asyncio.run(decisions.prepared(installation, d, request))
+    signal = decisions.sign(installation, d, request)
     if print_signal:
         from idkmesh.store.encryption import Cipher
         from idkmesh.store.printed_signals import printable
@@ -83,8 +83,8 @@ def _decide(prefix: str, wish: "DecisionRequest", print_signal: bool, json: bool
         print_json(printable(signal, Cipher(installation.home, installation.artifacts)))
         return notice(f"In Temporal's Web UI, send this to the workflow {d.id} as the signal `decide`.")
     d = asyncio.run(decisions.send(installation, d, signal))
-    say(f"Accepted: {wish.action.replace('_', ' ')}.", "green", stderr=json)
-    # The person is about to merge, and may have approved without `show`.
+    say(f"Accepted: {request.action.replace('_', ' ')}.", "green", stderr=json)
+    # Warn about merge problems here too, since the user may have approved without running `show`.
     merge = asyncio.run(preview_merge(installation, d)) if signal.message.action is Action.APPROVE else None
     present(d, json=json, merge=merge, brief=True)
     if signal.message.action is Action.APPROVE and not d.branch:

@@ -28,7 +28,9 @@ def _seconds(text: str) -> float:
 Timeout = Annotated[
     float | None, typer.Option(parser=_seconds, metavar="SECONDS", help="Stop following, with exit code 4.")
 ]
-Detach = Annotated[bool, typer.Option("--detach", help="Return once it is accepted.")]
+Detach = Annotated[
+    bool, typer.Option("--detach", help="Return as soon as the task is accepted, without following it.")
+]
 
 
 def run(
@@ -36,14 +38,15 @@ def run(
     file: TaskFile = None,
     issue: Issue = None,
     label: Annotated[
-        str | None, typer.Option(help="A batch: every open GitHub issue with this label.")
+        str | None, typer.Option(help="Run every open issue with this label, as a batch.")
     ] = None,
     batch: Annotated[
-        Path | None, typer.Option(help="Many tasks: a JSON object a line, with title and body.")
+        Path | None,
+        typer.Option(help="Run a file of tasks: one JSON object on each line, with title and body."),
     ] = None,
     budget: Annotated[
         float | None,
-        typer.Option(min=0, metavar="DOLLARS", help="For a whole batch. Default: `spend_usd_max`."),
+        typer.Option(min=0, metavar="DOLLARS", help="The budget of a whole batch. Default: `spend_usd_max`."),
     ] = None,
     max_unreviewed: Annotated[
         int | None,
@@ -51,11 +54,14 @@ def run(
             min=1,
             max=10**6,
             metavar="N",
-            help="Pause a batch while so many candidates wait for you. Default: 100.",
+            help="Pause a batch while N candidates wait for you. Default: 100.",
         ),
     ] = None,
     race: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Let N families try at once; the first verified wins.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="Let N model families try at once; the first verified change wins."
+        ),
     ] = 1,
     after: Annotated[
         str | None, typer.Option(metavar="ID", help="Build on that delegation, once it is approved.")
@@ -64,7 +70,7 @@ def run(
     connection: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this connection.")] = None,
     key: Annotated[str | None, typer.Option(help="An idempotency key of your own.")] = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Delegate anew, although this was run before.")
+        bool, typer.Option("--again", help="Start a new delegation even if this task was run before.")
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would happen, and start nothing.")
@@ -84,11 +90,11 @@ def run(
     from idkmesh.service.installation import Installation
     from idkmesh.util.aio import gather_or_cancel
 
-    _refuse_beside(
+    _refuse_together(
         "--batch", batch, {"TEXT": text, "--file": file, "--key": key, "--race": race > 1, "--after": after}
     )
-    _refuse_beside("--race", race > 1, {"--connection": connection})
-    _refuse_beside("--after", after, {"--base": base, "--include-dirty": include_dirty})
+    _refuse_together("--race", race > 1, {"--connection": connection})
+    _refuse_together("--after", after, {"--base": base, "--include-dirty": include_dirty})
     if budget is not None and not batch and label is None:
         raise UsageError(
             "--budget is for a batch. One task's budget is `spend_usd_max` under [policy] in idkmesh.toml."
@@ -103,8 +109,8 @@ def run(
             "--base": base,
             "--include-dirty": include_dirty,
         }
-        _refuse_beside("--label", label is not None, {"--issue": issue is not None, "--key": key})
-        _refuse_beside(
+        _refuse_together("--label", label is not None, {"--issue": issue is not None, "--key": key})
+        _refuse_together(
             "--label" if issue is None else "--issue", True, local | {"--race": race > 1, "--after": after}
         )
         options = issues.RunOptions(connection, again, dry_run, detach, timeout, json)
@@ -116,17 +122,17 @@ def run(
     works, installation = read_batch(batch) if batch else [task_from(text, file)], Installation()
 
     async def delegate() -> int:
-        place = tasks.SourceSpec(
+        spec = tasks.SourceSpec(
             folder=Path.cwd(), base=base, include_dirty=include_dirty and not dry_run, after=after
         )
-        frozen, lenient = await tasks.pin_source(installation, place), ignore_failing or bool(batch)
+        pinned, lenient = await tasks.pin_source(installation, spec), ignore_failing or bool(batch)
         requests = [
-            tasks.request_for(installation, work, frozen, connection=connection, ignore_failing=lenient)
+            tasks.request_for(installation, work, pinned, connection=connection, ignore_failing=lenient)
             for work in works
         ]
-        telling = tell_notices(installation, frozen)
+        notices = tell_notices(installation, pinned)
         if dry_run or batch or race > 1:
-            await telling
+            await notices
         if dry_run:
             from idkmesh.cli.routes import print_dry_run
 
@@ -136,14 +142,14 @@ def run(
             from idkmesh.service.delegations import groups
         if batch:
             members = await groups.submit_batch(
-                installation, requests, frozen, groups.BatchLimits(budget, max_unreviewed), again=again
+                installation, requests, pinned, groups.BatchLimits(budget, max_unreviewed), again=again
             )
             return await follow_batch(installation, members, json=json, detach=detach, timeout=timeout)
         if race > 1:
-            d, *_ = await groups.submit_race(installation, requests[0], frozen, race, key=key, again=again)
+            d, *_ = await groups.submit_race(installation, requests[0], pinned, race, key=key, again=again)
         else:
-            submitting = submit.submit(installation, requests[0], frozen, key=key, again=again)
-            (d, is_new), _ = await gather_or_cancel(submitting, telling)
+            submitting = submit.submit(installation, requests[0], pinned, key=key, again=again)
+            (d, is_new), _ = await gather_or_cancel(submitting, notices)
             if not is_new:
                 notice(
                     f"This task was already delegated as {d.id}, so nothing new starts. --again makes a new one."
@@ -153,7 +159,7 @@ def run(
     raise typer.Exit(asyncio.run(delegate()))
 
 
-def _refuse_beside(option: str, given: object, others: dict[str, object]) -> None:
+def _refuse_together(option: str, given: object, others: dict[str, object]) -> None:
     if given and (clash := next((name for name, value in others.items() if value), None)):
         raise UsageError(f"{option} cannot go with {clash}. Drop one of them.")
 

@@ -1,4 +1,4 @@
-"""`demo`: the whole job on a throw-away repository."""
+"""`idkmesh demo`: one delegation from task to approval, on a temporary repository."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -20,10 +20,10 @@ def demo(
     """See the whole job on a throw-away repository, with scripted agents. It needs no key."""
     import asyncio
 
-    asyncio.run(_play(yes, json))
+    asyncio.run(_run_demo(yes, json))
 
 
-async def _play(yes: bool, json: bool) -> None:
+async def _run_demo(yes: bool, json: bool) -> None:
     from idkmesh.cli.follow import follow
     from idkmesh.cli.present import EXIT_CODES, present, print_next
     from idkmesh.domain.states import State
@@ -34,19 +34,19 @@ async def _play(yes: bool, json: bool) -> None:
         "bold",
         stderr=json,
     )
-    async with demo_project() as stage:
-        if stage.bare:
+    async with demo_project() as project:
+        if project.bare:
             notice(
                 "No sandbox works here (see `idkmesh doctor`). The agents are our own scripts, so they run without one."
             )
         say(f'\n$ idkmesh run "{TASK}"', "cyan", stderr=json)
-        d = await follow(stage.installation, await stage.delegate())
+        d = await follow(project.installation, await project.delegate())
         if d.state is not State.AWAITING_HUMAN_DECISION:
             present(d, json=json)
             raise typer.Exit(EXIT_CODES.get(d.state, 1))
         if not json:
-            _show(stage, d)
-        d = await stage.decide(d, approve=yes or _agrees())
+            _show(project, d)
+        d = await project.decide(d, approve=yes or _ask_to_approve())
     if json:
         return present(d, json=True)
     if d.branch:
@@ -59,7 +59,7 @@ async def _play(yes: bool, json: bool) -> None:
     return print_next([("idkmesh init", "in a repository of your own")])
 
 
-def _show(stage: "DemoProject", d: "Delegation") -> None:
+def _show(project: "DemoProject", d: "Delegation") -> None:
     from idkmesh.cli.evidence import render_evidence
     from idkmesh.cli.read import print_diff_line
     from idkmesh.cli.terminal import console
@@ -68,16 +68,16 @@ def _show(stage: "DemoProject", d: "Delegation") -> None:
     from idkmesh.service.delegations.views import diff_file
 
     say(f"\n$ idkmesh logs {d.id}", "cyan")
-    for run, lines in transcripts(stage.installation, d, None, follow=False):
+    for run, lines in transcripts(project.installation, d, None, follow=False):
         say(f"{run.connection}: {' '.join(lines)}")
     say(f"\n$ idkmesh diff {d.id}", "cyan")
-    for line in diff_file(stage.installation.artifacts, d)[1].read_text().splitlines():
+    for line in diff_file(project.installation.artifacts, d)[1].read_text().splitlines():
         print_diff_line(line)
     say(f"\n$ idkmesh show {d.id}", "cyan")
     console().print(render_evidence(evidence_of(d)))
 
 
-def _agrees() -> bool:
+def _ask_to_approve() -> bool:
     print("\nApprove this change? [Y/n] ", end="", file=sys.stderr, flush=True)
     reply = sys.stdin.readline()
     if not reply:

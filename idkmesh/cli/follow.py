@@ -1,4 +1,4 @@
-"""Live progress, on standard error, until a delegation comes to rest."""
+"""Showing a delegation's progress on standard error until it ends or needs a person."""
 
 import asyncio
 from contextlib import nullcontext
@@ -17,13 +17,13 @@ from idkmesh.workers.embedded.service_info import read_service_info
 async def follow(
     installation: Installation, d: Delegation, timeout: float | None = None, after: int = 0
 ) -> Delegation:
-    """The delegation at rest, or as it stands when the time is up."""
-    errors = console(stderr=True)
+    """Print progress, and return the delegation when it becomes idle or the time-out passes."""
+    stderr_console = console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    spinner = Progress(*columns, console=errors, transient=True)
-    task, watching = spinner.add_task(""), asyncio.create_task(_tell_when_down(installation))
+    spinner = Progress(*columns, console=stderr_console, transient=True)
+    task, watching = spinner.add_task(""), asyncio.create_task(_warn_if_service_stops(installation))
     try:
-        with spinner if errors.is_terminal else nullcontext():
+        with spinner if stderr_console.is_terminal else nullcontext():
             async with asyncio.timeout(timeout):
                 async for d, entries in changes(installation, d.id, after):  # noqa: B020
                     for line, style in (event_text(d, entry.event()) for entry in entries):
@@ -44,7 +44,7 @@ async def follow(
     return d
 
 
-async def _tell_when_down(installation: Installation) -> None:
+async def _warn_if_service_stops(installation: Installation) -> None:
     while installation.is_multi_host or read_service_info(installation.home):
         await asyncio.sleep(1)
-    notice("The service was stopped. This goes on after `idkmesh up`; Ctrl-C detaches.")
+    notice("The service was stopped. The delegation continues after `idkmesh up`; Ctrl-C detaches.")

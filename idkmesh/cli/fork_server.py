@@ -1,4 +1,4 @@
-"""The standby's process, and what it has ready for the commands and supervisors that it becomes."""
+"""The fork server's entry point. It preloads the modules that forked commands and run supervisors need."""
 
 from importlib import import_module
 
@@ -6,7 +6,7 @@ from idkmesh.forkserver.server import serve
 from idkmesh.store.home import Home
 
 _LIBRARIES = ("markdown_it", "pathspec", "rich.emoji", "rich.table", "sqlalchemy.dialects.sqlite")
-_OURS = """
+_OWN_MODULES = """
     cli.follow cli.present connectors.command connectors.presets.driver connectors.registry execution.supervisor
     service.admin.environment service.admin.status service.delegations.decisions service.delegations.logs
     service.delegations.merges service.delegations.preview service.delegations.submit store.deployment
@@ -14,14 +14,14 @@ _OURS = """
 """.split()  # noqa: SIM905
 
 
-def _load() -> None:
+def _preload() -> None:
     from typer.main import get_command
 
     from idkmesh.cli.main import build_app
     from idkmesh.domain.events import event_reader
     from idkmesh.domain.model import Model
 
-    for name in (*_LIBRARIES, *(f"idkmesh.{name}" for name in _OURS)):
+    for name in (*_LIBRARIES, *(f"idkmesh.{name}" for name in _OWN_MODULES)):
         import_module(name)
     get_command(build_app())
     models: list[type[Model]] = [Model]
@@ -32,4 +32,4 @@ def _load() -> None:
 
 
 if __name__ == "__main__":
-    serve(Home.from_environment().root, _load)
+    serve(Home.from_environment().root, _preload)

@@ -17,18 +17,20 @@ from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
 
 
-def _standing(d: Delegation) -> str:
+def _state_label(d: Delegation) -> str:
     return f"{d.state} ({d.reason})" if d.reason else d.state
 
 
-async def _settle(installation: Installation, members: Sequence[Delegation], timeout: float | None) -> bool:
-    """Whether they settled in time."""
+async def _wait_until_idle(
+    installation: Installation, members: Sequence[Delegation], timeout: float | None
+) -> bool:
+    """Print each member as it becomes idle. Returns False if the time-out passes first."""
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 async for d in groups.watch_until_idle(installation, members):
                     what = d.request.connection if d.request.race else one_line(d.request.work.title, 60)
-                    say(f"  {d.id}  {_standing(d)}  {what}", STYLES.get(d.state, ""), stderr=True)
+                    say(f"  {d.id}  {_state_label(d)}  {what}", STYLES.get(d.state, ""), stderr=True)
             return True
     except asyncio.CancelledError:
         notice("Detached; the work goes on. See it with `idkmesh list`.")
@@ -39,7 +41,7 @@ async def _settle(installation: Installation, members: Sequence[Delegation], tim
 async def follow_race(installation: Installation, d: Delegation, timeout: float | None) -> Delegation:
     racers = groups.rivals_of(installation.ledger, d)
     say(f"Racing {', '.join(str(each.request.connection) for each in racers)}", "bold", stderr=True)
-    await _settle(installation, racers, timeout)
+    await _wait_until_idle(installation, racers, timeout)
     return groups.best_racer(groups.rivals_of(installation.ledger, d))
 
 
@@ -51,20 +53,20 @@ async def follow_batch(
     detach: bool,
     timeout: float | None,
 ) -> int:
-    """Accounts for every task, and returns the exit code."""
+    """Follow a batch, print what became of every task, and return the exit code."""
     batch, budget = groups.budget_of(installation.ledger, members)
     say(f"{batch}: {len(members)} task(s), ${budget.cap:.2f} in all", "bold", stderr=True)
     if earlier := sum(bool(d.runs) for d in members):
         notice(
             f"{earlier} of them were delegated before, and are not done again. --again starts them all anew."
         )
-    in_time = detach or await _settle(installation, members, timeout)
+    in_time = detach or await _wait_until_idle(installation, members, timeout)
     members = [installation.ledger.get(d.id) for d in members]
     if json:
         for d in members:
             print_json(as_json(d))
     else:
-        _account(
+        _print_summary(
             list({d.id: d for d in members}.values()),
             groups.budget_of(installation.ledger, members)[1],
             detach=detach,
@@ -77,17 +79,17 @@ async def follow_batch(
     )
 
 
-def _account(members: Sequence[Delegation], budget: Budget, *, detach: bool) -> None:
+def _print_summary(members: Sequence[Delegation], budget: Budget, *, detach: bool) -> None:
     say(f"\nSpent ${budget.spent:.2f} of ${budget.cap:.2f}", "bold")
-    for standing, count in Counter(map(_standing, members)).most_common():
-        say(f"  {count:>4}  {standing}")
+    for label, count in Counter(map(_state_label, members)).most_common():
+        say(f"  {count:>4}  {label}")
     if not detach and (
         holds := {d.admission.hold for d in members if d.state is State.QUEUED and d.admission}
     ):
         say(f"Queued: {'; '.join(filter(None, holds)) or 'waiting for a connection'}", "yellow")
     if any(d.reason == Rejection.PROJECT_SPEND_EXCEEDED for d in members):
         say(
-            "To go on with the tasks that found no money, run the batch again with a higher --budget.",
+            "To continue the tasks that ran out of budget, run the batch again with a higher --budget.",
             "yellow",
         )
     print_next(

@@ -18,7 +18,8 @@ def init(
         bool, typer.Option("--github", help="Also write workflows for GitHub Actions.")
     ] = False,
     origin: Annotated[
-        str | None, typer.Option("--from", metavar="URL", help="The git URL that they install idkmesh from.")
+        str | None,
+        typer.Option("--from", metavar="URL", help="The git URL that the workflows install idkmesh from."),
     ] = None,
     json: Json = False,
 ) -> None:
@@ -32,49 +33,53 @@ def init(
         from idkmesh.cli.job import init_github
 
         return init_github(origin, github=github, json=json)
-    done = asyncio.run(initialise(Path.cwd(), Home.from_environment(), progress=sys.stderr.isatty()))
-    return print_json(_document(done)) if json else _show(done)
+    result = asyncio.run(initialise(Path.cwd(), Home.from_environment(), progress=sys.stderr.isatty()))
+    return print_json(_document(result)) if json else _show(result)
 
 
-def _next_step(done: "Onboarding") -> tuple[str, str]:
-    if done.sandbox_remedy:
+def _next_step(result: "Onboarding") -> tuple[str, str]:
+    if result.sandbox_remedy:
         return "idkmesh doctor", "after fixing the sandbox"
-    if not done.policy.checks:
-        return "idkmesh check", f"after adding a check to {done.project_file.path.name}"
+    if not result.policy.checks:
+        return "idkmesh check", f"after adding a check to {result.project_file.path.name}"
     return "idkmesh check", "try setup and the checks in the sandbox"
 
 
-def _document(done: "Onboarding") -> dict[str, object]:
-    files = {"project_file": done.project_file, "operator_file": done.operator_file}
+def _document(result: "Onboarding") -> dict[str, object]:
+    files = {"project_file": result.project_file, "operator_file": result.operator_file}
     return {
         **{name: {"path": str(file.path), "created": file.created} for name, file in files.items()},
-        "found": done.found,
-        **done.policy.model_dump(mode="json", include={"setup", "setup_inputs", "build", "checks"}),
-        "connections": done.connections,
-        "sandbox": {"works": done.sandbox is not None, "name": done.sandbox, "remedy": done.sandbox_remedy},
-        "notes": done.notes,
-        "next": _next_step(done)[0],
+        "found": result.found,
+        **result.policy.model_dump(mode="json", include={"setup", "setup_inputs", "build", "checks"}),
+        "connections": result.connections,
+        "sandbox": {
+            "works": result.sandbox is not None,
+            "name": result.sandbox,
+            "remedy": result.sandbox_remedy,
+        },
+        "notes": result.notes,
+        "next": _next_step(result)[0],
     }
 
 
-def _show(done: "Onboarding") -> None:
+def _show(result: "Onboarding") -> None:
     from idkmesh.cli.present import print_next
 
-    policy = done.policy
-    project = [("found", "; ".join(done.found)), ("setup", policy.setup), ("build", policy.build)]
+    policy = result.policy
+    project = [("found", "; ".join(result.found)), ("setup", policy.setup), ("build", policy.build)]
     project += [("check", check.run) for check in policy.checks.values()]
-    agents = ", ".join(done.connections) or "none yet; add one there before `idkmesh run`"
-    for file, rows in ((done.project_file, project), (done.operator_file, [("using", agents)])):
+    agents = ", ".join(result.connections) or "none yet; add one there before `idkmesh run`"
+    for file, rows in ((result.project_file, project), (result.operator_file, [("using", agents)])):
         say(f"Wrote {file.path}" if file.created else f"Kept {file.path} as it is", "bold")
         for label, value in rows:
             if value:
                 say(f"  {label:<7}{value}")
-    for note in done.notes:
+    for note in result.notes:
         notice(note)
-    if done.sandbox_remedy:
-        notice(done.sandbox_remedy)
-    elif done.sandbox == "none":
+    if result.sandbox_remedy:
+        notice(result.sandbox_remedy)
+    elif result.sandbox == "none":
         notice('Agents and checks will run with no isolation, since config.toml has `sandbox = "none"`.')
     else:
-        say(f"The sandbox ({done.sandbox}) passed a test launch.")
-    print_next([_next_step(done)])
+        say(f"The sandbox ({result.sandbox}) passed a test launch.")
+    print_next([_next_step(result)])

@@ -1,4 +1,4 @@
-"""`idkmesh job`, and `idkmesh init --github`."""
+"""`idkmesh job`, and `idkmesh init --github`: running in GitHub Actions with no server."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def job(
     preview: Annotated[
-        bool, typer.Option("--preview", help="Only show the event's issue its route.")
+        bool, typer.Option("--preview", help="Only post the route on the issue that triggered the job.")
     ] = False,
     minutes: Annotated[int, typer.Option(min=1, max=7200, help="Stop after this many minutes.")] = 100,
     json: Json = False,
@@ -34,7 +34,7 @@ def job(
         os._exit(1 if outcome.faults else 0)
 
     def without_the_traceback(record: logging.LogRecord) -> bool:
-        """The log is public, and an exception's message can quote an agent."""
+        """Drop a record's traceback: the job log is public, and an exception's message can quote an agent."""
         if record.exc_info and record.exc_info[0]:
             record.msg, record.exc_info = f"{record.msg} [{record.exc_info[0].__name__}]", None
         return True
@@ -57,8 +57,12 @@ def _show(outcome: "Outcome", json: bool) -> None:
     for fault in outcome.faults:
         notice(f"Not done: {one_line(fault, 500)}")
     if not outcome.had_the_ledger:
-        return say("Another job has the ledger, and does this one's work too.")
-    return say("Stopped early. The next job goes on." if outcome.interrupted else "Nothing more is due now.")
+        return say("Another job holds the ledger's lock, and will do this job's work too.")
+    return say(
+        "Stopped early. The next job continues the work."
+        if outcome.interrupted
+        else "Nothing more is due now."
+    )
 
 
 def init_github(origin: str | None, *, github: bool, json: bool) -> None:

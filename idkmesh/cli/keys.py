@@ -8,12 +8,12 @@ from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import print_json, say
 from idkmesh.domain.codes import Role
 
-app = typer.Typer(help="Whose signatures this home trusts.", no_args_is_help=True)
+app = typer.Typer(help="List and add the keys whose signatures this home trusts.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_all(json: Json = False) -> None:
-    """Print this home's public keys, which others enrol, and the keys that it trusts."""
+    """Print this home's public keys, for others to add, and the keys that this home trusts."""
     from idkmesh.service.installation import Installation
     from idkmesh.store.keys import principal_of
 
@@ -38,7 +38,10 @@ def list_all(json: Json = False) -> None:
 def add(
     name: Annotated[str, typer.Argument(metavar="NAME")],
     public: Annotated[
-        str, typer.Argument(metavar="KEY", help="As `idkmesh keys list` prints it on their machine.")
+        str,
+        typer.Argument(
+            metavar="KEY", help="The public key, as `idkmesh keys list` prints it on the other machine."
+        ),
     ],
     role: Annotated[list[Role], typer.Option(help="May be repeated.")],
     json: Json = False,

@@ -8,7 +8,7 @@ import typer
 from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import print_json, say
 
-app = typer.Typer(help="The route labels on a forge.", no_args_is_help=True)
+app = typer.Typer(help="Manage the labels that show each issue's route on a forge.", no_args_is_help=True)
 
 
 @app.command()
@@ -18,7 +18,7 @@ def sync(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Make the labels, and rebuild each issue's labels and status comment from the ledger."""
+    """Create the labels, and rebuild each issue's labels and status comment from the ledger."""
     import asyncio
 
     from idkmesh.service.forge import issues

@@ -1,4 +1,4 @@
-"""The `idkmesh` command. Commands import what they need when they run, to keep each one quick."""
+"""The `idkmesh` command. Each command imports what it needs only when it runs, to keep start-up fast."""
 
 import gc
 import os
@@ -16,7 +16,8 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.policy.decision_table import verbs
 
 _FROM_THE_TABLE = "decide:command_for"
-# Commands by the heading that `--help` lists them under. Each names a function, or a Typer group, in this package.
+# The commands, under the headings of `--help`. A value is `module:name` of a function or Typer group in this
+# package.
 SECTIONS: dict[str, dict[str, str]] = {
     "Get started": {
         "demo": "demo:demo",
@@ -43,9 +44,9 @@ SECTIONS: dict[str, dict[str, str]] = {
         **dict.fromkeys(verbs(), _FROM_THE_TABLE),
     },
     "Finish a change by hand": {
-        "checkout": "handover:checkout",
-        "submit": "handover:submit",
-        "refresh": "handover:refresh",
+        "checkout": "manual_edits:checkout",
+        "submit": "manual_edits:submit",
+        "refresh": "manual_edits:refresh",
     },
     "Run the service": {
         "up": "serve:up",
@@ -133,12 +134,12 @@ def _run() -> None:
     try:
         build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)(prog_name="idkmesh")
     except SystemExit:
-        sys.stdout.flush()  # Output that is lost is a failure.
+        sys.stdout.flush()  # Flush here, so that a failed write is reported as an error.
         raise
 
 
-def _drop_what_cannot_be_written() -> None:
-    """Or Python tries again as it ends, complains, and changes the exit code."""
+def _discard_unwritable_output() -> None:
+    """Point a broken stream at /dev/null, or Python flushes it again at exit, fails and changes the exit code."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -148,10 +149,10 @@ def _drop_what_cannot_be_written() -> None:
 
 def main() -> None:
     for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # The caller closed it.
+        if getattr(sys, name) is None:  # The parent process closed this stream.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
         getattr(sys, name).reconfigure(errors="replace")
-    # Most of a command's life is imports, which make many objects and no garbage.
+    # Collect garbage rarely: a command spends most of its time on imports, which make many objects and no garbage.
     gc.set_threshold(200_000)
     try:
         _run()
@@ -165,5 +166,5 @@ def main() -> None:
             f"{error.strerror or error}{where}. Fix that and try again; nothing was lost.", "tool_failure", 1
         )
     finally:
-        _drop_what_cannot_be_written()
+        _discard_unwritable_output()
         gc.freeze()

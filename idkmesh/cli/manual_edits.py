@@ -58,7 +58,7 @@ def submit(
     """Have your own edits verified as the next candidate. No agent runs."""
     from idkmesh.service.delegations.manual_edits import own_edits
 
-    _hand_in(
+    _submit_and_follow(
         delegation,
         lambda i, d: own_edits(i.registry, d, Path.cwd(), ref, include_dirty=include_dirty),
         detach,
@@ -77,10 +77,10 @@ def refresh(
     """Move the candidate to the current base and verify it again. An agent is called only on a conflict."""
     from idkmesh.service.delegations.manual_edits import on_newer_base
 
-    _hand_in(delegation, lambda i, d: on_newer_base(i, d, base), detach, json)
+    _submit_and_follow(delegation, lambda i, d: on_newer_base(i, d, base), detach, json)
 
 
-def _hand_in(
+def _submit_and_follow(
     prefix: str,
     make: Callable[["Installation", "Delegation"], Awaitable["Submission | None"]],
     detach: bool,
@@ -92,7 +92,7 @@ def _hand_in(
     from idkmesh.service.delegations import decisions
     from idkmesh.service.installation import Installation
 
-    async def hand_in() -> int:
+    async def send() -> int:
         installation = Installation()
         d = before = installation.find(prefix)
         if submission := await make(installation, d):
@@ -101,7 +101,7 @@ def _hand_in(
             )
             d = await decisions.send(installation, d, signal)
         else:
-            notice("It is on the current base already.")
+            notice("The candidate is on the current base already.")
         return await follow_and_present(installation, d, json=json, detach=detach, after=before.seq)
 
-    raise typer.Exit(asyncio.run(hand_in()))
+    raise typer.Exit(asyncio.run(send()))

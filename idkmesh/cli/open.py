@@ -1,4 +1,4 @@
-"""`open`: the Control Tower, by a link that works once."""
+"""`idkmesh open`: opening the Control Tower with a single-use sign-in link."""
 
 import os
 import sys
@@ -53,13 +53,13 @@ def open_tower(
         return print_json({"url": url, "expires_in_seconds": seconds})
     print(url, flush=True)
     say(f"The link works once, within {seconds // 60} minutes.", "dim", stderr=True)
-    if not no_browser and not token and sys.stdout.isatty() and _has_a_screen():
+    if not no_browser and not token and sys.stdout.isatty() and _has_display():
         import webbrowser
 
         webbrowser.open(url)
     return None
 
 
-def _has_a_screen() -> bool:
-    """Without one, a text browser would take over the terminal and use the link up."""
+def _has_display() -> bool:
+    """Without a graphical display, a text browser would take over the terminal and use up the sign-in link."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -22,7 +22,8 @@ def _ids(incomplete: str) -> list[str]:
 
 
 Id = Annotated[
-    str, typer.Argument(metavar="ID", help="A delegation's id, or a unique start of it.", autocompletion=_ids)
+    str,
+    typer.Argument(metavar="ID", help="A delegation's id, or a unique prefix of it.", autocompletion=_ids),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]
 Task = Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The task.", show_default=False)]
@@ -46,11 +47,12 @@ def task_from(text: str | None, file: Path | None) -> "WorkUnit":
     if file is not None and text is None:
         return work_from(read_text(Path("/dev/stdin") if str(file) == "-" else file, MAX_TASK_CHARACTERS))
     if text is not None and file is None:
-        # Either slip would pay an agent for a task that says nothing.
+        # Catch two mistakes, an issue's URL or a file's name as the text. Either would pay an agent for an empty
+        # task.
         if re.fullmatch(r"https?://\S+/issues/\d+\S*", text):
             raise UsageError(f"That is only an issue's address. To use the issue, write --issue {text}")
         if re.fullmatch(r"\S+\.(md|txt|jsonl?)", text) and isfile(text):  # noqa: PTH113 - it never raises
             option = "--batch" if ".json" in Path(text).suffix else "--file"
-            raise UsageError(f"That is only a file's name. To use what it says, write {option} {text}")
+            raise UsageError(f"That is only a file's name. To use the file's content, write {option} {text}")
         return work_from(text)
     raise UsageError('Give the task either as "TEXT" or with --file FILE.')

@@ -1,4 +1,4 @@
-"""A delegation on the terminal, and the exit code that its state stands for."""
+"""Printing a delegation in the terminal, and the exit code for each state."""
 
 from rich.text import Text
 
@@ -46,19 +46,20 @@ def present(
         say(f"\n{merge.extra.summary}:", "yellow")
         say("\n".join(f"  {one_line(line, 2000)}" for line in merge.extra.lines()), "yellow")
     if merge and merge.base_dropped and merge.base_dropped not in (d.detail or ""):
-        say(f"\nIt cannot be approved as it is. {merge.base_dropped}", "yellow")
+        say(f"\nThe change cannot be approved as it is. {merge.base_dropped}", "yellow")
     if merge and merge.is_clean is False:
         say(
-            f"\nIt no longer merges cleanly: {d.source.branch or 'your branch'} has conflicting changes.",
+            f"\nThe change no longer merges cleanly: {d.source.branch or 'your branch'} has conflicting changes.",
             "yellow",
         )
     if d.state is State.QUEUED and d.admission and d.admission.hold:
-        say(f"\nIt waits: {d.admission.hold}.", "yellow")
+        say(f"\nQueued: {d.admission.hold}.", "yellow")
     return print_next(next_commands(d, merge)) if hints else None
 
 
 def print_next(commands: list[tuple[str, str]]) -> None:
     say("\nNext", "bold")
     for command, does in commands:
-        # One unbroken line each, with the explanation as a comment, so that it can be pasted whole.
+        # Print each command on one unwrapped line, with its explanation as a shell comment, so that it can be
+        # pasted.
         console().print(Text.assemble("  ", (command, "cyan"), (f"  # {does}", "dim")), soft_wrap=True)

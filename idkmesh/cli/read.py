@@ -40,7 +40,7 @@ def events(delegation: Id, json: Json = False) -> None:
 
 
 def diff(delegation: Id, run: RunNumber = None, json: Json = False) -> None:
-    """Print the candidate's diff. When piped, it is exact and `git apply` takes it."""
+    """Print the candidate's diff. Piped output is the exact patch, for `git apply`."""
     import shutil
 
     from idkmesh.service.delegations.views import diff_file
@@ -68,7 +68,8 @@ def print_diff_line(line: str) -> None:
 def logs(
     delegation: Id,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Keep printing until it comes to rest.")
+        bool,
+        typer.Option("--follow", "-f", help="Keep printing until the delegation ends or needs a person."),
     ] = False,
     run: RunNumber = None,
     json: Json = False,

@@ -1,4 +1,4 @@
-"""`report`: what delegating has brought."""
+"""`idkmesh report`: the results and cost of past delegations."""
 
 import sys
 from pathlib import Path
@@ -22,7 +22,7 @@ def report(
         typer.Option(min=1, max=36_500, metavar="N", help="Only delegations of the last N days (UTC)."),
     ] = None,
     repository: Annotated[
-        str | None, typer.Option(metavar="PATH_OR_URL", help="Only this repository; `.` is the present one.")
+        str | None, typer.Option(metavar="PATH_OR_URL", help="Only this repository; `.` is the current one.")
     ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV on standard output.")] = False,
     json: Json = False,
@@ -34,7 +34,7 @@ def report(
 
     if csv and json:
         raise UsageError("Give either --csv or --json.")
-    found = outcomes(Installation().ledger, days, _top_of(repository) if repository else None)
+    found = outcomes(Installation().ledger, days, _stored_name(repository) if repository else None)
     if json:
         print_json(found.model_dump(mode="json"))
     elif csv:
@@ -52,8 +52,8 @@ def report(
             _print(table)
 
 
-def _top_of(repository: str) -> str:
-    """A repository that is gone still has a history, under the path that it had."""
+def _stored_name(repository: str) -> str:
+    """The repository's name in the ledger: its URL or top folder. A deleted repository keeps its old path."""
     from idkmesh.domain.hosted import web_address
 
     if "://" in repository:
@@ -61,7 +61,7 @@ def _top_of(repository: str) -> str:
     folder = Path(repository).resolve()
     if not folder.exists():
         return str(folder)
-    return str(next((place for place in (folder, *folder.parents) if (place / ".git").exists()), folder))
+    return str(next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder))
 
 
 def _print(table: "Table") -> None:
@@ -79,8 +79,8 @@ def _print(table: "Table") -> None:
     if table.is_record:
         cells, headings = [list(pair) for pair in zip(headings, cells[0], strict=True)], ["", ""]
     grid = Grid(box=None, pad_edge=False, show_header=not table.is_record, header_style="dim")
-    for index, words in enumerate(headings):
-        grid.add_column(words, justify="right" if index else "left", overflow="fold")
+    for index, title in enumerate(headings):
+        grid.add_column(title, justify="right" if index else "left", overflow="fold")
     for row in cells:
         grid.add_row(*row)
     return console().print(Padding(grid, (0, 0, 0, 2), expand=False))

@@ -1,4 +1,4 @@
-"""`review`: walk through what waits for you, with a key for each decision."""
+"""`idkmesh review`: going through the delegations that wait for a person, with one key for each decision."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -36,11 +36,14 @@ def review() -> None:
             say(f"\n──── {number} of {len(waiting)} ────", "bold")
             present(d, json=False, merge=merge, hints=False)
             _print_diff(installation.artifacts, d, DIFF_LINES)
-            while wish := _ask(installation.artifacts, d):
+            while request := _ask(installation.artifacts, d):
                 try:
-                    # Signed for the delegation as it was shown, so a newer candidate is never approved unseen.
-                    wish = asyncio.run(decisions.prepared(installation, d, wish))
-                    now = asyncio.run(decisions.send(installation, d, decisions.sign(installation, d, wish)))
+                    # The decision is signed for the state that was shown, so a newer candidate is never approved
+                    # unseen.
+                    request = asyncio.run(decisions.prepared(installation, d, request))
+                    now = asyncio.run(
+                        decisions.send(installation, d, decisions.sign(installation, d, request))
+                    )
                 except IdkmeshError as error:
                     notice(str(error))
                     continue
@@ -55,7 +58,7 @@ def review() -> None:
     say(f"\nYou decided on {decided} of {len(waiting)}." if waiting else "Nothing waits for you.")
 
 
-def _print_diff(artifacts: "Artifacts", d: "Delegation", most: int | None) -> None:
+def _print_diff(artifacts: "Artifacts", d: "Delegation", max_lines: int | None) -> None:
     from itertools import islice
 
     from idkmesh.cli.read import print_diff_line
@@ -64,10 +67,10 @@ def _print_diff(artifacts: "Artifacts", d: "Delegation", most: int | None) -> No
     if d.candidate_run:
         say("")
         with diff_file(artifacts, d)[1].open("rb") as patch:
-            for line in islice(patch, most):
+            for line in islice(patch, max_lines):
                 print_diff_line(line.decode(errors="replace"))
             if patch.read(1):
-                say(f"Those are the first {most} lines; press d for all.", "yellow")
+                say(f"Those are the first {max_lines} lines; press d for all.", "yellow")
 
 
 def _read(prompt: str, *, one_key: bool = False) -> str:
@@ -81,7 +84,7 @@ def _read(prompt: str, *, one_key: bool = False) -> str:
 
 
 def _ask(artifacts: "Artifacts", d: "Delegation") -> "DecisionRequest | None":
-    """None skips this one. Raises EOFError to quit."""
+    """Ask for a decision. Returns None if the user skips the delegation, and raises EOFError if they quit."""
     from idkmesh.service.auth.access import OWNER
     from idkmesh.service.delegations.choices import choices_of, wish_for
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from idkmesh.service.delegations.preview import Preview
     from idkmesh.service.installation import Installation
 
-app = typer.Typer(help="Ask the router.", no_args_is_help=True)
+app = typer.Typer(help="See how a task would be routed.", no_args_is_help=True)
 
 
 @app.command()
@@ -24,7 +24,8 @@ def explain(
     file: TaskFile = None,
     issue: Issue = None,
     batch: Annotated[
-        Path | None, typer.Option(help="A JSON object a line, with title, body and labels.")
+        Path | None,
+        typer.Option(help="A file of tasks: one JSON object on each line, with title, body and labels."),
     ] = None,
     label: Annotated[list[str] | None, typer.Option(help="A label of the task; may be repeated.")] = None,
     json: Json = False,
@@ -115,11 +116,11 @@ def _print(preview: "Preview") -> None:
     decided = preview.admission
     table = Table("connection", "admission", "why", box=None, pad_edge=False)
     for name in decided.eligible:
-        standing = Text("selected", "bold green") if name == decided.selected else Text("eligible", "green")
+        status = Text("selected", "bold green") if name == decided.selected else Text("eligible", "green")
         why = str(decided.prices.get(name, "no charge"))
         if name == decided.selected and decided.route_set and decided.route_set.reviewer:
             why += f"\nreviewed by {decided.priced(decided.route_set.reviewer)}"
-        table.add_row(name, standing, Text(why))
+        table.add_row(name, status, Text(why))
     for rejected in (each for each in decided.rejected if each.connection in agents):
         style = "yellow" if rejected.connection in decided.waiting_for else "red"
         table.add_row(

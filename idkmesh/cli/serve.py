@@ -19,7 +19,7 @@ def up(
     foreground: Annotated[bool, typer.Option("--foreground", help="Stay attached, and log here.")] = False,
     json: Json = False,
 ) -> None:
-    """Start the service. Commands that need it do so by themselves."""
+    """Start the service. Other commands start it themselves when they need it."""
     import asyncio
 
     from idkmesh.service.installation import Installation
@@ -35,16 +35,16 @@ def up(
 
     require_room(installation.home.root)
 
-    async def keep() -> None:
+    async def supervise() -> None:
         config = installation.live_registry.last_valid().config
         await ServiceSupervisor(installation.home, config.service, await fetch_programs(config)).serve()
 
     _start_logging()
-    return asyncio.run(keep())
+    return asyncio.run(supervise())
 
 
 def down(json: Json = False) -> None:
-    """Stop the service. Open delegations go on at its next start."""
+    """Stop the service. Open delegations continue when it next starts."""
     import asyncio
 
     from idkmesh.service.installation import Installation
@@ -94,9 +94,10 @@ def worker(
             installation.live_registry.current()
             if not installation.cluster:
                 await installation.up()
-        beside = [] if web_socket is None else [_serve_web(installation.home, web_socket)]
-        await work(installation, set(role or WorkerRole), *beside)
-        # Jobs that are still running are taken up by the next worker; waiting for them would only delay that.
+        extra_tasks = [] if web_socket is None else [_serve_web(installation.home, web_socket)]
+        await work(installation, set(role or WorkerRole), *extra_tasks)
+        # Exit without waiting for running activities. The next worker retries them, and waiting would only delay
+        # that.
         sys.stderr.flush()
         os._exit(0)
 
@@ -109,7 +110,8 @@ async def _serve_web(home: "Home", descriptor: int) -> None:
     from importlib import import_module
 
     os.set_inheritable(descriptor, False)
-    # The first delegation should not wait for the web framework to load. Requests queue on the socket.
+    # Import the web framework in a thread, so that the first delegation does not wait for it. Until then, requests
+    # queue on the socket.
     server = await asyncio.to_thread(import_module, "idkmesh.web.server")
     await server.serve(home, descriptor)
 
@@ -141,7 +143,7 @@ def _report(installation: "Installation", json: bool) -> None:
     if found["outdated"]:
         say(OUTDATED, "yellow")
     if found["draining"]:
-        say("It is draining: nothing new is dispatched until `idkmesh drain --off`.", "yellow")
+        say("The service is draining: nothing new is dispatched until `idkmesh drain --off`.", "yellow")
     if found["at_work"] and not found["running"]:
-        say("Running agents go on for the recovery window. `idkmesh up` takes them up again.", "yellow")
+        say("Running agents continue for the recovery window. `idkmesh up` reattaches to them.", "yellow")
     return None

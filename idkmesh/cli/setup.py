@@ -26,13 +26,13 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
 
     async def run_checks() -> Baseline:
         installation = Installation()
-        frozen = await tasks.pin_source(
+        pinned = await tasks.pin_source(
             installation, tasks.SourceSpec(folder=Path.cwd(), base=base, include_dirty=include_dirty)
         )
-        for words in await frozen.about_uncommitted_changes():
-            notice(words)
+        for message in await pinned.about_uncommitted_changes():
+            notice(message)
         with console(stderr=True).status("Running setup and the checks"):
-            return await base_check.check(installation.registry, frozen)
+            return await base_check.check(installation.registry, pinned)
 
     baseline = asyncio.run(run_checks())
     passed = bool(baseline.checks) and not baseline.cannot_run and not baseline.failing
@@ -65,7 +65,7 @@ def doctor(json: Json = False) -> None:
         say(
             '\nReady. Next: idkmesh run "TASK"'
             if ok
-            else "\nMend the faults, then run `idkmesh doctor` again.",
+            else "\nFix the faults, then run `idkmesh doctor` again.",
             "bold",
         )
     raise typer.Exit(0 if ok else 1)
@@ -73,7 +73,7 @@ def doctor(json: Json = False) -> None:
 
 @connections.command()
 def validate(json: Json = False) -> None:
-    """Check config.toml, without reaching for any secret or provider."""
+    """Check config.toml, without reading any secret or contacting any provider."""
     from idkmesh.service.installation import Installation
 
     installation = Installation()
@@ -146,7 +146,7 @@ def probe(
 
 @connections.command()
 def disable(name: str, json: Json = False) -> None:
-    """Give a connection no new work. What it is running goes on, and config.toml is not touched."""
+    """Give a connection no new work. Its current runs continue, and config.toml is not changed."""
     _switch(name, json, on=False)
 
 
@@ -165,14 +165,14 @@ def _switch(name: str, json: bool, *, on: bool) -> None:
     if json:
         return print_json({"name": name, "enabled": on})
     if on:
-        return say(f"{name} is enabled. A task that was blocked without it goes on with `idkmesh retry ID`.")
-    return say(f"{name} is disabled. What it is running goes on.")
+        return say(f"{name} is enabled. Use `idkmesh retry ID` for a task that was blocked without it.")
+    return say(f"{name} is disabled. Its current runs continue.")
 
 
 def _print_line(status: str, name: str, detail: str) -> None:
     from rich.text import Text
 
-    words = escape_controls(detail).replace("\n", "\n" + " " * 7)
+    message = escape_controls(detail).replace("\n", "\n" + " " * 7)
     console().print(
-        Text.assemble((f"{status:<7}", _STYLES[status]), (f"{name}: ", "bold"), words), soft_wrap=True
+        Text.assemble((f"{status:<7}", _STYLES[status]), (f"{name}: ", "bold"), message), soft_wrap=True
     )

@@ -1,4 +1,4 @@
-"""Output. Text from users and agents is shown, never interpreted."""
+"""Terminal output. Control characters and markup in text from users and agents are shown, never interpreted."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
-    # A pipe has no width: folding there would break commands and paths that people copy.
+    # Use a wide console for a pipe, since wrapping would break commands and paths that people copy.
     width = None if stream.isatty() else 200
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 

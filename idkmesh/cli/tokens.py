@@ -1,4 +1,4 @@
-"""`idkmesh tokens`: who may work for a remote connection."""
+"""`idkmesh tokens`: the tokens of remote workers."""
 
 from typing import Annotated
 
@@ -9,17 +9,18 @@ from idkmesh.cli.options import Json
 from idkmesh.cli.terminal import notice, print_json, say
 
 app = typer.Typer(
-    help="Add, list and revoke the tokens of remote workers; `api` for the HTTP API's.", no_args_is_help=True
+    help="Add, list and revoke the tokens of remote workers or, with `api`, of the HTTP API.",
+    no_args_is_help=True,
 )
 app.add_typer(api_tokens.app, name="api")
 
 Connection = Annotated[str, typer.Argument(help='A connection with `driver = "remote"`.')]
-WorkerName = Annotated[str, typer.Argument(help="What the history calls this worker.")]
+WorkerName = Annotated[str, typer.Argument(help="The worker's name in the history.")]
 
 
 @app.command()
 def add(connection: Connection, name: WorkerName, as_json: Json = False) -> None:
-    """Make a token for one worker, and show it this once."""
+    """Create a token for one worker and print it. The token is shown only once."""
     from idkmesh.service.auth import worker_tokens
     from idkmesh.store.home import Home
 
