@@ -29,8 +29,8 @@ _DIFF_STYLES = {"+": "green", "-": "red", "…": "dim"}
 def render_evidence(evidence: Evidence) -> RenderableType:
     verdict = Text(escape_controls(evidence.summary))
     if evidence.verdict:
-        word = evidence.verdict.replace("_", " ").upper()
-        verdict = Text.assemble((word, f"bold {_VERDICT_STYLES[evidence.verdict]}"), "  ", verdict)
+        style = "yellow" if evidence.passed_without_proof else _VERDICT_STYLES[evidence.verdict]
+        verdict = Text.assemble((evidence.headline.upper(), f"bold {style}"), "  ", verdict)
     checks = [[_text(each.name), _status(each.status), _text(each.detail)] for each in evidence.checks]
     attempts = [
         [

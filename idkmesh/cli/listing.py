@@ -70,6 +70,7 @@ def _print(rows: list[dict[str, Any]], *, header: bool) -> None:
     table = Table(
         "id",
         "state",
+        "proof",
         "for",
         "tier",
         "connection",
@@ -79,7 +80,7 @@ def _print(rows: list[dict[str, Any]], *, header: bool) -> None:
         pad_edge=False,
         show_header=header,
     )
-    table.columns[0].no_wrap = table.columns[1].no_wrap = True
+    table.columns[0].no_wrap = table.columns[1].no_wrap = table.columns[2].no_wrap = True
     for row in rows:
         waited = format_duration((datetime.now(UTC) - datetime.fromisoformat(row["since"])).total_seconds())
         status = Text(
@@ -87,7 +88,11 @@ def _print(rows: list[dict[str, Any]], *, header: bool) -> None:
             STYLES.get(row["state"], ""),
         )
         task = Text(one_line(row["title"], 60), no_wrap=True)
+        proof = Text(row["proof"] or "")
+        if row["proof"] == "none":
+            proof = Text("no proof", "yellow")
+            status.style = "yellow" if row["state"] == State.AWAITING_HUMAN_DECISION else status.style
         table.add_row(
-            row["id"], status, waited, row["tier"], row["connection"], dollars(row["cost_usd"]), task
+            row["id"], status, proof, waited, row["tier"], row["connection"], dollars(row["cost_usd"]), task
         )
     console().print(table)

@@ -149,6 +149,30 @@ class CheckEvidence(Model):
     seconds: float = 0
 
 
+class ProofLevel(StrEnum):
+    """How much the evidence shows that the task is done. The strongest level comes first."""
+
+    INDEPENDENT = "independent"
+    """Acceptance tests that the agent never saw."""
+    EXISTING = "existing"
+    """The base's own tests or checks went from failing to passing."""
+    OWN = "own"
+    """The agent's tests fail on the base because of the base's behaviour."""
+    NONE = "none"
+
+    @property
+    def label(self) -> str:
+        return _PROOF_LABELS[self]
+
+
+_PROOF_LABELS = {
+    ProofLevel.INDEPENDENT: "Independent proof",
+    ProofLevel.EXISTING: "Proof by existing tests",
+    ProofLevel.OWN: "Proof by its own tests",
+    ProofLevel.NONE: "No proof",
+}
+
+
 class Proof(Model):
     """What failed without the change and passes with it."""
 
@@ -158,6 +182,23 @@ class Proof(Model):
     """Tests that the change adds or edits."""
     checks: Names = Names()
     """Whole checks, by their exit code."""
+    fixed_checks: Names | None = None
+    """Those of `checks` that fail on the unchanged base. None in a result stored by version 0.1.0."""
+    independent: Names = Names()
+    """Acceptance tests that the agent never saw."""
+
+    def level(self, baseline: Baseline | None = None) -> ProofLevel:
+        """The strongest level that holds. `baseline` stands in for `fixed_checks` where that is None."""
+        if self.independent.count:
+            return ProofLevel.INDEPENDENT
+        if self.fixed_checks is None:
+            red = {check.name for check in (baseline.checks if baseline else ()) if not check.passed}
+            fixes_a_check = not red.isdisjoint(self.checks.first)
+        else:
+            fixes_a_check = self.fixed_checks.count > 0
+        if self.fixed.count or fixes_a_check:
+            return ProofLevel.EXISTING
+        return ProofLevel.OWN if self.new.count or self.checks.count else ProofLevel.NONE
 
 
 Purpose = Literal["base", "candidate", "again", "base_tests", "proof"]

@@ -48,6 +48,16 @@ class Yield(Model):
     cost_per_accepted_usd: float | None
 
 
+class ProofAcceptance(Model):
+    """What people decided about the verified candidates that had one level of proof."""
+
+    proof: str
+    verified: int
+    decided: int
+    accepted: int
+    accepted_rate: Rate
+
+
 class Failures(Model):
     cause: str
     runs: int
@@ -105,6 +115,7 @@ class Outcomes(Model):
     blocked_otherwise: tuple[Block, ...]
     by_connection: tuple[Yield, ...]
     by_tier: tuple[Yield, ...]
+    by_proof: tuple[ProofAcceptance, ...]
     failures: tuple[Failures, ...]
     waiting_on_people: WaitingOnPeople
     independent_review: ReviewCoverage

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from idkmesh.domain.delegation import Delegation, Run
-from idkmesh.domain.evidence import Ground
+from idkmesh.domain.evidence import Ground, ProofLevel
 from idkmesh.domain.states import State
 
 
@@ -58,6 +58,12 @@ def review_outcome(run: Run) -> ReviewOutcome | None:
     if run.review.missing:
         return ReviewOutcome.MISSING
     return ReviewOutcome.OBJECTED if run.review.objects else ReviewOutcome.AGREED
+
+
+def proof_of(d: Delegation, run: Run | None) -> ProofLevel | None:
+    """None unless the run's candidate passed or was inconclusive: only such a candidate can have proof."""
+    proof = run.verification.proof if run and run.verification else None
+    return proof.level(d.baseline) if proof else None
 
 
 def is_flaky(run: Run) -> bool:

@@ -12,7 +12,15 @@ def instruction_for(delegation: Delegation) -> Instruction:
         duty = "you may leave them" if delegation.request.ignore_failing else "they must pass too"
         plan.append(f"These are red before your change, and {duty}: {', '.join(baseline.failing[:20])}")
     if plan:
-        plan.append("Adding tests is welcome. Weakening, removing or steering existing ones is detected.")
+        plan.append(
+            "If the task changes behaviour, add a test that fails without your change and passes with it. "
+            "The test must call the real code through its public interface: do not mock the part that you "
+            "change, and do not search the source text."
+        )
+        plan.append(
+            "Solve the general case. These are detected: special cases for the values in the task or the "
+            "tests, silenced checks or errors, and weakened, removed or reconfigured existing tests."
+        )
     if policy.policy.protected:
         plan.append(f"Do not change: {', '.join(policy.policy.protected)}")
     if policy.policy.allowed:

@@ -9,12 +9,14 @@ from idkmesh.domain.evidence import (
     Ground,
     Names,
     Proof,
+    ProofLevel,
     VerificationResult,
     counted,
     shortened,
 )
 from idkmesh.domain.model import Model
 from idkmesh.domain.review import Review
+from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import RunState
 
 _OUTPUT_BYTES = 3000
@@ -50,6 +52,9 @@ class Attempt(Model):
 class Evidence(Model):
     verdict: Verdict | None
     """Of the newest candidate; None until one has been judged."""
+    proof: ProofLevel = ProofLevel.NONE
+    headline: str = ""
+    """The proof and the verdict in a few words. Empty until there is a verdict."""
     summary: str
     proven: tuple[Item, ...] = ()
     attention: tuple[Item, ...] = ()
@@ -62,6 +67,10 @@ class Evidence(Model):
     attempts: tuple[Attempt, ...] = ()
     cost_usd: float = 0
 
+    @property
+    def passed_without_proof(self) -> bool:
+        return self.verdict is Verdict.PASSED and self.proof is ProofLevel.NONE
+
 
 def evidence_of(delegation: Delegation) -> Evidence:
     attempts = tuple(map(_attempt, delegation.runs))
@@ -72,9 +81,11 @@ def evidence_of(delegation: Delegation) -> Evidence:
         return Evidence(
             verdict=None, summary=summary, diff=diff, attempts=attempts, cost_usd=delegation.cost_usd
         )
-    result = run.verification
+    result, proof = run.verification, proof_of(delegation, run)
     return Evidence(
         verdict=result.verdict,
+        proof=proof or ProofLevel.NONE,
+        headline=headline(result.verdict, proof),
         summary=result.summary,
         proven=_proven(result.proof) if result.proof else (),
         attention=(*_attention(result), *_left_out(run), *_granted(result), *_override(delegation, run)),
@@ -87,8 +98,19 @@ def evidence_of(delegation: Delegation) -> Evidence:
     )
 
 
+def headline(verdict: Verdict, proof: ProofLevel | None) -> str:
+    """A pass leads with its proof. Any other verdict leads, because it matters more than the proof."""
+    words = verdict.replace("_", " ")
+    if proof is None:
+        return words.capitalize()
+    if verdict is Verdict.PASSED:
+        return f"{proof.label}, {'but ' * (proof is ProofLevel.NONE)}checks {words}"
+    return f"{words.capitalize()}, with {proof.label.lower()}"
+
+
 def _proven(proof: Proof) -> tuple[Item, ...]:
     kinds: dict[str, Names] = {
+        "Acceptance tests that the agent never saw, which fail without the change": proof.independent,
         "Existing tests that failed before the change and pass now": proof.fixed,
         "New or edited tests that fail without the change and pass with it": proof.new,
         "Checks that fail without the change and pass with it, going by their exit code": proof.checks,

@@ -41,7 +41,9 @@ def _items(heading: str, items: Iterable[Item], *, with_edits: bool = False) -> 
 
 def _parts(evidence: Evidence) -> Iterator[str]:
     if evidence.verdict:
-        yield f"**Verdict: {evidence.verdict}.** {span(evidence.summary, 500)}"
+        proof = f"{evidence.proof.label}. " * (evidence.verdict in QUOTABLE)
+        warning = ":warning: " * evidence.passed_without_proof
+        yield f"{warning}**{proof}Verdict: {evidence.verdict}.** {span(evidence.summary, 500)}"
     yield from _items("Needs attention", evidence.attention, with_edits=evidence.verdict in QUOTABLE)
     yield from _items("What it proves", evidence.proven)
     yield from _items("Independent review", filter(None, [evidence.review]))

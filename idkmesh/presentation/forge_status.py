@@ -6,7 +6,9 @@ from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.connection import Admission
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import Ignored
+from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.policy.forge import commands
 from idkmesh.policy.forge.marker import Marker
@@ -94,6 +96,13 @@ def _summary(d: Delegation) -> str:
     return pull and f"See {pull.lower()}."
 
 
+def _headline(d: Delegation) -> str:
+    proof = proof_of(d, d.candidate_run) if d.state is State.AWAITING_HUMAN_DECISION else None
+    if proof is ProofLevel.NONE:
+        return "no proof: a change that passes the checks waits for a decision"
+    return f"{proof.label.lower()}: {_HEADLINES[d.state]}" if proof else _HEADLINES.get(d.state, "at work")
+
+
 def _next(d: Delegation) -> str:
     if d.has_ended:
         return "" if d.merge else "To start again, comment `/idkmesh run`."
@@ -110,7 +119,7 @@ def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], di
     )
     at_rest = d.state in _HEADLINES and d.state is not State.QUEUED
     top = _joined(
-        f"### idkmesh: {_HEADLINES.get(d.state, 'at work')}",
+        f"### idkmesh: {_headline(d)}",
         _refusal(marker),
         *notes,
         _summary(d),

@@ -17,6 +17,7 @@ TITLES: Mapping[str, str] = {
     "blocked_otherwise": "Blocked for other reasons",
     "by_connection": "By connection",
     "by_tier": "By tier",
+    "by_proof": "Acceptance by proof",
     "failures": "Failures and escalations",
     "waiting_on_people": "Waiting on people",
     "independent_review": "Independent review",

@@ -31,7 +31,7 @@ _DAYS = select(
     func.sum(_d.duplicates).label("duplicates"),
 ).group_by(_DAY, _d.state)
 _WAITS = select(_d.waited_seconds).where(_d.waited_seconds > 0).order_by(_d.waited_seconds)
-_KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate)
+_KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate, _r.proof)
 _RUNS = (
     select(*_KINDS, _COUNT, func.sum(_r.cost_usd).label("cost_usd"))
     .where(_r.ended_at.is_not(None), _r.fate.is_distinct_from(RunOutcome.MOVED))

@@ -35,6 +35,7 @@ _SUMMARY = (
     "id",
     "state",
     "reason",
+    "proof",
     "title",
     "repository",
     "tier",

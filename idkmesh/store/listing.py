@@ -7,6 +7,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, and_, false, func, or_, select
 
 from idkmesh.domain.codes import Tier
+from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.model import Model
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.store.ledger import Ledger
@@ -21,6 +22,7 @@ class Summary(Model):
     state: State
     reason: str | None
     why: str | None
+    proof: ProofLevel | None
     title: str
     repository: str
     tier: Tier | None

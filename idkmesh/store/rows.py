@@ -6,7 +6,7 @@ from typing import Any
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import clipped
-from idkmesh.domain.run_outcome import is_flaky, outcome_of, review_outcome
+from idkmesh.domain.run_outcome import is_flaky, outcome_of, proof_of, review_outcome
 from idkmesh.domain.states import State
 
 
@@ -33,6 +33,7 @@ def summary_row(d: Delegation) -> dict[str, Any]:
         "created_at": stamp(d.created_at),
         "since": stamp(d.since),
         "why": _why(d),
+        "proof": proof_of(d, d.candidate_run),
         "roles": json.dumps(d.policy.roles, sort_keys=True),
         "waited_seconds": d.waited_seconds,
     }
@@ -61,6 +62,7 @@ def run_rows(d: Delegation) -> dict[str, dict[str, Any]]:
             "failure": run.failure,
             "cost_usd": run.cost_usd,
             "verdict": run.verification and run.verification.verdict,
+            "proof": proof_of(d, run),
             "flaky": is_flaky(run),
             "review": review_outcome(run),
             "fate": outcome_of(d, index),

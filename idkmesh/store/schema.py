@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -29,6 +29,7 @@ delegations = Table(
     Column("created_at", String, nullable=False),
     Column("since", String, nullable=False),
     Column("why", Text),
+    Column("proof", String),
     Column("roles", Text, nullable=False),
     Column("waited_seconds", Float, nullable=False),
     # The one count that follows from no event: how often the same request came again.
@@ -72,7 +73,7 @@ runs = Table(
     Column("failure", String),
     Column("cost_usd", Float, nullable=False),
     *(Column(name, String, nullable=False) for name in ("repository", "created_at", "tier", "family")),
-    *(Column(name, String) for name in ("verdict", "review", "fate")),
+    *(Column(name, String) for name in ("verdict", "review", "fate", "proof")),
     Column("flaky", Boolean, nullable=False),
     Index("ix_runs_connection_started_at", "connection", "started_at"),
 )

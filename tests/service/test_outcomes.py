@@ -45,6 +45,12 @@ def test_the_report_counts_what_happened_alike_on_every_face(mesh):
     waited = sorted(mesh.at_rest(name).waited_seconds for name in names)[1:]
 
     found = mesh.json("report")
+    assert found["by_proof"] == [
+        {"proof": "existing", "verified": 4, "decided": 3, "accepted": 2, "accepted_rate": 0.666667}
+    ]
+    assert "by_proof,existing,accepted,2" in mesh.cli("report", "--csv").stdout
+    assert "Acceptance by proof" in browser.get("/outcomes").text
+    assert "Proof by existing tests, ready for review" in browser.get("/").text
     assert found["totals"] == {
         "delegations": 5,
         "accepted": 2,

@@ -22,6 +22,9 @@ def test_every_recorded_ledger_opens_and_follows_from_its_events(tmp_path):
         ledger = Ledger(home)
         states = {as_json(ledger.get(name))["state"] for name in ledger.ids()}
         assert states == {"approved", "awaiting_human_decision", "rejected", "cancelled"}
+        proofs = {row["id"]: row["proof"] for row in ledger.summaries() if row["proof"]}
+        assert proofs and proofs == {name: as_json(ledger.get(name))["evidence"]["proof"] for name in proofs}
+        assert "existing" in proofs.values()
         # Its artifacts were not kept.
         faults = audit(ledger, Artifacts(home.folder("artifacts"))).faults
         assert [fault for fault in faults if not fault.startswith("The artifact")] == []

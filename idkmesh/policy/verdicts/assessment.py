@@ -288,6 +288,7 @@ class Assessment:
             fixed=Names.of(fixed - self._doubted),
             new=Names.of(test_proof),
             checks=Names.of((fixed_checks | self._proven_checks) - self._doubted),
+            fixed_checks=Names.of(fixed_checks - self._doubted),
         )
 
     def edits(self) -> tuple[Edit, ...]:

@@ -8,6 +8,7 @@ from statistics import median
 
 from idkmesh.domain import outcomes as o
 from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
+from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.run_outcome import ReviewOutcome, RunOutcome
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.store.aggregates import Group, tallies
@@ -42,6 +43,7 @@ def outcomes(
         blocked_otherwise=tuple(block for block in blocks if block.reason not in _BY_AUTHORITY),
         by_connection=tuple(_yield(*each) for each in _by("connection", begun)),
         by_tier=tuple(_yield(*each) for each in _by("tier", begun)),
+        by_proof=_by_proof(found.runs),
         failures=_failures(found.runs),
         waiting_on_people=_waiting(found.open_now, found.waits, now),
         independent_review=_coverage(found.runs),
@@ -142,6 +144,21 @@ def _yield(name: str, groups: Sequence[Group]) -> o.Yield:
         cost_usd=_cost(groups),
         cost_per_accepted_usd=_per(_cost(groups), accepted),
     )
+
+
+def _by_proof(runs: Sequence[Group]) -> tuple[o.ProofAcceptance, ...]:
+    def row(proof: str, groups: Sequence[Group]) -> o.ProofAcceptance:
+        decided, accepted = _count(groups, lambda g: g.fate), _count(groups, _is_accepted)
+        return o.ProofAcceptance(
+            proof=proof,
+            verified=_count(groups),
+            decided=decided,
+            accepted=accepted,
+            accepted_rate=_per(accepted, decided),
+        )
+
+    found = dict(_by("proof", filter(_is_verified, runs)))
+    return tuple(row(level.value, found[level]) for level in ProofLevel if level in found)
 
 
 def _failures(runs: Sequence[Group]) -> tuple[o.Failures, ...]:

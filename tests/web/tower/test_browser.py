@@ -45,7 +45,7 @@ def test_from_a_new_task_to_an_approved_branch(mesh, page):
     expect(page.get_by_text("The agent is working")).to_be_visible()
     mesh.cue()
     expect(page.locator(".log pre")).to_contain_text("later words")
-    expect(page.locator(".verdict")).to_contain_text("Passed")
+    expect(page.locator(".verdict")).to_contain_text("Proof by existing tests, checks passed")
     expect(page.locator("ins")).to_have_text([SCRIPT, "right"])
     name = page.url.rpartition("/")[2]
     assert page.locator("#temporal").get_attribute("href").endswith(f"/workflows/{name}")
