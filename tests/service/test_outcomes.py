@@ -26,7 +26,7 @@ def test_the_report_counts_what_happened_alike_on_every_face(mesh):
     tasks = (
         "Fix the value",
         "Fix the value twice",
-        "Fix the value",
+        "Fix that value",
         "Hash the passwords",
         "Salt the passwords",
     )
