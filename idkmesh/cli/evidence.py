@@ -1,4 +1,4 @@
-"""The evidence and the base's results, for a terminal."""
+"""Rendering a candidate's evidence, and the results of the checks on the base, for a terminal."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -99,7 +99,7 @@ def _text(text: str) -> Text:
 
 
 def _block(text: str) -> str:
-    """Rich takes a tab to have no width when it sizes a block, and then folds the lines that have one."""
+    """Escape text and expand its tabs. Rich counts a tab as zero width, and would then wrap lines that have one."""
     return escape_controls(text).expandtabs(4)
 
 
@@ -120,7 +120,7 @@ def _table(rows: Sequence[Sequence[Text]]) -> list[RenderableType]:
     if not rows:
         return []
     table = Table.grid(padding=(0, 2))
-    # Rich takes a column of empty cells to be as wide as the screen, and squeezes the others for it.
+    # Leave out empty columns: Rich makes them as wide as the screen and squeezes the other columns.
     filled = [index for index, cells in enumerate(zip(*rows, strict=True)) if any(cells)]
     for _ in filled:
         table.add_column(overflow="fold")

@@ -12,12 +12,13 @@ from idkmesh.domain.errors import UsageError
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.domain.text import dollars
 
-LISTED = 30
+DEFAULT_LIMIT = 30
 
 
 def list_all(
     needs_me: Annotated[
-        bool, typer.Option("--needs-me", help="What waits for a person, by the action wanted.")
+        bool,
+        typer.Option("--needs-me", help="Only those that wait for a person, grouped by the action needed."),
     ] = False,
     state: Annotated[
         list[State] | None, typer.Option("--state", metavar="STATE", help="Only this state; may be repeated.")
@@ -25,7 +26,7 @@ def list_all(
     limit: Annotated[
         int | None,
         typer.Option(
-            min=1, max=10**9, metavar="N", help=f"The newest N. Default: {LISTED}; with --json, all."
+            min=1, max=10**9, metavar="N", help=f"The newest N. Default: {DEFAULT_LIMIT}; with --json, all."
         ),
     ] = None,
     json: Json = False,
@@ -36,16 +37,17 @@ def list_all(
 
     if needs_me and state:
         raise UsageError("--needs-me chooses the states itself. Drop --state.")
-    most = limit or (None if json or needs_me else LISTED)
+    max_rows = limit or (None if json or needs_me else DEFAULT_LIMIT)
     found = Installation().ledger.summaries(
-        tuple(NEEDS_A_PERSON if needs_me else state or ()), most and most + 1
+        tuple(NEEDS_A_PERSON if needs_me else state or ()), max_rows and max_rows + 1
     )
-    rows = found[:most]
+    rows = found[:max_rows]
     if needs_me:
         rows = [row | {"wanted": need_of(row["reason"]).wanted} for row in reversed(rows)]
         rows.sort(key=lambda row: WANTED_ORDER.index(row["wanted"]))
     if json:
-        print(to_json(rows, ensure_ascii=True).decode(), flush=True)  # It is twice as fast as `json`.
+        # Pydantic's encoder is twice as fast as `json`.
+        print(to_json(rows, ensure_ascii=True).decode(), flush=True)
     elif not rows:
         say("Nothing waits for you." if needs_me else 'No delegations. Start one with `idkmesh run "TASK"`.')
     elif needs_me:
@@ -57,7 +59,7 @@ def list_all(
     else:
         _print(rows, header=True)
     if len(found) > len(rows) and not json:
-        say(f"These are the newest {most}; --limit shows more.", "dim")
+        say(f"These are the newest {max_rows}; --limit shows more.", "dim")
 
 
 def _print(rows: list[dict[str, Any]], *, header: bool) -> None:

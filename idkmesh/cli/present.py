@@ -53,7 +53,7 @@ def present(
             "yellow",
         )
     if d.state is State.QUEUED and d.admission and d.admission.hold:
-        say(f"\nQueued: {d.admission.hold}.", "yellow")
+        say(f"\nWaiting: {d.admission.hold}.", "yellow")
     return print_next(next_commands(d, merge)) if hints else None
 
 

@@ -1,1 +1,1 @@
-"""The one application API, which every face calls."""
+"""The application layer, which the command line, the HTTP API and the pages all call."""

@@ -1,4 +1,4 @@
-"""One home, and the parts of it that a request needs. Each is opened, and imported, on first use."""
+"""Access to one home's ledger, artifacts, keys, config and service."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Installation:
+    """One home and its stores. Each store is imported and opened on first use, to keep commands fast."""
+
     home: Home = field(default_factory=Home.from_environment)
 
     @cached_property
@@ -35,6 +37,7 @@ class Installation:
 
     @cached_property
     def deployment(self) -> str:
+        """The deployment's name, which ties a ledger to its artifact store and its task queues."""
         from idkmesh.store.deployment import of_the_ledger
 
         return of_the_ledger(self.ledger, self.artifacts)
@@ -71,14 +74,15 @@ class Installation:
         return self.ledger.get(self.ledger.resolve(prefix))
 
     async def up(self) -> ServiceInfo:
-        """Start the service unless it runs."""
+        """Start the service if it is not running, and return where it listens."""
         from idkmesh.workers.embedded.service_info import running
 
-        if (presence := running(self.home)) and presence.is_ready:
-            return presence
+        if (service := running(self.home)) and service.is_ready:
+            return service
         from idkmesh.workers.embedded.lifecycle import ensure_running
 
-        if self.cluster:  # A fault in its settings is told here, and not only in the service's log.
+        # Connect first, so that wrong cluster settings are reported here and not only in the service's log.
+        if self.cluster:
             from idkmesh.workers.temporal import Temporal
 
             await (
@@ -87,7 +91,7 @@ class Installation:
         return await ensure_running(self.home, self.live_registry.last_valid().config)
 
     async def ensure_workers(self) -> None:
-        """A cluster's hosts have workers of their own; a person's machine starts none."""
+        """Start the local service, except in a multi-host cluster, whose hosts run their own workers."""
         if not (self.is_multi_host and self.deployment):
             await self.up()
 

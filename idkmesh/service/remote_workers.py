@@ -1,4 +1,4 @@
-"""What remote workers may do."""
+"""The operations behind the remote workers' API: claiming offers, reporting progress and uploading results."""
 
 import asyncio
 import hashlib
@@ -30,11 +30,11 @@ log = logging.getLogger(__name__)
 
 
 class WorkerService:
-    """Each transaction checks the token anew, so a revocation also stops requests that are under way."""
+    """Serves remote workers. Each transaction checks the token, so revoking it also stops requests under way."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._desk = OfferStore(home)
+        self._offers = OfferStore(home)
         self._claimed = asyncio.Event()
 
     @cached_property
@@ -42,11 +42,14 @@ class WorkerService:
         return Ledger(self._home, read_cluster(self._home))
 
     async def keep_time(self) -> None:
-        """Run this exactly while workers can reach us: their leases pass by no other clock."""
+        """Advance the clock that workers' leases expire by.
+
+        Run this only while the API is reachable, so that no lease expires because this service was down.
+        """
         while True:
             self._claimed.clear()
             try:
-                if not await asyncio.to_thread(self._desk.tick):
+                if not await asyncio.to_thread(self._offers.tick):
                     await self._claimed.wait()
             except (OfferStoreUnavailable, UsageError, OSError) as error:
                 log.warning("%s", error)
@@ -54,21 +57,21 @@ class WorkerService:
             await asyncio.sleep(TICK_SECONDS)
 
     def authenticate(self, token: str) -> None:
-        with self._desk.reading() as visit:
-            tokens.bearer(visit, token)
+        with self._offers.reading() as transaction:
+            tokens.bearer(transaction, token)
 
     def held(self, token: str, dispatch: str) -> Offer:
-        with self._desk.reading() as visit:
-            return rules.held_by(visit.offer(dispatch), tokens.bearer(visit, token))
+        with self._offers.reading() as transaction:
+            return rules.held_by(transaction.offer(dispatch), tokens.bearer(transaction, token))
 
     def holdings(self, token: str) -> list[Holding]:
-        with self._desk.reading() as visit:
-            worker = tokens.bearer(visit, token)
+        with self._offers.reading() as transaction:
+            worker = tokens.bearer(transaction, token)
             return [
                 Holding(
                     binding=offer.binding, token=offer.token, sequence=offer.sequence, cancel=offer.cancel
                 )
-                for offer in visit.at_work()
+                for offer in transaction.at_work()
                 if rules.is_held_by(offer, worker)
             ]
 
@@ -76,7 +79,8 @@ class WorkerService:
         self, token: str, claim: Claim, seconds: float, hung_up: Callable[[], Awaitable[bool]]
     ) -> Assignment | None:
         deadline = time.monotonic() + seconds
-        # Work given to a worker that has gone would wait out the whole recovery window.
+        # Stop when the client disconnects: an offer given to an absent worker would be stuck for the whole recovery
+        # window.
         while not await hung_up():
             if assignment := await asyncio.to_thread(self._claim, token, claim):
                 self._claimed.set()
@@ -90,17 +94,17 @@ class WorkerService:
         if (held := self.held(token, dispatch)).cancel:
             self._close_if_settled(held)
         try:
-            with self._desk.writing() as visit:
-                before = rules.held_by(visit.offer(dispatch), tokens.bearer(visit, token))
-                offer, receipt = rules.receive(before, note, visit.now)
+            with self._offers.writing() as transaction:
+                before = rules.held_by(transaction.offer(dispatch), tokens.bearer(transaction, token))
+                offer, receipt = rules.receive(before, note, transaction.now)
                 if offer is before:
                     return receipt
                 if isinstance(note, Upload) and content:
-                    offer = self._keep(offer, note, content, before.bundles)
-                visit.save(offer)
+                    offer = self._store_upload(offer, note, content, before.bundles)
+                transaction.save(offer)
                 return receipt
         except Stale as stale:
-            self._record(before, note, stale)
+            self._record_refusal(before, note, stale)
             raise
 
     async def upload(self, token: str, dispatch: str, upload: Upload, body: AsyncIterable[bytes]) -> Receipt:
@@ -135,31 +139,32 @@ class WorkerService:
         return RemoteFolder(self._home.run_folder(dispatch))
 
     def _assignment(self, token: str, dispatch: str) -> Assignment:
-        with self._desk.reading() as visit:
-            rules.require_live(rules.held_by(visit.offer(dispatch), tokens.bearer(visit, token)))
-            return visit.assignment(dispatch)
+        with self._offers.reading() as transaction:
+            rules.require_live(rules.held_by(transaction.offer(dispatch), tokens.bearer(transaction, token)))
+            return transaction.assignment(dispatch)
 
     def _claim(self, token: str, claim: Claim) -> Assignment | None:
-        # The ledger is asked between transactions, so that a slow one holds up no worker's heartbeat.
+        # The ledger is read between two transactions of the offer store, so that a slow read does not block other
+        # workers' heartbeats.
         checked = None
         while True:
-            with self._desk.writing() as visit:
-                worker = tokens.bearer(visit, token)
-                if not (offer := visit.offer_for(worker, claim)):
+            with self._offers.writing() as transaction:
+                worker = tokens.bearer(transaction, token)
+                if not (offer := transaction.offer_for(worker, claim)):
                     return None
                 if offer.binding == checked:
-                    visit.save(rules.claimed(offer, worker, claim, visit.now))
-                    return visit.assignment(offer.binding.dispatch)
+                    transaction.save(rules.claimed(offer, worker, claim, transaction.now))
+                    return transaction.assignment(offer.binding.dispatch)
             self._close_if_settled(offer)
             checked = offer.binding
 
     def _renew(self, token: str, dispatch: str, upload: Upload) -> None:
-        with self._desk.writing() as visit:
-            offer = rules.held_by(visit.offer(dispatch), tokens.bearer(visit, token))
-            visit.save(rules.arriving(offer, upload, visit.now))
+        with self._offers.writing() as transaction:
+            offer = rules.held_by(transaction.offer(dispatch), tokens.bearer(transaction, token))
+            transaction.save(rules.arriving(offer, upload, transaction.now))
 
-    def _keep(self, offer: Offer, upload: Upload, content: Path, others: set[str]) -> Offer:
-        """The file is on disk before the transaction that names it commits."""
+    def _store_upload(self, offer: Offer, upload: Upload, content: Path, others: set[str]) -> Offer:
+        """Move the upload into the run's folder, so that it is on disk before the transaction that names it commits."""
         folder = self._folder(offer.binding.dispatch)
         if upload.kind == "log":
             return offer.model_copy(update={"log_bytes": folder.append_log(content, offer)})
@@ -167,12 +172,16 @@ class WorkerService:
         return offer
 
     def _close_if_settled(self, offer: Offer) -> None:
-        """`idkmesh reconcile --stopped` ends a run and tells no connector, so its offer still stands."""
+        """Close an offer whose run has ended.
+
+        `idkmesh reconcile --stopped` ends a run without telling the connector.
+        """
         runs = () if offer.ending else self._ledger.get(offer.binding.delegation).runs
         if any(run.id == offer.binding.run and not run.is_live for run in runs):
-            self._desk.update(offer.binding.dispatch, rules.closed)
+            self._offers.update(offer.binding.dispatch, rules.closed)
 
-    def _record(self, offer: Offer, note: Note, stale: Stale) -> None:
+    def _record_refusal(self, offer: Offer, note: Note, stale: Stale) -> None:
+        """Record a refused message in the delegation's history, once however often the worker repeats it."""
         fingerprint = note.fingerprint()
         if rules.noted(offer, fingerprint) is offer:
             return
@@ -180,4 +189,4 @@ class WorkerService:
         excerpt = note.model_dump_json(exclude={"delegation", "dispatch", "implementation"})
         with self._ledger.transaction(offer.binding.delegation) as journal:
             journal.ignore(f"worker.{note.action}", why, excerpt)
-        self._desk.update(offer.binding.dispatch, lambda offer: rules.noted(offer, fingerprint))
+        self._offers.update(offer.binding.dispatch, lambda offer: rules.noted(offer, fingerprint))

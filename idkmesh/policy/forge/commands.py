@@ -1,4 +1,4 @@
-"""`/idkmesh VERB` on a comment's first line. The verbs and options are the command line's, without the id."""
+"""Parsing `/idkmesh VERB` on a comment's first line. Verbs and options are the command line's, without the id."""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ def _grammar() -> dict[str, list[Option]]:
 
 
 def verb_of(body: str) -> str | None:
-    """None unless the comment is addressed to us."""
+    """The comment's verb, or None if the comment does not start with `/idkmesh`."""
     found = _START.match(body)
     return found and found[1].lower()
 
@@ -64,7 +64,7 @@ def parse(body: str) -> Command:
     rest = body[position:]
     if (verb != RUN and verbs()[verb].text) or any(known[name].takes_text for name in options):
         return Command(verb, options, re.sub(r'^"([^"]*)"$', r"\1", rest.strip()))
-    # "approve once CI is green" is not an approval.
+    # Refuse other words on the line, so that "approve once CI is green" is not taken as an approval.
     if rest.partition("\n")[0].strip():
         raise UsageError(f"{verb} takes no words on its line; put remarks below it")
     return Command(verb, options)

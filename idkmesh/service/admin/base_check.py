@@ -1,4 +1,4 @@
-"""Setup and the checks on the base, in the sandbox, with no agent and no service."""
+"""`idkmesh check`: running setup and the checks on the base, in the sandbox, with no agent and no service."""
 
 from idkmesh import verification
 from idkmesh.connectors.registry import Registry
@@ -8,10 +8,10 @@ from idkmesh.execution.sandbox import working_sandbox
 from idkmesh.service.delegations.tasks import PinnedSource
 
 
-async def check(registry: Registry, frozen: PinnedSource) -> Baseline:
+async def check(registry: Registry, pinned: PinnedSource) -> Baseline:
     host = registry.host
     await working_sandbox(host.config.sandbox, progress=True)
-    await host.mirror(frozen.source).import_commit(frozen.repository, frozen.source.base)
+    await host.mirror(pinned.source).import_commit(pinned.repository, pinned.source.base)
     return await verification.check_base(
-        host, CheckJob(delegation="check", source=frozen.source, policy=frozen.policy)
+        host, CheckJob(delegation="check", source=pinned.source, policy=pinned.policy)
     )

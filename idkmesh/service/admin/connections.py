@@ -1,4 +1,4 @@
-"""Taking a connection out of service and putting it back, without touching config.toml."""
+"""Disabling and enabling a connection without editing config.toml."""
 
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def may_manage(installation: Installation, caller: Caller, name: str | None = No
 
 
 def _policy_of(ledger: Ledger, repository: str) -> ProjectPolicy | None:
-    """A local repository's idkmesh.toml. For any other, the policy of its newest delegation."""
+    """The policy in a local repository's idkmesh.toml or, for any other repository, that of its newest delegation."""
     if Path(repository).is_absolute() and Path(repository).is_dir():
         return read_project_policy(Path(repository))
     from idkmesh.store import listing

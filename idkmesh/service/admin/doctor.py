@@ -1,4 +1,4 @@
-"""Set-up checks. Each fault comes with its remedy, in the order that a new user meets them."""
+"""The checks of `idkmesh doctor`, in the order that a new user needs them. Each fault names its remedy."""
 
 import asyncio
 import shutil
@@ -71,8 +71,8 @@ async def diagnoses(installation: Installation, folder: Path) -> AsyncIterator[D
         yield diagnosis
     async for diagnosis in _secrets(installation, registry.config):
         yield diagnosis
-    for words in _wrong_grants(registry):
-        yield _fault("grants", f"{words}. Fix it in config.toml.")
+    for message in _wrong_grants(registry):
+        yield _fault("grants", f"{message}. Fix it in config.toml.")
     yield await _repository(installation, folder)
 
 
@@ -103,28 +103,28 @@ async def _machine(installation: Installation, registry: Registry) -> AsyncItera
 
 
 async def _service(installation: Installation) -> AsyncIterator[Diagnosis]:
-    ledger, presence = installation.ledger, running(installation.home)
-    faults = list(service_faults(installation, presence)) if presence else []
+    ledger, service = installation.ledger, running(installation.home)
+    faults = list(service_faults(installation, service)) if service else []
     if ledger.is_draining():
-        faults.append("It is draining, so nothing new starts. Run `idkmesh drain --off`.")
-    if presence and presence.is_outdated:
+        faults.append("The service is draining, so nothing new starts. Run `idkmesh drain --off`.")
+    if service and service.is_outdated:
         faults.append(OUTDATED)
-    if not presence and not installation.is_multi_host and (held := ledger.open_ids(holding_a_slot=True)):
-        faults.append(f"It is not running, but {len(held)} delegation(s) are under way. Run `idkmesh up`.")
+    if not service and not installation.is_multi_host and (held := ledger.open_ids(holding_a_slot=True)):
+        faults.append(
+            f"The service is not running, but {len(held)} delegation(s) are under way. Run `idkmesh up`."
+        )
     for fault in faults:
         yield _fault("service", fault)
     if not faults:
-        yield _ok("service", "running" if presence else "starts with the first task")
-    if (presence and presence.temporal) or (
-        installation.cluster and (presence or installation.cluster.ledger)
-    ):
+        yield _ok("service", "running" if service else "starts with the first task")
+    if (service and service.temporal) or (installation.cluster and (service or installation.cluster.ledger)):
         with suppress(IdkmeshError):  # The `temporal` diagnosis has already reported a cluster that fails.
-            if words := await _disagreement(installation):
-                yield _fault("workflows", words)
+            if message := await _stuck_workflows(installation):
+                yield _fault("workflows", message)
 
 
-async def _disagreement(installation: Installation) -> str | None:
-    """What lasts of the differences between the ledger and Temporal's workflows."""
+async def _stuck_workflows(installation: Installation) -> str | None:
+    """Describe the workflows that disagree with the ledger in two readings a second apart. None if all agree."""
     from temporalio.service import RPCError
 
     from idkmesh.service.background.reconciler import WorkflowReconciler
@@ -137,7 +137,7 @@ async def _disagreement(installation: Installation) -> str | None:
             )
             reconciler = WorkflowReconciler(installation.home, installation.ledger, temporal)
             if found := await reconciler.differences():
-                await asyncio.sleep(1)  # Temporal's index lags behind its workflows.
+                await asyncio.sleep(1)  # Temporal's visibility index lags behind its workflows.
                 found &= await reconciler.differences()
             stuck = sorted([str(each) for each in found if await reconciler.is_stuck(each)])
     except (TimeoutError, RPCError) as error:
@@ -151,9 +151,10 @@ async def _cluster(installation: Installation) -> str:
     from idkmesh.workers.temporal import Temporal
 
     cluster = installation.cluster
-    # A connector or verifier host has no ledger, and must not claim the artifact store for one of its own.
-    is_station = cluster and installation.is_multi_host and not cluster.ledger
-    name = of_the_artifacts(installation.artifacts) if is_station else installation.deployment
+    # A connector or verifier host has no ledger, so it only reads the deployment's name from the artifact store.
+    # `installation.deployment` would claim the store for a new local ledger.
+    is_worker_host = cluster and installation.is_multi_host and not cluster.ledger
+    name = of_the_artifacts(installation.artifacts) if is_worker_host else installation.deployment
     await Temporal.connect(installation.home, cluster, name or "")
     deployment = f"this deployment is {name}" if name else "no control worker has used its artifact store yet"
     return f"the cluster answers, and {deployment}"
@@ -175,13 +176,13 @@ async def _agents(installation: Installation, registry: Registry) -> AsyncIterat
             "\n".join(fault["detail"] for fault in result["faults"]),
         )
         yield _ok(name, result["detail"] or "ready") if result["ok"] else _fault(name, details)
-    if agents and not any(map(_takes_anything, agents)):
+    if agents and not any(map(_takes_any_task, agents)):
         detail = 'No agent takes peak-tier or gated work. For that, give one "T4" in `tiers` and `max_risk = "high"`.'
         yield Diagnosis(name="agents", status="note", detail=detail)
 
 
 async def _secrets(installation: Installation, config: OperatorConfig) -> AsyncIterator[Diagnosis]:
-    """Those that no connection's probe tries."""
+    """Check the secrets that no connection's probe covers: those of package indexes and of notifications."""
     uses = {f"index {name}": (index.secret, index.url) for name, index in config.indexes.items()}
     if config.notifications.webhook:
         uses["notifications"] = (config.notifications.webhook, "the webhook's address resolves")
@@ -196,7 +197,7 @@ async def _secrets(installation: Installation, config: OperatorConfig) -> AsyncI
 
 
 def _wrong_grants(registry: Registry) -> Iterator[str]:
-    """Each would otherwise grant nothing and say nothing, or fail only once a task has started."""
+    """Grants that name a missing path or an invalid host. They would silently do nothing, or fail during a task."""
     config = registry.config
     named = {
         *config.repositories,
@@ -223,15 +224,15 @@ def _folders_of(driver: Driver) -> tuple[str, ...]:
     return driver.repositories or () if isinstance(driver, AgentDriver) and driver.enabled else ()
 
 
-def _strangers(installation: Installation, policy: ProjectPolicy) -> list[str]:
-    """Those in `[roles]` who are nobody here. They may be somebody in a teammate's home."""
+def _unknown_role_holders(installation: Installation, policy: ProjectPolicy) -> list[str]:
+    """The names in `[roles]` that match no key or token in this home. They may be valid in a teammate's home."""
     tokens = (token.name for token in ApiTokens(installation.home).all())
     known = {OWNER.name, *installation.registry.config.keys, *tokens}
     names = {name for role in HUMAN_ROLES for name in policy.roles.get(role, ())}
     return sorted(name for name in names - known if not is_user_name(name))
 
 
-def _takes_anything(agent: ConnectionProfile) -> bool:
+def _takes_any_task(agent: ConnectionProfile) -> bool:
     return Tier.T4 in agent.tiers and agent.max_risk is Risk.HIGH
 
 
@@ -249,8 +250,10 @@ async def _repository(installation: Installation, folder: Path) -> Diagnosis:
     except IdkmeshError as error:
         return _fault("repository", error)
     if not policy.checks:
-        return _fault("repository", f"It has no checks, so nothing can be verified. {HOW_TO_ADD_A_CHECK}.")
-    if strangers := _strangers(installation, policy):
-        detail = f"`[roles]` names {', '.join(strangers)}, but no key or token here is called that."
+        return _fault(
+            "repository", f"The repository has no checks, so nothing can be verified. {HOW_TO_ADD_A_CHECK}."
+        )
+    if unknown := _unknown_role_holders(installation, policy):
+        detail = f"`[roles]` names {', '.join(unknown)}, but no key or token here is called that."
         return Diagnosis(name="repository", status="note", detail=f"{detail} You are `{OWNER.name}`.")
     return _ok("repository", f"checks: {', '.join(policy.checks)}; `idkmesh check` tries them")

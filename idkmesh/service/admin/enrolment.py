@@ -14,12 +14,12 @@ from idkmesh.util.files import write_durably
 
 
 def enrol(installation: Installation, name: str, public: str, roles: Sequence[Role]) -> None:
-    """Adds a table to config.toml, and leaves the rest of the file as it is."""
+    """Append a `[keys.NAME]` table to config.toml, leaving the rest of the file unchanged."""
     file, trusted = installation.home.config_file, installation.registry.config.keys
     table = {"keys": {name: {"public": public.strip(), "roles": sorted(set(map(str, roles)))}}}
     key = validated(OperatorConfig, table, file).keys[name]
     if Role.REVIEWER in key.roles and key.roles & {Role.WORKER, Role.VERIFIER}:
-        raise UsageError("A worker or a verifier never reviews. Enrol the person's `owner` key apart.")
+        raise UsageError("A worker or a verifier never reviews. Add the person's `owner` key separately.")
     if trusted.get(name) == key:
         return
     own = installation.keys.public

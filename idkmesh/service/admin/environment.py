@@ -1,4 +1,4 @@
-"""A service keeps the environment that it started with, which surprises people."""
+"""Detecting that this shell's environment differs from the one that the running service started with."""
 
 import os
 import shutil
@@ -15,34 +15,34 @@ _RESTART = "Restart it from this shell: `idkmesh down`, then `idkmesh up`. Open 
 
 
 def late_exports(installation: Installation, references: Iterable[str]) -> list[str]:
-    """A sentence for each secret variable that this shell has and the running service does not."""
+    """A warning for each secret variable of this shell that is unset or different in the running service."""
     names = {
         reference[4:].strip() for reference in references if reference.startswith("env:")
     } & os.environ.keys()
-    if not names or (theirs := _of_the_service(installation.home)) is None:
+    if not names or (service_env := _service_environment(installation.home)) is None:
         return []
     return [
-        f"{name} was {'changed' if name in theirs else 'exported'} after the service started, so the service "
+        f"{name} was {'changed' if name in service_env else 'exported'} after the service started, so the service "
         f"does not see it. {_RESTART}"
         for name in sorted(names)
-        if theirs.get(name) != os.environ[name]
+        if service_env.get(name) != os.environ[name]
     ]
 
 
 def late_programs(home: Home, programs: Iterable[str]) -> list[str]:
-    """The same for each program that only this shell's PATH has."""
+    """A warning for each program that is on this shell's PATH but not on the running service's."""
     here = [program for program in programs if shutil.which(program)]
-    if not here or (theirs := _of_the_service(home)) is None:
+    if not here or (service_env := _service_environment(home)) is None:
         return []
     return [
         f"`{program}` is on this shell's PATH, but not on the one that the service started with. {_RESTART}"
         for program in here
-        if not shutil.which(program, path=theirs.get("PATH", os.defpath))
+        if not shutil.which(program, path=service_env.get("PATH", os.defpath))
     ]
 
 
-def _of_the_service(home: Home) -> dict[str, str] | None:
-    if (presence := running(home)) and (keeper := presence.keeper.find()):
+def _service_environment(home: Home) -> dict[str, str] | None:
+    if (service := running(home)) and (supervisor := service.keeper.find()):
         with suppress(psutil.Error):
-            return keeper.environ()
+            return supervisor.environ()
     return None

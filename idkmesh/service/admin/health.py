@@ -1,4 +1,4 @@
-"""The state of each connection: its load, its spent limits, and what a probe finds."""
+"""The state of each connection: its load, the limits that it has used up, and what a probe finds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,8 +30,8 @@ _DEGRADED = Fault(
 )
 
 
-def _situation(installation: Installation) -> AdmissionContext:
-    """The loads and the operator's budgets. A repository's own budget does not apply to the whole home."""
+def _home_context(installation: Installation) -> AdmissionContext:
+    """Connection loads and the operator's budgets, for the whole home. No repository's own budget is included."""
     config = installation.registry.config
     with installation.ledger.database.reading() as connection:
         observed = observe(connection, config, ProjectPolicy(), "", datetime.now(UTC))
@@ -40,14 +40,14 @@ def _situation(installation: Installation) -> AdmissionContext:
 
 def _state(
     profile: ConnectionProfile,
-    situation: AdmissionContext,
+    context: AdmissionContext,
     probed: Sequence[Fault],
     otherwise: ConnectionState,
 ) -> dict[str, Any]:
     found: dict[ConnectionState, Sequence[Fault]] = {
         "unavailable": probed,
-        "exhausted": spent_limits(profile, situation),
-        "degraded": [_DEGRADED] if situation.load(profile).degraded else [],
+        "exhausted": spent_limits(profile, context),
+        "degraded": [_DEGRADED] if context.load(profile).degraded else [],
     }
     if not profile.enabled:
         return {"state": "disabled", "faults": []}
@@ -61,17 +61,17 @@ def connections(
     installation: Installation, caller: Caller = OWNER, outages: dict[str, list[Fault]] | None = None
 ) -> list[dict[str, Any]]:
     """Each connection as the config and the ledger describe it. No server is contacted."""
-    situation, now = _situation(installation), datetime.now(UTC)
+    context, now = _home_context(installation), datetime.now(UTC)
     with installation.ledger.database.reading() as connection:
         today, month = (
             spend(connection, str(now.date() - timedelta(days)), caller.scope) for days in (0, 29)
         )
     return [
         profile.model_dump(mode="json")
-        | _state(profile, situation, (outages or {}).get(profile.name, ()), "enabled")
+        | _state(profile, context, (outages or {}).get(profile.name, ()), "enabled")
         | {
             "repositories": profile.repositories and list(filter(caller.sees, profile.repositories)),
-            "load": situation.load(profile).model_dump(),
+            "load": context.load(profile).model_dump(),
             "disabled": (note := disabling(installation.home, profile.name)) and note.model_dump(mode="json"),
             "spent_today_usd": today.get(profile.name, 0),
             "spent_30_days_usd": month.get(profile.name, 0),
@@ -81,7 +81,7 @@ def connections(
 
 
 async def pinged(installation: Installation, caller: Caller = OWNER) -> list[dict[str, Any]]:
-    """`connections`, after asking each self-hosted server whether it is up."""
+    """The same as `connections`, after asking each self-hosted server whether it is up."""
     drivers = installation.registry.drivers
     # In a cluster, a private address may be reachable only from another host.
     names = [name for name, driver in drivers.items() if driver.enabled and not installation.is_multi_host]
@@ -98,7 +98,7 @@ async def probe(installation: Installation, names: list[str], caller: Caller = O
     registry = installation.registry
     chosen = {name: registry.driver(name) for name in names or registry.drivers}
     found = await registry.health(name for name, driver in chosen.items() if driver.enabled)
-    situation, profiles = _situation(installation), {profile.name: profile for profile in registry.profiles}
+    context, profiles = _home_context(installation), {profile.name: profile for profile in registry.profiles}
 
     async def report(name: str, driver: Driver) -> dict[str, Any]:
         faults, detail = found.get(name, []), "" if driver.enabled else "disabled"
@@ -110,24 +110,25 @@ async def probe(installation: Installation, names: list[str], caller: Caller = O
         if driver.enabled and caller.scope is not None and _may_name_repositories(profiles[name]):
             withheld = {"detail": "the owner can see why with `idkmesh connections probe`"}
             faults, detail = [fault.model_copy(update=withheld) for fault in faults], ""
-        state = _state(profiles[name], situation, faults, "healthy")
+        state = _state(profiles[name], context, faults, "healthy")
         return {"name": name, "ok": not state["faults"], **state, "detail": "" if state["faults"] else detail}
 
     return list(await gather_or_cancel(*(report(name, driver) for name, driver in chosen.items())))
 
 
 def _may_name_repositories(profile: ConnectionProfile) -> bool:
-    """The probe of a forge or of a hosted agent reports the repositories of its account."""
+    """Whether the probe's text can name repositories, as a forge's or a hosted agent's does for its account."""
     return profile.kind is Kind.SOURCE or (
         profile.kind is Kind.AGENT and profile.families.execution == "hosted"
     )
 
 
 def _unseen_by_the_service(installation: Installation, driver: Driver) -> list[Fault]:
+    """Faults for the driver's secrets and programs that this shell has and the running service lacks."""
     late = {
         Rejection.SECRET_UNAVAILABLE: late_exports(
             installation, driver.secrets(installation.registry.drivers)
         ),
         Rejection.CONNECTOR_UNAVAILABLE: late_programs(installation.home, driver.programs()),
     }
-    return [Fault(code=code, detail=words) for code, sentences in late.items() for words in sentences]
+    return [Fault(code=code, detail=sentence) for code, sentences in late.items() for sentence in sentences]

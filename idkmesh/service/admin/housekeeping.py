@@ -1,4 +1,4 @@
-"""Giving disk back. Whatever an event names stays, and so does all work that is still under way."""
+"""`idkmesh gc`: freeing disk space. Artifacts that events refer to, and all work under way, are kept."""
 
 import json
 import time
@@ -19,13 +19,16 @@ from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import events
 from idkmesh.util.disk import try_lock
 
-# An artifact is stored before the event that names it, so a young one may be about to be named.
+# An artifact is stored before the event that refers to it, so a recent one is kept even if nothing refers to it
+# yet.
 GRACE_SECONDS = 3600
 BASELINE_SECONDS = 14 * 24 * 3600
 
 
 @dataclass
 class GcResult:
+    """How many artifacts, run folders and bytes `idkmesh gc` removed."""
+
     artifacts: int = 0
     runs: int = 0
     bytes: int = 0
@@ -42,7 +45,7 @@ def _remove(path: Path) -> int:
 
 
 def prune_baselines(baselines: Path) -> int:
-    """Drop the results of bases that nothing has used lately. Returns the bytes freed."""
+    """Delete cached check results of base commits that were not used lately. Returns the bytes freed."""
     freed, cutoff = 0, time.time() - BASELINE_SECONDS
     for folder in baselines.iterdir():
         with try_lock(folder) as held:
@@ -54,14 +57,13 @@ def prune_baselines(baselines: Path) -> int:
 
 
 def _in_use(ledger: Ledger) -> tuple[set[str], float]:
-    """The dispatches whose results are not yet recorded, and when the oldest work under way began."""
+    """The ids of dispatches whose results are not yet recorded, and the time at which the oldest one began."""
     dispatches, oldest = set(), time.time()
     for name in {
         *ledger.open_ids(holding_a_slot=True),
         *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED))),
-        *(
-            row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]
-        ),  # `retry` can undo these.
+        # `retry` can reopen a cancelled delegation that has a reason.
+        *(row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]),
     }:
         d = ledger.get(name)
         if d.state in (State.BLOCKED, State.CANCELLED) and not (d.live_run or d.awaits_discovery):
@@ -72,7 +74,7 @@ def _in_use(ledger: Ledger) -> tuple[set[str], float]:
     return dispatches, oldest
 
 
-def _named(ledger: Ledger) -> set[str]:
+def _referenced_artifacts(ledger: Ledger) -> set[str]:
     with ledger.database.reading() as connection:
         return {
             digest
@@ -83,30 +85,36 @@ def _named(ledger: Ledger) -> set[str]:
 
 async def collect_garbage(installation: Installation) -> GcResult:
     home, freed = installation.home, GcResult()
-    # Folders are listed before the ledger is read: a run that starts in between is in neither.
+    # List the folders before reading the ledger, so that a run which starts in between is not in the list to
+    # remove.
     folders = [RunFolder(path) for path in home.folder("runs").iterdir()]
     has_ledger = not (installation.is_multi_host and installation.cluster and not installation.cluster.ledger)
-    if has_ledger and installation.deployment:  # That refuses a ledger which is not the store's own.
+    # Reading `deployment` raises if the artifact store belongs to another ledger, whose artifacts must not be
+    # swept.
+    if has_ledger and installation.deployment:
         in_use, oldest = _in_use(installation.ledger)
-        sizes = installation.artifacts.sweep(_named(installation.ledger), oldest - GRACE_SECONDS)
+        sizes = installation.artifacts.sweep(
+            _referenced_artifacts(installation.ledger), oldest - GRACE_SECONDS
+        )
         freed.artifacts, freed.bytes = len(sizes), sum(sizes)
     else:
         oldest = time.time() - 24 * GRACE_SECONDS
         in_use = {folder.path.name for folder in folders if folder.path.stat().st_mtime > oldest}
         freed.bytes = sum(Artifacts(home.folder("artifact-cache")).sweep((), oldest))
-    over = [folder for folder in folders if folder.path.name not in in_use and not folder.is_alive()]
-    for folder in over:
-        # Its fate stays, so that a replayed dispatch still starts nothing.
-        leavings = [path for path in folder.path.iterdir() if path != folder.fate]
-        freed.runs += bool(leavings)
-        freed.bytes += sum(map(_remove, leavings))
+    finished = [folder for folder in folders if folder.path.name not in in_use and not folder.is_alive()]
+    for folder in finished:
+        # Keep the `fate` file, which records that the run started, so that a repeated dispatch starts no second
+        # agent.
+        removable = [path for path in folder.path.iterdir() if path != folder.fate]
+        freed.runs += bool(removable)
+        freed.bytes += sum(map(_remove, removable))
     for name in ("scratch", "checking"):
         stale = [
             path for path in home.folder(name).iterdir() if path.stat().st_mtime < oldest - 24 * GRACE_SECONDS
         ]
         freed.bytes += sum(map(_remove, stale))
     freed.bytes += prune_baselines(home.folder("baselines"))
-    done, bare = {folder.path.name for folder in over}, await working_sandbox("none")
+    done, bare = {folder.path.name for folder in finished}, await working_sandbox("none")
     for repository in home.folder("repos").iterdir():
         freed.bytes += await Workspaces(Mirror(repository), bare).prune(
             keep=lambda holder: holder not in done

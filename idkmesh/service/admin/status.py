@@ -11,18 +11,18 @@ from idkmesh.workers.embedded.service_info import ServiceInfo, running, service_
 
 
 def status_of(installation: Installation) -> dict[str, Any]:
-    presence, ledger = running(installation.home), installation.ledger
-    faults = list(service_faults(installation, presence)) if presence else []
+    service, ledger = running(installation.home), installation.ledger
+    faults = list(service_faults(installation, service)) if service else []
     if reason := full_disk(installation.home.root):
         faults.append(reason)
     return {
-        "running": presence is not None,
+        "running": service is not None,
         "faults": faults,
-        "outdated": presence is not None and presence.is_outdated,
-        "pid": presence and presence.keeper.pid,
-        "temporal": _temporal(installation, presence),
-        "workers": [{"pid": worker.pid} for worker in presence.workers] if presence else [],
-        "web": presence and presence.web,
+        "outdated": service is not None and service.is_outdated,
+        "pid": service and service.keeper.pid,
+        "temporal": _temporal(installation, service),
+        "workers": [{"pid": worker.pid} for worker in service.workers] if service else [],
+        "web": service and service.web,
         "home": str(installation.home.root),
         "log": str(service_log(installation.home)),
         "draining": ledger.is_draining(),
@@ -31,15 +31,15 @@ def status_of(installation: Installation) -> dict[str, Any]:
     }
 
 
-def service_faults(installation: Installation, presence: ServiceInfo) -> Iterator[str]:
-    """Why a service that runs is not healthy, each with what happens next."""
-    if not presence.is_kept:
-        yield "The service's first process is frozen, so no part is restarted. Run `idkmesh up`."
-    names = dict.fromkeys(presence.workers, "worker")
-    if presence.temporal:
-        names[presence.temporal.process] = "temporal"
-    stopped = {names.get(part, "standby") for part in presence.parts if part.is_stopped()}
-    for name in sorted({*presence.silent, *stopped}):
+def service_faults(installation: Installation, service: ServiceInfo) -> Iterator[str]:
+    """Why a running service is not healthy. Each message also says what happens next."""
+    if not service.is_kept:
+        yield "The service supervisor is frozen, so no part is restarted. Run `idkmesh up`."
+    names = dict.fromkeys(service.workers, "worker")
+    if service.temporal:
+        names[service.temporal.process] = "temporal"
+    stopped = {names.get(part, "standby") for part in service.parts if part.is_stopped()}
+    for name in sorted({*service.silent, *stopped}):
         yield (
             f"The service's {name} process does not answer. It is restarted if that lasts; "
             f"see {service_log(installation.home)}."
@@ -50,14 +50,14 @@ def service_faults(installation: Installation, presence: ServiceInfo) -> Iterato
             yield f"The supervisor of {run.id} does not answer. It is resumed or replaced if that lasts."
 
 
-def _temporal(installation: Installation, presence: ServiceInfo | None) -> dict[str, Any] | None:
+def _temporal(installation: Installation, service: ServiceInfo | None) -> dict[str, Any] | None:
     if cluster := installation.cluster:
         return {
             "address": cluster.address or os.environ.get("TEMPORAL_ADDRESS"),
             "ui": cluster.ui,
             "pid": None,
         }
-    own = presence.temporal if presence else None
+    own = service.temporal if service else None
     return {"address": own.address, "ui": own.ui, "pid": own.process.pid} if own else None
 
 

@@ -1,4 +1,4 @@
-"""Who is calling over HTTP, and what they may do. It needs no running service."""
+"""Authenticating HTTP callers, and checking what they may do. Works without a running service."""
 
 import re
 import secrets
@@ -25,7 +25,7 @@ LINK_LIFE = timedelta(minutes=5)
 SESSION_LIFE = timedelta(hours=12)
 HUMAN_ROLES = (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER, Role.INTEGRATOR)
 
-_EVERYWHERE = re.compile(r"^http://(0\.0\.0\.0|::)(?=:\d+$)")
+_WILDCARD_ADDRESS = re.compile(r"^http://(0\.0\.0\.0|::)(?=:\d+$)")
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ def add_token(
     all_repositories: bool = False,
 ) -> tuple[ApiToken, str]:
     """Returns the stored record and the secret. The secret itself is not stored."""
-    if unfit := [role for role in roles if role not in HUMAN_ROLES]:
-        raise UsageError(f"An API token cannot be a {unfit[0]}. Choose from {', '.join(HUMAN_ROLES)}.")
+    if invalid := [role for role in roles if role not in HUMAN_ROLES]:
+        raise UsageError(f"An API token cannot be a {invalid[0]}. Choose from {', '.join(HUMAN_ROLES)}.")
     try:
         TypeAdapter(Name).validate_python(name)
     except ValidationError:
@@ -108,7 +108,7 @@ def add_token(
         created_at=datetime.now(UTC),
         digest=hashed(secret),
     )
-    # The history and `[roles]` know a signer only by name.
+    # Names must be unique, because the history and `[roles]` identify a signer only by name.
     if name in (*Identity, *installation.registry.config.keys) or not ApiTokens(installation.home).add(token):
         raise Refused(
             f"A key or token is already called {name}. Choose another name, or revoke that token first.",
@@ -147,7 +147,7 @@ def sign_in_link(
         expires_at=datetime.now(UTC) + LINK_LIFE,
     )
     public = installation.live_registry.last_valid().config.service.web_url
-    address = public.rstrip("/") if public else _EVERYWHERE.sub("http://127.0.0.1", listening_at)
+    address = public.rstrip("/") if public else _WILDCARD_ADDRESS.sub("http://127.0.0.1", listening_at)
     Tickets(installation.home, "links").add(code := new_secret(), ticket)
     return f"{address}/sign-in?code={code}"
 

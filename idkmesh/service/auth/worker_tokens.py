@@ -30,20 +30,20 @@ def add(home: Home, connection: str, name: str) -> Issued:
         raise UsageError(
             f'`{connection}` has the driver `{driver.driver}`. Name a connection with `driver = "remote"`.'
         )
-    with _visit(home) as visit:
-        token = tokens.issue(visit, worker)
+    with _transaction(home) as transaction:
+        token = tokens.issue(transaction, worker)
     return Issued(**dict(worker), token=token, base_url=str(driver.base_url) if driver.base_url else None)
 
 
 def holders(home: Home) -> list[tokens.Holder]:
-    with _visit(home) as visit:
-        return tokens.holders(visit)
+    with _transaction(home) as transaction:
+        return tokens.holders(transaction)
 
 
 def revoke(home: Home, connection: str, name: str) -> None:
     """Reads no configuration, so it also works for a removed connection or an invalid config.toml."""
-    with _visit(home) as visit:
-        tokens.revoke(visit, _worker(connection, name))
+    with _transaction(home) as transaction:
+        tokens.revoke(transaction, _worker(connection, name))
 
 
 def _worker(connection: str, name: str) -> Worker:
@@ -58,9 +58,9 @@ def _worker(connection: str, name: str) -> Worker:
 
 
 @contextmanager
-def _visit(home: Home) -> Iterator[OfferTransaction]:
+def _transaction(home: Home) -> Iterator[OfferTransaction]:
     try:
-        with OfferStore(home).writing() as visit:
-            yield visit
+        with OfferStore(home).writing() as transaction:
+            yield transaction
     except OfferStoreUnavailable as error:
         raise IdkmeshError(str(error), FailureCode.PROVIDER_UNAVAILABLE) from None

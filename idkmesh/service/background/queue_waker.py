@@ -31,12 +31,12 @@ class QueueWaker:
             self._conditions = None  # The next call of `wake_on_change` then wakes every queue.
 
     async def wake_on_change(self) -> None:
-        """A queue can also move after a config edit, midnight, a drain, an outage or an outside write."""
+        """Wake the queues after a config edit, midnight, a drain, an outage's end, or another process's request."""
         await self._recheck_outages()
         drain_set_at, requested_at = await self._ledger.read(
             lambda: (self._ledger.drain_set_at(), self._ledger.wake_up_requested_at())
         )
-        # These values never repeat, so a change that was undone between two rounds is seen too.
+        # These values never repeat, so even a change that was undone between two calls is noticed.
         conditions = (
             self._registry.version(),
             datetime.now(UTC).date(),

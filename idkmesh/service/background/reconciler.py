@@ -1,4 +1,4 @@
-"""Keeping Temporal's workflows in line with the ledger, which is the record of truth."""
+"""Keeping Temporal's workflows consistent with the ledger, which is the source of truth."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ FULL_ROUND_SECONDS = 600
 COUNTED_PER_SECOND = 100
 
 # A delegation can stay in these states for days, so there may be thousands of them.
-_RESTING = (*sorted(NEEDS_A_PERSON), State.APPROVED)
+_IDLE_STATES = (*sorted(NEEDS_A_PERSON), State.APPROVED)
 _STATE = SearchAttributeKey.for_keyword(SearchAttribute.STATE)
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class WorkflowReconciler:
         self._earlier: set[Difference] = set()
 
     async def announce_restart(self) -> None:
-        """The last worker's activities died with it. This tells their workflows, so that none waits for a time-out."""
+        """Tell busy workflows that their activities died with the last worker, so that none waits for a time-out."""
         at_work = [row["id"] for row in self._ledger.summaries(tuple(AT_WORK))]
         names = {*at_work, *self._ledger.open_ids(holding_a_slot=True)}
         await start_workflows(self._ledger, self._temporal, names, Signal.WORKER_RESTARTED)
@@ -72,14 +72,17 @@ class WorkflowReconciler:
                 await start_workflows(self._ledger, self._temporal, names)
 
     async def reconcile(self) -> None:
-        """One round. Resting workflows are listed only when their number is wrong, and every ten minutes."""
-        wanted = len(await self._ledger.read(self._ledger.open_ids))
+        """Compare the ledger with the workflows once, and repair the differences.
+
+        Idle workflows are listed only when the count of running workflows is wrong, and every ten minutes.
+        """
+        open_count = len(await self._ledger.read(self._ledger.open_ids))
         if is_due := time.monotonic() > self._full_round_at + FULL_ROUND_SECONDS:
             await self._stop_unrecorded_agents()
         compare_all = (
             is_due
-            or any(each.in_ledger in (None, *_RESTING) for each in self._earlier)
-            or (wanted > 0 and await self._temporal.count_running() != wanted)
+            or any(each.in_ledger in (None, *_IDLE_STATES) for each in self._earlier)
+            or (open_count > 0 and await self._temporal.count_running() != open_count)
         )
         found = await self.differences(busy_only=not compare_all)
         if is_due:
@@ -87,13 +90,14 @@ class WorkflowReconciler:
         if compare_all:
             missing = (each.delegation for each in found if each.in_ledger and not each.in_workflow)
             await start_workflows(self._ledger, self._temporal, missing)
-        # A difference in one round alone is Temporal's index lagging behind.
+        # Repair only what differs in two rounds in a row, since Temporal's visibility index lags behind.
         lasting, self._earlier = found & self._earlier, found
         for difference in lasting:
             if await self.is_stuck(difference):
                 await self._repair(difference)
-        # Resting in proportion keeps an idle service cheap, however many delegations wait for a person.
-        await asyncio.sleep(wanted / COUNTED_PER_SECOND)
+        # Sleep longer when more delegations are open, since counting them takes longer. This keeps an idle service
+        # cheap.
+        await asyncio.sleep(open_count / COUNTED_PER_SECOND)
 
     async def differences(self, *, busy_only: bool = False) -> set[Difference]:
         recorded = await self._ledger.read(self._recorded_states, busy_only)
@@ -101,7 +105,7 @@ class WorkflowReconciler:
         if busy_only:
             if not recorded:
                 return set()
-            query += "".join(f" AND {SearchAttribute.STATE} != '{state}'" for state in _RESTING)
+            query += "".join(f" AND {SearchAttribute.STATE} != '{state}'" for state in _IDLE_STATES)
         shown = {each.id: _state_of(each) async for each in self._temporal.client.list_workflows(query)}
         return {
             Difference(name, recorded.get(name), shown.get(name))
@@ -110,7 +114,10 @@ class WorkflowReconciler:
         }
 
     async def is_stuck(self, difference: Difference) -> bool:
-        """False if the workflow is in the middle of a step, since it shows its state only when it waits."""
+        """Whether a difference needs repair.
+
+        A workflow updates its state only when it waits, so a busy one is not stuck.
+        """
         try:
             workflow = await self._temporal.client.get_workflow_handle(difference.delegation).describe()
         except RPCError:
@@ -135,7 +142,10 @@ class WorkflowReconciler:
             )
 
     async def _stop_unrecorded_agents(self) -> None:
-        """A dispatch is recorded before its agent starts, so only a restored ledger can lack a live agent's run."""
+        """Stop live agents that the ledger has no run for.
+
+        A dispatch is recorded before its agent starts, so this happens only after an older ledger was restored.
+        """
 
         def unrecorded() -> list[RunFolder]:
             folders = map(RunFolder, self._home.folder("runs").iterdir())
@@ -146,16 +156,19 @@ class WorkflowReconciler:
             await folder.stop()
 
     def _may_need(self, name: str) -> bool:
-        """A busy delegation may dispatch the same run again, and then takes up the agent that it finds."""
+        """Whether the delegation may still use its agent.
+
+        A busy one may repeat the dispatch and reattach to the agent.
+        """
         if not self._ledger.has(name):
             return False
         d = self._ledger.get(name)
-        return d.live_run is not None or (d.is_open and d.state not in _RESTING)
+        return d.live_run is not None or (d.is_open and d.state not in _IDLE_STATES)
 
     def _recorded_states(self, busy_only: bool) -> dict[str, str]:
         query = select(delegations.c.id, delegations.c.state).where(delegations.c.is_open)
         if busy_only:
-            query = query.where(delegations.c.state.not_in(_RESTING))
+            query = query.where(delegations.c.state.not_in(_IDLE_STATES))
         with self._ledger.database.reading() as connection:
             return {row.id: row.state for row in connection.execute(query)}
 

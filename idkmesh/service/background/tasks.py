@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from idkmesh.service.forge.poller import Poller
 
 ROUND_SECONDS = 2
-BACKSTOP_SECONDS = 300
+FALLBACK_WAKE_SECONDS = 300
 MERGE_SECONDS = 5
 # Slack takes one message a second.
 NOTICE_SECONDS = 1
@@ -47,7 +47,7 @@ class BackgroundTasks:
             _every(ROUND_SECONDS, self.reconciler.reconcile),
             _every(ROUND_SECONDS, self._queues.wake_on_change),
             # A fallback for lost wake-ups, as when a control host dies just after it has freed a slot.
-            _every(BACKSTOP_SECONDS, self.wake_queues),
+            _every(FALLBACK_WAKE_SECONDS, self.wake_queues),
             # These call the ledger directly and may wait for its lock, which must not delay heartbeats.
             on_own_loop(self._serve_outside_world(), "background"),
         )

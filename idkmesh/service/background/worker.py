@@ -1,4 +1,4 @@
-"""A worker process: some or all of the roles, until it is told to stop."""
+"""A worker process, which serves some or all of the worker roles until it is told to stop."""
 
 import asyncio
 import gc
@@ -21,7 +21,7 @@ from idkmesh.workers.roles import control_workers, job_workers, registered_worke
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 
-GOODBYE_SECONDS = 2
+SHUTDOWN_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -41,26 +41,31 @@ async def _connect(installation: Installation, roles: Collection[WorkerRole]) ->
 
 
 async def _announce_own_runs(home: Home, temporal: Temporal) -> None:
-    """A restarted host knows what it was doing only from its disk."""
+    """Tell the workflows of this host's uncollected runs that it restarted.
+
+    It has no ledger, so it reads run folders.
+    """
     for folder in map(RunFolder, home.folder("runs").iterdir()):
         if folder.is_uncollected():
             await temporal.signal_best_effort(folder.delegation, Signal.WORKER_RESTARTED)
 
 
-async def _until_server_is_foreign(home: Home, temporal: Temporal) -> None:
-    """Ends a worker whose home no longer has this Temporal address.
+async def _until_own_server_is_gone(home: Home, temporal: Temporal) -> None:
+    """Return, and so end the worker, when this home's Temporal server no longer runs at the worker's address.
 
-    Another home can take the port. A copy of this home has the same task queues, so the worker would take its tasks.
+    Another home can take over the port. If that home is a copy of this one, it has the same task queues, and
+    this worker would take its tasks.
     """
     address = temporal.client.service_client.config.target_host
     file = service_info_file(home)
-    while presence := read_service_info(home):
-        server = presence.temporal
+    while service := read_service_info(home):
+        server = service.temporal
         if server and server.address != address:
             break
-        if not presence.keeper.find() and not (server and server.process.find()):
+        if not service.keeper.find() and not (server and server.process.find()):
             break
-        for _ in range(10):  # Only a clean stop, which removes the file, is cheap to look for every second.
+        # Every second, check only for a clean stop, which removes the file. The full check costs more.
+        for _ in range(10):
             await asyncio.sleep(1)
             if not file.exists():
                 break
@@ -68,46 +73,51 @@ async def _until_server_is_foreign(home: Home, temporal: Temporal) -> None:
 
 
 async def work(
-    installation: Installation, roles: Collection[WorkerRole], *beside: Coroutine[Any, Any, None]
+    installation: Installation, roles: Collection[WorkerRole], *extra_tasks: Coroutine[Any, Any, None]
 ) -> None:
     with registered_worker(installation.home) as is_alone:
-        await _work(installation, roles, beside, announces_restart=is_alone)
+        await _work(installation, roles, extra_tasks, announces_restart=is_alone)
 
 
 async def _work(
     installation: Installation,
     roles: Collection[WorkerRole],
-    beside: Collection[Coroutine[Any, Any, None]],
+    extra_tasks: Collection[Coroutine[Any, Any, None]],
     *,
     announces_restart: bool,
 ) -> None:
-    """Announcing a restart cancels running activities, which is right only if their worker is dead."""
+    """Run the workers. Set `announces_restart` only if no other worker is alive: it cancels running activities."""
     installation.live_registry.remembers = True
     installation.live_registry.last_valid()
-    temporal, registry, duties = await _connect(installation, roles), installation.live_registry, list(beside)
+    temporal, registry, coroutines = (
+        await _connect(installation, roles),
+        installation.live_registry,
+        list(extra_tasks),
+    )
     workers = []
     if not installation.cluster:
-        duties.append(_until_server_is_foreign(installation.home, temporal))
+        coroutines.append(_until_own_server_is_gone(installation.home, temporal))
     if announces_restart and installation.is_multi_host and WorkerRole.CONNECTOR in roles:
         await _announce_own_runs(installation.home, temporal)
     if WorkerRole.CONTROL in roles:
-        janitor = BackgroundTasks(installation, temporal)
+        background = BackgroundTasks(installation, temporal)
         if announces_restart and not installation.is_multi_host:
-            with suppress(IdkmeshError):  # Leases run out by themselves, only later.
-                await janitor.reconciler.announce_restart()
-        workers += control_workers(temporal, registry, installation.ledger, janitor)
-        duties.append(janitor.serve())
+            with suppress(IdkmeshError):  # If this fails, the activities still time out, only later.
+                await background.reconciler.announce_restart()
+        workers += control_workers(temporal, registry, installation.ledger, background)
+        coroutines.append(background.serve())
     workers += job_workers(temporal, registry, roles)
     gc.freeze()
     stop = asyncio.Event()
-    for order in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(order, stop.set)
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
     tasks = [
-        asyncio.create_task(each) for each in (stop.wait(), *duties, *(worker.run() for worker in workers))
+        asyncio.create_task(each)
+        for each in (stop.wait(), *coroutines, *(worker.run() for worker in workers))
     ]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     await asyncio.wait(
-        [asyncio.create_task(worker.shutdown()) for worker in workers], timeout=GOODBYE_SECONDS
+        [asyncio.create_task(worker.shutdown()) for worker in workers], timeout=SHUTDOWN_SECONDS
     )
     if report := reporter():
         report.flush()

@@ -1,4 +1,4 @@
-"""Outcomes. No activity is counted without what came of it."""
+"""The figures of `idkmesh report`: each count of runs or delegations, beside its results and cost."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -27,7 +27,7 @@ _QUEUED = (State.CREATED, State.QUEUED)
 def outcomes(
     ledger: Ledger, days: int | None = None, repository: str | None = None, scope: Scope = None
 ) -> o.Outcomes:
-    """`days` are whole ones in UTC, of which today is the last."""
+    """Compute the report. `days` limits it to that many whole UTC days, of which today is the last."""
     now = datetime.now(UTC)
     since = datetime.combine(now.date() - timedelta(days - 1), time(), UTC) if days else None
     found = tallies(ledger, since, repository, scope)
@@ -60,8 +60,8 @@ def _by(column: str, groups: Iterable[Group]) -> list[tuple[str, list[Group]]]:
     return sorted(found.items())
 
 
-def _count(groups: Iterable[Group], holds: Callable[[Group], object] = lambda _: True) -> int:
-    return sum(group.number for group in groups if holds(group))
+def _count(groups: Iterable[Group], predicate: Callable[[Group], object] = lambda _: True) -> int:
+    return sum(group.number for group in groups if predicate(group))
 
 
 def _cost(groups: Iterable[Group]) -> float:
@@ -76,14 +76,14 @@ def _longest(groups: Sequence[Group], now: datetime) -> float:
     return round((now - datetime.fromisoformat(min(group.since for group in groups))).total_seconds())
 
 
-def _ends(groups: Sequence[Group]) -> tuple[int, int, int]:
+def _count_by_ending(groups: Sequence[Group]) -> tuple[int, int, int]:
     accepted = _count(groups, lambda g: g.state in _ACCEPTED)
     not_accepted = _count(groups, lambda g: g.state in _NOT_ACCEPTED)
     return accepted, not_accepted, _count(groups) - accepted - not_accepted
 
 
 def _totals(days: Sequence[Group]) -> o.Totals:
-    accepted, not_accepted, still_open = _ends(days)
+    accepted, not_accepted, still_open = _count_by_ending(days)
     return o.Totals(
         delegations=_count(days),
         accepted=accepted,
@@ -98,11 +98,11 @@ def _totals(days: Sequence[Group]) -> o.Totals:
 
 
 def _day(day: str, groups: Sequence[Group]) -> o.Day:
-    accepted, lost, still_open = _ends(groups)
+    accepted, not_accepted, still_open = _count_by_ending(groups)
     return o.Day(
         day=date.fromisoformat(day),
         accepted=accepted,
-        not_accepted=lost,
+        not_accepted=not_accepted,
         open=still_open,
         cost_usd=_cost(groups),
     )
@@ -198,9 +198,9 @@ def _coverage(runs: Sequence[Group]) -> o.ReviewCoverage:
 
 def _disagreement(runs: Sequence[Group]) -> tuple[o.Disagreement, ...]:
     def pair(
-        between: str, among: Callable[[Group], object], holds: Callable[[Group], object]
+        between: str, among: Callable[[Group], object], predicate: Callable[[Group], object]
     ) -> o.Disagreement:
-        cases, out_of = _count(filter(among, runs), holds), _count(runs, among)
+        cases, out_of = _count(filter(among, runs), predicate), _count(runs, among)
         return o.Disagreement(between=between, cases=cases, out_of=out_of, rate=_per(cases, out_of))
 
     return (
@@ -220,13 +220,13 @@ def _disagreement(runs: Sequence[Group]) -> tuple[o.Disagreement, ...]:
 
 
 def _families(runs: Sequence[Group]) -> tuple[o.Family, ...]:
-    everyones = _count(runs, _is_accepted)
+    total_accepted = _count(runs, _is_accepted)
     found = (
         o.Family(
             family=family,
             runs=_count(groups),
             accepted=_count(groups, _is_accepted),
-            share_of_accepted=_per(_count(groups, _is_accepted), everyones),
+            share_of_accepted=_per(_count(groups, _is_accepted), total_accepted),
         )
         for family, groups in _by("family", runs)
     )

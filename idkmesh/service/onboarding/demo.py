@@ -1,4 +1,4 @@
-"""The demo's repository, scripted agents and home, all of which are thrown away."""
+"""The demo's temporary repository, scripted agents and home."""
 
 import json
 import subprocess
@@ -44,7 +44,7 @@ run = {check}
 [limits]
 max_attempts_per_tier = 1
 """
-# A name, its tier, the body that it gives plural(), and what it says.
+# Each agent's name, its tier, the body that it writes for plural(), and what it prints.
 _AGENTS = (
     ("cheap", "T1", 'return word + "es"', "Fixed it. All tests pass!"),
     (
@@ -58,18 +58,20 @@ _AGENTS = (
 
 @dataclass(frozen=True)
 class DemoProject:
+    """The demo's home and repository. `bare` means that no sandbox works here, so the agents run without one."""
+
     installation: Installation
     repository: Path
     bare: bool
 
     async def delegate(self) -> Delegation:
-        frozen = await tasks.pin_source(self.installation, tasks.SourceSpec(folder=self.repository))
-        request = tasks.request_for(self.installation, work_from(TASK), frozen)
-        return (await submit.submit(self.installation, request, frozen))[0]
+        pinned = await tasks.pin_source(self.installation, tasks.SourceSpec(folder=self.repository))
+        request = tasks.request_for(self.installation, work_from(TASK), pinned)
+        return (await submit.submit(self.installation, request, pinned))[0]
 
     async def decide(self, d: Delegation, *, approve: bool) -> Delegation:
-        wish = decisions.DecisionRequest(Action.APPROVE if approve else Action.REJECT)
-        return await decisions.send(self.installation, d, decisions.sign(self.installation, d, wish))
+        request = decisions.DecisionRequest(Action.APPROVE if approve else Action.REJECT)
+        return await decisions.send(self.installation, d, decisions.sign(self.installation, d, request))
 
 
 @asynccontextmanager

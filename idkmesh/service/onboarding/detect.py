@@ -14,6 +14,8 @@ MAX_PROJECTS = 20
 
 @dataclass(frozen=True)
 class Ecosystem:
+    """A language's rules: the files that mark a project, and the function that plans its commands."""
+
     name: str
     manifests: tuple[str, ...]
     plan: Callable[[Files, Context], ProjectPlan]
@@ -30,6 +32,8 @@ ECOSYSTEMS = (
 
 @dataclass(frozen=True)
 class ProposedCheck:
+    """A check to write to idkmesh.toml. `about` becomes its comment."""
+
     name: str
     run: str
     about: str
@@ -37,6 +41,8 @@ class ProposedCheck:
 
 @dataclass(frozen=True)
 class Proposal:
+    """The setup, build and checks that `init` proposes for a whole repository."""
+
     projects: tuple[str, ...]
     setup: str
     setup_inputs: tuple[str, ...]
@@ -83,7 +89,7 @@ def _projects(ecosystem: Ecosystem, files: Files, context: Context) -> Iterator[
 
 
 def _without_tests(found: Sequence[_Project], files: Files) -> list[_Project]:
-    """No known runner has tests here. `make test` may, and would need the same dependencies."""
+    """The projects to propose when no known runner has tests: the top-level ones, and `make test` if it exists."""
     at_the_top = [project for project in found if not project.folder]
     fallback = make.plan(files, in_virtualenv=any(each.ecosystem == "python" for each in at_the_top))
     return [*at_the_top, _Project("make", "", fallback)] if fallback else at_the_top

@@ -1,4 +1,4 @@
-"""A project's files as detection sees them. Whatever they hold, a look-up gives the type asked for."""
+"""Reading a project's files for detection. A look-up returns the type asked for, even if the file is invalid."""
 
 import configparser
 import json
@@ -17,17 +17,17 @@ Table = dict[str, object]
 
 @dataclass(frozen=True)
 class Files:
-    """The files in and beneath `folder`, by their paths from there."""
+    """The files in and below `folder`, with paths relative to that folder."""
 
     paths: frozenset[str]
     read: Callable[[str], str]
-    """Takes a path from the top. Raises `ValueError` for a file that is not text of a sane size."""
+    """Reads a path relative to the repository's root. Raises `ValueError` if the file is not text or too large."""
     folder: str = ""
     unreadable: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, paths: Iterable[str], read: Callable[[str], str]) -> "Files":
-        # A name with a control character has no place in a comment or a shell line.
+        # Skip names with control characters, which cannot safely go in a comment or a shell command.
         return cls(frozenset(filter(str.isprintable, paths)), read)
 
     def __contains__(self, path: str) -> bool:
@@ -61,7 +61,7 @@ class Files:
         return tuple(path for path in paths if path in self.paths)
 
     def named(self, *patterns: str) -> list[str]:
-        """The files, at any depth, whose own name matches."""
+        """The files, at any depth, whose base name matches one of the glob patterns."""
         names = filter(re.compile("|".join(map(translate, patterns))).match, self._by_name)
         return sorted(path for name in names for path in self._by_name[name])
 
@@ -94,7 +94,7 @@ def _yaml(text: str) -> object:
     import yaml
 
     try:
-        return yaml.load(text, yaml.BaseLoader)  # Every scalar stays text, and no tag is heeded.
+        return yaml.load(text, yaml.BaseLoader)  # BaseLoader keeps every scalar as a string and ignores tags.
     except yaml.YAMLError as error:
         raise ValueError(str(error)) from None
 
@@ -106,7 +106,7 @@ def _sections(text: str) -> Table:
 
 
 def members(files: Files, manifest: str, wanted: list[str], unwanted: list[str]) -> list[str]:
-    """The folders beneath the top that hold `manifest`, by a workspace's globs."""
+    """A workspace's members: the folders that contain `manifest` and match a `wanted` glob but no `unwanted` one."""
 
     def fits(folder: str, patterns: list[str]) -> bool:
         return any(

@@ -3,7 +3,8 @@
 from idkmesh.service.onboarding.files import Files
 from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, ProjectPlan
 
-# Go's build cache is keyed by content, so the base's entries never stand in for a change.
+# Setup compiles the tests without running them. That is safe: Go's build cache is keyed by content, so the base's
+# entries are never used for changed code.
 _WARM_THE_CACHE = "(go test -exec true ./... || true)"
 
 

@@ -1,4 +1,4 @@
-"""The part of `init` that touches the machine."""
+"""The I/O of `idkmesh init`: reading the repository, writing the config files and testing the sandbox."""
 
 import os
 import shutil
@@ -31,13 +31,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Written:
+    """A config file that `init` wrote or found."""
+
     path: Path
     created: bool
-    """False when the file was there, and was left as it is."""
+    """False if the file already existed and was left unchanged."""
 
 
 @dataclass(frozen=True)
 class Onboarding:
+    """What `init` found and wrote, for the command to print."""
+
     project_file: Written
     operator_file: Written
     found: tuple[str, ...]
@@ -76,7 +80,7 @@ async def initialise(folder: Path, home: Home, *, progress: bool = False) -> Onb
 
 
 def _loaded(read: Callable[[Path], T], path: Path, notes: list[str]) -> T | None:
-    """A fault in a file that was there already does not stop the rest."""
+    """Read a config file. An error in it becomes a note, so that the rest of `init` still runs."""
     try:
         return read(path)
     except UsageError as error:
@@ -85,14 +89,14 @@ def _loaded(read: Callable[[Path], T], path: Path, notes: list[str]) -> T | None
 
 
 async def _proposal(repository: Repository) -> Proposal:
-    """Only tracked files count, since only they reach a checkout. Before the first commit, all do."""
+    """Detect from tracked files, since only those reach a checkout. If none is tracked yet, use untracked files."""
     git = repository.git
     tracked, tag = await gather_or_cancel(
         git("ls-files", "-z"), git("describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", ok=(0, 128))
     )
     paths = split_records(tracked or await git("ls-files", "-z", "--others", "--exclude-standard"))
     settings = host_settings(os.environ, Path.home()).env
-    # A folder of wheels beside the public index is a cache, which uv does well without.
+    # An extra index counts only if it is a URL. A local folder of wheels is just a cache, and uv can do without it.
     more_indexes = "http" in settings.get("PIP_EXTRA_INDEX_URL", "")
     context = Context(
         has=lambda program: shutil.which(program) is not None,

@@ -1,4 +1,4 @@
-"""A Makefile's `test` target, for a project that no other rule knows."""
+"""A Makefile's test target, as the check for a project that no language's rules recognise."""
 
 import re
 

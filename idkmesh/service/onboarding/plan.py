@@ -1,4 +1,4 @@
-"""What detection proposes for one project, and what it knows of the machine."""
+"""The types and helpers that each language's detection rules share."""
 
 import posixpath
 import re
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from idkmesh.service.onboarding.files import Files
 
 REPORTS_FOLDER = "${IDKMESH_REPORTS:-/tmp}"
-"""The verifier sets it. An agent or a person runs the same line without it."""
+"""The folder for test reports. The verifier sets the variable; the default is for agents and people."""
 
 NEEDS_NO_SETTINGS = "idkmesh gets each test's result from this runner with no more settings."
 ONLY_AN_EXIT_CODE = "This gives only an exit code, so the evidence cannot name tests."
@@ -22,7 +22,7 @@ SIDE_FOLDERS = frozenset({
     "fixtures", "fuzz", "node_modules", "sample", "samples", "site-packages", "template", "templates",
     "testdata", "third_party", "vendor", "website",
 })  # fmt: skip
-"""What these hold is not the project itself."""
+"""Folders that hold examples, docs or other people's code, and so are not searched for projects or tests."""
 
 
 def in_folder(folder: str, line: str) -> str:
@@ -30,12 +30,12 @@ def in_folder(folder: str, line: str) -> str:
 
 
 def literally(path: str) -> str:
-    """The pattern of `setup_inputs` for this path."""
+    """A `setup_inputs` pattern that matches this path. Glob characters in the path are replaced by `?`."""
     return re.sub(r"[*?\[\\]|^[!#]", "?", path)
 
 
 def copies(paths: Iterable[str]) -> list[str]:
-    """Patterns for what setup installs by copying. As inputs, a change to them runs setup again."""
+    """`setup_inputs` patterns for local packages that setup installs by copying, so that a change reruns setup."""
     plain = (literally(posixpath.normpath(path)) for path in paths if path and path.isprintable())
     return [path if path.endswith((".whl", ".gz", ".tgz", ".zip")) else f"{path}/**" for path in plain]
 
@@ -45,13 +45,15 @@ def is_aside(path: str) -> bool:
 
 
 def project_folders(files: Files, *manifests: str) -> list[str]:
-    """The folders that may be projects by their manifests. The top is ""."""
+    """The folders that contain one of the manifests, and so may be projects. The root is the empty string."""
     found = (path.split("/")[:-1] for path in files.named(*manifests) if not is_aside(path))
     return sorted({"/".join(parts) for parts in found if len(parts) <= _MAX_DEPTH and not _TESTS & {*parts}})
 
 
 @dataclass(frozen=True)
 class Context:
+    """What detection knows about the machine and the repository, besides the files."""
+
     has: Callable[[str], bool]
     """Whether a program is on PATH."""
     pip_has_own_index: bool = False
@@ -60,7 +62,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Command:
-    """What becomes a check."""
+    """A test command that becomes a check. `about` becomes its comment in idkmesh.toml."""
 
     run: str
     about: str
@@ -69,7 +71,7 @@ class Command:
 
 @dataclass(frozen=True)
 class ProjectPlan:
-    """Commands and paths start from the project's own folder."""
+    """The setup, build and checks for one project. Commands and paths are relative to the project's folder."""
 
     kind: str
     setup: tuple[str, ...] = ()
@@ -77,6 +79,6 @@ class ProjectPlan:
     build: tuple[str, ...] = ()
     checks: tuple[Command, ...] = ()
     covers: frozenset[str] = frozenset()
-    """Folders with a manifest of their own that these commands see to."""
+    """Subfolders that have their own manifest but need no plan, because these commands cover them."""
     programs: tuple[str, ...] = ()
-    """What the commands need on PATH."""
+    """The programs that the commands need on PATH."""

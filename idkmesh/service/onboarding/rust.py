@@ -13,7 +13,7 @@ def plan(files: Files, context: Context) -> ProjectPlan:
     check = Command(f"cargo test{scope} --offline --no-fail-fast", NEEDS_NO_SETTINGS)
     return ProjectPlan(
         "Rust (cargo)",
-        # Dependencies are compiled once. A base that does not compile is for the check to report.
+        # Setup compiles the dependencies once. It ignores compile errors in the base, which the check reports.
         setup=(fetch, f"(cargo test{scope} --no-run || true)"),
         inputs=("**/Cargo.toml", "Cargo.lock", *files.present(*settings)),
         checks=() if _is_tested_from_python(files) else (check,),
@@ -23,6 +23,6 @@ def plan(files: Files, context: Context) -> ProjectPlan:
 
 
 def _is_tested_from_python(files: Files) -> bool:
-    """An extension module does not link as a test program, unless its authors saw to that."""
+    """Whether this is a PyO3 extension with no Rust tests. Such a crate usually fails to link under `cargo test`."""
     is_extension = "pyo3" in table(files.toml("Cargo.toml"), "dependencies")
     return is_extension and not any("#[test]" in files.text(path) for path in files.named("*.rs"))

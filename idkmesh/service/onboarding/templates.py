@@ -1,4 +1,4 @@
-"""The text of the two files. A table that is not used stays a comment, so a person can append it."""
+"""The templates of idkmesh.toml and config.toml. Unused tables are commented out, so a user can append them."""
 
 import json
 import textwrap

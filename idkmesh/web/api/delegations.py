@@ -1,4 +1,4 @@
-"""Listing, reading and deciding."""
+"""The API's routes for listing delegations, reading one and deciding on it."""
 
 from http import HTTPStatus
 from typing import Annotated
@@ -24,8 +24,8 @@ router = api_router("delegations")
 
 RunNumber = Annotated[int | None, Query(ge=1, description="The Nth run, instead of the newest.")]
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
-# A refusal is worded once, for the command line.
-_FIELDS = {
+# Refusals name command-line flags. This maps each flag or phrase to what an API client must send instead.
+_API_SPELLINGS = {
     **{
         option.flag: f'`"{option.name}": {"true" if option.kind is bool else option.metavar}`'
         + (f", with the {str(option.metavar).lower()} in `text`" if option.takes_text else "")
@@ -49,7 +49,7 @@ def list_delegations(
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     cursor: Annotated[int | None, Query(ge=1, le=2**53, description="The last `next_cursor`.")] = None,
 ) -> listing.Page:
-    """Newest first."""
+    """List delegations, newest first."""
     return listing.page(
         visit.installation.ledger,
         limit,
@@ -85,7 +85,7 @@ def read_log(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
 @router.post("/delegations/{id}/decisions", response_model=shapes.Delegation)
 @on_side_loop
 async def decide(visit: Authenticated, id: Id, decision: shapes.Decision) -> JSONResponse:
-    """Returns once the decision is taken. One on a state that has since changed is a `conflict`, `stale`."""
+    """Apply a decision. If the delegation has changed since you read it, the reply is a `conflict`, `stale`."""
     return await _decided(visit, id, decision.wish())
 
 
@@ -96,12 +96,14 @@ async def cancel(visit: Authenticated, id: Id) -> JSONResponse:
     return await _decided(visit, id, DecisionRequest(Action.CANCEL))
 
 
-async def _decided(visit: AuthenticatedRequest, name: str, wish: DecisionRequest) -> JSONResponse:
+async def _decided(visit: AuthenticatedRequest, name: str, decision: DecisionRequest) -> JSONResponse:
     try:
         return JSONResponse(
-            views.as_json(await authorized_actions.decide(visit.installation, visit.caller, name, wish))
+            views.as_json(await authorized_actions.decide(visit.installation, visit.caller, name, decision))
         )
     except authorized_actions.DecisionRefused as refusal:
         reason = "stale" if refusal.stale else "refused"
-        here = "".join(f" Here, send {field}." for words, field in _FIELDS.items() if words in str(refusal))
-        return problem(HTTPStatus.CONFLICT, refusal.code, f"{refusal}{here}", reason=reason)
+        hints = "".join(
+            f" Here, send {field}." for phrase, field in _API_SPELLINGS.items() if phrase in str(refusal)
+        )
+        return problem(HTTPStatus.CONFLICT, refusal.code, f"{refusal}{hints}", reason=reason)

@@ -1,4 +1,4 @@
-"""One delegation: its evidence, change, attempts, logs and route, and the decision on it."""
+"""A delegation's page: its evidence, diff, attempts, logs and route, and the form to decide on it."""
 
 from http import HTTPStatus
 from typing import Annotated, Any
@@ -38,7 +38,7 @@ Index = Annotated[int, Path(ge=0)]
 Number = Annotated[int, Path(ge=1)]
 
 
-class Decided(BaseModel, extra="allow"):
+class DecisionForm(BaseModel, extra="allow"):
     """A submitted decision form. Its extra fields are the values of the choice's options."""
 
     choice: Choosable
@@ -55,10 +55,10 @@ async def show(visit: Authenticated, name: str, files: Annotated[int, Query(ge=0
 
 @router.post("/delegations/{name}")
 @on_side_loop
-async def decide(visit: Authenticated, name: str, form: Annotated[Decided, Form()]) -> Response:
+async def decide(visit: Authenticated, name: str, form: Annotated[DecisionForm, Form()]) -> Response:
     try:
-        wish = wish_for(form.choice, form.subject, form.evidence, form.text, form.model_extra)
-        d = await authorized_actions.decide(visit.installation, visit.caller, name, wish)
+        decision = wish_for(form.choice, form.subject, form.evidence, form.text, form.model_extra)
+        d = await authorized_actions.decide(visit.installation, visit.caller, name, decision)
     except IdkmeshError as error:
         return await _page(visit, name, status_of(error), refusal=str(error), typed=form)
     return redirect(visit, f"/delegations/{d.id}")
@@ -136,7 +136,7 @@ def log_tail(visit: Authenticated, name: str, number: Number) -> Response:
     d = visit.find(name)
     run = views.numbered_run(d, number)
     text, is_cut = logs.tail(visit.installation.artifacts, visit.installation.home, run)
-    # Another host's log is stored only when its run is collected.
+    # The log of a run on another host is stored only when the run is collected, so it may still change until then.
     is_final = not run.is_live and not (run is d.runs[-1] and d.state is State.WORKER_COMPLETED)
     return JSONResponse(
         {"text": escape_controls(text), "cut": is_cut, "live": run.is_live, "final": is_final}

@@ -40,7 +40,7 @@ def plan(files: Files, context: Context) -> ProjectPlan:
 
 
 def _checks(top: Package, members: list[Package], manager: Manager) -> list[Command]:
-    """One check a member keeps their reports apart, and lets all of them run when one fails."""
+    """One check for each workspace member where possible, so that reports stay apart and all run when one fails."""
     own = [replace(check, folder=each.folder) for each in members if (check := check_of(each, manager))]
     whole = check_of(top, manager)
     if whole and (searches_every_folder(top) or len(own) > _MAX_MEMBER_CHECKS):

@@ -1,4 +1,4 @@
-"""npm, pnpm and Yarn. None of these commands writes a lock file."""
+"""The install commands of npm, pnpm and Yarn. None of them writes a lock file."""
 
 import re
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ _PNPM, _YARN_CLASSIC, _YARN = "10", "1", "4"
 
 @dataclass(frozen=True)
 class Manager:
+    """A Node package manager: its lock file, its install command, and the npm package that provides it."""
+
     name: str
     lock: str
     install: str
@@ -19,7 +21,7 @@ class Manager:
 
     @property
     def fetch(self) -> str:
-        """For a machine that lacks it. ~/.local/bin is on the sandbox's PATH."""
+        """The command that installs this package manager in ~/.local/bin, which is on the sandbox's PATH."""
         return f"npm install --global --prefix ~/.local {self.package}"
 
     def run_tests(self, arguments: str = "") -> str:

@@ -16,9 +16,11 @@ _MAX_NESTING = 8
 
 @dataclass(frozen=True)
 class Package:
+    """A Node package, as its package.json describes it."""
+
     files: Files
     folder: str = ""
-    """From the top of its workspace."""
+    """The package's folder, relative to the root of its workspace."""
 
     @cached_property
     def manifest(self) -> Table:
@@ -41,14 +43,18 @@ class Package:
 
     @property
     def lacks_its_entry(self) -> bool:
-        """Whether what others import or run from it is not among the sources."""
+        """Whether an entry point (`main`, `exports` or `bin`) is missing from the sources, and so must be built."""
         entries = (path for key in ("main", "exports", "bin") for path in _leaves(at(self.manifest, key)))
         paths = (posixpath.normpath(path.partition("*")[0]) for path in entries)
         return any(not self.files.starting(path) for path in paths if path != ".")
 
     @property
     def build_script(self) -> str | None:
-        """What must run on every tree: an install runs some scripts too, but only on the base."""
+        """The script to run before the checks on every tree.
+
+        An install runs `prepare` and `postinstall` too, but only on the base, so one that compiles must run
+        again.
+        """
         on_install = (name for name in ("prepare", "postinstall") if _COMPILES.search(self.script(name)))
         wanted = self.script("build") and self.lacks_its_entry
         return next(on_install, "build" if wanted else None)
@@ -62,7 +68,7 @@ def _leaves(value: object, depth: int = _MAX_NESTING) -> Iterator[str]:
 
 
 def workspace_members(top: Package) -> list[Package]:
-    """Each after those that it depends on."""
+    """The workspace's packages, ordered so that each comes after those that it depends on."""
     patterns = (
         strings(top.files.yaml("pnpm-workspace.yaml"), "packages")
         or strings(top.manifest, "workspaces")

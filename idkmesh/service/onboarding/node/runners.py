@@ -25,13 +25,15 @@ _WRAPPER = re.compile(r"\w+=.*|-.*|cross-env|npx|c8|nyc|node")
 
 @dataclass(frozen=True)
 class Runner:
+    """A test runner, with the arguments and variables that make it write a JUnit report."""
+
     program: str
     arguments: str
     variables: str = ""
 
 
 RUNNERS = (
-    # With CI set, neither of these two watches files or writes snapshots.
+    # With CI set, Vitest and Jest neither watch files nor write snapshots.
     Runner(
         "vitest", f"--reporter=default --reporter=junit --outputFile.junit={_REPORTS}/vitest.xml", "CI=true "
     ),
@@ -55,7 +57,7 @@ def check_of(package: Package, manager: Manager) -> Command | None:
     called = {name for _, name in _RUNS_ANOTHER.findall(script)}
     everything = "; ".join([script, *map(package.script, called)])
     if _NODE_TEST.search(everything):
-        # idkmesh listens as the `node` on PATH, which these go around.
+        # idkmesh gets results by wrapping the `node` on PATH. Yarn, tsx, c8 and nyc bypass that wrapper.
         if manager.name != "yarn" and not re.search(r"(?<!\S)(tsx|c8|nyc) ", everything):
             return Command(manager.run_tests(), NEEDS_NO_SETTINGS)
         if "--test-reporter" not in everything:
@@ -73,7 +75,7 @@ def _last_command(script: str) -> str:
 
 
 def _last_runner(script: str) -> Runner | None:
-    """Arguments reach only the last command of a script."""
+    """The runner in the script's last command, which is the only command that extra arguments reach."""
     words = _last_command(script).split()
     programs = (word.rpartition("/")[2].removesuffix(".js") for word in words if not _WRAPPER.fullmatch(word))
     program = next(programs, "")
@@ -92,7 +94,7 @@ def _without_a_script(package: Package) -> Command | None:
 
 
 def only_delegates(top: Package) -> bool:
-    """Whether the top of a workspace has no tests but those of its members."""
+    """Whether a workspace's root has no tests of its own, and at most runs those of its members."""
     script = _test_script(top)
     is_runner = _last_runner(script) or _NODE_TEST.search(script)
     return not script or (bool(_DELEGATES.search(_last_command(script))) and not is_runner)
@@ -103,6 +105,6 @@ def searches_every_folder(top: Package) -> bool:
 
 
 def reporters_setup(checks: Iterable[Command]) -> list[str]:
-    """Jest has no JUnit reporter of its own. This one stays outside the checkout."""
+    """The command that installs jest-junit outside the checkout, if a check needs it. Jest has no JUnit reporter."""
     wanted = any(_JEST_JUNIT in check.run for check in checks)
     return ["npm install --global --prefix ~/.local jest-junit@16"] * wanted

@@ -1,4 +1,4 @@
-"""The commands that fill `.venv`: by uv, by Poetry or by pip, as the project does it."""
+"""The commands that install a project in `.venv`, with uv, Poetry or pip, whichever the project uses."""
 
 import shlex
 from collections.abc import Iterable
@@ -21,11 +21,11 @@ ACTIVATE = ". .venv/bin/activate"
 _UV_PIP = "uv pip install"
 _PIP = ".venv/bin/python -m pip install"
 _UV_SETTINGS = {"workspace", "sources", "index", "dev-dependencies", "default-groups", "package"}
-"""A project with one of these is set up right only by `uv sync`."""
+"""If `[tool.uv]` has one of these keys, only `uv sync` installs the project correctly."""
 
 
 def installation(package: Package, tools: list[str], context: Context) -> ProjectPlan:
-    """`tools` are the test runner and its plugins, which the project may not list."""
+    """The plan that installs the project and `tools`: the test runner and plugins, which the project may not list."""
     files, install = package.files, _pip
     if "uv.lock" in files or _UV_SETTINGS & table(package.tool("uv")).keys():
         install = _uv_sync
@@ -39,7 +39,7 @@ def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context)
     locked = "uv.lock" in package.files
     options = ["--frozen"] * locked + ["--all-packages"] * package.is_workspace
     options += [*_each("--extra", needs.extras), *_each("--group", needs.groups)]
-    # What setup compiled would be the base's, so those packages are left to `build`.
+    # Setup runs only on the base, so packages that compile are installed by `build`, which runs on every tree.
     built = (member.name for member in package.members if member.needs_building)
     options += _each("--no-install-package", valid_requirements(built))
     return ProjectPlan(
@@ -47,7 +47,7 @@ def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context)
         setup=(
             *_fetched("uv", context),
             "uv venv",
-            # The project goes in last, so a tool that depends on it cannot put a released copy in its place.
+            # Install the project last, so that a tool which depends on it cannot replace it with a released copy.
             f"{_UV_PIP} {shlex.join([*_each('-r', needs.files), *tools])}",
             _versioned(package, context, shlex.join(["uv", "sync", "--inexact", *options])),
             *(() if locked else ("rm uv.lock",)),
@@ -67,7 +67,7 @@ def _poetry(package: Package, needs: Needs, tools: list[str], context: Context) 
         "Python (Poetry)",
         setup=(
             *_fetched("poetry", context),
-            "python3 -m venv .venv",  # Poetry uses a .venv that is there.
+            "python3 -m venv .venv",  # Poetry uses an existing .venv.
             f"{_PIP} {shlex.join(tools)}",
             _versioned(package, context, shlex.join(["poetry", "install", *options])),
             *(() if "poetry.lock" in package.files else ("rm poetry.lock",)),
@@ -86,11 +86,12 @@ def _pip(package: Package, needs: Needs, tools: list[str], context: Context) -> 
     # An editable install would compile in place, and leave the base's binaries among the sources.
     target = [itself] if package.needs_building else ["-e", itself] if package.installable else []
     files = list(dict.fromkeys([*runtime_files(package), *needs.files]))
-    # Given one hash, pip wants one for all that it installs at the same time.
+    # Install files with hashes separately: if one requirement has a hash, pip demands one for all in that command.
     hashed = [path for path in files if "--hash" in package.files.text(path)]
     listed = [*loose_dependencies(package, needs.extras), *needs.requirements]
     named = set(map(name_in, listed))
-    # One resolution, so the project itself satisfies a tool that depends on it.
+    # Install the rest in one command, so that a tool which depends on the project gets this checkout and not a
+    # release.
     wanted = [*target, *_each("--group", needs.groups), *_each("-r", (f for f in files if f not in hashed))]
     wanted += [*listed, *(tool for tool in tools if tool not in named)]
     return ProjectPlan(
@@ -120,7 +121,7 @@ def _build(package: Package, install: str, context: Context) -> tuple[str, ...]:
 
 
 def _build_tools(packages: Iterable[Package]) -> list[str]:
-    """With no network, a build cannot fetch its own."""
+    """The build requirements, for setup to install. `build` has no network, so it cannot fetch them itself."""
     tools = valid_requirements(tool for package in packages for tool in package.build_requirements)
     asked_for_later = {"hatchling": "editables", "meson": "ninja", "scikit": "ninja", "setuptools": "wheel"}
     later = [extra for tool in tools for name, extra in asked_for_later.items() if tool.startswith(name)]
@@ -128,7 +129,7 @@ def _build_tools(packages: Iterable[Package]) -> list[str]:
 
 
 def _fetched(tool: str, context: Context) -> tuple[str, ...]:
-    """The project's own installer, where this machine lacks it. ~/.local/bin is on the sandbox's PATH."""
+    """Commands that install uv or Poetry in ~/.local/bin, on the sandbox's PATH, if this machine lacks the tool."""
     if context.has(tool):
         return ()
     folder = f"~/.local/{tool}"

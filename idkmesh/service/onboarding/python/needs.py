@@ -1,4 +1,4 @@
-"""What a Python project's tests need installed, from wherever the project says so."""
+"""Finding the dependencies of a Python project's tests, wherever the project declares them."""
 
 import ast
 import posixpath
@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _REQUIREMENT = re.compile(
     r"[A-Za-z0-9][\w.-]*(\[[\w., -]*\])? *([<>=!~][\w.*+!<>=~, ]*)?(;[\w.<>=!~'\"() -]*)?", re.ASCII
 )
-"""A name, extras, versions and a marker: never an option, a path or a URL."""
+"""Matches a requirement with a name, extras, versions and a marker, but not an option, a path or a URL."""
 _REQUIREMENTS_FILE = re.compile(
     r"requirements/(\w+)\.txt|requirements[-_.](\w+)\.txt|(\w+)[-_./]requirements\.txt"
 )
@@ -32,16 +32,18 @@ _INCLUDE = re.compile(r"(?m)^[ \t]*(?:-r|-c|--requirement|--constraint)[ =]*(\S+
 
 @dataclass(frozen=True)
 class Needs:
+    """The extras, dependency groups and requirements to install for a project's tests."""
+
     extras: list[str]
     groups: list[str]
     files: list[str]
     """Requirements files."""
     requirements: list[str]
-    """Those that only another tool's settings list."""
+    """Requirements that are listed only in the settings of another tool, such as tox or nox."""
 
 
 def needs_of(package: Package) -> Needs:
-    """What is declared for tests; else what the project's task runner installs; else what developers do."""
+    """The first that exists of: the test dependencies, what tox or a similar tool installs, the dev dependencies."""
     tox = _tox(package)
     hinted = [*_listed_elsewhere(package), *strings(tox, "deps")]
     included = _included("\n".join(hinted).replace("{toxinidir}/", ""), "", package.files)
@@ -67,7 +69,7 @@ def _declared(package: Package, purpose: re.Pattern[str], also: list[str]) -> Ne
 
 
 def _requirements_files(files: Files) -> list[tuple[str, str]]:
-    """Each with the word in its name that tells its purpose."""
+    """The requirements files, each with the word in its name that gives its purpose, such as `test` or `dev`."""
     found = filter(None, map(_REQUIREMENTS_FILE.fullmatch, files.named("*.txt")))
     return [(match[0], match[match.lastindex or 0]) for match in found]
 
@@ -78,7 +80,10 @@ def runtime_files(package: Package) -> tuple[str, ...]:
 
 
 def loose_dependencies(package: Package, extras: Iterable[str]) -> list[str]:
-    """Those of a project that is not installed, and so does not bring them along."""
+    """The dependencies of a project that is not installable.
+
+    No install brings them, so they are listed one by one.
+    """
     if package.installable:
         return []
     lists = (strings(package.pyproject, "project", "optional-dependencies", extra) for extra in extras)
@@ -88,7 +93,8 @@ def loose_dependencies(package: Package, extras: Iterable[str]) -> list[str]:
         *(requirement for each in lists for requirement in each),
         *_pipfile(package.files),
     ]
-    # An extra may name the project itself, which on an index would be somebody else's.
+    # An extra may require the project itself. Drop that: the package of that name on an index may be someone
+    # else's.
     return [each for each in valid_requirements(found) if name_in(each) != name_in(package.name)]
 
 
@@ -111,7 +117,7 @@ def valid_requirements(lines: Iterable[str]) -> list[str]:
 
 
 def _words(settings: Table, key: str) -> list[str]:
-    """Without the lines that hold only for some of tox's environments."""
+    """The words of a tox setting, without the lines that apply only to some of tox's environments."""
     return [word for line in strings(settings, key) if ":" not in line for word in re.split(r"[,\s]+", line)]
 
 
@@ -137,7 +143,7 @@ def _listed_elsewhere(package: Package) -> Iterator[str]:
             for call in ast.walk(session):
                 if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "install":
                     words = [word for argument in call.args for word in literals(argument)]
-                    # An option takes the next word with it, which is then not a requirement.
+                    # Join an option with its argument, so that the argument is not taken for a requirement.
                     yield from re.sub(r"(?m)^(-r|-c|-e|--\S+)\n", r"\1 ", "\n".join(words)).splitlines()
 
 

@@ -25,7 +25,7 @@ _COPYING_SETTINGS = (
     ("hatch", "build", "targets", "wheel", "hooks", "custom"),
 )
 _VERSION_VARIABLES = (
-    # What the packaging names, and the variable by which that tool takes a version instead of a git tag.
+    # A pattern in the packaging files, and the variable that gives that tool a version when there is no git tag.
     (r"hatch.vcs", "SETUPTOOLS_SCM_PRETEND_VERSION"),
     (r"setuptools.scm|flit.scm|use_scm_version", "SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{name}"),
     (r"poetry.dynamic.versioning", "POETRY_DYNAMIC_VERSIONING_BYPASS"),
@@ -35,13 +35,13 @@ _VERSION_VARIABLES = (
 )
 _VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
 _NEWER_THAN_ANY = "9999"
-"""With no known version, this satisfies whatever depends on the project."""
+"""The version to pretend when none is known. It meets the lower bound of anything that depends on the project."""
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 PROJECT_SIGNS = (*_MANIFESTS, "requirements.txt", "Pipfile", "manage.py")
 
 
 def syntax(source: str) -> Iterator[ast.AST]:
-    """A script is only ever parsed: `init` runs none of the project's code."""
+    """The syntax nodes of a script such as setup.py. It is only parsed: `init` runs none of the project's code."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.walk(ast.parse(source))
@@ -56,6 +56,8 @@ def literals(node: ast.AST | None) -> list[str]:
 
 @dataclass(frozen=True)
 class Package:
+    """A Python project, as its pyproject.toml, setup.cfg and setup.py describe it."""
+
     files: Files
 
     @cached_property
@@ -92,7 +94,7 @@ class Package:
     def installable(self) -> bool:
         if self.tool("uv", "package") is False or self.tool("poetry", "package-mode") is False:
             return False
-        # With no build system named, only a conventional layout is sure to install.
+        # If no build system is declared, only a conventional layout is sure to install.
         is_described = "build-system" in self.pyproject or (
             "pyproject.toml" in self.files and self.has_namesake
         )
@@ -100,6 +102,7 @@ class Package:
 
     @property
     def has_namesake(self) -> bool:
+        """Whether a module or package has the project's name, at the root or in src/."""
         module = re.sub(r"\W", "_", self.name).lower()
         places = (f"{folder}{module}{end}" for folder in ("", "src/") for end in (".py", "/__init__.py"))
         return any(place in self.files for place in places)
@@ -147,7 +150,7 @@ class Package:
 
     @property
     def needs_building(self) -> bool:
-        """Whether even an editable install compiles or copies files, which would then be the base's."""
+        """Whether even an editable install compiles or copies files, so that it must be repeated on every tree."""
         return self.installable and bool(
             _COMPILING_TOOLS.search(" ".join(self.build_requirements))
             or any(keyword in self.setup_keywords for keyword in _COPYING_KEYWORDS)
@@ -162,7 +165,7 @@ class Package:
 
     @property
     def version_setting(self) -> str:
-        """A version for tools that would read it from git tags, in a repository that has none."""
+        """A `VARIABLE=version` for build tools that read the version from git tags, in a repository with no tag."""
         found = (name for sign, name in _VERSION_VARIABLES if re.search(sign, self.packaging_text))
         variable = next(found, None)
         if not variable:
@@ -181,7 +184,7 @@ class Package:
 
     @property
     def is_loose_in_src(self) -> bool:
-        """Whether Python must be told of src/, since no install does that."""
+        """Whether src/ must be put on PYTHONPATH, because the project is not installable."""
         sources = any(path.startswith("src/") for path in self.files.named("*.py"))
         return sources and not self.installable and "src/__init__.py" not in self.files
 

@@ -21,10 +21,10 @@ MAX_FILES_READ = 300
 
 _PYTEST_NAMES = ("test_*.py", "*_test.py")
 _OTHER_NAMES = ("test*.py", "*_tests.py", "*Test.py", "*Tests.py")
-"""unittest finds or is given these, and pytest passes them over unless it is told."""
+"""Names of unittest files that pytest does not collect by default."""
 _HOLDS_TESTS = re.compile(r"(?m)^[ \t]*(async )?def test|\bTestCase\b")
 _PLUGINS = {
-    # A sign in pytest's settings or in the tests, and the distribution that it calls for.
+    # A pattern in pytest's settings or in the tests, and the package that it shows to be needed.
     r"--cov\b": "pytest-cov",
     r"^addopts.*\s(-n ?(auto|logical|\d)|--numprocesses|--dist)": "pytest-xdist",
     r"--timeout\b|^timeout |mark\.timeout\b": "pytest-timeout",
@@ -41,11 +41,13 @@ _PLUGINS = {
 
 @dataclass(frozen=True)
 class Suite:
+    """A Python project's tests: where they are, the tools that they need, and the command that runs them."""
+
     package: Package
 
     @cached_property
     def settings(self) -> Table:
-        """pytest's own, from the first file that has some."""
+        """pytest's settings, from the first config file that has any."""
         files, package = self.package.files, self.package
         return (
             table(files.toml("pytest.toml") or files.toml(".pytest.toml"), "pytest")
@@ -78,7 +80,7 @@ class Suite:
 
     @cached_property
     def _unusual(self) -> dict[str, str]:
-        """Files of tests that pytest would pass over, and the pattern that finds each."""
+        """Test files that pytest would not collect by default, each with the pattern that matches it."""
         usual = set(self._usual)
         found = {path: name for name in _OTHER_NAMES for path in self._own(name) if path not in usual}
         read = self.package.files.text
@@ -86,7 +88,7 @@ class Suite:
 
     @cached_property
     def tools(self) -> list[str]:
-        """The runner, and what its settings and the tests show that they use."""
+        """pytest, and the plugins and libraries that its settings or the tests use."""
         files = self.package.files
         settings = (f"{key} {' '.join(strings(value))}" for key, value in self.settings.items())
         sources = [*files.named("conftest.py"), *self._usual, *self._unusual][:MAX_FILES_READ]
