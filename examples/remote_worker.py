@@ -23,15 +23,15 @@ from urllib.parse import urlencode, urlsplit
 
 
 class Refused(Exception):
-    """The argument is the problem document."""
+    """The server refused a request. The exception's argument is the problem document from the reply."""
 
 
 class End(Exception):
-    """The arguments are the last message's action and fields."""
+    """Ends the run early. The exception's arguments are the action and the fields of the final message."""
 
 
 def call(path, body=None, *, until, save_to=None):
-    """Send the very same request until it is answered, or until the time `until`."""
+    """Repeat the identical request until the server answers, or until the Unix time `until`."""
     headers = {"Authorization": f"Bearer {TOKEN}"}
     if isinstance(body, dict):
         body, headers["Content-Type"] = json.dumps(body), "application/json"
@@ -59,29 +59,31 @@ def call(path, body=None, *, until, save_to=None):
 
 
 class Run:
+    """One claimed job: checks out its source, runs the agent and reports the result."""
+
     def __init__(self, job, folder):
         self.job, self.limits, self.folder, self.checkout = job, job["limits"], folder, folder / "checkout"
-        self.token, self.sequence, self.heard, self.stop = job["token"], 0, time.time(), None
+        self.token, self.sequence, self.acknowledged_at, self.stop = job["token"], 0, time.time(), None
         self.log = (folder / "log").open("ab")
         self.logged, self.tree, self.bundle = 0, None, None
 
     @property
     def until(self):
-        """idkmesh takes a silence this long as proof that we have stopped, so by then we must have."""
-        return self.heard + self.limits["recovery_window_seconds"]
+        """The end of the recovery window. idkmesh then assumes that this worker has stopped, so it must stop."""
+        return self.acknowledged_at + self.limits["recovery_window_seconds"]
 
     def send(self, action, content=None, **fields):
-        note = {**self.job["binding"], "token": self.token, "sequence": self.sequence + 1, **fields}
-        path, sent = f"/dispatches/{note['dispatch']}/{action}", time.time()
+        message = {**self.job["binding"], "token": self.token, "sequence": self.sequence + 1, **fields}
+        path, sent = f"/dispatches/{message['dispatch']}/{action}", time.time()
         try:
-            request = (path, note) if content is None else (f"{path}?{urlencode(note)}", content)
+            request = (path, message) if content is None else (f"{path}?{urlencode(message)}", content)
             receipt = call(*request, until=self.until)
         except Refused as refusal:
             if refusal.args[0].get("reason") != "lease_expired":
                 raise
             self.send("reattach", nonce=secrets.token_hex(16))
             return self.send(action, content, **fields)
-        self.token, self.sequence, self.heard = receipt["token"], receipt["sequence"], sent
+        self.token, self.sequence, self.acknowledged_at = receipt["token"], receipt["sequence"], sent
         self.stop = End("cancelled", {}) if receipt["cancel"] else self.stop
         return None
 
@@ -109,20 +111,24 @@ class Run:
         self.git("init", "-q", f"--object-format={hashing}")
         for download in filter(None, (self.job["source"], self.job["start_from"])):
             headers = call(download["path"], until=self.until, save_to=self.folder / "bundle")
-            if cuts := headers.get("Idkmesh-Shallow", "").split():
-                (self.checkout / ".git/shallow").write_text("".join(f"{commit}\n" for commit in cuts))
+            if shallow_commits := headers.get("Idkmesh-Shallow", "").split():
+                (self.checkout / ".git/shallow").write_text(
+                    "".join(f"{commit}\n" for commit in shallow_commits)
+                )
             self.git("bundle", "unbundle", self.folder / "bundle")
             self.git("checkout", "-q", "-B", "work", download["commit"])
         for line in filter(None, (self.job["setup"], self.job["build"])):
             if self.execute(["sh", "-c", line]):
                 raise End("fail", {"code": "sandbox_failure", "detail": "The repository's setup failed"})
-        made = self.git("-c", "core.quotePath=false", "ls-files", "--others", "--directory").splitlines()
-        (self.folder / "exclude").write_bytes(b"\n/".join([b"__pycache__", *made]))
+        setup_outputs = self.git(
+            "-c", "core.quotePath=false", "ls-files", "--others", "--directory"
+        ).splitlines()
+        (self.folder / "exclude").write_bytes(b"\n/".join([b"__pycache__", *setup_outputs]))
         shutil.copy2(self.checkout / ".git/index", self.folder / "index")
         self.tree = self.git("write-tree")
 
     def snapshot(self):
-        """Upload the files if they changed. An index of our own leaves the agent's alone."""
+        """Upload the files if they changed. A separate git index is used, so that the agent's is untouched."""
         base, index = self.job["source"]["commit"], {"GIT_INDEX_FILE": str(self.folder / "index")}
         self.git("-c", f"core.excludesFile={self.folder / 'exclude'}", "add", "--all", **index)
         if (tree := self.git("write-tree", **index)) == self.tree:
@@ -148,7 +154,7 @@ class Run:
                 self.send("heartbeat", progress=size < (size := os.fstat(self.log.fileno()).st_size))
                 if self.tree and time.time() > checkpointed + self.limits["checkpoint_seconds"]:
                     checkpointed = time.time()
-                    with suppress(subprocess.CalledProcessError):  # Files move under a running agent.
+                    with suppress(subprocess.CalledProcessError):  # The agent may be changing files.
                         if self.snapshot():
                             self.send("checkpoint", bundle=self.bundle)
             raise self.stop
@@ -158,16 +164,16 @@ class Run:
             process.wait()
 
     def work(self):
-        self.send("heartbeat")  # Nothing starts until a message under this claim is accepted.
+        self.send("heartbeat")  # Start nothing until the server has accepted a message for this claim.
         self.check_out()
         (self.folder / "instruction").write_text(self.job["instruction_text"], encoding="utf-8")
         with (self.folder / "instruction").open() as instruction:
             code = self.execute(AGENT, instruction)
         self.snapshot()
         if (asked := self.folder / "question").exists() and (
-            words := asked.read_text(errors="replace").strip()
+            question := asked.read_text(errors="replace").strip()
         ):
-            return "ask", {"question": words[:8000]}
+            return "ask", {"question": question[:8000]}
         if code:
             return "fail", {"code": "agent_failed", "detail": f"The agent exited with code {code}"}
         return "complete", {"evidence": "the agent exited with code 0"}
@@ -188,18 +194,18 @@ class Run:
 
 
 def serve():
-    run, leaving = None, False
+    run, stopping = None, False
 
-    def leave(*_):
-        nonlocal leaving
-        if leaving or not run:
+    def stop(*_):
+        nonlocal stopping
+        if stopping or not run:
             sys.exit()
-        run.stop = End("fail", {"code": "worker_lost", "detail": "It was told to stop"})
-        leaving = True
+        run.stop = End("fail", {"code": "worker_lost", "detail": "The worker was told to stop"})
+        stopping = True
 
-    signal.signal(signal.SIGINT, leave)
-    signal.signal(signal.SIGTERM, leave)
-    while not leaving:
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    while not stopping:
         try:
             if job := call("/claim?wait=25", {"nonce": secrets.token_hex(16)}, until=float("inf")):
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

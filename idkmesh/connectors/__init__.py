@@ -1,1 +1,1 @@
-"""Agents, models and secrets: one small protocol a kind, one module a driver."""
+"""Connectors to agents, models and forges: one small protocol for each kind, and one package for each driver."""

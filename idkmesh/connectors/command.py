@@ -21,7 +21,8 @@ from idkmesh.domain.model import EnvName
 if TYPE_CHECKING:
     from idkmesh.execution.host import Host
 
-# What the providers' own libraries read, by protocol: the base URL's variables, its path, and the key's.
+# For each protocol, the environment variables that the provider's own SDK reads: (base URL variables, path to
+# append to the gateway's URL, API key variable).
 _VARIABLES = {
     "chat": (("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1", "OPENAI_API_KEY"),
     "messages": (("ANTHROPIC_BASE_URL",), "", "ANTHROPIC_API_KEY"),
@@ -32,8 +33,12 @@ _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|ruby|perl")
 
 
 class CommandDriver(GatewayDriver):
+    """A connection that runs any local program as the agent."""
+
     command: Annotated[tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...], Field(min_length=1)]
-    secret_env: EnvName | None = Field(default=None, description="Hands `secret` to the program itself.")
+    secret_env: EnvName | None = Field(
+        default=None, description="The variable in which the program gets `secret`."
+    )
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
         if self.secret_env and not self.secret:
@@ -62,18 +67,21 @@ class CommandDriver(GatewayDriver):
         from idkmesh.execution.sandbox import paths_needed_by_program
 
         executable, *arguments = self._arguments
-        # An interpreter's script is the program. Any other file stays hidden unless `read` names it.
+        # When the command is an interpreter, its script is made readable in the sandbox. Any other file among the
+        # arguments stays hidden unless `read` names it.
         script = arguments[:1] if _INTERPRETER.fullmatch(Path(executable).name) else []
-        named = [Path(word) for word in script if word.startswith("/") and isfile(word)]  # noqa: PTH113
-        own = paths_needed_by_program(executable) if executable.startswith("/") else ()
-        granted = {self.secret_env: setting.secrets[self.secret]} if self.secret_env and self.secret else {}
+        script_paths = [Path(word) for word in script if word.startswith("/") and isfile(word)]  # noqa: PTH113
+        program_paths = paths_needed_by_program(executable) if executable.startswith("/") else ()
+        secret_env = (
+            {self.secret_env: setting.secrets[self.secret]} if self.secret_env and self.secret else {}
+        )
         if not (upstream := self.upstream(setting)):
-            return Program(command=self._arguments, env=granted, read=(*own, *named))
+            return Program(command=self._arguments, env=secret_env, read=(*program_paths, *script_paths))
         access = self.access(setting, upstream)
         url_variables, path, key_variable = _VARIABLES[upstream.wires[0]]
         env = dict.fromkeys(url_variables, access.url + path)
         env |= {key_variable: access.token, "IDKMESH_MODEL": upstream.model or ""}
-        return access.program(self._arguments, granted | env, (*own, *named))
+        return access.program(self._arguments, secret_env | env, (*program_paths, *script_paths))
 
     @property
     def _arguments(self) -> tuple[str, ...]:

@@ -39,11 +39,13 @@ CHANGE: Mapping[str, bytes | None] = {
 }
 QUESTION = "Which colour?"
 
-_PATIENCE_SECONDS = 60
+_TEST_TIMEOUT_SECONDS = 60
 _P = ParamSpec("_P")
 
 
 class Work(Enum):
+    """The behaviour that a test asks of the external work."""
+
     CHANGE = auto()
     """Make exactly `CHANGE`, where None removes a file, and finish."""
     NO_CHANGE = auto()
@@ -54,10 +56,13 @@ class Work(Enum):
 
 
 class Harness(Protocol):
-    """Sees the external work for itself, and never asks the driver. Its fixture stops what is left."""
+    """Scripts and inspects the external work without going through the driver.
+
+    The fixture that provides the harness must stop any work that a test leaves running.
+    """
 
     def agent(self, work: Work) -> Agent:
-        """A new object, as another process would make it, whose external work is `work`."""
+        """Create a new agent object, as another process would, whose external work behaves as `work`."""
 
     def starts(self) -> int:
         """How many times the external work has really begun."""
@@ -65,11 +70,11 @@ class Harness(Protocol):
     def is_running(self) -> bool: ...
 
     def kill(self) -> None:
-        """End the work as a crash would, with no word from it."""
+        """End the work as a crash would, without letting the work report anything."""
 
 
 def new_dispatch(host: Host, repository: Path, implementation: str, policy: ProjectPolicy) -> Dispatch:
-    """For the connection `tested`, on the HEAD of `repository`."""
+    """Create a dispatch for a connection named `tested`, based on the HEAD of `repository`."""
 
     async def source() -> Source:
         found = await Repository.find(repository)
@@ -94,30 +99,30 @@ def new_dispatch(host: Host, repository: Path, implementation: str, policy: Proj
     )
 
 
-def _in_a_loop(test: Callable[_P, Coroutine[Any, Any, None]]) -> Callable[_P, None]:
-    """So that the suite needs no pytest plugin."""
+def _in_event_loop(test: Callable[_P, Coroutine[Any, Any, None]]) -> Callable[_P, None]:
+    """Run an async test in its own event loop, so that the suite needs no pytest plugin."""
 
     @functools.wraps(test)
     def run(*args: _P.args, **kwargs: _P.kwargs) -> None:
-        asyncio.run(asyncio.wait_for(test(*args, **kwargs), _PATIENCE_SECONDS))
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), _TEST_TIMEOUT_SECONDS))
 
     return run
 
 
-async def _observed(agent: Agent, dispatch: Dispatch, *wanted: type | UnionType) -> o.Observation:
+async def _observe_until(agent: Agent, dispatch: Dispatch, *wanted: type | UnionType) -> o.Observation:
     while not isinstance(seen := await agent.observe(dispatch), wanted):
         await asyncio.sleep(0.05)
     return seen
 
 
-async def _ended(harness: Harness, dispatch: Dispatch, work: Work) -> o.Observation:
+async def _run_to_end(harness: Harness, dispatch: Dispatch, work: Work) -> o.Observation:
     await harness.agent(work).start(dispatch)
-    ending = await _observed(harness.agent(work), dispatch, o.Ending)
-    assert await harness.agent(work).observe(dispatch) == ending, "an ending changed"
+    ending = await _observe_until(harness.agent(work), dispatch, o.Ending)
+    assert await harness.agent(work).observe(dispatch) == ending, "`observe` changed its final result"
     return ending
 
 
-async def _hanging(harness: Harness, dispatch: Dispatch) -> Agent:
+async def _start_hanging(harness: Harness, dispatch: Dispatch) -> Agent:
     await harness.agent(Work.HANG).start(dispatch)
     while not (harness.starts() and harness.is_running()):
         await asyncio.sleep(0.02)
@@ -129,15 +134,19 @@ async def _cancel(agent: Agent, dispatch: Dispatch) -> None:
         await asyncio.sleep(0.05)
 
 
-async def _never_starts(harness: Harness, dispatch: Dispatch) -> None:
+async def _assert_never_starts(harness: Harness, dispatch: Dispatch) -> None:
     with pytest.raises(IdkmeshError):
         await harness.agent(Work.HANG).start(dispatch)
     await asyncio.sleep(0.3)
-    assert not harness.starts(), "work began after it was ruled out"
-    assert isinstance(await harness.agent(Work.HANG).find(dispatch), o.Absent), "`Absent` was taken back"
+    assert not harness.starts(), "work began after the driver promised that it would not"
+    assert isinstance(await harness.agent(Work.HANG).find(dispatch), o.Absent), (
+        "`find` no longer returns `Absent`"
+    )
 
 
 class AgentConformance:
+    """The tests that every agent driver must pass."""
+
     implementation: ClassVar[str]
     """The driver's name."""
 
@@ -156,93 +165,95 @@ class AgentConformance:
             subprocess.run([*git, *command], cwd=repository, env=env, check=True, capture_output=True)
         return new_dispatch(host, repository, self.implementation, ProjectPolicy(limits=RunLimits(lease=1)))
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_starting_many_times_starts_once(self, harness: Harness, dispatch: Dispatch) -> None:
         found = await gather_or_cancel(*(harness.agent(Work.NO_CHANGE).start(dispatch) for _ in range(3)))
         agent = harness.agent(Work.NO_CHANGE)
-        await _observed(agent, dispatch, o.Ending)
+        await _observe_until(agent, dispatch, o.Ending)
         await agent.collect(dispatch)
         assert {*found} == {await agent.start(dispatch)}, "one dispatch has several handles"
         await asyncio.sleep(0.3)
         assert harness.starts() == 1, f"the work began {harness.starts()} times"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_started_work_is_found_also_by_another_process(
         self, harness: Harness, dispatch: Dispatch
     ) -> None:
         agent = harness.agent(Work.HANG)
         found = await agent.start(dispatch)
-        assert await agent.find(dispatch) == found, "its starter does not find it"
+        assert await agent.find(dispatch) == found, "the agent that started the work does not find it"
         assert await harness.agent(Work.HANG).find(dispatch) == found, "a new agent does not find it"
-        seen = await _observed(harness.agent(Work.HANG), dispatch, o.Running, o.Ending)
+        seen = await _observe_until(harness.agent(Work.HANG), dispatch, o.Running, o.Ending)
         assert isinstance(seen, o.Running), f"work that hangs is {seen!r}"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_absent_is_a_promise(self, harness: Harness, dispatch: Dispatch) -> None:
-        whereabouts = await harness.agent(Work.HANG).find(dispatch)
-        assert not isinstance(whereabouts, o.Found), "work is found that nobody started"
-        if isinstance(whereabouts, o.Absent):
-            await _never_starts(harness, dispatch)
+        result = await harness.agent(Work.HANG).find(dispatch)
+        assert not isinstance(result, o.Found), "work is found that nobody started"
+        if isinstance(result, o.Absent):
+            await _assert_never_starts(harness, dispatch)
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_absent_binds_a_start_that_is_under_way(self, harness: Harness, dispatch: Dispatch) -> None:
         starting = asyncio.ensure_future(harness.agent(Work.HANG).start(dispatch))
         await asyncio.sleep(0)
         if isinstance(await harness.agent(Work.HANG).find(dispatch), o.Absent):
             with pytest.raises(IdkmeshError):
                 await starting
-            await _never_starts(harness, dispatch)
+            await _assert_never_starts(harness, dispatch)
         else:
             await starting
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_failure_is_not_completion(self, harness: Harness, dispatch: Dispatch) -> None:
-        ending = await _ended(harness, dispatch, Work.FAIL)
+        ending = await _run_to_end(harness, dispatch, Work.FAIL)
         assert isinstance(ending, o.Failed), f"work that failed is {ending!r}"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_silence_is_not_completion(self, harness: Harness, dispatch: Dispatch) -> None:
-        agent = await _hanging(harness, dispatch)
+        agent = await _start_hanging(harness, dispatch)
         harness.kill()
-        seen = await _observed(agent, dispatch, o.Silent, o.Unknown, o.Ending)
+        seen = await _observe_until(agent, dispatch, o.Silent, o.Unknown, o.Ending)
         assert isinstance(seen, o.Silent | o.Unknown | o.Failed), f"work that died is {seen!r}"
         assert not isinstance(await agent.find(dispatch), o.Absent), "work that began is `Absent`"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_a_question_is_passed_on(self, harness: Harness, dispatch: Dispatch) -> None:
         await harness.agent(Work.ASK).start(dispatch)
-        seen = await _observed(agent := harness.agent(Work.ASK), dispatch, o.Paused, o.Ending)
+        seen = await _observe_until(agent := harness.agent(Work.ASK), dispatch, o.Paused, o.Ending)
         assert isinstance(seen, o.Asked | o.Paused), f"work that asked is {seen!r}"
         assert seen.question == QUESTION and await agent.observe(dispatch) == seen, "the question changed"
         if isinstance(seen, o.Paused):
             assert isinstance(agent, Answerable), "work that pauses cannot be answered"
             await agent.answer(dispatch, seen.occasion, "Blue")
-            ending = await _observed(agent, dispatch, o.Ending)
+            ending = await _observe_until(agent, dispatch, o.Ending)
             assert isinstance(ending, o.Completed) and harness.starts() == 1, f"answered work is {ending!r}"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_cancel_before_start_rules_it_out(self, harness: Harness, dispatch: Dispatch) -> None:
         if await harness.agent(Work.HANG).cancel(dispatch):
-            await _never_starts(harness, dispatch)
-            assert not (await harness.agent(Work.HANG).collect(dispatch)).work, "work came from nothing"
+            await _assert_never_starts(harness, dispatch)
+            assert not (await harness.agent(Work.HANG).collect(dispatch)).work, (
+                "a run that never started has work"
+            )
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_cancel_is_true_only_once_the_work_has_stopped(
         self, harness: Harness, dispatch: Dispatch
     ) -> None:
-        agent = await _hanging(harness, dispatch)
+        agent = await _start_hanging(harness, dispatch)
         await _cancel(agent, dispatch)
         assert not harness.is_running(), "cancelled work is running"
-        assert await harness.agent(Work.HANG).cancel(dispatch), "the proof was taken back"
-        ending = await _observed(agent, dispatch, o.Ending)
+        assert await harness.agent(Work.HANG).cancel(dispatch), "a second `cancel` returned false"
+        ending = await _observe_until(agent, dispatch, o.Ending)
         assert isinstance(ending, o.Failed), f"cancelled work is {ending!r}"
         assert await agent.collect(dispatch) == await agent.collect(dispatch), "`collect` changed its answer"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_collect_gives_exactly_the_tree_on_the_pinned_base(
         self, harness: Harness, host: Host, dispatch: Dispatch
     ) -> None:
-        ending = await _ended(harness, dispatch, Work.CHANGE)
+        ending = await _run_to_end(harness, dispatch, Work.CHANGE)
         assert isinstance(ending, o.Completed), f"work that finished is {ending!r}"
         remains, *others = await gather_or_cancel(
             *(harness.agent(Work.CHANGE).collect(dispatch) for _ in "ab")
@@ -250,19 +261,19 @@ class AgentConformance:
         assert await harness.agent(Work.CHANGE).cancel(dispatch), "work that ended cannot be cancelled"
         others.append(await harness.agent(Work.CHANGE).collect(dispatch))
         assert others == [remains, remains], "`collect` changed its answer"
-        assert remains.work and not remains.refusal, f"it gave {remains!r}"
+        assert remains.work and not remains.refusal, f"`collect` returned {remains!r}"
         source, mirror = dispatch.source, host.mirror(dispatch.source)
         commit = await load_bundle(host, source, remains.work)
         wanted = await mirror.tree_of(await mirror.graft(source.base, CHANGE))
-        assert await mirror.tree_of(commit) == remains.work.tree == wanted, "the tree is not the work's"
+        assert await mirror.tree_of(commit) == remains.work.tree == wanted, "the tree is not as expected"
         attested = {(each.kind, each.digest) for each in remains.artifacts}
         assert ("bundle", remains.work.digest) in attested, "the bundle has no attestation"
         for each in remains.artifacts:
             assert host.artifacts.path(each.digest).stat().st_size == each.size, f"{each!r} is not as stored"
 
-    @_in_a_loop
+    @_in_event_loop
     async def test_no_change_is_no_work(self, harness: Harness, dispatch: Dispatch) -> None:
-        ending = await _ended(harness, dispatch, Work.NO_CHANGE)
+        ending = await _run_to_end(harness, dispatch, Work.NO_CHANGE)
         assert isinstance(ending, o.Completed), f"work that finished is {ending!r}"
         remains = await harness.agent(Work.NO_CHANGE).collect(dispatch)
-        assert not remains.work and not remains.refusal, f"it gave {remains!r}"
+        assert not remains.work and not remains.refusal, f"`collect` returned {remains!r}"

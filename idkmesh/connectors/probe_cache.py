@@ -23,7 +23,7 @@ class _Outage:
 
 
 class ProbeCache:
-    """Remembers good health and outages. Other faults are probed every time, so that a fix shows at once."""
+    """Caches healthy results and outages. Other faults are probed every time, so that a fix shows at once."""
 
     def __init__(self) -> None:
         self.recovered_at: float | None = None
@@ -33,6 +33,7 @@ class ProbeCache:
         self._running: dict[str, tuple[asyncio.Task[list[Fault]], float]] = {}
 
     async def fresh(self, name: str, probe: Probe) -> list[Fault]:
+        """Probe the connection now, and cache the result."""
         faults, now = await probe(), time.monotonic()
         self._healthy_at.pop(name, None)
         earlier = self._outages.pop(name, None)
@@ -45,6 +46,7 @@ class ProbeCache:
         return faults
 
     async def recent(self, name: str, probe: Probe, trust_seconds: float) -> list[Fault]:
+        """The connection's faults, without a new probe if the connection was healthy in the last `trust_seconds`."""
         if name in self._healthy_at and time.monotonic() < self._healthy_at[name] + trust_seconds:
             return []
         task, started_at = self._shared_probe(name, probe)
@@ -55,7 +57,10 @@ class ProbeCache:
         return await asyncio.shield(task)
 
     def due_for_recheck(self) -> list[str]:
-        """The connections that are down. The pause between probes grows to a fifth of the outage's length."""
+        """The connections that are down and should be probed again.
+
+        The pause between probes is a fifth of the outage's length so far, up to `MAX_RECHECK_INTERVAL_SECONDS`.
+        """
         now = time.monotonic()
         return [
             name
@@ -64,7 +69,7 @@ class ProbeCache:
         ]
 
     def _shared_probe(self, name: str, probe: Probe) -> tuple[asyncio.Task[list[Fault]], float]:
-        """Concurrent admissions share one probe. It runs on when they stop waiting, and records its result."""
+        """Concurrent admissions share one probe, which continues and caches its result even if they stop waiting."""
         running = self._running.get(name)
         if not running or running[0].done() or running[0].get_loop() is not asyncio.get_running_loop():
             running = self._running[name] = asyncio.create_task(self.fresh(name, probe)), time.monotonic()

@@ -30,7 +30,7 @@ from idkmesh.util.files import write_durably
 ENTRY_POINTS = "idkmesh.drivers"
 PROBE_SECONDS = 60
 
-# Ours are looked up by name, since a scan of installed packages would slow every command.
+# Built-in drivers are listed here, since scanning installed packages for entry points would slow every command.
 BUILT_IN: Mapping[str, str] = {
     "command": "idkmesh.connectors.command:CommandDriver",
     "openai-compatible": "idkmesh.connectors.models.drivers:OpenAICompatible",
@@ -65,7 +65,7 @@ def _driver_class(home: Home, connection: str, name: object) -> type[Driver]:
 
 @dataclass(frozen=True)
 class Registry:
-    """One reading of config.toml."""
+    """The drivers and profiles of all connections, from one reading of config.toml."""
 
     host: Host
     drivers: Mapping[str, Driver]
@@ -103,10 +103,11 @@ class Registry:
         return self.drivers[name]
 
     def agent(self, dispatch: Dispatch) -> Agent:
+        """The agent for a dispatch. A local run keeps the connection's settings that it started with."""
         name, implementation, home = dispatch.connection, dispatch.implementation, self.host.home
         try:
-            as_started = RunFolder(home.run_folder(dispatch.id)).connection.read_bytes()
-            driver = _driver_class(home, name, implementation).model_validate_json(as_started)
+            saved_settings = RunFolder(home.run_folder(dispatch.id)).connection.read_bytes()
+            driver = _driver_class(home, name, implementation).model_validate_json(saved_settings)
         except (FileNotFoundError, ValueError):
             driver = self.driver(name)
         if not isinstance(driver, AgentDriver) or driver.driver != implementation:
@@ -116,7 +117,7 @@ class Registry:
         return driver.agent(self.host, self.drivers)
 
     def metered_prices(self) -> Mapping[str, Price]:
-        """Computed on first use, since it may have to import the list of prices."""
+        """Prices by connection. They are computed on first use, since importing the price list is slow."""
         for name in self._without_price():
             self._prices[name] = self.drivers[name].metered_price(self.drivers)
         return {name: price for name, price in self._prices.items() if price}
@@ -155,7 +156,8 @@ class Registry:
             for reference in driver.secrets(self.drivers):
                 await secrets.resolve(reference)
             if isinstance(driver, AgentDriver) and driver.driver not in BUILT_IN:
-                # A dispatch would take a plug-in's broken import for an unknown outcome, and try for ever.
+                # Create a plug-in's agent now to expose a broken import. During a dispatch, the same error would
+                # count as an unknown outcome and be retried for ever.
                 driver.agent(self.host, self.drivers)
             return await asyncio.wait_for(driver.probe(self.host, self.drivers), PROBE_SECONDS)
         except secrets.SecretUnavailable as error:
@@ -170,7 +172,7 @@ class Registry:
 
 
 class LiveRegistry:
-    """config.toml as it is now, so that an edit needs no restart."""
+    """Reloads the registry whenever config.toml changes, so that an edit needs no restart."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -179,30 +181,31 @@ class LiveRegistry:
         self._registry: Registry | None = None
 
     def version(self) -> object:
+        """A value that changes whenever config.toml or the set of disabled connections changes."""
         with suppress(OSError):
             status = self.home.config_file.stat()
             return status.st_ctime_ns, status.st_size, status.st_ino, disabled_names(self.home)
         return None
 
     def current(self) -> Registry:
-        """Raises `UsageError` while the file is invalid: nothing new starts on a guess."""
+        """Raises `UsageError` while config.toml is invalid, so that no new work starts with outdated settings."""
         if (version := self.version()) != self._version or not self._registry:
             self._registry, self._version = Registry.load(self.home), version
             if self.remembers and version:
                 with suppress(OSError):
-                    write_durably(self._remembered, self.home.config_file.read_bytes())
+                    write_durably(self._last_valid_file, self.home.config_file.read_bytes())
         return self._registry
 
     def last_valid(self) -> Registry:
-        """Work that is under way outlives a slip in the file, also across a restart."""
+        """The newest valid configuration, so that running work survives a mistake in config.toml, even a restart."""
         try:
             return self.current()
         except UsageError:
-            if not self._registry and not self._remembered.exists():
+            if not self._registry and not self._last_valid_file.exists():
                 raise
-            self._registry = self._registry or Registry.load(self.home, self._remembered)
+            self._registry = self._registry or Registry.load(self.home, self._last_valid_file)
             return self._registry
 
     @property
-    def _remembered(self) -> Path:
+    def _last_valid_file(self) -> Path:
         return self.home.folder("service") / "last-valid-config"

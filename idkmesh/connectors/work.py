@@ -26,7 +26,10 @@ def commit_author(dispatch: Dispatch) -> GitUser | None:
 
 
 async def commit_on_base(host: Host, dispatch: Dispatch, files: str, message: str) -> str | None:
-    """The tree of the commit `files` as one commit of ours, the same each time. None if it is the base's."""
+    """Commit the tree of the commit `files` directly on the base. None if that tree equals the base's.
+
+    The author and time come from the dispatch, so repeating the call gives the same commit id.
+    """
     return await write_commit(
         host.mirror(dispatch.source).objects,
         {},
@@ -41,7 +44,7 @@ async def commit_on_base(host: Host, dispatch: Dispatch, files: str, message: st
 async def adopt(
     host: Host, dispatch: Dispatch, files: str
 ) -> tuple[CandidateReference | None, tuple[Attestation, ...]]:
-    """A worker's final tree as a stored bundle, without the worker's commits and authors."""
+    """Store the tree of the commit `files` as a candidate's bundle, dropping the agent's own commits and authors."""
     files = await apply_attributes(host.mirror(dispatch.source).objects, dispatch.source.base, files)
     if not (commit := await commit_on_base(host, dispatch, files, commit_message(dispatch))):
         return None, ()
@@ -52,6 +55,7 @@ async def adopt(
 async def attest_log(
     host: Host, dispatch: Dispatch, log: Path, worker: str, result: str | None
 ) -> Attestation:
+    """Store a run's log as an artifact."""
     return await asyncio.to_thread(
         host.artifacts.attest,
         log,
@@ -64,5 +68,5 @@ async def attest_log(
 
 
 def is_full_disk(error: IdkmeshError) -> bool:
-    """Then the files are not at fault, and collecting them has to be tried again."""
+    """Whether a full disk caused the error. The agent's files are then not at fault, so collection is retried."""
     return os.strerror(errno.ENOSPC) in str(error)

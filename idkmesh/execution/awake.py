@@ -52,13 +52,13 @@ def machine_load() -> float:
 
 @dataclass
 class Silence:
-    """How long another process has failed to answer, counted in rounds of a second that the watcher spent awake."""
+    """Measures how long another process has failed to answer, in one-second rounds for which the watcher was awake."""
 
     unanswered: float = 0
     stopped: int = 0
 
     def count(self, *, answered: bool, is_stopped: bool, load: float) -> None:
-        """On a machine with n times more work than cores, an answer may take n times as long."""
+        """Record one round. A missed answer counts 1/`load`, since an overloaded machine slows the process down."""
         self.unanswered = 0 if answered else self.unanswered + 1 / max(1, load)
         self.stopped = self.stopped + 1 if is_stopped else 0
 

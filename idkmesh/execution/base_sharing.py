@@ -1,6 +1,6 @@
-"""Gets a base into a host's mirror: from a cluster's store, or from the user's repository after a restore.
+"""Gets a base commit into a host's mirror: from a cluster's store, or from the user's repository after a restore.
 
-A commit id is a hash of all that the commit holds, so neither source has to be trusted.
+A commit id is a hash of everything in the commit, so neither source has to be trusted.
 """
 
 import asyncio
@@ -29,16 +29,17 @@ if TYPE_CHECKING:
 
 
 async def share_base(host: Host, source: Source) -> None:
+    """Upload the base to the cluster's store, if there is one, so that other hosts can fetch it."""
     if bucket := host.artifacts.bucket:
-        await _Shelf(bucket, host.mirror(source), source.project).share(source.base)
+        await _BaseStore(bucket, host.mirror(source), source.project).share(source.base)
 
 
 async def fetch_base(host: Host, source: Source) -> None:
     """Make sure that the mirror has the base."""
     if bucket := host.artifacts.bucket:
-        shelf = _Shelf(bucket, host.mirror(source), source.project)
-        if not await shelf.fetch(source.base):
-            raise ArtifactDamaged(shelf.name(source.base), "is missing")
+        store = _BaseStore(bucket, host.mirror(source), source.project)
+        if not await store.fetch(source.base):
+            raise ArtifactDamaged(store.name(source.base), "is missing")
     elif not source.hosted and not await host.mirror(source).has(source.base):
         try:
             await _import_again(host, source)
@@ -61,8 +62,11 @@ async def _import_again(host: Host, source: Source) -> None:
 
 
 @dataclass(frozen=True)
-class _Shelf:
-    """One project's part of the store, so that no repository can name another's commit as its submodule."""
+class _BaseStore:
+    """One project's bases in the cluster's store.
+
+    Projects are kept apart, so that a repository cannot get another's commit by naming it as a submodule.
+    """
 
     bucket: "Bucket"
     mirror: Mirror
@@ -74,13 +78,13 @@ class _Shelf:
     async def share(self, commit: str) -> None:
         objects = self.mirror.objects
         listing = await list_commit(objects, commit)
-        for inner in filter(objects.is_imported, map(id_of, listing.submodules.values())):
-            await self.share(inner)
+        for submodule in filter(objects.is_imported, map(id_of, listing.submodules.values())):
+            await self.share(submodule)
         if conversion := Conversion.load(objects):
             await asyncio.to_thread(
                 self.bucket.upload, self.name(f"{commit}.conversion"), conversion.encode()
             )
-        await asyncio.to_thread(self._share_large, listing.lfs.values())
+        await asyncio.to_thread(self._share_lfs, listing.lfs.values())
         if await asyncio.to_thread(self.bucket.has, self.name(commit)):
             return
         if shallow := read_words(objects.shallow):
@@ -90,7 +94,7 @@ class _Shelf:
             await asyncio.to_thread(self.bucket.upload, self.name(commit), scratch / "base")
 
     async def fetch(self, commit: str) -> bool:
-        """False if it was never shared. Such a submodule stays an empty folder, as on the person's machine."""
+        """False if the commit was never shared. Such a submodule stays an empty folder, as on the user's machine."""
         objects = self.mirror.objects
         if not objects.is_imported(commit):
             async with locked(objects.imports):
@@ -99,7 +103,7 @@ class _Shelf:
         listing = await list_commit(objects, commit)
         for entry in listing.submodules.values():
             await self.fetch(id_of(entry))
-        await asyncio.to_thread(self._fetch_large, listing.lfs.values())
+        await asyncio.to_thread(self._fetch_lfs, listing.lfs.values())
         return True
 
     async def _fetch_history(self, commit: str) -> bool:
@@ -117,20 +121,20 @@ class _Shelf:
                 raise ArtifactDamaged(self.name(commit), "holds another commit")
         return True
 
-    def _large_ones(self) -> set[str]:
+    def _shared_lfs_digests(self) -> set[str]:
         return {name.rpartition("/")[2] for name, _, _ in self.bucket.listing(self.name("lfs"))}
 
-    def _share_large(self, pointers: Iterable[lfs.Pointer]) -> None:
+    def _share_lfs(self, pointers: Iterable[lfs.Pointer]) -> None:
         store = self.mirror.objects.lfs
-        if ours := {each.digest: each.file_in(store) for each in pointers if each.file_in(store).exists()}:
-            for digest in ours.keys() - self._large_ones():
-                self.bucket.upload(self.name(f"lfs/{digest}"), ours[digest])
+        if local := {each.digest: each.file_in(store) for each in pointers if each.file_in(store).exists()}:
+            for digest in local.keys() - self._shared_lfs_digests():
+                self.bucket.upload(self.name(f"lfs/{digest}"), local[digest])
 
-    def _fetch_large(self, pointers: Iterable[lfs.Pointer]) -> None:
+    def _fetch_lfs(self, pointers: Iterable[lfs.Pointer]) -> None:
         store = self.mirror.objects.lfs
-        if lacking := {each.digest: each for each in pointers if not each.file_in(store).exists()}:
-            for digest in lacking.keys() & self._large_ones():
-                with replacing(lacking[digest].file_in(store)) as staged, staged.open("wb") as file:
+        if missing := {each.digest: each for each in pointers if not each.file_in(store).exists()}:
+            for digest in missing.keys() & self._shared_lfs_digests():
+                with replacing(missing[digest].file_in(store)) as staged, staged.open("wb") as file:
                     self.bucket.download(name := self.name(f"lfs/{digest}"), file)
                     if lfs.Pointer.to(staged).digest != digest:
                         raise ArtifactDamaged(name, "does not match its digest")

@@ -13,6 +13,7 @@ from idkmesh.execution.landing import why_base_is_dropped
 
 
 async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:
+    """Create the branch `idkmesh/ID`, and return the event that records the success or the failure."""
     assert d.approval
     run, branch = d.run(d.approval.run), f"idkmesh/{d.id}"
     assert run.candidate
@@ -22,7 +23,8 @@ async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:
                 f"{d.source.repository} is gone. If you moved it, put a symlink there, and retry."
             )
         repository = await Repository.find(Path(d.source.repository))
-        is_made = (await repository.branch_tips()).get(branch) == run.candidate.commit  # Before a kill.
+        # A killed attempt may have made it.
+        is_made = (await repository.branch_tips()).get(branch) == run.candidate.commit
         if not is_made and (why := await why_base_is_dropped(host, repository, d)):
             raise Refused(why)
         commit = await load_bundle(host, run.source, run.candidate)

@@ -1,4 +1,4 @@
-"""Between commits in a host's mirror and bundles in the artifact store."""
+"""Stores a commit from a host's mirror as a bundle in the artifact store, and loads such a bundle back."""
 
 import asyncio
 from pathlib import Path
@@ -20,6 +20,7 @@ def scratch(host: Host) -> TemporaryDirectory[str]:
 async def store_bundle(
     host: Host, source: Source, commit: str, producer: str
 ) -> tuple[CandidateReference, Attestation]:
+    """Store the commits from the base to `commit` as a bundle artifact."""
     mirror = host.mirror(source)
     with scratch(host) as folder:
         bundle = Path(folder, "bundle")
@@ -34,7 +35,10 @@ async def store_bundle(
 
 
 async def load_bundle(host: Host, source: Source, reference: CandidateReference) -> str:
-    """Its commit, now in the mirror. The digest is the truth; the commit that it names is only a claim."""
+    """Import a candidate's bundle into the mirror, and return its commit.
+
+    The digest identifies the bundle. The commit that the reference names is checked against the bundle's content.
+    """
     await fetch_base(host, source)
     bundle = await asyncio.to_thread(host.artifacts.path, reference.digest)
     if await host.mirror(source).read_bundle(bundle, source.base) != reference.commit:

@@ -22,7 +22,7 @@ class RepositoryAccess:
     ports: tuple[int, ...]
     indexes: tuple[Index, ...]
     withheld: tuple[Index, ...]
-    """The indexes that are for other repositories."""
+    """The indexes that config.toml grants only to other repositories."""
 
     @classmethod
     def of(cls, config: OperatorConfig, source: Source) -> "RepositoryAccess":
@@ -46,6 +46,7 @@ class RepositoryAccess:
 
 
 def refuse_own_ports(ports: Iterable[int], own: OwnPorts, setting: str) -> None:
+    """Refuse to give a sandbox access to any of idkmesh's own ports."""
     for port in ports:
         if port in own:
             raise UsageError(
@@ -64,4 +65,5 @@ def _refers_to(name: str, source: Source) -> bool:
 
 
 def project_of(git_dir: str | Path) -> str:
+    """The project id of a local repository, which is derived from the path of its git directory."""
     return digest_of(os.fsencode(git_dir))[-16:]

@@ -65,6 +65,7 @@ class Host:
         return Workspaces(self.mirror(source), await self.sandbox(sandbox))
 
     def public_network(self) -> Network | None:
+        """Access to the public internet, or None if the operator's ceilings forbid that."""
         allowed = self.config.ceilings.network == "public"
         return Network(allow_hosts=self.config.grants.hosts) if allowed else None
 
@@ -73,7 +74,7 @@ class Host:
         network = self.public_network() if workspace.setup_hosts else None
         return replace(network, only_hosts=frozenset(workspace.setup_hosts)) if network else None
 
-    def allowances(self, source: Source) -> RepositoryAccess:
+    def repository_access(self, source: Source) -> RepositoryAccess:
         allowed = RepositoryAccess.of(self.config, source)
         refuse_own_ports(allowed.ports, self._own_ports, "this repository's `ports` in config.toml")
         return allowed
@@ -86,7 +87,8 @@ class Host:
         return OwnPorts(self.home.root / "service", tuple(filter(None, ports)))
 
     def recipe(self, source: Source, policy: ProjectPolicy) -> Recipe:
-        ceilings, requested, allowed = self.config.ceilings, policy.limits, self.allowances(source)
+        """How to build and confine a checkout: the project's policy, capped by the operator's ceilings."""
+        ceilings, requested, allowed = self.config.ceilings, policy.limits, self.repository_access(source)
         for name, service in policy.services.items():
             refuse_own_ports(service.ports, self._own_ports, f"[services.{name}] in idkmesh.toml")
         return Recipe(

@@ -28,22 +28,22 @@ async def _committed_base(host: Host, d: Delegation, source: Source) -> str:
 
 
 async def why_base_is_dropped(host: Host, repository: Repository, d: Delegation) -> str | None:
-    """None if the user's history still has the current candidate's base."""
+    """Explain that the user's history no longer contains the current candidate's base. None if it still does."""
     assert d.candidate_run and d.request.work.source
     source, first = d.candidate_run.source, d.request.work.source
     base, is_moved = await _committed_base(host, d, source), source.base != first.base
-    holder = await _former_holder(repository, base, source.branch, is_moved=is_moved)
-    if holder and is_moved and d.request.after and await repository.refs_with(base):
+    where = await _missing_from(repository, base, source.branch, is_moved=is_moved)
+    if where and is_moved and d.request.after and await repository.refs_with(base):
         # The base is the predecessor's approved branch, so the check applies to the commit beneath both tasks.
         base = await repository.merge_base(base, await _committed_base(host, d, first)) or base
-        holder = await _former_holder(repository, base, source.branch, is_moved=False)
-    return holder and (
-        f"Its base {base[:12]} is no longer in {holder}, so merging would bring back commits that are not in "
+        where = await _missing_from(repository, base, source.branch, is_moved=False)
+    return where and (
+        f"Its base {base[:12]} is no longer in {where}, so merging would bring back commits that are not in "
         f"the diff. `idkmesh refresh {d.id}` moves the change to the current base."
     )
 
 
-async def _former_holder(
+async def _missing_from(
     repository: Repository, base: str, branch: str | None, *, is_moved: bool
 ) -> str | None:
     """Names the branch or repository that should contain `base` and does not."""

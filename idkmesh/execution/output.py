@@ -1,4 +1,4 @@
-"""A command's output: redacted, capped, and kept as bytes until somebody shows it."""
+"""Redacts and caps a command's output. The output stays in bytes until it is displayed."""
 
 import json
 import os
@@ -13,7 +13,7 @@ _MARKER = b"\n[... %d bytes of output left out ...]\n"
 
 
 class Redactor:
-    """Replaces secrets in a stream, however it is cut into chunks."""
+    """Replaces secrets in a stream, even a secret that is split across chunks."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         encoded = {secret.encode(errors="surrogatepass") for secret in secrets if secret}
@@ -22,7 +22,7 @@ class Redactor:
         self._held = b""
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
-        """What is safe to write now. Only an ending that may yet become a secret is held back."""
+        """Return the redacted bytes that are safe to write now. A suffix that could start a secret is held back."""
         data = self._held + chunk
         undecided = [] if last else sorted(self._partial_secrets(data))
         pieces, done = [], 0
@@ -45,7 +45,10 @@ class Redactor:
 
 
 class CappedLog:
-    """Appends a stream's head as it arrives, and its tail, after a marker, when it ends."""
+    """A log file of limited size, which keeps the start and the end of a stream.
+
+    The start is written as it arrives. The end is written by `close`, after a marker for the omitted bytes.
+    """
 
     def __init__(self, path: Path, max_bytes: int, secrets: Iterable[str] = ()) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +80,8 @@ class CappedLog:
         self._tail += data[written:]
         self._drop(len(self._tail) - self._tail_bytes)
         with suppress(OSError):
-            os.utime(self._fd)  # The size stands still now, so the time shows that output still comes.
+            # The file has stopped growing, so update its modification time to show that output is still arriving.
+            os.utime(self._fd)
 
     def _drop(self, count: int) -> None:
         count = max(0, min(count, len(self._tail)))
@@ -85,7 +89,7 @@ class CappedLog:
         self._left_out += count
 
     def _append(self, data: bytes | bytearray) -> int:
-        """A full disk ends the head early; it must not stall the command."""
+        """Return the number of bytes written. A full disk cuts the log short, and must not stall the command."""
         try:
             return os.write(self._fd, data)
         except OSError:
@@ -98,7 +102,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 
 def without_secrets(report: bytes, secrets: Iterable[str]) -> bytes:
-    """For JSON and XML, which spell some characters their own way."""
+    """Redact secrets from a JSON or XML report, in which some of a secret's characters may be escaped."""
     forms = []
     for secret in secrets:
         in_xml = secret.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
@@ -108,7 +112,7 @@ def without_secrets(report: bytes, secrets: Iterable[str]) -> bytes:
 
 
 def tail(path: Path, max_bytes: int) -> str:
-    """The end of a log, or nothing when there is none yet. Terminal escapes are still in it."""
+    """The end of a log, or "" if the log does not exist yet. Terminal escapes are not removed."""
     try:
         with path.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - max_bytes))

@@ -34,7 +34,7 @@ PINS = {
 
 
 async def pinned(name: Literal["temporal", "bwrap"], progress: bool = False) -> Path:
-    """The pinned build of a program or, when that cannot be had, the one on PATH."""
+    """The path of a program's pinned build, installed on first use. If that fails, the program on PATH."""
     pin = PINS[name]
     prefix = _cache() / f"{pin.package}-{pin.version}-{sys.platform}-{platform.machine()}"
     program = prefix / "bin" / name
@@ -120,5 +120,4 @@ async def _download(pin: Pin, work: Path, prefix: Path, progress: bool) -> None:
             cache_dir=work / "packages",
             client=client,
             show_progress=False,
-            reporter=Reporter() if progress else None,  # type: ignore[abstract]  # They default to no-ops.
         )

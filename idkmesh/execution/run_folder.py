@@ -1,4 +1,4 @@
-"""One local run on disk: all that a supervisor and any number of workers share."""
+"""The folder of one local run, which holds all the state that its supervisor and the workers share."""
 
 import asyncio
 import json
@@ -29,14 +29,14 @@ class ProcessExit:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """When a supervisor last ran, how long it has slept in all, and when it last woke. Times are Unix times."""
+    """When a supervisor last ran, its total time asleep, and when it last woke. Times are Unix times."""
 
     at: float
     slept_seconds: float = 0
     woke_at: float = 0
 
     def advanced_to(self, now: float) -> "Heartbeat":
-        """A gap between two beats is time asleep, or a change of the system's clock."""
+        """The next heartbeat. A long gap since this one, from sleep or a change of the clock, counts as sleep."""
         if 0 <= (gap := now - self.at) <= awake.LONGEST_TICK_SECONDS:
             return Heartbeat(now, self.slept_seconds, self.woke_at)
         return Heartbeat(now, self.slept_seconds + gap, now)
@@ -50,7 +50,7 @@ class RunFolder:
 
     @property
     def fate(self) -> Path:
-        """Written once, by the supervisor with its process id or by whoever rules the run out."""
+        """Written once: by the supervisor with its process id, or with "never" by a worker that rules the run out."""
         return self.path / "fate"
 
     @property
@@ -63,11 +63,12 @@ class RunFolder:
 
     @property
     def remains(self) -> Path:
+        """The saved result of `collect`."""
         return self.path / "remains.json"
 
     @property
     def connection(self) -> Path:
-        """Its connection's table as it was at the start, so that the run outlives an edit to config.toml."""
+        """The connection's settings when the run started, so that the run survives an edit to config.toml."""
         return self.path / "connection.json"
 
     @property
@@ -79,31 +80,34 @@ class RunFolder:
 
     @property
     def exchange(self) -> Path:
-        """The only part that the sandbox sees."""
+        """The only subfolder that the sandbox can see. It holds the instruction and the agent's question."""
         return self.path / "exchange"
 
     @property
     def _lifeline(self) -> Path:
-        """A pipe that the supervisor holds open. The kernel closes it, however the process ends."""
+        """A named pipe that the supervisor holds open. The kernel closes the pipe however the supervisor ends.
+
+        The pipe's modification time is the last renewal of the lease.
+        """
         return self.path / "lifeline"
 
     def claim(self) -> bool:
-        """Become this run's one supervisor."""
+        """Make this process the run's only supervisor. False if the run already has one, or was ruled out."""
         with suppress(FileExistsError):
             os.mkfifo(self._lifeline, 0o600)
         os.open(self._lifeline, os.O_RDWR)
-        mine = str(os.getpid()).encode()
-        return not self.fate.exists() and write_once(self.fate, mine) == mine
+        pid = str(os.getpid()).encode()
+        return not self.fate.exists() and write_once(self.fate, pid) == pid
 
     def started_or_never_will(self) -> int | None:
-        """The supervisor's process id. None rules out any start, also one that is under way."""
+        """The supervisor's process id. If there is none yet, rule out any start, even one in progress: None."""
         self.path.mkdir(exist_ok=True)
         fate = write_once(self.fate, _NEVER)
         return None if fate == _NEVER else int(fate)
 
     @contextmanager
-    def _listening(self) -> Iterator[int | None]:
-        """The lifeline's reading end while a supervisor holds the other."""
+    def _open_lifeline(self) -> Iterator[int | None]:
+        """Yield the lifeline's read end if a supervisor holds the pipe open, and otherwise None."""
         try:
             descriptor = os.open(self._lifeline, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
@@ -120,12 +124,12 @@ class RunFolder:
             os.close(descriptor)
 
     def is_alive(self) -> bool:
-        with self._listening() as descriptor:
+        with self._open_lifeline() as descriptor:
             return descriptor is not None
 
     async def ends_within(self, seconds: float) -> bool:
         loop, closed = asyncio.get_running_loop(), asyncio.Event()
-        with self._listening() as descriptor:
+        with self._open_lifeline() as descriptor:
             if descriptor is None:
                 return True
             loop.add_reader(descriptor, closed.set)
@@ -136,17 +140,17 @@ class RunFolder:
                 loop.remove_reader(descriptor)
         return not self.is_alive()
 
-    async def stop(self, patience_seconds: float = 5) -> bool:
-        """True once the run is not running and never will. The sandbox dies with its supervisor."""
+    async def stop(self, grace_seconds: float = 5) -> bool:
+        """Stop the supervisor, which also ends its sandbox. True once the run is not running and never will."""
         if (supervisor := self.started_or_never_will()) is None:
             return True
-        for order in (signal.SIGTERM, signal.SIGKILL):
-            # While the lifeline is held, that process id cannot have passed to another process.
+        for stop_signal in (signal.SIGTERM, signal.SIGKILL):
+            # While the lifeline is open the supervisor is alive, so its process id cannot have been reused.
             if self.is_alive():
                 with suppress(ProcessLookupError):
-                    os.kill(supervisor, order)
+                    os.kill(supervisor, stop_signal)
                     os.kill(supervisor, signal.SIGCONT)
-            if await self.ends_within(patience_seconds):
+            if await self.ends_within(grace_seconds):
                 return True
         return False
 
@@ -175,10 +179,8 @@ class RunFolder:
 
     def is_unresponsive(self) -> bool:
         last = self.heartbeat()
-        patience = awake.SUSPECT_SECONDS * max(1, awake.machine_load())
-        return self.is_stopped() or (
-            last is not None and time.time() - last.at > patience and self.is_alive()
-        )
+        limit = awake.SUSPECT_SECONDS * max(1, awake.machine_load())
+        return self.is_stopped() or (last is not None and time.time() - last.at > limit and self.is_alive())
 
     def resume(self) -> None:
         if self.is_stopped():

@@ -1,7 +1,7 @@
-"""The detached process that owns one agent's sandbox, so that a worker can die and the agent go on.
+"""The detached process that owns one agent's sandbox, so that the agent continues if a worker dies.
 
-It is started for every run, so it imports little. It takes its order on standard input, since that holds
-secrets, and leaves everything that it knows in the run's folder.
+A supervisor starts for every run, so this module imports little. The `RunSpec` arrives on standard input, because
+it contains secrets. The supervisor writes all of its state to the run's folder.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class Sidecar(Protocol):
     """A service that lives exactly as long as the agent does."""
 
     def serving(self) -> AbstractAsyncContextManager[asyncio.Event]:
-        """Ready on entry. Setting the event ends the run."""
+        """Start the service, which is ready once the context is entered. Setting the yielded event ends the run."""
 
 
 @dataclass(frozen=True)
@@ -45,43 +45,46 @@ class RunSpec:
     recovery_window_seconds: float
     companion: Sidecar | None = None
     sleep_counts: bool = False
-    """In a cluster, another host takes the run over after the recovery window, even if this host was asleep."""
+    """Whether time asleep counts towards the recovery window.
+
+    It does in a cluster, where another host takes the run over after that window even if this host was asleep.
+    """
 
 
-async def _lease_lapses(order: RunSpec) -> None:
-    renewal, unrenewed = order.folder.lease_renewal(), 0.0
-    pause = min(1, order.recovery_window_seconds / 4)
-    while unrenewed < order.recovery_window_seconds:
+async def _wait_for_lease_expiry(spec: RunSpec) -> None:
+    renewal, unrenewed = spec.folder.lease_renewal(), 0.0
+    pause = min(1, spec.recovery_window_seconds / 4)
+    while unrenewed < spec.recovery_window_seconds:
         before = time.clock_gettime(_CLOCK)
         await awake.sleep(pause)
-        unrenewed += time.clock_gettime(_CLOCK) - before if order.sleep_counts else pause
-        if (latest := order.folder.lease_renewal()) != renewal:
+        unrenewed += time.clock_gettime(_CLOCK) - before if spec.sleep_counts else pause
+        if (latest := spec.folder.lease_renewal()) != renewal:
             renewal, unrenewed = latest, 0
 
 
-async def _keep_beating(folder: RunFolder) -> None:
+async def _write_heartbeats(folder: RunFolder) -> None:
     heartbeat = Heartbeat(time.time())
     while True:
         folder.beat(heartbeat := heartbeat.advanced_to(time.time()))
         await asyncio.sleep(awake.TICK_SECONDS)
 
 
-async def _run(order: RunSpec) -> ProcessExit:
+async def _run(spec: RunSpec) -> ProcessExit:
     terminated = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
     async with AsyncExitStack() as stack:
         halted = (
-            await stack.enter_async_context(order.companion.serving()) if order.companion else asyncio.Event()
+            await stack.enter_async_context(spec.companion.serving()) if spec.companion else asyncio.Event()
         )
-        agent = asyncio.create_task(order.sandbox.run(order.launch))
+        agent = asyncio.create_task(spec.sandbox.run(spec.launch))
         reasons = {
             asyncio.create_task(terminated.wait()): "signal",
             asyncio.create_task(halted.wait()): "companion",
-            asyncio.create_task(_lease_lapses(order)): "lease",
+            asyncio.create_task(_wait_for_lease_expiry(spec)): "lease",
         }
         done, _ = await asyncio.wait([agent, *reasons], return_when=asyncio.FIRST_COMPLETED)
         if agent in done:
-            if agent.result().code and full_disk(order.folder.path):
+            if agent.result().code and full_disk(spec.folder.path):
                 return ProcessExit(stopped_by="full_disk")
             return ProcessExit(code=agent.result().code, stopped_by=agent.result().stopped_by)
         agent.cancel()
@@ -89,45 +92,46 @@ async def _run(order: RunSpec) -> ProcessExit:
         return ProcessExit(stopped_by=next(reason for task, reason in reasons.items() if task in done))
 
 
-async def _supervise(order: RunSpec) -> None:
-    beating = asyncio.create_task(_keep_beating(order.folder))
+async def _supervise(spec: RunSpec) -> None:
+    heartbeats = asyncio.create_task(_write_heartbeats(spec.folder))
     try:
-        outcome = await _run(order)
+        outcome = await _run(spec)
     except (IdkmeshError, OSError) as error:
         outcome = ProcessExit(error=str(error))
-    # On a full disk, finished work is held until there is room, and not reported as lost.
-    for _ in range(math.ceil(order.recovery_window_seconds)):
+    # If the disk is full, retry for the recovery window, so that finished work is not reported as lost.
+    for _ in range(math.ceil(spec.recovery_window_seconds)):
         try:
-            order.folder.record(outcome)
+            spec.folder.record(outcome)
             break
         except FileNotFoundError:
             break
         except OSError:
             await asyncio.sleep(1)
-    beating.cancel()
+    heartbeats.cancel()
 
 
 def main() -> None:
-    order: RunSpec = pickle.load(sys.stdin.buffer)
+    spec: RunSpec = pickle.load(sys.stdin.buffer)
     if os.fork():
         os._exit(0)
-    if order.folder.claim():
-        # The worker waits for these to close.
-        nowhere = os.open(os.devnull, os.O_RDWR)
+    if spec.folder.claim():
+        # `launch` returns when standard input and output are closed.
+        devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (sys.stdin, sys.stdout):
-            os.dup2(nowhere, stream.fileno())
-        # A relative path still finds the run's folder after the home is moved, and never finds a copy's.
-        os.chdir(order.folder.path)
-        asyncio.run(_supervise(replace(order, folder=RunFolder(Path()))))
+            os.dup2(devnull, stream.fileno())
+        # Use a relative path from now on. It still reaches the run's folder if the home is moved, and never reaches
+        # a copy of the home that was put at the old path.
+        os.chdir(spec.folder.path)
+        asyncio.run(_supervise(replace(spec, folder=RunFolder(Path()))))
     os._exit(0)
 
 
-async def launch(order: RunSpec, home: Path) -> None:
-    """Returns once a supervisor has claimed the run, or has found that it may not."""
+async def launch(spec: RunSpec, home: Path) -> None:
+    """Start a supervisor, and return once it has claimed the run or has found that it cannot."""
     ours, theirs = socket.socketpair()
     with ExitStack() as stack:
         stack.enter_context(ours)
-        with theirs, order.folder.diagnostics.open("ab") as diagnostics:
+        with theirs, spec.folder.diagnostics.open("ab") as diagnostics:
             if fork := await asyncio.to_thread(Fork.of, str(home)):
                 stack.callback(fork.close)
                 stack.callback(os.close, root := os.open("/", os.O_RDONLY))
@@ -145,6 +149,6 @@ async def launch(order: RunSpec, home: Path) -> None:
         ours.setblocking(False)
         loop = asyncio.get_running_loop()
         with suppress(ConnectionError):
-            await loop.sock_sendall(ours, pickle.dumps(order))
+            await loop.sock_sendall(ours, pickle.dumps(spec))
             while await loop.sock_recv(ours, 4096):
                 pass

@@ -1,1 +1,1 @@
-"""Stands between a sandbox and a model server: it holds the key, meters replies and ends the run."""
+"""A proxy between a sandbox and a model server. It holds the API key, meters spending and can end the run."""

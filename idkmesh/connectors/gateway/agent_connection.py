@@ -1,4 +1,4 @@
-"""The agent's end of one HTTP connection."""
+"""The gateway's HTTP connection to the agent."""
 
 import asyncio
 import json
@@ -18,21 +18,24 @@ Headers = Sequence[tuple[str, str]]
 
 
 class AgentConnection:
-    """Writing to an agent that has left does nothing, so that its reply is still read and metered."""
+    """Reads an agent's requests and writes the replies.
+
+    Once the agent has disconnected, writes do nothing, so that the model's reply is still read and metered.
+    """
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
         self._http = h11.Connection(h11.SERVER)
-        self._bodiless = False
+        self._is_head_request = False
 
     async def request(self) -> h11.Request | None:
-        """None when the connection is over."""
+        """The agent's next request, or None when the connection is finished."""
         if self._http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
             self._http.start_next_cycle()
         if self._http.our_state is not h11.IDLE or not isinstance(event := await self._next(), h11.Request):
             return None
-        self._bodiless = event.method == b"HEAD"
+        self._is_head_request = event.method == b"HEAD"
         return event
 
     async def body(self) -> bytes:
@@ -60,13 +63,13 @@ class AgentConnection:
 
     async def reply(self, status: int, headers: Headers, body: bytes) -> None:
         head = h11.Response(status_code=status, headers=[*headers, ("content-length", str(len(body)))])
-        await self._send(head, h11.Data(b"" if self._bodiless else body), h11.EndOfMessage())
+        await self._send(head, h11.Data(b"" if self._is_head_request else body), h11.EndOfMessage())
 
     async def reply_json(self, status: int, document: object) -> None:
         await self.reply(status, [("content-type", "application/json")], json.dumps(document).encode())
 
     async def reply_error(self, status: int, message: str) -> None:
-        """In a shape that the clients of all four protocols read."""
+        """Send an error in a JSON format that the clients of all four model protocols can parse."""
         error = {"type": "idkmesh_gateway", "code": status, "message": message}
         await self.reply_json(status, {"type": "error", "error": error})
 
@@ -81,7 +84,8 @@ class AgentConnection:
             return
         self._writer.write(data)
         if self._writer.transport.get_write_buffer_size():
-            # An agent that stops reading must not stall the reply before its usage has come.
+            # Disconnect an agent that stops reading. Otherwise it would stall the reply before the usage figures at
+            # the reply's end arrive.
             with suppress(OSError):
                 async with awake.timeout(_STALL_SECONDS):
                     await self._writer.drain()

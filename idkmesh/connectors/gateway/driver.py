@@ -1,4 +1,4 @@
-"""What a local driver gains from a `model`: the gateway, its meter, and its word on how the run ended."""
+"""Connects a local driver to its `model` through the gateway, which also reports usage and model failures."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ if TYPE_CHECKING:
     from idkmesh.execution.host import Host
     from idkmesh.execution.run_folder import RunFolder
 
-# The gateway's record cannot explain these.
-_NOT_THE_MODEL = (FailureCode.WORKER_LOST, FailureCode.SANDBOX_FAILURE)
+# A run that fails with one of these codes is never blamed on an error in the gateway's record.
+_HOST_FAILURES = (FailureCode.WORKER_LOST, FailureCode.SANDBOX_FAILURE)
 
 
 @dataclass(frozen=True)
 class Access:
-    """How a program reaches its gateway."""
+    """The gateway of one run, and the port and token with which the agent program reaches the gateway."""
 
     gateway: Gateway
     port: int
@@ -49,6 +49,8 @@ class Access:
 
 
 class GatewayDriver(LocalDriver):
+    """A local driver whose program can use a model connection without seeing that connection's key."""
+
     model: Name | None = None
     web_search: bool = False
 
@@ -59,7 +61,7 @@ class GatewayDriver(LocalDriver):
             return found
         known = [name for name, driver in others.items() if isinstance(driver, ModelConnection)]
         remedy = suggestion(self.model, known) if known else 'Add one, such as `driver = "anthropic"`.'
-        raise ValueError(f"`model` must name a model connection, and `{self.model}` is none. {remedy}")
+        raise ValueError(f"`model` must name a model connection, and `{self.model}` is not one. {remedy}")
 
     def secrets(self, others: Mapping[str, Driver]) -> tuple[str, ...]:
         model = self.connection(others)
@@ -73,13 +75,13 @@ class GatewayDriver(LocalDriver):
         if self.cost_usd_per_run and model.billing is not Billing.FREE:
             raise ValueError("its model is billed by the token. Remove `cost_usd_per_run`.")
         families = model.families.model_copy(update={"agent": self.driver, "execution": "local"})
-        joined = {
+        overrides = {
             "revision": digest_of(f"{own.revision} {model.revision}".encode()),
             "families": own.families if self.family else families,
             "external": own.external or model.external,
             "billing": own.billing if model.billing is Billing.FREE else model.billing,
         }
-        return own.model_copy(update=joined)
+        return own.model_copy(update=overrides)
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
         if not (model := self.connection(others)):
@@ -111,7 +113,7 @@ class GatewayDriver(LocalDriver):
     def upstream(self, setting: Setting) -> Upstream | None:
         if not (model := self.connection(setting.others)):
             return None
-        # The file may have changed since admission.
+        # Check the price again, since config.toml may have changed since admission.
         model.require_price()
         return model.upstream(setting.secrets[model.secret] if model.secret else "")
 
@@ -129,7 +131,7 @@ class GatewayDriver(LocalDriver):
             allowance_usd=None if upstream.tariff == FREE else setting.dispatch.allowance_usd,
             web=self.web_search,
         )
-        # With no sandbox the port is one of the host's, so it has to be free there.
+        # Without a sandbox the program uses the host's network, so pick a port that is free on the host.
         with socket.create_server(("127.0.0.1", 0)) as free:
             return Access(gateway, free.getsockname()[1], token)
 
@@ -145,11 +147,11 @@ class GatewayDriver(LocalDriver):
     def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
         record = Record.read(folder.path)
         failed = by_exit if isinstance(by_exit, Failed) else None
-        trouble = record.halt
-        if not trouble and not isinstance(by_exit, Asked) and not (failed and failed.code in _NOT_THE_MODEL):
-            # Some agents exit 0 after the server refused them.
-            trouble = record.last_trouble if record.charges else record.denial
-        if not trouble:
+        failure = record.halt
+        if not failure and not isinstance(by_exit, Asked) and not (failed and failed.code in _HOST_FAILURES):
+            # Some agents exit with code 0 after the server refused their request, so check the record too.
+            failure = record.last_failure if record.charges else record.denial
+        if not failure:
             return by_exit
         output = failed.output if failed else ""
-        return Failed(**vars(trouble), output=output)
+        return Failed(**vars(failure), output=output)

@@ -1,6 +1,6 @@
-"""The gateway's account of a run: a line when a request leaves, and one when it is settled.
+"""The gateway's log of a run: one line when a request is sent, and one when its cost is known.
 
-The first line carries an estimate, which stands if the gateway dies before the second.
+The first line has an estimated cost, which is charged if the gateway dies before writing the second.
 """
 
 import json
@@ -24,21 +24,24 @@ Event = Literal["sent", "answered", "abandoned", "denied", "halted"]
 
 
 class Recorder:
+    """Appends lines to the gateway's log."""
+
     def __init__(self, folder: Path) -> None:
         self._descriptor = os.open(folder / RECORD_NAME, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def write(
-        self, event: Event, request: int = 0, charge: Charge | None = None, trouble: ModelError | None = None
+        self, event: Event, request: int = 0, charge: Charge | None = None, failure: ModelError | None = None
     ) -> None:
-        facts = {"charge": charge and vars(charge), "trouble": trouble and vars(trouble)}
+        fields = {"charge": charge and vars(charge), "trouble": failure and vars(failure)}
         line: dict[str, object] = {"event": event, "request": request, "at": time.time()}
-        line |= {name: fact for name, fact in facts.items() if fact}
-        # The newline comes first, so that a line torn by a full disk spoils no other.
+        line |= {name: value for name, value in fields.items() if value}
+        # The newline comes first, so that a line cut short by a full disk does not corrupt the next line.
         data = b"\n" + json.dumps(line).encode()
         if os.write(self._descriptor, data) < len(data):
             raise OSError("the disk is full")
 
     def show_progress(self) -> None:
+        """Update the log's modification time, which a worker takes as a sign that the run is making progress."""
         with suppress(OSError):
             os.utime(self._descriptor)
 
@@ -53,31 +56,35 @@ class Recorder:
 
 @dataclass
 class Record:
+    """A summary of the gateway's log: the charge for each request, and the errors that may explain a failed run."""
+
     charges: dict[int, Charge] = field(default_factory=dict)
-    last_trouble: ModelError | None = None
-    """Of the last request that was answered."""
+    last_failure: ModelError | None = None
+    """The error of the most recently answered request, or None if that request succeeded."""
     denial: ModelError | None = None
+    """The last request that the gateway itself refused."""
     halt: ModelError | None = None
+    """Why the gateway stopped the run."""
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
         record = cls()
         for line in _lines(folder / RECORD_NAME):
-            told = line.get("trouble")
-            trouble = told and ModelError(**told | {"code": FailureCode(told["code"])})
+            stored = line.get("trouble")
+            failure = stored and ModelError(**stored | {"code": FailureCode(stored["code"])})
             if "charge" in line:
                 record.charges[line["request"]] = Charge(**line["charge"])
             if line["event"] == "answered":
-                record.last_trouble = trouble
+                record.last_failure = failure
             elif line["event"] == "denied":
-                record.denial = trouble
+                record.denial = failure
             elif line["event"] == "halted":
-                record.halt = trouble
+                record.halt = failure
         return record
 
 
 def trace_requests(folder: Path, delegation: str, run: str) -> None:
-    """The gateway lives in the supervisor, which loads no telemetry, so its spans are made from its record."""
+    """Export a span for each logged request. The gateway cannot, because the supervisor loads no telemetry."""
     if not (report := reporter()):
         return
     sent: dict[int, float] = {}
@@ -86,14 +93,14 @@ def trace_requests(folder: Path, delegation: str, run: str) -> None:
             sent[line["request"]] = line["at"]
         elif line["request"] in sent and line["event"] in ("answered", "abandoned"):
             charge = Charge(**line.get("charge", {}))
-            facts: dict[str, str | float] = {
+            fields: dict[str, str | float] = {
                 "run": run,
                 "cost_usd": charge.cost_usd,
                 "gen_ai.usage.input_tokens": charge.input_tokens,
                 "gen_ai.usage.output_tokens": charge.output_tokens,
             }
             error = line.get("trouble", {}).get("code")
-            report.span(delegation, "gateway request", sent[line["request"]], line["at"], facts, error)
+            report.span(delegation, "gateway request", sent[line["request"]], line["at"], fields, error)
 
 
 def _lines(path: Path) -> Iterator[dict[str, Any]]:

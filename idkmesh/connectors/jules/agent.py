@@ -1,4 +1,4 @@
-"""A Jules session as a run."""
+"""The `Agent` for Jules: each run is one Jules session."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.collect import Collector
 from idkmesh.connectors.jules.folder import SessionFolder, read, write
 from idkmesh.connectors.jules.launch import SessionLauncher, wants_pull_request
-from idkmesh.connectors.jules.session_state import ASKING, SessionState, approves, seen
+from idkmesh.connectors.jules.session_state import ASKING, SessionState, approves, observation_of
 from idkmesh.connectors.jules.settings import JulesSettings
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain import observation as o
@@ -21,44 +21,48 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.host import Host
 
-# In polls.
-_REST_WHILE_PAUSED = 6
-_REST_WHEN_LIMITED = 3
-_WAIT_FOR_OUTPUT = 6
-_TRIES_TO_ANSWER = 6
+# Each of these is a number of `poll` intervals.
+_POLLS_WHILE_PAUSED = 6
+_POLLS_WHEN_RATE_LIMITED = 3
+_POLLS_FOR_OUTPUT = 6
+_POLLS_TO_ANSWER = 6
 
-_UNLISTED = o.Unknown(detail="Jules does not list its session, and a create could still land")
+_UNLISTED = o.Unknown(
+    detail="Jules does not list its session, but the request to create it may still take effect"
+)
 
 log = logging.getLogger(__name__)
 
 
 class JulesAgent:
+    """Starts, follows, answers and collects a Jules session."""
+
     def __init__(self, host: Host, driver: JulesSettings, others: Mapping[str, Driver]) -> None:
         self._host, self._driver, self._others, self._api = host, driver, others, Api(driver)
 
     async def start(self, dispatch: Dispatch) -> o.Found:
-        launch = self._launch(dispatch)
-        await launch.send()
+        launcher = self._launcher(dispatch)
+        await launcher.send()
         try:
-            fate = await launch.fate()
-        except IdkmeshError as error:  # From here, that would say that nothing started.
+            launch = await launcher.resolve()
+        except IdkmeshError as error:  # An `IdkmeshError` from `start` would claim that nothing started.
             raise Outage(str(error)) from None
-        if fate.session:
-            return o.Found(handle=fate.session)
-        if not fate.refusal:
+        if launch.session:
+            return o.Found(handle=launch.session)
+        if not launch.refusal:
             raise Outage(_UNLISTED.detail)
-        refusal = IdkmeshError(fate.refusal.detail, fate.refusal.code)
-        refusal.retry_after_seconds = fate.refusal.retry_after_seconds
+        refusal = IdkmeshError(launch.refusal.detail, launch.refusal.code)
+        refusal.retry_after_seconds = launch.refusal.retry_after_seconds
         raise refusal
 
     async def find(self, dispatch: Dispatch) -> o.FindResult:
-        launch, pause = self._launch(dispatch), self._driver.poll
+        launcher, pause = self._launcher(dispatch), self._driver.poll
         deadline = time.monotonic() + dispatch.policy.limits.lease
         while True:
             try:
-                fate, unknown = await launch.fate(), _UNLISTED
-                if fate.session or fate.refusal:
-                    return o.Found(handle=fate.session) if fate.session else o.Absent()
+                launch, unknown = await launcher.resolve(), _UNLISTED
+                if launch.session or launch.refusal:
+                    return o.Found(handle=launch.session) if launch.session else o.Absent()
             except Outage as outage:
                 unknown = o.Unknown(detail=str(outage))
             if time.monotonic() + pause > deadline:
@@ -67,137 +71,149 @@ class JulesAgent:
             pause *= 1.5
 
     async def observe(self, dispatch: Dispatch) -> o.Observation:
-        launch = self._launch(dispatch)
-        folder, story = launch.folder, read(launch.folder.story, SessionState)
-        if not story or not story.has_ended:
+        launcher = self._launcher(dispatch)
+        folder, state = launcher.folder, read(launcher.folder.state_file, SessionState)
+        if not state or not state.has_ended:
             await asyncio.sleep(folder.seconds_until_due())
-            folder.rest(self._driver.poll)
-            if not (name := (fate := await launch.fate()).session):
-                return fate.refusal or _UNLISTED
+            folder.delay_next_poll(self._driver.poll)
+            if not (name := (launch := await launcher.resolve()).session):
+                return launch.refusal or _UNLISTED
             try:
-                story = await self._read(folder, name)
+                state = await self._refresh_state(folder, name)
             except AtCapacity as limit:
-                folder.rest(limit.seconds or _REST_WHEN_LIMITED * self._driver.poll)
+                folder.delay_next_poll(limit.seconds or _POLLS_WHEN_RATE_LIMITED * self._driver.poll)
                 raise
             except Rejected as refusal:
                 if refusal.code is not FailureCode.NOT_FOUND:
                     raise
-                is_new = not story and not launch.has_settled
+                is_new = not state and not launcher.has_settled
                 return o.Waiting() if is_new else o.Unknown(detail=f"Jules no longer shows {name}")
-        match news := seen(story, dispatch.dispatched_at):
+        match observation := observation_of(state, dispatch.dispatched_at):
             case o.Running():
-                return news.model_copy(update={"checkpoint": await _harvest(launch).checkpoint(story)})
+                return observation.model_copy(
+                    update={"checkpoint": await _collector(launcher).checkpoint(state)}
+                )
             case o.Paused():
-                folder.rest(_REST_WHILE_PAUSED * self._driver.poll)
+                folder.delay_next_poll(_POLLS_WHILE_PAUSED * self._driver.poll)
             case o.Unknown():
-                log.warning("%s: %s", dispatch.run, news.detail)
-        return news
+                log.warning("%s: %s", dispatch.run, observation.detail)
+        return observation
 
     async def answer(self, dispatch: Dispatch, occasion: str, text: str) -> None:
-        launch = self._launch(dispatch)
-        for _ in range(_TRIES_TO_ANSWER):
+        launcher = self._launcher(dispatch)
+        for _ in range(_POLLS_TO_ANSWER):
             with suppress(Outage):
-                return await self._answer(launch, occasion, text)
+                return await self._answer(launcher, occasion, text)
             await asyncio.sleep(self._driver.poll)
-        raise IdkmeshError("Jules could not be reached, or had no room.", FailureCode.PROVIDER_UNAVAILABLE)
+        raise IdkmeshError(
+            "Jules could not be reached, or was at capacity.", FailureCode.PROVIDER_UNAVAILABLE
+        )
 
     async def cancel(self, dispatch: Dispatch) -> bool:
-        """Jules has no cancel. Archiving frees its slot, but only an ending proves that the work stopped."""
-        launch = self._launch(dispatch)
-        await launch.forbid()
+        """Archive the session, since Jules cannot cancel one. That frees its slot, but only an ending proves a stop."""
+        launcher = self._launcher(dispatch)
+        await launcher.forbid_create()
         try:
-            if not (name := (fate := await launch.fate()).session):
-                return fate.refusal is not None
-            story = await self._read(launch.folder, name)
-            if not story.has_ended and not story.session.archived:
-                await self._api.tell(name, "archive")
-                story = await self._read(launch.folder, name)
-                if not story.has_ended:
-                    await launch.branch.remove()  # Nothing may be collected, if a person settles the run.
+            if not (name := (launch := await launcher.resolve()).session):
+                return launch.refusal is not None
+            state = await self._refresh_state(launcher.folder, name)
+            if not state.has_ended and not state.session.archived:
+                await self._api.call_method(name, "archive")
+                state = await self._refresh_state(launcher.folder, name)
+                if not state.has_ended:
+                    # Delete the branch now: if a person settles the run, `collect` may never be called.
+                    await launcher.branch.remove()
         except Outage as outage:
             raise IdkmeshError(str(outage), FailureCode.PROVIDER_UNAVAILABLE) from None
-        return story.has_ended
+        return state.has_ended
 
     async def collect(self, dispatch: Dispatch) -> o.Remains:
-        launch = self._launch(dispatch)
-        folder, fate = launch.folder, await launch.fate()
-        if kept := read(folder.remains, o.Remains):
-            return kept
+        launcher = self._launcher(dispatch)
+        folder, launch = launcher.folder, await launcher.resolve()
+        if saved := read(folder.remains, o.Remains):
+            return saved
         as_pull = wants_pull_request(self._driver, dispatch)
-        story = await self._with_output(folder, fate.session, as_pull) if fate.session else None
-        async with folder.held():
-            if kept := read(folder.remains, o.Remains):
-                return kept
+        state = await self._with_output(folder, launch.session, as_pull) if launch.session else None
+        async with folder.locked_launch():
+            if saved := read(folder.remains, o.Remains):
+                return saved
             remains = o.Remains()
             try:
-                if story:
-                    remains = await _harvest(launch).remains(story, story.pull_request if as_pull else None)
+                if state:
+                    remains = await _collector(launcher).remains(
+                        state, state.pull_request if as_pull else None
+                    )
             except Unavailable as outage:
                 raise Outage(str(outage)) from None
             await write(folder.remains, remains)
-        # Removing the branch would close a pull request that is aimed at it.
+        # Deleting the branch would close a pull request that targets the branch.
         if not (remains.work and remains.work.pull_request):
-            await launch.branch.remove()
+            await launcher.branch.remove()
         return remains
 
-    def _launch(self, dispatch: Dispatch) -> SessionLauncher:
+    def _launcher(self, dispatch: Dispatch) -> SessionLauncher:
         folder = SessionFolder(self._host.home.run_folder(dispatch.id))
         branch = StartingBranch(self._host, self._others, dispatch)
         return SessionLauncher(self._host, self._driver, self._api, dispatch, folder, branch)
 
-    async def _read(self, folder: SessionFolder, name: str, *, after_end: bool = False) -> SessionState:
-        """The session first, so that the activities are at least as new as its state."""
-        async with folder.held():
-            known = read(folder.story, SessionState)
+    async def _refresh_state(
+        self, folder: SessionFolder, name: str, *, after_end: bool = False
+    ) -> SessionState:
+        """Fetch and save the session's state. Activities are read last, so they are at least as new as the session."""
+        async with folder.locked_launch():
+            known = read(folder.state_file, SessionState)
             if known and known.has_ended and not after_end:
                 return known
             session = await self._api.session(name)
-            if known and known.has_ended:  # A message can revive it, but an ending stands.
+            # A message can restart an ended session, but the run's ending is final.
+            if known and known.has_ended:
                 session = known.session.model_copy(update={"outputs": session.outputs})
-            story = known.model_copy(update={"session": session}) if known else SessionState(session=session)
-            # An activity may be listed late, so all are read again where something depends on them.
-            is_unexplained = session.state in ASKING and not story.asking
-            is_due = not known or known.session.state != session.state or after_end or is_unexplained
+            state = known.model_copy(update={"session": session}) if known else SessionState(session=session)
+            # Jules may list an activity late, so read all activities again whenever a decision depends on them.
+            lacks_question = session.state in ASKING and not state.asking
+            needs_full_read = not known or known.session.state != session.state or after_end or lacks_question
             try:
-                after = None if is_due or not story.moments else story.moments[-1].at
+                after = None if needs_full_read or not state.moments else state.moments[-1].at
                 async for page in self._api.activities(name, after):
-                    story = story.including(page)
+                    state = state.including(page)
             except Rejected as refusal:
-                if refusal.code is not FailureCode.NOT_FOUND:  # As they are just after a create.
+                if refusal.code is not FailureCode.NOT_FOUND:  # Activities are not found just after a create.
                     raise
-            if story != known:
-                await folder.keep_story(story)
-            return story
+            if state != known:
+                await folder.save_state(state)
+            return state
 
     async def _with_output(self, folder: SessionFolder, name: str, as_pull: bool) -> SessionState:
-        """Outputs can appear some time after COMPLETED."""
-        story = await self._read(folder, name)
-        for _ in range(_WAIT_FOR_OUTPUT if story.session.state == "COMPLETED" else 0):
-            if story.pull_request if as_pull else story.has_final_patch:
+        """Poll a completed session until its outputs appear, which can be some time after COMPLETED."""
+        state = await self._refresh_state(folder, name)
+        for _ in range(_POLLS_FOR_OUTPUT if state.session.state == "COMPLETED" else 0):
+            if state.pull_request if as_pull else state.has_final_patch:
                 break
             await asyncio.sleep(self._driver.poll)
             with suppress(IdkmeshError):
-                story = await self._read(folder, name, after_end=True)
-        return story
+                state = await self._refresh_state(folder, name, after_end=True)
+        return state
 
-    async def _answer(self, launch: SessionLauncher, occasion: str, text: str) -> None:
+    async def _answer(self, launcher: SessionLauncher, occasion: str, text: str) -> None:
         """Raises `Outage` only if the answer has certainly not arrived."""
-        if not (name := (await launch.fate()).session):
+        if not (name := (await launcher.resolve()).session):
             return
-        now = seen(await self._read(launch.folder, name), launch.dispatch.dispatched_at)
-        launch.folder.rest(self._driver.poll)
+        now = observation_of(
+            await self._refresh_state(launcher.folder, name), launcher.dispatch.dispatched_at
+        )
+        launcher.folder.delay_next_poll(self._driver.poll)
         if not isinstance(now, o.Paused) or now.occasion != occasion:
             return
         try:
             if now.is_plan and approves(text):
-                await self._api.tell(name, "approvePlan")
+                await self._api.call_method(name, "approvePlan")
             else:
-                await self._api.tell(name, "sendMessage", prompt=text)
+                await self._api.call_method(name, "sendMessage", prompt=text)
         except NotTaken:
             raise
         except Outage as outage:
-            log.warning("The answer to %s may not have arrived: %s", launch.dispatch.run, outage)
+            log.warning("The answer to %s may not have arrived: %s", launcher.dispatch.run, outage)
 
 
-def _harvest(launch: SessionLauncher) -> Collector:
-    return Collector(launch.host, launch.dispatch, launch.folder, launch.branch)
+def _collector(launcher: SessionLauncher) -> Collector:
+    return Collector(launcher.host, launcher.dispatch, launcher.folder, launcher.branch)

@@ -1,4 +1,4 @@
-"""Requests to Jules. Each is sent once: none of its writes is idempotent."""
+"""The client for Jules's API. No request is retried, because none of the API's writes is idempotent."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -20,23 +20,23 @@ from idkmesh.store import secrets
 
 TIMEOUT_SECONDS = 50
 MAX_PAGES = 400
-# Each may repeat the whole patch.
+# Pages are small because each activity may contain the whole patch.
 _ACTIVITIES_A_PAGE = 25
 _LONGEST_WAIT = 3600
 
 _BAD_KEY = FailureCode.AUTHENTICATION_ERROR, "Give the connection a valid key from the Jules web app."
-_MEANINGS: Mapping[int, tuple[FailureCode, str]] = {
+_FAILURE_BY_STATUS: Mapping[int, tuple[FailureCode, str]] = {
     401: _BAD_KEY,
     403: _BAD_KEY,
     404: (FailureCode.NOT_FOUND, "Check `base_url`, and that the key is of the same account."),
 }
-_OTHERWISE = FailureCode.CONFIGURATION_ERROR, "Fix that, then try again."
+_DEFAULT_FAILURE = FailureCode.CONFIGURATION_ERROR, "Fix that, then try again."
 
 Shape = TypeVar("Shape", bound=shapes.Reply)
 
 
 class Outage(Exception):
-    """No usable answer. A write may have taken effect."""
+    """Jules gave no usable answer. If the request was a write, it may have taken effect."""
 
 
 class NotTaken(Outage):
@@ -44,48 +44,56 @@ class NotTaken(Outage):
 
 
 class AtCapacity(NotTaken):
+    """Jules refused the request because of a rate limit or too many sessions."""
+
     def __init__(self, message: str, retry_after: str) -> None:
         super().__init__(message)
         self.seconds = min(float(retry_after), _LONGEST_WAIT) if retry_after.isdecimal() else None
 
 
 class Rejected(IdkmeshError):
-    """Jules understood the request, and did nothing."""
+    """Jules understood the request and refused it, so the request had no effect."""
 
 
 class Api:
+    """Sends requests to Jules with the connection's key."""
+
     def __init__(self, driver: JulesSettings) -> None:
         self._driver, self._key = driver, ""
 
     async def sources(self) -> dict[str, str]:
-        """Jules's name for each OWNER/NAME, in lower case, that is connected."""
+        """Maps each connected repository's OWNER/NAME, in lower case, to Jules's name for that source."""
         return {
             source.repository: source.name async for page in self._pages("sources") for source in page.sources
         }
 
-    async def create(self, wish: Mapping[str, object]) -> str:
-        return (await self._call(shapes.Named, "POST", "sessions", wish)).name
+    async def create(self, request: Mapping[str, object]) -> str:
+        return (await self._call(shapes.Named, "POST", "sessions", request)).name
 
     async def session(self, name: str) -> shapes.Session:
         return await self._call(shapes.Session, "GET", name)
 
-    async def marked(self, marker: str) -> list[shapes.Listed]:
-        """No order is promised, so every page is read. Archiving hides a session from the first list."""
+    async def sessions_with_marker(self, marker: str) -> list[shapes.Listed]:
+        """The sessions whose title or prompt starts with `marker`.
+
+        Jules promises no order, so every page is read. Archived sessions need a second listing.
+        """
         found = {
             session.name: session
-            for only in ({}, {"filter": "archived = true"})
-            async for page in self._pages("sessions", **only)
+            for filters in ({}, {"filter": "archived = true"})
+            async for page in self._pages("sessions", **filters)
             for session in page.sessions
             if session.prompt.startswith(marker) or session.title.startswith(marker)
         }
         return list(found.values())
 
     async def activities(self, name: str, after: datetime | None) -> AsyncIterator[Sequence[shapes.Activity]]:
-        only = {"filter": f'create_time>"{after.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"'} if after else {}
-        async for page in self._pages(f"{name}/activities", pageSize=str(_ACTIVITIES_A_PAGE), **only):
+        filters = {"filter": f'create_time>"{after.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"'} if after else {}
+        async for page in self._pages(f"{name}/activities", pageSize=str(_ACTIVITIES_A_PAGE), **filters):
             yield page.activities
 
-    async def tell(self, name: str, verb: str, **content: str) -> None:
+    async def call_method(self, name: str, verb: str, **content: str) -> None:
+        """Call a session's custom method, such as `archive` or `sendMessage`."""
         await self._call(shapes.Reply, "POST", f"{name}:{verb}", content)
 
     async def _pages(self, path: str, **query: str) -> AsyncIterator[shapes.Page]:
@@ -135,11 +143,11 @@ def _failure(request: str, response: httpx.Response, body: bytes) -> Exception:
     status, error = response.status_code, shapes.Status()
     with suppress(ValidationError):
         error = shapes.Problem.model_validate_json(body).error
-    said = one_line(error.message or error.status or "no reason given", 300).rstrip(".")
-    words = f"Jules answered {request} with {status}: {said}."
+    reason = one_line(error.message or error.status or "no reason given", 300).rstrip(".")
+    message = f"Jules answered {request} with {status}: {reason}."
     if not response.is_client_error or status in (408, 499):
-        return Outage(words)
+        return Outage(message)
     if status == 429 or error.status in ("FAILED_PRECONDITION", "RESOURCE_EXHAUSTED"):
-        return AtCapacity(words, response.headers.get("retry-after", ""))
-    code, remedy = _BAD_KEY if "API key" in said else _MEANINGS.get(status, _OTHERWISE)
-    return Rejected(f"{words} {remedy}", code)
+        return AtCapacity(message, response.headers.get("retry-after", ""))
+    code, remedy = _BAD_KEY if "API key" in reason else _FAILURE_BY_STATUS.get(status, _DEFAULT_FAILURE)
+    return Rejected(f"{message} {remedy}", code)

@@ -1,4 +1,4 @@
-"""Jules starts from a branch and cannot be given a commit, so each run gets a branch that stands still."""
+"""Jules starts from a branch and cannot be given a commit, so each run gets its own branch, which never moves."""
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping
@@ -18,7 +18,8 @@ from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.host import Host
 
-# Nobody has approved these files, and a push would run the repository's CI on them with its secrets.
+# `[skip ci]`, because nobody has approved these files, and a push would run CI on them with the repository's
+# secrets.
 _MESSAGE = "Work in progress, for Jules to go on from [skip ci]"
 _WORKFLOWS = ".github/workflows/"
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StartingBranch:
+    """The branch on GitHub from which one run's session starts."""
+
     host: Host
     drivers: Mapping[str, Driver]
     dispatch: Dispatch
@@ -41,7 +44,7 @@ class StartingBranch:
         return await agent_pull_requests.repository_of(self.host, self.drivers, self.dispatch.source)
 
     async def commit(self) -> str:
-        """The base, or one commit on it with the files that the run goes on from. The same on any host."""
+        """The base, or one commit on the base with an earlier run's files. Every host computes the same commit."""
         source, earlier = self.dispatch.source, self.dispatch.start_from
         if not earlier:
             return source.base
@@ -49,6 +52,7 @@ class StartingBranch:
         return await commit_on_base(self.host, self.dispatch, files, _MESSAGE) or source.base
 
     async def pin(self, repo: GitHubForge) -> None:
+        """Create the branch on GitHub at `commit()`."""
         source, commit = self.dispatch.source, await self.commit()
         mirror = self.host.mirror(source)
         changes = await mirror.changes(source.base, commit) if commit != source.base else []
@@ -58,12 +62,15 @@ class StartingBranch:
                 "Let another connection go on from it."
             )
         if not source.hosted:
-            # This fails for a base that the user has not pushed, so it stays on their machine.
-            await _twice(lambda: agent_pull_requests.pin_branch(repo, self.name, source.base))
-        is_there = not source.hosted and commit == source.base
-        if not is_there and not await _twice(lambda: Clone(repo).push(mirror, commit, repo.name, self.name)):
-            words = f"The branch {self.name} of {repo.url} points at another commit. Delete it, then retry."
-            raise Refused(words, FailureCode.CONFLICT)
+            # Create the branch through the API, not with a push. That fails for a base that the user has not
+            # pushed, so unpublished commits stay on the user's machine.
+            await _retry_once(lambda: agent_pull_requests.pin_branch(repo, self.name, source.base))
+        is_pinned = not source.hosted and commit == source.base
+        if not is_pinned and not await _retry_once(
+            lambda: Clone(repo).push(mirror, commit, repo.name, self.name)
+        ):
+            message = f"The branch {self.name} of {repo.url} points at another commit. Delete it, then retry."
+            raise Refused(message, FailureCode.CONFLICT)
 
     async def tip(self) -> str:
         return await Clone(await self.repo()).fetch_branch(self.name)
@@ -75,8 +82,8 @@ class StartingBranch:
             log.warning("The branch %s may be left on GitHub: %s", self.name, error)
 
 
-async def _twice(write: Callable[[], Awaitable[Result]]) -> Result:
-    """These writes can be repeated, so one lost reply need not cost a run."""
+async def _retry_once(write: Callable[[], Awaitable[Result]]) -> Result:
+    """Retry an idempotent write once, so that one lost reply does not fail the run."""
     try:
         return await write()
     except Unavailable:

@@ -1,4 +1,4 @@
-"""From what Jules says that it made to a candidate. Its patch and its URL are untrusted."""
+"""Turns a session's patch or pull request into a candidate. Both are untrusted."""
 
 import asyncio
 import time
@@ -26,14 +26,16 @@ from idkmesh.execution.host import Host
 
 @dataclass(frozen=True)
 class Collector:
+    """Builds the checkpoints and the final result of one session."""
+
     host: Host
     dispatch: Dispatch
     folder: SessionFolder
     branch: StartingBranch
 
-    async def checkpoint(self, story: SessionState) -> CandidateReference | None:
-        """A session can hang with its work done, and cannot be collected until it ends."""
-        last, patch = read(self.folder.checkpoint, Checkpoint) or Checkpoint(), story.final_patch
+    async def checkpoint(self, state: SessionState) -> CandidateReference | None:
+        """Save the newest patch, because a session can hang with its work done and `collect` needs an ended session."""
+        last, patch = read(self.folder.checkpoint, Checkpoint) or Checkpoint(), state.final_patch
         is_recent = abs(time.time() - last.made_at) < self.dispatch.policy.limits.checkpoint
         if not patch.unidiff_patch or is_recent or patch.fingerprint() == last.patch:
             return last.work
@@ -45,8 +47,8 @@ class Collector:
         )
         return work
 
-    async def remains(self, story: SessionState, pull_request: str | None) -> Remains:
-        """Raises while GitHub or the disk cannot serve."""
+    async def remains(self, state: SessionState, pull_request: str | None) -> Remains:
+        """The session's result. Raises if GitHub is unavailable or the disk is full, so that the call is retried."""
         dispatch = self.dispatch
         log = await asyncio.to_thread(
             self.host.artifacts.attest,
@@ -54,8 +56,8 @@ class Collector:
             kind="log",
             producer=dispatch.run,
             revision=dispatch.start_from.commit if dispatch.start_from else dispatch.source.base,
-            command=f"{story.session.name} of the connection {dispatch.connection}",
-            result=story.session.state.lower(),
+            command=f"{state.session.name} of the connection {dispatch.connection}",
+            result=state.session.state.lower(),
         )
         try:
             if pull_request:
@@ -72,10 +74,11 @@ class Collector:
                 await refuse_borrowed_content(objects, head.commit, given={base, await self.branch.commit()})
                 if await apply_attributes(objects, base, head.commit) == head.commit:
                     return Remains(work=head, artifacts=(log, bundle), began=True)
-                # The pull request's files are not what `git add` would store, so the candidate is a commit of ours.
+                # The pull request's files differ from what `git add` would store, so make a new commit as the
+                # candidate.
                 work, bundles = await adopt(self.host, dispatch, head.commit)
             else:
-                work, bundles = await self._applied(story.final_patch)
+                work, bundles = await self._applied(state.final_patch)
         except IdkmeshError as error:
             if isinstance(error, Unavailable) or is_full_disk(error):
                 raise
@@ -86,7 +89,7 @@ class Collector:
         if not patch.unidiff_patch.strip():
             return None, ()
         pinned = await self.branch.commit()
-        # If Jules names no base, the branch that it started from at least has to be unmoved.
+        # If the patch names no base commit, require at least that the starting branch has not moved.
         if (base := patch.base_commit_id or await self.branch.tip()) != pinned:
             raise Refused(
                 f"Jules worked on {one_line(base, 64)}, and not on the pinned commit {pinned}.",

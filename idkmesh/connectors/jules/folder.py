@@ -1,4 +1,4 @@
-"""What this home remembers of a session. It spares requests; a home without it comes to the same answers."""
+"""The local cache of a session's state. It only saves requests: a host without it reaches the same answers."""
 
 import time
 from collections.abc import AsyncIterator
@@ -14,11 +14,11 @@ from idkmesh.execution.run_folder import RunFolder
 from idkmesh.util.disk import in_thread, locked, read_words, write_atomically
 from idkmesh.util.files import write_durably
 
-Kept = TypeVar("Kept", bound=Model)
+Stored = TypeVar("Stored", bound=Model)
 
 
 class LaunchState(Model):
-    """What became of the one create."""
+    """The result of the single request that creates a run's session."""
 
     may_send: bool = True
     session: str | None = None
@@ -27,47 +27,52 @@ class LaunchState(Model):
 
 
 class Checkpoint(Model):
+    """The last checkpoint of a session, and the fingerprint of the patch that it was made from."""
+
     patch: str = ""
     made_at: float = 0
     work: CandidateReference | None = None
 
 
 class SessionFolder:
+    """The files in which one Jules run's state is cached."""
+
     def __init__(self, path: Path) -> None:
         files = RunFolder(path)
-        self.path, self.fate, self.log = path, files.fate, files.log
-        self.story, self.checkpoint, self.remains = (
+        self.path, self.launch_file, self.log = path, files.fate, files.log
+        self.state_file, self.checkpoint, self.remains = (
             path / f"{name}.json" for name in ("story", "checkpoint", "remains")
         )
         self._due = path / "due"
 
     @asynccontextmanager
-    async def held(self) -> AsyncIterator[LaunchState]:
+    async def locked_launch(self) -> AsyncIterator[LaunchState]:
+        """Lock the folder, and yield the launch state."""
         async with locked(self.path):
-            yield read(self.fate, LaunchState) or LaunchState()
+            yield read(self.launch_file, LaunchState) or LaunchState()
 
     def seconds_until_due(self) -> float:
-        """Never more than was asked for, whatever has happened to the clock."""
+        """The time until the next poll. It never exceeds the requested delay, even if the clock has been changed."""
         since, seconds = map(float, read_words(self._due) or ("0", "0"))
         return min(max(since + seconds - time.time(), 0), seconds)
 
-    def rest(self, seconds: float) -> None:
+    def delay_next_poll(self, seconds: float) -> None:
         write_atomically(self._due, f"{time.time()} {seconds}".encode())
 
-    async def keep_story(self, story: SessionState) -> None:
-        text = story.log().encode()
-        shown = self.log.read_bytes() if self.log.exists() else b""
-        # In place, since `logs -f` holds the file open.
-        kept = len(shown) if text.startswith(shown) else 0
-        with self.log.open("ab" if kept else "wb") as log:
-            log.write(text[kept:])
-        await write(self.story, story)
+    async def save_state(self, state: SessionState) -> None:
+        text = state.log().encode()
+        written = self.log.read_bytes() if self.log.exists() else b""
+        # Write the log in place, since `logs -f` holds the file open.
+        unchanged_bytes = len(written) if text.startswith(written) else 0
+        with self.log.open("ab" if unchanged_bytes else "wb") as log:
+            log.write(text[unchanged_bytes:])
+        await write(self.state_file, state)
 
 
-def read(file: Path, shape: type[Kept]) -> Kept | None:
+def read(file: Path, shape: type[Stored]) -> Stored | None:
     return shape.model_validate_json(file.read_bytes()) if file.exists() else None
 
 
-async def write(file: Path, value: Kept) -> Kept:
+async def write(file: Path, value: Stored) -> Stored:
     await in_thread(write_durably, file, value.model_dump_json(exclude_defaults=True).encode())
     return value

@@ -1,7 +1,7 @@
-"""One session for one dispatch, from a service whose create is not idempotent.
+"""Creates exactly one session for a dispatch, although Jules's create request is not idempotent.
 
-The create is sent once, with a marker, and only within `settle` of the dispatch. So any process, on any host,
-knows when it has either been listed or will never be.
+The request is sent once, with a marker in its title, and only within `settle` of the dispatch. So after twice
+`settle`, any process on any host can tell from the list of sessions whether the session exists.
 """
 
 import asyncio
@@ -25,13 +25,16 @@ from idkmesh.execution.host import Host
 from idkmesh.policy.instruction import as_text
 from idkmesh.util.disk import locked
 
-_NEVER_MADE = Failed(code=FailureCode.WORKER_LOST, detail="Jules has no session for this run")
+_NEVER_CREATED = Failed(code=FailureCode.WORKER_LOST, detail="Jules has no session for this run")
 
 log = logging.getLogger(__name__)
 
 
 def wants_pull_request(driver: JulesSettings, dispatch: Dispatch) -> bool:
-    """Only an issue's pull request is followed, and a later run has to update it, not open another."""
+    """Whether Jules should open the pull request.
+
+    Only an issue's pull request is followed, and only the first run opens it, since later runs must update it.
+    """
     is_first = dispatch.source.hosted and not dispatch.start_from
     is_allowed = "pull_request" in dispatch.requirements.candidate_types
     return bool(driver.output == "pull_request" and is_first and is_allowed)
@@ -39,6 +42,8 @@ def wants_pull_request(driver: JulesSettings, dispatch: Dispatch) -> bool:
 
 @dataclass(frozen=True)
 class SessionLauncher:
+    """Sends the request that creates a run's session, and finds out whether the request took effect."""
+
     host: Host
     driver: JulesSettings
     api: Api
@@ -52,6 +57,7 @@ class SessionLauncher:
 
     @property
     def has_settled(self) -> bool:
+        """Whether enough time has passed that Jules would list the session if it had been created."""
         return self._age > 2 * self.driver.settle
 
     @property
@@ -59,44 +65,52 @@ class SessionLauncher:
         return time.time() - self.dispatch.dispatched_at.timestamp()
 
     async def send(self) -> None:
-        async with self.folder.held() as fate:
-            if not fate.may_send or self.dispatch.handle or self._age > self.driver.settle:
+        """Send the create request, unless it was already sent, is forbidden or would be too late."""
+        async with self.folder.locked_launch() as launch:
+            if not launch.may_send or self.dispatch.handle or self._age > self.driver.settle:
                 return
-            # Others wait for the lock, so they read this only if we die before the create leaves.
-            await write(self.folder.fate, LaunchState(may_send=False, refusal=_NEVER_MADE))
+            # Record "never created" first. Other processes wait for the lock, so they read this record only if this
+            # process dies before it sends the request.
+            await write(self.folder.launch_file, LaunchState(may_send=False, refusal=_NEVER_CREATED))
             try:
-                fate = LaunchState(may_send=False, session=await self._create())
+                launch = LaunchState(may_send=False, session=await self._create())
             except (IdkmeshError, NotTaken) as error:
-                fate = LaunchState(may_send=False, refusal=_refusal(error))
+                launch = LaunchState(may_send=False, refusal=_refusal(error))
             except Outage as outage:
                 log.warning("%s will be looked for among the sessions: %s", self.dispatch.run, outage)
                 return
-            await write(self.folder.fate, fate)
+            await write(self.folder.launch_file, launch)
 
-    async def forbid(self) -> None:
-        async with self.folder.held() as fate:
-            if fate.may_send:
-                await write(self.folder.fate, LaunchState(may_send=False))
+    async def forbid_create(self) -> None:
+        """Prevent the create request from being sent from now on."""
+        async with self.folder.locked_launch() as launch:
+            if launch.may_send:
+                await write(self.folder.launch_file, LaunchState(may_send=False))
 
-    async def fate(self) -> LaunchState:
-        """With neither session nor refusal, a create could still land. Raises if the listing fails."""
+    async def resolve(self) -> LaunchState:
+        """Find out whether the session exists. Raises if the sessions cannot be listed.
+
+        If the result has neither a session nor a refusal, the create request may still take effect.
+        """
         if self.dispatch.handle:
             return LaunchState(may_send=False, session=self.dispatch.handle)
-        async with self.folder.held() as fate:
-            if fate.session or fate.refusal:
-                return fate
+        async with self.folder.locked_launch() as launch:
+            if launch.session or launch.refusal:
+                return launch
             has_settled = self.has_settled
-            if found := await self.api.marked(self.marker):
+            if found := await self.api.sessions_with_marker(self.marker):
                 oldest, *others = sorted(
                     found, key=lambda each: (each.create_time or self.dispatch.dispatched_at, each.name)
                 )
                 for other in others:
                     with suppress(Outage, Rejected):
-                        await self.api.tell(other.name, "archive")
-                return await write(self.folder.fate, LaunchState(may_send=False, session=oldest.name))
+                        await self.api.call_method(other.name, "archive")
+                return await write(self.folder.launch_file, LaunchState(may_send=False, session=oldest.name))
             if has_settled:
-                return await write(self.folder.fate, LaunchState(may_send=False, refusal=_NEVER_MADE))
-            return fate
+                return await write(
+                    self.folder.launch_file, LaunchState(may_send=False, refusal=_NEVER_CREATED)
+                )
+            return launch
 
     async def _create(self) -> str:
         repo = await self.branch.repo()
@@ -107,32 +121,32 @@ class SessionLauncher:
         except Outage as outage:
             raise NotTaken(str(outage)) from None
         if not source:
-            words = f"Jules is not connected to {repo.name}. Connect it in the Jules web app."
-            raise Refused(words, FailureCode.SOURCE_NOT_CONNECTED)
-        wish = await self._wish(source)
+            message = f"Jules is not connected to {repo.name}. Connect it in the Jules web app."
+            raise Refused(message, FailureCode.SOURCE_NOT_CONNECTED)
+        request = await self._create_request(source)
         try:
             await self.branch.pin(repo)
-            # Jules refuses creates that arrive together, with errors that blame the source.
+            # Create one session at a time: Jules refuses concurrent creates, with errors that blame the source.
             async with locked(self.host.home.folder("jules")):
-                await write(self.folder.fate, LaunchState(may_send=False))
+                await write(self.folder.launch_file, LaunchState(may_send=False))
                 if self._age > self.driver.settle:
                     raise NotTaken("The run was not ready to be sent within `settle`.")
-                return await self.api.create(wish)
+                return await self.api.create(request)
         except (IdkmeshError, NotTaken):
             await self.branch.remove()
             raise
 
-    async def _wish(self, source: str) -> dict[str, object]:
+    async def _create_request(self, source: str) -> dict[str, object]:
         stored = await asyncio.to_thread(self.host.artifacts.read, self.dispatch.instruction)
-        wish: dict[str, object] = {
+        request: dict[str, object] = {
             "title": f"{self.marker} {one_line(self.dispatch.title, 80)}",
             "prompt": f"{self.marker}\n\n{as_text(Instruction.model_validate_json(stored))}",
             "sourceContext": {"source": source, "githubRepoContext": {"startingBranch": self.branch.name}},
             "requirePlanApproval": self.driver.plan_approval,
         }
         if wants_pull_request(self.driver, self.dispatch):
-            wish["automationMode"] = "AUTO_CREATE_PR"
-        return wish
+            request["automationMode"] = "AUTO_CREATE_PR"
+        return request
 
 
 def _refusal(error: IdkmeshError | NotTaken) -> Failed:
@@ -143,7 +157,7 @@ def _refusal(error: IdkmeshError | NotTaken) -> Failed:
         case RateLimited(until=datetime() as until):
             code, wait = FailureCode.CAPACITY_UNAVAILABLE, max(until.timestamp() - time.time(), 1)
         case Rejected(code=FailureCode.NOT_FOUND):
-            pass  # It has just listed that source.
+            pass  # Jules has just listed this source, so treat "not found" as a temporary failure.
         case IdkmeshError():
             code = error.code
     return Failed(code=code, detail=str(error), retry_after_seconds=wait)

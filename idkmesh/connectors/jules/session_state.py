@@ -1,4 +1,4 @@
-"""What a session and its activities amount to. No I/O."""
+"""Derives a run's state from a Jules session and its activities. No I/O."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -20,7 +20,7 @@ _TEXT_BYTES = 8000
 
 
 class Milestone(Model):
-    """An activity, without its bulk."""
+    """A summary of one activity, without its patch."""
 
     name: str
     at: datetime
@@ -29,10 +29,12 @@ class Milestone(Model):
 
 
 class SessionState(Model):
+    """All that is known of a session: its last reported state, its activities and its newest patch."""
+
     session: Session
     moments: tuple[Milestone, ...] = ()
     patch: GitPatch = GitPatch()
-    """The newest in any activity, with the base that it, or else another, names."""
+    """The newest patch in any activity. If that patch names no base commit, the base comes from another activity."""
     patched_at: datetime | None = None
 
     @property
@@ -49,32 +51,34 @@ class SessionState(Model):
 
     @property
     def has_final_patch(self) -> bool:
-        """An earlier activity's patch may be half of the work."""
+        """Whether the finished patch has arrived. An earlier activity's patch may hold only part of the work."""
         end = self.last("completed")
         return _has_patch(self.session.outputs) or bool(end and end.at == self.patched_at)
 
     @property
     def asking(self) -> Milestone | None:
-        """Its last plan or message, if no person has replied to that."""
+        """The agent's last plan or message, if no person has replied to it."""
         turn = self.last("plan", "agent", "approved", "person")
         return turn if turn and turn.kind in ("plan", "agent") else None
 
     def including(self, activities: Iterable[Activity]) -> "SessionState":
-        """They may come in any order, and more than once."""
+        """A copy with these activities added. They may arrive in any order, and more than once."""
         moments, patch, patched_at = {each.name: each for each in self.moments}, self.patch, self.patched_at
         for activity in activities:
-            moments[activity.name] = _moment(activity)
+            moments[activity.name] = _milestone(activity)
             if not patched_at or activity.create_time >= patched_at:
                 patch = _newer(patch, activity.artifacts)
                 patched_at = activity.create_time if _has_patch(activity.artifacts) else patched_at
-        ordered = tuple(sorted(moments.values(), key=lambda moment: moment.at))
+        ordered = tuple(sorted(moments.values(), key=lambda milestone: milestone.at))
         return self.model_copy(update={"moments": ordered, "patch": patch, "patched_at": patched_at})
 
     def last(self, *kinds: str) -> Milestone | None:
-        return next((moment for moment in reversed(self.moments) if moment.kind in kinds), None)
+        return next((milestone for milestone in reversed(self.moments) if milestone.kind in kinds), None)
 
     def log(self) -> str:
-        lines = (f"{moment.at:%H:%M:%S} {moment.kind}: {moment.text}\n" for moment in self.moments)
+        lines = (
+            f"{milestone.at:%H:%M:%S} {milestone.kind}: {milestone.text}\n" for milestone in self.moments
+        )
         return "".join((f"Jules {self.session.name} {self.session.url}\n", *lines))
 
 
@@ -91,7 +95,7 @@ def _newer(known: GitPatch, outputs: Iterable[Output]) -> GitPatch:
     return known
 
 
-def _moment(activity: Activity) -> Milestone:
+def _milestone(activity: Activity) -> Milestone:
     kinds = {
         "plan": activity.plan_generated,
         "approved": activity.plan_approved,
@@ -101,9 +105,16 @@ def _moment(activity: Activity) -> Milestone:
         "failed": activity.session_failed,
     }
     progress = "progress", activity.progress_updated or Content(description=activity.description)
-    kind, said = next(((kind, content) for kind, content in kinds.items() if content), progress)
-    steps = (f"{n}. {step.title} {step.description}".strip() for n, step in enumerate(said.plan.steps, 1))
-    parts = (said.title, said.description, said.agent_message, said.user_message, said.reason, *steps)
+    kind, details = next(((kind, content) for kind, content in kinds.items() if content), progress)
+    steps = (f"{n}. {step.title} {step.description}".strip() for n, step in enumerate(details.plan.steps, 1))
+    parts = (
+        details.title,
+        details.description,
+        details.agent_message,
+        details.user_message,
+        details.reason,
+        *steps,
+    )
     text = clipped("\n".join(filter(None, parts)), _TEXT_BYTES)
     return Milestone(name=activity.name, at=activity.create_time, kind=kind, text=text)
 
@@ -112,17 +123,18 @@ def approves(answer: str) -> bool:
     return answer.strip().rstrip(".!").lower() in (APPROVAL, "approved", "yes", "ok", "lgtm")
 
 
-def seen(story: SessionState, dispatched_at: datetime) -> o.Observation:
-    session, state, asking = story.session, story.session.state, story.asking
-    times = [moment.at for moment in story.moments] or [dispatched_at]
+def observation_of(known: SessionState, dispatched_at: datetime) -> o.Observation:
+    """Translate a session's state into the observation that `observe` returns."""
+    session, state, asking = known.session, known.session.state, known.asking
+    times = [milestone.at for milestone in known.moments] or [dispatched_at]
     where = one_line(session.url or session.name)
     if state == "FAILED":
-        reason = (failure := story.last("failed")) and one_line(failure.text, 500)
+        reason = (failure := known.last("failed")) and one_line(failure.text, 500)
         return o.Failed(
             code=FailureCode.AGENT_FAILED, detail=f"Jules failed: {reason or 'it gave no reason'}"
         )
     if state == "COMPLETED":
-        has_output = story.pull_request or story.final_patch.unidiff_patch
+        has_output = known.pull_request or known.final_patch.unidiff_patch
         if asking and asking.kind == "agent" and "?" in asking.text and not has_output:
             return o.Asked(question=asking.text)
         return o.Completed(evidence=f"Jules says that {session.name} is COMPLETED")
@@ -132,15 +144,15 @@ def seen(story: SessionState, dispatched_at: datetime) -> o.Observation:
         question = f"Jules is paused. Resume it at {where}, or answer to send it a message."
         return o.Paused(question=question, occasion=f"paused {times[-1].isoformat()}", since=times[-1])
     if state in ASKING and asking:
-        plan = story.last("plan") if state == "AWAITING_PLAN_APPROVAL" else None
+        plan = known.last("plan") if state == "AWAITING_PLAN_APPROVAL" else None
         question = asking.text
         if plan:
             shown = dict.fromkeys((plan.text, asking.text))
             question = "\n".join((f"Is this plan right? Answer `{APPROVAL}`, or say what to change.", *shown))
         return o.Paused(question=question, occasion=asking.name, since=asking.at, is_plan=bool(plan))
-    if state in _NOT_BEGUN and not story.moments:
+    if state in _NOT_BEGUN and not known.moments:
         return o.Waiting()
     if state in (*_NOT_BEGUN, *_WORKING, *ASKING):
-        # Its `updateTime` can stand still while it works, so only activities count as progress.
+        # A session's `updateTime` can stay the same while Jules works, so only activities count as progress.
         return o.Running(started_at=times[0], progress_at=times[-1])
     return o.Unknown(detail=f"{where} is in the state {one_line(state, 80)}, which idkmesh does not know")

@@ -1,4 +1,4 @@
-"""The parts of Jules's replies that we read. It leaves out zero values, so nearly every field is optional."""
+"""The parts of Jules's replies that idkmesh reads. Jules omits zero values, so nearly every field is optional."""
 
 from typing import Annotated
 
@@ -11,15 +11,21 @@ SessionName = Annotated[str, Field(pattern=r"^sessions/[\w-]{1,200}$")]
 
 
 class Reply(Model):
+    """The base of all reply models: camelCase names, and unknown fields are ignored."""
+
     model_config = ConfigDict(extra="ignore", alias_generator=to_camel, populate_by_name=True)
 
 
 class GithubRepo(Reply):
+    """The GitHub repository behind a source."""
+
     owner: str = ""
     repo: str = ""
 
 
 class Source(Reply):
+    """A repository that is connected to Jules."""
+
     name: str
     github_repo: GithubRepo = GithubRepo()
 
@@ -30,36 +36,48 @@ class Source(Reply):
 
 
 class GitPatch(Reply):
+    """A unified diff, and the commit that the diff applies to."""
+
     unidiff_patch: str = ""
     base_commit_id: str = ""
 
 
 class ChangeSet(Reply):
+    """The code changes in an output."""
+
     git_patch: GitPatch = GitPatch()
 
 
 class PullRequest(Reply):
+    """A pull request that Jules opened."""
+
     url: str = ""
 
 
 class Output(Reply):
-    """Of a session, or of one of its activities."""
+    """An output of a session, or an artifact of an activity."""
 
     change_set: ChangeSet = ChangeSet()
     pull_request: PullRequest = PullRequest()
 
 
 class Named(Reply):
+    """A reply of which only the session's name is needed."""
+
     name: SessionName
 
 
 class Listed(Named):
+    """A session as it appears in the list of sessions."""
+
     title: str = ""
     prompt: str = ""
     create_time: AwareDatetime | None = None
 
 
 class Session(Named):
+    """A session's current state and outputs."""
+
     state: str = "STATE_UNSPECIFIED"
     url: str = ""
     archived: bool = False
@@ -67,16 +85,20 @@ class Session(Named):
 
 
 class Step(Reply):
+    """One step of a plan."""
+
     title: str = ""
     description: str = ""
 
 
 class Plan(Reply):
+    """The plan that Jules proposes before it changes code."""
+
     steps: tuple[Step, ...] = ()
 
 
 class Content(Step):
-    """What any kind of activity may hold."""
+    """The union of the fields that the different kinds of activity have."""
 
     plan: Plan = Plan()
     agent_message: str = ""
@@ -85,6 +107,8 @@ class Content(Step):
 
 
 class Activity(Reply):
+    """One event in a session. The field that is set tells its kind."""
+
     name: str
     create_time: AwareDatetime
     description: str = ""
@@ -99,6 +123,8 @@ class Activity(Reply):
 
 
 class Page(Reply):
+    """One page of a list of sources, sessions or activities."""
+
     next_page_token: str = ""
     sources: tuple[Source, ...] = ()
     sessions: tuple[Listed, ...] = ()
@@ -106,9 +132,13 @@ class Page(Reply):
 
 
 class Status(Reply):
+    """The status name and message of an API error."""
+
     status: str = ""
     message: str = ""
 
 
 class Problem(Reply):
+    """The body of an error reply."""
+
     error: Status = Status()

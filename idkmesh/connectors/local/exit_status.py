@@ -1,4 +1,4 @@
-"""What the end of a local process means."""
+"""Translates the way in which a local agent's process ended into the result of its run."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from idkmesh.domain.observation import Asked, Completed, Ending, Failed
 from idkmesh.execution.run_folder import ProcessExit
 from idkmesh.policy.timeouts import past_deadline
 
-_STOPS: Mapping[str, tuple[FailureCode, str]] = {
+_FAILURE_BY_STOP_REASON: Mapping[str, tuple[FailureCode, str]] = {
     "lease": (
         FailureCode.WORKER_LOST,
         "No worker came back within the recovery window, so the agent was stopped",
@@ -33,7 +33,7 @@ def ending_of(dispatch: Dispatch, outcome: ProcessExit | None, question: str, ou
     if outcome.stopped_by == "timeout":
         return Failed(code=FailureCode.TIMEOUT, detail=past_deadline(dispatch))
     if outcome.stopped_by:
-        code, detail = _STOPS[outcome.stopped_by]
+        code, detail = _FAILURE_BY_STOP_REASON[outcome.stopped_by]
         return Failed(code=code, detail=detail, output=output)
     if question:
         return Asked(question=question)

@@ -1,4 +1,4 @@
-"""The secrets that one run was really handed. A reference may resolve to another value later, or to none."""
+"""The secret values that one run was given. They are saved because a reference may later resolve differently."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from idkmesh.util.files import write_durably, write_once
 
 
 class ResolvedSecrets:
-    """Kept, encrypted, until the run's files have been searched for them."""
+    """Stores a run's secret values, encrypted, until the run's files have been searched for leaks of them."""
 
     def __init__(self, home: Home, folder: RunFolder) -> None:
         self._home = home

@@ -1,4 +1,4 @@
-"""What we know of providers and models from their names alone."""
+"""The built-in list of providers, and what can be inferred from a model's name or a server's address."""
 
 import re
 import tomllib
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from idkmesh.execution.proxy.addresses import denied_kind
 
-# Nobody can run these at home, so a private server that offers one is a relay to its maker.
+# Models with closed weights cannot be self-hosted, so a private server that offers one is a relay to its maker.
 _CLOSED_WEIGHTS = {"anthropic": r"claude", "openai": r"gpt-(?!oss)|o\d|codex", "google": r"gemini"}
 _OPEN_WEIGHTS = {
     "openai": r"gpt-oss",
@@ -28,6 +28,8 @@ _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 
 @dataclass(frozen=True)
 class Provider:
+    """A model provider that `init` can detect, with its small, standard and strong models."""
+
     driver: str
     base_url: str
     key_variables: Sequence[str]
@@ -37,6 +39,8 @@ class Provider:
 
 @dataclass(frozen=True)
 class Catalog:
+    """The contents of catalog.toml."""
+
     as_of: str
     providers: Mapping[str, Provider]
 
@@ -51,7 +55,7 @@ def catalog() -> Catalog:
 
 
 def plain_name(model: str) -> str:
-    """One spelling of a model, whoever serves it."""
+    """Normalise a model's name, so that the same model has the same name at every provider."""
     return model.lower().rpartition("/")[2].replace(".", "-")
 
 
@@ -64,12 +68,13 @@ def maker_of(model: str) -> str | None:
 
 
 def only_served_at(model: str) -> str | None:
-    """The base URL of a closed model's maker."""
+    """The base URL of the model's maker if the model has closed weights, and otherwise None."""
     maker = _match(_CLOSED_WEIGHTS, model)
     return catalog().providers[maker].base_url if maker else None
 
 
 def is_private(url: str) -> bool:
+    """Whether the URL names this machine or a private network. No DNS lookup is made."""
     host = urlsplit(url).hostname or ""
     try:
         return denied_kind(host) is not None

@@ -44,7 +44,7 @@ def checked_url(url: str) -> str:
 
 
 def require_encryption(url: str) -> None:
-    """For a server that is sent a credential."""
+    """Refuse plain HTTP to a public server. Call this for any server that is sent a credential."""
     if urlsplit(url).scheme == "http" and not is_private(url):
         raise ValueError("its key or token would cross the internet unencrypted. Use an https `base_url`.")
 
@@ -62,7 +62,7 @@ ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9/.<][A-Za-z0-9_/.:@+<> -]*
 
 
 class TokenRates(Model):
-    """Dollars for a million tokens. Cached tokens cost as `input` unless given."""
+    """A connection's `price`, in dollars per million tokens. Cached tokens cost the `input` rate by default."""
 
     input: Dollars
     output: Dollars
@@ -75,6 +75,8 @@ class TokenRates(Model):
 
 
 class ModelConnection(ModelDriver):
+    """The base class of connections to a model server."""
+
     name: ModelName
     base_url: BaseUrl
     price: TokenRates | None = None
@@ -84,10 +86,11 @@ class ModelConnection(ModelDriver):
 
     wires: ClassVar[tuple[WireName, ...]]
     own_wire: ClassVar[ReviewProtocol]
+    """The protocol in which idkmesh itself asks this server for a review."""
     key_header: ClassVar[tuple[str, str]]
     fixed_headers: ClassVar[Mapping[str, str]] = {}
     version_path: ClassVar[str] = ""
-    """The start of every path, which people often put in `base_url` too."""
+    """The version prefix of every API path. It is removed from `base_url`, where users often include it."""
     list_path: ClassVar[str]
 
     def _list_price(self) -> ListPrice | None:
@@ -95,7 +98,7 @@ class ModelConnection(ModelDriver):
         if not url:
             return None
         listed = ListPrice(url, self.name.removeprefix("models/"))
-        # Our own catalog is known to be priced, and asking it spares loading the price list.
+        # Every model in catalog.toml has a list price, so checking there first avoids loading the price list.
         return listed if catalog().lists(url, self.name) or listed.is_known() else None
 
     def tariff(self) -> Tariff | None:
@@ -107,7 +110,7 @@ class ModelConnection(ModelDriver):
         if not self.tariff():
             raise UsageError(f"The model {self.name} has no known price. Give its connection a `price`.")
 
-    def _leaves_home(self) -> bool:
+    def _sends_data_outside(self) -> bool:
         relayed = re.search(r"[:-]cloud$", self.name) or (only_served_at(self.name) and self._list_price())
         return not is_private(self.base_url) or bool(relayed)
 
@@ -131,7 +134,7 @@ class ModelConnection(ModelDriver):
             ),
             enabled=self.enabled,
             tiers=self.tiers,
-            external=self._leaves_home() if self.external is None else self.external,
+            external=self._sends_data_outside() if self.external is None else self.external,
             billing=Billing.UNPRICED if not tariff else Billing.FREE if tariff == FREE else Billing.METERED,
         )
 
@@ -146,22 +149,23 @@ class ModelConnection(ModelDriver):
             headers={**self.fixed_headers, **({header: prefix + key} if key else {})},
         )
 
-    async def unlocked(self) -> Upstream:
+    async def upstream_with_key(self) -> Upstream:
+        """The server's address and headers, with the connection's secret resolved."""
         return self.upstream(await secrets.resolve(self.secret) if self.secret else "")
 
-    async def _listing(self) -> ModelList:
+    async def _model_list(self) -> ModelList:
         from idkmesh.connectors.models.model_list import listing
 
-        return await listing(await self.unlocked(), self.list_path)
+        return await listing(await self.upstream_with_key(), self.list_path)
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
-        if not (found := await self._listing()).key_refused:
+        if not (found := await self._model_list()).key_refused:
             return found.outage_faults()
         remedy = f"refuses the key in {self.secret}; replace it" if self.secret else "wants a `secret`"
         return [Fault(code=Rejection.SECRET_UNAVAILABLE, detail=f"{self.base_url} {remedy}")]
 
     def trust_probe_seconds(self, others: Mapping[str, Driver]) -> float:
-        """People start and stop their own servers, and a probe of one takes milliseconds."""
+        """Re-probe a private server almost every time: users start and stop theirs, and the probe is quick."""
         is_quick = is_private(self.base_url) and not self.secret_runs_a_command
         return _TRUST_OWN_SERVER_SECONDS if is_quick else super().trust_probe_seconds(others)
 
@@ -173,13 +177,13 @@ class ModelConnection(ModelDriver):
         upstream = self.upstream("")
         if with_key and not self.secret_runs_a_command:
             with suppress(secrets.SecretUnavailable):
-                upstream = await self.unlocked()
+                upstream = await self.upstream_with_key()
         return (await listing(upstream, self.list_path)).outage_faults()
 
     def metered_price(self, others: Mapping[str, Driver]) -> Price | None:
         if not (tariff := self.tariff()) or tariff == FREE:
             return None
-        # A small count, since some providers charge a higher rate for a long prompt.
+        # Price a small number of tokens, since some providers charge a higher rate for a long prompt.
         try:
             per_thousand = [tariff.cost(tokens) for tokens in (Tokens(input=1000), Tokens(output=1000))]
         except LookupError:
@@ -187,7 +191,7 @@ class ModelConnection(ModelDriver):
         return Price.metered(*(round(cost * 1000, 6) for cost in per_thousand))
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
-        return f"{self.name} at {self.base_url}: {(await self._listing()).about(self.name)}"
+        return f"{self.name} at {self.base_url}: {(await self._model_list()).about(self.name)}"
 
     async def review(self, host: Host, job: ReviewJob) -> Review:
         from idkmesh.connectors.models.reviewer import review
@@ -196,6 +200,8 @@ class ModelConnection(ModelDriver):
 
 
 class OpenAICompatible(ModelConnection):
+    """A connection to OpenAI, or to any server with the same API, such as Ollama or OpenRouter."""
+
     base_url: BaseUrl = "https://api.openai.com/v1"
     wires = ("chat", "responses")
     own_wire = CHAT
@@ -204,6 +210,8 @@ class OpenAICompatible(ModelConnection):
 
 
 class Anthropic(ModelConnection):
+    """A connection to a server with Anthropic's Messages API."""
+
     base_url: BaseUrl = "https://api.anthropic.com"
     wires = ("messages",)
     own_wire = MESSAGES
@@ -214,6 +222,8 @@ class Anthropic(ModelConnection):
 
 
 class Gemini(ModelConnection):
+    """A connection to a server with Google's Gemini API."""
+
     name: Annotated[ModelName, AfterValidator(lambda name: name.removeprefix("models/"))]
     base_url: BaseUrl = "https://generativelanguage.googleapis.com"
     wires = ("gemini",)

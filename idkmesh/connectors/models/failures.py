@@ -1,4 +1,4 @@
-"""A model server's errors, as our failure codes."""
+"""Classifies a model server's errors into failure codes."""
 
 import json
 import re
@@ -15,9 +15,10 @@ _MESSAGE_CHARACTERS = 300
 _LABELS = ("type", "code", "status", "details")
 _LABEL_CHARACTERS = 20_000
 
-# A body's words outrank its status: a spent account is a 429 at OpenAI, and a bad key a 400 at Google.
-# "You exceeded your current quota" is not here, since Google says that of a limit by the minute too.
-_BY_WORDS = {
+# The error's text takes precedence over its HTTP status: OpenAI reports exhausted credit as 429, and Google reports
+# a bad key as 400. "You exceeded your current quota" is not listed, since Google also says that for a per-minute
+# limit.
+_BY_ERROR_TEXT = {
     F.AUTHENTICATION_ERROR: r"API_KEY_INVALID|API key not valid|invalid_api_key|authentication_error",
     F.QUOTA_EXHAUSTED: (
         r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
@@ -51,12 +52,16 @@ _SUMMARIES = {
     F.TOOL_FAILURE: "The model server could not accept the request",
 }
 
-PASSING = frozenset({F.RATE_LIMITED, F.PROVIDER_UNAVAILABLE})
-LASTING = frozenset({F.AUTHENTICATION_ERROR, F.AUTHORIZATION_ERROR, F.QUOTA_EXHAUSTED, F.CONFIGURATION_ERROR})
+TEMPORARY_FAILURES = frozenset({F.RATE_LIMITED, F.PROVIDER_UNAVAILABLE})
+PERMANENT_FAILURES = frozenset(
+    {F.AUTHENTICATION_ERROR, F.AUTHORIZATION_ERROR, F.QUOTA_EXHAUSTED, F.CONFIGURATION_ERROR}
+)
 
 
 @dataclass(frozen=True)
 class ModelError:
+    """A failed request to a model server. This is a value, not an exception."""
+
     code: F
     detail: str
     retry_after_seconds: float | None = None
@@ -67,31 +72,33 @@ def outage(cause: str) -> ModelError:
 
 
 def model_error_of(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    """`status` is 200 for an error inside a reply. The key must already be out of `body`."""
+    """Classify an error reply. `status` is 200 for an error inside a stream. `body` must have the key redacted."""
     document = parsed(body)
     document = document[0] if isinstance(document, list) and document else document
     error = at(document, "error") or at(document, "response", "error") or document
-    # Further on, a message may quote the request, and so any words at all.
+    # Use only the start of the message. The rest may quote the request, which could match any pattern.
     message = (text(error, "message") or text(error) or body.decode(errors="replace"))[:_MESSAGE_CHARACTERS]
-    words = message + json.dumps([at(error, label) for label in _LABELS])[:_LABEL_CHARACTERS]
+    error_text = message + json.dumps([at(error, label) for label in _LABELS])[:_LABEL_CHARACTERS]
     if status == 200:
-        status = count(error, "code") or (429 if "rate_limit" in words else status)
+        status = count(error, "code") or (429 if "rate_limit" in error_text else status)
     wait = _retry_after(headers, error)
-    code = _code(status, headers, words, wait)
-    # Servers quote part of a refused key.
-    said = "" if code is F.AUTHENTICATION_ERROR else " ".join(message.split())
-    cause = f"HTTP {status}: {said}" if said else f"HTTP {status}"
+    code = _code(status, headers, error_text, wait)
+    # Leave out the message of an authentication error, because servers quote part of the refused key.
+    quoted = "" if code is F.AUTHENTICATION_ERROR else " ".join(message.split())
+    cause = f"HTTP {status}: {quoted}" if quoted else f"HTTP {status}"
     return ModelError(code, f"{_SUMMARIES[code]} ({cause})", wait)
 
 
-def _code(status: int, headers: Mapping[str, str], words: str, wait: float | None) -> F:
+def _code(status: int, headers: Mapping[str, str], error_text: str, wait: float | None) -> F:
     if status == 402 and wait:
         return F.RATE_LIMITED
     if status == 429 and headers.get("anthropic-ratelimit-unified-status") == "rejected":
         return F.QUOTA_EXHAUSTED
-    named = next((code for code, pattern in _BY_WORDS.items() if re.search(pattern, words, re.I)), None)
-    if named and not (status == 429 and named is F.WINDOW_EXHAUSTED):
-        return named
+    matched = next(
+        (code for code, pattern in _BY_ERROR_TEXT.items() if re.search(pattern, error_text, re.I)), None
+    )
+    if matched and not (status == 429 and matched is F.WINDOW_EXHAUSTED):
+        return matched
     return _BY_STATUS.get(status) or _BY_CLASS.get(status // 100, F.PROVIDER_UNAVAILABLE)
 
 

@@ -1,4 +1,4 @@
-"""Reading JSON that others wrote, where any part may be missing or of another type."""
+"""Accessors for untrusted JSON. A part that is missing or has the wrong type gives an empty value."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Asking a server for its list of models, which is never billed."""
+"""Asks a server for its list of models. The request is never billed, so it serves as a health probe."""
 
 import asyncio
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import Any
 
 import httpx
 
-from idkmesh.connectors.models.failures import PASSING, model_error_of, outage
+from idkmesh.connectors.models.failures import TEMPORARY_FAILURES, model_error_of, outage
 from idkmesh.connectors.models.loose_json import at, count, items, parsed, text
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.domain.codes import FailureCode, Rejection
 from idkmesh.domain.connection import Fault
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _NAMES_SHOWN = 5
 _WINDOW_FIELDS = ("context_length", "max_model_len", "max_input_tokens", "inputTokenLimit")
 
@@ -34,6 +34,7 @@ class ModelList:
         )
 
     def about(self, name: str) -> str:
+        """Describe the named model as the server lists it, for `connections probe`."""
         if self.unavailable:
             return self.unavailable
         named = {(text(m, "id") or text(m, "name")).removeprefix("models/"): m for m in self.models}
@@ -52,7 +53,7 @@ class ModelList:
 async def listing(upstream: Upstream, path: str) -> ModelList:
     try:
         async with (
-            asyncio.timeout(_PATIENCE_SECONDS),
+            asyncio.timeout(_TIMEOUT_SECONDS),
             await asyncio.to_thread(upstream.client) as client,
             client.stream("GET", upstream.base_url + path, headers=upstream.headers) as response,
         ):
@@ -62,11 +63,11 @@ async def listing(upstream: Upstream, path: str) -> ModelList:
     if response.is_success:
         document = parsed(body)
         return ModelList(tuple(items(document, "data") or items(document, "models")))
-    trouble = model_error_of(response.status_code, response.headers, body)
-    # A restricted key may lack the scope to list models, and still use one.
-    if trouble.code is FailureCode.AUTHENTICATION_ERROR and b"scope" not in body:
-        return ModelList(unavailable=trouble.detail, key_refused=True)
-    is_failing = trouble.code in PASSING or trouble.code is FailureCode.QUOTA_EXHAUSTED
+    failure = model_error_of(response.status_code, response.headers, body)
+    # A restricted key may lack the scope to list models but still be able to use one, so it is not "refused".
+    if failure.code is FailureCode.AUTHENTICATION_ERROR and b"scope" not in body:
+        return ModelList(unavailable=failure.detail, key_refused=True)
+    is_failing = failure.code in TEMPORARY_FAILURES or failure.code is FailureCode.QUOTA_EXHAUSTED
     if is_failing and response.status_code != HTTPStatus.NOT_IMPLEMENTED:
-        return ModelList(unavailable=f"{upstream.base_url}: {trouble.detail}", is_down=True)
+        return ModelList(unavailable=f"{upstream.base_url}: {failure.detail}", is_down=True)
     return ModelList(unavailable=f"it gives no list of models (HTTP {response.status_code})")

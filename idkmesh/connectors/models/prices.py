@@ -1,4 +1,4 @@
-"""What tokens cost: the operator's rates, or those of genai-prices."""
+"""Computes the cost of tokens, from the operator's rates or from the genai-prices library."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ _MILLION = 1_000_000
 
 @dataclass(frozen=True)
 class Tokens:
-    """`input` includes the cached counts, and `output` includes reasoning."""
+    """The token counts of one request. `input` includes the cached tokens, and `output` includes reasoning."""
 
     input: int = 0
     output: int = 0
@@ -17,12 +17,12 @@ class Tokens:
     cache_write_1h: int = 0
     web_searches: int = 0
     terms: Mapping[str, str] = field(default_factory=dict)
-    """What else moves the price, such as the service tier."""
+    """Other facts that affect the price, such as the service tier."""
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Dollars for a million tokens."""
+    """Fixed prices, in dollars per million tokens."""
 
     input: float = 0
     output: float = 0
@@ -37,6 +37,8 @@ class Rates:
 
 @dataclass(frozen=True)
 class ListPrice:
+    """A model's published price, looked up in genai-prices."""
+
     base_url: str
     model: str
 

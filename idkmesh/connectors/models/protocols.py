@@ -1,4 +1,4 @@
-"""The four protocols that agents speak to models: where each keeps its usage, text and tools."""
+"""The four model API protocols, and where each one puts usage, text and tools."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,22 +13,26 @@ WireName = Literal["chat", "responses", "messages", "gemini"]
 
 
 class ModelProtocol(ABC):
-    """An `event` is a whole reply, or one event of a stream."""
+    """Reads one API's requests and replies. An `event` argument is a whole reply, or one event of a stream."""
 
     name: ClassVar[WireName]
     title: ClassVar[str]
     paths: ClassVar[re.Pattern[str]]
-    """As the gateway serves them. Group `rest` follows the base URL; group `free` marks unbilled paths."""
+    """The paths that the gateway serves.
+
+    The group `rest` is appended to the base URL, and `free` marks unbilled paths.
+    """
 
     @abstractmethod
     def usage(self, event: Any) -> Any:
-        """Its part of the usage. Later values replace earlier ones."""
+        """The usage fields in this event, if any. Values from later events replace earlier ones."""
 
     @abstractmethod
     def tokens(self, usage: Mapping[str, Any]) -> Tokens: ...
 
     @abstractmethod
-    def ends(self, event: Any) -> bool: ...
+    def ends(self, event: Any) -> bool:
+        """Whether this event marks the end of the reply."""
 
     @abstractmethod
     def local_tool(self, tool: Any) -> bool:
@@ -39,17 +43,20 @@ class ModelProtocol(ABC):
 
 
 class ReviewProtocol(ModelProtocol):
-    """A protocol that we speak ourselves, for a review."""
+    """A protocol in which idkmesh can also send a request of its own, to get a review."""
 
     @abstractmethod
     def question(self, model: str, system: str, user: str, max_tokens: int) -> tuple[str, dict[str, Any]]:
-        """The path after the base URL, and the body."""
+        """Build a request: the path to append to the base URL, and the JSON body."""
 
     @abstractmethod
-    def answer(self, reply: Any) -> str: ...
+    def answer(self, reply: Any) -> str:
+        """The text that the model wrote."""
 
 
 class Chat(ReviewProtocol):
+    """OpenAI's Chat Completions API, which most other servers also implement."""
+
     name = "chat"
     title = "Chat Completions"
     paths = re.compile(r"/v1(?P<rest>/chat/completions)")
@@ -61,7 +68,7 @@ class Chat(ReviewProtocol):
         prompt = count(usage, "prompt_tokens")
         return Tokens(
             input=prompt,
-            # Google counts thinking in the total alone.
+            # Google counts thinking tokens only in `total_tokens`.
             output=max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt),
             cache_read=count(usage, "prompt_tokens_details", "cached_tokens"),
             cache_write=count(usage, "prompt_tokens_details", "cache_write_tokens"),
@@ -74,7 +81,7 @@ class Chat(ReviewProtocol):
         return text(tool, "type") in ("function", "custom")
 
     def question(self, model: str, system: str, user: str, max_tokens: int) -> tuple[str, dict[str, Any]]:
-        # OpenAI's reasoning models refuse the older name, and Ollama ignores the newer.
+        # OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores `max_completion_tokens`.
         cap = "max_completion_tokens" if re.match(r"gpt-\d|o\d", model) else "max_tokens"
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         return "/chat/completions", {"model": model, "messages": messages, cap: max_tokens}
@@ -84,6 +91,8 @@ class Chat(ReviewProtocol):
 
 
 class Responses(ModelProtocol):
+    """OpenAI's Responses API."""
+
     name = "responses"
     title = "Responses"
     paths = re.compile(r"/v1(?P<rest>/responses(/compact|(?P<free>/input_tokens))?)")
@@ -116,6 +125,8 @@ class Responses(ModelProtocol):
 
 
 class Messages(ReviewProtocol):
+    """Anthropic's Messages API."""
+
     name = "messages"
     title = "Anthropic Messages"
     paths = re.compile(r"(?P<rest>/v1/messages(?P<free>/count_tokens)?)")
@@ -152,6 +163,8 @@ class Messages(ReviewProtocol):
 
 
 class Gemini(ReviewProtocol):
+    """Google's Gemini API."""
+
     name = "gemini"
     title = "Gemini"
     paths = re.compile(

@@ -1,4 +1,4 @@
-"""The independent review. Its answer has no way to say "passed": it can only add findings."""
+"""Asks an independent model to review a candidate. A review can only add findings, never pass a candidate."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import httpx
 from pydantic import ValidationError
 
 from idkmesh.connectors.models.catalog import is_private
-from idkmesh.connectors.models.failures import PASSING, ModelError, model_error_of, outage
+from idkmesh.connectors.models.failures import TEMPORARY_FAILURES, ModelError, model_error_of, outage
 from idkmesh.connectors.models.loose_json import at, parsed
 from idkmesh.connectors.models.prices import Tariff, Tokens
 from idkmesh.connectors.models.protocols import ReviewProtocol
@@ -35,7 +35,8 @@ _CONTEXT_BYTES = 40_000
 _ANSWER_TOKENS = (16_000, 8000, 4000, 2000, 1000)
 _PAUSES_SECONDS = (1, 4)
 _LONGEST_PAUSE_SECONDS = 60
-# Ollama cuts a long prompt and says nothing. No tokenizer gets this many bytes of a diff into a token.
+# Ollama silently truncates a long prompt. No tokenizer averages this many bytes of a diff per token, so a lower
+# token count reveals truncation.
 _IMPLAUSIBLE_BYTES_A_TOKEN = 12
 _SMALLEST_WINDOW_TOKENS = 2000
 
@@ -67,7 +68,7 @@ class ReviewingModel(Protocol):
 
     def require_price(self) -> None: ...
 
-    async def unlocked(self) -> Upstream: ...
+    async def upstream_with_key(self) -> Upstream: ...
 
 
 @dataclass
@@ -85,7 +86,7 @@ class _Bill:
 
 def highest_cost(tariff: Tariff, diff_bytes: int) -> float:
     """The most that a review of a diff of this size can cost, if each byte is a token."""
-    # The spare kilobyte covers the fences.
+    # The extra 1000 bytes cover the delimiter lines around each part of the prompt.
     prompt_bytes = len(_SYSTEM) + 2 * _CONTEXT_BYTES + min(diff_bytes, MAX_DIFF_BYTES) + 1000
     return tariff.cost(Tokens(input=prompt_bytes, output=_ANSWER_TOKENS[0]))
 
@@ -125,25 +126,28 @@ async def _findings(
     connection: ReviewingModel, host: Host, job: ReviewJob, bill: _Bill
 ) -> tuple[ReviewFinding, ...]:
     connection.require_price()
-    upstream, wire = await connection.unlocked(), connection.own_wire
-    # The diff's author cannot guess these values, so the diff cannot close its fence or plant an answer.
+    upstream, wire = await connection.upstream_with_key(), connection.own_wire
+    # The diff's author cannot guess these random values. So the diff cannot forge the delimiter that ends it
+    # (`fence`), or contain a ready-made answer that would be accepted (`seal`).
     fence, seal = token_hex(8), token_hex(4)
     system, user = (
         _SYSTEM.format(fence=fence, seal=seal),
-        await asyncio.to_thread(_material, host, job, fence),
+        await asyncio.to_thread(_user_prompt, host, job, fence),
     )
     size = len((system + user).encode())
     async with await asyncio.to_thread(upstream.client) as client:
         for pause in (*_PAUSES_SECONDS, None):
             left = job.allowance_usd - bill.cost_usd
-            question = wire.question(connection.name, system, user, _affordable(upstream.tariff, size, left))
+            question = wire.question(
+                connection.name, system, user, _affordable_answer_tokens(upstream.tariff, size, left)
+            )
             reply = await _ask(client, upstream, wire, *question, bill)
             if not isinstance(reply, ModelError):
                 break
             if (
                 pause is None
                 or (bill.is_cut_off and bill.cost_usd)
-                or reply.code not in PASSING
+                or reply.code not in TEMPORARY_FAILURES
                 or (reply.retry_after_seconds or 0) > _LONGEST_PAUSE_SECONDS
             ):
                 raise IdkmeshError(f"{reply.detail}.", reply.code)
@@ -154,10 +158,10 @@ async def _findings(
     return findings_in(wire.answer(reply), seal)
 
 
-def _material(host: Host, job: ReviewJob, fence: str) -> str:
+def _user_prompt(host: Host, job: ReviewJob, fence: str) -> str:
     diff = job.manifest.artifact("diff")
     if diff.size > MAX_DIFF_BYTES:
-        # A review of a part would let padding hide the rest.
+        # Reviewing only the start of a diff would let an agent hide a change behind padding.
         raise Refused(f"The diff has {diff.size:,} bytes, and a reviewer reads at most {MAX_DIFF_BYTES:,}.")
     task = Instruction.model_validate_json(host.artifacts.read(job.instruction)).words
     evidence = job.verification.model_dump_json(include={"verdict", "summary", "concerns", "checks", "proof"})
@@ -169,8 +173,8 @@ def _material(host: Host, job: ReviewJob, fence: str) -> str:
     return "\n".join(f"{fence} {name}\n{part}\n{fence} end of {name}\n" for name, part in parts.items())
 
 
-def _affordable(tariff: Tariff, prompt_bytes: int, allowance_usd: float) -> int:
-    """The longest answer that fits even if each byte is a token."""
+def _affordable_answer_tokens(tariff: Tariff, prompt_bytes: int, allowance_usd: float) -> int:
+    """The largest answer limit that the allowance covers, assuming at worst one token for each byte of prompt."""
     for output in _ANSWER_TOKENS:
         if tariff.cost(Tokens(input=prompt_bytes, output=output)) <= allowance_usd:
             return output
@@ -185,28 +189,35 @@ async def _ask(
     question: dict[str, Any],
     bill: _Bill,
 ) -> Any:
-    """The reply, or a `ModelError`."""
+    """Send one request and add its cost to `bill`. Returns the parsed reply, or a `ModelError`."""
     content = json.dumps(question).encode()
-    reading, billed = UsageReader(wire, len(content)), True
+    usage_reader, billed = UsageReader(wire, len(content)), True
     headers = {"content-type": "application/json", **upstream.headers}
     try:
-        async with client.stream("POST", upstream.base_url + path, content=content, headers=headers) as got:
-            billed = got.is_success
-            body = await upstream.body(got)
-        reading.take(reply := parsed(body))
-        reading.ended = True
-        return reply if billed and not reading.error else model_error_of(got.status_code, got.headers, body)
+        async with client.stream(
+            "POST", upstream.base_url + path, content=content, headers=headers
+        ) as response:
+            billed = response.is_success
+            body = await upstream.body(response)
+        usage_reader.take(reply := parsed(body))
+        usage_reader.ended = True
+        return (
+            reply
+            if billed and not usage_reader.error
+            else model_error_of(response.status_code, response.headers, body)
+        )
     except httpx.HTTPError as error:
         billed = billed and not isinstance(
             error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
         )
         return outage(upstream.cause(error))
     finally:
-        bill.charges.append(reading.charge(upstream.tariff) if billed else Charge())
-        bill.is_cut_off = billed and not reading.ended
+        bill.charges.append(usage_reader.charge(upstream.tariff) if billed else Charge())
+        bill.is_cut_off = billed and not usage_reader.ended
 
 
 def findings_in(answer: str, seal: str) -> tuple[ReviewFinding, ...]:
+    """Parse the reviewer's answer, blocking findings first. The answer must repeat `seal`."""
     answer = answer.rpartition("</think>")[2]
     document = parsed(answer[answer.find("{") : answer.rfind("}") + 1])
     listed = at(document, "findings")
@@ -215,7 +226,11 @@ def findings_in(answer: str, seal: str) -> tuple[ReviewFinding, ...]:
         raise unreadable
     try:
         findings = [
-            ReviewFinding(severity=at(f, "severity"), summary=_short(f, "summary"), path=_short(f, "path"))
+            ReviewFinding(
+                severity=at(f, "severity"),
+                summary=_clipped_field(f, "summary"),
+                path=_clipped_field(f, "path"),
+            )
             for f in listed
         ]
     except ValidationError:
@@ -223,6 +238,6 @@ def findings_in(answer: str, seal: str) -> tuple[ReviewFinding, ...]:
     return tuple(sorted(findings, key=lambda finding: finding.severity != "blocking")[:MAX_FINDINGS])
 
 
-def _short(finding: Any, key: str) -> Any:
+def _clipped_field(finding: Any, key: str) -> Any:
     value = at(finding, key)
     return clipped(value, 1000) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""What one reply used and cost, read event by event in constant memory."""
+"""Computes the tokens and cost of one reply, event by event and in constant memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +7,18 @@ from idkmesh.connectors.models.loose_json import at, number, text
 from idkmesh.connectors.models.prices import Tariff, Tokens
 from idkmesh.connectors.models.protocols import ModelProtocol
 
-# Code and prose have about four bytes a token, so this errs on the dear side.
+# Code and prose have about four bytes per token, so an estimate with three errs towards a higher cost.
 _BYTES_A_TOKEN = 3
 _TERMS = ("service_tier", "speed", "inference_geo")
 _MAX_USAGE_KEYS = 64
-# Every event repeats these, and the model did not write them.
+# Metadata fields that every event repeats. They are left out when estimating how much the model wrote.
 _ENVELOPE = frozenset({"id", "item_id", "responseId", "object", "type", "model", "system_fingerprint"})
 
 
 @dataclass(frozen=True)
 class Charge:
+    """The tokens and cost of one request."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0
@@ -24,12 +26,14 @@ class Charge:
 
 
 class UsageReader:
+    """Accumulates the usage that a reply's events report."""
+
     def __init__(self, wire: ModelProtocol, request_bytes: int) -> None:
         self.wire = wire
         self.ended = False
         self.error: Any = None
         self._request_bytes = request_bytes
-        self._written = 0
+        self._output_length = 0
         self._usage: dict[str, Any] = {}
         self._terms: dict[str, str] = {}
         self._searches = 0
@@ -45,41 +49,43 @@ class UsageReader:
         if at(event, "error") or at(event, "type") in ("error", "response.failed"):
             self.error = event
         else:
-            self._written += _text_length(event)
+            self._output_length += _text_length(event)
 
     def charge(self, tariff: Tariff) -> Charge:
-        """Usage that the server did not report, or not to the end, is estimated from sizes."""
-        if self.error and not self._usage and not self._written:
+        """The reply's cost so far. Usage that the server did not report in full is estimated from sizes in bytes."""
+        if self.error and not self._usage and not self._output_length:
             return Charge()
-        told = self.wire.tokens(self._usage)
-        whole = self.ended and told.input > 0 and told.output > 0
-        used = told.input or self._request_bytes // _BYTES_A_TOKEN + 1
-        # A server's parts may add up to more than its whole.
-        read = min(told.cache_read, used)
-        written = min(told.cache_write, used - read)
+        reported = self.wire.tokens(self._usage)
+        is_complete = self.ended and reported.input > 0 and reported.output > 0
+        input_tokens = reported.input or self._request_bytes // _BYTES_A_TOKEN + 1
+        # Cap the cached counts, because some servers report more cached tokens than input tokens.
+        read = min(reported.cache_read, input_tokens)
+        written = min(reported.cache_write, input_tokens - read)
         tokens = Tokens(
-            input=used,
-            output=told.output if whole else max(told.output, -(-self._written // _BYTES_A_TOKEN)),
+            input=input_tokens,
+            output=reported.output
+            if is_complete
+            else max(reported.output, -(-self._output_length // _BYTES_A_TOKEN)),
             cache_read=read,
             cache_write=written,
-            cache_write_1h=min(told.cache_write_1h, written),
+            cache_write_1h=min(reported.cache_write_1h, written),
             web_searches=self._searches,
             terms=self._terms,
         )
         listed = tariff.cost(tokens)
-        # OpenRouter says what it charged, which depends on the upstream that it chose.
+        # OpenRouter reports its actual charge, which depends on the provider that it chose. Use the higher figure.
         cost = max(listed, number(self._usage, "cost")) if listed else 0
-        return Charge(tokens.input, tokens.output, cost, estimated=not whole)
+        return Charge(tokens.input, tokens.output, cost, estimated=not is_complete)
 
 
 def _text_length(event: Any) -> int:
-    length, waiting = 0, [event]
-    while waiting:
-        part = waiting.pop()
+    length, pending = 0, [event]
+    while pending:
+        part = pending.pop()
         if isinstance(part, str):
             length += len(part)
         elif isinstance(part, list):
-            waiting += part
+            pending += part
         elif isinstance(part, dict):
-            waiting += [value for key, value in part.items() if key not in _ENVELOPE]
+            pending += [value for key, value in part.items() if key not in _ENVELOPE]
     return length

@@ -2,7 +2,7 @@
 
 from idkmesh.connectors.presets.transcripts import transcript
 
-# Each has a file in data/. `init` prefers the earlier of two that can use the same key.
+# Each preset has a file in data/. When two installed presets can use the same key, `init` picks the earlier one.
 PRESETS = ("claude-code", "codex", "gemini-cli", "opencode", "aider", "mini-swe-agent", "goose")
 
 __all__ = ["PRESETS", "transcript"]

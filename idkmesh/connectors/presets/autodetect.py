@@ -1,6 +1,6 @@
-"""What `init` writes: the agents, keys and logins found here, as connections from cheap to strong.
+"""Detects installed agents, API keys and logins, and returns the connections that `init` writes for them.
 
-No program is run, and no key is copied: the tables hold references.
+No program is run, and no key is copied: the generated tables hold references to secrets.
 """
 
 import json
@@ -24,37 +24,47 @@ _ANY_TASK = {"tiers": _TIERS["strong"], "max_risk": "high"}
 
 @dataclass(frozen=True)
 class DetectedConnections:
+    """The tables to add to config.toml, and the notes that tell the user what was found."""
+
     toml: str
     notes: list[str]
 
 
 @dataclass(frozen=True)
-class _Find:
+class _Detection:
+    """One key or login that was found."""
+
     note: str
     toml: str = ""
     agent: str | None = None
-    """The preset that it puts to work."""
+    """The preset that this key or login makes usable."""
 
 
 def detect_connections(environ: Mapping[str, str], home: Path) -> DetectedConnections:
     path = environ.get("PATH", "")
     installed = [name for name in PRESETS if shutil.which(preset(name).executable, path=path)]
-    finds = [find for name in installed if (find := _subscription(name, environ, home))]
-    subscribed = [find.agent for find in finds if find.agent]
-    keyed = [find for name in catalog().providers if (find := _keyed(name, installed, environ))]
-    notes = [find.note for find in (*finds, *keyed)]
-    working = {find.agent for find in (*finds, *keyed) if find.agent}
-    if subscribed and any(find.agent for find in keyed):
+    logins = [detection for name in installed if (detection := _detect_login(name, environ, home))]
+    subscribed = [detection.agent for detection in logins if detection.agent]
+    api_keys = [
+        detection for name in catalog().providers if (detection := _detect_api_key(name, installed, environ))
+    ]
+    notes = [detection.note for detection in (*logins, *api_keys)]
+    usable = {detection.agent for detection in (*logins, *api_keys) if detection.agent}
+    if subscribed and any(detection.agent for detection in api_keys):
         notes.append(
             "The subscription is used first. A paid key takes over only with `paid_fallback = true`."
         )
-    for name in (name for name in installed if name not in working and preset(name).tested_with):
+    for name in (name for name in installed if name not in usable and preset(name).tested_with):
         keys = " or ".join(_keys_for(name))
-        idle = f'To use it, add a connection with `driver = "{name}"`' if working else f"Export {keys} for it"
-        notes.append(f"Found {preset(name).title}, which has no connection yet. {idle}.")
-    if not working:
+        remedy = (
+            f'To use it, add a connection with `driver = "{name}"`' if usable else f"Export {keys} for it"
+        )
+        notes.append(f"Found {preset(name).title}, which has no connection yet. {remedy}.")
+    if not usable:
         notes.append(_how_to_add(installed))
-    return DetectedConnections("\n".join(find.toml for find in (*finds, *keyed) if find.toml), notes)
+    return DetectedConnections(
+        "\n".join(detection.toml for detection in (*logins, *api_keys) if detection.toml), notes
+    )
 
 
 def _how_to_add(installed: list[str]) -> str:
@@ -68,55 +78,70 @@ def _how_to_add(installed: list[str]) -> str:
     )
 
 
-def _fits(name: str, provider: Provider) -> bool:
-    """A maker's own agent is tuned to its models. Another program may be called `goose`."""
-    own = preset(name)
-    if not own.tested_with or (own.login and catalog().providers[own.login.provider] is not provider):
+def _supports(name: str, provider: Provider) -> bool:
+    """Whether `init` should pair this preset with the provider.
+
+    A provider's own agent is paired only with that provider, since the agent is tuned to those models. An untested
+    preset is never paired: a program named `goose`, for example, may be an unrelated tool.
+    """
+    agent_preset = preset(name)
+    if not agent_preset.tested_with or (
+        agent_preset.login and catalog().providers[agent_preset.login.provider] is not provider
+    ):
         return False
-    return own.wire_among(resolve_name(BUILT_IN[provider.driver]).wires) is not None
+    return agent_preset.wire_among(resolve_name(BUILT_IN[provider.driver]).wires) is not None
 
 
 def _keys_for(name: str) -> Iterator[str]:
-    return (provider.key_variables[0] for provider in catalog().providers.values() if _fits(name, provider))
+    return (
+        provider.key_variables[0] for provider in catalog().providers.values() if _supports(name, provider)
+    )
 
 
-def _keyed(name: str, installed: list[str], environ: Mapping[str, str]) -> _Find | None:
+def _detect_api_key(name: str, installed: list[str], environ: Mapping[str, str]) -> _Detection | None:
     provider = catalog().providers[name]
-    if not (variable := _exported(provider.key_variables, environ)):
+    if not (variable := _first_set(provider.key_variables, environ)):
         return None
     server: dict[str, object] = {"driver": provider.driver, "base_url": provider.base_url}
-    # A key that is meant for a relay must not go to the provider.
-    if relay := _exported(provider.url_variables, environ):
+    # If the user has set a base URL, the key is meant for that relay and must not be sent to the provider.
+    if relay := _first_set(provider.url_variables, environ):
         try:
             server["base_url"] = checked_url(environ[relay].strip())
         except ValueError as error:
-            return _Find(f"Found {variable}, and left it out since {relay} is not usable: {error}.")
-    agent = next((agent for agent in installed if _fits(agent, provider)), None)
+            return _Detection(f"Found {variable}, and left it out since {relay} is not usable: {error}.")
+    agent = next((agent for agent in installed if _supports(agent, provider)), None)
     tables = []
-    for rung, model in provider.models.items():
-        joined = {"driver": agent, "model": f"{name}-{rung}"}
-        reach = _ANY_TASK if rung == "strong" else {"tiers": _TIERS[rung]}
+    for size, model in provider.models.items():
+        agent_keys = {"driver": agent, "model": f"{name}-{size}"}
+        limits = _ANY_TASK if size == "strong" else {"tiers": _TIERS[size]}
         if agent:
             tables.append(
-                _table(f"{agent}-{rung}" if preset(agent).login else f"{agent}-{name}-{rung}", joined | reach)
+                _table(
+                    f"{agent}-{size}" if preset(agent).login else f"{agent}-{name}-{size}",
+                    agent_keys | limits,
+                )
             )
-        if agent or rung == "strong":
-            keys = server | {"secret": f"env:{variable}", "name": model, "tiers": _TIERS[rung]}
-            tables.append(_table(f"{name}-{rung}", keys))
+        if agent or size == "strong":
+            keys = server | {"secret": f"env:{variable}", "name": model, "tiers": _TIERS[size]}
+            tables.append(_table(f"{name}-{size}", keys))
     use = f"{preset(agent).title} on three models, from cheap to strong" if agent else "a reviewer only"
     heading = f"# {variable}: {use}. The model names are those of {catalog().as_of}.\n"
-    return _Find(f"Found {variable}: {use}.", heading + "\n".join(tables), agent)
+    return _Detection(f"Found {variable}: {use}.", heading + "\n".join(tables), agent)
 
 
-def _subscription(name: str, environ: Mapping[str, str], home: Path) -> _Find | None:
-    own = preset(name)
-    if not (login := own.login):
+def _detect_login(name: str, environ: Mapping[str, str], home: Path) -> _Detection | None:
+    agent_preset = preset(name)
+    if not (login := agent_preset.login):
         return None
     reference = f"env:{login.variable}" if login.variable else f"file:{home / login.saved_at}"
     table = {"driver": name, "login": reference, **_ANY_TASK}
     if _is_ready(login, environ, home):
-        heading = f"# Your {own.title} subscription: one run at a time, capped by `max_runs_per_day`.\n"
-        return _Find(f"Found a {own.title} subscription login.", heading + _table(name, table), name)
+        heading = (
+            f"# Your {agent_preset.title} subscription: one run at a time, capped by `max_runs_per_day`.\n"
+        )
+        return _Detection(
+            f"Found a {agent_preset.title} subscription login.", heading + _table(name, table), name
+        )
     if not (home / login.saved_at).is_file() or login.token_at:
         return None
     if login.copied_to:
@@ -125,9 +150,9 @@ def _subscription(name: str, environ: Mapping[str, str], home: Path) -> _Find | 
         "it must hold that login inside the sandbox, with network. To grant that," if login.copied_to else ""
     )
     step = step or f"to use it here, {login.step}. Then"
-    note = f"{own.title} has a subscription login; {step} uncomment [connections.{name}] in config.toml."
+    note = f"{agent_preset.title} has a subscription login; {step} uncomment [connections.{name}] in config.toml."
     commented = "".join(f"# {line}\n" for line in _table(name, table).splitlines())
-    return _Find(note, f"# {note.removesuffix(' in config.toml.')}.\n{commented}")
+    return _Detection(note, f"# {note.removesuffix(' in config.toml.')}.\n{commented}")
 
 
 def _is_ready(login: Login, environ: Mapping[str, str], home: Path) -> bool:
@@ -139,7 +164,7 @@ def _is_ready(login: Login, environ: Mapping[str, str], home: Path) -> bool:
     return False
 
 
-def _exported(variables: Sequence[str], environ: Mapping[str, str]) -> str | None:
+def _first_set(variables: Sequence[str], environ: Mapping[str, str]) -> str | None:
     return next((variable for variable in variables if environ.get(variable, "").strip()), None)
 
 

@@ -1,4 +1,4 @@
-"""A subscription login, as the gateway or the program needs it."""
+"""Reads a subscription's saved login, for the gateway or for the agent program."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from idkmesh.store.secrets import SecretUnavailable
 
 
 def token_in(login: Login, saved: str) -> str:
-    """Nothing for an API key: the tokens that it buys must be metered."""
+    """The login's token. Empty if the value is really an API key, because use of an API key must be metered."""
     token = text(parsed(saved), *login.token_at) if login.token_at else saved
     return "" if login.api_key_prefix and token.startswith(login.api_key_prefix) else token
 
@@ -34,7 +34,7 @@ def upstream_of(
 
 
 def tokens_of(saved: str) -> Iterator[str]:
-    """What must not leave a run that was given this file."""
+    """The tokens in a saved login file. A run that is given the file must not leak them."""
     document: Any = parsed(saved)
     for name in document if isinstance(document, dict) else ():
         if name.endswith("_token") and (token := text(document, name)):

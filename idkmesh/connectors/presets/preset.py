@@ -1,4 +1,4 @@
-"""The form of a preset's file in data/, and how its layers add up to one launch."""
+"""The schema of the preset files in data/, and the merging of a preset's settings for one launch."""
 
 import json
 import tomllib
@@ -14,30 +14,39 @@ from idkmesh.domain.model import Model
 
 
 class Settings(Model):
-    """Any text in it may name $url, $token, $model, $folder, $instruction and $instruction_file."""
+    """Command-line arguments, environment variables and configuration files for an agent program.
+
+    Any string may use $url, $token, $model, $folder, $instruction and $instruction_file.
+    """
 
     arguments: tuple[str, ...] = ()
     env: dict[str, str] = {}
     files: dict[str, dict[str, Any]] = {}
-    """By their paths in $folder, which is new for each run."""
+    """The files to write, keyed by their path under $folder, which is new for each run."""
 
     def file_texts(self) -> Iterator[tuple[str, str]]:
         for name, table in self.files.items():
-            # JSON is YAML too.
+            # JSON is valid YAML, so .yaml files are written as JSON too.
             yield name, "".join(_toml(table)) if name.endswith(".toml") else _json(table)
 
 
 class Login(Model):
-    """A subscription. With a `wire` it is a token that the gateway adds; else its file is `copied_to`."""
+    """How a program uses a subscription.
+
+    If `protocol` is set, the gateway holds the token and adds it to requests. Otherwise the login file is copied
+    into the sandbox at `copied_to`.
+    """
 
     step: str
+    """Tells the user how to log in or renew the login."""
     provider: str
     saved_at: str
-    """Where the program keeps its login, beneath the user's home."""
+    """Where the program saves its login, relative to the user's home."""
     variable: str | None = None
     base_url: str = ""
     wire: WireName | None = None
     token_at: tuple[str, ...] = ()
+    """The JSON path of the token in the saved login. `headers_at` gives such a path for each extra header."""
     headers_at: dict[str, tuple[str, ...]] = {}
     api_key_prefix: str | None = None
     copied_to: str | None = None
@@ -46,6 +55,8 @@ class Login(Model):
 
 
 class Preset(Model):
+    """How to run one known agent program without a terminal."""
+
     title: str
     executable: str
     install: str
@@ -54,11 +65,12 @@ class Preset(Model):
     """The instruction files of a repository that the program reads by itself."""
     always: Settings
     named: Settings = Settings()
-    """When the model has a name, which a login need not give."""
+    """Applied when the connection names a model. A connection with a login may leave the model unnamed."""
     wires: dict[WireName, Settings]
     hooks: Settings = Settings()
     no_hooks: Settings = Settings()
     unstoppable_hooks: dict[str, str] = {}
+    """Files that the program runs even with `no_hooks`: a path pattern, and text that the file must contain."""
     no_web: Settings = Settings()
     login: Login | None = None
 
@@ -73,6 +85,7 @@ def preset(name: str) -> Preset:
 
 
 def combined(layers: Iterable[Settings], values: Mapping[str, str]) -> Settings:
+    """Merge the layers in order, and substitute `values` for the $placeholders."""
     return Settings.model_validate(_filled(reduce(_merged, (layer.model_dump() for layer in layers)), values))
 
 
@@ -91,7 +104,7 @@ def _filled(part: Any, values: Mapping[str, str]) -> Any:
 
 
 def _json(value: object) -> str:
-    """YAML and TOML readers take no surrogate pairs, nor all raw control characters."""
+    """JSON that YAML and TOML parsers accept too: they reject surrogate pairs and some raw control characters."""
     raw = json.dumps(value, ensure_ascii=False)
     return "".join(c if c.isprintable() or c > "\uffff" else f"\\u{ord(c):04x}" for c in raw)
 

@@ -1,4 +1,4 @@
-"""What a repository holds for agents: instructions that should reach them, and hooks that should not."""
+"""Passes a repository's instruction files on to an agent, and refuses hooks that cannot be disabled."""
 
 import fnmatch
 from collections.abc import Collection
@@ -22,9 +22,9 @@ async def refuse_unstoppable_hooks(setting: Setting, preset: Preset) -> None:
     source, hooks = setting.dispatch.source, preset.unstoppable_hooks
     mirror = setting.host.mirror(source)
     paths = await mirror.list_files(source.base) if hooks else []
-    marks = {path: mark for pattern, mark in hooks.items() for path in fnmatch.filter(paths, pattern)}
-    for path, content in (await mirror.read_files(source.base, marks) if marks else {}).items():
-        if marks[path].encode() in content:
+    markers = {path: marker for pattern, marker in hooks.items() for path in fnmatch.filter(paths, pattern)}
+    for path, content in (await mirror.read_files(source.base, markers) if markers else {}).items():
+        if markers[path].encode() in content:
             raise UsageError(
                 f"{preset.title} cannot be kept from running the repository's {path}. To allow that inside "
                 f"the sandbox, set `repository_hooks = true` on the connection {setting.dispatch.connection}."
@@ -32,12 +32,12 @@ async def refuse_unstoppable_hooks(setting: Setting, preset: Preset) -> None:
 
 
 async def repo_instructions(setting: Setting, read_by_itself: Collection[str], personal: str | None) -> str:
-    """The instruction, with the standing instructions that the program would not find by itself."""
+    """The run's instruction, followed by the instruction files that the program would not read by itself."""
     source = setting.dispatch.source
     names = {*INSTRUCTION_FILES, *read_by_itself}
     found = await setting.host.mirror(source).read_files(source.base, sorted(names))
     texts = {name: content.decode("utf-8-sig", errors="replace").strip() for name, content in found.items()}
-    # One file is often a link to the other, an import of it, or a copy.
+    # Include each text once: AGENTS.md is often a symlink to CLAUDE.md, an import of it or a copy, or the reverse.
     points_to = {name: text.removeprefix("@").removeprefix("./") for name, text in texts.items()}
     seen = {texts.get(points_to[name], texts[name]) for name in read_by_itself if name in texts}
     sections = {}

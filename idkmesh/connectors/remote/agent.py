@@ -1,4 +1,4 @@
-"""A remote run, as connector workers see it. They meet its worker only through the desk."""
+"""The `Agent` for remote runs. It communicates with the remote worker only through the offer store."""
 
 import asyncio
 import time
@@ -32,7 +32,7 @@ _OBSERVE_SECONDS = 1
 
 
 class _Checkpoint(Model):
-    """The upload that was last looked at, and the last one that was usable."""
+    """The most recently examined upload, and the most recent checkpoint that was valid."""
 
     upload: str | None = None
     looked_at: float = 0
@@ -40,25 +40,28 @@ class _Checkpoint(Model):
 
 
 class RemoteAgent:
+    """Offers a run to remote workers, and follows what the worker that claims the run reports."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._desk = OfferStore(host.home)
+        self._store = OfferStore(host.home)
 
     async def start(self, dispatch: Dispatch) -> o.Found:
         offer = offer_of(self._host, dispatch)
         try:
             assignment = await asyncio.to_thread(assignment_of, self._host, dispatch, offer)
         except IdkmeshError:
-            # Only once it is ruled out is it certain that no other call has offered it, or will.
+            # An `IdkmeshError` promises that nothing started. `find` makes that true by ruling the run out, unless
+            # a concurrent call has already offered the run.
             if isinstance(found := await self.find(dispatch), o.Found):
                 return found
             raise
-        if not (await asyncio.to_thread(self._file, offer, assignment)).offered:
+        if not (await asyncio.to_thread(self._save_if_new, offer, assignment)).offered:
             raise IdkmeshError("The run was given up before it was offered.", FailureCode.WORKER_LOST)
         return _found(dispatch)
 
     async def find(self, dispatch: Dispatch) -> o.Found | o.Absent:
-        return _found(dispatch) if (await self._known(dispatch)).offered else o.Absent()
+        return _found(dispatch) if (await self._offer_or_rule_out(dispatch)).offered else o.Absent()
 
     async def observe(self, dispatch: Dispatch) -> o.Observation:
         seen, offer = await self._watch(dispatch, _OBSERVE_SECONDS, o.Ending)
@@ -67,65 +70,68 @@ class RemoteAgent:
         return seen.model_copy(update={"checkpoint": await self._checkpoint(dispatch, offer, offer.files)})
 
     async def cancel(self, dispatch: Dispatch) -> bool:
-        await self._known(dispatch, rules.cancelling)
-        # A worker whose lease has run out has had its time to answer.
+        await self._offer_or_rule_out(dispatch, rules.cancelling)
+        # Wait at most one lease: a worker that is still alive reports within that time.
         seen, _ = await self._watch(dispatch, dispatch.policy.limits.lease, o.Ending | o.Silent)
         return isinstance(seen, o.Ending)
 
     async def collect(self, dispatch: Dispatch) -> o.Remains:
-        offer = await self._known(dispatch, rules.closed)
+        offer = await self._offer_or_rule_out(dispatch, rules.closed)
         folder = self._folder(dispatch).path
-        kept = folder / "remains.json"
+        saved = folder / "remains.json"
         async with locked(folder):
-            if not kept.exists():
-                await _write(kept, await self._gather(dispatch, offer))
-        return o.Remains.model_validate_json(kept.read_bytes())
+            if not saved.exists():
+                await _write(saved, await self._collect_once(dispatch, offer))
+        return o.Remains.model_validate_json(saved.read_bytes())
 
     def _folder(self, dispatch: Dispatch) -> RemoteFolder:
         return RemoteFolder(self._host.home.run_folder(dispatch.id))
 
-    def _file(self, offer: Offer, assignment: Assignment | None = None) -> Offer:
-        """The first to be filed for a dispatch stands."""
-        with self._desk.writing() as visit:
-            return visit.offer(offer.binding.dispatch) or visit.save(offer, assignment)
+    def _save_if_new(self, offer: Offer, assignment: Assignment | None = None) -> Offer:
+        """Save the offer unless the dispatch already has one. Returns the stored offer."""
+        with self._store.writing() as transaction:
+            return transaction.offer(offer.binding.dispatch) or transaction.save(offer, assignment)
 
-    async def _known(self, dispatch: Dispatch, rule: Callable[[Offer], Offer] | None = None) -> Offer:
-        """Its offer. If there is none, then from now on there never will be."""
-        offer = await asyncio.to_thread(self._file, rules.ruled_out(offer_of(self._host, dispatch)))
-        return await asyncio.to_thread(self._desk.update, dispatch.id, rule) if rule else offer
+    async def _offer_or_rule_out(
+        self, dispatch: Dispatch, rule: Callable[[Offer], Offer] | None = None
+    ) -> Offer:
+        """The dispatch's offer, after applying `rule`. If there is none, record that none may ever be made."""
+        offer = await asyncio.to_thread(self._save_if_new, rules.ruled_out(offer_of(self._host, dispatch)))
+        return await asyncio.to_thread(self._store.update, dispatch.id, rule) if rule else offer
 
     async def _watch(
         self, dispatch: Dispatch, seconds: float, wanted: UnionType
     ) -> tuple[o.Observation, Offer | None]:
         deadline = time.monotonic() + seconds
         while True:
-            seen, offer = await asyncio.to_thread(self._look, dispatch)
+            seen, offer = await asyncio.to_thread(self._observe_now, dispatch)
             if isinstance(seen, wanted) or time.monotonic() >= deadline:
                 return seen, offer
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _look(self, dispatch: Dispatch) -> tuple[o.Observation, Offer | None]:
-        with self._desk.reading() as visit:
-            offer = visit.offer(dispatch.id)
+    def _observe_now(self, dispatch: Dispatch) -> tuple[o.Observation, Offer | None]:
+        with self._store.reading() as transaction:
+            offer = transaction.offer(dispatch.id)
         if offer and offer.ending:
-            # A loss is worked out from the clock. Before anyone acts on it, it has to be for good.
-            offer = self._desk.update(dispatch.id, lambda offer: offer)
+            # A lost worker is inferred from the clock. Store that ending before reporting it, so that a late
+            # message from the worker cannot undo it.
+            offer = self._store.update(dispatch.id, lambda offer: offer)
         if not offer:
             return o.Unknown(detail=f"{self._host.home.root} has no record of its offer"), None
-        return rules.seen(offer, visit.now, datetime.fromtimestamp(visit.wall, UTC)), offer
+        return rules.seen(offer, transaction.now, datetime.fromtimestamp(transaction.wall, UTC)), offer
 
     async def _checkpoint(self, dispatch: Dispatch, offer: Offer, upload: str) -> CandidateReference | None:
         folder = self._folder(dispatch)
-        kept = folder.path / "checkpoint.json"
+        saved = folder.path / "checkpoint.json"
         async with locked(folder.path):
-            last = _Checkpoint.model_validate_json(kept.read_bytes()) if kept.exists() else _Checkpoint()
-            # Each one is an artifact and an event, so a worker cannot have them faster than the policy says.
+            last = _Checkpoint.model_validate_json(saved.read_bytes()) if saved.exists() else _Checkpoint()
+            # Each checkpoint adds an artifact and an event, so accept them no more often than the policy allows.
             if upload == last.upload or abs(time.time() - last.looked_at) < offer.limits.checkpoint_seconds:
                 return last.usable
             usable = last.usable
             with suppress(IdkmeshError):
                 usable, _ = await self._adopt(dispatch, folder.bundle(upload))
-            await _write(kept, _Checkpoint(upload=upload, looked_at=time.time(), usable=usable))
+            await _write(saved, _Checkpoint(upload=upload, looked_at=time.time(), usable=usable))
         return usable
 
     async def _adopt(
@@ -137,7 +143,7 @@ class RemoteAgent:
         files = await self._host.mirror(source).read_agents_bundle(bundle, source.base, start, limits)
         return await adopt(self._host, dispatch, files)
 
-    async def _gather(self, dispatch: Dispatch, offer: Offer) -> o.Remains:
+    async def _collect_once(self, dispatch: Dispatch, offer: Offer) -> o.Remains:
         folder, artifacts = self._folder(dispatch), await self._log(dispatch, offer)
         usage = offer.ending.usage if offer.ending else o.Usage()
         try:

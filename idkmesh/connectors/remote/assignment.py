@@ -1,4 +1,4 @@
-"""What a worker is told of a dispatch: no path of this machine, and no secret."""
+"""Builds the offer and the assignment for a remote worker. Neither contains a local path or a secret."""
 
 from idkmesh.domain.jobs import Dispatch, Instruction
 from idkmesh.domain.remote import Assignment, Binding, Download, WorkerLimits
@@ -10,7 +10,8 @@ from idkmesh.policy.instruction import as_text
 
 def offer_of(host: Host, dispatch: Dispatch) -> Offer:
     limits = dispatch.policy.limits
-    # Generous, so that a change which is too large gets the verifier's explanation.
+    # The upload limit is above `max_change_size`, so that an oversized change arrives and gets the verifier's
+    # explanation.
     bundle_bytes = min(2 * dispatch.policy.policy.max_change_size + 1024**2, SIZE_LIMIT)
     return Offer(
         binding=Binding(
@@ -37,7 +38,7 @@ def assignment_of(host: Host, dispatch: Dispatch, offer: Offer) -> Assignment:
     instruction = Instruction.model_validate_json(host.artifacts.read(dispatch.instruction))
     path, earlier, policy = f"/dispatches/{dispatch.id}", dispatch.start_from, dispatch.policy
     if earlier:
-        host.artifacts.path(earlier.digest)  # Damage is better found before a worker has claimed the run.
+        host.artifacts.path(earlier.digest)  # Raises for a damaged bundle, before any worker claims the run.
     return Assignment(
         binding=offer.binding,
         title=dispatch.title,

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class RemoteDriver(AgentDriver):
+    """A connection whose runs are claimed over HTTP by remote workers."""
+
     base_url: HttpUrl | None = Field(default=None, description="Where its workers reach idkmesh.")
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
@@ -36,8 +38,8 @@ class RemoteDriver(AgentDriver):
         from idkmesh.connectors.remote.offer_store import OfferStore
 
         def connections_with_workers() -> set[str]:
-            with OfferStore(host.home).reading() as visit:
-                return {holder.connection for holder in tokens.holders(visit)}
+            with OfferStore(host.home).reading() as transaction:
+                return {holder.connection for holder in tokens.holders(transaction)}
 
         name = next(name for name, driver in others.items() if driver is self)
         if name in await asyncio.to_thread(connections_with_workers):

@@ -15,13 +15,17 @@ _LOG_IS_FULL = b"\n[... the log reached its limit, and the rest is left out ...]
 
 @dataclass(frozen=True)
 class SourceBundle:
+    """A git bundle of the base commit and its history, for a worker to download."""
+
     path: Path
     shallow: list[str]
-    """The commits in it whose parents are not."""
+    """The commits in the bundle whose parents are missing, as listed in git's `shallow` file."""
 
 
 @dataclass(frozen=True)
 class RemoteFolder:
+    """Stores the uploads, log and source bundle of one remote run."""
+
     path: Path
 
     @property
@@ -32,17 +36,20 @@ class RemoteFolder:
         return self.path / "uploads" / digest.removeprefix("sha256:")
 
     def keep_bundle(self, staged: Path, digest: str, others: set[str]) -> None:
-        """Every bundle but it and `others` goes, so a worker cannot fill the disk."""
-        place = self.bundle(digest)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        for old in set(place.parent.iterdir()) - set(map(self.bundle, others)):
+        """Store an upload, and delete all earlier ones except `others`, so that a worker cannot fill the disk."""
+        target = self.bundle(digest)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for old in set(target.parent.iterdir()) - set(map(self.bundle, others)):
             old.unlink()
-        staged.replace(place)
-        for folder in (place.parent, self.path, self.path.parent):
+        staged.replace(target)
+        for folder in (target.parent, self.path, self.path.parent):
             sync_folder(folder)
 
     def append_log(self, staged: Path, offer: Offer) -> int:
-        """The log's new length. Writing from its recorded one makes a chunk that is sent again count once."""
+        """Append a chunk, and return the log's new length.
+
+        The write starts at the length that the offer records, so a chunk that is sent twice is stored once.
+        """
         limit = offer.limits.log_bytes
         if offer.log_bytes >= limit:
             return offer.log_bytes
@@ -59,14 +66,14 @@ class RemoteFolder:
         return offer.log_bytes + len(chunk)
 
     async def source(self, mirror: Mirror, base: str) -> SourceBundle:
-        """Made on first request, since a worker with a clone of its own never asks."""
+        """The base as a bundle. It is built on the first request, since a worker with its own clone never asks."""
         folder = self.path / "source"
         bundle, boundary = folder / "bundle", folder / "shallow"
         async with locked(folder):
             if not boundary.exists():
                 await mirror.write_bundle(None, base, bundle)
-                if cuts := set(read_words(mirror.objects.shallow)):
+                if shallow_commits := set(read_words(mirror.objects.shallow)):
                     roots = await mirror.objects.git.text("rev-list", "--max-parents=0", base, "--")
-                    cuts.intersection_update(roots.split())
-                write_durably(boundary, " ".join(sorted(cuts)).encode())
+                    shallow_commits.intersection_update(roots.split())
+                write_durably(boundary, " ".join(sorted(shallow_commits)).encode())
         return SourceBundle(bundle, read_words(boundary))

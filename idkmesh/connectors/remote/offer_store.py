@@ -1,6 +1,6 @@
-"""Where connector workers leave offers and the HTTP server takes workers' messages: one SQLite file.
+"""The SQLite file in which activities store offers and the HTTP server stores remote workers' messages.
 
-It lies outside the run folders, which `gc` empties, so a dispatch that is over stays known for ever.
+The file is outside the run folders, which `gc` deletes, so a finished dispatch is never offered again.
 """
 
 import sqlite3
@@ -47,11 +47,11 @@ ON CONFLICT (dispatch) DO UPDATE SET (is_open, worker, claim, lost_at, state) =
 
 
 class OfferStoreUnavailable(Exception):
-    """Not an `IdkmeshError`, which from an agent would be a definite answer."""
+    """The database cannot be used. This is not an `IdkmeshError`, which from an agent means a definite answer."""
 
 
 class OfferTransaction:
-    """One transaction, at one instant of the `Uptime` clock."""
+    """One transaction on the offer store. All of its reads use the same instant of the `Uptime` clock."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
@@ -63,21 +63,22 @@ class OfferTransaction:
         return next(self._offers("dispatch = ?", dispatch), None)
 
     def offer_for(self, worker: Worker, claim: Claim) -> Offer | None:
-        """What this claim was given before, or else the oldest open offer."""
-        again = self._offers(
+        """The offer that this same claim got before, if the claim is a retry, or else the oldest open offer."""
+        already_claimed = self._offers(
             "(connection, worker, claim) = (?, ?, ?)", worker.connection, worker.name, claim.nonce
         )
         oldest = self._offers("is_open AND connection = ? ORDER BY number LIMIT 1", worker.connection)
-        return next(again, None) or next(oldest, None)
+        return next(already_claimed, None) or next(oldest, None)
 
     def at_work(self) -> list[Offer]:
+        """The offers that a worker holds and that are not yet considered lost."""
         return list(self._offers("lost_at > ?", self.now))
 
     def anyone_at_work(self) -> bool:
         return bool(self.database.execute("SELECT 1 FROM offers WHERE lost_at > ?", [self.now]).fetchall())
 
     def assignment(self, dispatch: str) -> Assignment:
-        """Kept until the offer ends."""
+        """The assignment of an offer that has not ended. It is deleted when the offer ends."""
         row = self.database.execute("SELECT assignment FROM assignments WHERE dispatch = ?", [dispatch])
         return Assignment.model_validate_json(row.fetchone()[0])
 
@@ -100,7 +101,7 @@ class OfferTransaction:
 
 
 class OfferStore:
-    """Every method blocks on the disk. Any number of threads and processes may share the file."""
+    """Opens transactions on the offers. Every method blocks, and threads and processes may share the file."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -108,34 +109,36 @@ class OfferStore:
 
     @contextmanager
     def reading(self) -> Iterator[OfferTransaction]:
-        with self._visit("BEGIN") as visit:
-            yield visit
+        with self._transaction("BEGIN") as transaction:
+            yield transaction
 
     @contextmanager
     def writing(self) -> Iterator[OfferTransaction]:
-        with self._visit("BEGIN IMMEDIATE") as visit:
-            yield visit
+        with self._transaction("BEGIN IMMEDIATE") as transaction:
+            yield transaction
 
     def offer(self, dispatch: str) -> Offer | None:
-        with self.reading() as visit:
-            return visit.offer(dispatch)
+        with self.reading() as transaction:
+            return transaction.offer(dispatch)
 
     def update(self, dispatch: str, rule: Callable[[Offer], Offer]) -> Offer:
-        """For a dispatch that the desk knows."""
-        with self.writing() as visit:
-            offer = visit.offer(dispatch)
+        """Apply `rule` to the dispatch's offer, which must exist, and store the result."""
+        with self.writing() as transaction:
+            offer = transaction.offer(dispatch)
             assert offer
-            return visit.save(rule(offer))
+            return transaction.save(rule(offer))
 
     def tick(self) -> bool:
-        """Say that workers can reach us now. False when there is nobody to time."""
-        # A tick that a crash loses only favours the workers, so it need not wait for the disk.
-        with self._visit("BEGIN IMMEDIATE", synchronous="NORMAL") as visit:
-            visit.database.execute("UPDATE uptime SET seconds = ?, ticked_at = ?", (visit.now, visit.wall))
-            return visit.anyone_at_work()
+        """Advance the uptime clock, which runs only while workers can reach the server. False if none holds a run."""
+        # A tick lost in a crash only gives the workers more time, so this write need not wait for the disk.
+        with self._transaction("BEGIN IMMEDIATE", synchronous="NORMAL") as transaction:
+            transaction.database.execute(
+                "UPDATE uptime SET seconds = ?, ticked_at = ?", (transaction.now, transaction.wall)
+            )
+            return transaction.anyone_at_work()
 
     @contextmanager
-    def _visit(self, begin: str, synchronous: str = "FULL") -> Iterator[OfferTransaction]:
+    def _transaction(self, begin: str, synchronous: str = "FULL") -> Iterator[OfferTransaction]:
         try:
             with self._lock, self._database as database:
                 database.execute(f"PRAGMA synchronous = {synchronous}")

@@ -1,4 +1,4 @@
-"""Workers' tokens. Each is 256 random bits, so a plain hash is enough to keep it unguessable."""
+"""Remote workers' tokens. Each is 256 random bits, so an unsalted hash is safe to store."""
 
 import secrets
 from datetime import UTC, datetime
@@ -12,13 +12,15 @@ from idkmesh.domain.remote_offer import Worker
 
 
 class Holder(Worker):
+    """A worker that has a token."""
+
     created_at: datetime
 
 
-def issue(visit: OfferTransaction, worker: Worker) -> str:
+def issue(transaction: OfferTransaction, worker: Worker) -> str:
     token = WORKER_TOKEN_PREFIX + secrets.token_hex(32)
     row = (_hash(token), worker.connection, worker.name, datetime.now(UTC).isoformat(timespec="seconds"))
-    if not visit.database.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)", row).rowcount:
+    if not transaction.database.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)", row).rowcount:
         raise Refused(
             f"{worker.name} already has a token for {worker.connection}. Choose another name, or first run "
             f"`idkmesh tokens revoke {worker.connection} {worker.name}`.",
@@ -27,22 +29,25 @@ def issue(visit: OfferTransaction, worker: Worker) -> str:
     return token
 
 
-def revoke(visit: OfferTransaction, worker: Worker) -> None:
+def revoke(transaction: OfferTransaction, worker: Worker) -> None:
     key = (worker.connection, worker.name)
-    if not visit.database.execute("DELETE FROM tokens WHERE (connection, name) = (?, ?)", key).rowcount:
+    if not transaction.database.execute("DELETE FROM tokens WHERE (connection, name) = (?, ?)", key).rowcount:
         raise UsageError(
             f"{worker.name} has no token for {worker.connection}. See `idkmesh tokens list`.",
             FailureCode.NOT_FOUND,
         )
 
 
-def holders(visit: OfferTransaction) -> list[Holder]:
-    rows = visit.database.execute("SELECT connection, name, created_at FROM tokens ORDER BY connection, name")
+def holders(transaction: OfferTransaction) -> list[Holder]:
+    rows = transaction.database.execute(
+        "SELECT connection, name, created_at FROM tokens ORDER BY connection, name"
+    )
     return [Holder(connection=connection, name=name, created_at=at) for connection, name, at in rows]
 
 
-def bearer(visit: OfferTransaction, token: str) -> Worker:
-    row = visit.database.execute(
+def bearer(transaction: OfferTransaction, token: str) -> Worker:
+    """The worker that owns this token. Raises `Refused` for an unknown token."""
+    row = transaction.database.execute(
         "SELECT connection, name FROM tokens WHERE hash = ?", [_hash(token)]
     ).fetchone()
     if not row:

@@ -149,7 +149,7 @@ async def test_a_request_is_on_record_before_its_answer_and_after_the_run_is_sto
     over.set()
     assert early.input_tokens > 1000
     assert g.charges()[0].cost_usd > early.cost_usd > 0
-    assert g.record().last_trouble is None
+    assert g.record().last_failure is None
 
 
 async def test_a_loop_is_stopped_at_its_budget_but_the_reply_that_crosses_it_is_delivered(server, gateway):
@@ -300,7 +300,7 @@ async def test_errors_are_classed_cost_nothing_and_halt_only_if_waiting_is_point
     server.script = lambda request: reply
     async with gateway() as g:
         assert (await g.ask()).status_code == reply.status
-        assert (g.record().last_trouble.code, g.halted.is_set()) == (code, halts)
+        assert (g.record().last_failure.code, g.halted.is_set()) == (code, halts)
         assert g.charges()[0].cost_usd == 0
 
 
@@ -309,12 +309,12 @@ async def test_an_answer_clears_an_earlier_error(server, gateway):
     server.script = lambda request: next(replies)
     async with gateway() as g:
         await g.ask(), await g.ask()
-    assert g.record().last_trouble is None
+    assert g.record().last_failure is None
 
 
 async def test_a_server_that_stays_down_ends_the_run(server, gateway):
     server.__exit__()
-    async with gateway(patience_seconds=0) as g:
+    async with gateway(max_outage_seconds=0) as g:
         assert (await g.ask()).status_code == 502
         assert (g.record().halt.code, g.charges()[0].cost_usd) == ("provider_unavailable", 0)
 
@@ -324,7 +324,7 @@ async def test_a_stream_that_breaks_is_an_outage_and_breaks_for_the_agent_too(se
     async with gateway() as g:
         with pytest.raises(httpx.RemoteProtocolError):
             await g.ask(True)
-        assert g.record().last_trouble.code == "provider_unavailable"
+        assert g.record().last_failure.code == "provider_unavailable"
         assert g.charges()[0].output_tokens > 200
 
 

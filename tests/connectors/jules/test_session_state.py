@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.connectors.jules.session_state import SessionState, seen
+from idkmesh.connectors.jules.session_state import SessionState, observation_of
 from idkmesh.connectors.jules.shapes import Activity, Session, Source
 from idkmesh.domain import observation as o
 from tests.support.lifecycle import NOW
@@ -24,7 +24,7 @@ def activities(*contents):
     ]
 
 
-def story(state, listed):
+def state_of(state, listed):
     return SessionState(session=Session(name="sessions/1", state=state)).including(listed)
 
 
@@ -46,12 +46,12 @@ def story(state, listed):
     ],
 )
 def test_what_a_session_amounts_to(state, contents, kind):
-    assert seen(story(state, activities(*contents)), NOW).kind == kind
+    assert observation_of(state_of(state, activities(*contents)), NOW).kind == kind
 
 
 @given(st.text().filter(lambda state: state not in ("COMPLETED", "FAILED")))
 def test_no_other_state_is_an_ending(state):
-    assert not isinstance(seen(story(state, activities(DONE)), NOW), o.Ending)
+    assert not isinstance(observation_of(state_of(state, activities(DONE)), NOW), o.Ending)
 
 
 HISTORY = activities(PLAN, patch(unidiffPatch="old"), ASK, patch(unidiffPatch="new"), patch(), DONE)
@@ -59,8 +59,8 @@ HISTORY = activities(PLAN, patch(unidiffPatch="old"), ASK, patch(unidiffPatch="n
 
 @given(st.permutations(HISTORY * 2))
 def test_the_order_and_repetition_of_activities_do_not_matter(shuffled):
-    told = story("COMPLETED", shuffled)
-    assert told == story("COMPLETED", HISTORY) and told.final_patch.unidiff_patch == "new"
+    state = state_of("COMPLETED", shuffled)
+    assert state == state_of("COMPLETED", HISTORY) and state.final_patch.unidiff_patch == "new"
 
 
 def test_a_source_that_gives_only_its_name_is_known_by_that():

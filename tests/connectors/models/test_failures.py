@@ -51,8 +51,8 @@ SPENT = {"anthropic-ratelimit-unified-status": "rejected"}
 )
 def test_each_providers_errors_get_our_codes(status, headers, error, code, wait):
     for document in ({"error": error}, [{"error": error}], error):
-        trouble = model_error_of(status, headers, json.dumps(document).encode())
-        assert (trouble.code, trouble.retry_after_seconds) == (code, wait)
+        failure = model_error_of(status, headers, json.dumps(document).encode())
+        assert (failure.code, failure.retry_after_seconds) == (code, wait)
 
 
 def test_retry_after_may_be_a_date():

@@ -13,10 +13,10 @@ STOP = {"choices": [{"finish_reason": "stop"}]}
 
 
 def charged(wire, events, tariff=RATES):
-    reading = UsageReader(WIRES[wire], 30)
+    usage_reader = UsageReader(WIRES[wire], 30)
     for event in events:
-        reading.take(event)
-    return reading.charge(tariff)
+        usage_reader.take(event)
+    return usage_reader.charge(tariff)
 
 
 def messages(**usage):
