@@ -144,10 +144,10 @@ async def test_admission_waits_for_a_hanging_server_only_once(load, server, monk
     registry, answers = load(**server.connection("openai-compatible", "env:MODEL_KEY")), threading.Event()
     working, server.answer = server.answer, lambda request: answers.wait(60) and working(request)
     with monkeypatch.context() as patch:
-        patch.setattr("idkmesh.connectors.models.model_list._PATIENCE_SECONDS", 0.1)
+        patch.setattr("idkmesh.connectors.models.model_list._TIMEOUT_SECONDS", 0.1)
         [fault] = (await registry.health_for_admission(["llm"]))["llm"]
     assert fault.outage and registry.probes.recovered_at is None
-    monkeypatch.setattr("idkmesh.connectors.models.model_list._PATIENCE_SECONDS", 600)
+    monkeypatch.setattr("idkmesh.connectors.models.model_list._TIMEOUT_SECONDS", 600)
     assert await asyncio.wait_for(registry.health_for_admission(["llm"]), 30) == {"llm": [fault]}
     answers.set()
     while (await registry.health_for_admission(["llm"]))["llm"]:
