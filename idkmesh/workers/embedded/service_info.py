@@ -100,7 +100,7 @@ class ServiceInfo(Model):
 
 def installed_code() -> str:
     """By content, since a version number stays the same between two commits."""
-    sources = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
+    sources = sorted(Path(__file__).parents[2].rglob("[!.]*.py"))
     return digest_of(b"".join(map(Path.read_bytes, sources)))
 
 
