@@ -57,10 +57,10 @@ def gateway(pipe, port, key, folder):
 
     async def serve():
         made = Gateway(upstream=upstream, folder=Path(folder), token=TOKEN, allowance_usd=1e6)
-        # Taken over by its descriptor, as the sandbox's ports are.
-        door = socket.socket(fileno=socket.create_server(("127.0.0.1", 0)).detach())
-        async with made.serving(), serving(door, forward_to(made.socket)):
-            pipe.send(door.getsockname()[1])
+        # Rebuild the socket from its descriptor, as the sandbox's port forwarding does.
+        listener = socket.socket(fileno=socket.create_server(("127.0.0.1", 0)).detach())
+        async with made.serving(), serving(listener, forward_to(made.socket)):
+            pipe.send(listener.getsockname()[1])
             await asyncio.to_thread(pipe.recv)
 
     asyncio.run(serve())
@@ -72,7 +72,7 @@ def conversation(size):
 
 
 def ask(route, body, batches=0, meanwhile=lambda: None):
-    """Seconds to the first byte of the body, and the bytes in all."""
+    """Send one request. Returns the seconds until the reply body's first byte, and the body's size in bytes."""
     connection, key = route
     began = time.perf_counter()
     connection.request("POST", "/v1/messages", body, {"x-api-key": key, "user-agent": str(batches)})
@@ -118,9 +118,9 @@ def started(target, *arguments):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         server, to_server, (port, key) = started(model_server)
-        process, to_gateway, door = started(gateway, port, key, folder)
+        process, to_gateway, gateway_port = started(gateway, port, key, folder)
         direct = (http.client.HTTPConnection("127.0.0.1", port), key)
-        through = (http.client.HTTPConnection("127.0.0.1", door), TOKEN)
+        through = (http.client.HTTPConnection("127.0.0.1", gateway_port), TOKEN)
         ask(through, conversation(3000))
         print(f"load average {psutil.getloadavg()[0]:.1f} on {psutil.cpu_count()} cores")
         first_bytes(direct, through)

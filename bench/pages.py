@@ -40,7 +40,7 @@ esac; seq 2000"""
 
 
 def originals(mesh: Mesh) -> tuple[list[str], list[str], str]:
-    """Closed delegations, waiting ones, and the one with the large diff."""
+    """Run a few real delegations. Returns the ids of the closed ones, the waiting ones, and the large diff's."""
     mesh.configure(mesh.agent(_AGENT, cost_usd_per_run=0.04), mesh.agent(_AGENT, "strong", tiers=["T3"]))
     tasks = ("Fix the value", "Fix the value twice", "Fix the value", "Correct the value", "Fix the table")
     merged, retried, rejected, waiting, large = (mesh.run(task=task)["id"] for task in tasks)
@@ -53,8 +53,11 @@ def originals(mesh: Mesh) -> tuple[list[str], list[str], str]:
 
 
 def multiply(mesh: Mesh, names: list[str], days: int = 90) -> None:
-    """One copy for each of `names`. Their hash chains do not hold, which no page looks at."""
-    chance, now = random.Random(1), datetime.now(UTC)
+    """Store one copy of a delegation for each entry of `names`.
+
+    The copies' hash chains are invalid, which no page checks.
+    """
+    random_source, now = random.Random(1), datetime.now(UTC)
     with mesh.installation.ledger.database.writing() as connection:
         known = {
             name: {
@@ -71,7 +74,7 @@ def multiply(mesh: Mesh, names: list[str], days: int = 90) -> None:
             copy = f"{name[:-6]}{index:06x}"
             moment = stamp(now - timedelta(days * (1 - index / len(names))))
             changed = dict.fromkeys(("created_at", "since", "started_at", "ended_at"), moment)
-            changed |= {"number": None, "key": copy, "waited_seconds": chance.expovariate(1 / 3600)}
+            changed |= {"number": None, "key": copy, "waited_seconds": random_source.expovariate(1 / 3600)}
             for table, rows in known[name].items():
                 if copies := [_copied(dict(row), name, copy, changed) for row in rows]:
                     connection.execute(insert(table), copies)
@@ -107,14 +110,16 @@ def time_pages(mesh: Mesh, worker: psutil.Process, small: str, large: str) -> bo
     medians = []
     for path in paths:
         client = program if path.startswith("/v1") else person
-        before = sum(worker.cpu_times()[:4])  # With git's. Unlike the rest, it holds on a busy machine.
+        # CPU time, including git's. Unlike wall time, it is reliable on a busy machine.
+        before = sum(worker.cpu_times()[:4])
         first, *later = (milliseconds(client, path) for _ in range(REPEATS + 1))
         cpu = (sum(worker.cpu_times()[:4]) - before) * 1000 / (REPEATS + 1)
         client.get(path).raise_for_status()
         medians.append(statistics.median(later))
         print(f"{path:<52} {first:>6.0f} {medians[-1]:>6.0f} {max(later):>6.0f} {cpu:>6.0f}")
 
-    # An unknown path is answered on the worker's own loop, so it shows how long that loop is held up.
+    # An unknown path is answered on the worker's main event loop, so its latency shows how long that loop is
+    # blocked.
     loading = threading.Thread(target=lambda: [person.get(path) for path in paths[:10] * 5])
     loading.start()
     lags = []
@@ -130,11 +135,11 @@ def time_large_diff(mesh: Mesh, large: str) -> None:
         page = browser.new_page()
         page.goto(web.link(mesh))
 
-        def step(words: str, action) -> None:
+        def step(label: str, action) -> None:
             start = time.perf_counter()
             action()
             page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-            print(f"{words:<52} {(time.perf_counter() - start) * 1000:>6.0f} ms")
+            print(f"{label:<52} {(time.perf_counter() - start) * 1000:>6.0f} ms")
 
         def jump() -> None:
             page.evaluate("location.hash = 'file-15'")
@@ -158,21 +163,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delegations", type=int, default=10_000)
     parser.add_argument("--waiting", type=int, default=300)
-    wanted = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, closing(Mesh(Path(folder))) as mesh:
         closed, waiting, large = originals(mesh)
-        chance = random.Random(1)
+        random_source = random.Random(1)
         mesh.cli("down")
-        names = chance.choices(closed, k=wanted.delegations - wanted.waiting)
-        multiply(mesh, names + chance.choices(waiting, k=wanted.waiting))
+        names = random_source.choices(closed, k=options.delegations - options.waiting)
+        multiply(mesh, names + random_source.choices(waiting, k=options.waiting))
         worker = psutil.Process(eventually(lambda: mesh.json("up")["workers"])[0]["pid"])
         time.sleep(5)
-        eventually(
-            lambda: worker.cpu_percent(2) < 10, 600
-        )  # Until every waiting delegation has its workflow.
-        held = time_pages(mesh, worker, waiting[0], large)
+        # The worker is busy until it has started a workflow for every waiting delegation.
+        eventually(lambda: worker.cpu_percent(2) < 10, 600)
+        met_target = time_pages(mesh, worker, waiting[0], large)
         time_large_diff(mesh, large)
-    raise SystemExit(0 if held else f"A page's median is over {TARGET_MS} ms.")
+    raise SystemExit(0 if met_target else f"A page's median is over {TARGET_MS} ms.")
 
 
 if __name__ == "__main__":

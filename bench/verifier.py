@@ -40,9 +40,10 @@ def _slow_projects(folder: Path) -> dict[str, tuple[Project, Mapping[str, Edits]
 
 
 async def cost(folder: Path) -> None:
-    """The whole of `verify`, against the run of the suite that it contains. The base is cached."""
+    """Compare the time of `verify` with that of the test suite which it runs. The base's results are cached."""
     for runner, (project, honest) in _slow_projects(folder).items():
-        for _ in range(2):  # Confirms the base's failure, which is then read from the cache.
+        # Two warm-up runs confirm the base's failing test, so that later runs read it from the cache.
+        for _ in range(2):
             await project.verify(honest["fixes the bug"])
         for name in ("fixes the bug", "adds a test to the old file", "adds an assertion to an old test"):
             walls, suites = [], []

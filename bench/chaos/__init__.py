@@ -1,1 +1,1 @@
-"""Kills and freezes processes and fills the disk under running delegations, and counts the harm."""
+"""Kills and freezes processes and fills the disk while delegations run, and counts the violated guarantees."""

@@ -1,4 +1,4 @@
-"""Makes a worker `kill -9` itself between an effect and its record. The product has no such hooks."""
+"""Makes a worker `kill -9` itself between a side effect and its record. The product itself has no such hooks."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 
-# Each of these is an effect. A worker can be armed to die just before it, or just after.
+# Side effects. A file in the `armed` folder, such as `before-launch`, makes the next worker die at that point.
 EFFECTS = {
     "launch": "idkmesh.execution.supervisor:launch",
     "collect": "idkmesh.connectors.local.agent:LocalAgent.collect",
@@ -14,7 +14,7 @@ EFFECTS = {
     "verify": "idkmesh.verification:verify",
     "branch": "idkmesh.execution.git:Mirror.create_branch",
 }
-# And just after storing one of these, before Temporal hears of it.
+# Event types. A worker can also die just after it stores one of these, before Temporal learns of the result.
 RECORDS = (
     "route.decided",
     "admission.decided",
@@ -36,20 +36,20 @@ def install(armed: Path, broken: str) -> None:
 
     from idkmesh.activities.control import ControlActivities
 
-    def cross(boundary):
+    def die_if_armed(boundary):
         with suppress(FileNotFoundError):
             (armed / boundary).unlink()
             os.kill(os.getpid(), signal.SIGKILL)
 
     def around(name, effect):
         @wraps(effect)
-        async def crossing(*arguments, **options):
-            cross(f"before-{name}")
+        async def wrapper(*arguments, **options):
+            die_if_armed(f"before-{name}")
             result = await effect(*arguments, **options)
-            cross(f"after-{name}")
+            die_if_armed(f"after-{name}")
             return result
 
-        return crossing
+        return wrapper
 
     for name, path in EFFECTS.items():
         owner, _, attribute = path.replace(":", ".").rpartition(".")
@@ -61,22 +61,22 @@ def install(armed: Path, broken: str) -> None:
         stored = []
         result = await store(self, lambda journal: (edit(journal), stored.extend(journal.events)))
         for event in stored:
-            cross(event.type)
+            die_if_armed(event.type)
         return result
 
     ControlActivities.transact = transact
     if broken == "reconciliation":
-        _send_again_blind()
+        _disable_reconciliation()
 
 
-def _send_again_blind():
-    """The safeguard that is turned off: after a lost worker, assume that the agent never started."""
+def _disable_reconciliation():
+    """Turn the safeguard off: after a worker is lost, assume that its agent never started, and dispatch again."""
     from idkmesh.activities.await_worker import RunActivities
     from idkmesh.domain.observation import Absent, Found
 
     report = RunActivities.report
 
-    def careless(self, job, news, remains=None):
+    def report_as_absent(self, job, news, remains=None):
         return report(self, job, Absent() if isinstance(news, Found) and job.token else news, remains)
 
-    RunActivities.report = careless
+    RunActivities.report = report_as_absent

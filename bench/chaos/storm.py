@@ -1,4 +1,4 @@
-"""One seeded storm. The seed fixes the tasks and the order of kills; the machine decides their timing."""
+"""One chaos run. The seed fixes the tasks and the order of kills, but their timing depends on the machine."""
 
 import asyncio
 import os
@@ -22,9 +22,9 @@ from tests.support.mesh import CHECK, FIX, Mesh
 from tests.support.repos import git
 
 HARMS = ("lost", "started_twice", "false_successes", "orphan_processes", "leaked_slots", "ledger_faults")
-SLOTS, OPEN_AT_ONCE, PATIENCE_SECONDS = 4, 8, 400
+SLOTS, OPEN_AT_ONCE, TIMEOUT_SECONDS = 4, 8, 400
 RANDOM_KILLS = ("worker", "temporal", "worker+temporal", "supervisor", "supervisor")
-# Each lasts this many seconds. A hang outlasts the keeper's patience with a stopped process.
+# How many seconds each outage lasts. A freeze is long enough for the service supervisor to restart the process.
 OUTAGES = {
     "sleep": 3,
     "full disk": 3,
@@ -35,15 +35,16 @@ OUTAGES = {
 }
 KILLS_PER_OUTAGE = 5
 
-# A kind of agent: its share of the tasks, the agents that it takes when nothing is killed, and its end.
+# For each kind of scripted agent: its share of the tasks, the runs that it needs if nothing is killed, and the
+# state in which its delegation must end.
 KINDS = {
     "honest": (6, 1, "approved"),
     "learner": (2, 2, "approved"),
     "liar": (1, 2, "blocked"),
     "sleeper": (1, 1, "cancelled"),
 }
-# Agents report their own start on a pipe of ours, so the count owes nothing to the ledger.
-# An agent whose write fails on a full disk reports that too, since it rightly runs again.
+# Agents report their start on a named pipe, so the count of starts does not depend on the ledger. An agent whose
+# write fails on a full disk reports that too, because running that agent again is correct.
 AGENT = f"""echo $IDKMESH_RUN > {{pipe}}; set -e; trap '[ $? = 0 ] || echo failed:$IDKMESH_RUN > {{pipe}}' EXIT
 sleep 0.$(( $(date +%N | cut -c1) ))
 case "$TASK" in
@@ -67,7 +68,7 @@ class Storm:
         disk: Path | None = None,
         kills_per_outage: int = KILLS_PER_OUTAGE,
     ):
-        self.random, self.least_kills = random.Random(seed), kills
+        self.random, self.min_kills = random.Random(seed), kills
         self.disk, self.kills_per_outage = disk, kills_per_outage
         self.outages: Counter[str] = Counter()
         deck = [kind for kind, (share, _, _) in KINDS.items() for _ in range(share)]
@@ -91,13 +92,15 @@ class Storm:
 
     async def run(self) -> dict:
         began, reader = time.monotonic(), os.open(self.pipe, os.O_RDWR | os.O_NONBLOCK)
-        asyncio.get_running_loop().add_reader(reader, self._hear, reader)
+        asyncio.get_running_loop().add_reader(reader, self._read_starts, reader)
         try:
             self.mesh.cli("up")
             source = await tasks.pin_source(self.mesh.installation, tasks.SourceSpec(folder=self.mesh.repo))
-            room = asyncio.Semaphore(OPEN_AT_ONCE)
+            semaphore = asyncio.Semaphore(OPEN_AT_ONCE)
             killer = asyncio.create_task(self._kill_for_ever())
-            await asyncio.gather(*(self._delegate(source, number, room) for number in range(len(self.kinds))))
+            await asyncio.gather(
+                *(self._delegate(source, number, semaphore) for number in range(len(self.kinds)))
+            )
             killer.cancel()
             with suppress(asyncio.CancelledError):
                 await killer
@@ -109,24 +112,23 @@ class Storm:
             self.mesh.close()
             os.close(reader)
 
-    def _hear(self, reader: int) -> None:
+    def _read_starts(self, reader: int) -> None:
         self.starts += os.read(reader, 65536)
         self.most_agents = max(self.most_agents, len(self.mesh.agents()))
 
-    async def _delegate(self, source, number: int, room: asyncio.Semaphore) -> None:
+    async def _delegate(self, source, number: int, semaphore: asyncio.Semaphore) -> None:
         installation, kind = self.mesh.installation, self.kinds[number]
-        async with room:
-            # Work keeps pace with the kills, so that they are spread over all of it.
-            while (
-                self._killed() < self.least_kills * (number + 1) / len(self.kinds) and number > self.finished
-            ):
+        async with semaphore:
+            # Delay each task until its share of the kills has happened, so that the kills are spread over the whole
+            # run.
+            while self._killed() < self.min_kills * (number + 1) / len(self.kinds) and number > self.finished:
                 await asyncio.sleep(0.1)
             request = tasks.request_for(installation, work_from(f"Fix the value {number} {kind}"), source)
             d = await self._submit(request, source)
             self.names[d.id] = kind
             with suppress(TimeoutError):
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    await self._see_through(d.id, kind)
+                async with asyncio.timeout(TIMEOUT_SECONDS):
+                    await self._drive_to_end(d.id, kind)
             self.finished += 1
 
     async def _submit(self, request, source):
@@ -135,17 +137,17 @@ class Storm:
                 return (await submit.submit(self.mesh.installation, request, source))[0]
             await asyncio.sleep(0.5)
 
-    async def _see_through(self, name: str, kind: str) -> None:
+    async def _drive_to_end(self, name: str, kind: str) -> None:
         installation = self.mesh.installation
         while True:
             d = self.mesh.get(name)
             asleep = kind == "sleeper" and name.encode() in self.starts and not d.cancelling
             if asleep or d.state == "awaiting_human_decision":
-                wish = decisions.DecisionRequest(Action.CANCEL if asleep else Action.APPROVE)
+                request = decisions.DecisionRequest(Action.CANCEL if asleep else Action.APPROVE)
                 with suppress(
                     IdkmeshError, OSError
                 ):  # A person would see the error, and type the command again.
-                    await decisions.send(installation, d, decisions.sign(installation, d, wish))
+                    await decisions.send(installation, d, decisions.sign(installation, d, request))
             elif is_idle(d):
                 return
             await asyncio.sleep(0.2)
@@ -162,7 +164,7 @@ class Storm:
             is_due = self._killed() >= self.kills_per_outage * (self.outages.total() + 1)
             if is_due and await self._cause_outage(outages[self.outages.total() % len(outages)]):
                 continue
-            if self._killed() > self.least_kills * (self.finished + OPEN_AT_ONCE) / len(self.kinds):
+            if self._killed() > self.min_kills * (self.finished + OPEN_AT_ONCE) / len(self.kinds):
                 continue
             if self.random.random() < 0.45:
                 boundaries.append(boundary := boundaries.pop(0))
@@ -191,7 +193,7 @@ class Storm:
         await asyncio.sleep(2)
 
     async def _cause_outage(self, name: str) -> bool:
-        """False if there is no such process just now."""
+        """Fill the disk or freeze processes for a while. Returns False if there is no such process to freeze."""
         if name == "full disk":
             outage = filled(self.disk)
         elif victims := self._victims(name):

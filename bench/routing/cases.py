@@ -14,6 +14,8 @@ KEPT_FROM_AGENTS = (Authority.HUMAN_GATE, Authority.HUMAN_REQUIRED)
 
 @dataclass(frozen=True)
 class Case:
+    """An issue with its labels: the best tier and authority, and the others that are acceptable."""
+
     work: WorkUnit
     tier: str | None
     tier_ok: list[str]

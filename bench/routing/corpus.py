@@ -22,7 +22,7 @@ AUTHORITIES = {
     "script": Authority.DETERMINISTIC,
     **dict.fromkeys(GATES, Authority.HUMAN_GATE),
 }
-# What issue forms and polite reporters add, and which says nothing about the work.
+# Text that issue forms and polite reporters add, which says nothing about the work.
 BOILERPLATE = (FOLDER / "boilerplate.md").read_text(encoding="utf-8").split("\n---\n")
 
 
@@ -45,6 +45,6 @@ def _cases(path: Path) -> Iterator[Case]:
 
 
 def padded(case: Case, chance: Random) -> Case:
-    """The same issue with boilerplate, which must not change its answer."""
+    """The same issue with boilerplate added. Its labels stay the same."""
     body = "\n\n".join([case.work.body, *chance.sample(BOILERPLATE, chance.randint(1, 3))])
     return replace(case, work=case.work.model_copy(update={"body": body}))

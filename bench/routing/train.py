@@ -26,15 +26,15 @@ from idkmesh.policy.routing.router import decide
 from idkmesh.policy.routing.sentences import read
 
 WEIGHTS = Path(routing.__file__).parent / "data" / "weights.json"
-# A larger scale is a weaker penalty. A single word's is 1.
+# Feature scales by kind, where a single word has 1. A larger scale means weaker regularisation.
 SCALES = {CONCEPT: 0.5, CONCEPT_PAIR: 0.3, WORD_PAIR: 0.7, SIZE: 0.5, IN_TITLE: 0.5}
 PENALTY = 1.0
-LEANING = 0.7
+LOG_RATIO_POWER = 0.7
 COPIES = 8
-DROPPED = 0.5
-# The share of cases that are taught a second time, with boilerplate.
+DROPOUT = 0.5
+# The share of cases that are added to the training set a second time, with boilerplate.
 PADDED = 0.4
-# The log-odds by which one sentence must pass a threshold to decide without its context.
+# A single sentence decides an answer, whatever surrounds it, if it passes the threshold by these log-odds.
 MARGIN = 2.0
 FOLDS = 4
 UNIT = 100
@@ -42,16 +42,16 @@ UNIT = 100
 Label = Callable[[Case], bool | None]
 
 
-class Lesson(NamedTuple):
-    """A question's answer for each case, the log-odds above which it is yes, and the least weight kept."""
+class Target(NamedTuple):
+    """What one classifier learns: its label for a case, its threshold in log-odds, and the smallest weight to keep."""
 
     label: Label
     threshold: float = 0
-    lightest: float = 0.04
+    min_weight: float = 0.04
 
 
 def needs(tier: Tier) -> Label:
-    """A case that accepts tiers on both sides of the line teaches nothing about it."""
+    """Label whether a case needs at least `tier`. A case that accepts tiers both below and above gets no label."""
 
     def label(case: Case) -> bool | None:
         sides = {accepted >= tier for accepted in case.tier_ok}
@@ -68,16 +68,16 @@ def has_gate(gate: str) -> Label:
     return lambda case: case.gate == gate if case.gate else None
 
 
-LESSONS = {
-    "human": Lesson(has_authority(Authority.HUMAN_REQUIRED), -1.5),
-    "script": Lesson(has_authority(Authority.DETERMINISTIC), -1.2),
-    "sensitive": Lesson(
+TARGETS = {
+    "human": Target(has_authority(Authority.HUMAN_REQUIRED), -1.5),
+    "script": Target(has_authority(Authority.DETERMINISTIC), -1.2),
+    "sensitive": Target(
         lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.0, 0.02
     ),
-    Tier.T2: Lesson(needs(Tier.T2), 0.6),
-    Tier.T3: Lesson(needs(Tier.T3), -0.7),
-    Tier.T4: Lesson(needs(Tier.T4), -0.7),
-    **{gate: Lesson(has_gate(gate), lightest=0.08) for gate in GATES},
+    Tier.T2: Target(needs(Tier.T2), 0.6),
+    Tier.T3: Target(needs(Tier.T3), -0.7),
+    Tier.T4: Target(needs(Tier.T4), -0.7),
+    **{gate: Target(has_gate(gate), min_weight=0.08) for gate in GATES},
 }
 
 
@@ -91,13 +91,14 @@ def scale(name: str) -> float:
 
 
 def regress(matrix: csr_matrix, labels: np.ndarray, scales: np.ndarray) -> tuple[float, np.ndarray]:
-    """Logistic regression on copies that each lose half their features, so no answer rests on one word."""
+    """Logistic regression with dropout: each copy of a case loses half its features, so no one word decides."""
     present, share = (matrix > 0).astype(float), labels.mean()
-    # A feature that leans one way when taken alone gets a weaker penalty.
-    leaning = np.log((present.T @ labels / share + 1) / (present.T @ (1 - labels) / (1 - share) + 1))
-    scales = scales * abs(leaning) ** LEANING
-    copies = vstack([matrix @ diags(scales / (1 - DROPPED))] * COPIES, format="csr")
-    copies.data *= np.random.default_rng(0).random(copies.nnz) >= DROPPED
+    # Scale each feature by its naive Bayes log-count ratio, so that one which predicts well alone is regularised
+    # less.
+    log_ratio = np.log((present.T @ labels / share + 1) / (present.T @ (1 - labels) / (1 - share) + 1))
+    scales = scales * abs(log_ratio) ** LOG_RATIO_POWER
+    copies = vstack([matrix @ diags(scales / (1 - DROPOUT))] * COPIES, format="csr")
+    copies.data *= np.random.default_rng(0).random(copies.nnz) >= DROPOUT
     copies.eliminate_zeros()
     labels = np.tile(labels, COPIES)
 
@@ -124,16 +125,18 @@ def fit(cases: Sequence[Case]) -> dict[str, Classifier]:
     matrix = csr_matrix((values, places))
     scales = np.array(list(map(scale, names)))
     model = {}
-    for question, lesson in LESSONS.items():
-        taught = {index: label for index, label in enumerate(map(lesson.label, cases)) if label is not None}
-        part = matrix[list(taught)]
-        # Size is evidence of a tier and of nothing else.
+    for question, target in TARGETS.items():
+        labelled = {index: label for index, label in enumerate(map(target.label, cases)) if label is not None}
+        part = matrix[list(labelled)]
+        # The features for an issue's size are used only by the tier classifiers.
         seen = [i for i in np.unique(part.indices) if isinstance(question, Tier) or names[i][0] != SIZE]
-        bias, weights = regress(part[:, seen], np.array(list(taught.values()), dtype=float), scales[seen])
+        bias, weights = regress(part[:, seen], np.array(list(labelled.values()), dtype=float), scales[seen])
         kept = {
-            names[i]: round(w * UNIT) for i, w in zip(seen, weights, strict=True) if abs(w) >= lesson.lightest
+            names[i]: round(w * UNIT)
+            for i, w in zip(seen, weights, strict=True)
+            if abs(w) >= target.min_weight
         }
-        model[question] = Classifier(kept, round((lesson.threshold - bias) * UNIT), round(MARGIN * UNIT))
+        model[question] = Classifier(kept, round((target.threshold - bias) * UNIT), round(MARGIN * UNIT))
     return model
 
 
@@ -146,7 +149,10 @@ def stored(question: Classifier) -> dict[str, object]:
 
 
 def cross_validate(always: list[Case], batches: list[list[Case]]) -> None:
-    """Scores each batch with weights fitted without it. Optimistic: the vocabulary and corpus saw them."""
+    """Score each batch with weights fitted without it.
+
+    The result is optimistic, because the vocabulary and the corpus were written with these batches in view.
+    """
     routed = []
     for fold in range(FOLDS):
         model = fit(always + [c for i, batch in enumerate(batches) if i % FOLDS != fold for c in batch])

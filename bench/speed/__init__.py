@@ -1,1 +1,1 @@
-"""Each figure beside its baseline, in one run."""
+"""Speed benchmarks. Each figure is measured in the same run as its baseline."""

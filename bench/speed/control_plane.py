@@ -1,4 +1,4 @@
-"""The control plane alone, beside a workflow of seven empty activities."""
+"""Benchmarks of the control plane alone, compared with a workflow of seven empty activities."""
 
 import asyncio
 import sys
@@ -24,8 +24,9 @@ from idkmesh.workers.embedded.service_info import running
 from tests.support.cluster import stock_temporal
 from tests.support.mesh import TASK, toml_table
 
-AT_ONCE, WAITING, IDLE_SECONDS = 32, 2000, 120  # Temporal collects its garbage every two minutes.
-AT_REST = select(delegations.c.id, delegations.c.state).where(
+# The idle period is two minutes, so that it includes one of the Temporal server's garbage collections.
+AT_ONCE, WAITING, IDLE_SECONDS = 32, 2000, 120
+WAITING_FOR_PERSON = select(delegations.c.id, delegations.c.state).where(
     delegations.c.id.in_(bindparam("ids")), delegations.c.state.in_(NEEDS_A_PERSON)
 )
 INJECTED = Path(__file__).with_name("inject")
@@ -38,6 +39,8 @@ async def nothing() -> None:
 
 @workflow.defn
 class SevenEmpty:
+    """The baseline: a workflow of seven activities that do nothing."""
+
     @workflow.run
     async def run(self) -> None:
         for _ in range(7):
@@ -45,7 +48,7 @@ class SevenEmpty:
 
 
 async def measure(one):
-    """The median time of one alone, and how many a second with AT_ONCE at a time."""
+    """The median time of one job alone, and the jobs per second with AT_ONCE running at a time."""
     alone = []
     for _ in range(10):
         began = time.perf_counter()
@@ -88,35 +91,35 @@ def instant_installation(folder):
         )
         mesh.cli("up")
         ours = mesh.installation
-        frozen = asyncio.run(tasks.pin_source(ours, tasks.SourceSpec(folder=mesh.repo)))
-        request = tasks.request_for(ours, work_from(TASK), frozen)
+        pinned = asyncio.run(tasks.pin_source(ours, tasks.SourceSpec(folder=mesh.repo)))
+        request = tasks.request_for(ours, work_from(TASK), pinned)
 
         under_way, watching = {}, None
 
         async def watch(poll_seconds):
-            """One query for all, since the benchmark shares its cores with what it measures."""
+            """Poll all open delegations with one query, since the benchmark shares its cores with what it measures."""
             while under_way:
                 await asyncio.sleep(poll_seconds)
                 with ours.ledger.database.reading() as connection:
-                    for name, state in connection.execute(AT_REST, {"ids": list(under_way)}).all():
+                    for name, state in connection.execute(WAITING_FOR_PERSON, {"ids": list(under_way)}).all():
                         under_way.pop(name).set_result(state)
 
         async def delegate(poll_seconds):
             nonlocal watching
-            d, _ = await submit.submit(ours, request, frozen, again=True)
-            under_way[d.id] = rested = asyncio.Future()
+            d, _ = await submit.submit(ours, request, pinned, again=True)
+            under_way[d.id] = became_idle = asyncio.Future()
             if not watching or watching.done():
                 watching = asyncio.create_task(watch(poll_seconds))
-            assert await rested == "awaiting_human_decision", ours.ledger.get(d.id).detail
+            assert await became_idle == "awaiting_human_decision", ours.ledger.get(d.id).detail
 
         yield mesh, delegate
 
 
 def parts_of(mesh):
-    """Temporal, the worker, and then every other process of the service."""
-    presence = running(mesh.installation.home)
-    first = [presence.temporal.process, *presence.workers]
-    others = (part for part in (presence.keeper, *presence.parts) if part not in first)
+    """The service's processes: Temporal first, then the worker, then the others."""
+    service = running(mesh.installation.home)
+    first = [service.temporal.process, *service.workers]
+    others = (part for part in (service.keeper, *service.parts) if part not in first)
     return [part.find() for part in (*first, *others)]
 
 
@@ -130,7 +133,7 @@ def latency_and_throughput(folder, options):
         stock_temporal(folder, *TUNING, **GO_SETTINGS) as tuned,
         instant_installation(folder) as (mesh, delegate),
     ):
-        # They take turns, so that a change in the machine's speed meets them all.
+        # Alternate the three measurements, so that a change in the machine's speed affects them equally.
         works = (lambda: measure(delegate), lambda: seven_empty(stock), lambda: seven_empty(tuned))
         rounds = [[asyncio.run(work()) for work in works] for _ in range(3)]
         (alone, per_second), *others = (

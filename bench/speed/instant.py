@@ -10,6 +10,8 @@ from tests.support.lifecycle import bundle
 
 
 class Instant(AgentDriver):
+    """A driver whose agent finishes at once with a fixed change."""
+
     async def probe(self, host, others):
         return []
 

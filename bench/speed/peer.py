@@ -1,4 +1,7 @@
-"""One task through orkestra-runtime, with its fake agents. Its own `run` always plans three, which is unfair to it."""
+"""One task through orkestra-runtime with its fake agents.
+
+Its own `run` command always plans three tasks, which would make the comparison unfair to it.
+"""
 
 import asyncio
 import sys

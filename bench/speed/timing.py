@@ -12,7 +12,7 @@ def timed(work, *arguments, **options):
 
 
 def in_turn(rounds, *works):
-    """The median time of each. They take turns, so that a change in the machine's load meets them all."""
+    """The median time of each function. They alternate, so that a change in load affects them equally."""
     return [median(times) for times in zip(*([work() for work in works] for _ in range(rounds)), strict=True)]
 
 
