@@ -1,4 +1,4 @@
-"""A worker's result in the one shape that the rest of the process reads."""
+"""A worker's result, in the one form that later steps read whatever the driver was."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,7 +8,7 @@ from idkmesh.domain.model import Commit, Digest, Model
 
 
 class Attestation(Model):
-    """A stored artifact, with who made it from what."""
+    """A reference to a stored artifact, with its producer and the commit that it was made from."""
 
     kind: str
     digest: Digest
@@ -21,7 +21,7 @@ class Attestation(Model):
 
 
 class CandidateReference(Model):
-    """A git bundle on the pinned base. Checkpoints have the same shape, and so has a pull request's head."""
+    """A git bundle on the pinned base: a candidate, a checkpoint or the head of a pull request."""
 
     type: Literal["artifact_bundle", "pull_request"] = "artifact_bundle"
     commit: Commit
@@ -32,6 +32,8 @@ class CandidateReference(Model):
 
 
 class ChangedFile(Model):
+    """One file of a candidate's diff, with its line counts."""
+
     path: str
     status: str
     added: int = 0
@@ -41,7 +43,7 @@ class ChangedFile(Model):
 
 
 class DiffSummary(Model):
-    """Totals of the whole change, and its first files."""
+    """The totals of a whole diff, and a list of its first few files."""
 
     files: int
     added: int
@@ -50,6 +52,8 @@ class DiffSummary(Model):
 
 
 class ResultManifest(Model):
+    """The record of one run's result: its candidate, a summary of the diff, and its artifacts."""
+
     schema_version: Literal[1] = 1
     work_unit: Digest
     run: str
@@ -59,7 +63,7 @@ class ResultManifest(Model):
     summary: DiffSummary
     artifacts: tuple[Attestation, ...]
     left_out: tuple[str, ...] = ()
-    """Work of the agent's that the candidate does not hold, each with the reason."""
+    """Files that the agent made but that are not in the candidate, each with the reason."""
 
     def artifact(self, kind: str) -> Attestation:
         return next(artifact for artifact in self.artifacts if artifact.kind == kind)

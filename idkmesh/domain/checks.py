@@ -17,7 +17,7 @@ def _inside_the_checkout(pattern: str) -> str:
     return str(path)
 
 
-@lru_cache(maxsize=4096)  # A policy is read again at every step of a delegation.
+@lru_cache(maxsize=4096)  # Cached, because the policy is parsed at every step of a delegation.
 def _valid_pattern(pattern: str) -> str:
     from pathspec import GitIgnoreSpec
 
@@ -32,6 +32,8 @@ PathPatterns = tuple[Annotated[str, AfterValidator(_valid_pattern)], ...]
 
 
 class Check(Model):
+    """A command that must pass on a candidate, such as the project's tests."""
+
     run: ShellLine
     junit: Annotated[str, AfterValidator(_inside_the_checkout)] | None = None
     paths: PathPatterns = Field(default=(), description="Run only for a change that touches one of these.")

@@ -11,7 +11,7 @@ from idkmesh.domain.model import Model, Name, SecretReference
 POSTGRESQL = ("postgresql://", "postgres://")
 
 
-def _ledger(address: str) -> str:
+def _checked_ledger_address(address: str) -> str:
     if not address.startswith((*POSTGRESQL, "env:", "file:", "cmd:")) or (
         address.startswith(POSTGRESQL) and urlsplit(address).password
     ):
@@ -22,25 +22,28 @@ def _ledger(address: str) -> str:
 
 
 def checked_address(address: str) -> str:
-    """With a scheme, the SDK would pass over `tls`, and could send the key in the clear."""
+    """Require HOST:PORT.
+
+    Given a URL scheme, Temporal's SDK ignores `tls` and could send the API key unencrypted.
+    """
     if not re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?", address):
         raise ValueError('write it as "HOST:PORT"; for TLS, set `tls = true`')
     return address
 
 
 class Cluster(Model):
-    """What is not given here comes from the standard TEMPORAL_* settings."""
+    """An external Temporal server and shared storage. Unset fields come from the TEMPORAL_* variables."""
 
     address: Annotated[str, AfterValidator(checked_address)] | None = None
     namespace: str | None = None
     api_key: SecretReference | None = None
     tls: bool | None = None
     ui: Annotated[str, Field(pattern=r"^https?://[^\s\"<>]+$")] | None = None
-    ledger: Annotated[str, AfterValidator(_ledger)] | None = None
+    ledger: Annotated[str, AfterValidator(_checked_ledger_address)] | None = None
     artifacts: Annotated[str, Field(pattern=r"^(s3|file)://[^\s@?]+$")] | None = None
 
     @model_validator(mode="after")
-    def _shares_both(self) -> Self:
+    def _shared_ledger_needs_shared_artifacts(self) -> Self:
         if self.ledger and not self.artifacts:
             raise ValueError(
                 'a shared `ledger` names artifacts that every host must reach; add `artifacts = "s3://BUCKET"`'
@@ -49,7 +52,10 @@ class Cluster(Model):
 
 
 class HostBinding(Model):
-    """A run that lives on one host. Only that host can find it, until it has been gone for its window."""
+    """The host that a run is tied to.
+
+    No other host can find the run, so it is lost only after `recovery_seconds`.
+    """
 
     host: Name
     recovery_seconds: float

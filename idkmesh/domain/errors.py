@@ -4,7 +4,10 @@ from idkmesh.domain.codes import FailureCode
 
 
 class IdkmeshError(Exception):
-    """Faces print the message with no traceback; activities turn it into a recorded failure."""
+    """An expected error.
+
+    The CLI and API show its message without a traceback; activities record it as a failure.
+    """
 
     exit_code = 1
     retry_after_seconds: float | None = None

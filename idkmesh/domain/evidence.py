@@ -1,4 +1,7 @@
-"""What the verifier found. These travel through Temporal, so every list in them is cut short."""
+"""The verifier's results.
+
+They pass through Temporal, which limits payload size, so every list is truncated.
+"""
 
 from collections.abc import Collection
 from enum import StrEnum
@@ -13,7 +16,7 @@ NAMES_LISTED = 10
 NAME_BYTES = 200
 OUTPUT_HEADING = "Output of "
 
-# In JSON each control character takes six bytes, and PostgreSQL refuses NUL.
+# Replace control characters, because each takes six bytes in JSON and PostgreSQL refuses NUL.
 _WITHOUT_CONTROLS = bytes(ord("?") if byte < 32 and byte not in b"\t\n" else byte for byte in range(256))
 
 
@@ -27,7 +30,7 @@ def clipped(text: str, limit: int) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
-    """As `clipped`, for text of many lines: a line in the middle says how much is cut."""
+    """Like `clipped`, but for multi-line text: a line in the middle says how many bytes were cut."""
     encoded = text.encode(errors="replace").translate(_WITHOUT_CONTROLS)
     if len(encoded) > limit:
         half = (limit - 32) // 2
@@ -40,7 +43,7 @@ def counted(count: int, noun: str) -> str:
 
 
 class Names(Model):
-    """How many there are, and the first few."""
+    """A truncated list of names: the total count, and the first few."""
 
     count: int = 0
     first: tuple[str, ...] = ()
@@ -58,6 +61,8 @@ class Names(Model):
 
 
 class TestCounts(Model):
+    """How many tests passed, failed and were skipped."""
+
     __test__ = False
 
     passed: int = 0
@@ -66,6 +71,8 @@ class TestCounts(Model):
 
 
 class BaseCheck(Model):
+    """The result of one check on the base commit."""
+
     name: str
     command: str
     passed: bool
@@ -78,11 +85,11 @@ class BaseCheck(Model):
 
 
 class Baseline(Model):
-    """The checks on the base, before any agent is paid."""
+    """The results of the checks on the base commit, which run before any agent does."""
 
     cannot_run: str | None = None
     failing: tuple[str, ...] = ()
-    """The first of what is red and not a known failure: tests, or whole checks."""
+    """The first few failing tests or checks, leaving out those listed in `known_failures`."""
     summary: str = ""
     failing_count: int = 0
     known_failures: Names = Names()
@@ -121,20 +128,22 @@ class Ground(StrEnum):
 
 
 class Concern(Model):
+    """One finding of the verifier, with the tests or files that it is about."""
+
     ground: Ground
     summary: str
     names: Names = Names()
 
 
 class Edit(Model):
-    """A change to existing tests, or to something that steers the test run."""
+    """A change to existing tests or to the test configuration."""
 
     path: str
     diff: str
 
 
 class CheckEvidence(Model):
-    """One check on the candidate's own tree, set against the base."""
+    """The result of one check on the candidate, compared with its result on the base."""
 
     name: str
     status: Literal["passed", "failed", "no_report", "not_affected", "not_reached"]
@@ -205,7 +214,7 @@ Purpose = Literal["base", "candidate", "again", "base_tests", "proof"]
 
 
 class Effort(Model):
-    """The runs of checks that were made for one purpose."""
+    """How many full and partial runs of checks were made for one purpose, and how long they took."""
 
     purpose: Purpose
     whole: int = 0
@@ -214,6 +223,8 @@ class Effort(Model):
 
 
 class VerificationResult(Model):
+    """The verdict on one candidate, with its evidence and the feedback for the next attempt."""
+
     verdict: Verdict
     candidate: Digest
     verifier: str
@@ -224,17 +235,17 @@ class VerificationResult(Model):
     failure_signature: str = ""
     artifacts: tuple[Attestation, ...] = ()
     concerns: tuple[Concern, ...] = ()
-    """The one that decided the verdict comes first."""
+    """The concern that decided the verdict comes first."""
     edits: tuple[Edit, ...] = ()
     checks: tuple[CheckEvidence, ...] = ()
     checks_not_listed: int = 0
     proof: Proof | None = None
-    """None when the candidate fell before a proof was sought."""
+    """None if the candidate failed before the verifier looked for a proof."""
     effort: tuple[Effort, ...] = ()
     fault: str = ""
     """Why the verifier could not judge, with the end of the output that shows it."""
     granted: Names = Names()
-    """What the operator let the checks have of the host."""
+    """The host resources that the operator granted to the checks."""
 
     @property
     def failing_output(self) -> str:

@@ -10,9 +10,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 
 class Model(BaseModel):
-    """A value. A new field needs a default, so that stored records and digests still hold."""
+    """An immutable value.
 
-    # Building validators on first use keeps short commands short.
+    Give each new field a default, so that stored records still load and keep their digests.
+    """
+
+    # `defer_build` builds validators on first use, which shortens the start-up of commands.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     def fingerprint(self) -> str:
@@ -27,7 +30,7 @@ def digest_of(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def _quantity(
+def _quantity_parser(
     units: Mapping[str, int], examples: str, finish: Callable[[float], float] = float
 ) -> Callable[[object], object]:
     term = re.compile(rf"\s*(\d+(?:\.\d+)?)\s*({'|'.join(sorted(units, key=len, reverse=True))})\s*", re.I)
@@ -42,17 +45,17 @@ def _quantity(
     return parse
 
 
-def _not_a_bare_count(size: int) -> int:
+def _at_least_one_megabyte(size: int) -> int:
     if size < 1024**2:
         raise ValueError('it is under 1 MB; write the number with its unit, such as "8GB"')
     return size
 
 
-def _reference(reference: str) -> str:
-    scheme, _, place = reference.partition(":")
-    if scheme not in ("env", "file", "cmd") or not place.strip():
+def _checked_secret_reference(reference: str) -> str:
+    scheme, _, location = reference.partition(":")
+    if scheme not in ("env", "file", "cmd") or not location.strip():
         raise ValueError('give a reference, not the secret: "env:NAME", "file:PATH" or "cmd:COMMAND"')
-    if scheme == "file" and not place.strip().startswith(("/", "~")):
+    if scheme == "file" and not location.strip().startswith(("/", "~")):
         raise ValueError("give the file's whole path, since the service runs in another folder")
     return reference
 
@@ -68,23 +71,23 @@ _SIZE_UNITS = {"b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "ib")
 }
 
-_duration = _quantity(_TIME_UNITS, '"90s", "30m" or "2h"')
+_duration = _quantity_parser(_TIME_UNITS, '"90s", "30m" or "2h"')
 
 
 def seconds_in(text: str) -> float:
-    """Of a bare number, or of a time with its unit."""
+    """Parse a duration, given as a number of seconds or with a unit such as "30m"."""
     return float(str(_duration(text)) if text.strip()[-1:].isalpha() else text)
 
 
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0, le=365 * _DAY)]
-Bytes = Annotated[int, BeforeValidator(_quantity(_SIZE_UNITS, '"512MB" or "8GB"', round)), Field(gt=0)]
-SizeLimit = Annotated[Bytes, AfterValidator(_not_a_bare_count)]
+Bytes = Annotated[int, BeforeValidator(_quantity_parser(_SIZE_UNITS, '"512MB" or "8GB"', round)), Field(gt=0)]
+SizeLimit = Annotated[Bytes, AfterValidator(_at_least_one_megabyte)]
 Dollars = Annotated[float, Field(ge=0)]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 EnvName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Port = Annotated[int, Field(ge=1024, le=65535, strict=True)]
-"""One that a process can listen on with no privilege."""
-SecretReference = Annotated[str, AfterValidator(_reference)]
+"""A port that an unprivileged process can listen on."""
+SecretReference = Annotated[str, AfterValidator(_checked_secret_reference)]
 ShellLine = Annotated[str, Field(pattern=r"^\s*[^\s\x00][^\x00]*$")]

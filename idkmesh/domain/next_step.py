@@ -1,4 +1,7 @@
-"""All that a workflow knows of its delegation. The rest stays in the ledger, and out of history."""
+"""The only data that a workflow holds about its delegation.
+
+The rest stays in the ledger, out of Temporal's history.
+"""
 
 from datetime import datetime
 from enum import StrEnum

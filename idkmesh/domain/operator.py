@@ -11,11 +11,13 @@ from idkmesh.domain.codes import Role
 from idkmesh.domain.model import Bytes, Dollars, Model, Name, Port, Seconds, SecretReference, SizeLimit
 
 SandboxKind = str
-"""`auto`, or a name in the table of sandbox backends, against which `Host` checks it."""
+"""`auto`, or the name of a sandbox backend. `Host` checks the name against the table of backends."""
 EVERY_REPOSITORY = "*"
 
 
 class Ceilings(Model):
+    """The operator's upper limits on money and resources. A repository can only lower them."""
+
     spend_usd_max: Dollars = 5
     spend_usd_max_per_day: Dollars | None = None
     external_processing: bool = True
@@ -33,7 +35,7 @@ class Grants(Model):
     read: tuple[str, ...] = ()
 
 
-def _repository(name: str) -> str:
+def _checked_repository(name: str) -> str:
     if not name.isprintable() or not name.startswith(("/", "~/", "https://", "http://")):
         raise ValueError('name a repository by its whole path, such as "~/src/shop", or by its web address')
     return name
@@ -46,7 +48,7 @@ def _in_checkout(path: str) -> str:
     return path
 
 
-def _by_path(files: object) -> object:
+def _files_by_path(files: object) -> object:
     if isinstance(files, list | tuple) and all(isinstance(each, str) for each in files):
         return {each: each for each in files}
     if not isinstance(files, dict):
@@ -54,7 +56,7 @@ def _by_path(files: object) -> object:
     return files
 
 
-def _index_address(url: str) -> str:
+def _checked_index_address(url: str) -> str:
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%+@:/-]*)?", url, re.ASCII):
         raise ValueError("give an http:// or https:// address with no password or query; use `secret`")
     if not urlsplit(url).hostname or urlsplit(url).port == 0:
@@ -62,20 +64,22 @@ def _index_address(url: str) -> str:
     return url
 
 
-RepositoryName = Annotated[str, AfterValidator(_repository)]
+RepositoryName = Annotated[str, AfterValidator(_checked_repository)]
 Text = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
 
 
 class RepositoryGrants(Model):
-    """What one repository's agents and checks get of this machine."""
+    """The host files and ports that one repository's agents and checks may use."""
 
-    files: Annotated[dict[Annotated[str, AfterValidator(_in_checkout)], Text], BeforeValidator(_by_path)] = (
-        Field(default={}, description="From the path in the checkout to the file on this machine.")
-    )
+    files: Annotated[
+        dict[Annotated[str, AfterValidator(_in_checkout)], Text], BeforeValidator(_files_by_path)
+    ] = Field(default={}, description="From the path in the checkout to the file on this machine.")
     ports: tuple[Port, ...] = ()
 
 
-def _with_their_files(repositories: dict[str, RepositoryGrants]) -> dict[str, RepositoryGrants]:
+def _require_absolute_files_for_urls(
+    repositories: dict[str, RepositoryGrants],
+) -> dict[str, RepositoryGrants]:
     for name, grants in repositories.items():
         if "://" in name and not all(each.startswith(("/", "~/")) for each in grants.files.values()):
             raise ValueError('a web address has no folder here, so write `files = { ".env" = "~/shop.env" }`')
@@ -83,10 +87,14 @@ def _with_their_files(repositories: dict[str, RepositoryGrants]) -> dict[str, Re
 
 
 class PackageIndex(Model):
+    """A private Python or npm index, and the repositories that may use it."""
+
     kind: Literal["python", "npm"]
-    url: Annotated[str, AfterValidator(_index_address)]
+    url: Annotated[str, AfterValidator(_checked_index_address)]
     repositories: tuple[
-        Annotated[str, AfterValidator(lambda name: name if name == EVERY_REPOSITORY else _repository(name))],
+        Annotated[
+            str, AfterValidator(lambda name: name if name == EVERY_REPOSITORY else _checked_repository(name))
+        ],
         ...,
     ]
     secret: SecretReference | None = None
@@ -95,7 +103,7 @@ class PackageIndex(Model):
     scopes: tuple[Annotated[str, Field(pattern=r"^@[a-z0-9][\w.-]*$")], ...] = ()
 
     @model_validator(mode="after")
-    def _is_used(self) -> Self:
+    def _is_complete(self) -> Self:
         if self.kind == "npm" and not (self.scopes or self.default):
             raise ValueError(
                 'say what it serves: `scopes = ["@corp"]`, or `default = true` for every package'
@@ -108,6 +116,8 @@ class PackageIndex(Model):
 
 
 class ServiceSettings(Model):
+    """The `[service]` table: settings of the background service and its web server."""
+
     temporal: str | None = Field(default=None, description="A `temporal` program to use instead of ours.")
     verifier_slots: Annotated[int, Field(ge=1)] = 2
     recovery_window: Seconds = 30 * 60
@@ -119,19 +129,27 @@ class ServiceSettings(Model):
 
 
 class Notifications(Model):
+    """The `[notifications]` table: where to report that a delegation needs a person."""
+
     webhook: SecretReference | None = None
 
 
 class TrustedKey(Model):
+    """A public key whose signatures are accepted, and the roles that it holds."""
+
     public: Annotated[str, Field(pattern=r"^ed25519:[0-9a-f]{64}$")]
     roles: frozenset[Role]
 
 
 class OperatorConfig(Model):
+    """The whole of config.toml."""
+
     sandbox: SandboxKind = "auto"
     ceilings: Ceilings = Ceilings()
     grants: Grants = Grants()
-    repositories: Annotated[dict[RepositoryName, RepositoryGrants], AfterValidator(_with_their_files)] = {}
+    repositories: Annotated[
+        dict[RepositoryName, RepositoryGrants], AfterValidator(_require_absolute_files_for_urls)
+    ] = {}
     indexes: dict[Name, PackageIndex] = {}
     service: ServiceSettings = ServiceSettings()
     cluster: Cluster | None = None
@@ -145,6 +163,6 @@ class OperatorConfig(Model):
         return bool(self.cluster and self.cluster.artifacts)
 
 
-def lowest(ceiling: float | None, wish: float | None) -> float | None:
-    """A repository can lower a ceiling and never raise it."""
-    return min((limit for limit in (ceiling, wish) if limit is not None), default=None)
+def lowest(ceiling: float | None, requested: float | None) -> float | None:
+    """The lower of the operator's ceiling and the repository's limit, or None if neither is set."""
+    return min((limit for limit in (ceiling, requested) if limit is not None), default=None)

@@ -1,4 +1,4 @@
-"""What delegating has brought: the one report that the terminal, the API and the page show."""
+"""The statistics on delegations that the CLI, the API and the Control Tower all show."""
 
 from datetime import date, datetime
 from typing import Annotated
@@ -11,6 +11,8 @@ Rate = Annotated[float | None, Field(description="From 0 to 1; null when there i
 
 
 class Totals(Model):
+    """Counts and costs over all delegations in the report."""
+
     delegations: int
     accepted: int
     merged: int
@@ -23,6 +25,8 @@ class Totals(Model):
 
 
 class Queue(Model):
+    """The open delegations of one tier, by what they wait for."""
+
     tier: str
     queued: int
     at_work: int
@@ -30,13 +34,15 @@ class Queue(Model):
 
 
 class Block(Model):
+    """The delegations that are blocked for one reason."""
+
     reason: str
     delegations: int
     longest_seconds: float
 
 
 class Yield(Model):
-    """Of the runs that have ended."""
+    """The success rates and cost of the ended runs of one connection or tier."""
 
     name: str
     runs: int
@@ -59,6 +65,8 @@ class ProofAcceptance(Model):
 
 
 class Failures(Model):
+    """The runs that failed for one cause, and what followed them."""
+
     cause: str
     runs: int
     retried: int
@@ -67,6 +75,8 @@ class Failures(Model):
 
 
 class WaitingOnPeople(Model):
+    """How long delegations have waited for a person."""
+
     waiting_now: int
     longest_now_seconds: float | None
     answered: int
@@ -76,12 +86,16 @@ class WaitingOnPeople(Model):
 
 
 class ReviewCoverage(Model):
+    """How many candidates that required an independent review got one."""
+
     required: int
     reviewed: int
     coverage_rate: Rate
 
 
 class Disagreement(Model):
+    """How often two judges of a candidate, such as the verifier and a person, disagreed."""
+
     between: str
     cases: int
     out_of: int
@@ -89,6 +103,8 @@ class Disagreement(Model):
 
 
 class Family(Model):
+    """One model family's share of the runs and of the accepted changes."""
+
     family: str
     runs: int
     accepted: int
@@ -96,6 +112,8 @@ class Family(Model):
 
 
 class Day(Model):
+    """The outcomes and cost of one day's delegations."""
+
     day: date
     accepted: int
     not_accepted: int
@@ -104,7 +122,10 @@ class Day(Model):
 
 
 class Outcomes(Model):
-    """The queue, the blocks and `waiting_now` are as of now. The rest is of delegations created `since`."""
+    """The whole report.
+
+    Queues, blocks and `waiting_now` are current; the rest covers delegations created after `since`.
+    """
 
     generated_at: datetime
     since: datetime | None

@@ -1,4 +1,4 @@
-"""What a remote worker and idkmesh say to each other. Everything from a worker is bounded here."""
+"""The messages of the remote worker protocol. Every field that a worker sends has a size limit."""
 
 import re
 from typing import Annotated, ClassVar, Literal
@@ -20,7 +20,9 @@ _REQUEST_BODY = ConfigDict(defer_build=False)
 
 
 def without_tokens(text: str) -> str:
-    """A worker's token can stray into what it says, as when its agent prints the environment."""
+    """Redact worker tokens, which can end up in a worker's text, for example when its agent prints the
+    environment.
+    """
     return WORKER_TOKEN.sub("[redacted]", text)
 
 
@@ -32,7 +34,7 @@ Counter = Annotated[int, Field(ge=0, le=10**12)]
 Text = Annotated[str, Field(max_length=8000), AfterValidator(without_tokens)]
 Words = Annotated[str, Field(max_length=8000, pattern=r"\S"), AfterValidator(without_tokens)]
 
-# The other codes are findings of idkmesh, or decisions of a person.
+# The failure codes that a worker may report. Only idkmesh or a person can cause the others.
 ClaimableFailure = Literal[
     "agent_failed",
     "reasoning_failed",
@@ -49,7 +51,7 @@ ClaimableFailure = Literal[
 
 
 class Binding(Model):
-    """The one request for work that a message is about."""
+    """The ids of the dispatch that a message is about."""
 
     delegation: Id
     run: Id
@@ -58,6 +60,8 @@ class Binding(Model):
 
 
 class Claim(Model):
+    """A worker's request for its next dispatch."""
+
     model_config = _REQUEST_BODY
     nonce: Nonce
 
@@ -78,28 +82,36 @@ class Note(Binding):
 
 
 class Heartbeat(Note):
+    """Renews the worker's lease."""
+
     action = "heartbeat"
     progress: bool = Field(default=False, description="The work moved on since the last message.")
 
 
 class Reattach(Note):
+    """Asks for a new lease and fencing token after the lease has expired."""
+
     action = "reattach"
     nonce: Nonce
 
 
 class Upload(Note):
+    """Describes the bundle or log chunk in the request's body."""
+
     action = "upload"
     kind: Literal["bundle", "log"]
     digest: Digest = Field(description="Of the request's body.")
 
 
 class Checkpoint(Note):
+    """Marks an uploaded bundle as the latest unfinished work."""
+
     action = "checkpoint"
     bundle: Digest
 
 
 class ClaimedUsage(Model):
-    """Recorded as said. What a run costs is the operator's `cost_usd_per_run`, never the worker's word."""
+    """The usage that a worker reports. It is only recorded: the cost is the operator's `cost_usd_per_run`."""
 
     requests: Counter = 0
     input_tokens: Counter = 0
@@ -107,7 +119,7 @@ class ClaimedUsage(Model):
 
 
 class FinalMessage(Note):
-    """The work has stopped."""
+    """A worker's last message about a dispatch, sent after the work has stopped."""
 
     bundle: Digest | None = Field(
         default=None, description="The files as left. Default: the last checkpoint."
@@ -116,12 +128,16 @@ class FinalMessage(Note):
 
 
 class Complete(FinalMessage):
+    """Reports that the work is done."""
+
     action = "complete"
     bundle: Digest | None = Field(description="The result, or null if the worker changed nothing.")
     evidence: Text = ""
 
 
 class Fail(FinalMessage):
+    """Reports that the work failed."""
+
     action = "fail"
     code: ClaimableFailure
     detail: Words
@@ -130,27 +146,35 @@ class Fail(FinalMessage):
 
 
 class Ask(FinalMessage):
+    """Reports that the agent stopped to ask a person a question."""
+
     action = "ask"
     question: Words
 
 
 class Cancelled(FinalMessage):
+    """Confirms that the work has stopped after a cancellation."""
+
     action = "cancelled"
 
 
 class Receipt(Model):
+    """The reply to an accepted message."""
+
     token: int = Field(description="The fencing token for the next message.")
     sequence: int = Field(description="Of the accepted message.")
     cancel: bool = Field(description="Stop the work, then send `cancelled`.")
 
 
 class Holding(Receipt):
-    """Where a dispatch stands, for a worker that has lost count."""
+    """The current token and sequence number of a dispatch, for a worker that has lost track of them."""
 
     binding: Binding
 
 
 class WorkerLimits(Model):
+    """The time and size limits that a worker must keep."""
+
     lease_seconds: float = Field(description="After this long with no accepted message, re-attach.")
     recovery_window_seconds: float = Field(description="After this long with none, the worker must stop.")
     progress_seconds: float
@@ -162,11 +186,15 @@ class WorkerLimits(Model):
 
 
 class Download(Model):
+    """Where a worker downloads a commit from."""
+
     path: str = Field(description="Of a git bundle, below /worker/v1.")
     commit: Commit
 
 
 class Assignment(Model):
+    """The reply to a claim: everything that a worker needs to do the task."""
+
     binding: Binding
     token: int = Field(default=1, description="The fencing token.")
     title: str

@@ -1,4 +1,4 @@
-"""A dispatch on its way through a remote worker, and the clock that times it."""
+"""The stored state of a dispatch that is offered to remote workers, and the clock that times it."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -15,7 +15,9 @@ TICK_SECONDS = 0.25
 
 
 class Uptime(Model):
-    """The seconds in which a worker could have reached us. Only the HTTP server ticks it."""
+    """A clock that runs only while the HTTP server is up, so that our downtime does not expire workers'
+    leases.
+    """
 
     seconds: float = 0
     ticked_at: float = 0
@@ -25,12 +27,14 @@ class Uptime(Model):
 
 
 class Worker(Model):
+    """The identity of a remote worker."""
+
     connection: str
     name: str
 
 
 class Offer(Model):
-    """Times are on the `Uptime` clock."""
+    """A dispatch that waits for a remote worker or is held by one. Its times are on the `Uptime` clock."""
 
     binding: Binding
     connection: str
@@ -66,12 +70,17 @@ class Offer(Model):
 
     @property
     def lost_at(self) -> float | None:
-        """A lease later than the worker is bound to stop itself. None unless a worker is at work."""
+        """When the worker counts as lost: one lease after it must have stopped itself.
+
+        None if no worker is working.
+        """
         at_work = self.worker and not self.ending
         return self.silent_at + self.limits.recovery_window_seconds if at_work else None
 
 
 class Reason(StrEnum):
+    """Why a worker's message is stale."""
+
     OVER = "over"
     STALE_TOKEN = "stale_token"
     ALTERED_DUPLICATE = "altered_duplicate"
@@ -82,7 +91,7 @@ class Reason(StrEnum):
 
 
 class Stale(Refused):
-    """From the right worker, but without authority. It is kept as evidence and changes nothing."""
+    """A message from the right worker that is no longer valid. It is recorded and has no other effect."""
 
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message, FailureCode.CONFLICT)
@@ -90,7 +99,10 @@ class Stale(Refused):
 
 
 class Forged(Refused):
-    """It leaves nothing in the history, and its answer does not tell whether the dispatch exists."""
+    """A message about a dispatch that the worker does not hold.
+
+    It is not recorded, and the reply does not reveal whether the dispatch exists.
+    """
 
     def __init__(self) -> None:
         super().__init__(

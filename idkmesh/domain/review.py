@@ -1,4 +1,4 @@
-"""An independent model's reading of a verified candidate."""
+"""An independent model's review of a verified candidate."""
 
 from typing import Literal
 
@@ -9,12 +9,16 @@ REVIEW_TIMEOUT_SECONDS = 240
 
 
 class ReviewFinding(Model):
+    """One problem that the reviewer found."""
+
     severity: Literal["blocking", "advisory"]
     summary: str
     path: str | None = None
 
 
 class Review(Model):
+    """The reviewer's findings or, in `missing`, the reason why there is no review."""
+
     candidate: Digest
     reviewer: str | None = None
     missing: str | None = None

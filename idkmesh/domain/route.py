@@ -19,6 +19,8 @@ class Reason(Model):
 
 
 class Requirements(Model):
+    """What a connection must offer for a task, and the limits on the task's cost and attempts."""
+
     task_classes: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     network: Literal["none", "public"] = "none"
@@ -33,6 +35,8 @@ class Requirements(Model):
 
 
 class RoutingDecision(Model):
+    """The route of a task: who may do it, at what tier and risk, and why."""
+
     schema_version: Literal[1] = 1
     work_unit: Digest
     router_version: str

@@ -13,7 +13,10 @@ AgentTier = Literal[Tier.T1, Tier.T2, Tier.T3, Tier.T4]
 
 
 class Rule(Model):
-    """Applies when any of its labels, paths or phrases is found. It can raise a route, never lower one."""
+    """A routing rule, which applies if any of its labels, paths or phrases matches.
+
+    It can only make a route stricter.
+    """
 
     name: Words | None = None
     labels: tuple[Words, ...] = ()
@@ -51,7 +54,10 @@ class Rule(Model):
 
 
 class ReviewedRoute(Model):
-    """A maintainer's own tier for an issue, or for a label. It replaces the score, not the floors."""
+    """A tier that a maintainer set for an issue or label.
+
+    It replaces the scored tier, but minimum tiers still apply.
+    """
 
     issue: Annotated[int, Field(ge=1, strict=True)] | None = None
     label: Words | None = None
@@ -65,5 +71,7 @@ class ReviewedRoute(Model):
 
 
 class RoutingRules(Model):
+    """A project's own routing rules and reviewed tiers."""
+
     rules: tuple[Rule, ...] = ()
     reviewed: tuple[ReviewedRoute, ...] = ()

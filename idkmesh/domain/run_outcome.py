@@ -1,4 +1,4 @@
-"""What became of a run, in the few words that outcomes are counted by."""
+"""Classifies what became of a run, for the outcomes report."""
 
 from enum import StrEnum
 
@@ -8,6 +8,8 @@ from idkmesh.domain.states import State
 
 
 class RunOutcome(StrEnum):
+    """What followed a run. `MOVED` marks a run that only rebased an earlier candidate."""
+
     ACCEPTED = "accepted"
     REJECTED = "rejected"
     REVISED = "revised"
@@ -17,6 +19,8 @@ class RunOutcome(StrEnum):
 
 
 class ReviewOutcome(StrEnum):
+    """Whether the independent review took place, and whether it objected."""
+
     MISSING = "missing"
     AGREED = "agreed"
     OBJECTED = "objected"
@@ -28,7 +32,10 @@ def _is_move(d: Delegation, index: int) -> bool:
 
 
 def _is_accepted(d: Delegation, run: Run) -> bool:
-    """On a forge the merge decides, and a draft can be merged with no approval of ours."""
+    """Whether the run's candidate was accepted.
+
+    On a forge the merge decides, since a draft can be merged unapproved.
+    """
     if d.state is State.INTEGRATED and d.publication:
         holders = [r for r in d.runs if r.candidate and r.candidate.commit == d.publication.candidate]
         return bool(holders) and holders[-1] is run
@@ -36,7 +43,10 @@ def _is_accepted(d: Delegation, run: Run) -> bool:
 
 
 def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
-    """A candidate that was moved to a newer base is still the work of the run that made it."""
+    """The outcome of the run at `index`.
+
+    The outcome of a rebased candidate counts for the run that first made it.
+    """
     if _is_move(d, index):
         return RunOutcome.MOVED
     while index + 1 < len(d.runs) and _is_move(d, index + 1):

@@ -1,4 +1,4 @@
-"""Messages that carry authority. Temporal authenticates nobody, so the proof travels inside."""
+"""Signed messages. Temporal does not authenticate senders, so each message carries its own signature."""
 
 from typing import ClassVar, Generic, TypeVar
 
@@ -13,11 +13,16 @@ MAX_NOTE_CHARACTERS = 65_536
 
 
 class Message(Model):
+    """The base of every message that can be signed.
+
+    `purpose` keeps a signature from serving for another kind.
+    """
+
     purpose: ClassVar[str]
     delegation: str = Field(max_length=200)
 
     def statement(self, nonce: str) -> bytes:
-        """The bytes that are signed: they bind the delegation, the action and all that it acts on."""
+        """The bytes to sign. They cover the delegation, the purpose, the message's content and the nonce."""
         return canonical(["idkmesh/1", self.delegation, self.purpose, self.fingerprint(), nonce])
 
 
@@ -25,6 +30,8 @@ MessageT = TypeVar("MessageT", bound=Message)
 
 
 class Signed(Model, Generic[MessageT]):
+    """A message with its signature, the signing key's name and a single-use nonce."""
+
     message: MessageT
     key: str = Field(max_length=200)
     nonce: str = Field(max_length=64)
@@ -38,6 +45,8 @@ class Relayable(Message):
 
 
 class Start(Relayable):
+    """Authorises the start of a delegation. `request` is the fingerprint of its `Request`."""
+
     purpose = "start"
     request: Digest
 
@@ -51,7 +60,7 @@ class Submission(Model):
 
 
 class Decision(Relayable):
-    """A person's signal. `subject` and `evidence` name what they saw."""
+    """A person's decision. `subject` and `evidence` identify the candidate and state that the person saw."""
 
     purpose = "decide"
     action: Action

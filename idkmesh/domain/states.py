@@ -1,4 +1,7 @@
-"""Both state machines. A move that is not in a table is an error; the docs' diagrams are drawn from them."""
+"""The state machines of delegations and runs.
+
+Only listed transitions are valid, and the docs' diagrams come from them.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -6,6 +9,8 @@ from typing import TypeVar
 
 
 class State(StrEnum):
+    """The state of a delegation."""
+
     CREATED = "created"
     QUEUED = "queued"
     ADMITTED = "admitted"
@@ -26,6 +31,8 @@ class State(StrEnum):
 
 
 class RunState(StrEnum):
+    """The state of one run."""
+
     DISPATCHED = "DISPATCHED"
     LEASED = "LEASED"
     RUNNING = "RUNNING"
@@ -96,10 +103,10 @@ RUN_TRANSITIONS: Mapping[RunState, tuple[RunState, ...]] = {
 }
 
 LEASED_STATES = frozenset({R.LEASED, R.RUNNING, R.CHECKPOINTED})
-# In these, external work may be running, so the run keeps its slot. See also `Run.is_paused`.
+# In these states external work may be running, so the run keeps its slot. See also `Run.is_paused`.
 LIVE_STATES = LEASED_STATES | {R.DISPATCHED, R.RECOVERING, R.UNKNOWN, R.CANCEL_REQUESTED}
 ENDED_STATES = frozenset({S.INTEGRATED, S.REJECTED, S.CANCELLED, S.FAILED})
-# In these, a worker has a job for the delegation although no run holds a slot.
+# In these states a worker has a job for the delegation, although no run holds a slot.
 AT_WORK = frozenset({S.WORKER_COMPLETED, S.VERIFICATION_PENDING, S.VERIFIED})
 NEEDS_A_PERSON = frozenset({S.AWAITING_HUMAN_DECISION, S.BLOCKED})
 
@@ -107,7 +114,7 @@ StateT = TypeVar("StateT", State, RunState)
 
 
 class InvalidTransition(Exception):
-    """A fault in idkmesh itself; the transaction that met it stores nothing."""
+    """A bug in idkmesh: a transition that the table does not allow. The transaction is rolled back."""
 
 
 def transition(table: Mapping[StateT, tuple[StateT, ...]], origin: StateT, target: StateT) -> StateT:

@@ -1,10 +1,10 @@
-"""Task queues, by their names within a deployment."""
+"""The names of Temporal task queues, without the deployment's prefix."""
 
 from enum import StrEnum
 
 
 class WorkerRole(StrEnum):
-    """Each role has a queue of its name."""
+    """What a worker process does. Each role polls the task queue of the same name."""
 
     CONTROL = "control"
     CONNECTOR = "connector"
@@ -16,7 +16,7 @@ PUBLISH = "publish"
 
 
 def of_connection(name: str) -> str:
-    """With several hosts: those that have this connection."""
+    """The queue that every host with this connection polls, in a multi-host deployment."""
     return f"connection.{name}"
 
 

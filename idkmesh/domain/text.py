@@ -2,12 +2,12 @@
 
 import re
 
-# Controls other than tab and newline, and the marks that reorder text on screen.
+# Control characters other than tab and newline, bidirectional overrides and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def escape_controls(text: str) -> str:
-    """The text with every character that a screen would act on spelled out."""
+    """Replace each character that a terminal would interpret with its escape sequence."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -17,5 +17,5 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def dollars(amount: float) -> str:
-    """What cost something is never shown as nothing."""
+    """Format an amount of money. A small positive amount never rounds to zero."""
     return f"${max(amount, 0.001):.3f}" if 0 < amount < 0.01 else f"${amount:,.2f}"

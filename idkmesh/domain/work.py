@@ -1,4 +1,4 @@
-"""What is to be done, and where: frozen at the start of a delegation."""
+"""The task and its source repository, as recorded when a delegation starts."""
 
 import re
 import unicodedata
@@ -18,6 +18,8 @@ _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
 
 class Author(Model):
+    """The git author of the commits that idkmesh makes for a user."""
+
     name: str
     email: str
 
@@ -40,7 +42,7 @@ class Source(Model):
 
 
 class WorkUnit(Model):
-    """A task. Its text describes work and controls nothing."""
+    """A task. Its text only describes the work, and cannot set options or grant permissions."""
 
     schema_version: Literal[1] = 1
     title: str
@@ -54,7 +56,7 @@ class WorkUnit(Model):
         return f"{self.title}\n\n{self.body}".strip()
 
     def normalized(self) -> "WorkUnit":
-        """Without the differences that an editor can make and a reader cannot see."""
+        """A copy without invisible differences: Unicode composition, no-break spaces and trailing whitespace."""
 
         def plain(text: str) -> str:
             lines = unicodedata.normalize("NFC", text).replace("\u00a0", " ").split("\n")
@@ -64,14 +66,14 @@ class WorkUnit(Model):
 
 
 def work_from(text: str, labels: tuple[str, ...] = ()) -> WorkUnit:
-    """The first line is the title, less the marks of a Markdown heading."""
+    """Parse a task's text. The first line, without any Markdown heading marks, is the title."""
     text = clean_text(text, "task", MAX_TASK_CHARACTERS)
     title, _, body = text.partition("\n")
     return WorkUnit(title=_HEADING.sub("", title).strip(), body=body.strip("\n"), labels=labels)
 
 
 def clean_text(text: str, what: str, limit: int) -> str:
-    """A person's text, the same however their editor or shell passed it on."""
+    """Validate a user's text, and normalise its line endings, byte order mark and surrounding whitespace."""
     if len(text) > limit:
         raise UsageError(f"The {what} has {len(text):,} characters, and the limit is {limit:,}. Shorten it.")
     if _NOT_TEXT.search(text):
