@@ -1,4 +1,4 @@
-"""Who may do what. The signature itself is checked before these questions are asked."""
+"""Role checks for signers. Callers verify the signature first."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,11 +15,14 @@ _MACHINE_ROLES = frozenset({Role.WORKER, Role.VERIFIER})
 
 @dataclass(frozen=True)
 class Principal:
+    """A signer or a forge's user, with the roles that they hold."""
+
     name: str
     roles: frozenset[Role]
 
 
-# Signs what the pollers of all forges read. It has no role of its own, and only it may sign for a forge's user.
+# The key that signs everything that the forge pollers read. It has no role itself, and is the only key that
+# may sign on behalf of a forge's user.
 FORGE_KEY = Principal(ORIGINAL_FORGE, frozenset())
 
 
@@ -28,6 +31,7 @@ def forge_user(actor: Actor) -> Principal:
 
 
 def acting(signer: Principal, actor: Actor | None) -> Principal | None:
+    """The principal that a message acts as: its signer, or the forge user whom the forge key names."""
     if actor is None:
         return signer
     return forge_user(actor) if signer == FORGE_KEY else None
@@ -36,7 +40,7 @@ def acting(signer: Principal, actor: Actor | None) -> Principal | None:
 def denial(
     signer: Principal | None, roles: tuple[Role, ...], policy: ProjectPolicy | None = None
 ) -> str | None:
-    """Why the signer may act in none of these roles, or None if they may."""
+    """The reason why the signer holds none of these roles, or None if the signer holds one."""
     if signer is None:
         return "it is not signed by a trusted key"
     held = signer.roles - {Role.REVIEWER} if signer.roles & _MACHINE_ROLES else signer.roles

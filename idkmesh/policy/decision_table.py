@@ -2,12 +2,12 @@
 
 The command line, the HTTP API, the Control Tower and a forge's comment commands are all built from it.
 
-- To add a decision: add an `Action`, write its guard in `process/effects.py`, and add a row here. If it does more
-  than move to the guard's state, add that to `process/decisions.py`.
+- To add a decision: add an `Action`, write its guard in `lifecycle/effects.py`, and add a row here. If it does more
+  than move to the guard's state, add that to `lifecycle/decisions.py`.
 - To add an option: list it in its row, add a field of that name to `signed.Decision`, and read it in the guard.
 
 `tests/policy/test_decision_table.py` reports what is missing. Every command imports this module, so neither it nor
-`process/effects.py` may import pydantic.
+`lifecycle/effects.py` may import pydantic.
 """
 
 from __future__ import annotations
@@ -33,7 +33,10 @@ class Option(NamedTuple):
     help: str
     kind: type[OptionValue] = bool
     metavar: str | None = None
-    """What `--help` calls its value. A switch that has one is followed by the decision's text."""
+    """The value's placeholder in `--help`.
+
+    A boolean option with a placeholder is followed by the decision's text.
+    """
 
     @property
     def flag(self) -> str:
@@ -52,7 +55,7 @@ class Option(NamedTuple):
 
 
 class Text(NamedTuple):
-    """The words that follow a verb."""
+    """The free-text argument that follows a decision's verb."""
 
     metavar: str
     required: bool = True
@@ -64,10 +67,10 @@ class Choice(NamedTuple):
     name: str
     label: str
     command: str
-    """Without `idkmesh` and the id. Its flags are what the button and the key send."""
+    """The command, without `idkmesh` and the id. The button and the key send the same flags."""
     does: str
     menu: str | None = None
-    """Its entry in `review`, with the key in brackets."""
+    """The choice's menu entry in `review`, with its key in brackets."""
     asks: str | None = None
     needs_text: bool = False
     is_drastic: bool = False
@@ -107,7 +110,7 @@ class DecisionSpec(NamedTuple):
     judges_candidate: bool = False
     """Once several candidates were shown, the person must name one with `--subject`."""
     waits_for_result: bool = False
-    """What it sets going is quick, so the caller waits for that too."""
+    """The work that the decision starts is quick, so the caller waits for it to finish."""
 
 
 REFRESH_POLICY = Option("refresh_policy", "Read idkmesh.toml again, and judge any candidate by it.")

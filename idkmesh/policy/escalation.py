@@ -1,4 +1,4 @@
-"""What follows a failed run. The table says how each failure is met; the functions apply the limits."""
+"""Decides what follows a failed run. `RESPONSES` maps each failure code to the function that handles it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from idkmesh.policy.admission import equivalence_key, top_tier, without_unasked_
 
 FIRST_BACKOFF_SECONDS = 2
 MAX_BACKOFF_SECONDS = 24 * 3600
-# A subscription's allowance comes back after hours, and asking costs a run.
+# A subscription's quota takes hours to reset, and each try before then uses up a run.
 ALLOWANCE_WAIT_SECONDS = 3600
 
 F = FailureCode
@@ -21,6 +21,8 @@ F = FailureCode
 
 @dataclass(frozen=True)
 class FailedRun:
+    """A run that just failed, with the other connections that could take the task over."""
+
     delegation: Delegation
     run: Run
     failure: Failed
@@ -30,7 +32,7 @@ class FailedRun:
     def count(self, codes: frozenset[FailureCode]) -> int:
         return sum(run.failure in codes for run in self.delegation.round)
 
-    def again(self, why: str, plan: RetryPlan) -> Escalated:
+    def retry(self, why: str, plan: RetryPlan) -> Escalated:
         return Escalated(cause=self.failure.code, why=why, plan=plan)
 
     def block(self, reason: str, advice: str, plan: RetryPlan) -> Blocked:
@@ -49,7 +51,7 @@ WINDOWS = frozenset({F.TIMEOUT, F.WINDOW_EXHAUSTED})
 
 
 def resumed(delegation: Delegation, run: Run, why: str) -> RetryPlan:
-    """The same plan, going on from whatever the run had done."""
+    """The delegation's retry plan, changed to start from the run's checkpoint if there is a new one."""
     plan = delegation.plan.model_copy(update={"not_before": None, "troubled": None})
     if not run.checkpoint or run.checkpoint == plan.start_from:
         return plan
@@ -61,125 +63,149 @@ def resumed(delegation: Delegation, run: Run, why: str) -> RetryPlan:
 
 
 def down_in(delegation: Delegation) -> frozenset[str]:
-    """The connections that have had an outage since a person last stepped in."""
+    """The connections that have had an outage since a person last acted."""
     return frozenset(run.connection for run in delegation.round if run.failure in OUTAGES)
 
 
-def _has_stand_in(s: FailedRun) -> bool:
-    """A busy equivalent is worth its queue only when credit has run out, which no short wait fixes."""
-    d, level, down = s.delegation, equivalence_key(s.run.profile, s.run.tier), down_in(s.delegation)
-    had_room = d.admission.eligible if d.admission else ()
+def _has_equivalent(failed: FailedRun) -> bool:
+    """Whether an equivalent connection can take over.
+
+    A busy one counts only if credit ran out, which waiting does not fix.
+    """
+    d, level, down = (
+        failed.delegation,
+        equivalence_key(failed.run.profile, failed.run.tier),
+        down_in(failed.delegation),
+    )
+    had_capacity = d.admission.eligible if d.admission else ()
     return any(
-        c.name in had_room or s.failure.code is F.QUOTA_EXHAUSTED
-        for c in s.others
+        c.name in had_capacity or failed.failure.code is F.QUOTA_EXHAUSTED
+        for c in failed.others
         if c.name not in down
         and c.families.model not in d.plan.avoid
-        and equivalence_key(c, s.run.tier) == level
+        and equivalence_key(c, failed.run.tier) == level
     )
 
 
-def _wait_out(s: FailedRun) -> Escalated | Blocked:
-    plan = resumed(s.delegation, s.run, "was cut short by its provider")
-    plan = plan.model_copy(update={"troubled": s.run.connection})
-    if _has_stand_in(s):
-        return s.again("trying an equivalent connection", plan)
-    pause: float = FIRST_BACKOFF_SECONDS * 2 ** min(s.count(OUTAGES) - 1, 8)
-    if s.failure.code is F.QUOTA_EXHAUSTED and s.run.profile.billing is Billing.SUBSCRIPTION:
+def _retry_after_outage(failed: FailedRun) -> Escalated | Blocked:
+    plan = resumed(failed.delegation, failed.run, "was cut short by its provider")
+    plan = plan.model_copy(update={"troubled": failed.run.connection})
+    if _has_equivalent(failed):
+        return failed.retry("trying an equivalent connection", plan)
+    pause: float = FIRST_BACKOFF_SECONDS * 2 ** min(failed.count(OUTAGES) - 1, 8)
+    if failed.failure.code is F.QUOTA_EXHAUSTED and failed.run.profile.billing is Billing.SUBSCRIPTION:
         pause = ALLOWANCE_WAIT_SECONDS
-    elif s.failure.code is F.QUOTA_EXHAUSTED and not s.failure.retry_after_seconds:
-        return s.block(F.QUOTA_EXHAUSTED, "Add credit or raise the provider's limit, then retry.", plan)
-    pause = min(s.failure.retry_after_seconds or pause, MAX_BACKOFF_SECONDS)
-    plan = plan.model_copy(update={"not_before": s.now + timedelta(seconds=pause)})
-    return s.again(f"waiting {pause:.0f} s, on the same tier", plan)
+    elif failed.failure.code is F.QUOTA_EXHAUSTED and not failed.failure.retry_after_seconds:
+        return failed.block(F.QUOTA_EXHAUSTED, "Add credit or raise the provider's limit, then retry.", plan)
+    pause = min(failed.failure.retry_after_seconds or pause, MAX_BACKOFF_SECONDS)
+    plan = plan.model_copy(update={"not_before": failed.now + timedelta(seconds=pause)})
+    return failed.retry(f"waiting {pause:.0f} s, on the same tier", plan)
 
 
-def _resume(s: FailedRun) -> Escalated | Blocked:
-    plan = resumed(s.delegation, s.run, "was interrupted")
-    return s.again("resuming from the last checkpoint" if s.run.checkpoint else "starting a new run", plan)
+def _resume(failed: FailedRun) -> Escalated | Blocked:
+    plan = resumed(failed.delegation, failed.run, "was interrupted")
+    return failed.retry(
+        "resuming from the last checkpoint" if failed.run.checkpoint else "starting a new run", plan
+    )
 
 
-def _once_more(s: FailedRun) -> Escalated | Blocked:
-    plan = resumed(s.delegation, s.run, "lost its environment")
-    if s.count(ENVIRONMENT) > 1:
-        return s.block(s.failure.code, "It happened twice. Fix the cause, then retry.", plan)
-    return s.again("trying once more on the same tier", plan)
+def _retry_once(failed: FailedRun) -> Escalated | Blocked:
+    plan = resumed(failed.delegation, failed.run, "lost its environment")
+    if failed.count(ENVIRONMENT) > 1:
+        return failed.block(failed.failure.code, "It happened twice. Fix the cause, then retry.", plan)
+    return failed.retry("trying once more on the same tier", plan)
 
 
-def _next_window(s: FailedRun) -> Escalated | Blocked:
-    plan = resumed(s.delegation, s.run, "ran out of time or context")
-    if s.count(WINDOWS) > 1:
-        return s.block(
-            s.failure.code, "A second run did not finish: split the task, or raise `[limits]`.", plan
+def _continue_once(failed: FailedRun) -> Escalated | Blocked:
+    plan = resumed(failed.delegation, failed.run, "ran out of time or context")
+    if failed.count(WINDOWS) > 1:
+        return failed.block(
+            failed.failure.code, "A second run did not finish: split the task, or raise `[limits]`.", plan
         )
-    return s.again("a new run goes on from the last checkpoint", plan)
+    return failed.retry("a new run goes on from the last checkpoint", plan)
 
 
-def _for_the_operator(s: FailedRun) -> Escalated | Blocked:
-    return s.block(s.failure.code, "Fix that, then retry.", resumed(s.delegation, s.run, "was stopped"))
+def _block_for_operator(failed: FailedRun) -> Escalated | Blocked:
+    return failed.block(
+        failed.failure.code, "Fix that, then retry.", resumed(failed.delegation, failed.run, "was stopped")
+    )
 
 
-def _out_of_budget(s: FailedRun) -> Escalated | Blocked:
-    d = s.delegation
-    if d.request.batch and d.cost_usd < s.run.dispatch.requirements.spend_usd_max:
-        # It had only a share of the batch's money. Admission knows whether there is more.
-        return s.again("it asks the batch for more", resumed(d, s.run, "used up its share of the budget"))
+def _out_of_budget(failed: FailedRun) -> Escalated | Blocked:
+    d = failed.delegation
+    if d.request.batch and d.cost_usd < failed.run.dispatch.requirements.spend_usd_max:
+        # The run was limited to a share of the batch's money. Queue again, and admission decides whether more
+        # is left.
+        return failed.retry(
+            "it asks the batch for more", resumed(d, failed.run, "used up its share of the budget")
+        )
     advice = "The work so far is kept. Raise `spend_usd_max`, then retry with --refresh-policy."
-    return s.block(
-        Rejection.PROJECT_SPEND_EXCEEDED, advice, resumed(s.delegation, s.run, "used up its budget")
+    return failed.block(
+        Rejection.PROJECT_SPEND_EXCEEDED, advice, resumed(failed.delegation, failed.run, "used up its budget")
     )
 
 
-def _signature(run: Run) -> tuple[object, ...]:
-    judged = run.verification.failure_signature if run.verification else None
-    return run.profile.families.model, run.failure, judged
+def _failure_signature(run: Run) -> tuple[object, ...]:
+    verification = run.verification.failure_signature if run.verification else None
+    return run.profile.families.model, run.failure, verification
 
 
-def _after_blame(s: FailedRun, *, tier: Tier, avoid: tuple[str, ...]) -> RetryPlan:
-    """An agent fixes its own candidate. Another one, or one that tampered, starts clean."""
-    run, judged = s.run, s.run.verification
-    fixes = bool(judged and not judged.tampered and run.profile.families.model not in avoid)
+def _plan_after_bad_attempt(failed: FailedRun, *, tier: Tier, avoid: tuple[str, ...]) -> RetryPlan:
+    """The plan after an agent's own failure.
+
+    The same family continues from its candidate; another family, or an agent that tampered with the checks,
+    starts without it.
+    """
+    run, verification = failed.run, failed.run.verification
+    fixes = bool(verification and not verification.tampered and run.profile.families.model not in avoid)
     where = "Its changes are in the files." if fixes else "Its changes were discarded."
-    output = (judged.feedback if judged else s.failure.output).strip()
-    note = f"An earlier attempt was not accepted: {s.failure.detail.rstrip('.')}. {where}\n\n{output}".strip()
-    if not judged and run.failure is F.CANDIDATE_MISSING:
-        # Nothing new was learned, so the feedback that it ignored still stands.
-        earlier = s.delegation.plan.context[:1] if not s.delegation.plan.start_from else ()
-        return RetryPlan(tier=tier, avoid=avoid, start_from=s.delegation.origin, context=(*earlier, note))
+    output = (verification.feedback if verification else failed.failure.output).strip()
+    note = f"An earlier attempt was not accepted: {failed.failure.detail.rstrip('.')}. {where}\n\n{output}".strip()
+    if not verification and run.failure is F.CANDIDATE_MISSING:
+        # The run made no candidate and so has no new feedback. Repeat the earlier feedback, which it did not
+        # act on.
+        earlier = failed.delegation.plan.context[:1] if not failed.delegation.plan.start_from else ()
+        return RetryPlan(
+            tier=tier, avoid=avoid, start_from=failed.delegation.origin, context=(*earlier, note)
+        )
     return RetryPlan(
-        tier=tier, avoid=avoid, start_from=run.candidate if fixes else s.delegation.origin, context=(note,)
+        tier=tier,
+        avoid=avoid,
+        start_from=run.candidate if fixes else failed.delegation.origin,
+        context=(note,),
     )
 
 
-def _try_harder(s: FailedRun) -> Escalated | Blocked:
-    limits, tier, avoid = s.delegation.policy.limits, s.run.tier, s.delegation.plan.avoid
-    blamed = [run for run in s.delegation.round if run.failure in BLAMED]
-    same = _after_blame(s, tier=tier, avoid=avoid)
+def _retry_or_escalate(failed: FailedRun) -> Escalated | Blocked:
+    limits, tier, avoid = failed.delegation.policy.limits, failed.run.tier, failed.delegation.plan.avoid
+    blamed = [run for run in failed.delegation.round if run.failure in BLAMED]
+    same = _plan_after_bad_attempt(failed, tier=tier, avoid=avoid)
     if len(blamed) >= limits.max_attempts:
-        return s.block(BlockReason.ATTEMPTS_EXHAUSTED, f"All {len(blamed)} attempts are spent.", same)
+        return failed.block(BlockReason.ATTEMPTS_EXHAUSTED, f"All {len(blamed)} attempts are spent.", same)
 
-    passed_over = tuple(dict.fromkeys((*avoid, s.run.profile.families.model)))
-    fresh = [c for c in s.others if c.families.model not in passed_over]
-    twice_alike = len(blamed) > 1 and _signature(blamed[-1]) == _signature(blamed[-2])
+    passed_over = tuple(dict.fromkeys((*avoid, failed.run.profile.families.model)))
+    fresh = [c for c in failed.others if c.families.model not in passed_over]
+    twice_alike = len(blamed) > 1 and _failure_signature(blamed[-1]) == _failure_signature(blamed[-2])
     if twice_alike and any(tier in c.tiers for c in fresh):
-        plan = _after_blame(s, tier=tier, avoid=passed_over)
-        return s.again("one family failed twice alike, so another tries", plan)
+        plan = _plan_after_bad_attempt(failed, tier=tier, avoid=passed_over)
+        return failed.retry("one family failed twice alike, so another tries", plan)
     if sum(run.tier is tier for run in blamed) < limits.max_attempts_per_tier:
-        return s.again("a new run gets the failing output", same)
+        return failed.retry("a new run gets the failing output", same)
 
     for higher in (candidate for candidate in Tier if candidate.rank > tier.rank):
         if any(higher in c.tiers for c in fresh):
-            plan = _after_blame(s, tier=higher, avoid=passed_over)
-            return s.again(f"the attempts at {tier} are spent, so the task goes up to {higher}", plan)
+            plan = _plan_after_bad_attempt(failed, tier=higher, avoid=passed_over)
+            return failed.retry(f"the attempts at {tier} are spent, so the task goes up to {higher}", plan)
     advice = f"The attempts at {tier} are spent, and no stronger connection is left."
-    return s.block(BlockReason.ATTEMPTS_EXHAUSTED, advice, same)
+    return failed.block(BlockReason.ATTEMPTS_EXHAUSTED, advice, same)
 
 
 RESPONSES: Mapping[FailureCode, Callable[[FailedRun], Escalated | Blocked]] = {
-    **dict.fromkeys(FailureCode, _for_the_operator),
-    **dict.fromkeys(OUTAGES, _wait_out),
-    **dict.fromkeys(ENVIRONMENT, _once_more),
-    **dict.fromkeys(WINDOWS, _next_window),
-    **dict.fromkeys(BLAMED, _try_harder),
+    **dict.fromkeys(FailureCode, _block_for_operator),
+    **dict.fromkeys(OUTAGES, _retry_after_outage),
+    **dict.fromkeys(ENVIRONMENT, _retry_once),
+    **dict.fromkeys(WINDOWS, _continue_once),
+    **dict.fromkeys(BLAMED, _retry_or_escalate),
     F.WORKER_LOST: _resume,
     F.BUDGET_EXHAUSTED: _out_of_budget,
 }
@@ -191,10 +217,10 @@ def escalate(
     if run.dispatch.is_submission:
         advice = "No agent is called for submitted work unless you ask for one with `revise`."
         return Blocked(reason=failure.code, detail=f"{failure.detail.rstrip('.')}. {advice}")
-    setback = FailedRun(delegation, run, failure, _alternatives(delegation, run, connections), now)
-    response = RESPONSES[failure.code](setback)
+    failed = FailedRun(delegation, run, failure, _alternatives(delegation, run, connections), now)
+    response = RESPONSES[failure.code](failed)
     if isinstance(response, Escalated) and delegation.runs_spent >= delegation.policy.limits.max_runs:
-        return setback.block(
+        return failed.block(
             BlockReason.RUNS_EXHAUSTED, f"All {delegation.runs_spent} runs are spent.", response.plan
         )
     return response
@@ -203,7 +229,7 @@ def escalate(
 def _alternatives(
     delegation: Delegation, run: Run, connections: Sequence[ConnectionProfile]
 ) -> list[ConnectionProfile]:
-    """The other connections that the last admission found fit, even if they were full or down."""
+    """The other connections that the last admission found suitable, even if they were full or down."""
     admission = delegation.admission
     if delegation.request.connection or not admission:
         return []

@@ -1,4 +1,7 @@
-"""Which messages of a remote worker count, and what each leads to. `now` is on the `Uptime` clock."""
+"""The rules of the remote worker protocol: how each message changes an offer.
+
+`now` is on the `Uptime` clock.
+"""
 
 from datetime import datetime, timedelta
 
@@ -9,7 +12,7 @@ from idkmesh.domain.remote_offer import Forged, Offer, Reason, Stale, Worker
 from idkmesh.policy.timeouts import format_duration
 
 RECEIPTS_KEPT = 32
-# Of one dispatch, so that no worker can use up what the history keeps for a whole delegation.
+# A limit for each dispatch, so that one worker cannot use up the delegation's limit on ignored messages.
 REFUSALS_KEPT = 32
 
 NEVER_OFFERED = o.Failed(code=FailureCode.WORKER_LOST, detail="The run was never offered to a worker")
@@ -25,17 +28,20 @@ def ruled_out(offer: Offer) -> Offer:
 
 
 def claimed(offer: Offer, worker: Worker, claim: m.Claim, now: float) -> Offer:
-    """For an open offer, or the one that this very claim was given before."""
+    """Give an open offer to the worker. A repeat of the same claim gets the offer unchanged."""
     if offer.is_open:
         times = dict.fromkeys(("claimed_at", "heard_at", "progress_at"), now)
         return _with(offer, worker=worker.name, claim=claim.nonce, token=1, **times)
-    # Handing it out again would start work that we have called stopped.
+    # Refuse the repeat if the run has ended, or the worker would start work that is recorded as stopped.
     require_live(offer)
     return offer
 
 
 def lapsed(offer: Offer, now: float) -> Offer:
-    """Every other rule takes an offer that has been through this."""
+    """End the offer if its worker was silent for the whole recovery window.
+
+    Call this before any other rule.
+    """
     if offer.lost_at is None or now < offer.lost_at:
         return offer
     window = format_duration(offer.limits.recovery_window_seconds)
@@ -48,7 +54,7 @@ def cancelling(offer: Offer) -> Offer:
 
 
 def closed(offer: Offer) -> Offer:
-    """The run is over, whatever its worker thinks."""
+    """End the offer as cancelled, without waiting for its worker, unless it has already ended."""
     return _with(offer, ending=offer.ending or CANCELLED)
 
 
@@ -59,7 +65,8 @@ def seen(offer: Offer, now: float, wall: datetime) -> o.Observation:
         return o.Waiting()
     if now > offer.silent_at:
         return o.Silent()
-    # Both move forward by the time that we were down, so the limits measured from them leave it out.
+    # Convert from uptime to wall time. Both times move later by our downtime, so the run's limits do not
+    # count it.
     return o.Running(
         started_at=wall - timedelta(seconds=now - offer.claimed_at),
         progress_at=wall - timedelta(seconds=now - offer.progress_at),
@@ -82,21 +89,26 @@ def require_live(offer: Offer) -> None:
 
 
 def receive(offer: Offer, note: m.Note, now: float) -> tuple[Offer, m.Receipt]:
-    """Raises `Forged` or `Stale`. An exact duplicate gets its first receipt, and the very same offer."""
+    """Apply a worker's message, or raise `Forged` or `Stale`.
+
+    An exact duplicate gets its first receipt and changes nothing.
+    """
     if not note.is_about(offer.binding):
         raise Forged
     fingerprint = note.fingerprint()
     if receipt := dict(offer.receipts).get(fingerprint):
         return offer, receipt
-    _require_turn(offer, note, now)
-    offer = _effect(offer, note, now)
+    _require_current_and_in_order(offer, note, now)
+    offer = _apply_message(offer, note, now)
     receipt = m.Receipt(token=offer.token, sequence=note.sequence, cancel=offer.cancel)
     receipts = (*offer.receipts, (fingerprint, receipt))[-RECEIPTS_KEPT:]
     return _with(offer, sequence=note.sequence, heard_at=now, receipts=receipts), receipt
 
 
 def arriving(offer: Offer, upload: m.Upload, now: float) -> Offer:
-    """No heartbeat can be sent during an upload, so the bytes of one that will count stand for them."""
+    """Renew the lease while a valid upload's bytes arrive, because a worker cannot send heartbeats during an
+    upload.
+    """
     try:
         accepted, _ = receive(offer, upload, now)
     except Stale:
@@ -105,13 +117,16 @@ def arriving(offer: Offer, upload: m.Upload, now: float) -> Offer:
 
 
 def noted(offer: Offer, fingerprint: str) -> Offer:
-    """The very same offer if the history has that refused message, or enough others."""
+    """Remember a refused message.
+
+    Returns the same object if the message is already known or the limit is reached.
+    """
     if fingerprint in offer.noted or len(offer.noted) >= REFUSALS_KEPT:
         return offer
     return _with(offer, noted=(*offer.noted, fingerprint))
 
 
-def _require_turn(offer: Offer, note: m.Note, now: float) -> None:
+def _require_current_and_in_order(offer: Offer, note: m.Note, now: float) -> None:
     require_live(offer)
     if note.token != offer.token:
         raise Stale(
@@ -131,7 +146,7 @@ def _require_turn(offer: Offer, note: m.Note, now: float) -> None:
         )
 
 
-def _effect(offer: Offer, note: m.Note, now: float) -> Offer:
+def _apply_message(offer: Offer, note: m.Note, now: float) -> Offer:
     if isinstance(note, m.Checkpoint | m.FinalMessage) and note.bundle and note.bundle not in offer.bundles:
         raise Stale(
             Reason.UNKNOWN_BUNDLE,

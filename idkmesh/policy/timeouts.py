@@ -1,4 +1,7 @@
-"""The limits on a run's time. Each is its own clock: a live agent that is stuck also ends."""
+"""The time limits of a run.
+
+Pickup, total time and progress are timed separately, so a stuck agent is also stopped.
+"""
 
 from datetime import datetime, timedelta
 
@@ -17,7 +20,9 @@ def format_duration(seconds: float) -> str:
 
 
 def host_silence_limit(dispatch: Dispatch) -> timedelta | None:
-    """A supervisor stops its agent after the recovery window. With a margin, that long a silence is proof."""
+    """How long a host must be silent before its agent has certainly stopped: the recovery window and a
+    margin.
+    """
     if not dispatch.binding:
         return None
     return timedelta(seconds=dispatch.binding.recovery_seconds + dispatch.policy.limits.lease + STOP_SECONDS)

@@ -1,4 +1,4 @@
-"""The delegation process: each function weighs one input and adds its events to a journal.
+"""The lifecycle of a delegation: each function handles one input and adds the resulting events to a journal.
 
-Each first checks that the delegation stands where it applies, so a repeated or late call adds nothing.
+Each function first checks the delegation's state, so a repeated or late call adds nothing.
 """

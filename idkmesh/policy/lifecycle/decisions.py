@@ -1,4 +1,4 @@
-"""A person's signals. One that is refused is recorded, and changes nothing."""
+"""Handles a person's decisions. A refused decision is recorded, and has no other effect."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,7 +28,7 @@ class DecisionAttachments(NamedTuple):
 
 
 def possible_actions(d: Delegation) -> list[Action]:
-    """What a person with every role could do now, given the words that each needs."""
+    """The decisions that a person with every role could make now, assuming that any required text is given."""
     possible = []
     for action, spec in DECISIONS.items():
         trial = Decision(
@@ -41,7 +41,10 @@ def possible_actions(d: Delegation) -> list[Action]:
 
 
 def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None) -> Transition:
-    """Raises `Refused` with the reason."""
+    """Check the decision's signer, nonce and guard, and return its transition.
+
+    Raises `Refused` with the reason.
+    """
     decision, spec = signal.message, DECISIONS[signal.message.action]
     if why := denial(signer, spec.roles, d.policy):
         raise Refused(why)
@@ -61,7 +64,7 @@ def decide(
     journal: Journal,
     signal: Signed[Decision],
     signer: Principal | None,
-    enclosures: DecisionAttachments,
+    attachments: DecisionAttachments,
     connections: Sequence[ConnectionProfile],
 ) -> None:
     d, decision = journal.delegation, signal.message
@@ -69,13 +72,13 @@ def decide(
         effect = effect_of(d, signal, signer)
     except Refused as refusal:
         if signer and signal.nonce not in d.nonces:
-            # Its sender waits for this answer, so it is kept however many others were ignored.
+            # The sender is waiting for this refusal, so record it even past the limit on ignored messages.
             journal.add(e.Ignored(kind=decision.action, why=str(refusal), nonce=signal.nonce))
         else:
             journal.ignore(decision.action, str(refusal))
         return
     assert signer
-    refreshed = enclosures.policy if decision.action is Action.RETRY else None
+    refreshed = attachments.policy if decision.action is Action.RETRY else None
     journal.add(
         e.DecisionRecorded(
             signal=signal, by=signer.name, then=effect.then, gates=effect.gates, policy=refreshed
@@ -84,13 +87,13 @@ def decide(
     if decision.action is Action.CANCEL:
         cancel(journal, signer.name)
     elif decision.action is Action.SUBMIT and decision.submission:
-        intake.take_submission(journal, decision.submission, enclosures.instruction)
+        intake.take_submission(journal, decision.submission, attachments.instruction)
     elif decision.action is Action.RECONCILE and decision.stopped:
         lease.record_stopped(journal, d.runs[-1], Remains(), connections)
 
 
 def cancel(journal: Journal, by: str, *, is_unsigned: bool = False) -> None:
-    """Cancellation is recorded first. The run is cancelled only once there is proof that it stopped."""
+    """Record the request to cancel. A live run becomes cancelled later, once it is known to have stopped."""
     d = journal.delegation
     if not can_stop(d) or (is_unsigned and d.can_be_resumed):
         return

@@ -20,7 +20,7 @@ class Transition(NamedTuple):
     gates: tuple[str, ...] = ()
 
 
-def _at_rest(d: Delegation) -> None:
+def _require_waiting_for_person(d: Delegation) -> None:
     if d.live_run and d.live_run.is_paused and d.state is State.BLOCKED:
         raise Refused(f"its agent is waiting; use `idkmesh answer {d.id} TEXT` or `idkmesh cancel {d.id}`")
     if d.live_run and d.state is State.BLOCKED:
@@ -30,7 +30,7 @@ def _at_rest(d: Delegation) -> None:
 
 
 def approve(d: Delegation, decision: Decision) -> Transition:
-    _at_rest(d)
+    _require_waiting_for_person(d)
     if not (run := d.candidate_run):
         hint = "; to open its gate, add --gate" if d.reason == Rejection.HUMAN_GATE_PENDING else ""
         raise Refused(f"it has no candidate{hint}")
@@ -46,30 +46,31 @@ def approve(d: Delegation, decision: Decision) -> Transition:
 
 
 def open_gate(d: Delegation, decision: Decision) -> Transition:
-    _at_rest(d)
+    _require_waiting_for_person(d)
     waiting = d.reason == Rejection.HUMAN_GATE_PENDING
-    # A revision is routed before its agent runs, so its gate is not the older candidate's.
-    if waiting and (gates := d.closed_gates(d.route)) and not _last_word_is_a_candidate(d):
+    # A revision is routed before its agent runs, so the closed gate may belong to the revision and not to the
+    # older candidate.
+    if waiting and (gates := d.closed_gates(d.route)) and not _candidate_covers_all_notes(d):
         return Transition(State.CREATED, gates)
     if d.candidate_run and (gates := d.closed_gates(d.candidate_run.reroute)):
         return Transition(State.VERIFIED if waiting else None, gates)
     raise Refused("no gate is closed")
 
 
-def _last_word_is_a_candidate(d: Delegation) -> bool:
-    """Whether the newest candidate answers the task as it now stands, with every note."""
+def _candidate_covers_all_notes(d: Delegation) -> bool:
+    """Whether a candidate was made after the last revision or answer."""
     return any(run.candidate for run in d.runs[d.noted_after :])
 
 
 def reject(d: Delegation, decision: Decision) -> Transition:
-    _at_rest(d)
+    _require_waiting_for_person(d)
     return Transition(State.REJECTED)
 
 
 def revise(d: Delegation, decision: Decision) -> Transition:
-    _at_rest(d)
+    _require_waiting_for_person(d)
     if not decision.text.strip():
-        raise Refused("a revision needs words")
+        raise Refused("`revise` needs a message that says what to change")
     return Transition(State.CREATED)
 
 
@@ -77,7 +78,7 @@ def answer(d: Delegation, decision: Decision) -> Transition:
     if d.reason != BlockReason.QUESTION_PENDING or d.cancelling:
         raise Refused("no question is waiting")
     if not decision.text.strip():
-        raise Refused("an answer needs words")
+        raise Refused("`answer` needs a message")
     return Transition(State.WAITING_FOR_AGENT if d.live_run else State.CREATED)
 
 
@@ -98,7 +99,7 @@ def retry(d: Delegation, decision: Decision) -> Transition:
         if decision.policy:
             raise Refused(f"it is cancelled; undo that with a plain `idkmesh retry {d.id}` first")
         return Transition(d.resume_point.state)
-    _at_rest(d)
+    _require_waiting_for_person(d)
     if d.reason == BlockReason.QUESTION_PENDING:
         raise Refused(f"the agent waits for `idkmesh answer {d.id} TEXT`")
     if d.reason == BlockReason.BRANCH_NOT_MADE and not decision.policy:
@@ -106,9 +107,10 @@ def retry(d: Delegation, decision: Decision) -> Transition:
     if d.awaits_discovery:
         return Transition(State.WORKER_COMPLETED)
     unjudged = d.reason in (Verdict.VERIFIER_UNAVAILABLE, Verdict.MISSING_EVIDENCE, Verdict.INCONCLUSIVE)
-    # Only submitted work blocks for this reason, and only `revise` hands that to an agent.
+    # Only submitted work blocks with this reason. `retry` verifies it again, and only `revise` hands it to an
+    # agent.
     is_submitted = d.reason == FailureCode.VERIFICATION_FAILED
-    if _last_word_is_a_candidate(d) and (decision.policy or unjudged or is_submitted):
+    if _candidate_covers_all_notes(d) and (decision.policy or unjudged or is_submitted):
         return Transition(State.CANDIDATE_READY)
     if d.reason == Rejection.HUMAN_GATE_PENDING and not decision.policy:
         raise Refused(f"it waits for `idkmesh approve {d.id} --gate`")
@@ -124,7 +126,7 @@ def reconcile(d: Delegation, decision: Decision) -> Transition:
 
 
 def submit(d: Delegation, decision: Decision) -> Transition:
-    _at_rest(d)
+    _require_waiting_for_person(d)
     if not decision.submission:
         raise Refused("it names no commit")
     return Transition(State.CREATED if decision.submission.conflicts else None)

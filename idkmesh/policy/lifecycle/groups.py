@@ -1,4 +1,4 @@
-"""Delegations that depend on others: those of a batch, of a race, and those that build on another."""
+"""Rules for delegations that depend on others: in a batch, in a race, or started with `--after`."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,10 @@ from idkmesh.policy.lifecycle.holds import hold
 
 @dataclass(frozen=True)
 class BatchLoad:
-    """The rest of a batch at one instant. Work under way counts as unreviewed, so the cap is never passed."""
+    """Counts of a batch's other delegations.
+
+    Running work counts as unreviewed, so that the cap is never exceeded.
+    """
 
     max_unreviewed: int
     unreviewed: int
@@ -23,6 +26,10 @@ class BatchLoad:
 
 
 def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
+    """Whether the delegation must wait for its predecessor.
+
+    Once that is approved, its candidate becomes the base.
+    """
     if journal.delegation.moved_base:
         return False
     if predecessor.branch and predecessor.candidate_run and predecessor.candidate_run.candidate:
@@ -36,9 +43,11 @@ def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
 
 
 def held_by_batch(journal: Journal, load: BatchLoad) -> bool:
+    """Whether the delegation must wait, because its batch is at the unreviewed cap or has untried tasks."""
     d = journal.delegation
     assert d.request.batch
-    # A revision or an answer continues work that a person has just looked at. A retry adds to their pile.
+    # Do not hold a revision or an answer, which continues work that a person has just reviewed. A retry is
+    # held, because it adds unreviewed work.
     if d.runs and not d.round and d.noted_after == len(d.runs):
         return False
     if load.unreviewed >= load.max_unreviewed:
@@ -50,7 +59,7 @@ def held_by_batch(journal: Journal, load: BatchLoad) -> bool:
 
 
 def finish_race(journal: Journal, rivals: list[Delegation]) -> None:
-    """The first verified candidate wins."""
+    """Let the first verified candidate win its race, and cancel a racer that is verified later."""
     d = journal.delegation
     if d.state is not State.VERIFIED or d.won_race or not d.candidate_run or not d.candidate_run.is_verified:
         return

@@ -1,4 +1,7 @@
-"""Work that waits for other delegations. It waits apart from connections' queues, and so holds nobody up."""
+"""Holds for delegations that wait for others.
+
+A hold has its own queue, so it does not delay a connection's queue.
+"""
 
 from idkmesh.domain.connection import Admission
 from idkmesh.domain.events import AdmissionDecided
@@ -10,7 +13,7 @@ def hold_queue(name: str) -> str:
 
 
 def hold(journal: Journal, name: str, why: str) -> bool:
-    """Until the batch or the delegation of that name changes."""
+    """Make the delegation wait until the batch or delegation called `name` changes. Always returns True."""
     held = Admission(waiting_for=(hold_queue(name),), hold=why)
     if journal.delegation.admission != held:
         journal.add(AdmissionDecided(admission=held))

@@ -58,7 +58,7 @@ def _promised_connection(d: Delegation) -> str | None:
 
 
 def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionContext) -> AdmissionContext:
-    """What was observed of the connections, joined with this delegation's own circumstances."""
+    """Add this delegation's own tier, gates, budget and retry plan to what was observed of the connections."""
     assert d.route
     racers = d.request.race.size if d.request.race else 1
     return replace(
@@ -75,47 +75,59 @@ def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionC
     )
 
 
-def admit(journal: Journal, connections: Sequence[ConnectionProfile], situation: AdmissionContext) -> None:
+def admit(journal: Journal, connections: Sequence[ConnectionProfile], context: AdmissionContext) -> None:
     d = journal.delegation
     if d.state is not State.QUEUED:
         return
     assert d.route
-    decided = admission.admit(d.route, connections, situation)
+    decided = admission.admit(d.route, connections, context)
     waiting = [c for c in connections if c.name in decided.waiting_for]
     if (
         d.request.batch
         and waiting
-        and all(any(p.limit == BATCH_BUDGET for p in situation.reserved_away(c)) for c in waiting)
+        and all(any(p.limit == BATCH_BUDGET for p in context.reserved_away(c)) for c in waiting)
     ):
         hold(journal, d.request.batch, "running work has reserved what is left of the batch's budget")
     elif decided.selected:
         chosen = next(c for c in connections if c.name == decided.selected)
-        reservation = Reservation(connection=chosen, allowance_usd=situation.allowance(chosen))
+        reservation = Reservation(connection=chosen, allowance_usd=context.allowance(chosen))
         journal.add(e.AdmissionDecided(admission=decided, reservation=reservation))
     elif not decided.waiting_for:
         journal.add(e.AdmissionDecided(admission=decided))
-        journal.add(refusal(d.route, decided, connections, situation))
+        journal.add(refusal(d.route, decided, connections, context))
     elif not d.admission or d.admission.waiting_for != decided.waiting_for:
         journal.add(e.AdmissionDecided(admission=decided))
 
 
 def refusal(
-    route: RoutingDecision, decided: Admission, connections: Sequence[ConnectionProfile], s: AdmissionContext
+    route: RoutingDecision,
+    decided: Admission,
+    connections: Sequence[ConnectionProfile],
+    context: AdmissionContext,
 ) -> e.Blocked:
-    """Why nothing was selected, told by the connection that came closest."""
+    """The event that blocks a delegation which no connection may take.
+
+    The closest match supplies the reason.
+    """
     if route.authority_mode is Authority.HUMAN_REQUIRED:
         detail = "Only a person or an outside party can supply what this task needs, so no agent was started."
         return e.Blocked(reason=Rejection.HUMAN_REQUIRED, detail=detail)
     if route.authority_mode is Authority.DETERMINISTIC:
         detail = "A script maintains this state. Run that script; no agent was started."
         return e.Blocked(reason=BlockReason.DETERMINISTIC, detail=detail)
-    if s.closed_gates:
-        detail = f"A person must open the gate ({', '.join(s.closed_gates)}) before an agent starts."
+    if context.closed_gates:
+        detail = f"A person must open the gate ({', '.join(context.closed_gates)}) before an agent starts."
         return e.Blocked(reason=Rejection.HUMAN_GATE_PENDING, detail=detail)
-    agents = {c.name for c in connections if c.name == s.named or (not s.named and c.kind is Kind.AGENT)}
+    agents = {
+        c.name for c in connections if c.name == context.named or (not context.named and c.kind is Kind.AGENT)
+    }
     rejected = sorted((r for r in decided.rejected if r.connection in agents), key=lambda r: len(r.reasons))
     if not rejected:
-        lack = f"`{s.named}` is not configured. Add it" if s.named else "No agent is configured. Add one"
+        lack = (
+            f"`{context.named}` is not configured. Add it"
+            if context.named
+            else "No agent is configured. Add one"
+        )
         detail = f"{lack} to config.toml; `idkmesh doctor` shows how."
         return e.Blocked(reason=BlockReason.NO_CONNECTION, detail=detail)
     lines = "".join(f"\n  {r.connection}: {'; '.join(r.details)}" for r in rejected)
@@ -124,7 +136,10 @@ def refusal(
 
 
 def record_baseline(journal: Journal, baseline: Baseline) -> None:
-    """Checks that cannot run get one more try, and then block before anything is paid."""
+    """Record the checks on the base.
+
+    If they cannot run on the second try either, block before an agent is paid.
+    """
     second_try = journal.delegation.baseline is not None
     journal.add(e.BaseChecked(baseline=baseline))
     if baseline.cannot_run and second_try:
@@ -136,7 +151,7 @@ def dispatch(
 ) -> None:
     d, tier = journal.delegation, tier_of(journal.delegation)
     assert d.reservation and tier
-    order = _order(journal, d.reservation.connection, d.plan.start_from, instruction)
+    order = _new_dispatch(journal, d.reservation.connection, d.plan.start_from, instruction)
     granted = {"credentials": credentials, "allowance_usd": d.reservation.allowance_usd, "binding": binding}
     journal.add(e.Dispatched(dispatch=order.model_copy(update=granted), tier=tier))
 
@@ -150,17 +165,18 @@ def take_submission(journal: Journal, submission: Submission, instruction: str) 
         return
     if submission.base != d.source.base:
         journal.add(e.BaseMoved(base=submission.base))
-    # A moved candidate is still its author's work, and so needs a reviewer of another family than theirs.
+    # A rebased candidate keeps the families of the agent that wrote it, so that its reviewer is still
+    # independent.
     people = Families(provider=SUBMITTED, model=SUBMITTED, agent=SUBMITTED, execution="local")
     families = d.candidate_run.profile.families if d.candidate_run else people
     profile = ConnectionProfile(
         name=SUBMITTED, driver=SUBMITTED, revision=families.fingerprint(), kind=Kind.AGENT, families=families
     )
-    order = _order(journal, profile, submission.work, instruction)
+    order = _new_dispatch(journal, profile, submission.work, instruction)
     journal.add(e.Submitted(dispatch=order, profile=profile, tier=tier_of(d) or Tier.T0))
 
 
-def _order(
+def _new_dispatch(
     journal: Journal, connection: ConnectionProfile, start_from: CandidateReference | None, instruction: str
 ) -> Dispatch:
     d = journal.delegation

@@ -1,4 +1,4 @@
-"""A run under its lease: which reports count, and what each leads to. Silence never advances a run."""
+"""Applies connectors' reports to a leased run. A run advances only on a report, never on silence alone."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ NEVER_STARTED = o.Failed(code=FailureCode.WORKER_LOST, detail="The worker stoppe
 
 
 def accept(journal: Journal, report: o.Report, connections: Sequence[ConnectionProfile]) -> None:
+    """Apply a report, or record it as ignored if its run, fencing token or kind no longer fits."""
     run = journal.delegation.live_run
     if not run or run.id != report.run:
         why = "its run is over"
@@ -28,21 +29,21 @@ def accept(journal: Journal, report: o.Report, connections: Sequence[ConnectionP
 
 
 def expire_lease(journal: Journal, turn: int) -> None:
-    """The activity that held the lease at that turn was lost."""
+    """Expire the lease after the observing activity was lost, unless the delegation has changed since `turn`."""
     run = journal.delegation.live_run
     if run and run.state in LEASED_STATES and journal.delegation.turn == turn:
         journal.add(e.LeaseExpired(run=run.id, token=run.token))
 
 
 def lose_host(journal: Journal, turn: int, connections: Sequence[ConnectionProfile]) -> None:
-    """The run's host has been silent for so long that its supervisor must have stopped the agent."""
+    """Give the run up after its host has been silent so long that the supervisor must have stopped the agent."""
     d = journal.delegation
     if d.turn == turn and (binding := d.runs[-1].dispatch.binding):
         lose_run(journal, f"The host {binding.host} is gone", connections)
 
 
 def lose_run(journal: Journal, why: str, connections: Sequence[ConnectionProfile]) -> None:
-    """The last run has certainly stopped, and only its checkpoint is left."""
+    """Fail the last run, which is known to have stopped and of which only the checkpoint is left."""
     d, run = journal.delegation, journal.delegation.runs[-1]
     lost = o.Failed(code=FailureCode.WORKER_LOST, detail=why)
     if not d.live_run:
@@ -57,7 +58,7 @@ def lose_run(journal: Journal, why: str, connections: Sequence[ConnectionProfile
 
 
 def send_answer(journal: Journal) -> bool:
-    """True for the one caller that may send it."""
+    """Record that the pending answer is being sent. Only the one caller that gets True may send it."""
     run = journal.delegation.live_run
     if not (run and run.is_paused and run.pause and run.pause.answer):
         return False
@@ -72,9 +73,9 @@ def _apply_report(
     leased = run.state in LEASED_STATES
     match report.news:
         case _ if run.is_paused and run.pause and run.pause.answer:
-            return False  # The answer goes first.
+            return False  # Take no report until the pending answer has been sent.
         case o.Unknown(detail=detail):
-            _lose_track(journal, run, detail)
+            _record_unknown_outcome(journal, run, detail)
         case o.Absent() if stopping:
             record_stopped(journal, run, report.remains, connections)
         case _ if stopping:
@@ -100,7 +101,9 @@ def _apply_report(
             journal.add(e.StopRequested(run=run.id, overdue=overdue))
         case o.Completed(evidence=evidence, usage=usage):
             journal.add(
-                e.AgentCompleted(run=run.id, token=run.token, evidence=evidence, usage=_billed(run, usage))
+                e.AgentCompleted(
+                    run=run.id, token=run.token, evidence=evidence, usage=_billed_usage(run, usage)
+                )
             )
         case o.Asked() as asked:
             _ask(journal, run, asked, report.remains)
@@ -109,15 +112,16 @@ def _apply_report(
     return True
 
 
-def _billed(run: Run, usage: o.Usage, began: bool | None = None) -> o.Usage:
-    """A run that ends with no account of itself has still spent what its last checkpoint says."""
+def _billed_usage(run: Run, usage: o.Usage, began: bool | None = None) -> o.Usage:
+    """The usage to charge for a run. If the run reported none, the usage at its last checkpoint counts."""
     usage = run.usage_at_checkpoint if usage == o.Usage() else usage
-    # A handle is only a sign: a cancellation can overtake it, and an offer that nobody took has one.
+    # Charge the flat price only if the run started. Prefer `began`, because a handle is weak evidence: a run
+    # can be cancelled before its handle is recorded, and an unclaimed offer has a handle too.
     flat = run.profile.cost_usd_per_run if (run.handle if began is None else began) else 0
     return usage.model_copy(update={"cost_usd": max(usage.cost_usd, flat)})
 
 
-def _lose_track(journal: Journal, run: Run, detail: str) -> None:
+def _record_unknown_outcome(journal: Journal, run: Run, detail: str) -> None:
     if run.state is not RunState.UNKNOWN:
         journal.add(e.OutcomeUnknown(run=run.id, detail=detail))
         cause = f"{run.overdue.detail}. " if run.overdue else ""
@@ -144,7 +148,7 @@ def _ask(journal: Journal, run: Run, asked: o.Asked, remains: o.Remains) -> None
             state=RunState.WAITING_HUMAN,
             question=asked.question,
             remains=remains,
-            usage=_billed(run, asked.usage),
+            usage=_billed_usage(run, asked.usage),
         )
     )
     plan = resumed(journal.delegation, run, "stopped to ask a question")
@@ -168,7 +172,9 @@ def fail(
 
 
 def conclude_stop(journal: Journal, stopped_run: Run | None = None) -> None:
-    """Nothing runs any more. A merge is a fact, so it outranks the cancellation that it caused."""
+    """End a delegation whose work has stopped: as integrated if its pull request was merged, otherwise as
+    cancelled.
+    """
     d = journal.delegation
     if not d.merge:
         plan = resumed(d, stopped_run, "was cancelled") if stopped_run and d.resume_point else None
@@ -184,7 +190,7 @@ def conclude_stop(journal: Journal, stopped_run: Run | None = None) -> None:
 def record_stopped(
     journal: Journal, run: Run, remains: o.Remains, connections: Sequence[ConnectionProfile]
 ) -> None:
-    """There is proof, or a person's word, that the work is not running."""
+    """End a run that the driver or a person has confirmed to be stopped."""
     if journal.delegation.cancelling:
         cancelled = o.Failed(code=FailureCode.CANCELLED, detail="It was cancelled", usage=remains.usage)
         _end(journal, run, RunState.CANCELLED, cancelled, remains)
@@ -208,6 +214,6 @@ def _end(journal: Journal, run: Run, state: RunState, failure: o.Failed, remains
             failure=failure.code,
             detail=failure.detail,
             remains=remains,
-            usage=_billed(run, failure.usage, remains.began),
+            usage=_billed_usage(run, failure.usage, remains.began),
         )
     )

@@ -16,17 +16,17 @@ _STUCK = (BlockReason.BRANCH_NOT_MADE, BlockReason.HEAD_UNREADABLE)
 
 def needs_publishing(d: Delegation) -> bool:
     """Whether the forge lacks a branch, pull request or commit status that it should have."""
-    run, hosted, known = d.candidate_run, d.source.hosted, d.publication
+    run, hosted, publication = d.candidate_run, d.source.hosted, d.publication
     if not hosted or not run or not run.candidate:
         return False
     if d.state is State.APPROVED:
         return not d.branch
     if d.state not in NEEDS_A_PERSON or d.live_run or d.reason in _STUCK or not run.verification:
         return False
-    if known and known.candidate == run.candidate.commit:
-        return known.verdict != run.verification.verdict
+    if publication and publication.candidate == run.candidate.commit:
+        return publication.verdict != run.verification.verdict
     # A push runs the repository's CI with its secrets, so it waits for approval unless drafts are on.
-    agent_opened_it = run.candidate.pull_request and not known
+    agent_opened_it = run.candidate.pull_request and not publication
     return bool(agent_opened_it or (hosted.drafts and d.state is State.AWAITING_HUMAN_DECISION))
 
 
@@ -37,8 +37,10 @@ def is_idle(d: Delegation) -> bool:
 
 def head_is_current_candidate(d: Delegation) -> bool:
     """Whether the pull request's head is the current candidate, and its verdict is posted."""
-    run, known = d.candidate_run, d.publication
-    return bool(run and run.candidate and known and known.candidate == run.candidate.commit and is_idle(d))
+    run, publication = d.candidate_run, d.publication
+    return bool(
+        run and run.candidate and publication and publication.candidate == run.candidate.commit and is_idle(d)
+    )
 
 
 def reacts_to_ci(d: Delegation) -> bool:

@@ -26,13 +26,14 @@ _BY_STATE: Mapping[State, Step] = {
     State.APPROVED: Step.PUBLISH,
 }
 
-# A recorded intent is never a reason to start: only the step that records it may send it.
+# A dispatched run is reconciled, never started from here: it may already be running. Only the activity that
+# records the dispatch returns `Step.START`.
 _BY_RUN_STATE: Mapping[RunState, Step] = {
     RunState.DISPATCHED: Step.RECONCILE,
     RunState.LEASED: Step.OBSERVE,
     RunState.RUNNING: Step.OBSERVE,
     RunState.CHECKPOINTED: Step.OBSERVE,
-    RunState.WAITING_HUMAN: Step.OBSERVE,  # A person may answer at the provider.
+    RunState.WAITING_HUMAN: Step.OBSERVE,  # A person may answer on the provider's own site.
     RunState.RECOVERING: Step.RECONCILE,
     RunState.UNKNOWN: Step.RECONCILE,
     RunState.CANCEL_REQUESTED: Step.STOP,

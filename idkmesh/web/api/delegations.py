@@ -35,7 +35,7 @@ _API_SPELLINGS = {
     **{
         f"--{spec.selector}": f'`"action": "{action}"`' for action, spec in DECISIONS.items() if spec.selector
     },
-    "needs words": "them in `text`",
+    "needs a message": "it in `text`",
 }
 
 
