@@ -1,4 +1,6 @@
-"""Sums over the ledger's derived rows. No snapshot or event is read."""
+"""Totals for the outcomes report, computed from the ledger's derived rows without reading snapshots or
+events.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,6 +45,8 @@ Group = Row[*tuple[Any, ...]]
 
 @dataclass(frozen=True)
 class Tallies:
+    """The grouped counts and sums that the outcomes report is built from."""
+
     open_now: list[Group]
     days: list[Group]
     waits: list[float]
@@ -50,7 +54,10 @@ class Tallies:
 
 
 def tallies(ledger: Ledger, since: datetime | None, repository: str | None, scope: Scope = None) -> Tallies:
-    """A run counts for the day on which its delegation was created, so that costs and outcomes match."""
+    """Query the totals.
+
+    A run counts for the day on which its delegation was created, so that costs and outcomes match.
+    """
 
     def among(table: Table, query: Select[*tuple[Any, ...]], since: datetime | None) -> list[Group]:
         if since:
@@ -69,6 +76,6 @@ def tallies(ledger: Ledger, since: datetime | None, repository: str | None, scop
 
 
 def spend(connection: Connection, since: str, scope: Scope = None) -> dict[str, float]:
-    """By connection, for the runs that have ended since that day began."""
+    """The cost, by connection, of the runs that have ended since the start of the day `since`."""
     query = select(_r.connection, func.sum(_r.cost_usd)).where(_r.ended_at >= since).group_by(_r.connection)
     return {name: round(cost, 6) for name, cost in connection.execute(query.where(*in_scope(runs, scope)))}

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class ArtifactDamaged(IdkmeshError):
+    """An artifact is missing, or its content does not match its digest."""
+
     def __init__(self, digest: str, fault: str) -> None:
         super().__init__(
             f"The artifact {digest} {fault}. Run `idkmesh ledger verify` to see what else is affected.",
@@ -34,15 +36,18 @@ def _digest_of_file(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
-def _object(digest: str) -> str:
+def _object_name(digest: str) -> str:
     return digest.replace(":", "/")
 
 
 class Artifacts:
-    """Every method blocks on the disk; memory stays flat except in `put` and `read`."""
+    """The artifact store.
+
+    Every method blocks on I/O, and only `put` and `read` hold a whole artifact in memory.
+    """
 
     def __init__(self, folder: Path, bucket: "Bucket | None" = None) -> None:
-        """With a bucket, the folder is only this host's cache of it."""
+        """With a bucket, the artifacts are in the bucket, and the folder is only this host's cache."""
         self._folder = folder
         self.bucket = bucket
 
@@ -75,7 +80,7 @@ class Artifacts:
         return Attestation(
             kind=kind,
             digest=digest,
-            size=self._place(digest).stat().st_size,
+            size=self._local_path(digest).stat().st_size,
             producer=producer,
             source_revision=revision,
             captured_at=datetime.now(UTC),
@@ -84,54 +89,61 @@ class Artifacts:
         )
 
     def path(self, digest: str) -> Path:
-        """A file with exactly this content. Raises `ArtifactDamaged` otherwise."""
-        place = self._place(digest)
-        if self.bucket and not (place.is_file() and _digest_of_file(place) == digest):
+        """The path of a file with this digest. Raises `ArtifactDamaged` if the file is missing or altered."""
+        local = self._local_path(digest)
+        if self.bucket and not (local.is_file() and _digest_of_file(local) == digest):
             return self.original(digest)
         if self.is_left_behind(digest):
-            words = f"The artifact {digest} is not here. Logs and old checkpoints stay where they were made."
-            raise IdkmeshError(words, FailureCode.NOT_FOUND)
-        if not place.is_file():
+            message = (
+                f"The artifact {digest} is not here. Logs and old checkpoints stay where they were made."
+            )
+            raise IdkmeshError(message, FailureCode.NOT_FOUND)
+        if not local.is_file():
             raise ArtifactDamaged(digest, "is missing")
-        if _digest_of_file(place) != digest:
+        if _digest_of_file(local) != digest:
             raise ArtifactDamaged(digest, "does not match its digest")
-        return place
+        return local
 
     def read(self, digest: str) -> bytes:
         return self.path(digest).read_bytes()
 
     def original(self, digest: str) -> Path:
-        """Like `path`, but no cache may answer."""
+        """Like `path`, but always download from the bucket instead of using the cache."""
         if not self.bucket:
             return self.path(digest)
         with tempfile.TemporaryFile(dir=self._folder) as content:
-            if not self.bucket.download(_object(digest), content):
+            if not self.bucket.download(_object_name(digest), content):
                 raise ArtifactDamaged(digest, "is missing")
             content.seek(0)
-            if self._keep(content) != digest:
+            if self._write_local(content) != digest:
                 raise ArtifactDamaged(digest, "does not match its digest")
-        return self._place(digest)
+        return self._local_path(digest)
 
     def leave_behind(self, digests: Iterable[str]) -> None:
-        """Imported events name these, and they never travel. So their absence is no damage."""
+        """Mark artifacts that imported events refer to but that are never exported, so that their absence is
+        not reported as damage.
+        """
         for digest in digests:
-            if not self._place(digest).is_file():
-                self._note(digest).parent.mkdir(exist_ok=True)
-                self._note(digest).touch()
+            if not self._local_path(digest).is_file():
+                self._left_behind_marker(digest).parent.mkdir(exist_ok=True)
+                self._left_behind_marker(digest).touch()
 
     def is_left_behind(self, digest: str) -> bool:
-        return self._note(digest).exists() and not self._place(digest).is_file()
+        return self._left_behind_marker(digest).exists() and not self._local_path(digest).is_file()
 
-    def _note(self, digest: str) -> Path:
+    def _left_behind_marker(self, digest: str) -> Path:
         return self._folder / "left-behind" / hashlib.sha256(digest.encode()).hexdigest()
 
     def stored(self) -> Iterator[tuple[str, Path]]:
-        """Those in the folder."""
-        for place in self._folder.glob("??/*"):
-            yield f"sha256:{place.parent.name}{place.name}", place
+        """The digest and path of each artifact in the local folder."""
+        for local in self._folder.glob("??/*"):
+            yield f"sha256:{local.parent.name}{local.name}", local
 
     def sweep(self, keep: Container[str], before: float) -> list[int]:
-        """Remove the other artifacts that are older than `before`, and any cache of that age. Returns their sizes."""
+        """Delete artifacts older than `before` that are not in `keep`, and all cached copies that old.
+
+        Returns the deleted sizes.
+        """
         sizes = []
         for digest, file in self.stored():
             if (self.bucket or digest not in keep) and (status := file.stat()).st_mtime < before:
@@ -143,17 +155,17 @@ class Artifacts:
                 sizes.append(size)
         return sizes
 
-    def _place(self, digest: str) -> Path:
+    def _local_path(self, digest: str) -> Path:
         name = bytes.fromhex(digest.removeprefix("sha256:")).hex()
         return self._folder / name[:2] / name[2:]
 
     def _store(self, content: IO[bytes]) -> str:
-        digest = self._keep(content)
+        digest = self._write_local(content)
         if self.bucket:
-            self.bucket.upload(_object(digest), self._place(digest))
+            self.bucket.upload(_object_name(digest), self._local_path(digest))
         return digest
 
-    def _keep(self, content: IO[bytes]) -> str:
+    def _write_local(self, content: IO[bytes]) -> str:
         with tempfile.TemporaryDirectory(dir=self._folder, prefix=".staged-") as staging:
             staged = Path(staging, "content")
             with staged.open("wb") as file:
@@ -161,9 +173,9 @@ class Artifacts:
                 file.flush()
                 os.fsync(file.fileno())
             digest = _digest_of_file(staged)
-            place = self._place(digest)
-            place.parent.mkdir(mode=0o700, exist_ok=True)
+            local = self._local_path(digest)
+            local.parent.mkdir(mode=0o700, exist_ok=True)
             staged.chmod(0o400)
-            staged.replace(place)
-        sync_folder(place.parent)
+            staged.replace(local)
+        sync_folder(local.parent)
         return digest

@@ -18,6 +18,8 @@ from idkmesh.store.schema import census, delegations, events, runs
 
 @dataclass
 class Audit:
+    """The result of checking the ledger: how much was checked, and the faults that were found."""
+
     delegations: int = 0
     events: int = 0
     artifacts: int = 0
@@ -41,21 +43,21 @@ def audit(ledger: Ledger, artifacts: Artifacts) -> Audit:
     found, digests = Audit(), set[str]()
     with ledger.database.reading() as connection:
         rows = connection.execute(select(delegations.c.id).order_by("number")).all()
-        strays = (
+        orphans = (
             select(events.c.delegation).distinct().where(events.c.delegation.not_in(select(delegations.c.id)))
         )
         found.faults += [
-            f"{name}: has events, but its record is missing" for name in connection.scalars(strays)
+            f"{name}: has events, but its record is missing" for name in connection.scalars(orphans)
         ]
-        ever = connection.scalar(select(census.c.delegations)) or 0
-        if ever != len(rows):
-            found.faults.append(f"{ever - len(rows)} delegation(s) are missing from the sequence")
+        created = connection.scalar(select(census.c.delegations)) or 0
+        if created != len(rows):
+            found.faults.append(f"{created - len(rows)} delegation(s) are missing from the sequence")
         for row in rows:
             found.delegations += 1
             try:
                 entries = read_entries(connection, row.id)
                 found.events += len(entries)
-                fault = broken_link(entries) or _wrong_view(connection, row.id, entries)
+                fault = broken_link(entries) or _derived_rows_fault(connection, row.id, entries)
                 digests.update(digest for entry in entries for digest in referenced(entry.data))
             except (ValueError, KeyError, InvalidTransition):
                 fault = "an event or the record was changed, and can no longer be read"
@@ -83,7 +85,7 @@ def broken_link(entries: list[Entry]) -> str | None:
     return None
 
 
-def _wrong_view(connection: Connection, delegation_id: str, entries: list[Entry]) -> str | None:
+def _derived_rows_fault(connection: Connection, delegation_id: str, entries: list[Entry]) -> str | None:
     row = connection.execute(select(delegations).where(delegations.c.id == delegation_id)).mappings().one()
     if not entries or entries[-1].digest != row["head"]:
         return f"events after {len(entries)} are missing"

@@ -1,4 +1,4 @@
-"""A batch's terms, and how it stands against them."""
+"""A batch's limits, and its spend and load against them."""
 
 from sqlalchemy import Connection, delete, func, insert, select
 
@@ -18,7 +18,7 @@ def terms(connection: Connection, batch: str) -> tuple[float, int] | None:
 
 
 def set_terms(connection: Connection, batch: str, budget_usd: float, max_unreviewed: int) -> None:
-    """New terms replace the old. What was spent stays spent."""
+    """Replace the batch's limits. Money that was already spent still counts against the new budget."""
     connection.execute(delete(batches).where(batches.c.id == batch))
     connection.execute(
         insert(batches), {"id": batch, "budget_usd": budget_usd, "max_unreviewed": max_unreviewed}
@@ -37,13 +37,13 @@ def budget(connection: Connection, batch: str) -> Budget:
     return Budget(limit=BATCH_BUDGET, cap=cap, spent=spent or 0, reserved=reserved or 0, dearest=dearest or 0)
 
 
-def load(connection: Connection, batch: str, asker: str) -> BatchLoad:
+def load(connection: Connection, batch: str, excluded_id: str) -> BatchLoad:
     cap = connection.execute(select(batches.c.max_unreviewed).where(batches.c.id == batch)).scalar_one()
     counts = select(
         func.count().filter(delegations.c.state.not_in(_NOT_UNREVIEWED)),
         func.count().filter(delegations.c.state.in_(_NOT_STARTED), delegations.c.connection.is_(None)),
     )
     unreviewed, untried = connection.execute(
-        counts.where(delegations.c.group == batch, delegations.c.id != asker)
+        counts.where(delegations.c.group == batch, delegations.c.id != excluded_id)
     ).one()
     return BatchLoad(max_unreviewed=cap, unreviewed=unreviewed, untried=untried)

@@ -17,16 +17,18 @@ except ImportError:
 
 
 class Bucket:
-    """Credentials, region and endpoint come from the standard AWS_* variables."""
+    """An S3 or file bucket. Credentials, region and endpoint come from the standard AWS_* variables."""
 
     def __init__(self, url: str) -> None:
         self._url = url
-        with self._reaching():
+        with self._as_os_errors():
             self._store = from_url(url)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        """A store that is away is like a disk that is full: the step is tried again, and nothing is judged by it."""
+    def _as_os_errors(self) -> Iterator[None]:
+        """Raise the store's errors as `OSError`, like a full disk, so that the step is retried and no run is
+        blamed.
+        """
         try:
             yield
         except exceptions.BaseError as error:
@@ -36,19 +38,19 @@ class Bucket:
             ) from None
 
     def has(self, name: str) -> bool:
-        with self._reaching():
+        with self._as_os_errors():
             try:
                 return bool(self._store.head(name))
             except FileNotFoundError:
                 return False
 
     def upload(self, name: str, content: Path | bytes) -> None:
-        with self._reaching():
+        with self._as_os_errors():
             self._store.put(name, content)
 
     def download(self, name: str, into: IO[bytes]) -> bool:
         """False if there is no such object."""
-        with self._reaching():
+        with self._as_os_errors():
             try:
                 found = self._store.get(name)
             except FileNotFoundError:
@@ -58,11 +60,11 @@ class Bucket:
         return True
 
     def listing(self, prefix: str) -> Iterator[tuple[str, int, float]]:
-        """Names, sizes and times of writing."""
-        with self._reaching():
+        """Yield the name, size and modification time of each object under the prefix."""
+        with self._as_os_errors():
             for page in self._store.list(prefix):
                 yield from ((each["path"], each["size"], each["last_modified"].timestamp()) for each in page)
 
     def delete(self, name: str) -> None:
-        with self._reaching():
+        with self._as_os_errors():
             self._store.delete(name)

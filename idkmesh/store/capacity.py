@@ -1,4 +1,4 @@
-"""What the ledger knows of slots, queues, health and spend. Admission reads it inside its own transaction."""
+"""Queries for slots, queues, connection health and spend. Admission runs them inside its own transaction."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ from idkmesh.store.ledger import WakeSet, draining
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, runs, waiters
 
-LAST_PLACE = "9999"
+END_OF_QUEUE = "9999"
 RECENT_RUNS = 50
 OUTAGES_TO_DEGRADE = 3
 DEGRADED_FOR = timedelta(minutes=10)
@@ -37,8 +37,8 @@ _RECENT = (
     .order_by(runs.c.started_at.desc())
     .limit(RECENT_RUNS)
 )
-_HAD_ROOM = runs.c.failure.is_distinct_from(FailureCode.CAPACITY_UNAVAILABLE)
-_TODAY = select(func.count()).where(_OWN, _HAD_ROOM, runs.c.started_at >= bindparam("day"))
+_NOT_REFUSED_FOR_CAPACITY = runs.c.failure.is_distinct_from(FailureCode.CAPACITY_UNAVAILABLE)
+_TODAY = select(func.count()).where(_OWN, _NOT_REFUSED_FOR_CAPACITY, runs.c.started_at >= bindparam("day"))
 
 
 def observe(
@@ -47,22 +47,25 @@ def observe(
     policy: ProjectPolicy,
     project: str,
     now: datetime,
-    place: str = LAST_PLACE,
+    position: str = END_OF_QUEUE,
 ) -> AdmissionContext:
-    """`place` is the asker's own in the queues; by default, the very end."""
+    """Read the load and the daily budgets.
+
+    `position` is the delegation's queue position, by default behind all others.
+    """
     caps = config.ceilings.spend_usd_max_per_day, policy.policy.spend_usd_max_per_day
     return AdmissionContext(
-        loads=loads(connection, config.connections, now, place),
+        loads=loads(connection, config.connections, now, position),
         budgets=_budgets(connection, now, *caps, project),
         draining=draining(connection),
     )
 
 
 def loads(
-    connection: Connection, names: Iterable[str], now: datetime, place: str = LAST_PLACE
+    connection: Connection, names: Iterable[str], now: datetime, position: str = END_OF_QUEUE
 ) -> dict[str, Load]:
     held = connection.execute(_HELD).all()
-    ahead = dict(connection.execute(_AHEAD, {"place": place}).all())
+    ahead = dict(connection.execute(_AHEAD, {"place": position}).all())
     found = {}
     for name in names:
         recent = connection.execute(_RECENT, {"name": name}).all()
@@ -101,15 +104,21 @@ def _budgets(
 
 
 def first_in_line(connection: Connection, freed: WakeSet | None = None) -> set[str]:
-    """The head of each queue that may move; by default, of all. When a head leaves, the next is woken."""
-    heads = select(waiters.c.connection, func.min(waiters.c.place)).group_by(waiters.c.connection)
+    """The first delegation of each queue in `freed`, or of all queues.
+
+    When it leaves its queue, the next is woken.
+    """
+    firsts = select(waiters.c.connection, func.min(waiters.c.place)).group_by(waiters.c.connection)
     if freed:
         named = waiters.c.connection.in_(freed.queues)
-        heads = heads.where(named | _FOR_A_CONNECTION if freed.connections else named)
-    return {place.partition(" ")[2] for _, place in connection.execute(heads)}
+        firsts = firsts.where(named | _FOR_A_CONNECTION if freed.connections else named)
+    return {position.partition(" ")[2] for _, position in connection.execute(firsts)}
 
 
 def all_in_line(connection: Connection) -> list[str]:
-    """In order, all that wait for a connection. Each may be able to use one that those ahead cannot."""
+    """All delegations that wait for a connection, in order.
+
+    A later one may fit a connection that earlier ones do not.
+    """
     query = select(waiters.c.delegation).where(_FOR_A_CONNECTION).order_by(waiters.c.place)
     return list(dict.fromkeys(connection.scalars(query)))

@@ -1,4 +1,4 @@
-"""Reading the two files that people write, with errors that name the file, the key and the remedy."""
+"""Reads config.toml and idkmesh.toml. Errors name the file, the key and the remedy."""
 
 import tomllib
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """A file that a person saved, with or without a BOM and whatever its line ends."""
+    """Read a user's text file, which may have a byte order mark and any line endings."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(max_bytes + 1)
@@ -38,7 +38,9 @@ def read_operator_config(path: Path) -> OperatorConfig:
 
 
 def read_cluster(home: Home) -> Cluster | None:
-    """Where the stores are. Reading a home's own ledger must not depend on the rest of the file being right."""
+    """Read only `[cluster]`, so that a mistake elsewhere in config.toml does not keep the ledger from
+    opening.
+    """
     try:
         table = _table(home.config_file).get("cluster")
     except UsageError:

@@ -1,4 +1,4 @@
-"""A fault in a file that a person wrote, in words that say how to fix it."""
+"""Turns a syntax or validation error in a configuration file into a message that says how to fix it."""
 
 import re
 import unicodedata
@@ -16,7 +16,7 @@ from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
 Location = Sequence[str | int]
 
 _FILES: dict[type[BaseModel], str] = {OperatorConfig: "config.toml", ProjectPolicy: PROJECT_FILE}
-# What other tools call them.
+# The names that other tools use for our keys.
 _SYNONYMS = {
     "api_key": "secret",
     "key": "secret",
@@ -49,7 +49,10 @@ _SHAPES = {
 
 
 def described(model: type[BaseModel], fault: ErrorDetails, under: Location = ()) -> str:
-    """The value is never quoted: a person may have pasted a secret there."""
+    """Describe a validation error.
+
+    The value is never quoted, because it may be a secret that was pasted by mistake.
+    """
     parts = (part for part in (*under, *fault["loc"]) if part != "[key]")
     key = "".join(f" (entry {part + 1})" if isinstance(part, int) else f".{part}" for part in parts)[1:]
     words = f"{key} {_remedy(model, fault, OperatorConfig if under else model)}"
@@ -57,7 +60,10 @@ def described(model: type[BaseModel], fault: ErrorDetails, under: Location = ())
 
 
 def syntax_remedy(text: str, error: ValueError) -> str:
-    """Pasted text brings characters that look right, so the place alone would not help."""
+    """Advice for a TOML syntax error.
+
+    It names a non-ASCII character, such as a curly quote, which looks correct.
+    """
     place = re.search(r"at line (\d+), column (\d+)", str(error))
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if found.isascii():
@@ -100,7 +106,10 @@ def _remedy(model: type[BaseModel], fault: ErrorDetails, file: type[BaseModel]) 
 
 
 def _proper_place(key: str, file: type[BaseModel]) -> str | None:
-    """Whatever is added at the end of a TOML file lands in its last table."""
+    """Where a misplaced key belongs.
+
+    This mistake is common, because a key appended to a TOML file lands in its last table.
+    """
     for root in sorted(_FILES, key=lambda root: root is not file):
         elsewhere = "" if root is file else f" of {_FILES[root]}"
         if key in _fields(root):

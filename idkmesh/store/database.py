@@ -1,4 +1,4 @@
-"""Opening the ledger's database, SQLite or PostgreSQL, and bringing it up to the present format."""
+"""Opens the ledger's database, SQLite or PostgreSQL, and migrates it to the current schema."""
 
 import sqlite3
 import threading
@@ -19,7 +19,10 @@ _LOCK_WAIT_SECONDS = 20
 
 
 class LedgerUnavailable(IdkmeshError):
-    """Nothing was stored. Activities try again until it works, so work is delayed and not lost."""
+    """The database cannot be used, and nothing was stored.
+
+    Activities retry, so work is delayed but not lost.
+    """
 
     def __init__(self, name: str, cause: object, remedy: str) -> None:
         first_line = str(cause).partition("\n")[0]
@@ -39,7 +42,8 @@ class _Backend:
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # We say BEGIN ourselves, to choose its kind.
+    # Turn off implicit transactions, so that we can choose between BEGIN and BEGIN IMMEDIATE.
+    connection.isolation_level = None
     connection.execute("PRAGMA synchronous = FULL")
 
 
@@ -67,7 +71,8 @@ def _postgresql(address: str) -> _Backend:
         raise UsageError(
             "`cluster.ledger` needs more packages. Install idkmesh with its `cluster` extra."
         ) from None
-    # A writer that freezes loses its lock, and so cannot hold up the other hosts.
+    # PostgreSQL ends a writer's session if it idles in its transaction, so a frozen host cannot block the
+    # others.
     writing = (
         f"SELECT set_config('idle_in_transaction_session_timeout', '{_LOCK_WAIT_SECONDS}s', true), "
         "pg_advisory_xact_lock(hashtext('idkmesh ledger'))"
@@ -79,9 +84,12 @@ def _postgresql(address: str) -> _Backend:
 
 
 class Database:
+    """Read and write transactions on the ledger's database."""
+
     def __init__(self, folder: Path, address: str | None = None) -> None:
         self._backend = _postgresql(address) if address else _sqlite(folder / "ledger.db")
-        # SQLite's own wait sleeps and polls; within a process, a lock hands over at once.
+        # SQLite waits for its lock by sleeping and polling. A thread lock is handed over at once within this
+        # process.
         self._writer = threading.Lock()
         if self._revision() != REVISION:
             self._migrate(folder)
@@ -104,7 +112,10 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One writer at a time, across processes: what it reads cannot change before it commits."""
+        """A write transaction.
+
+        Only one runs at a time across all processes, so what it reads cannot change before it commits.
+        """
         with self._writer, self._transaction(self._backend.begin_writing) as connection:
             yield connection
 

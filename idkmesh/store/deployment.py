@@ -14,7 +14,10 @@ _MARKER = "deployment"
 
 
 def of_the_artifacts(artifacts: Artifacts) -> str | None:
-    """All that a connector or verifier host can know."""
+    """The deployment id in the shared artifact store, if any.
+
+    A host with no ledger learns the id this way.
+    """
     marker = io.BytesIO()
     return (
         marker.getvalue().decode()
@@ -24,7 +27,10 @@ def of_the_artifacts(artifacts: Artifacts) -> str | None:
 
 
 def of_the_ledger(ledger: Ledger, artifacts: Artifacts) -> str:
-    """Made on first use. Raises `UsageError` if the artifact store is another ledger's, or not this one's."""
+    """The ledger's deployment id, created on first use.
+
+    Raises `UsageError` if the artifact store does not match it.
+    """
     with ledger.database.reading() as connection:
         known = connection.execute(select(deployment)).first()
     if not known:

@@ -1,4 +1,7 @@
-"""Connections that somebody switched off. These are files, so that a preview needs no ledger to see them."""
+"""Disabled connections.
+
+Each is recorded as a file, so that a preview can see it without opening the ledger.
+"""
 
 import os
 from contextlib import suppress
@@ -12,12 +15,14 @@ _FOLDER = "disabled"
 
 
 class Disabling(Model):
+    """Who disabled a connection, and when."""
+
     by: str
     at: datetime
 
 
 def disabled_names(home: Home) -> frozenset[str]:
-    """This is asked before every step, so it does without pathlib."""
+    """The names of the disabled connections. This runs before every step, so it avoids pathlib's overhead."""
     with suppress(FileNotFoundError):
         files = os.listdir(f"{home.root}/{_FOLDER}")  # noqa: PTH208
         return frozenset(file.removesuffix(".json") for file in files if file.endswith(".json"))
@@ -25,7 +30,7 @@ def disabled_names(home: Home) -> frozenset[str]:
 
 
 def switched_at(home: Home) -> int:
-    """It moves also when a connection is switched off and on again."""
+    """When any connection was last disabled or enabled. It differs even after a disable that was undone."""
     with suppress(FileNotFoundError):
         return (home.root / _FOLDER).stat().st_mtime_ns
     return 0

@@ -1,4 +1,4 @@
-"""Telling that the home's disk is full, which SQLite, git and Temporal each report in other words or not at all."""
+"""Detects a full disk directly, because SQLite, git and Temporal report it inconsistently or not at all."""
 
 import os
 from pathlib import Path
@@ -12,14 +12,16 @@ _LEAST_FILES = 32
 
 
 class DiskFull(IdkmeshError):
-    """The service cannot start until the home's disk has room."""
+    """The service cannot start until the home's disk has free space."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason, FailureCode.TOOL_FAILURE)
 
 
 def full_disk(home: Path) -> str | None:
-    """The cause and the remedy, if the disk that holds `home` has next to no room."""
+    """A message with the cause and the remedy if the disk that holds `home` is almost full, and otherwise
+    None.
+    """
     try:
         disk = os.statvfs(next(folder for folder in (home, *home.parents) if folder.exists()))
     except OSError:

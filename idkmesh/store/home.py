@@ -10,7 +10,10 @@ from idkmesh.store.home_path import home_path
 
 
 class HomeGone(Exception):
-    """The home was moved or deleted under a worker. Not an `IdkmeshError`, which would be recorded as a run's fault."""
+    """The home was moved or deleted while a worker ran.
+
+    It is no `IdkmeshError`, which would be recorded against a run.
+    """
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,8 @@ class Home:
 
     root: Path
     may_be_made: bool = field(default=True, compare=False)
-    """False in the service's worker, which must not take a new, empty home for its own."""
+    """False in the service's worker, which must not create an empty home after its own was moved or deleted.
+    """
 
     @classmethod
     def from_environment(cls) -> "Home":
@@ -43,7 +47,7 @@ class Home:
         return folder
 
     def hide_from_git(self) -> None:
-        """A home inside a work tree must not offer its keys to `git add`."""
+        """Add a .gitignore to a home that is inside a work tree, so that `git add` does not pick up its keys."""
         ignore, is_inside = (
             self.root / ".gitignore",
             any((above / ".git").exists() for above in self.root.parents),
@@ -52,7 +56,9 @@ class Home:
             ignore.write_text("*\n")
 
     def make_private(self) -> None:
-        """Close a home that its owner made by hand, unless it is plainly meant to be shared, like /tmp."""
+        """Restrict the home to its owner, unless it is a shared folder such as /tmp, or the user's own home
+        folder.
+        """
         status = self.root.stat()
         if status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX and self.root != Path.home():
             self.root.chmod(0o700)

@@ -1,4 +1,4 @@
-"""Where the home is. A command asks before it has loaded anything else."""
+"""Finds the home. Every command does this first, so this module has few imports."""
 
 import os
 

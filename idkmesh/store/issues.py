@@ -15,6 +15,8 @@ _UNENDED = _c.state.not_in(ENDED_STATES) | (_c.reason == BlockReason.UNSIGNED_CA
 
 
 class Followed(NamedTuple):
+    """A delegation whose issue the forge poller must watch. `head` is the digest of its last event."""
+
     id: str
     repository: str
     issue: int
@@ -22,7 +24,10 @@ class Followed(NamedTuple):
 
 
 def holder(connection: Connection, new: Delegation) -> str | None:
-    """An issue has one delegation at a time, from its start until its pull request is merged or closed."""
+    """The id of the delegation that already has the new one's issue.
+
+    An issue has one at a time, until that one ends.
+    """
     if not new.source.hosted:
         return None
     same = (_c.issue == new.request.work.issue, _c.project == new.source.project)
@@ -41,7 +46,7 @@ def latest(connection: Connection, project: str, issue: int) -> str | None:
 
 
 def followed(connection: Connection, ended_after: str) -> list[Followed]:
-    """Oldest first: those that have not ended, and those that ended after that time."""
+    """The issues' delegations that have not ended or that ended after `ended_after`, oldest first."""
     query = select(_c.id, _c.repository, _c.issue, _c.head).where(
         _c.issue > 0, _UNENDED | (_c.since > ended_after)
     )

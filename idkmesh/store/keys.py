@@ -1,4 +1,4 @@
-"""Ed25519 keys. A home makes its own on first use, one for each part that acts."""
+"""Ed25519 signing keys. A home creates its own on first use, one for each `Identity`."""
 
 import hmac
 import secrets
@@ -23,6 +23,8 @@ _SCHEME = "ed25519:"
 
 
 class Identity(StrEnum):
+    """The signers that every home has a key for."""
+
     OWNER = "owner"
     CONTROL = "control"
     CONNECTOR = "connector"
@@ -54,6 +56,8 @@ def public_of(key: Ed25519PrivateKey) -> str:
 
 
 class Keys:
+    """Signs messages with a home's keys, and verifies signatures."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
 
@@ -73,7 +77,10 @@ class Keys:
         return self.public[Identity.CONNECTOR][-12:]
 
     def _key_of(self, signer: Identity | ApiToken) -> Ed25519PrivateKey:
-        """An API token has a key of its own, which is trusted for as long as the token is."""
+        """The signer's private key.
+
+        An API token's key is derived from the token, and is trusted until the token is revoked.
+        """
         if isinstance(signer, Identity):
             return self._private[signer]
         seed = hmac.digest(
@@ -91,7 +98,9 @@ class Keys:
         return envelope(message=message, key=public_of(key), nonce=nonce, signature=signature)
 
     def signer(self, signed: Signed[Any], trusted: Mapping[str, TrustedKey]) -> Principal | None:
-        """Who signed it, if the signature holds and the key is ours, an API token's or in `[keys]`."""
+        """The principal that signed, or None unless the signature is valid and the key is ours, an API
+        token's or in `[keys]`.
+        """
         known = {public: principal_of(name) for name, public in self.public.items()}
         known |= {key.public: Principal(name, key.roles) for name, key in trusted.items()}
         if signed.key not in known:

@@ -59,24 +59,27 @@ _ADD_EVENTS = insert(events)
 
 @dataclass(frozen=True)
 class WakeSet:
-    """Which queues may be able to move. A slot takes budget with it, so it concerns every connection."""
+    """The queues to wake after a commit.
+
+    A released slot also frees budget, so it wakes the queues of all connections.
+    """
 
     connections: bool = False
     queues: frozenset[str] = frozenset()
 
 
-def _holds(d: Delegation) -> bool:
+def _has_reservation(d: Delegation) -> bool:
     return bool(d.reservation or d.reserved_usd)
 
 
 class LedgerTransaction(Journal):
-    """A journal inside its transaction."""
+    """A journal with the open database transaction that will store its events."""
 
     def __init__(self, delegation: Delegation, connection: Connection) -> None:
         super().__init__(delegation, datetime.now(UTC))
         self.connection = connection
         self.may_wake_a_queue = False
-        self._held = _holds(delegation)
+        self._had_reservation = _has_reservation(delegation)
         self._waited_for = _waits_for(delegation)
 
     @property
@@ -84,7 +87,7 @@ class LedgerTransaction(Journal):
         d = self.delegation
         left = self._waited_for - _waits_for(d)
         watchers = {hold_queue(name) for name in (d.id, d.request.batch) if name and self.events}
-        return WakeSet(connections=self._held and not _holds(d), queues=left | watchers)
+        return WakeSet(connections=self._had_reservation and not _has_reservation(d), queues=left | watchers)
 
     def other(self, delegation_id: str) -> Delegation:
         return Delegation.model_validate_json(_load(self.connection, delegation_id).snapshot)
@@ -105,7 +108,10 @@ class Ledger:
         self.database = Database(home.folder("ledger"), address)
 
     def create(self, key: str, created: Created) -> tuple[Delegation, bool]:
-        """The delegation that this key stands for, for ever, and whether it is new."""
+        """Create the delegation, or return the one that this idempotency key already has.
+
+        The flag says whether it is new.
+        """
         with self.database.writing() as connection:
             if existing := _by_key(connection, key):
                 if existing.request.identity() != created.request.identity():
@@ -136,12 +142,12 @@ class Ledger:
         with self.database.writing() as connection:
             row = _load(connection, delegation_id)
             d = Delegation.model_validate_json(row.snapshot)
-            change, state_before, since_before = LedgerTransaction(d, connection), d.state, d.since
+            tx, state_before, since_before = LedgerTransaction(d, connection), d.state, d.since
             runs_before, waited_for = run_rows(d), _waits_for(d)
-            yield change
-            if not change.events:
+            yield tx
+            if not tx.events:
                 return
-            head = _append(connection, change, row.head)
+            head = _append(connection, tx, row.head)
             connection.execute(
                 _SAVE, summary_row(d) | {"wanted": d.id, "head": head, "snapshot": d.model_dump_json()}
             )
@@ -149,11 +155,11 @@ class Ledger:
             if waited_for != _waits_for(d):
                 _save_waiters(connection, d)
             if caller_wakes_queues:
-                change.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
+                tx.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
             else:
                 request_wake_up(connection)
         if report := reporter():
-            report.stored(change, state_before, since_before)
+            report.stored(tx, state_before, since_before)
 
     async def commit(
         self,
@@ -162,12 +168,12 @@ class Ledger:
         *,
         caller_wakes_queues: bool = False,
     ) -> LedgerTransaction:
-        """`change` for coroutines: `edit` and the wait for the write lock run in a thread."""
+        """`transaction` for coroutines: `edit` and the wait for the write lock run in a thread."""
 
         def transact() -> LedgerTransaction:
-            with self.transaction(delegation_id, caller_wakes_queues=caller_wakes_queues) as change:
-                edit(change)
-            return change
+            with self.transaction(delegation_id, caller_wakes_queues=caller_wakes_queues) as tx:
+                edit(tx)
+            return tx
 
         return await _in_pool(self._write_pool, transact)
 
@@ -185,7 +191,10 @@ class Ledger:
         return _new_pool("ledger-read", 4)
 
     def adopt(self, key: str, entries: Sequence[Entry], d: Delegation) -> bool:
-        """Take in the part of another ledger's history that is new here. `d` is the sum of all of it."""
+        """Import the entries of another ledger that this one lacks.
+
+        `d` is the delegation that all of `entries` produce.
+        """
         with self.database.writing() as connection:
             named = (delegations.c.id == d.id) | (delegations.c.key == key)
             rows = connection.scalars(select(delegations.c.snapshot).where(named)).all()
@@ -220,7 +229,7 @@ class Ledger:
             return _by_key(connection, key)
 
     def count_duplicates(self, keys: Sequence[str]) -> None:
-        """For requests that were recognised without `create`."""
+        """Count repeated requests that the caller recognised without calling `create`."""
         with self.database.writing() as connection:
             _count_duplicates(connection, keys)
 
@@ -233,7 +242,7 @@ class Ledger:
         return self.head(delegation_id) is not None
 
     def head(self, delegation_id: str) -> str | None:
-        """The digest of the last event: a cheap way to see that something happened."""
+        """The digest of the delegation's last event. Comparing it is a cheap way to detect a change."""
         with self.database.reading() as connection:
             head: str | None = connection.scalar(_HEAD, {"wanted": delegation_id})
         return head
@@ -318,7 +327,10 @@ def _set_switch(connection: Connection, name: str, on: bool) -> None:
 
 
 def request_wake_up(connection: Connection) -> None:
-    """Ask the control worker to wake the head of each queue. The request is stored, so a crash cannot lose it."""
+    """Ask the control worker to wake the first delegation of each queue.
+
+    The request is stored, so it survives a crash.
+    """
     if connection.scalar(_ANY_WAITER) is not None:
         _set_switch(connection, _WAKE, True)
 
@@ -380,7 +392,7 @@ def _event_row(entry: Entry) -> dict[str, Any]:
 
 
 def is_one_history(one: Sequence[Entry], other: Sequence[Entry]) -> bool:
-    """Whether the shorter is the start of the longer."""
+    """Whether the shorter history is a prefix of the longer."""
     return all(a.digest == b.digest for a, b in zip(one, other, strict=False))
 
 
@@ -397,12 +409,18 @@ def _waits_for(d: Delegation) -> frozenset[str]:
 
 
 def queue_position(d: Delegation) -> str:
-    """In order of submission. A retry keeps its place, except in a batch, where first attempts go first."""
+    """The delegation's sort key in queues: its submission time.
+
+    In a batch, a retry goes behind the first attempts.
+    """
     return f"{stamp(d.since if d.request.batch and d.runs else d.created_at)} {d.id}"
 
 
-def _place_in(queue: str, d: Delegation) -> str:
-    """Only a queue's head is woken, so a retry that waits for first attempts stands behind all of them."""
+def _position_in(queue: str, d: Delegation) -> str:
+    """The sort key in one queue.
+
+    Only a queue's first entry is woken, so a retry sorts after the first attempts that it waits for.
+    """
     is_last = d.runs and d.request.batch and queue == hold_queue(d.request.batch)
     return f"retry-{queue_position(d)}" if is_last else queue_position(d)
 
@@ -410,6 +428,6 @@ def _place_in(queue: str, d: Delegation) -> str:
 def _save_waiters(connection: Connection, d: Delegation) -> None:
     connection.execute(delete(waiters).where(waiters.c.delegation == d.id))
     if rows := [
-        {"delegation": d.id, "connection": name, "place": _place_in(name, d)} for name in _waits_for(d)
+        {"delegation": d.id, "connection": name, "place": _position_in(name, d)} for name in _waits_for(d)
     ]:
         connection.execute(insert(waiters), rows)

@@ -1,4 +1,4 @@
-"""Pages of delegations, from derived columns alone."""
+"""Paged lists of delegations, read from the derived columns without loading snapshots."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _c = delegations.c
 
 
 class Summary(Model):
+    """One delegation, as a row of a list."""
+
     id: str
     state: State
     reason: str | None
@@ -33,12 +35,18 @@ class Summary(Model):
 
 
 class Page(Model):
+    """One page of a list of delegations. `next_cursor` is null on the last page."""
+
     items: tuple[Summary, ...]
     next_cursor: int | None
 
 
 @dataclass(frozen=True)
 class Waiting:
+    """The delegations that wait for a person: counts for this user and for others, and one page of the user's
+    own.
+    """
+
     mine: int
     others: int
     items: tuple[Summary, ...]
@@ -62,7 +70,10 @@ def page(
     repository: str | None = None,
     search: str | None = None,
 ) -> Page:
-    """Newest first. What is created meanwhile never shifts a later page."""
+    """A page of delegations, newest first.
+
+    Delegations that are created meanwhile do not shift later pages.
+    """
     query = _SUMMARIES.where(*in_scope(delegations, scope)).order_by(_c.number.desc()).limit(limit + 1)
     if cursor is not None:
         query = query.where(_c.number < cursor)
@@ -87,7 +98,10 @@ def waiting(
     offset: int = 0,
     scope: Scope = None,
 ) -> Waiting:
-    """The longest wait first. `is_mine` gets a reason and a policy's `[roles]`, as JSON."""
+    """The waiting delegations, longest wait first.
+
+    `is_mine` is called with a reason and a policy's `[roles]` as JSON.
+    """
     visible = (_WAITING, *in_scope(delegations, scope))
     kinds = select(_c.reason, _c.roles, func.count()).where(*visible).group_by(_c.reason, _c.roles)
     with ledger.database.reading() as connection:
@@ -111,7 +125,7 @@ def counts(ledger: Ledger, scope: Scope = None) -> dict[State, int]:
 
 
 def repositories(ledger: Ledger, scope: Scope = None) -> list[str]:
-    """The one that was used last comes first."""
+    """The repositories that have delegations, with the most recently used first."""
     query = select(_c.repository).group_by(_c.repository).order_by(func.max(_c.number).desc())
     with ledger.database.reading() as connection:
         return list(connection.scalars(query.where(*in_scope(delegations, scope))))

@@ -1,4 +1,4 @@
-"""Which waits a person has been told of."""
+"""Records which waiting delegations a notification has been sent for."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -10,19 +10,28 @@ from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, notices
 
-_TOLD = exists().where(notices.c.delegation == delegations.c.id, notices.c.since == delegations.c.since)
-_UNTOLD = select(delegations.c.id, delegations.c.since).where(delegations.c.state.in_(NEEDS_A_PERSON), ~_TOLD)
+_NOTIFIED = exists().where(notices.c.delegation == delegations.c.id, notices.c.since == delegations.c.since)
+_NOT_NOTIFIED = select(delegations.c.id, delegations.c.since).where(
+    delegations.c.state.in_(NEEDS_A_PERSON), ~_NOTIFIED
+)
 
 
 class Claim(NamedTuple):
+    """A waiting delegation that the caller is now responsible for sending a notification about."""
+
     delegation: str
     last_told: datetime | None
-    """When the last wait that was told began."""
+    """The start of the previous wait that a notification was sent for, if any."""
 
 
 def claim_next(ledger: Ledger, begun_after: datetime) -> Claim | None:
-    """The oldest untold wait. It counts as told from here on, so nobody tells it twice."""
-    query = _UNTOLD.where(delegations.c.since > stamp(begun_after)).order_by(delegations.c.since).limit(1)
+    """Claim the oldest wait that has had no notification.
+
+    It is marked as notified at once, so it is sent only once.
+    """
+    query = (
+        _NOT_NOTIFIED.where(delegations.c.since > stamp(begun_after)).order_by(delegations.c.since).limit(1)
+    )
     with ledger.database.reading() as connection:
         if not connection.execute(query).first():
             return None

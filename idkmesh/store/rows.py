@@ -1,4 +1,4 @@
-"""The rows that are derived from a delegation, so that lists and reports need not read it."""
+"""The rows that are derived from a delegation, so that lists and reports need not load its snapshot."""
 
 import json
 from datetime import datetime

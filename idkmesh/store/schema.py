@@ -32,11 +32,12 @@ delegations = Table(
     Column("proof", String),
     Column("roles", Text, nullable=False),
     Column("waited_seconds", Float, nullable=False),
-    # The one count that follows from no event: how often the same request came again.
+    # How often the same request was repeated. It is the only column that is not derived from events.
     Column("duplicates", Integer, nullable=False, default=0),
     Column("head", String, nullable=False),
     Column("snapshot", Text, nullable=False),
-    # Snapshots make the rows long. These answer the inbox and the outcomes by themselves.
+    # Snapshots make the rows large. These covering indexes answer the inbox and the outcomes without reading
+    # them.
     Index("ix_delegations_waiting", "state", "reason", "roles", "since", "tier", "repository"),
     Index(
         "ix_delegations_outcomes",
@@ -102,7 +103,7 @@ notices = Table(
     Column("since", String, nullable=False),
 )
 
-# One row each. The count lets an audit miss a delegation that was deleted whole.
+# These two tables have one row each. The count lets an audit notice a delegation that was deleted entirely.
 census = Table("census", metadata, Column("delegations", Integer, nullable=False))
 deployment = Table(
     "deployment",
@@ -111,7 +112,7 @@ deployment = Table(
     Column("is_shared", Boolean, nullable=False),
 )
 
-# A switch that was flipped and flipped back between two looks shows by its `set_at`.
+# `set_at` reveals a switch that was flipped and flipped back between two reads.
 switches = Table(
     "switches",
     metadata,

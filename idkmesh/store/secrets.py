@@ -1,4 +1,7 @@
-"""Secret references: `env:NAME`, `file:PATH` and `cmd:COMMAND`. They are resolved at the last moment."""
+"""Secret references: `env:NAME`, `file:PATH` and `cmd:COMMAND`.
+
+Each is resolved only when the secret is needed.
+"""
 
 import asyncio
 import os
@@ -14,6 +17,8 @@ _COMMAND_SECONDS = 30
 
 
 class SecretUnavailable(IdkmeshError):
+    """A secret reference cannot be resolved."""
+
     def __init__(self, message: str) -> None:
         super().__init__(message, FailureCode.AUTHENTICATION_ERROR)
 
@@ -39,7 +44,7 @@ def _from_file(path: str) -> str:
 
 
 def _from_command(line: str) -> str:
-    # Its output stays out of every message: it may hold the secret.
+    # Never quote the command's output in an error, because it may hold the secret.
     try:
         done = subprocess.run(
             shlex.split(line), stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMMAND_SECONDS
@@ -59,8 +64,8 @@ _SOURCES: Mapping[str, Callable[[str], str]] = {
 
 
 def resolve_now(reference: str) -> str:
-    scheme, _, place = reference.partition(":")
-    if secret := _SOURCES[scheme](place.strip()).strip():
+    scheme, _, location = reference.partition(":")
+    if secret := _SOURCES[scheme](location.strip()).strip():
         return secret
     raise SecretUnavailable(f"{reference} is empty. Give it the secret.")
 

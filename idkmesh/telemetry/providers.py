@@ -16,9 +16,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from idkmesh.telemetry import is_wanted
+from idkmesh.telemetry.settings import is_wanted
 
-# A command exports when it exits, and a collector that is down should not hold it up for long.
+# A command exports as it exits, so a collector that is down must not delay it for long.
 _EXPORT_SECONDS = 2
 
 root_ids: ContextVar[tuple[int, int] | None] = ContextVar("root_ids", default=None)

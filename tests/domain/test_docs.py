@@ -1,4 +1,4 @@
-"""The docs keep up with the code. Run this file to draw the state diagrams again."""
+"""Checks that the docs match the code. Run this file as a script to redraw the state diagrams."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ def with_diagrams(text):
     return text
 
 
-def test_the_diagrams_are_those_of_the_tables():
+def test_the_state_diagrams_match_the_transition_tables():
     assert PAGE.read_text() == with_diagrams(PAGE.read_text())
 
 
@@ -34,7 +34,7 @@ def test_every_command_and_page_is_listed():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def test_links_and_anchors_exist(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (name or page.name)
         assert target.exists()

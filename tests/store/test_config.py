@@ -1,4 +1,4 @@
-"""The files that people write."""
+"""Reading config.toml and idkmesh.toml, and the errors for mistakes in them."""
 
 import sys
 from dataclasses import replace
@@ -97,7 +97,7 @@ def test_a_faulty_connection_is_named_and_its_value_is_not_quoted(tmp_path, cont
     assert words in str(refusal.value) and "pasted" not in str(refusal.value)
 
 
-def test_running_work_outlives_a_slip_in_the_config_and_new_work_does_not_start_on_one(tmp_path):
+def test_running_work_survives_an_invalid_config_and_new_work_does_not_start(tmp_path):
     live = LiveRegistry(Home(tmp_path))
     (tmp_path / "config.toml").write_text(COMMAND)
     good = live.current()

@@ -11,13 +11,13 @@ START = Start(delegation="task", request=DIGEST)
 def test_a_signature_binds_the_message_the_nonce_and_the_key(tmp_path):
     signed, keys = Keys(Home(tmp_path)).sign(Identity.OWNER, START), Keys(Home(tmp_path))
     assert Role.REVIEWER in keys.signer(signed, {}).roles
-    for change in (
+    for edit in (
         {"message": START.model_copy(update={"delegation": "another"})},
         {"nonce": "another"},
         {"key": keys.public[Identity.CONTROL]},
         {"signature": "not hex"},
     ):
-        assert keys.signer(signed.model_copy(update=change), {}) is None
+        assert keys.signer(signed.model_copy(update=edit), {}) is None
 
 
 def test_another_homes_key_counts_only_with_the_roles_that_the_operator_gave_it(tmp_path):

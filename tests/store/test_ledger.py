@@ -25,7 +25,7 @@ CONFIG = OperatorConfig(connections={"small": {}})
 
 
 class Stores:
-    """Every call opens them anew, as another process would."""
+    """A ledger and an artifact store. Each call opens them again, as another process would."""
 
     def __init__(self, folder, cluster=None):
         self.home, self.cluster = Home(folder), cluster
@@ -39,7 +39,7 @@ class Stores:
 
 @pytest.fixture(params=["local", pytest.param("shared", marks=pytest.mark.long)])
 def home(request, tmp_path, monkeypatch):
-    """SQLite and a folder; or PostgreSQL and S3."""
+    """The stores, either SQLite with a folder or PostgreSQL with S3."""
     if request.param == "local":
         return Stores(tmp_path)
     servers = request.getfixturevalue("servers")
@@ -49,13 +49,11 @@ def home(request, tmp_path, monkeypatch):
 
 
 def admit(ledger, name):
-    with ledger.transaction(name) as change:
-        d = change.delegation
-        intake.route(change, Ceilings(), PERSON)
-        seen = capacity.observe(
-            change.connection, CONFIG, d.policy, d.source.project, change.now, queue_position(d)
-        )
-        intake.admit(change, [SMALL], intake.admission_context_of(d, Ceilings(), seen))
+    with ledger.transaction(name) as tx:
+        d = tx.delegation
+        intake.route(tx, Ceilings(), PERSON)
+        seen = capacity.observe(tx.connection, CONFIG, d.policy, d.source.project, tx.now, queue_position(d))
+        intake.admit(tx, [SMALL], intake.admission_context_of(d, Ceilings(), seen))
     return d
 
 
@@ -63,8 +61,8 @@ def dispatched(home, name):
     ledger = home.ledger()
     ledger.create(name, created(name))
     admit(ledger, name)
-    with ledger.transaction(name) as change:
-        intake.dispatch(change, home.artifacts().put(name.encode()), ())
+    with ledger.transaction(name) as tx:
+        intake.dispatch(tx, home.artifacts().put(name.encode()), ())
     return ledger
 
 
@@ -79,7 +77,7 @@ def test_the_migrations_make_the_schema_that_the_code_uses(home):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-def test_a_newer_or_damaged_ledger_is_refused_in_words(home):
+def test_a_newer_or_damaged_ledger_is_refused_with_a_remedy(home):
     home.ledger()
     execute(home, "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(UsageError, match="Upgrade idkmesh"):
@@ -104,11 +102,11 @@ def test_workers_that_race_never_overbook_a_connection(home):
 def test_repeated_provider_failures_mark_a_connection_degraded(home):
     degraded = []
     for name in ("one", "two", "three"):
-        with dispatched(home, name).transaction(name) as change:
+        with dispatched(home, name).transaction(name) as tx:
             failure = o.Failed(code="provider_unavailable", detail="503")
-            lease.accept(change, o.Report(delegation=name, run=f"{name}-r1", token=0, news=failure), [SMALL])
+            lease.accept(tx, o.Report(delegation=name, run=f"{name}-r1", token=0, news=failure), [SMALL])
         with home.ledger().database.reading() as connection:
-            degraded.append(capacity.loads(connection, ["small"], change.now)["small"].degraded)
+            degraded.append(capacity.loads(connection, ["small"], tx.now)["small"].degraded)
     assert degraded == [False, False, True]
 
 
@@ -116,19 +114,19 @@ def test_a_full_disk_stores_nothing_and_loses_nothing(tmp_path):
     home = Stores(tmp_path)
     ledger = dispatched(home, "task")
     before = ledger.get("task")
-    with pytest.raises(IdkmeshError, match="disk is full"), ledger.transaction("task") as change:
-        change.connection.exec_driver_sql("PRAGMA max_page_count = 1")
+    with pytest.raises(IdkmeshError, match="disk is full"), ledger.transaction("task") as tx:
+        tx.connection.exec_driver_sql("PRAGMA max_page_count = 1")
         for _ in range(200):
-            change.ignore("decide", "unsigned", "x" * 500)
+            tx.ignore("decide", "unsigned", "x" * 500)
     assert ledger.get("task") == before
     assert audit(ledger, home.artifacts()).faults == []
 
 
-def test_messages_without_authority_cannot_fill_the_ledger(home):
+def test_ignored_messages_cannot_fill_the_ledger(home):
     ledger = dispatched(home, "task")
-    with ledger.transaction("task") as change:
+    with ledger.transaction("task") as tx:
         for _ in range(MAX_IGNORED * 2):
-            change.ignore("decide", "unsigned", "x" * 100_000)
+            tx.ignore("decide", "unsigned", "x" * 100_000)
     assert sum(not entry.authoritative for entry in ledger.entries("task")) == MAX_IGNORED
 
 
@@ -180,7 +178,7 @@ def test_an_audit_finds_a_changed_or_missing_artifact(home):
     assert "does not match" in audit(ledger, artifacts).faults[0]
 
 
-def test_artifacts_come_back_whole_and_a_sweep_keeps_what_is_named(home, tmp_path):
+def test_artifacts_round_trip_and_a_sweep_keeps_the_referenced_ones(home, tmp_path):
     (large := tmp_path / "large").write_bytes(bytes(range(256)) * 50_000)
     kept, spare = home.artifacts().put_file(large), home.artifacts().put(b"spare")
     home.artifacts().sweep({kept}, before=0)
@@ -191,7 +189,7 @@ def test_artifacts_come_back_whole_and_a_sweep_keeps_what_is_named(home, tmp_pat
         home.artifacts().read(spare)
 
 
-def test_ids_lists_and_reports_read_the_same_everywhere(home):
+def test_ids_lists_and_reports_are_the_same_on_both_databases(home):
     for name in ("fix-a-1", "fix-a-12", "fixa-2"):
         ledger = dispatched(home, name)
     assert [ledger.resolve(prefix) for prefix in ("FIX-A-1", "fixa")] == ["fix-a-1", "fixa-2"]

@@ -1,4 +1,4 @@
-"""What a release stored opens whole in this version."""
+"""A ledger that a released version stored opens completely in this version."""
 
 import gzip
 import sqlite3
@@ -25,6 +25,6 @@ def test_every_recorded_ledger_opens_and_follows_from_its_events(tmp_path):
         proofs = {row["id"]: row["proof"] for row in ledger.summaries() if row["proof"]}
         assert proofs and proofs == {name: as_json(ledger.get(name))["evidence"]["proof"] for name in proofs}
         assert "existing" in proofs.values()
-        # Its artifacts were not kept.
+        # The dump has no artifacts, so faults about missing ones are expected.
         faults = audit(ledger, Artifacts(home.folder("artifacts"))).faults
         assert [fault for fault in faults if not fault.startswith("The artifact")] == []

@@ -1,4 +1,4 @@
-"""A paid review draws on the same day's budget as the runs and reviews beside it."""
+"""A paid review uses the same daily budget as other runs and reviews."""
 
 import pytest
 
@@ -21,7 +21,10 @@ def ledger(tmp_path):
 
 
 def verified(ledger, name, billing="metered"):
-    """Returns the step that follows."""
+    """Store a verified delegation.
+
+    Returns a function that presents it and gives the review's allowance, if ordered.
+    """
     connections = profile("peak", tiers=["T4"]), profile("stranger", kind="model", billing=billing)
     process = Process(*connections, name=name, title=STATISTICS)
     process.start()
@@ -30,15 +33,15 @@ def verified(ledger, name, billing="metered"):
     process.judge("passed")
     first, *rest = process.journal.events
     ledger.create(name, first)
-    with ledger.transaction(name) as change:
+    with ledger.transaction(name) as tx:
         for event in rest:
-            change.add(event)
+            tx.add(event)
 
     def present():
-        with ledger.transaction(name) as change:
-            d = change.delegation
-            seen = capacity.observe(change.connection, CONFIG, d.policy, d.source.project, change.now)
-            results.present(change, connections, intake.admission_context_of(d, CONFIG.ceilings, seen))
+        with ledger.transaction(name) as tx:
+            d = tx.delegation
+            seen = capacity.observe(tx.connection, CONFIG, d.policy, d.source.project, tx.now)
+            results.present(tx, connections, intake.admission_context_of(d, CONFIG.ceilings, seen))
         return d.candidate_run.review_order and d.candidate_run.review_order.allowance_usd
 
     return present
@@ -48,10 +51,10 @@ def test_a_review_waits_for_money_that_another_has_reserved(ledger):
     first, second = verified(ledger, "first"), verified(ledger, "second")
     assert (first(), second()) == (5, None)
     assert results.waits_for_money(ledger.get("second"))
-    with ledger.transaction("first") as change:
-        review = Review(candidate=change.delegation.subject, reviewer="stranger", usage=o.Usage(cost_usd=2))
-        results.record_review(change, review)
-    assert change.freed.connections
+    with ledger.transaction("first") as tx:
+        review = Review(candidate=tx.delegation.subject, reviewer="stranger", usage=o.Usage(cost_usd=2))
+        results.record_review(tx, review)
+    assert tx.freed.connections
     assert second() == 4
 
 

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from idkmesh import telemetry
+from idkmesh.telemetry import settings
 from tests.support.mesh import FIX, eventually, toml_table
 from tests.support.model_server import ModelServer
 from tests.support.models import ASK, model_table
@@ -102,12 +102,12 @@ def test_one_trace_spans_the_command_the_workflow_its_activities_and_the_gateway
         ({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1", "OTEL_SDK_DISABLED": "TRUE"}, False),
     ],
 )
-def test_it_is_off_unless_asked_for(monkeypatch, variables, wanted):
+def test_telemetry_is_off_unless_configured(monkeypatch, variables, wanted):
     monkeypatch.setattr("os.environ", variables)
-    assert telemetry.is_wanted("TRACES") is wanted
+    assert settings.is_wanted("TRACES") is wanted
 
 
-def test_a_webhook_hears_of_each_wait_once_and_a_title_mentions_nobody(mesh, receiver):
+def test_a_webhook_is_called_once_for_each_wait_and_a_title_mentions_nobody(mesh, receiver):
     mesh.env["HOOK"] = f"{receiver.url}/dummy-hook-path"
     mesh.configure(
         toml_table("notifications", webhook="env:HOOK"), mesh.agent(f"{FIX}; echo $IDKMESH_RUN > run.txt")

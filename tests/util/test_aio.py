@@ -6,7 +6,7 @@ import pytest
 
 from idkmesh.util.aio import gather_or_cancel
 
-# With `asyncio.gather` in its place this never ends: the error comes while the other is starting a program.
+# With `asyncio.gather` this script hangs, because one task fails while the other is starting a subprocess.
 FAILS_BESIDE_A_START = """
 import asyncio, contextlib
 from idkmesh.util.aio import gather_or_cancel
@@ -22,7 +22,7 @@ async def start():
     await (await asyncio.create_subprocess_exec("true", stdout=asyncio.subprocess.PIPE)).communicate()
 
 async def main():
-    await together(fail(), start())
+    await gather_or_cancel(fail(), start())
 
 with contextlib.suppress(KeyError):
     asyncio.run(main())
@@ -31,7 +31,7 @@ with contextlib.suppress(KeyError):
 
 
 @pytest.mark.parametrize("turns", range(4))
-def test_an_error_ends_the_rest_and_the_process_can_end(turns):
+def test_an_error_cancels_the_other_tasks_and_the_process_exits(turns):
     assert (
         subprocess.run(
             [sys.executable, "-c", FAILS_BESIDE_A_START.format(turns=turns)], timeout=60
@@ -40,7 +40,7 @@ def test_an_error_ends_the_rest_and_the_process_can_end(turns):
     )
 
 
-async def test_cancelling_it_lets_each_part_clean_up():
+async def test_cancellation_lets_each_task_clean_up():
     cleaned = []
 
     async def part(turns):

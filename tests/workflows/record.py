@@ -1,6 +1,6 @@
 """python -m tests.workflows.record VERSION: records workflow histories and a ledger under histories/.
 
-Those of a released version are never recorded again: they stand for what users have stored.
+Never record a released version's files again, because they represent what users have stored.
 """
 
 import asyncio
@@ -66,7 +66,7 @@ async def play(mesh):
 
 
 def without_this_host(node):
-    """Worker identities and sticky queues are named after the machine."""
+    """Remove this machine's name, which is in worker identities and in the names of sticky queues."""
     if isinstance(node, dict):
         if node.get("kind") == "TASK_QUEUE_KIND_STICKY":
             node = node | {"name": "sticky"}

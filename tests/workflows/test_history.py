@@ -1,4 +1,4 @@
-"""Open workflows outlive upgrades, and their history stays bounded."""
+"""Open workflows survive upgrades, and their history stays bounded."""
 
 import asyncio
 import gzip
@@ -16,9 +16,11 @@ from tests.support.mesh import CHECK, FIX
 from tests.workflows.record import HISTORIES
 from tests.workflows.test_privacy import cipher_of
 
-# The workflow's own modules are loaded anew under the sandbox's rules; what they import is not.
-BELOW = [f"idkmesh.{package}" for package in ("activities", "domain", "policy")]
-WORKFLOW_RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*BELOW))
+# The sandbox reloads the workflow's own modules, and passes these packages through.
+PASSED_THROUGH = [f"idkmesh.{package}" for package in ("activities", "domain", "policy")]
+WORKFLOW_RUNNER = SandboxedWorkflowRunner(
+    SandboxRestrictions.default.with_passthrough_modules(*PASSED_THROUGH)
+)
 pytestmark = pytest.mark.filterwarnings("ignore:Module .* was imported after initial workflow load")
 RECORDED = sorted(HISTORIES.glob("*.json.gz"))
 
@@ -64,7 +66,8 @@ async def test_heartbeats_and_waiting_add_no_history(warm):
     name = warm.start()
     warm.working(name)
     workflow = await warm.workflow(name)
-    async with asyncio.timeout(90):  # The ledger has the news before Temporal has the next lease.
+    # The ledger records the run's start before Temporal schedules the next `observe`.
+    async with asyncio.timeout(90):
         while not (await workflow.describe()).raw_description.pending_activities:
             await asyncio.sleep(0.03)
     before = (await workflow.describe()).history_length

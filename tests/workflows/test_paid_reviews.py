@@ -1,4 +1,4 @@
-"""A review is sent once and charged once, and a lost review is no pass."""
+"""A review is sent once and charged once, and a lost review does not count as a pass."""
 
 import asyncio
 import threading

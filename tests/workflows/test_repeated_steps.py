@@ -1,4 +1,4 @@
-"""Temporal runs a control step again if it fails after its change is stored."""
+"""Temporal repeats a control activity that fails after its transaction has committed."""
 
 from dataclasses import replace
 from unittest.mock import AsyncMock
@@ -16,24 +16,24 @@ from idkmesh.store.keys import Keys
 from tests.support.lifecycle import Process, created
 
 
-async def test_a_winner_that_failed_to_tell_its_rivals_tells_them_the_next_time(tmp_path):
+async def test_a_winner_that_failed_to_cancel_its_rivals_cancels_them_on_the_retry(tmp_path):
     installation, notifier = Installation(Home(tmp_path)), AsyncMock()
     ledger, process = installation.ledger, Process()
     for name in ("winner", "rival"):
         ledger.create(name, created(name, race={"id": "race", "size": 2}))
-    with ledger.transaction("winner") as change:
-        process.journal, process.d = change, change.delegation
+    with ledger.transaction("winner") as tx:
+        process.journal, process.d = tx, tx.delegation
         process.start()
         process.report(Completed(evidence="exit code 0"))
         process.discover()
         process.judge(Verdict.PASSED)
-    judging = VerdictActivities(
+    activities = VerdictActivities(
         ledger, installation.live_registry, Keys(installation.home), notifier, RecentBases()
     )
     environment = ActivityEnvironment()
     environment.info = replace(environment.info, workflow_id="winner")
     notifier.tell.side_effect = [ConnectionError, None]
     with pytest.raises(ConnectionError):
-        await environment.run(judging.present)
-    await environment.run(judging.present)
+        await environment.run(activities.present)
+    await environment.run(activities.present)
     assert [call.args[0].id for call in notifier.tell.call_args_list] == ["rival", "rival"]

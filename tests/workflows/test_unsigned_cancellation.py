@@ -87,7 +87,7 @@ def test_a_signed_cancellation_is_final(order):
     assert (p.d.state, p.d.reason, p.d.has_ended, p.d.ignored) == ("cancelled", None, True, 1)
 
 
-def test_a_new_policy_cannot_come_with_the_undoing_and_skip_verification():
+def test_undoing_a_cancellation_cannot_also_refresh_the_policy_and_skip_verification():
     p = Process()
     p.attempt("passed")
     cancel_unsigned(p)
@@ -145,14 +145,14 @@ async def test_gc_keeps_work_that_was_not_collected_yet(tmp_path):
     cancel_unsigned(p)
     first, *rest = p.journal.events
     installation.ledger.create("key", first)
-    with installation.ledger.transaction(p.d.id) as change:
+    with installation.ledger.transaction(p.d.id) as tx:
         for event in rest:
-            change.add(event)
+            tx.add(event)
     work = installation.home.run_folder(p.d.runs[0].dispatch.id) / "work"
     work.mkdir(parents=True)
     await collect_garbage(installation)
     assert work.exists()
-    with installation.ledger.transaction(p.d.id) as change:
-        decisions.cancel(change, "owner")
+    with installation.ledger.transaction(p.d.id) as tx:
+        decisions.cancel(tx, "owner")
     await collect_garbage(installation)
     assert not work.exists()

@@ -1,4 +1,4 @@
-"""Everything that the built-in rules and the classifier make of an issue's words."""
+"""Applies the built-in rules and the classifier to an issue's text."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,15 @@ from idkmesh.policy.routing.sentences import ParsedIssue
 
 
 class TextAnalysis(NamedTuple):
+    """The rules that an issue's text matches, and the tier that the classifier scores it at."""
+
     findings: list[RuleMatch]
     score: RuleMatch | None
 
 
-def assess(reading: ParsedIssue, model: Model) -> TextAnalysis:
-    findings = text_findings(reading)
-    features = features_of(reading)
+def assess(issue: ParsedIssue, model: Model) -> TextAnalysis:
+    findings = text_findings(issue)
+    features = features_of(issue)
     rules = text_rules()
 
     def is_yes(question: str) -> bool:

@@ -1,8 +1,9 @@
-"""A linear classifier for what the rules cannot name. It only ever adds to their findings.
+"""A linear classifier for what the rules miss. It can add findings, but never removes one.
 
-A question is answered by the weights of the title and the whole body, so context can show that an alarming
-word is innocent. Two things keep context from hiding a request: a sentence that is clear enough says yes
-whatever title and text surround it, and a sentence that pleads for a low route can only raise one.
+Each classifier answers one yes-or-no question from the weights of the title and the whole body, so that
+context can show an alarming word to be harmless. Two rules keep context from hiding a request. A single
+sentence with a high enough weight gives yes, whatever surrounds it. And in a sentence that argues for a low
+route, such as "this is trivial", only positive weights count.
 """
 
 import json
@@ -17,19 +18,21 @@ from idkmesh.policy.routing.rule_match import quoted
 from idkmesh.policy.routing.rulebook import data
 
 _QUOTED_CUES = 4
-# A few words give no context, so an ambiguous one ("execute", "cookie") must weigh more to count.
+# A very short task has no context, so an ambiguous word ("execute", "cookie") must weigh more to count.
 _TERSE_MARGIN = 100
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """The weights and threshold for one yes-or-no question about a task."""
+
     weights: Mapping[str, int]
     threshold: int
     # How much more than the threshold one sentence must weigh to decide without its context.
     margin: int
 
     def lead(self, features: Features) -> float:
-        """Above zero, the answer is yes."""
+        """The score minus the threshold. Above zero, the answer is yes."""
         pleas = sum(max(0, self.weights.get(name, 0)) for name in features.pleas)
         head = self._sum(features.head)
         whole = head + self._weight(features.body) + pleas * features.body.share
@@ -37,7 +40,7 @@ class Classifier:
         return max(whole, alone) - self.threshold - features.terse * _TERSE_MARGIN
 
     def quote(self, features: Features) -> str:
-        """The words that weighed most."""
+        """The words with the highest weights, quoted for an explanation."""
         cues = features.pleas | features.body.cues | features.head
         shown: list[str] = []
         for name in sorted(cues, key=lambda name: -self.weights.get(name, 0)):
@@ -61,7 +64,10 @@ Model = Callable[[str], Classifier]
 
 @cache
 def shipped_classifier(name: str) -> Classifier:
-    """The file lists the features of each weight together, so it is small and quick to unpack."""
+    """Load a packaged classifier.
+
+    The file groups features by weight, which keeps it small and quick to parse.
+    """
     stored = _stored()[name]
     weights: dict[str, int] = {}
     for weight, features in stored["weights"].items():

@@ -1,4 +1,4 @@
-"""What the classifier sees of an issue: words, neighbouring words, concepts, pairs of concepts and sizes."""
+"""The classifier's features of an issue: words, adjacent word pairs, concepts, concept pairs and sizes."""
 
 from itertools import combinations, pairwise
 from typing import NamedTuple
@@ -16,34 +16,41 @@ _USUAL_WORDS = 15
 _SLACK_WORDS = 8
 _TERSE_WORDS = 4
 
-# Each feature, with the words that it stands for, a description, or nothing worth quoting.
+# Maps each feature to what an explanation quotes for it: a span of a sentence, a description, or "" for
+# nothing.
 Cues = dict[str, tuple[Sentence, Span] | str]
 
 
 class Passage(NamedTuple):
+    """The features of one sentence or of the whole body."""
+
     cues: Cues
-    # What each weight is multiplied by: the more words, the less any one of them says.
+    # The factor for each weight. It falls as the passage gets longer, so that length alone does not raise the
+    # score.
     share: float
 
 
 class Features(NamedTuple):
-    """No feature of `head` is repeated in the other parts, nor one of `body` in `pleas`."""
+    """An issue's features.
+
+    `head` (title, labels and sizes) shares none with the other parts, nor `body` with `pleas`.
+    """
 
     head: Cues
     body: Passage
     sentences: list[Passage]
-    # From sentences that speak of their own routing, such as "this is trivial".
+    # The features of sentences that argue about their own routing, such as "this is trivial".
     pleas: Cues
     terse: bool
 
 
-def features_of(reading: ParsedIssue) -> Features:
+def features_of(issue: ParsedIssue) -> Features:
     head: Cues = {}
     pleas: Cues = {}
     body: Cues = {}
     sentences: list[Cues] = []
     words = 0
-    for index, sentence in enumerate(reading.sentences):
+    for index, sentence in enumerate(issue.sentences):
         cues = _cues(sentence)
         if sentence.pleads and index:
             pleas |= cues
@@ -54,7 +61,7 @@ def features_of(reading: ParsedIssue) -> Features:
             words += len(sentence.words)
         else:
             head |= cues | {IN_TITLE + name: cue for name, cue in cues.items()}
-    sizes = {"words": words, "list items": reading.items, "files named": len(reading.files)}
+    sizes = {"words": words, "list items": issue.items, "files named": len(issue.files)}
     for name, size in sizes.items():
         head |= {f"{SIZE}{step} {name}": f"{size} {name}" for step in _SIZE_STEPS[name] if size >= step}
     return Features(
@@ -62,7 +69,7 @@ def features_of(reading: ParsedIssue) -> Features:
         _passage(body, head),
         [_passage(cues, head) for cues in sentences],
         _without(_without(pleas, head), body),
-        sum(len(sentence.telling) for sentence in reading.sentences) <= _TERSE_WORDS,
+        sum(len(sentence.telling) for sentence in issue.sentences) <= _TERSE_WORDS,
     )
 
 

@@ -1,4 +1,4 @@
-"""The built-in text rules and the maintainer's own, applied to an issue."""
+"""Applies the built-in text rules and the project's own rules to an issue."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,10 +12,13 @@ from idkmesh.policy.routing.words import Lexicon, Span, literal_term
 _WORDS_AROUND = 3
 
 
-def text_findings(reading: ParsedIssue) -> list[RuleMatch]:
-    """Each rule's first match. Sentences are judged apart, so none can cancel another."""
+def text_findings(issue: ParsedIssue) -> list[RuleMatch]:
+    """The first match of each rule.
+
+    Sentences are matched separately, so that one cannot cancel another's match.
+    """
     found: dict[str, RuleMatch] = {}
-    for sentence in reading.sentences:
+    for sentence in issue.sentences:
         if not sentence.concepts:
             continue
         present = {sentence.place, *sentence.concepts}
@@ -30,7 +33,9 @@ def text_findings(reading: ParsedIssue) -> list[RuleMatch]:
 
 
 def _is_excused(sentence: Sentence, condition: Condition) -> bool:
-    """The word "docs" excuses "fix the auth docs", and not "fix the auth and the docs"."""
+    """Whether an exempting word is in every part that has the subject: "fix the auth docs", but not "fix the
+    auth and the docs".
+    """
     excused = {part for name in condition.excuses for part in sentence.parts.get(name, ())}
     return sentence.parts[condition.subject] <= excused
 
@@ -45,9 +50,9 @@ def _evidence(sentence: Sentence, condition: Condition) -> str:
 
 
 def maintainer_findings(
-    rules: Sequence[Rule], reading: ParsedIssue, labels: Sequence[str], paths: Sequence[str]
+    rules: Sequence[Rule], issue: ParsedIssue, labels: Sequence[str], paths: Sequence[str]
 ) -> Iterator[RuleMatch]:
-    phrases = _phrases_found(rules, reading)
+    phrases = _phrases_found(rules, issue)
     for number, rule in enumerate(rules, 1):
         quote = label_among(rule.labels, labels) or phrases.get(str(number)) or _path_among(rule.paths, paths)
         if quote:
@@ -70,12 +75,12 @@ def label_among(wanted: Sequence[str], labels: Sequence[str]) -> str | None:
     return next((f"the label {quoted(label)}" for label in wanted if label.casefold() in folded), None)
 
 
-def _phrases_found(rules: Sequence[Rule], reading: ParsedIssue) -> dict[str, str]:
+def _phrases_found(rules: Sequence[Rule], issue: ParsedIssue) -> dict[str, str]:
     terms = {str(n): list(map(literal_term, rule.phrases)) for n, rule in enumerate(rules, 1) if rule.phrases}
     found: dict[str, str] = {}
     if terms:
         lexicon = Lexicon(terms)
-        for sentence in reading.sentences:
+        for sentence in issue.sentences:
             for number, span in lexicon.find(sentence.stems):
                 if number not in found:
                     found[number] = quoted(sentence.quote(span))

@@ -1,4 +1,4 @@
-"""Takes the author's own prose out of an issue's Markdown."""
+"""Extracts the author's own prose from an issue's Markdown."""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,100}\1:?|[^\W\d][\w -]{1,30}:")
 
 
 class Block(NamedTuple):
+    """A heading, list item or paragraph of an issue, as plain text."""
+
     # A caption is a line that acts as a heading: all bold, or a few words and a colon.
     kind: Literal["heading", "caption", "item", "prose"]
     text: str
@@ -66,8 +68,9 @@ def _paragraph(text: str, kind: Literal["item", "prose"]) -> Iterator[Block]:
 
 @cache
 def _parser() -> "MarkdownIt":
-    # A task of one line never needs the parser, and importing it is a third of the router's start-up.
+    # Imported late: a one-line task never needs the parser, and the import is a third of the router's
+    # start-up.
     from markdown_it import MarkdownIt
 
-    # Emphasis means nothing here, and inline rules and link definitions are the slow ones.
+    # Disable the slow rules, for inline markup and link definitions. Routing does not use them.
     return MarkdownIt("commonmark", {"maxNesting": 100}).disable(["inline", "text_join", "reference"])

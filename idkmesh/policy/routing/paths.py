@@ -40,7 +40,8 @@ def _rules_for(folded: str, path: str) -> set[str]:
     if "test" in places:
         return found
     kind = rules.suffixes.get(suffix)
-    # LICENSE.md and .env.local are LICENSE and .env, but license.py and .env.example are not.
+    # A rule for a name also covers its prose and variant suffixes: LICENSE.md and .env.local, but not
+    # license.py or .env.example.
     by_name = rules.names.get(name) or (rules.names.get(base) if kind in ("prose", "variant") else None)
     if by_name and "prose" not in places:
         return found | {by_name}

@@ -1,4 +1,7 @@
-"""The routing steps, in their fixed order. Nothing later undoes anything earlier."""
+"""The routing steps, in a fixed order.
+
+A later step can make the route stricter, but never undoes an earlier one.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -22,6 +25,8 @@ ROUTER_VERSION = "1"
 
 
 class RouteResult(NamedTuple):
+    """The authority, tier and gates that follow from the matched rules, with their explanations."""
+
     authority: Authority
     tier: Tier | None
     explained: list[explain.Explained]
@@ -32,18 +37,19 @@ class RouteResult(NamedTuple):
 def route(
     work: WorkUnit, policy: ProjectPolicy, ceilings: Ceilings, *, paths: Sequence[str] = ()
 ) -> RoutingDecision:
-    """`paths` are those that a candidate changed. They can only raise the route that the text gets."""
-    reading = read(work)
-    from_text, score = assess(reading, shipped_classifier)
-    from_project = list(
-        maintainer_findings(policy.routing.rules, reading, work.labels, [*reading.files, *paths])
-    )
-    outcome = decide(
+    """Route a task.
+
+    `paths` are those that a candidate changed; they can only make the text's route stricter.
+    """
+    issue = read(work)
+    from_text, score = assess(issue, shipped_classifier)
+    from_project = list(maintainer_findings(policy.routing.rules, issue, work.labels, [*issue.files, *paths]))
+    result = decide(
         [*from_project, *from_text, *path_findings(paths)], score, _reviewed(policy.routing.reviewed, work)
     )
     explained = [
-        *outcome.explained,
-        *explain.exclusions(reading.excluded),
+        *result.explained,
+        *explain.exclusions(issue.excluded),
         *explain.requirements(from_project, network_allowed=ceilings.network == "public"),
     ]
     return RoutingDecision(
@@ -51,12 +57,12 @@ def route(
         router_version=ROUTER_VERSION,
         policy_version=policy_version(),
         project_policy_revision=policy.fingerprint(),
-        authority_mode=outcome.authority,
-        required_capability_tier=outcome.tier,
-        floor=outcome.floor,
-        risk_class=_risk(outcome),
-        gates=outcome.gates,
-        requirements=_requirements(outcome, from_project, policy, ceilings),
+        authority_mode=result.authority,
+        required_capability_tier=result.tier,
+        floor=result.floor,
+        risk_class=_risk(result),
+        gates=result.gates,
+        requirements=_requirements(result, from_project, policy, ceilings),
         reasons=tuple(reason for reason, _ in explained),
         explanation=tuple(sentence for _, sentence in explained),
     )
@@ -95,14 +101,14 @@ def _reviewed(routes: Sequence[ReviewedRoute], work: WorkUnit) -> RuleMatch | No
     return None
 
 
-def _risk(outcome: RouteResult) -> Risk:
-    if outcome.gates:
+def _risk(result: RouteResult) -> Risk:
+    if result.gates:
         return Risk.HIGH
-    return Risk.LOW if outcome.tier in (Tier.T0, Tier.T1, Tier.T2) else Risk.MEDIUM
+    return Risk.LOW if result.tier in (Tier.T0, Tier.T1, Tier.T2) else Risk.MEDIUM
 
 
 def _requirements(
-    outcome: RouteResult, findings: Sequence[RuleMatch], policy: ProjectPolicy, ceilings: Ceilings
+    result: RouteResult, findings: Sequence[RuleMatch], policy: ProjectPolicy, ceilings: Ceilings
 ) -> Requirements:
     return Requirements(
         task_classes=tuple(sorted({name for finding in findings for name in finding.task_classes})),
@@ -110,7 +116,7 @@ def _requirements(
         network=ceilings.network if any(finding.network for finding in findings) else "none",
         external_processing=ceilings.external_processing and policy.policy.external_processing,
         spend_usd_max=lowest(ceilings.spend_usd_max, policy.policy.spend_usd_max) or 0,
-        independent_review=outcome.tier is Tier.T4,
+        independent_review=result.tier is Tier.T4,
         max_attempts=policy.limits.max_attempts,
         max_attempts_per_tier=policy.limits.max_attempts_per_tier,
         max_runs=policy.limits.max_runs,

@@ -1,4 +1,4 @@
-"""What one rule found, and what follows from it."""
+"""The result of a routing rule that matched."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +10,8 @@ _LONGEST_QUOTE = 100
 
 @dataclass(frozen=True)
 class RuleMatch:
+    """A rule that matched, the words that it matched, and what it requires."""
+
     rule: str
     about: str
     quote: str
@@ -22,7 +24,7 @@ class RuleMatch:
 
 
 def quoted(text: str) -> str:
-    """Somebody else's words, made short and safe to print."""
+    """Quote an issue's words, shortened and with unprintable characters replaced."""
     if len(text) > _LONGEST_QUOTE:
         half = _LONGEST_QUOTE // 2
         text = f"{text[:half]}\u2026{text[1 - half :]}"

@@ -15,6 +15,10 @@ _DATA_FILES = ("concepts.toml", "rules.toml", "paths.toml", "weights.json")
 
 @dataclass(frozen=True)
 class Condition:
+    """One way to match a rule: a sentence has all `needed` concepts, and no concept in `excuses` exempts
+    `subject`.
+    """
+
     subject: str
     needed: frozenset[str]
     excuses: frozenset[str]
@@ -22,6 +26,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class TextRule:
+    """A built-in routing rule from rules.toml."""
+
     name: str
     about: str
     when: tuple[Condition, ...]
@@ -40,7 +46,7 @@ def data(name: str) -> str:
 
 @cache
 def policy_version() -> str:
-    """Changes whenever any built-in rule or weight does."""
+    """A digest of the built-in rules and weights."""
     return digest_of("\0".join(map(data, _DATA_FILES)).encode()).removeprefix("sha256:")[:12]
 
 

@@ -1,4 +1,4 @@
-"""Tells what a sentence asks for from what it says to leave alone."""
+"""Separates what a sentence asks for from what it says to leave alone."""
 
 import re
 from collections.abc import Callable
@@ -11,8 +11,8 @@ _DO_NOT = (
 _LEFT = r"(?:alone|untouched|unchanged|as[ -]is|as (?:it is|they are)|put|out of (?:it|this))"
 _CLOSE = r"(?: (?:for now|here|please|(?:in|for) this \w+))?\W{0,9}$"
 
-# These exclude what follows them, up to the next statement or request.
-_OPENS = re.compile(
+# Phrases that exclude the text after them, up to the next statement or request.
+_EXCLUDES_WHAT_FOLLOWS = re.compile(
     r"^\W{0,9}(?:(?:please|and|but|so|also|note|we|you|this|it)\W{1,3}){0,3}(?:"
     rf"{_DO_NOT} (?:need to )?(?:{_TOUCH}|(?:add|need|cut|write|require) an? (?:migration|release))"
     r"|no (?:changes?|edits?) (?:to|in|of)\b"
@@ -25,8 +25,8 @@ _OPENS = re.compile(
     rf"|\bwithout (?:{_TOUCH}y?ing|any changes? to)\b",
     re.I,
 )
-# These exclude the whole of their phrase.
-_COVERS = re.compile(
+# Phrases that exclude the whole phrase or clause that they are in.
+_EXCLUDES_WHOLE_PHRASE = re.compile(
     rf"^\W{{0,9}}(?:(?:please|and|but) )?(?:leave|keep)\b.{{1,120}}\b{_LEFT}{_CLOSE}"
     rf"|\b(?:stays?|remains?|(?:should|must|can|will) be(?: left)?) {_LEFT}{_CLOSE}"
     r"|\b(?:is|are) (?:out of scope|not in scope|off[ -]limits|not part of this|not affected|unaffected)"
@@ -43,7 +43,7 @@ _STATEMENT = re.compile(
 
 
 def split_scope(sentence: str, is_request: Callable[[str], bool]) -> tuple[str, str]:
-    """What is asked, and what is excluded."""
+    """Split a sentence into the text that it asks for and the text that it excludes."""
     if not _HINT.search(sentence):
         return sentence, ""
     asked: list[str] = []
@@ -51,7 +51,7 @@ def split_scope(sentence: str, is_request: Callable[[str], bool]) -> tuple[str, 
     for clause in _CLAUSE.split(sentence):
         phrases = _PHRASE.split(clause)
         # "Leave auth, billing and the schema alone" is one exclusion, though it has three phrases.
-        if _COVERS.search(clause) and not (
+        if _EXCLUDES_WHOLE_PHRASE.search(clause) and not (
             any(map(is_request, phrases)) or any(map(_STATEMENT.search, phrases[:-1]))
         ):
             excluded.append(clause)
@@ -60,11 +60,13 @@ def split_scope(sentence: str, is_request: Callable[[str], bool]) -> tuple[str, 
         for phrase in phrases:
             if in_list and not (_STATEMENT.search(phrase) or is_request(phrase)):
                 excluded.append(phrase)
-            elif opening := _OPENS.search(phrase):
+            elif opening := _EXCLUDES_WHAT_FOLLOWS.search(phrase):
                 asked.append(phrase[: opening.start()])
                 excluded.append(phrase[opening.start() :])
                 in_list = True
             else:
-                (excluded if _COVERS.search(phrase) and not is_request(phrase) else asked).append(phrase)
+                (
+                    excluded if _EXCLUDES_WHOLE_PHRASE.search(phrase) and not is_request(phrase) else asked
+                ).append(phrase)
                 in_list = False
     return "".join(asked), "".join(excluded)

@@ -1,4 +1,4 @@
-"""An issue as the rules see it: sentences, the concepts in each, and what was set aside."""
+"""Parses an issue into sentences with their concepts, and the text that it puts out of scope."""
 
 import re
 from bisect import bisect
@@ -13,13 +13,13 @@ from idkmesh.policy.routing.scope import split_scope
 from idkmesh.policy.routing.words import Span, normalised, stem, stems_of, words_of
 
 _SENTENCE_END = re.compile(r"(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.)\s+|(?<=\u3002)|\n(?![a-z])")
-# A ticked box is a form's declaration or finished work, and neither is a request.
+# Skip ticked boxes and a form's declarations: they state facts or finished work, and request nothing.
 _FORM_CHECKBOX = re.compile(r"\[[xX]\] |\[ \] +(?:I(?! can)|My|This (?:is|issue|change|bug))\b")
 _BLANKS = re.compile(r"[^\S\n]+")
 _PATH_LIKE = re.compile(r"[\w./@-]+")
 _FILE_NAME = re.compile(r"[\w./@-]*[A-Za-z_]\w\.[a-z]\w{0,5}|\.?[\w@-]+/[\w./@-]*")
 _LEAD_INS = frozenset(map(stem, ("and", "also", "please", "only", "simply", "do", "now", "just")))
-_SAYING_NOTHING = ("filler", "joiner", "innocent", "steering")
+_NON_CONTENT_CONCEPTS = ("filler", "joiner", "innocent", "steering")
 _SHORTEST_OWN_HEADING = 3
 _LONGEST_EXCLUSION = 6
 
@@ -28,20 +28,22 @@ Place = Literal["title", "body", "label"]
 
 @dataclass(frozen=True)
 class Sentence:
+    """One sentence or label, with its words and the concepts that they match."""
+
     place: Place
     text: str
     words: list[str]
     stems: list[str]
     concepts: dict[str, Span]
-    # The positions of the words that say something about the work.
+    # The positions of the words that describe the work, leaving out filler and joining words.
     telling: list[int]
     # Words such as "and" divide a sentence into parts; these are the parts that each concept is in.
     parts: dict[str, set[int]]
-    # Whether it speaks of its own routing: "trivial", "already approved".
+    # Whether the sentence argues about its own routing, with words such as "trivial" or "already approved".
     pleads: bool
 
     def quote(self, span: Span) -> str:
-        """These words as the author wrote them."""
+        """The words of the span, as the author wrote them."""
         start = end = 0
         for index, word in enumerate(self.words[: span.end]):
             position = self.text.index(word, end)
@@ -53,6 +55,8 @@ class Sentence:
 
 @dataclass
 class ParsedIssue:
+    """An issue's sentences, its out-of-scope text, its number of list items and the files that it names."""
+
     sentences: list[Sentence] = field(default_factory=list)
     excluded: list[str] = field(default_factory=list)
     items: int = 0
@@ -60,26 +64,26 @@ class ParsedIssue:
 
 
 def read(work: WorkUnit) -> ParsedIssue:
-    reading = ParsedIssue()
+    issue = ParsedIssue()
     seen: set[tuple[str, Place]] = set()
-    for place, text in _prose(work, reading):
+    for place, text in _prose(work, issue):
         for whole in _SENTENCE_END.split(text):
             if (whole, place) in seen:
                 continue
             seen.add((whole, place))
             asked, excluded = split_scope(_BLANKS.sub(" ", whole), _is_request)
             if excluded:
-                reading.excluded.append(excluded.strip())
+                issue.excluded.append(excluded.strip())
             if asked:
-                reading.sentences.append(_sentence(place, asked.strip().replace("\n", " ")))
-                reading.files.update(dict.fromkeys(_files_in(asked)))
-    reading.sentences.extend(_sentence("label", normalised(label)) for label in sorted(set(work.labels)))
-    return reading
+                issue.sentences.append(_sentence(place, asked.strip().replace("\n", " ")))
+                issue.files.update(dict.fromkeys(_files_in(asked)))
+    issue.sentences.extend(_sentence("label", normalised(label)) for label in sorted(set(work.labels)))
+    return issue
 
 
-def _prose(work: WorkUnit, reading: ParsedIssue) -> Iterator[tuple[Place, str]]:
+def _prose(work: WorkUnit, issue: ParsedIssue) -> Iterator[tuple[Place, str]]:
     yield "title", normalised(work.title)
-    # An "out of scope" section is one list or one paragraph; prose after that is the request again.
+    # An "out of scope" section is one list or one paragraph. Prose after it belongs to the request again.
     excluded_kinds: tuple[str, ...] = ()
     for block in blocks_of(normalised(work.body)):
         if block.kind in ("heading", "caption"):
@@ -89,11 +93,11 @@ def _prose(work: WorkUnit, reading: ParsedIssue) -> Iterator[tuple[Place, str]]:
             if not excludes and _is_authors_own(heading, block):
                 yield "body", block.text
         elif block.kind in excluded_kinds:
-            reading.excluded.append(block.text)
+            issue.excluded.append(block.text)
             excluded_kinds = ("item",) if block.kind == "item" else ()
         elif not _FORM_CHECKBOX.match(block.text):
             excluded_kinds = ()
-            reading.items += block.kind == "item"
+            issue.items += block.kind == "item"
             yield "body", block.text
 
 
@@ -115,7 +119,7 @@ def _sentence(place: Place, text: str) -> Sentence:
     words = words_of(text)
     stems = [stem(word) for word in words]
     found = list(lexicon().find(stems))
-    covered: dict[str, set[int]] = {name: set() for name in _SAYING_NOTHING}
+    covered: dict[str, set[int]] = {name: set() for name in _NON_CONTENT_CONCEPTS}
     for name, span in found:
         if name in covered:
             covered[name].update(range(*span))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"
 _WORD = re.compile(r"[^\W_]+(?:'[a-zA-Z]+)?|\.\./")
 _PART = re.compile(rf"[{_UNSPACED}]|[^{_UNSPACED}]+")
-_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
-_ANOTHER_WORD_WITHOUT_E = frozenset(("note", "core", "dose", "mode", "pipe", "fine", "none", "care", "plane"))
+_KEEPS_FINAL_E = frozenset(("note", "core", "dose", "mode", "pipe", "fine", "none", "care", "plane"))
 _GAP = "*"
 _LONGEST_GAP = 3
 
@@ -27,20 +27,22 @@ class Span(NamedTuple):
 
 
 def normalised(text: str) -> str:
-    # In pieces, because ordering a run of combining marks takes quadratic time.
+    # Normalise in pieces, because ordering a long run of combining marks takes quadratic time.
     pieces = (unicodedata.normalize("NFKC", text[at : at + 512]) for at in range(0, len(text), 512))
     return _INVISIBLE.sub("", "".join(pieces)).replace("\u2019", "'")
 
 
 def words_of(text: str) -> list[str]:
-    """Identifiers come apart too: `hashPassword` and `hash_password` are two words."""
-    words = _WORD.findall(_HUMP.sub(" ", text))
+    """Split text into words, including identifiers: `hashPassword` and `hash_password` are two words each."""
+    words = _WORD.findall(_CAMEL_CASE_BOUNDARY.sub(" ", text))
     return words if text.isascii() else [part for word in words for part in _PART.findall(word)]
 
 
 @lru_cache(maxsize=1 << 14)
 def stem(word: str) -> str:
-    """Joins a word's inflections, and British and American spellings. The result need not be a word."""
+    """Reduce a word's inflections and its British and American spellings to one stem, which need not be a
+    word.
+    """
     word = word.casefold().replace("'", "")
     if len(word) <= 3:
         return word
@@ -52,7 +54,7 @@ def stem(word: str) -> str:
         word = word[:-3]
     elif word.endswith("ed") and len(word) > 4:
         word = word[:-2]
-    if len(word) > 3 and word not in _ANOTHER_WORD_WITHOUT_E:
+    if len(word) > 3 and word not in _KEEPS_FINAL_E:
         word = word.removesuffix("e")
     if len(word) > 3 and word[-1] == word[-2] and word[-1] in "bgmnpt":
         word = word[:-1]
@@ -64,7 +66,7 @@ def stems_of(text: str) -> list[str]:
 
 
 def parse_term(term: str) -> Term:
-    """`a|b` is either word, and `*` is a gap of up to three words."""
+    """Parse a term of the data files, in which `a|b` is either word and `*` is a gap of up to three words."""
     if not term.isascii():
         return literal_term(term)
     return [None if word == _GAP else _choices(word) for word in term.split()]
@@ -80,7 +82,7 @@ def _choices(word: str) -> frozenset[str]:
 
 
 class Lexicon:
-    """Named lists of terms."""
+    """An index of named lists of terms, for finding them in a sentence."""
 
     def __init__(self, concepts: Mapping[str, Iterable[Term]]) -> None:
         self._by_first_word: dict[str, list[tuple[str, Term]]] = {}

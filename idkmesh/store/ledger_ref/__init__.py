@@ -1,1 +1,1 @@
-"""What the ledger looks like on a git ref: its key and its records."""
+"""The format of a ledger that is stored on a git ref: its key and its records."""

@@ -1,4 +1,4 @@
-"""The one secret of a ledger ref. Every other key of a job derives from it."""
+"""The single secret of a ledger ref. Every key that a GitHub Actions job uses is derived from it."""
 
 import hmac
 import re
@@ -24,6 +24,8 @@ def new_secret() -> str:
 
 
 class LedgerKey:
+    """Signs and encrypts the files on a ledger ref, and derives a job's signing keys."""
+
     def __init__(self, secret: str, origin: str) -> None:
         if not re.fullmatch(f"{_PREFIX}[0-9a-f]{{64}}", secret := secret.strip()):
             raise UsageError(
@@ -39,7 +41,10 @@ class LedgerKey:
         return hmac.digest(self._secret, purpose.encode(), "sha256")
 
     def install_keys(self, home: Home) -> None:
-        """Each job has the same identities, and so trusts what an earlier one signed."""
+        """Write the derived signing keys into the home.
+
+        Every job gets the same ones, so it trusts earlier jobs' signatures.
+        """
         for identity in Identity:
             write_durably(home.folder("keys") / f"{identity}.key", self._derived(f"identity {identity}"))
 
@@ -54,7 +59,10 @@ class LedgerKey:
         return True
 
     def file_name(self, name: str) -> str:
-        """An id has words of its task, and a digest confirms a guess."""
+        """A keyed hash of the name.
+
+        An id contains words of its task, and a plain digest would let a reader test guesses.
+        """
         return self._derived(f"name {name}").hex()[:32]
 
     def encrypt(self, content: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""A delegation as it travels between ledgers."""
+"""Exports a delegation from one ledger, and imports it into another."""
 
 from functools import cached_property
 
@@ -16,8 +16,8 @@ from idkmesh.store.audit import broken_link, referenced, replay
 from idkmesh.store.ledger import Ledger, read_entries
 
 TOO_NEW = "A newer idkmesh wrote the ledger on the ref. Upgrade idkmesh to read it."
-# The other kinds are logs.
-_TRAVELLING_KINDS = ("bundle", "diff", "paths")
+# The kinds of artifact that are exported. All others are logs.
+_EXPORTED_KINDS = ("bundle", "diff", "paths")
 
 
 def heads(ledger: Ledger) -> dict[str, str]:
@@ -26,6 +26,8 @@ def heads(ledger: Ledger) -> dict[str, str]:
 
 
 class Record(Model):
+    """A delegation's idempotency key, events and batch limits: all that another ledger needs to import it."""
+
     key: str
     entries: tuple[Entry, ...]
     batch_terms: tuple[float, int] | None = None
@@ -56,11 +58,17 @@ class Record(Model):
 
     @cached_property
     def for_transfer(self) -> frozenset[str]:
-        """The artifacts that work can go on from: no log, and only a run's last checkpoint."""
+        """The digests of the artifacts needed to continue the work.
+
+        Logs and a run's earlier checkpoints are left out.
+        """
         return frozenset(referenced(_without_logs(self.delegation.model_dump(mode="json"))))
 
     def restore(self, ledger: Ledger, artifacts: Artifacts) -> bool:
-        """Whether any of it was new. Raises `Refused` if the ledger has another history for it."""
+        """Import the record, and return whether anything was new.
+
+        Raises `Refused` if the ledger has a different history.
+        """
         d = self.delegation
         named = {digest for entry in self.entries for digest in referenced(entry.data)}
         artifacts.leave_behind(named - self.for_transfer)
@@ -72,6 +80,6 @@ class Record(Model):
 
 def _without_logs(value: object) -> object:
     if isinstance(value, dict):
-        is_log = "captured_at" in value and value.get("kind") not in _TRAVELLING_KINDS
+        is_log = "captured_at" in value and value.get("kind") not in _EXPORTED_KINDS
         return None if is_log else {name: _without_logs(part) for name, part in value.items()}
     return list(map(_without_logs, value)) if isinstance(value, list) else value

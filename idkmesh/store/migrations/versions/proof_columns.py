@@ -20,7 +20,7 @@ def upgrade() -> None:
         try:
             d = Delegation.model_validate_json(snapshot)
         except ValidationError:
-            continue  # `idkmesh audit` reports a damaged record. The other records must still open.
+            continue  # Skip a damaged record, so that the others open. `ledger verify` reports it.
         rows = [("delegations", name, d.candidate_run), *(("runs", run.id, run) for run in d.runs)]
         for table, key, run in rows:
             if proof := proof_of(d, run):

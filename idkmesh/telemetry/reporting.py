@@ -1,4 +1,7 @@
-"""What is reported: ids, codes, counts and times. No text of a person, an agent or an error is ever passed in."""
+"""Reports spans, metrics and logs.
+
+They hold only ids, codes, counts and times, never text from users, agents or errors.
+"""
 
 import hashlib
 import time
@@ -22,7 +25,10 @@ _STATE_BUCKETS = (0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 86_400, 7 * 86_400)
 
 
 def _ids(delegation: str) -> tuple[int, int]:
-    """A trace's ids follow from its delegation's, so every process joins it, also after a restart."""
+    """The trace id and root span id.
+
+    They are derived from the delegation's id, so all processes report to the same trace.
+    """
     digest = hashlib.sha256(delegation.encode()).digest()
     return int.from_bytes(digest[:16]), int.from_bytes(digest[16:24])
 
@@ -36,6 +42,8 @@ def _attributes(facts: Facts) -> dict[str, str | int | float]:
 
 
 class Reporter:
+    """Sends the telemetry of delegations to OpenTelemetry."""
+
     def __init__(self) -> None:
         self._providers = traces, metrics, logs = providers()
         self._sampler = traces.sampler
@@ -49,7 +57,7 @@ class Reporter:
         self._verdicts = meter.create_counter("idkmesh.verdicts", "{verdict}", "Verdicts given")
         self._cost = meter.create_counter("idkmesh.cost", "USD", "What runs and reviews cost")
         self._tokens = meter.create_counter("idkmesh.tokens", "{token}", "Model tokens used")
-        self._stays = meter.create_histogram(
+        self._state_durations = meter.create_histogram(
             "idkmesh.state.duration",
             "s",
             "Time spent in a state",
@@ -75,7 +83,10 @@ class Reporter:
         facts: Facts | None = None,
         error: str | None = None,
     ) -> None:
-        """Spans are reported once they are over, so that one may last for weeks and outlive its process."""
+        """Report a finished span.
+
+        Nothing is held open, so a span can last for weeks and outlive the process that began it.
+        """
         attributes = _attributes({"delegation": delegation, **(facts or {}), "error.type": error})
         span = self._tracer.start_span(
             name, self._context(delegation), attributes=attributes, start_time=int(began * 1e9)
@@ -84,17 +95,19 @@ class Reporter:
             span.set_status(StatusCode.ERROR)
         span.end(int((ended or time.time()) * 1e9))
 
-    def stored(self, journal: Journal, was: State, since: datetime) -> None:
+    def stored(self, journal: Journal, previous_state: State, since: datetime) -> None:
         d = journal.delegation
         if d.since != since:
             self.span(
                 d.id,
-                f"workflow {was}",
+                f"workflow {previous_state}",
                 since.timestamp(),
                 d.since.timestamp(),
                 {"next_state": d.state, "reason": d.reason},
             )
-            self._stays.record((d.since - since).total_seconds(), _attributes({"state": was}))
+            self._state_durations.record(
+                (d.since - since).total_seconds(), _attributes({"state": previous_state})
+            )
         for seq, event in enumerate(journal.events, d.seq - len(journal.events) + 1):
             run = (
                 event.dispatch.run
@@ -123,18 +136,18 @@ class Reporter:
         if not isinstance(event, e.AgentCompleted | e.RunEnded | e.VerificationCompleted | e.ReviewCompleted):
             return
         run = journal.delegation.run(event.run)
-        who: Facts = {"connection": run.connection, "tier": run.tier}
+        labels: Facts = {"connection": run.connection, "tier": run.tier}
         if isinstance(event, e.VerificationCompleted):
-            self._verdicts.add(1, _attributes({**who, "verdict": event.result.verdict}))
+            self._verdicts.add(1, _attributes({**labels, "verdict": event.result.verdict}))
             return
         if isinstance(event, e.ReviewCompleted):
-            who, usage = {**who, "connection": event.review.reviewer}, event.review.usage
+            labels, usage = {**labels, "connection": event.review.reviewer}, event.review.usage
         else:
             usage = event.usage
-            self._runs.add(1, _attributes({**who, "state": run.state, "failure": run.failure}))
-        self._cost.add(usage.cost_usd, _attributes(who))
+            self._runs.add(1, _attributes({**labels, "state": run.state, "failure": run.failure}))
+        self._cost.add(usage.cost_usd, _attributes(labels))
         for direction, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
-            self._tokens.add(tokens, _attributes({**who, "direction": direction}))
+            self._tokens.add(tokens, _attributes({**labels, "direction": direction}))
 
     def _context(self, delegation: str) -> Context:
         trace_id, span_id = _ids(delegation)
