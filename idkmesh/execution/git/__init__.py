@@ -1,4 +1,4 @@
-"""The user's repository, which we read, and our mirror of it, where all work is stored."""
+"""Git operations on the user's `Repository`, and on idkmesh's `Mirror` of it, which stores all work."""
 
 from idkmesh.execution.git.diffs import FileChange
 from idkmesh.execution.git.mirror import Mirror

@@ -1,4 +1,4 @@
-"""A candidate and the user's branches: handing it over, and seeing what became of it."""
+"""Creates a candidate's branch in the user's repository, and checks whether the candidate merges or was merged."""
 
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ from idkmesh.execution.git.process import Git, GitFailed, lines, split_records
 from idkmesh.execution.git.repository import Repository
 from idkmesh.util.disk import in_thread, read_words
 
-_PATHS_TO_FOLLOW = 50
+_MAX_PATHS_COMPARED = 50
 
 
 async def create_branch(objects: Objects, repository: Repository, name: str, commit: str) -> None:
@@ -43,14 +43,14 @@ async def create_branch(objects: Objects, repository: Repository, name: str, com
 
 
 async def send_commit(objects: Objects, repository: Repository, commit: str) -> None:
-    """Copy every object of the commit that the user's refs do not reach."""
+    """Copy into the user's repository the commit's objects that none of the user's refs reaches."""
     listing = await list_commit(objects, commit)
     if listing.lfs:
         store = await lfs.store_of(repository, repository.git_dir)
         await in_thread(lfs.copy, listing.lfs.values(), objects.lfs, store)
     known = (await repository.git("rev-parse", "--all", "HEAD", ok=(0, 128))).decode().split()
     revisions = lines([commit, *{f"^{each}" for each in known if each != "HEAD"}])
-    git = await _reading(objects, repository)
+    git = await _with_user_objects(objects, repository)
     with objects.scratch() as scratch:
         with (scratch / "list").open("wb") as listed:
             options = ("--objects", "--missing=allow-any", "--ignore-missing", "--stdin")
@@ -68,7 +68,8 @@ async def _create_ref(repository: Repository, ref: str, commit: str) -> None:
     try:
         await git(*create)
     except GitFailed:
-        # A lock that outlasts the time-out and holds our commit, or nothing yet, is from a killed attempt.
+        # A killed attempt may have left its lock file. Remove a lock that outlasted the time-out, if the lock is
+        # empty or holds this commit.
         lock = repository.git_dir / f"{ref}.lock"
         if not lock.is_file() or read_words(lock) not in ([], [commit]):
             raise
@@ -76,8 +77,8 @@ async def _create_ref(repository: Repository, ref: str, commit: str) -> None:
         await git(*create)
 
 
-async def _reading(objects: Objects, repository: Repository) -> Git:
-    """Our git, with the user's objects in view. Only for commands that write no object."""
+async def _with_user_objects(objects: Objects, repository: Repository) -> Git:
+    """The mirror's git, with the user's objects as an alternate. Use it only for commands that write no object."""
     await objects.add_shallow(read_words(repository.git_dir / "shallow"))
     return objects.writing_to(objects.private, reading=[repository.git_dir / "objects"])
 
@@ -86,7 +87,7 @@ async def missing_from(
     objects: Objects, repository: Repository, tip: str, commit: str
 ) -> tuple[list[str], list[str]]:
     """The commits in the history of `commit` that `tip` lacks, in one line each, and the paths that they change."""
-    git, span = await _reading(objects, repository), (commit, f"^{tip}", "--")
+    git, span = await _with_user_objects(objects, repository), (commit, f"^{tip}", "--")
     commits = split_records(await git("log", "-z", "--format=%h %s", *span))
     paths = (
         split_records(await git("log", "-z", "--format=", "--name-only", "--no-renames", *span))
@@ -101,14 +102,17 @@ async def is_unrelated(objects: Objects, repository: Repository, commit: str) ->
     if (repository.git_dir / "shallow").exists():
         return False
     tips = set((await repository.git("rev-parse", "--all", "HEAD", ok=(0, 128))).decode().split()) - {"HEAD"}
-    git, revisions = await _reading(objects, repository), lines([commit, *(f"^{tip}" for tip in tips)])
+    git, revisions = (
+        await _with_user_objects(objects, repository),
+        lines([commit, *(f"^{tip}" for tip in tips)]),
+    )
     walked = await git("rev-list", "--boundary", "--ignore-missing", "--stdin", stdin=revisions)
     return bool(walked) and b"-" not in walked
 
 
 async def merges_cleanly(objects: Objects, repository: Repository, commit: str, branch: str) -> bool | None:
     if tip := (await repository.branch_tips()).get(branch):
-        git = await _reading(objects, repository)
+        git = await _with_user_objects(objects, repository)
         if await _is_ancestor(git, tip, commit):
             return True
         with suppress(GitFailed):  # git before 2.38, unrelated histories, or files that a partial clone lacks
@@ -120,17 +124,20 @@ async def is_merged(objects: Objects, repository: Repository, base: str, commit:
     tip = (await repository.branch_tips()).get(branch)
     if tip is None or tip == base:
         return False
-    git = await _reading(objects, repository)
+    git = await _with_user_objects(objects, repository)
     if await _is_ancestor(git, commit, tip):
         return True
-    paths = [change.path for change in await raw_changes(objects, base, commit)][:_PATHS_TO_FOLLOW]
+    paths = [change.path for change in await raw_changes(objects, base, commit)][:_MAX_PATHS_COMPARED]
     with suppress(GitFailed):
         git = git.with_env(GIT_LITERAL_PATHSPECS="1")
-        suspects = await git("rev-list", "--no-merges", "--full-history", tip, f"^{base}", "--", *paths)
-        if not paths or not suspects:
+        touching_commits = await git(
+            "rev-list", "--no-merges", "--full-history", tip, f"^{base}", "--", *paths
+        )
+        if not paths or not touching_commits:
             return False
-        # The same patch in one commit, whatever came after; or in any form, so a merge adds nothing.
-        if await _patch_ids(git, lines([f"{commit} {base}"])) & await _patch_ids(git, suspects):
+        # The change is merged if one commit has the same patch, whatever came later, or if merging the candidate
+        # would now change nothing.
+        if await _patch_ids(git, lines([f"{commit} {base}"])) & await _patch_ids(git, touching_commits):
             return True
         return await _merged_tree(objects, repository, tip, commit) == await git.text(
             "rev-parse", f"{tip}^{{tree}}"
@@ -148,7 +155,11 @@ async def _patch_ids(git: Git, commits: bytes) -> set[bytes]:
 
 
 async def _merged_tree(objects: Objects, repository: Repository, tip: str, commit: str) -> str | None:
-    """None for a conflict. The user's objects are copied first, as git touches those it would write again."""
+    """The tree of a trial merge, or None for a conflict.
+
+    The user's objects are copied first, because git updates the modification time of an existing object that it
+    would write, and the user's repository must stay untouched.
+    """
     with objects.scratch() as scratch:
         source = [objects.private, repository.git_dir / "objects"]
         await objects.copy([tip, f"^{commit}"], source=source, into=scratch)

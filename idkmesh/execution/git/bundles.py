@@ -1,4 +1,4 @@
-"""Git bundles: how a candidate is stored, and how it travels between hosts."""
+"""Writes and validates git bundles, the format in which a candidate is stored and sent between hosts."""
 
 import re
 import shutil
@@ -16,7 +16,7 @@ from idkmesh.util.disk import in_thread, replacing
 SIZE_LIMIT = 4 * 1024**3
 _HEADER_LIMIT = 1024**2
 _REF = re.compile(r"([0-9a-f]{40}|[0-9a-f]{64}) (.+)")
-# New LFS objects travel as blobs under these refs, so that the bundle is the whole candidate.
+# New LFS objects are included as blobs under these refs, so that the bundle holds the whole candidate.
 _LFS_REFS = "refs/lfs/"
 
 
@@ -51,11 +51,15 @@ async def read_bundle(
     limits: ChangeLimits | None = None,
     supplied: list[lfs.Pointer] | None = None,
 ) -> str:
-    """Nothing leaves quarantine until the whole bundle has passed. Its LFS objects are added to `supplied`."""
+    """Validate an untrusted bundle, add it to the mirror, and return its head commit.
+
+    The objects stay in a temporary store until every check has passed. The bundle's LFS objects are appended to
+    `supplied`.
+    """
     if base:
         await objects.commit(base)
     with objects.scratch() as quarantine:
-        head, large = await in_thread(_split, bundle, quarantine / "incoming")
+        head, lfs_blobs = await in_thread(_split, bundle, quarantine / "incoming")
         objects.create(head)
         (quarantine / "pack").mkdir()
         git = objects.writing_to(quarantine, reading=[objects.private if base else objects.history])
@@ -65,8 +69,8 @@ async def read_bundle(
             descendants = await git.text("rev-list", *walk, head, "--")
             if base and limits and head in descendants.split():
                 await limits.check_commit(git, base, head)
-                limits.check_sizes(await read_sizes(git, large), in_lfs=True)
-            for blob in large:
+                limits.check_sizes(await read_sizes(git, lfs_blobs), in_lfs=True)
+            for blob in lfs_blobs:
                 with (quarantine / f"lfs-{blob}").open("wb") as content:
                     await git("cat-file", "blob", blob, stdout=content)
         except GitFailed as error:
@@ -86,13 +90,13 @@ async def read_bundle(
 
 
 def prerequisite_of(bundle: Path) -> str:
-    """The commit that one of our own bundles builds on."""
+    """The commit that a bundle from `write_bundle` is based on."""
     with bundle.open("rb") as lines_of_bundle:
         return next(line for line in lines_of_bundle if line.startswith(b"-"))[1:].decode().strip()
 
 
 def _split(bundle: Path, pack: Path) -> tuple[str, set[str]]:
-    """Copy out the pack. Returns the one head, and the blobs that hold LFS objects."""
+    """Write the bundle's pack to `pack`. Returns the single head commit, and the blobs that hold LFS objects."""
     if not bundle.is_file():
         raise _refusal("is missing")
     if bundle.stat().st_size > SIZE_LIMIT:
@@ -103,13 +107,13 @@ def _split(bundle: Path, pack: Path) -> tuple[str, set[str]]:
         if not found or signature not in ("# v2 git bundle", "# v3 git bundle"):
             raise _refusal("is not a git bundle")
         refs = [match for row in rows if (match := _REF.fullmatch(row))]
-        large = {ref[1] for ref in refs if ref[2].startswith(_LFS_REFS)}
-        heads = {ref[1] for ref in refs} - large
+        lfs_blobs = {ref[1] for ref in refs if ref[2].startswith(_LFS_REFS)}
+        heads = {ref[1] for ref in refs} - lfs_blobs
         if len(heads) != 1:
             raise _refusal(f"has {len(heads)} heads where it must have one")
         target.write(rest)
         shutil.copyfileobj(source, target)
-    return heads.pop(), large
+    return heads.pop(), lfs_blobs
 
 
 def _refusal(fault: str) -> IdkmeshError:

@@ -1,4 +1,4 @@
-"""Writes a commit from a few edits, at a cost that follows the edits and not the tree."""
+"""Writes a commit from a few edits. The time taken depends on the edits, not on the size of the tree."""
 
 import re
 import shutil
@@ -18,6 +18,8 @@ IDKMESH = GitUser("idkmesh", "idkmesh@localhost")
 
 @dataclass(frozen=True)
 class Content:
+    """A file's git mode and content. The content is in memory or in a file."""
+
     mode: str
     data: bytes | Path
 
@@ -30,7 +32,7 @@ class Content:
 
 
 Edit = Content | str | None
-"""New content, a listing's entry, or removal."""
+"""The change to one path: new content, an existing git entry, or None to remove the path."""
 
 
 async def write_commit(
@@ -43,9 +45,9 @@ async def write_commit(
     author: GitUser | None = None,
     time: int | None = None,
 ) -> str | None:
-    """A commit on `parent` with the tree of `start` after `edits`; None if that is the parent's tree.
+    """Write a commit on `parent` whose tree is that of `start` after `edits`. None if that is the parent's tree.
 
-    With no `time` it takes the parent's, so that equal arguments give the same commit.
+    `time` defaults to the parent's time, so that the same arguments give the same commit.
     """
     before = await objects.commit(parent)
     text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
@@ -57,7 +59,8 @@ async def write_commit(
         parent.encode(),
         (await objects.commit(start)).tree.encode(),
     )
-    # Loose objects, since equal packs written at once, or after a kill, would collide on their .keep file.
+    # Force loose objects. Two identical packs, written concurrently or after a kill, would collide on their .keep
+    # file.
     git = objects.git.with_config("fastimport.unpackLimit=2000000000")
     with objects.scratch() as scratch:
         await in_thread(_write_stream, scratch / "stream", header, edits)
@@ -68,7 +71,10 @@ async def write_commit(
 
 
 async def squashed(objects: Objects, base: str, commit: str, edits: Mapping[str, Edit] | None = None) -> str:
-    """One commit on `base` with the author, message and tree of `commit`, after `edits`. `base` if that is empty."""
+    """Squash `commit`, after `edits`, into one commit on `base`, keeping its author and message.
+
+    Returns `base` if the result changes nothing.
+    """
     described = await objects.git("log", "-1", "--format=%an%x00%ae%x00%B", commit, "--")
     name, email, message = described.decode(errors="replace").split("\0", 2)
     author, time = GitUser(name, email), (await objects.commit(commit)).time
@@ -91,7 +97,7 @@ def _write_stream(file: Path, header: bytes, edits: Mapping[str, Edit]) -> None:
                 with edit.open() as source:
                     shutil.copyfileobj(source, stream)
                 stream.write(b"\n")
-        # The reset leaves no ref to write.
+        # Reset the scratch ref, so that fast-import writes no ref.
         stream.write(b'\nget-mark :1\nls :1 ""\nreset refs/scratch\n')
 
 

@@ -11,14 +11,14 @@ from idkmesh.execution.git.process import split_records
 from idkmesh.execution.git.repository import Repository
 from idkmesh.util.disk import write_atomically
 
-# Attributes must not hide a file from the diff, or choose how it is merged.
+# Appended to the user's attributes, which must not hide a file from the diff or choose a merge driver.
 _CONVERSIONS_ONLY = "\n* !diff !merge\n"
 _FALSE = ("false", "no", "off", "0", "")
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """`core.autocrlf`, `.git/info/attributes`, and the file that `core.attributesFile` names."""
+    """The user's `core.autocrlf`, `.git/info/attributes`, and the file that `core.attributesFile` names."""
 
     autocrlf: bool = False
     repository_attributes: str = ""
@@ -64,18 +64,19 @@ class Conversion:
         """Make the mirror's git follow these settings."""
         if self == self.load(objects):
             return
-        # `input` stores what `true` stores, and leaves checkouts with the line endings that Unix tools expect.
+        # `input` stores the same content as `true`, but leaves checkouts with the line endings that Unix tools
+        # expect.
         config = b"[core]\n\tautocrlf = input\n" if self.autocrlf else b""
         write_atomically(objects.settings / "git" / "config", config)
         write_atomically(objects.settings / "git" / "attributes", os.fsencode(self.user_attributes))
         attributes = os.fsencode(self.repository_attributes + _CONVERSIONS_ONLY)
         write_atomically(objects.git_dir / "info" / "attributes", attributes)
-        for marker in objects.imports.glob("*.complete"):  # Other files may now be in LFS.
+        for marker in objects.imports.glob("*.complete"):  # New attributes may put other files in LFS.
             marker.unlink(missing_ok=True)
         write_atomically(objects.settings / "conversion.json", self.encode())
 
 
 def _read(file: Path) -> str:
-    with suppress(OSError):  # Git ignores an attributes file that it cannot read, too.
+    with suppress(OSError):  # Git also ignores an attributes file that it cannot read.
         return os.fsdecode(file.read_bytes())
     return ""

@@ -1,4 +1,4 @@
-"""What differs between two commits. The mirror has no work tree, so no `.gitattributes` can hide it."""
+"""Compares two commits. The mirror has no work tree, so a candidate's `.gitattributes` cannot hide a change."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,13 @@ from idkmesh.util.disk import replacing
 Status = Literal["added", "modified", "deleted", "renamed"]
 _STATUS: dict[str, Status] = {"A": "added", "M": "modified", "T": "modified", "D": "deleted", "R": "renamed"}
 _ABSENT = "000000"
-_REMEMBERED = 4
+_CACHED_DIFFS = 4
 
 
 @dataclass(frozen=True)
 class FileChange:
+    """One changed file, with its line counts and size."""
+
     path: str
     old_path: str | None
     """Set for a rename."""
@@ -27,7 +29,7 @@ class FileChange:
     new_mode: str | None
     added: int
     deleted: int
-    """Lines; both are 0 for a binary file."""
+    """`added` and `deleted` count lines. Both are 0 for a binary file."""
     binary: bool
     size: int
     """Bytes of the new content; 0 when deleted."""
@@ -35,6 +37,8 @@ class FileChange:
 
 @dataclass(frozen=True)
 class RawChange:
+    """One line of `git diff-tree --raw`."""
+
     old_mode: str
     new_mode: str
     old_id: str
@@ -53,7 +57,7 @@ class RawChange:
 
 
 def parse_raw(output: bytes) -> tuple[list[RawChange], list[list[str]]]:
-    """The changes of `--raw -z`, and the added and deleted counts of any `--numstat`."""
+    """Parse the output of `--raw -z`. Also returns the added and deleted line counts, if `--numstat` was given."""
     changes, counts = [], []
     fields = iter(split_records(output))
     for field in fields:
@@ -70,21 +74,21 @@ def parse_raw(output: bytes) -> tuple[list[RawChange], list[list[str]]]:
     return changes, counts
 
 
-_latest: dict[tuple[object, ...], bytes] = {}
+_diff_cache: dict[tuple[object, ...], bytes] = {}
 
 
 async def _diff_tree(objects: Objects, old: str, new: str, *options: str) -> bytes:
-    """The latest answers are kept, since discovery, the verifier and its checkout all ask the same."""
+    """Run `git diff-tree`. Recent results are cached, since collection, the verifier and checkouts repeat them."""
     key = objects.folder, old, new, options
-    if (output := _latest.get(key)) is None:
-        output = _latest[key] = await objects.git("diff-tree", "-r", "-z", *options, old, new, "--")
-        for oldest in list(_latest)[:-_REMEMBERED]:
-            _latest.pop(oldest, None)
+    if (output := _diff_cache.get(key)) is None:
+        output = _diff_cache[key] = await objects.git("diff-tree", "-r", "-z", *options, old, new, "--")
+        for oldest in list(_diff_cache)[:-_CACHED_DIFFS]:
+            _diff_cache.pop(oldest, None)
     return output
 
 
 async def raw_changes(objects: Objects, old: str, new: str, *, folders: bool = False) -> list[RawChange]:
-    """Without renames or line counts, so no file is read."""
+    """The changed paths, without rename detection or line counts, so that no file's content is read."""
     found = [] if old == new else parse_raw(await _diff_tree(objects, old, new, "-t"))[0]
     return [each for each in found if folders or TREE not in (each.old_mode, each.new_mode)]
 

@@ -16,21 +16,21 @@ from idkmesh.execution.git.repository import Repository
 
 
 async def commit_dirty_files(objects: Objects, repository: Repository, base: str) -> str:
-    """Returns the base itself when nothing is uncommitted."""
+    """Commit the user's uncommitted files on `base`. Returns `base` itself if there are none."""
     listing = await list_commit(objects, base)
-    theirs = repository.git_dir / "objects"
+    user_objects = repository.git_dir / "objects"
     with objects.scratch() as scratch:
         changes = await _stage(objects, repository, scratch)
         if not any(change.path == ".gitmodules" for change in changes):
-            # Untracked repositories in the work tree, which git would add as submodules.
+            # Skip untracked repositories in the work tree, which `git add` would turn into submodules.
             changes = [each for each in changes if each.old or each.new_mode != SUBMODULE]
-        if moved := [change.path for change in changes if listing.entry(change.path) != change.old]:
+        if conflicting := [change.path for change in changes if listing.entry(change.path) != change.old]:
             raise UsageError(
-                f"You changed {printable(moved[0])}, which differs between HEAD and the base. "
+                f"You changed {printable(conflicting[0])}, which differs between HEAD and the base. "
                 "Use HEAD as the base, or leave out --include-dirty."
             )
         blobs = [each.new_id for each in changes if each.new and each.new_mode != SUBMODULE]
-        await objects.copy(blobs, source=[scratch / "objects", theirs], into=objects.private)
+        await objects.copy(blobs, source=[scratch / "objects", user_objects], into=objects.private)
     edits: dict[str, Edit] = {change.path: change.new for change in changes}
     author = await repository.identity()
     commit = await write_commit(

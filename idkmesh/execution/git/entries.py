@@ -1,4 +1,7 @@
-"""An entry is `<mode> <type> <object id>`, as git prints it: cheap enough to keep for every file."""
+"""Tree entries, as the strings `<mode> <type> <object id>` that git prints.
+
+A string is cheap to keep for every file.
+"""
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, TREE = "100644", "100755", "120000", "160000", "040000"
 ATTRIBUTES = ".gitattributes"

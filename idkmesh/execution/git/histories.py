@@ -1,8 +1,8 @@
 """One object store for each imported commit, holding that commit's history and nothing else.
 
-The mirror's own stores mix every branch and candidate, so a sandbox is only given these. A commit's store is
-hard links to the packs of its nearest ancestor's store, plus one pack with the commits in between. A new base
-therefore costs as much as the commits that it adds, however long the history is.
+The mirror's main stores mix every branch and candidate, so a sandbox is given one of these stores instead. A
+commit's store consists of hard links to the packs of its nearest ancestor's store, plus one pack with the commits
+in between. A new base therefore costs only as much as the commits that it adds, however long the history is.
 """
 
 import hashlib
@@ -16,7 +16,8 @@ from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import lines
 from idkmesh.util.disk import locked, try_lock
 
-# Ancestors this many commits back get stores too, so that an older commit or a sibling branch has one to build on.
+# Ancestors at these distances also get a store, called an anchor, so that the store of an older commit or a sibling
+# branch has a nearby store to build on.
 _ANCHOR_DISTANCES = (8192, 512, 32)
 _ANCHOR = "anchor"
 _PACKS_BEFORE_REPACK = 24
@@ -28,22 +29,25 @@ def pack_files(store: Path) -> set[str]:
 
 
 def link_packs(source: Path, store: Path) -> set[str]:
-    """Returns the names of the source's files. Git sees a pack once its index is there, so indexes go last."""
+    """Hard-link the packs of `source` into `store`, and return their file names.
+
+    Git sees a pack as soon as its .idx file exists, so the .idx files are linked last.
+    """
     names = pack_files(source)
     for name in sorted(names - pack_files(store), key=lambda name: name.endswith(".idx")):
         os.link(f"{source}/pack/{name}", f"{store}/pack/{name}")
     return names
 
 
-async def repack(objects: Objects, store: Path, most_packs: int) -> None:
-    if sum(name.endswith(".idx") for name in pack_files(store)) > most_packs:
+async def repack(objects: Objects, store: Path, max_packs: int) -> None:
+    if sum(name.endswith(".idx") for name in pack_files(store)) > max_packs:
         await objects.writing_to(store)(
             "repack", "-d", "-n", "-q", "--geometric=2", "--no-write-bitmap-index"
         )
 
 
 class HistoryBuilder:
-    """Makes stores from the objects in `source`. The caller holds the lock on `objects.imports`."""
+    """Builds per-commit stores from the objects in `source`. The caller must hold the lock on `objects.imports`."""
 
     def __init__(self, objects: Objects, source: Path) -> None:
         self._objects, self._source = objects, source
@@ -52,7 +56,7 @@ class HistoryBuilder:
         """Whether the source may lack objects, as a partial clone does."""
 
     async def build(self, commit: str) -> bool:
-        """False if the source lacks the commit."""
+        """Build the commit's store and its anchors. False if the source lacks the commit."""
         folder = self._objects.histories
         folder.mkdir(exist_ok=True)
         for depth in (_ANCHOR_DISTANCES[-1], _ANCHOR_DISTANCES[0]):
@@ -60,14 +64,15 @@ class HistoryBuilder:
             nearest = next((n for n, each in enumerate(chain) if (folder / each).is_dir()), None)
             if nearest is not None or len(chain) <= depth:
                 break
-        reach = len(chain) if nearest is None else nearest
-        # History was rewritten or is another branch's. The next base is likely to share this one's parent.
+        nearest_distance = len(chain) if nearest is None else nearest
+        # If stores exist but none is for an ancestor, history was rewritten or this is another branch. The next
+        # base is then likely to have the same parent, so build a store for the parent too.
         parent = (1,) if nearest is None and any(folder.iterdir()) else ()
-        beneath = None if nearest is None else chain[nearest]
+        ancestor = None if nearest is None else chain[nearest]
         for distance in (*_ANCHOR_DISTANCES, *parent, 0):
-            if distance < reach:
-                await self._make(chain[distance], beneath, is_anchor=distance > 0)
-                beneath = chain[distance]
+            if distance < nearest_distance:
+                await self._make(chain[distance], ancestor, is_anchor=distance > 0)
+                ancestor = chain[distance]
         return bool(chain)
 
     async def build_tags(self, commit: str, tags: bytes) -> None:
@@ -76,18 +81,18 @@ class HistoryBuilder:
             with self._objects.scratch() as scratch:
                 revisions = [*_tag_ids(tags), f"^{commit}"]
                 await self._objects.copy(revisions, source=[self._source], into=scratch / "store")
-                self._keep(scratch / "store")
+                self._add_to_mirror(scratch / "store")
                 (scratch / "store").rename(store)
 
     async def complete_tree(self, commit: str, store: Path) -> bool:
-        """Add files of the commit that a partial clone has gained since. False if some are still missing."""
+        """Add the commit's files that a partial clone has fetched since the import. False if some are still missing."""
         objects = self._objects
         missing = ("rev-list", "--objects", "--no-walk", "--quiet", "--missing=print", commit, "--")
         if not await objects.writing_to(store)(*missing):
             return True
         with objects.scratch() as scratch:
             await objects.copy([(await objects.commit(commit)).tree], source=[self._source], into=scratch)
-            self._keep(scratch)
+            self._add_to_mirror(scratch)
             link_packs(scratch, store)
         return not await objects.writing_to(store)(*missing)
 
@@ -98,8 +103,8 @@ class HistoryBuilder:
         options = ("--first-parent", f"--max-count={count}", "--ignore-missing")
         return (await git.text("rev-list", *options, commit, "--")).split()
 
-    async def _make(self, commit: str, beneath: str | None, *, is_anchor: bool) -> None:
-        objects, revisions = self._objects, [commit, f"^{beneath}"] if beneath else [commit]
+    async def _make(self, commit: str, ancestor: str | None, *, is_anchor: bool) -> None:
+        objects, revisions = self._objects, [commit, f"^{ancestor}"] if ancestor else [commit]
         with objects.scratch() as scratch:
             store = scratch / "store"
             (store / "pack").mkdir(parents=True)
@@ -115,9 +120,9 @@ class HistoryBuilder:
                     store / "pack" / "pack",
                     stdin=lines(revisions),
                 )
-            self._keep(store)
-            if beneath:
-                link_packs(objects.histories / beneath, store)
+            self._add_to_mirror(store)
+            if ancestor:
+                link_packs(objects.histories / ancestor, store)
                 await repack(objects, store, _PACKS_BEFORE_REPACK)
             if objects.is_imported(commit):
                 await self.complete_tree(commit, store)
@@ -125,8 +130,10 @@ class HistoryBuilder:
                 (store / _ANCHOR).touch()
             store.rename(objects.histories / commit)
 
-    def _keep(self, store: Path) -> None:
-        """The mirror gets every imported pack, so that these stores can be deleted and made again."""
+    def _add_to_mirror(self, store: Path) -> None:
+        """Link imported packs into the mirror's main store too, so that per-commit stores can be deleted and
+        rebuilt.
+        """
         if self._is_import:
             link_packs(store, self._objects.history)
 
@@ -149,12 +156,12 @@ async def link_history(objects: Objects, imported: str, target: Path) -> set[str
 
 
 def unused_histories(objects: Objects) -> Iterator[Path]:
-    """Withdraws the stores that no checkout has used for a week, but the latest, for the caller to remove."""
+    """Move away the stores that no checkout has used for a week, and yield them for the caller to delete."""
     with try_lock(objects.imports) as lock:
         if lock is None:
             return
         used = {store: store.stat().st_mtime for store in objects.histories.glob("*")}
-        for store in sorted(used, key=used.__getitem__)[:-2]:  # The latest commit, and its tags.
+        for store in sorted(used, key=used.__getitem__)[:-2]:  # Keep the newest commit and tag stores.
             if used[store] < time.time() - _UNUSED_SECONDS and not (store / _ANCHOR).exists():
                 with try_lock(store) as held, objects.scratch() as scratch:
                     if held is not None:

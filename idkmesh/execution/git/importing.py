@@ -19,10 +19,13 @@ from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.disk import in_thread, locked, read_words, write_atomically
 
 _PACKS_BEFORE_REPACK = 50
+# The content of a commit's `.complete` marker if the commit has no submodule and no LFS file.
 _PLAIN = b"plain"
 
 
 class Importer:
+    """Copies commits, with their submodules and LFS objects, from one repository into its mirror."""
+
     def __init__(self, objects: Objects, repository: Repository) -> None:
         self._objects = objects
         self._repository = repository
@@ -30,47 +33,54 @@ class Importer:
     async def import_commit(self, commit: str) -> None:
         objects = self._objects
         conversion, _ = await gather_or_cancel(self._conversion(), self._import_once(commit))
-        if conversion == Conversion.load(objects) and self._complete(commit).exists():
+        if conversion == Conversion.load(objects) and self._complete_marker(commit).exists():
             return
         async with locked(objects.imports):
             conversion.save(objects)
-            if await self._stays_plain(commit):
-                write_atomically(self._complete(commit), _PLAIN)
-            # Otherwise the next call looks again: the user may yet fetch what is missing.
+            if await self._is_still_plain(commit):
+                write_atomically(self._complete_marker(commit), _PLAIN)
+            # No marker is written while a part is missing, so the next call looks again. The user may have fetched
+            # the part by then.
             elif await self._import_parts(commit, self._repository.git_dir, self._repository.root):
                 listing = await list_commit(self._objects, commit)
                 write_atomically(
-                    self._complete(commit), b"" if listing.submodules or listing.uses_lfs else _PLAIN
+                    self._complete_marker(commit), b"" if listing.submodules or listing.uses_lfs else _PLAIN
                 )
 
     async def _conversion(self) -> Conversion:
         """The user's present settings, or the last known ones if the repository is gone."""
-        is_there = self._repository.root.is_dir()
-        return await Conversion.of(self._repository) if is_there else Conversion.load(self._objects)
+        exists = self._repository.root.is_dir()
+        return await Conversion.of(self._repository) if exists else Conversion.load(self._objects)
 
     async def _import_once(self, commit: str) -> None:
-        if not self._objects.is_imported(commit) and not self._complete(commit).exists():
+        if not self._objects.is_imported(commit) and not self._complete_marker(commit).exists():
             async with locked(self._objects.imports):
                 if not self._objects.is_imported(commit):
                     await self._import_history(commit, self._repository.git_dir)
 
     async def import_parts(self, commit: str) -> None:
-        """For a commit that was written in the mirror."""
+        """Copy only the submodules and LFS objects, for a commit that was created in the mirror."""
         async with locked(self._objects.imports):
             await self._import_parts(commit, self._repository.git_dir, self._repository.root)
-            self._complete(commit).touch()
+            self._complete_marker(commit).touch()
 
-    async def _stays_plain(self, commit: str) -> bool:
-        """Whether the import before this one shows that there is no submodule or LFS file, without a listing."""
+    async def _is_still_plain(self, commit: str) -> bool:
+        """Whether a diff from the previous import shows that the commit has no submodule and no LFS file.
+
+        That is faster than listing the commit.
+        """
         for earlier in read_words(self._objects.imports / "recent")[-2:-1]:
-            if self._complete(earlier).exists() and self._complete(earlier).read_bytes() == _PLAIN:
+            if (
+                self._complete_marker(earlier).exists()
+                and self._complete_marker(earlier).read_bytes() == _PLAIN
+            ):
                 changes = await raw_changes(self._objects, earlier, commit)
                 return not any(
                     each.new_mode == SUBMODULE or each.path.endswith(ATTRIBUTES) for each in changes
                 )
         return False
 
-    def _complete(self, commit: str) -> Path:
+    def _complete_marker(self, commit: str) -> Path:
         return self._objects.imports / f"{commit}.complete"
 
     async def _import_history(self, commit: str, git_dir: Path) -> None:
@@ -80,8 +90,8 @@ class Importer:
         await objects.add_shallow(read_words(git_dir / "shallow"))
         builder = HistoryBuilder(objects, git_dir / "objects")
         listing = ("for-each-ref", f"--merged={commit}", "--format=%(objectname) %(refname)", "refs/tags")
-        tags, is_there = await gather_or_cancel(git(*listing, ok=(0, 128, 129)), builder.build(commit))
-        if not is_there:
+        tags, exists = await gather_or_cancel(git(*listing, ok=(0, 128, 129)), builder.build(commit))
+        if not exists:
             raise UsageError(f"Commit {commit} is not in {root}. Fetch it, or choose another base.")
         if builder.is_partial and not await builder.complete_tree(commit, objects.histories / commit):
             raise UsageError(
@@ -100,7 +110,7 @@ class Importer:
         return await git("cat-file", "-t", commit, ok=(0, 128)) == b"commit\n"
 
     async def _import_parts(self, commit: str, git_dir: Path, work_tree: Path) -> bool:
-        """Copy the LFS objects and submodule commits that the user has. True if that is all of them."""
+        """Copy the LFS objects and submodule commits that the user has. True if none is missing."""
         listing = await list_commit(self._objects, commit)
         complete = True
         if listing.lfs:
@@ -119,7 +129,7 @@ class Importer:
         return False
 
     def _git_dirs(self, work_tree: Path) -> Iterator[Path]:
-        """Where a submodule's objects may be: its checkout says, or else any module of the repository."""
+        """The git directories that may hold a submodule's objects: its checkout's, or else all of `.git/modules`."""
         link = work_tree / ".git"
         if link.is_dir():
             yield link

@@ -6,7 +6,7 @@ from idkmesh.execution.git.commits import Content, squashed
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.diffs import raw_changes
 from idkmesh.execution.git.entries import EXECUTABLE, FILE, id_of, mode_of
-from idkmesh.execution.git.filters import refuse_filtered, rules_in, unfit, write_files
+from idkmesh.execution.git.filters import normalization_error, refuse_filtered, rules_in, write_files
 from idkmesh.execution.git.lfs import Pointer
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.names import printable
@@ -16,9 +16,10 @@ from idkmesh.util.disk import in_thread
 
 
 async def apply_attributes(objects: Objects, base: str, commit: str) -> str:
-    """`commit`, or one commit on `base` in which each changed file is what the user's `git add` would have stored.
+    """Convert each changed file as the user's `git add` would. Returns `commit` itself if no file needs that.
 
-    The commit's maker may have had other git settings, no LFS, or no git at all.
+    Otherwise the result is one new commit on `base`. Whoever made `commit` may have had other git settings, no LFS,
+    or no git at all.
     """
     changes = [
         each
@@ -37,7 +38,8 @@ async def apply_attributes(objects: Objects, base: str, commit: str) -> str:
         contents = await objects.blobs(id_of(entries[path]) for path in found)
         files = {path: contents[id_of(entries[path])] for path in found}
         await in_thread(write_files, scratch, files)
-        # Git stores such files as UTF-8. One that is already so must be encoded before `git add` decodes it.
+        # Git stores a file with a working-tree encoding as UTF-8. If the content is already UTF-8, check it out in
+        # that encoding first, because `git add` will decode it.
         if stored := [path for path in found if ENCODING in found[path] and _is_utf8(files[path])]:
             await stage.check_out({path: entries[path] for path in stored})
         blobs = {path: Blob(entries[path], Content(mode_of(entries[path]), scratch / path)) for path in found}
@@ -55,9 +57,10 @@ def _is_utf8(data: bytes) -> bool:
 async def refuse_borrowed_content(
     objects: Objects, commit: str, *, given: Iterable[str], supplied: Collection[Pointer] = ()
 ) -> None:
-    """Refuse a pointer to something of another branch that the mirror has, which a checkout would fill in.
+    """Refuse a new LFS pointer or submodule entry whose content the mirror has from another branch.
 
-    `given` are the commits that the agent started from, and `supplied` the LFS objects that it handed in.
+    A checkout would fill in that content, and so reveal it to the agent. `given` are the commits that the agent
+    started from, and `supplied` are the LFS objects that the agent sent itself.
     """
     starts = [await list_commit(objects, each) for each in given]
     listing = await list_commit(objects, commit)
@@ -76,7 +79,7 @@ async def refuse_borrowed_content(
         ),
     ]
     if borrowed:
-        raise unfit(
+        raise normalization_error(
             f"{printable(borrowed[0])[:200]} points at an LFS object or a commit that is not in the task's base. "
-            "Make that change yourself, and hand it in with `idkmesh submit`."
+            "Make that change yourself, and send it with `idkmesh submit`."
         )

@@ -1,4 +1,4 @@
-"""Git LFS pointers and stores. We handle both ourselves: `git lfs` would obey a candidate's `.lfsconfig`."""
+"""Git LFS pointers and stores. idkmesh does not run `git lfs`, which would obey a candidate's `.lfsconfig`."""
 
 import hashlib
 import re
@@ -17,6 +17,8 @@ _POINTER = re.compile(re.escape(_VERSION.encode()) + rb"\r?\noid sha256:([0-9a-f
 
 @dataclass(frozen=True)
 class Pointer:
+    """The small file that git stores in place of an LFS object: the object's SHA-256 and size."""
+
     digest: str
     size: int
 
@@ -27,6 +29,7 @@ class Pointer:
 
     @classmethod
     def to(cls, file: Path) -> "Pointer":
+        """The pointer to this file's content."""
         with file.open("rb") as stream:
             return cls(hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
 

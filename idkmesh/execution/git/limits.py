@@ -17,7 +17,10 @@ _MIB = 1024**2
 
 @dataclass(frozen=True)
 class ChangeLimits:
-    """The policy can raise these. A change over a lower policy is stored, so that a person can still take it."""
+    """Hard limits on a change's size. The change policy can raise these limits, but not lower them.
+
+    A change that exceeds only a lower policy limit is still stored, so that a person can accept it.
+    """
 
     files: int = 20_000
     size: int = 50 * _MIB
@@ -33,7 +36,7 @@ class ChangeLimits:
             raise _refusal(f"{count:,} files, over the limit of {self.files:,}", "max_changed_files")
 
     def check_sizes(self, sizes: Mapping[str, int], *, in_lfs: bool = False, replaced: int = 0) -> None:
-        """`sizes` are by path. Up to `replaced` bytes of them may be content that the base has."""
+        """Check the total of `sizes`, which are keyed by path, less `replaced` bytes that the base may already have."""
         limit, total = self.lfs_size if in_lfs else self.size, sum(sizes.values())
         if total - replaced > limit:
             largest = printable(max(sizes, key=sizes.__getitem__))[:200]
@@ -44,11 +47,14 @@ class ChangeLimits:
             )
 
     def check_paths(self, old: Collection[str], new: Collection[str]) -> None:
-        """A removed and an added file may be one rename, so they count once."""
+        """Check the number of changed files. A removed and an added file may be one rename, so they count once."""
         self.check_count(max(len(old), len(new)))
 
     def check_growth(self, old: Mapping[str, str], new: Mapping[str, str], sizes: Mapping[str, int]) -> None:
-        """`old` and `new` have object ids by path, and `sizes` is by id. Moved and shrunk files do not count."""
+        """Check the size of new and grown files.
+
+        `old` and `new` map paths to object ids, and `sizes` is keyed by id.
+        """
         known = set(old.values())
         fresh = {path: sizes.get(each, 0) for path, each in new.items() if each not in known}
         self.check_sizes(
@@ -56,7 +62,7 @@ class ChangeLimits:
         )
 
     async def check_commit(self, git: Git, base: str, commit: str) -> None:
-        """`git` reads the commit where it is now, outside the mirror's stores."""
+        """Check a commit before it is copied into the mirror. `git` must be able to read the commit where it is."""
         changes = parse_raw(await git("diff-tree", "-r", "-z", base, commit, "--"))[0]
         old = {each.path: each.old_id for each in changes if each.old and each.old_mode != SUBMODULE}
         new = {each.path: each.new_id for each in changes if each.new and each.new_mode != SUBMODULE}

@@ -1,4 +1,4 @@
-"""What a commit holds."""
+"""Lists the paths in a commit, with a cache of recent listings."""
 
 import asyncio
 from collections.abc import Iterable
@@ -12,12 +12,12 @@ from idkmesh.execution.git.lfs import POINTER_LIMIT, Pointer
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import Git, GitFailed, records, split_records
 
-_REMEMBERED_PATHS = 300_000
+_MAX_CACHED_PATHS = 300_000
 
 
 @dataclass(eq=False)
 class Listing:
-    """The entry of each path."""
+    """The files, folders, submodules and LFS pointers of one commit. Files and submodules map to git entries."""
 
     files: dict[str, str] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)
@@ -42,30 +42,34 @@ _remembered: dict[tuple[tuple[Path, str], str], Listing] = {}
 
 
 async def list_commit(objects: Objects, commit: str) -> Listing:
-    """The latest listings are shared by the whole process, so callers must not change them."""
-    mirror = objects.folder, Conversion.load(objects).attributes  # These decide which files are in LFS.
+    """List a commit. The result is cached and shared by the whole process, so callers must not modify it."""
+    # The attributes decide which files are in LFS.
+    mirror = objects.folder, Conversion.load(objects).attributes
     listing = _remembered.pop((mirror, commit), None)
     if listing is None:
         await objects.commit(commit)
-        listing = await _from_the_latest(objects, mirror, commit) or await _from_nothing(objects, commit)
+        listing = await _list_from_cached(objects, mirror, commit) or await _list_in_full(objects, commit)
         listing.uses_lfs |= "filter=lfs" in mirror[1]
         if listing.uses_lfs:
             listing.lfs = await _pointers(objects, commit, listing)
-    while sum(len(each.files) + 1000 for each in _remembered.values()) > _REMEMBERED_PATHS:
+    while sum(len(each.files) + 1000 for each in _remembered.values()) > _MAX_CACHED_PATHS:
         del _remembered[next(iter(_remembered))]
     _remembered[mirror, commit] = listing
     return listing
 
 
-async def _from_nothing(objects: Objects, commit: str) -> Listing:
+async def _list_in_full(objects: Objects, commit: str) -> Listing:
     listing, output = Listing(), await objects.git("ls-tree", "-r", "-t", "-z", commit)
     await asyncio.to_thread(listing.add, (record.partition("\t")[::2] for record in split_records(output)))
     listing.uses_lfs = ATTRIBUTES.encode() in output and await _uses_lfs(objects, listing)
     return listing
 
 
-async def _from_the_latest(objects: Objects, mirror: tuple[Path, str], commit: str) -> Listing | None:
-    """A commit is most often close to the one before it. With submodules, it may be of another repository."""
+async def _list_from_cached(objects: Objects, mirror: tuple[Path, str], commit: str) -> Listing | None:
+    """Derive the listing from the last cached one and a diff, which is fast since commits are usually close.
+
+    Not done if any cached listing has submodules, because the last one may then belong to another repository.
+    """
     earlier = [(known, each) for (where, known), each in _remembered.items() if where == mirror]
     if not earlier or any(each.submodules for _, each in earlier):
         return None
@@ -107,7 +111,7 @@ async def _pointers(objects: Objects, commit: str, listing: Listing) -> dict[str
 
 
 async def attributes(git: Git, paths: Iterable[str], *arguments: str) -> dict[str, dict[str, str]]:
-    """The specified attributes of each path that has any."""
+    """Run `git check-attr`. Returns the attributes that are specified, for each path that has any."""
     fields = split_records(await git("check-attr", "-z", "--stdin", *arguments, stdin=records(paths)))
     found: dict[str, dict[str, str]] = {}
     for path, name, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):

@@ -1,4 +1,4 @@
-"""Our own copy of what we need from one repository, and the home of its candidates."""
+"""The mirror: idkmesh's own copy of the needed commits of one repository, which also stores its candidates."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -19,7 +19,10 @@ from idkmesh.execution.git.repository import Repository
 
 
 class Mirror:
-    r"""Commits are full ids. In paths, bytes that are not UTF-8 are written `\xNN`, both in and out."""
+    r"""Imports, stores and compares the commits of one repository.
+
+    Commits are given as full ids. In paths, both arguments and results, a byte that is not UTF-8 is written `\xNN`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.objects = Objects(folder)
@@ -50,15 +53,21 @@ class Mirror:
         return (await self.objects.commit(commit)).tree
 
     async def write_bundle(self, base: str | None, commit: str, destination: Path) -> None:
-        """With no base, the bundle is self-contained."""
+        """Bundle the commits from `base` to `commit`. With no base, the bundle has the whole history."""
         await bundles.write_bundle(self.objects, base, commit, destination)
 
     async def read_bundle(self, bundle: Path, base: str | None) -> str:
-        """Check and store an untrusted bundle, and return its head. With no base, it is read as a base."""
+        """Validate and store an untrusted bundle, and return its head.
+
+        With no `base`, the head is imported as a base.
+        """
         return await bundles.read_bundle(self.objects, bundle, base)
 
     async def read_agents_bundle(self, bundle: Path, base: str, start: str, limits: ChangeLimits) -> str:
-        """`read_bundle` for new work by an agent that was given `start`, which is the base or a candidate on it."""
+        """Like `read_bundle`, with the extra checks for an agent's work.
+
+        `start` is the commit that the agent was given.
+        """
         supplied: list[Pointer] = []
         commit = await bundles.read_bundle(self.objects, bundle, base, limits, supplied)
         await refuse_borrowed_content(self.objects, commit, given={base, start}, supplied=supplied)
@@ -68,23 +77,24 @@ class Mirror:
         return await diffs.changes(self.objects, base, commit)
 
     async def write_diff(self, base: str, commit: str, destination: Path) -> None:
-        """A patch for `git apply`, binary files included."""
+        """Write the change as a patch for `git apply`, including binary files."""
         await diffs.write_diff(self.objects, base, commit, destination)
 
     async def list_files(self, commit: str) -> list[str]:
         return [printable(path) for path in (await list_commit(self.objects, commit)).files]
 
     async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
-        """Missing paths are left out. A symlink gives its target, an LFS file its pointer."""
+        """The content of each path that exists. A symlink gives its target, and an LFS file gives its pointer."""
         files = (await list_commit(self.objects, commit)).files
         ids = {path: id_of(entry) for path in paths if (entry := files.get(original(path)))}
         blobs = await self.objects.blobs(ids.values())
         return {path: blobs[object_id] for path, object_id in ids.items()}
 
     async def graft(self, commit: str, files: Mapping[str, str | bytes | None]) -> str:
-        """A deterministic child of `commit`, or `commit` itself if nothing changes.
+        """Make a child of `commit` with some files replaced. Returns `commit` itself if nothing changes.
 
-        Each file is taken from another commit (str; removed if absent there), given content, or removed.
+        A value in `files` is the new content (bytes), None to remove the file, or another commit to take the file
+        from (str). A file that the other commit lacks is removed. The same arguments give the same commit.
         """
         present = (await list_commit(self.objects, commit)).files
         edits: dict[str, Edit] = {}
@@ -110,7 +120,10 @@ class Mirror:
         await branches.create_branch(self.objects, repository, name, commit)
 
     async def merges_cleanly(self, repository: Repository, commit: str, branch: str) -> bool | None:
-        """None when we cannot tell: the branch is gone, or git is older than 2.38."""
+        """Whether the commit merges into the branch without conflict.
+
+        None if the branch is gone or git is before 2.38.
+        """
         return await branches.merges_cleanly(self.objects, repository, commit, branch)
 
     async def is_merged(self, repository: Repository, base: str, commit: str, branch: str) -> bool:

@@ -1,4 +1,4 @@
-"""File names are bytes. Inside this layer they are `os.fsdecode`d; callers get valid Unicode."""
+"""Converts and checks file names. Git's names are bytes: this package uses `os.fsdecode`, and returns valid Unicode."""
 
 import os
 import re
@@ -7,14 +7,14 @@ from collections.abc import Iterator
 _UNPRINTABLE = re.compile(r"[\udc80-\udcff]|\\(?=x)")
 _ESCAPE = re.compile(rb"\\x(5c|[89a-f][0-9a-f])")
 _NEEDS_QUOTING = re.compile(rb'["\\\x00-\x1f]')
-# Every spelling that some file system takes for ".git".
+# Every spelling that some file system treats as ".git".
 _DOT_GIT = re.compile(r"(?:^|\\)(?:\.git|git~1)[. ]*(?:$|[:\\])", re.IGNORECASE)
 _IGNORABLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 
 def printable(name: str) -> str:
     r"""Bytes that are not UTF-8 become `\xNN`. `original` undoes it."""
-    if name.isascii() and "\\" not in name:  # Nearly all, and this is asked of every path in a repository.
+    if name.isascii() and "\\" not in name:  # A fast path, since this runs for every path in a repository.
         return name
     return _UNPRINTABLE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", name)
 
@@ -24,7 +24,7 @@ def original(name: str) -> str:
 
 
 def quoted(path: str | os.PathLike[str]) -> bytes:
-    """As git reads a path in a line of input."""
+    """Quote a path in the C style that git accepts in line-based input."""
     return b'"%s"' % _NEEDS_QUOTING.sub(lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
 
 

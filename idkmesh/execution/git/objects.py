@@ -1,8 +1,8 @@
 """The mirror's object stores.
 
-`history` holds every commit imported from the user. The repository in `git` borrows from it and also holds
-candidates. No sandbox sees either: see `histories`. Neither has refs, so git collects nothing and no lock file
-can go stale.
+`history` holds every commit that was imported from the user. The repository in `git` uses `history` as an
+alternate, and also holds the candidates. No sandbox sees either store; the module `histories` builds the stores for
+sandboxes. Neither store has refs, so git never collects garbage and no ref's lock file can go stale.
 """
 
 import os
@@ -19,11 +19,13 @@ from idkmesh.execution.git.names import quoted
 from idkmesh.execution.git.process import Git, environment, lines
 from idkmesh.util.disk import locked, read_words, write_atomically
 
-_REMEMBERED_COMMITS = 256
+_COMMIT_CACHE_SIZE = 256
 
 
 @dataclass(frozen=True)
 class CommitObject:
+    """A commit's tree id and committer time."""
+
     tree: str
     time: int
 
@@ -43,6 +45,8 @@ def repository_config(commit: str, *, bare: bool) -> str:
 
 
 class Objects:
+    """The folders of one mirror, and low-level access to the git objects in them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.history = self.folder / "history"
@@ -57,7 +61,7 @@ class Objects:
 
     @cached_property
     def git(self) -> Git:
-        """Git that reads no configuration but ours."""
+        """Runs git on the mirror, ignoring the user's and the system's git configuration."""
         env = {
             name: value for name, value in environment().items() if name not in ("HOME", "XDG_CONFIG_HOME")
         }
@@ -70,13 +74,14 @@ class Objects:
         return git.with_config("core.fsync=objects", "core.fsyncMethod=batch", "pack.compression=1")
 
     def writing_to(self, store: Path, *, reading: Sequence[Path] = ()) -> Git:
+        """Runs git with `store` as its object directory, and the stores in `reading` as alternates."""
         return with_stores(self.git, store, reading)
 
     def exists(self) -> bool:
         return (self.git_dir / "HEAD").exists()
 
     def create(self, commit: str) -> None:
-        """Make the stores, for object ids like `commit`."""
+        """Create the stores if they do not exist. `commit` only determines the hash algorithm."""
         if self.exists():
             return
         for folder in (self.history / "pack", self.private / "pack", self.git_dir / "refs", self.imports):
@@ -100,7 +105,7 @@ class Objects:
                 found = await self.git.text("rev-list", *options, "--stdin", stdin=lines([commit]))
             if not found:
                 raise self.missing(commit)
-            if len(_commits) > _REMEMBERED_COMMITS:
+            if len(_commits) > _COMMIT_CACHE_SIZE:
                 _commits.clear()
             tree, _, time = found.partition(" ")
             _commits[key] = CommitObject(tree, int(time or 0))
@@ -130,22 +135,22 @@ class Objects:
         return (self.imports / imported).read_bytes()
 
     async def nearest_import(self, commit: str) -> str | None:
-        """The commit or ancestor whose objects are all in `history`."""
+        """The nearest imported commit among `commit` and its first-parent ancestors."""
         if self.is_imported(commit):
             return commit
         ancestors = await self.git.text("rev-list", "--first-parent", "--max-count=1000", commit, "--")
         return next(filter(self.is_imported, ancestors.split()), None)
 
     async def add_shallow(self, commits: Iterable[str]) -> None:
-        """Note commits whose parents we cannot have."""
+        """Record commits whose parents are missing, as in a shallow clone."""
         if new := set(commits) - set(read_words(self.shallow)):
             async with locked(self.git_dir):
                 write_atomically(self.shallow, lines(sorted(new.union(read_words(self.shallow)))))
 
     async def copy(self, revisions: Iterable[str], *, source: Sequence[Path], into: Path) -> None:
-        """Pack what `revisions` reach, as far as `source` has it, into the store `into`.
+        """Pack the objects that `revisions` reach into the store `into`, skipping those that `source` lacks.
 
-        The source is only ever an alternate, so none of its configuration applies and nothing is fetched.
+        The source is used only as an alternate, so its configuration does not apply and nothing is fetched.
         """
         (into / "pack").mkdir(parents=True, exist_ok=True)
         git = self.writing_to(into, reading=source)
@@ -159,7 +164,7 @@ class Objects:
                 )
 
     def adopt(self, quarantine: Path, into: Path) -> None:
-        """Move packs between stores. Git sees a pack once its index is there, so that goes last."""
+        """Move packs to another store. Git sees a pack as soon as its .idx file exists, so that file is moved last."""
         for suffix in ("pack", "idx"):
             for file in (quarantine / "pack").glob(f"*.{suffix}"):
                 file.rename(into / "pack" / file.name)
@@ -180,7 +185,7 @@ async def read_blobs(git: Git, object_ids: Iterable[str]) -> dict[str, bytes]:
 
 
 async def read_sizes(git: Git, object_ids: Iterable[str]) -> dict[str, int]:
-    """Missing objects are left out."""
+    """The size of each object, by id. Missing objects are left out."""
     wanted = set(object_ids)
     listed = await git.text("cat-file", "--batch-check", "--buffer", stdin=lines(wanted)) if wanted else ""
     rows = (line.split() for line in listed.splitlines())

@@ -1,4 +1,4 @@
-"""An untrusted patch becomes a commit. It is applied to an index, so none of its files reaches the disk."""
+"""Turns an untrusted patch into a commit. The patch is applied to an index, so no work tree is written."""
 
 import re
 
@@ -11,16 +11,18 @@ from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import GitFailed, lines
 
 _BINARY_SIZE = re.compile(rb"^(?:literal|delta) (\d{1,30})$", re.MULTILINE)
-# A binary delta's result has no size that we could read beforehand.
+# The size of a binary delta's result cannot be read in advance, so git's allocations are limited instead.
 _LARGEST_ALLOCATION = 1024**3
-_NOBODY = {f"GIT_{who}_{what}": "idkmesh" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+_PLACEHOLDER_IDENTITY = {
+    f"GIT_{who}_{what}": "idkmesh" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+}
 
 
 async def apply_patch(objects: Objects, parent: str, patch: bytes, policy: ChangePolicy) -> str:
-    """A child of `parent` in the mirror, checked like any bundle."""
+    """Apply the patch to `parent`, validate the result like any bundle, and return the new commit."""
     limit, limits = policy.max_change_size, ChangeLimits.of(policy)
     limits.check_count(patch.count(b"\ndiff --git ") + 1)
-    # A patch holds the old content too.
+    # Allow twice the limit, since a patch contains the old content as well as the new.
     if max(len(patch), sum(map(int, _BINARY_SIZE.findall(patch)))) > 2 * limit:
         raise _refusal(f"is too large for a `max_change_size` of {limit:,} bytes")
     await objects.commit(parent)
@@ -29,7 +31,9 @@ async def apply_patch(objects: Objects, parent: str, patch: bytes, policy: Chang
         git = objects.writing_to(store, reading=[objects.private])
         git = git.with_config("core.protectHFS=true", "core.protectNTFS=true")
         git = git.with_env(
-            GIT_INDEX_FILE=scratch / "index", GIT_ALLOC_LIMIT=str(_LARGEST_ALLOCATION), **_NOBODY
+            GIT_INDEX_FILE=scratch / "index",
+            GIT_ALLOC_LIMIT=str(_LARGEST_ALLOCATION),
+            **_PLACEHOLDER_IDENTITY,
         )
         await git("read-tree", parent)
         try:

@@ -15,11 +15,13 @@ from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.execution.git.names import printable
 from idkmesh.util.aio import gather_or_cancel
 
-# A few crafted trees can name billions of paths.
+# Git's output must be limited, since a few crafted trees can name billions of paths.
 _OUTPUT_LIMIT = 1024**3
 
 
 class GitFailed(IdkmeshError):
+    """A git command exited with an unexpected code."""
+
     def __init__(self, command: str, detail: str) -> None:
         super().__init__(f"git {command} failed: {detail}", FailureCode.TOOL_FAILURE)
         self.detail = detail
@@ -33,7 +35,7 @@ class Git:
     env: Mapping[str, str]
     options: tuple[str, ...] = ()
     locks: tuple[int, ...] = ()
-    """Inherited, so that they stay held while a git that outlived us is still writing."""
+    """File descriptors of locks that git inherits, so that the locks stay held if git outlives this process."""
 
     def with_env(self, **env: str | Path) -> "Git":
         return replace(self, env={**self.env, **{name: str(value) for name, value in env.items()}})
@@ -123,7 +125,7 @@ async def _write(stream: asyncio.StreamWriter | None, data: bytes | Path | None)
 
 
 def environment(keep: tuple[str, ...] = ()) -> dict[str, str]:
-    """Ours, without the variables that would steer git, except those that start as in `keep`."""
+    """This process's environment without the GIT_* variables, except those that start with a prefix in `keep`."""
     kept = (*keep, "GIT_EXEC_PATH")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(kept)}
     return inherited | {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_TERMINAL_PROMPT": "0"}

@@ -1,11 +1,11 @@
-"""The commit that carries a candidate to a branch that others may have written to."""
+"""Builds the commit that puts a candidate on a pull request's branch, to which others may have pushed."""
 
 from collections.abc import Callable
 
 from idkmesh.execution.git.mirror import Mirror
 from idkmesh.execution.git.rebasing import is_ancestor
 
-_DETAILS = (
+_IDENTITY_VARIABLES = (
     "AUTHOR_NAME",
     "AUTHOR_EMAIL",
     "AUTHOR_DATE",
@@ -16,10 +16,10 @@ _DETAILS = (
 
 
 async def on_top_of(mirror: Mirror, commit: str, base: str, head: str, reword: Callable[[str], str]) -> str:
-    """A descendant of `head` and `base` with exactly the tree of `commit`; the same one each time.
+    """A descendant of both `head` and `base` with exactly the tree of `commit`. Repeated calls give the same one.
 
-    It is `commit` itself if that is one step from `head` and its message can stay. Earlier commits of a
-    candidate never go along: nobody has verified them, and a secret that a later one removed would leak.
+    The result is `commit` itself if its parent is `head` and `reword` keeps its message. A candidate's earlier
+    commits are never included: nobody has verified them, and a secret that a later commit removed would leak.
     """
     git, tree = mirror.objects.git, await mirror.tree_of(commit)
     has_base = await is_ancestor(mirror, base, head)
@@ -30,6 +30,10 @@ async def on_top_of(mirror: Mirror, commit: str, base: str, head: str, reword: C
     *details, parents, message = described.decode(errors="replace").split("\0", 7)
     if parents == head and reword(message) == message:
         return commit
-    git = git.with_env(**{f"GIT_{name}": value for name, value in zip(_DETAILS, details, strict=True)})
-    lineage = ("-p", head) if has_base else ("-p", head, "-p", base)
-    return await git.text("commit-tree", *lineage, tree, stdin=reword(message).strip().encode() + b"\n")
+    git = git.with_env(
+        **{f"GIT_{name}": value for name, value in zip(_IDENTITY_VARIABLES, details, strict=True)}
+    )
+    parent_options = ("-p", head) if has_base else ("-p", head, "-p", base)
+    return await git.text(
+        "commit-tree", *parent_options, tree, stdin=reword(message).strip().encode() + b"\n"
+    )

@@ -1,4 +1,4 @@
-"""What a person's own work on a candidate needs of git: a work tree, ancestry, and a move to another base."""
+"""Git operations for a person who edits a candidate: adding a work tree, checking ancestry and rebasing."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +16,7 @@ from idkmesh.execution.git.repository import Repository
 
 
 async def add_worktree(mirror: Mirror, repository: Repository, commit: str, folder: Path) -> None:
-    """Detached, so it adds no branch. None of the repository's hooks runs on the unreviewed files."""
+    """Check a commit out in a new work tree, detached so that no branch is added. No git hook runs on the files."""
     if await is_unrelated(mirror.objects, repository, commit):
         raise Refused(
             f"{repository.root} shares no history with this candidate, so nothing was written there. "
@@ -43,7 +43,7 @@ async def refuse_oversized(
 
 
 async def without_hidden_files(mirror: Mirror, base: str, commit: str) -> str:
-    """`commit`, or its tree as one commit on `base` if the commits in between hold a file that the diff lacks."""
+    """Squash `commit` onto `base` if an intermediate commit has a file that the final diff does not show."""
     objects = mirror.objects
     if await objects.git.text("rev-parse", f"{commit}^@") == base:
         return commit
@@ -63,9 +63,10 @@ async def is_ancestor(mirror: Mirror, ancestor: str, commit: str) -> bool:
 
 
 async def rebase(mirror: Mirror, commit: str, base: str, onto: str) -> tuple[str | None, tuple[str, ...]]:
-    """One commit on `onto` with the change from `base` to `commit`, and the paths that hold conflict markers.
+    """Rebase the change from `base` to `commit` onto `onto`, as one commit.
 
-    The commit is None if `onto` has the whole change already.
+    Returns that commit, and the paths that have conflict markers. The commit is None if `onto` already has the
+    whole change.
     """
     git = mirror.objects.git
     described = await git("log", "-1", "--format=%an%x00%ae%x00%B", commit, "--")
@@ -73,7 +74,8 @@ async def rebase(mirror: Mirror, commit: str, base: str, onto: str) -> tuple[str
     git = git.with_env(
         GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_COMMITTER_NAME=name, GIT_COMMITTER_EMAIL=email
     )
-    # A stand-in for `onto` that is a child of `base`, so that only the change moves, whatever the history.
+    # Merge with a temporary commit that has the tree of `onto` and the parent `base`. The merge base is then
+    # `base`, so only the candidate's change is moved, however the two histories are related.
     stand_in = await git.text("commit-tree", "-p", base, "-m", "base", f"{onto}^{{tree}}")
     try:
         merged = await git(

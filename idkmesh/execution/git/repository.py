@@ -16,22 +16,26 @@ _USER_SETTINGS = ("GIT_CONFIG_", "GIT_AUTHOR_", "GIT_CEILING_DIRECTORIES")
 
 @dataclass(frozen=True)
 class GitUser:
+    """The name and email address of a commit's author."""
+
     name: str
     email: str
 
 
 def _git_in(folder: Path) -> Git:
-    """Git with the user's configuration, which neither refreshes the index nor fetches."""
+    """Runs git with the user's configuration, but with hooks, index refreshes and fetches disabled."""
     git = Git(folder, environment(_USER_SETTINGS)).with_env(GIT_OPTIONAL_LOCKS="0", GIT_ALLOW_PROTOCOL="")
     return git.with_config(f"core.hooksPath={os.devnull}", "core.fsmonitor=", "gc.auto=0")
 
 
 @dataclass(frozen=True)
 class Repository:
+    """The user's git repository, with read-only queries."""
+
     root: Path
     """The top of the work tree."""
     git_dir: Path
-    """Shared by all linked worktrees, and so the repository's identity."""
+    """The common git directory. All linked work trees share it, so it identifies the repository."""
 
     @classmethod
     async def find(cls, folder: Path) -> "Repository":
@@ -67,6 +71,7 @@ class Repository:
         return printable(name.removeprefix("refs/heads/")) if name.startswith("refs/heads/") else None
 
     async def reaches(self, commit: str, ancestor: str) -> bool:
+        """Whether `ancestor` is in the history of `commit`."""
         return not (await self.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128)))[0]
 
     async def merge_base(self, commit: str, *others: str) -> str | None:
@@ -82,6 +87,7 @@ class Repository:
         return printable(os.fsdecode(listed)).splitlines()
 
     async def was_tip(self, branch: str, commit: str) -> bool:
+        """Whether the branch's reflog shows that the branch once pointed at the commit."""
         tips = await self.git(
             "rev-list", "--walk-reflogs", f"refs/heads/{original(branch)}", "--", ok=(0, 128)
         )

@@ -1,7 +1,7 @@
 """Turns files into the blobs that the user's `git add` would store.
 
-Git applies line endings, `ident` and `working-tree-encoding`; LFS pointers are written here. Git only ever sees
-our copies of the files, in a folder that no sandbox can write, and has no filter program configured.
+Git applies line endings, `ident` and `working-tree-encoding`, and this module writes LFS pointers. Git sees only
+copies of the files, in a folder that no sandbox can write, and has no filter program configured.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from idkmesh.execution.git import lfs
 from idkmesh.execution.git.commits import Content, Edit
 from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.entries import SYMLINK, make_entry
-from idkmesh.execution.git.filters import unfit
+from idkmesh.execution.git.filters import normalization_error
 from idkmesh.execution.git.listing import attributes
 from idkmesh.execution.git.objects import Objects, object_format, read_blobs
 from idkmesh.execution.git.process import Git, GitFailed, records, split_records
@@ -24,7 +24,7 @@ _LINE_ENDINGS = ("text", "eol", "crlf")
 
 
 def entry_of(content: Content, like: str) -> str:
-    """The entry of `content`, unconverted, in a repository with object ids like `like`."""
+    """The git entry of `content`, without conversion. `like` is any object id, and selects the hash algorithm."""
     digest = hashlib.new(object_format(like), b"blob %d\0" % content.size)
     with content.open() as stream:
         while chunk := stream.read(1 << 20):
@@ -54,7 +54,8 @@ class Stage:
         return git.with_config("core.safecrlf=false", "core.fsync=none")
 
     async def ignored(self, paths: Collection[str]) -> set[str]:
-        asked = records(f"./{path}" for path in paths)  # so that no name is read as pathspec magic
+        # The ./ prefix stops git from reading a name as pathspec magic.
+        asked = records(f"./{path}" for path in paths)
         answer = await self._git()("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
         return {path.removeprefix("./") for path in split_records(answer)}
 
@@ -72,7 +73,10 @@ class Stage:
             await git("checkout-index", "--force", "--all")
 
     async def convert(self, blobs: Mapping[str, Blob], before: Mapping[str, str]) -> dict[str, Blob]:
-        """The blobs that attributes may alter. `before` has the entries that they replace. Nothing is stored."""
+        """Convert the blobs that attributes may alter, and return only those. Nothing is stored.
+
+        `before` has the git entries that the blobs replace.
+        """
         found = await self.attributes([path for path, blob in blobs.items() if blob.content.mode != SYMLINK])
         large = {path for path, each in found.items() if each.get("filter") == "lfs"}
         altered = await in_thread(lambda: {path: self._pointer(path, blobs[path]) for path in large})
@@ -85,6 +89,7 @@ class Stage:
         return altered
 
     async def store(self, blobs: Mapping[str, Blob]) -> dict[str, Edit]:
+        """Add the LFS content to the mirror, and return the edits for `write_commit`."""
         edits: dict[str, Edit] = {}
         for path, blob in blobs.items():
             edits[path] = blob.content
@@ -99,7 +104,10 @@ class Stage:
         return found.get("text") != "unset" and b"\r\n" in (self.folder / path).read_bytes()
 
     async def _add(self, paths: list[str], before: Mapping[str, str]) -> dict[str, bytes]:
-        """`git add` into a temporary store. The old entries matter: `text=auto` keeps CRLF where they have it."""
+        """Run `git add` into a temporary store, and return each path's stored content.
+
+        The index starts with the old entries, because `text=auto` keeps CRLF in a file that already has it.
+        """
         with self.objects.scratch() as scratch:
             (scratch / "objects").mkdir()
             stores = self.objects.writing_to(scratch / "objects", reading=[self.objects.private]).env
@@ -109,7 +117,7 @@ class Stage:
             try:
                 await git("update-index", "--add", "--replace", "-z", "--stdin", stdin=records(paths))
             except GitFailed as error:
-                raise unfit(
+                raise normalization_error(
                     f"`git add` refuses a changed file under the repository's attributes ({error.detail}). "
                     "Save it in the encoding that they name."
                 ) from None

@@ -1,4 +1,4 @@
-"""Files that tools make for themselves."""
+"""Recognises the caches and other files that tools generate."""
 
 import fnmatch
 import re
@@ -27,7 +27,8 @@ CACHE_NAMES = (
     ),
 )
 
-# Tools rewrite these by themselves, so a change to one that setup made shows no purpose.
+# Tools rewrite these files as a side effect. If setup created one, a later change to it is not taken as the agent's
+# work.
 _BOOKKEEPING = (
     "*.lock",
     "*-lock.json",
@@ -40,17 +41,18 @@ _BOOKKEEPING = (
     "*.stamp",
 )
 
-# A folder that holds all of one group is a cache or a virtual environment, whatever its name.
+# A folder that contains every name in one of these groups is a cache or a virtual environment, whatever its name.
 CACHE_MARKERS = (("CACHEDIR.TAG",), ("pyvenv.cfg", "bin"))
 
-# The part of the base's home that a candidate's own setup starts from: downloads, never installed things.
+# The parts of the base's home that a candidate's own setup starts with: download caches, never installed packages.
 _DOWNLOADS = (
     *(".cache", ".npm/_cacache", ".yarn/berry/cache", ".local/share/pnpm/store", ".bun/install/cache"),
     *(".cargo/registry", ".cargo/git", "go/pkg/mod", ".local/share/uv/python"),
     *(".m2/repository", ".gradle/caches/modules-2", ".gradle/wrapper"),
 )
 
-# These hold builds of the project itself, by which the checks would test the base.
+# These caches hold builds of the project itself. If a candidate inherited them, its checks would test the base's
+# code.
 _BUILDS = (
     *(".cache/uv/sdists-*/path", ".cache/uv/sdists-*/editable", ".cache/uv/built-wheels-*"),
     *(".cache/uv/environments-*", ".cache/pypoetry/virtualenvs", ".cache/rattler/cache/uv-cache"),

@@ -1,4 +1,4 @@
-"""The throw-away `.git` that a sandbox sees. The host writes it afresh for each use and never reads it."""
+"""Writes the disposable `.git` that a sandbox sees. The host rewrites it for each use and never reads it."""
 
 import os
 import re
@@ -12,10 +12,10 @@ from idkmesh.execution.git.objects import Objects, read_sizes, repository_config
 from idkmesh.execution.git.process import lines
 from idkmesh.execution.workspaces.caches import CACHE_NAMES
 from idkmesh.execution.workspaces.slot import Slot
-from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, Part, Plan, Tree
+from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, ContentPlan, Part, Tree
 from idkmesh.util.disk import read_words
 
-# `checkStat` keeps the index's stat cache valid where the sandbox maps our user to another.
+# `checkStat = minimal` keeps the index's stat cache valid when the sandbox maps the user to another user id.
 _CONFIG = f"""\
 [core]
 \tcheckStat = minimal
@@ -29,23 +29,27 @@ _CONFIG = f"""\
 """
 
 
-async def write_git_dirs(objects: Objects, slot: Slot, tree: Tree, plan: Plan) -> None:
-    """The slot's object store ends up with the history of these commits, and none from an earlier use."""
+async def write_git_dirs(objects: Objects, slot: Slot, tree: Tree, plan: ContentPlan) -> None:
+    """Write a `.git` for the repository and each submodule.
+
+    Afterwards the slot's object store has the history of these commits, and nothing from the slot's earlier uses.
+    """
     (packs := slot.history / "pack").mkdir(parents=True, exist_ok=True)
     wanted: set[str] = set()
     for part in tree.parts:
-        if plan.get(part.prefix[:-1]) == FOLDER:  # setup may have put a link in a submodule's place
+        # Setup may have replaced a submodule's folder with a symlink.
+        if plan.get(part.prefix[:-1]) == FOLDER:
             imported = await objects.nearest_import(part.commit)
             wanted |= await link_history(objects, imported, slot.history) if imported else set()
             await _write(objects, slot, part, imported)
     for name in pack_files(slot.history) - wanted:
         (packs / name).unlink()
-    # The mirror's list of shallow commits covers every branch too.
+    # The mirror lists the shallow commits of every branch, so keep only those in this slot's history.
     shallow = read_words(objects.shallow)
-    if shallow and (cuts := await read_sizes(objects.writing_to(slot.history), shallow)):
+    if shallow and (shallow_commits := await read_sizes(objects.writing_to(slot.history), shallow)):
         for part in tree.parts:
             if plan.get(part.prefix[:-1]) == FOLDER:
-                (slot.root / part.prefix / ".git" / "shallow").write_bytes(lines(sorted(cuts)))
+                (slot.root / part.prefix / ".git" / "shallow").write_bytes(lines(sorted(shallow_commits)))
 
 
 async def _write(objects: Objects, slot: Slot, part: Part, imported: str | None) -> None:
@@ -73,10 +77,10 @@ async def _write(objects: Objects, slot: Slot, part: Part, imported: str | None)
 
 def exclusions(tree: Tree, made: Iterable[str]) -> bytes:
     """Lines for `info/exclude`, so that `git status` does not list what setup and build made."""
-    tops = (
+    top_paths = (
         path.removeprefix(CHECKOUT)
         for path in made
         if path.rpartition("/")[0] in tree.folders and path.startswith(CHECKOUT) and not tree.tracks(path)
     )
-    escaped = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?") for path in tops)
+    escaped = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?") for path in top_paths)
     return lines([*CACHE_NAMES, *escaped])

@@ -1,6 +1,7 @@
-"""The stamps in one folder. Helper processes load this file alone, so it imports nothing of ours.
+"""Computes the stamps of one folder's entries. A stamp is an integer that changes whenever its path is modified.
 
-A file's stamp stands for its inode and change time. A folder's stamp is negative and stands for its permissions.
+A file's stamp is positive, and is a hash of its change time, inode and size. A folder's stamp is negative, and
+encodes its permissions. Helper processes load this file by itself, so it must not import from idkmesh.
 """
 
 import errno
@@ -11,13 +12,13 @@ import sys
 
 Stamps = dict[str, int]
 Entries = tuple[Stamps, list[str]]
-"""The stamps in one folder, and which of its paths are folders."""
+"""The stamp of each entry of one folder, and the entries that are folders themselves."""
 
 UNREADABLE = 0
-"""The stamp of a folder that we may not enter, or that is nested too deeply."""
+"""The stamp of a folder that cannot be entered, or that is nested too deeply."""
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
-"""What a call reports when its file has just gone, or become another kind."""
+"""The errors of a system call whose file has just been deleted, or replaced by another kind of file."""
 _POSITIVE = 2**62 - 1
 
 
@@ -32,7 +33,7 @@ def stamp_from(status: os.stat_result, root: str, path: str) -> int:
 
 
 def open_beneath(root: str, path: str) -> int:
-    """A folder, by no link. The empty path is `root` itself."""
+    """Open a folder under `root` without following any symlink. The empty path means `root` itself."""
     folder = os.open(root, OPEN_FOLDER)
     for name in filter(None, path.split("/")):
         try:
@@ -62,7 +63,7 @@ def entries_of(root: str, path: str) -> Entries:
 
 
 def entries_of_each(root: str, paths: list[str]) -> dict[str, Entries]:
-    """Those that fail are left out, for the scan to meet and judge."""
+    """The entries of each folder. A folder that cannot be read is skipped, and `scan` handles its error later."""
     found = {}
     for path in paths:
         try:
@@ -72,7 +73,8 @@ def entries_of_each(root: str, paths: list[str]) -> dict[str, Entries]:
     return found
 
 
-def help_a_scan() -> None:
+def helper_main() -> None:
+    """The main function of a helper process that `stamps.list_in_parallel` starts."""
     root, paths = marshal.loads(sys.stdin.buffer.read())
     sys.stdout.buffer.write(marshal.dumps(entries_of_each(root, paths), 2))
     sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Ignored files that the operator lets a checkout have, such as .env. Nothing of them may come out again."""
+"""Puts the untracked files that the operator grants, such as .env, in a checkout, and finds the secrets in them."""
 
 import os
 import re
@@ -15,14 +15,14 @@ from idkmesh.execution.workspaces.safe_reads import opened_folder
 from idkmesh.execution.workspaces.tree import CHECKOUT
 
 MAX_BYTES = 64 * 1024
-_SHORTEST, _SHORTEST_IF_NAMED = 12, 6
+_MIN_SECRET_LENGTH, _MIN_NAMED_SECRET_LENGTH = 12, 6
 
 _SETTING = re.compile(r"""[#\s]*(?:export\s+)?["']?([\w.-]+)["']?\s*(?:=|:(?!//))\s*([^=\s].*)""")
 _VALUE = re.compile(r"""(["'])(.*?)(?<!\\)\1|(.*?),?(?:\s+#.*)?$""")
 _SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|credential|auth|private|salt", re.I)
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _ORDINARY = re.compile(r"[A-Za-z ._/-]*|[\d.:]*|(\w+://)?(localhost|127\.0\.0\.1)[:\d]*(/[a-z_\d]*)?")
-"""Words, names, paths and local addresses, which an honest change may well hold."""
+"""Matches words, names, paths and local addresses. A legitimate change may contain these, so they are not secrets."""
 
 
 def read_granted(files: Mapping[str, Path]) -> dict[str, bytes]:
@@ -32,16 +32,16 @@ def read_granted(files: Mapping[str, Path]) -> dict[str, bytes]:
             with os.fdopen(os.open(source, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 contents[path] = file.read(MAX_BYTES + 1) or b""
         except OSError as error:
-            raise _unfit(f"Cannot read {source}: {error.strerror}") from None
+            raise _grant_error(f"Cannot read {source}: {error.strerror}") from None
         if len(contents[path]) > MAX_BYTES:
-            raise _unfit(f"{source} is over the limit of {MAX_BYTES // 1024} KiB")
+            raise _grant_error(f"{source} is over the limit of {MAX_BYTES // 1024} KiB")
     return contents
 
 
 def secrets_in(content: bytes) -> set[str]:
-    """The file as a whole, and each value in it that may be a secret. Pure."""
+    """The strings to treat as secret: the whole file, and each value in the file that may be a credential."""
     text = content.decode("utf-8-sig", errors="replace")
-    found = {text.strip()} if len(text.strip()) >= _SHORTEST_IF_NAMED else set()
+    found = {text.strip()} if len(text.strip()) >= _MIN_NAMED_SECRET_LENGTH else set()
     for line in re.split("[\r\n\0\ufffd]", text):
         name, value = "", line.strip()
         if setting := _SETTING.fullmatch(value):
@@ -51,19 +51,23 @@ def secrets_in(content: bytes) -> set[str]:
             continue
         named = [word for raw in _URL_PASSWORD.findall(value) for word in (raw, unquote(raw))]
         named += [value] if _SECRET_NAME.search(name) else []
-        found.update(each for each in named if len(each) >= _SHORTEST_IF_NAMED)
-        # A key that JSON holds on one line is printed as several.
+        found.update(each for each in named if len(each) >= _MIN_NAMED_SECRET_LENGTH)
+        # A multi-line key that JSON stores with escaped newlines is printed as separate lines, so match each line.
         parts = (value, *value.split("\\n"))
-        found.update(each for each in parts if len(each) >= _SHORTEST and not _ORDINARY.fullmatch(each))
+        found.update(
+            each for each in parts if len(each) >= _MIN_SECRET_LENGTH and not _ORDINARY.fullmatch(each)
+        )
     return found
 
 
-async def unpublished(objects: Objects, base: str, contents: Mapping[str, bytes]) -> tuple[str, ...]:
-    """The secrets of these files. What the base holds too, as in a .env.example, is none."""
+async def secrets_not_in_base(objects: Objects, base: str, contents: Mapping[str, bytes]) -> tuple[str, ...]:
+    """The secrets in the granted files, except values that the base also contains, for example in .env.example."""
     found = {secret for content in contents.values() for secret in secrets_in(content)}
     parts = {
         secret: [
-            line for line in map(str.strip, re.split("[\n\0]", secret)) if len(line) >= _SHORTEST_IF_NAMED
+            line
+            for line in map(str.strip, re.split("[\n\0]", secret))
+            if len(line) >= _MIN_NAMED_SECRET_LENGTH
         ]
         for secret in found
     }
@@ -75,7 +79,7 @@ async def unpublished(objects: Objects, base: str, contents: Mapping[str, bytes]
 
 
 def place(root: Path, contents: Mapping[str, bytes]) -> None:
-    """Setup may have left a link on the way, which is not followed."""
+    """Write the granted files into the checkout, without following any symlink that setup may have left."""
     for path, content in contents.items():
         *folders, name = f"{CHECKOUT}{path}".split("/")
         try:
@@ -92,7 +96,7 @@ def place(root: Path, contents: Mapping[str, bytes]) -> None:
                 with os.fdopen(os.open(name, flags, 0o600, dir_fd=folder), "wb") as file:
                     file.write(content)
         except OSError as error:
-            raise _unfit(f"Cannot put {path} in the checkout: {error.strerror}") from None
+            raise _grant_error(f"Cannot put {path} in the checkout: {error.strerror}") from None
 
 
 def withdraw(root: Path, path: str) -> None:
@@ -102,8 +106,8 @@ def withdraw(root: Path, path: str) -> None:
 
 
 def tracked(path: str) -> UsageError:
-    return _unfit(f"git tracks {path}, so it cannot be granted")
+    return _grant_error(f"git tracks {path}, so it cannot be granted")
 
 
-def _unfit(cause: str) -> UsageError:
+def _grant_error(cause: str) -> UsageError:
     return UsageError(f"{cause}. Fix that, or remove it from this repository's `files` in config.toml.")

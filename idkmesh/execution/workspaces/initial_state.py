@@ -1,4 +1,4 @@
-"""The checkout as the agent got it, after setup and build."""
+"""Records the state of a checkout after setup and build, which is the state in which the agent gets it."""
 
 import marshal
 import os
@@ -20,18 +20,27 @@ from idkmesh.util.disk import write_atomically
 
 @dataclass(frozen=True)
 class InitialState:
+    """What a checkout held when its agent started. A snapshot compares the checkout with this."""
+
     stamps: Stamps
     rewritten: dict[str, str]
-    """Tracked files as setup or build left them. An agent that builds again has not edited these."""
+    """The git entries of the tracked files that setup or build changed.
+
+    If the agent runs the build again and gets the same content, that is not counted as its edit.
+    """
     setup_folder: str | None
-    """Where setup's own files are stored."""
+    """The folder of the cached setup result."""
     by_build: Collection[str]
+    """The paths that the build changed."""
 
 
 def record_initial_state(
     objects: Objects, slot: Slot, tree: Tree, state: SlotState, built: Stamps, setup: SetupResult | None
 ) -> None:
-    """`built` has the stamps after the build. Only its differences from the slot's state are written."""
+    """Save the initial state.
+
+    `built` has the stamps after the build, and only those that differ from `state` are written.
+    """
     by_build = set() if built is state.stamps else differing(state.stamps, built)
     made = by_build.union(setup.made if setup else ())
     rewritten = {}
@@ -42,10 +51,10 @@ def record_initial_state(
                     rewritten[path] = entry_of(content, tree.commit)
     stamps = {path: built.get(path) for path in by_build}
     write_atomically(
-        slot.baseline_file, marshal.dumps((stamps, rewritten, str(setup.folder) if setup else None))
+        slot.initial_state_file, marshal.dumps((stamps, rewritten, str(setup.folder) if setup else None))
     )
     if made:
-        # The build had this .git, so it may be gone or lead elsewhere.
+        # The build could modify .git, so this folder may be missing or be a symlink.
         with suppress(OSError), opened_folder(slot.root, f"{CHECKOUT}.git/info") as info:
             os.unlink("exclude", dir_fd=info)
             with os.fdopen(
@@ -53,12 +62,12 @@ def record_initial_state(
             ) as file:
                 file.write(exclusions(tree, made))
     if by_build:
-        slot.seal()
+        slot.wait_for_clock_tick()
 
 
 def load_initial_state(slot: Slot) -> InitialState:
     stamps = slot.load().stamps
-    by_build, rewritten, setup_folder = marshal.loads(slot.baseline_file.read_bytes())
+    by_build, rewritten, setup_folder = marshal.loads(slot.initial_state_file.read_bytes())
     for path, stamp in by_build.items():
         if stamp is None:
             stamps.pop(path, None)

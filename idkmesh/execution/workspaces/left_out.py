@@ -11,7 +11,7 @@ from idkmesh.execution.workspaces.tree import CHECKOUT
 _NAMED_IN_A_FOLDER = 5
 
 
-class Why(StrEnum):
+class LeftOutReason(StrEnum):
     """Why a path is not in the candidate."""
 
     IGNORED = "ignored by .gitignore"
@@ -24,17 +24,17 @@ class Why(StrEnum):
 
 
 class LeftOut:
-    """Paths of a slot, each with the reason."""
+    """The paths of a checkout that are not in the candidate, each with the reason."""
 
     def __init__(self) -> None:
-        self._why: dict[str, Why] = {}
+        self._why: dict[str, LeftOutReason] = {}
 
-    def add(self, why: Why, paths: Iterable[str]) -> None:
+    def add(self, why: LeftOutReason, paths: Iterable[str]) -> None:
         self._why |= dict.fromkeys(paths, why)
 
     def described(self, is_tracked: Callable[[str], bool], secrets: Sequence[str]) -> list[str]:
-        """One line for each path, or for a folder with many. Files that tools rewrite on every run are not named."""
-        groups: dict[tuple[str, Why], list[str]] = defaultdict(list)
+        """One line for each path, or for a folder with many such paths. Caches such as __pycache__ are omitted."""
+        groups: dict[tuple[str, LeftOutReason], list[str]] = defaultdict(list)
         for path, why in self._why.items():
             if not any(map(is_throwaway, path.split("/"))):
                 untracked = [folder for folder in parents(path) if not is_tracked(folder)]

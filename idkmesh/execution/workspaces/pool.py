@@ -1,4 +1,4 @@
-"""Hands out checkouts. A slot is in use while a process holds its lock or a claim file is in it."""
+"""The pool of checkouts. A slot is in use while a process holds its lock or while it contains a claim file."""
 
 import itertools
 import os
@@ -13,7 +13,7 @@ from idkmesh.execution.git.histories import unused_histories
 from idkmesh.execution.sandbox import Sandbox, remove_tree
 from idkmesh.execution.workspaces.preparation import KEPT_RESULTS, OWN, SHARED, Preparation
 from idkmesh.execution.workspaces.recipe import Recipe
-from idkmesh.execution.workspaces.setups import spare_results
+from idkmesh.execution.workspaces.setups import evict_results
 from idkmesh.execution.workspaces.slot import Slot
 from idkmesh.execution.workspaces.workspace import Workspace
 from idkmesh.util.disk import in_thread, try_lock, write_atomically
@@ -22,13 +22,18 @@ _DAY = 24 * 3600
 
 
 class Workspaces:
+    """The pool of checkouts of one mirror."""
+
     def __init__(self, mirror: Mirror, sandbox: Sandbox) -> None:
         self._objects = mirror.objects
         self._sandbox = sandbox
         self._folder = mirror.folder / "checkouts"
 
     async def prepare(self, holder: str, *, base: str, commit: str, recipe: Recipe, log: Path) -> Workspace:
-        """Claim a checkout of `commit` until `release`, even past this process. Drops any earlier claim."""
+        """Claim a checkout of `commit` for `holder`, replacing any earlier claim of that holder.
+
+        The claim lasts until `release`, even if this process exits.
+        """
         await self.release(holder)
         with self._free_slot() as (slot, lock):
             write_atomically(slot.claim_file(holder), holder.encode())
@@ -42,9 +47,9 @@ class Workspaces:
     async def borrowed(
         self, *, base: str, commit: str, recipe: Recipe, log: Path, setup_of: str | None = None
     ) -> AsyncIterator[Workspace]:
-        """A checkout for as long as the block runs and this process lives.
+        """A checkout that is released when the block ends or this process dies.
 
-        `setup_of` names a commit whose setup will do for this one, unless declared inputs differ.
+        `setup_of` names another commit whose setup result may be reused, unless the declared setup inputs differ.
         """
         with self._free_slot() as (slot, lock):
             workspace = Workspace(self._objects, slot, base, commit, recipe)
@@ -52,10 +57,10 @@ class Workspaces:
             try:
                 yield workspace
             finally:
-                workspace.withdraw_grants()
+                workspace.remove_granted_files()
 
     def held_by(self, holder: str) -> Workspace | None:
-        """None unless a `prepare` for `holder` finished."""
+        """The checkout that `holder` has claimed. None unless a `prepare` for that holder has finished."""
         held = (
             Workspace.load(self._objects, slot) for slot in self._slots() if slot.claim_file(holder).exists()
         )
@@ -64,11 +69,14 @@ class Workspaces:
     async def release(self, holder: str) -> None:
         for slot in self._slots():
             if slot.claim_file(holder).exists() and (workspace := Workspace.load(self._objects, slot)):
-                workspace.withdraw_grants()
+                workspace.remove_granted_files()
             slot.claim_file(holder).unlink(missing_ok=True)
 
     async def prune(self, keep: Callable[[str], bool]) -> int:
-        """Drop idle checkouts, those whose holder `keep` refuses, and old setups. Returns bytes freed."""
+        """Delete idle checkouts, checkouts whose holder `keep` rejects, and old setup results.
+
+        Returns the bytes freed.
+        """
         freed = 0
         for slot in self._slots():
             with try_lock(slot.folder) as lock:
@@ -80,13 +88,14 @@ class Workspaces:
 
     def _leftovers(self) -> Iterator[Path]:
         objects, now = self._objects, time.time()
-        yield from spare_results(objects.folder / OWN, keep=0)
-        yield from spare_results(
+        yield from evict_results(objects.folder / OWN, keep=0)
+        yield from evict_results(
             objects.folder / SHARED, keep=KEPT_RESULTS[SHARED], used_since=now - 7 * _DAY
         )
         yield from unused_histories(objects)
         packs = (store.glob("pack/tmp_*") for store in (objects.history, objects.private))
-        for path in [*objects.scratch_root.glob("*"), *itertools.chain(*packs)]:  # from killed processes
+        # Killed processes leave these behind.
+        for path in [*objects.scratch_root.glob("*"), *itertools.chain(*packs)]:
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < now - _DAY:
                     yield path
@@ -96,7 +105,7 @@ class Workspaces:
 
     @contextmanager
     def _free_slot(self) -> Iterator[tuple[Slot, int]]:
-        """The lowest, which is the likeliest to be warm."""
+        """Lock the free slot with the lowest number, which is the most likely to hold a recent checkout."""
         for number in itertools.count():
             slot = Slot(self._folder / str(number))
             slot.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -113,21 +122,20 @@ class Workspaces:
             workspace = await Preparation(self._sandbox, workspace, lock, log, setup_of).run()
             workspace.save()
         except BaseException:
-            workspace.withdraw_grants()
+            workspace.remove_granted_files()
             raise
         return workspace
 
 
 def _remove(path: Path) -> int:
-    """Returns the bytes freed."""
+    """Delete a file or folder, and return the bytes freed."""
     size = path.stat().st_blocks * 512 if path.is_file() else 0
     with suppress(OSError, RecursionError):
         for folder, folders, files in os.walk(path):
             for name in (*folders, *files):
                 status = os.lstat(f"{folder}/{name}")
-                if status.st_nlink == 1 or stat.S_ISDIR(
-                    status.st_mode
-                ):  # Another link keeps a pack's blocks.
+                # Deleting one of several hard links to a pack frees nothing.
+                if status.st_nlink == 1 or stat.S_ISDIR(status.st_mode):
                     size += status.st_blocks * 512
     remove_tree(path)
     return size

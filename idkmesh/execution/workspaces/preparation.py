@@ -1,4 +1,4 @@
-"""Puts a commit in a claimed slot, with the result of setup and a build."""
+"""Fills a claimed slot: checks out a commit, adds the result of setup, and runs the build."""
 
 import hashlib
 import json
@@ -17,23 +17,27 @@ from idkmesh.execution.workspaces.folder_stamps import Stamps
 from idkmesh.execution.workspaces.initial_state import record_initial_state
 from idkmesh.execution.workspaces.recipe import Recipe, SetupFailed, Step, explain
 from idkmesh.execution.workspaces.reset import Reset
-from idkmesh.execution.workspaces.setups import SetupResult, find_result, spare_results, store_result
+from idkmesh.execution.workspaces.setups import SetupResult, evict_results, find_result, store_result
 from idkmesh.execution.workspaces.slot import Slot, SlotState
 from idkmesh.execution.workspaces.stamps import differing, scan
 from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, Tree
 from idkmesh.execution.workspaces.workspace import Workspace
 from idkmesh.util.disk import in_thread, locked
 
-# Results of bases, for their descendants; and results of candidates, each for its own commit alone.
+# The cache folders for setup results. A base's result is shared with its descendants. A candidate's own result is
+# used only for that commit.
 SHARED, OWN = "setups/shared", "setups/own"
 KEPT_RESULTS = {SHARED: 8, OWN: 4}
 _OUTPUT_TAIL = 8192
-# Results without this in their key were made in checkouts that could read other branches, and are not reused.
+# Part of every cache key. Results of the earlier format were made in checkouts that could read other branches, so
+# they must not be reused.
 _RESULT_FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Preparation:
+    """One preparation of a slot. Call `run`."""
+
     sandbox: Sandbox
     workspace: Workspace
     lock: int
@@ -68,7 +72,7 @@ class Preparation:
         ready = replace(
             self.workspace,
             setup_hosts=tuple(sorted(setup.hosts)) if setup else (),
-            secrets=await granted.unpublished(self._objects, self.workspace.base, files),
+            secrets=await granted.secrets_not_in_base(self._objects, self.workspace.base, files),
         )
         granted.place(self._slot.root, files)
         built = state.stamps
@@ -80,12 +84,12 @@ class Preparation:
         return ready
 
     async def _granted_files(self, tree: Tree) -> dict[str, bytes]:
-        """A candidate that has a file of that name is judged with its own."""
+        """The granted files to place. If a candidate tracks a file at the same path, its own file is used instead."""
         files = granted.read_granted(self._recipe.files)
-        taken = [path for path in files if tree.tracks(CHECKOUT + path)]
-        if taken and tree.commit == self.workspace.base:
-            raise granted.tracked(taken[0])
-        return {path: content for path, content in files.items() if path not in taken}
+        tracked = [path for path in files if tree.tracks(CHECKOUT + path)]
+        if tracked and tree.commit == self.workspace.base:
+            raise granted.tracked(tracked[0])
+        return {path: content for path, content in files.items() if path not in tracked}
 
     async def _reset(self, tree: Tree, setup: SetupResult | None) -> SlotState:
         state = await Reset(self._objects, self._slot, self.lock, tree, setup).run()
@@ -96,14 +100,14 @@ class Preparation:
         base = self.workspace.base
         if tree.commit == base:
             return await self._find_or_make(SHARED, tree, None)
-        like = await Tree.of(self._objects, self.setup_of) if self.setup_of else tree
-        if found := await self._find(SHARED, tree, like) or await self._find(OWN, tree, like):
+        key_tree = await Tree.of(self._objects, self.setup_of) if self.setup_of else tree
+        if found := await self._find(SHARED, tree, key_tree) or await self._find(OWN, tree, key_tree):
             return found
-        of_base = await self._find_or_make(SHARED, await Tree.of(self._objects, base), None)
-        return await self._find(SHARED, tree) or await self._find_or_make(OWN, tree, of_base)
+        base_result = await self._find_or_make(SHARED, await Tree.of(self._objects, base), None)
+        return await self._find(SHARED, tree) or await self._find_or_make(OWN, tree, base_result)
 
-    async def _shelf(self, kind: str, tree: Tree) -> Path:
-        """The folder for results that differ at most in their declared inputs."""
+    async def _cache_folder(self, kind: str, tree: Tree) -> Path:
+        """The cache folder for this setup. The results in one folder differ at most in their declared inputs."""
         recipe = self._recipe
         key = [
             _RESULT_FORMAT,
@@ -115,42 +119,51 @@ class Preparation:
         ]
         return self._objects.folder / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
 
-    async def _find(self, kind: str, tree: Tree, like: Tree | None = None) -> SetupResult | None:
-        shelf = await self._shelf(kind, like or tree)
-        # The shelves of candidates' results are separate for each commit already.
+    async def _find(self, kind: str, tree: Tree, key_tree: Tree | None = None) -> SetupResult | None:
+        cache_folder = await self._cache_folder(kind, key_tree or tree)
+        # A candidate's cache folder is specific to its commit, so only shared results need the ancestry check.
         base = self.workspace.base if kind == SHARED else None
         return await find_result(
-            self._objects, shelf, tree.commit, self._recipe.setup_inputs, self.using, base
+            self._objects, cache_folder, tree.commit, self._recipe.setup_inputs, self.using, base
         )
 
-    async def _find_or_make(self, kind: str, tree: Tree, of_base: SetupResult | None) -> SetupResult:
+    async def _find_or_make(self, kind: str, tree: Tree, base_result: SetupResult | None) -> SetupResult:
         if found := await self._find(kind, tree):
             return found
-        shelf = await self._shelf(kind, tree)
-        async with locked(shelf):
-            result = await self._find(kind, tree) or await self._make(shelf, tree, of_base)
-        spare = spare_results(shelf.parent, keep=KEPT_RESULTS[kind])
-        await in_thread(lambda: list(map(remove_tree, spare)))
+        cache_folder = await self._cache_folder(kind, tree)
+        async with locked(cache_folder):
+            result = await self._find(kind, tree) or await self._make(cache_folder, tree, base_result)
+        evicted = evict_results(cache_folder.parent, keep=KEPT_RESULTS[kind])
+        await in_thread(lambda: list(map(remove_tree, evicted)))
         return result
 
-    async def _make(self, shelf: Path, tree: Tree, of_base: SetupResult | None) -> SetupResult:
-        """A base's setup starts with an empty home, so the hosts that it reaches are all that it needs."""
-        network, start = self._recipe.network, of_base.downloads() if of_base else None
-        if network and of_base:
-            network = replace(network, only_hosts=of_base.hosts)
+    async def _make(self, cache_folder: Path, tree: Tree, base_result: SetupResult | None) -> SetupResult:
+        """Run setup and cache its result.
+
+        A base's setup starts with an empty home, so the hosts that it reaches are all the hosts that it needs. A
+        candidate's setup is limited to those hosts.
+        """
+        network, start = self._recipe.network, base_result.downloads() if base_result else None
+        if network and base_result:
+            network = replace(network, only_hosts=base_result.hosts)
         state = await self._reset(tree, start)
         ended = await self._run("setup", self.workspace, tree, network)
-        hosts = of_base.hosts if of_base else ended.hosts
-        return await in_thread(self._capture, shelf, tree, state, start, hosts)
+        hosts = base_result.hosts if base_result else ended.hosts
+        return await in_thread(self._capture, cache_folder, tree, state, start, hosts)
 
     def _capture(
-        self, shelf: Path, tree: Tree, state: SlotState, start: SetupResult | None, hosts: frozenset[str]
+        self,
+        cache_folder: Path,
+        tree: Tree,
+        state: SlotState,
+        start: SetupResult | None,
+        hosts: frozenset[str],
     ) -> SetupResult:
         found = self._scan(tree)
         changed, token = differing(state.stamps, found), f"setup {secrets.token_hex(8)}"
         touched = {path: token if found[path] > 0 else FOLDER for path in changed if path in found}
         result = store_result(
-            shelf,
+            cache_folder,
             self._slot.root,
             origin=tree.commit,
             touched=touched,
@@ -159,18 +172,19 @@ class Preparation:
             start=start,
             using=self.using,
         )
-        # The slot holds the result already. Its folders count as clean only with ordinary permissions.
-        ordinary = state.stamps[CHECKOUT[:-1]]
+        # The slot already holds the result, so record that in the slot's state. Folders are recorded with default
+        # permissions, so that the next reset recreates any folder that has other permissions.
+        default_folder_stamp = state.stamps[CHECKOUT[:-1]]
         for path in result.removed:
             del state.plan[path], state.stamps[path]
         for path in touched.keys() & result.made.keys():
             state.plan[path] = touched[path]
-            state.stamps[path] = ordinary if touched[path] == FOLDER else found[path]
+            state.stamps[path] = default_folder_stamp if touched[path] == FOLDER else found[path]
         self._slot.save(state)
         return result
 
     def _scan(self, tree: Tree) -> Stamps:
-        """After a step, when nothing is running."""
+        """Stamp every path, and make unreadable folders readable. Call only while nothing runs in the slot."""
 
         def enter(path: str, stamp: int) -> bool:
             if -stamp & stat.S_IRWXU != stat.S_IRWXU:

@@ -1,4 +1,4 @@
-"""How a project's checkout is made ready."""
+"""The settings from which a project's checkout is prepared, and the explanation of a failed setup or build."""
 
 import secrets
 from collections.abc import Mapping
@@ -19,56 +19,60 @@ Step = Literal["setup", "build"]
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to set up, build and confine a checkout of one project."""
+
     setup: str | None = None
     """A shell line that installs dependencies. Its result is reused."""
     setup_inputs: tuple[str, ...] = ()
-    """Gitignore-style patterns for the files that setup reads. With none, it is the whole tree."""
+    """Gitignore-style patterns for the files that setup reads. If there are none, every file is an input."""
     build: str | None = None
     """A shell line that runs offline on every tree."""
     env: Mapping[str, str] = field(default_factory=dict)
     timeout_seconds: float = 1800
     network: Network | None = None
-    """For setup alone."""
+    """The network that setup gets. The build gets none."""
     limits: Limits = field(default_factory=Limits)
     hide: tuple[Path, ...] = ()
     read: tuple[Path, ...] = ()
     project_commands: tuple[str, ...] = ()
-    """The setup, build and check lines. Every launch sees the host programs that they run."""
+    """The setup, build and check commands. The host programs that they run are visible in every sandbox launch."""
     services: tuple[Service, ...] = ()
     indexes: tuple[Index, ...] = ()
     withheld: tuple[Index, ...] = ()
     """The operator's indexes that this repository may not use."""
     files: Mapping[str, Path] = field(default_factory=dict)
-    """Granted files, by their path in the checkout. They are put there after setup."""
+    """The source of each granted file, keyed by its path in the checkout. The files are placed after setup."""
     host_ports: tuple[int, ...] = ()
     own_ports: OwnPorts = field(default_factory=OwnPorts)
 
     def setup_key(self, sandbox: Sandbox) -> list[object]:
-        """All but the tree that setup's result depends on."""
+        """Everything that setup's result depends on, apart from the repository's files."""
         indexes = [[each.kind, each.url, each.default, each.scopes] for each in self.indexes]
         own = [self.setup, sorted(self.env.items()), self.setup_inputs, self.network is None]
         return [*own, indexes, sandbox.fingerprint([self.setup or ""])]
 
     def check_key(self, sandbox: Sandbox) -> list[object]:
-        """All but the tree and its own command that a check's result depends on."""
+        """Everything that a check's result depends on, apart from the repository's files and the check's command."""
         services = sorted(map(astuple, self.services))
         lines = [
             self.build or "",
             *(line for each in self.services for line in (each.run, each.ready)),
         ]
         files = {path: digest_of(content) for path, content in read_granted(self.files).items()}
-        # What a server on the host holds cannot be known, so such a result is never used twice.
+        # The state of a server on the host is unknown, so a random key prevents reuse of the result.
         once = secrets.token_hex(8) if self.host_ports else None
         own = [self.build, services, files, once, astuple(self.limits), list(map(str, self.read))]
         return [*self.setup_key(sandbox), *own, sandbox.fingerprint(lines)]
 
     def granted(self) -> tuple[str, ...]:
-        """In words, for the evidence."""
+        """Describe the granted files and ports, for the evidence."""
         files = (f"the file {path}" for path in self.files)
         return (*files, *(f"port {port} of the host" for port in self.host_ports))
 
 
 class SetupFailed(IdkmeshError):
+    """The `setup` or `build` command failed."""
+
     def __init__(
         self, message: str, *, step: Step, output: str, commit: str, outages: frozenset[str] = frozenset()
     ) -> None:
@@ -78,7 +82,7 @@ class SetupFailed(IdkmeshError):
         self.output = output
         """The end of what the step printed."""
         self.commit = commit
-        """The tree it ran on. If that is not the base, the candidate may be to blame."""
+        """The commit that the step ran on. If that is not the base, the candidate may have caused the failure."""
 
 
 def explain(step: Step, ended: Exit, recipe: Recipe) -> str:
@@ -104,7 +108,8 @@ def explain(step: Step, ended: Exit, recipe: Recipe) -> str:
         f"indexes.{index.name}.repositories in config.toml."
         for index in wanted
     ]
-    # Listing such a host would open it without its credential, so that is not offered.
+    # Drop the proxy's advice to allow a withheld index's host, since the host would be allowed without its
+    # credential.
     causes += [
         note[0].upper() + note[1:] if note.startswith("the ") else note
         for note in ended.notes

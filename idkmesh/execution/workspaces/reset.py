@@ -1,4 +1,4 @@
-"""What makes a pooled checkout safe to use again."""
+"""Resets a pooled checkout, so that nothing from its previous use remains."""
 
 import os
 import shutil
@@ -11,18 +11,19 @@ from idkmesh.execution.git.process import Git, records
 from idkmesh.execution.sandbox import remove_tree
 from idkmesh.execution.workspaces.setups import SetupResult
 from idkmesh.execution.workspaces.slot import Slot, SlotState
-from idkmesh.execution.workspaces.stamps import Survey, differing, scan, stamp_of, survey_ahead
-from idkmesh.execution.workspaces.tree import FOLDER, Part, Plan, Tree
+from idkmesh.execution.workspaces.stamps import FolderListings, differing, list_in_parallel, scan, stamp_of
+from idkmesh.execution.workspaces.tree import FOLDER, ContentPlan, Part, Tree
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.disk import in_thread
 
 _LFS_CONTENT = "content of "
-# The key in `State.indexes` for the attributes from outside the commit that the files were written under.
+# The key in `SlotState.indexes` that records the git attributes from outside the commit, such as
+# .git/info/attributes, with which the files were checked out.
 _OUTSIDE_ATTRIBUTES = "attributes"
 
 
 class Reset:
-    """Makes a slot hold exactly a tree and a setup result, writing only the paths that differ."""
+    """Makes a slot hold exactly one commit and one setup result, and writes only the paths that differ."""
 
     def __init__(
         self, objects: Objects, slot: Slot, lock: int, tree: Tree, setup: SetupResult | None
@@ -32,10 +33,10 @@ class Reset:
 
     async def run(self) -> SlotState:
         slot = self._slot
-        survey = slot.fresh_survey()
+        listings = slot.recent_listings()
         before = await in_thread(self._begin)
         (state, missing), _ = await gather_or_cancel(
-            in_thread(self._clear, before, survey), self._read_trees(before)
+            in_thread(self._clear, before, listings), self._read_trees(before)
         )
         await in_thread(self._make_folders, state, missing)
         for part in self._tree.parts:
@@ -45,7 +46,7 @@ class Reset:
         return state
 
     def _begin(self) -> SlotState:
-        """With no state on disk, the use after a crash starts from nothing."""
+        """Load the slot's state and delete the state file, so that a crash during the reset forces a full reset."""
         slot = self._slot
         before = slot.load()
         slot.forget()
@@ -56,14 +57,17 @@ class Reset:
         return before
 
     async def _read_trees(self, before: SlotState) -> None:
-        # A state without this key is from 0.1.0, whose indexes may still name folders of another branch.
+        # A state without this key was written by version 0.1.0, whose indexes may still name another branch's
+        # folders.
         reusable = before.indexes if _OUTSIDE_ATTRIBUTES in before.indexes else {}
         for part in self._tree.parts:
             index = self._slot.index_file(part)
-            held = reusable.get(part.prefix) if index.exists() else None
-            await move_index(self._objects, self._git.with_env(GIT_INDEX_FILE=index), held, part.commit)
+            indexed_commit = reusable.get(part.prefix) if index.exists() else None
+            await move_index(
+                self._objects, self._git.with_env(GIT_INDEX_FILE=index), indexed_commit, part.commit
+            )
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> ContentPlan:
         plan = self._tree.files | dict.fromkeys(self._tree.folders, FOLDER)
         for part in self._tree.parts:
             for path, pointer in part.listing.lfs.items():
@@ -75,21 +79,23 @@ class Reset:
             plan |= self._setup.made
         return plan
 
-    def _clear(self, before: SlotState, survey: Survey) -> tuple[SlotState, list[str]]:
-        """Remove what was touched or is no longer wanted. Returns the paths to make, folders first."""
+    def _clear(self, before: SlotState, listings: FolderListings) -> tuple[SlotState, list[str]]:
+        """Remove the paths that were modified or are no longer wanted. Returns the paths to create, parents first."""
         root, plan, stamps = self._slot.root, self._plan(), before.stamps
-        folders = [path for path, stamp in stamps.items() if stamp < 0 and path not in survey]
-        unseen = len(stamps) - sum(len(seen) for seen, _ in survey.values())
-        survey = survey | survey_ahead(root, folders, unseen)
-        found = scan(root, lambda path, stamp: stamps.get(path) == stamp, survey)
+        folders = [path for path, stamp in stamps.items() if stamp < 0 and path not in listings]
+        unlisted_count = len(stamps) - sum(len(entries) for entries, _ in listings.values())
+        listings = listings | list_in_parallel(root, folders, unlisted_count)
+        found = scan(root, lambda path, stamp: stamps.get(path) == stamp, listings)
         replanned = differing(before.plan, plan)
         stale = differing(stamps, found) | replanned
-        # Attributes decide how the files beneath them are checked out.
-        if ruled := tuple(
+        # A changed .gitattributes can alter how any file below it is checked out, so write those files again.
+        if affected_folders := tuple(
             path.removesuffix(ATTRIBUTES) for path in replanned if path.endswith(f"/{ATTRIBUTES}")
         ):
             stale.update(
-                path for path in self._tree.files if path.startswith(ruled) and plan.get(path) != FOLDER
+                path
+                for path in self._tree.files
+                if path.startswith(affected_folders) and plan.get(path) != FOLDER
             )
         attributes = Conversion.load(self._objects).attributes
         if attributes != before.indexes.get(_OUTSIDE_ATTRIBUTES, ""):
@@ -111,7 +117,8 @@ class Reset:
         inside = [(path[start:], state.plan[path]) for path in missing if path.startswith(part.prefix)]
         if plain := [path for path, planned in inside if files.get(path) == planned]:
             git = self._git.in_work_tree(work_tree, self._slot.index_file(part))
-            # Git may read this work tree: it holds nothing that an earlier use touched.
+            # It is safe to run git in this work tree, since every file that an earlier use modified has been
+            # removed.
             await git.with_config("checkout.workers=0")(
                 "checkout-index", "-f", "-u", "-z", "--stdin", stdin=records(plain)
             )
@@ -126,7 +133,8 @@ class Reset:
         root, setup = self._slot.root, self._setup
         if setup:
             setup.restore([path for path in written if setup.made.get(path, FOLDER) != FOLDER], root)
-            # Build tools and Python's bytecode cache go by mtime, some in whole seconds.
+            # Make changed sources newer than the cached setup result. Build tools and Python's bytecode cache
+            # compare modification times, some in whole seconds.
             later = int(setup.time) + 1
             for path in setup.newer & self._tree.files.keys():
                 if (root / path).lstat().st_mtime < later:

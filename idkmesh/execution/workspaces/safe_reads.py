@@ -1,4 +1,4 @@
-"""Reads files from a folder that a sandbox may be rearranging, never through a link."""
+"""Reads files from a folder that a sandbox may be changing at the same time. No symlink is followed."""
 
 import errno
 import os
@@ -24,7 +24,7 @@ def opened_folder(root: Path, path: str) -> Iterator[int]:
 
 
 def copy_out(root: Path, path: str, copy: Path, limit: int = SIZE_LIMIT) -> Content | None:
-    """None if there is no file or symlink at `path`. Raises `OSError(EFBIG)` for more than `limit` bytes."""
+    """Copy one file or symlink to `copy`. None if `path` is neither. Raises `OSError(EFBIG)` above `limit` bytes."""
     parent, _, name = path.rpartition("/")
     with ExitStack() as opened:
         try:

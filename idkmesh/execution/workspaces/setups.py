@@ -1,4 +1,4 @@
-"""Stored results of setup."""
+"""The cache of setup results: the files that `setup` wrote in a checkout and its home."""
 
 import glob
 import marshal
@@ -18,29 +18,32 @@ from idkmesh.execution.git.names import parents
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.sandbox import remove_tree
 from idkmesh.execution.workspaces.caches import is_download
-from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, HOME, Plan
+from idkmesh.execution.workspaces.tree import CHECKOUT, FOLDER, HOME, ContentPlan
 from idkmesh.util.disk import try_lock
 
 _MANIFEST, _PARTIAL = "manifest", "partial"
-_FILES_A_BATCH = 256
+_FILES_PER_BATCH = 256
 _COPIERS = 8
-_REMEMBERED_ANCESTRY = 256
+_ANCESTRY_CACHE_SIZE = 256
 
 
 @dataclass(frozen=True)
 class SetupResult:
+    """What one run of `setup` created and removed, and the hosts that it reached."""
+
     folder: Path
     origin: str
-    """The commit that it was made on."""
-    made: Plan
-    """Files, and every folder above them."""
+    """The commit on which setup ran."""
+    made: ContentPlan
+    """The files that setup wrote, and every folder above them."""
     removed: frozenset[str]
     hosts: frozenset[str]
     time: float
     newer: frozenset[str] = frozenset()
-    """Files that differ between the origin and the commit that it is now used for."""
+    """The files that differ between `origin` and the commit for which the result is being reused."""
 
     def downloads(self) -> "SetupResult":
+        """The part of this result that consists of download caches in the home."""
         files = {
             path: token
             for path, token in self.made.items()
@@ -59,13 +62,18 @@ class SetupResult:
 
 
 async def find_result(
-    objects: Objects, shelf: Path, commit: str, inputs: tuple[str, ...], using: ExitStack, base: str | None
+    objects: Objects,
+    cache_folder: Path,
+    commit: str,
+    inputs: tuple[str, ...],
+    using: ExitStack,
+    base: str | None,
 ) -> SetupResult | None:
-    """A result on `shelf` whose inputs are the same at `commit`. It stays on disk while `using` is open.
+    """Find a cached result whose inputs are unchanged at `commit`. It is kept on disk while `using` is open.
 
-    Setup may have copied anything from its checkout, so a result must have been made in the history of `base`.
+    Setup may have copied anything from its checkout, so the result must come from an ancestor of `base`.
     """
-    for folder in _by_last_use(shelf, "*"):
+    for folder in _by_last_use(cache_folder, "*"):
         with ExitStack() as attempt:
             if (
                 attempt.enter_context(try_lock(folder, shared=True)) is None
@@ -88,9 +96,9 @@ _ancestry: dict[tuple[str, str], bool] = {}
 
 
 async def _is_ancestor(objects: Objects, ancestor: str, commit: str) -> bool:
-    """Remembered, since the agent's checkout and each of the verifier's ask the same."""
+    """The answer is cached, since the agent's checkout and each of the verifier's checkouts ask the same question."""
     if (answer := ancestor == commit or _ancestry.get((ancestor, commit))) is None:
-        if len(_ancestry) > _REMEMBERED_ANCESTRY:
+        if len(_ancestry) > _ANCESTRY_CACHE_SIZE:
             _ancestry.clear()
         code, _ = await objects.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128))
         answer = _ancestry[ancestor, commit] = not code
@@ -104,20 +112,23 @@ def _matches(patterns: tuple[str, ...], paths: list[str]) -> bool:
 
 
 def store_result(
-    shelf: Path,
+    cache_folder: Path,
     root: Path,
     *,
     origin: str,
-    touched: Plan,
+    touched: ContentPlan,
     removed: frozenset[str],
     hosts: frozenset[str],
     start: SetupResult | None,
     using: ExitStack,
 ) -> SetupResult:
-    """Copy what setup `touched` in `root`, on top of its `start`. The caller holds the shelf's lock."""
+    """Cache the files that setup `touched` in `root`, together with the `start` result that setup began with.
+
+    The caller must hold the lock on `cache_folder`.
+    """
     inherited = {path: token for path, token in (start.made if start else {}).items() if path not in removed}
     made = _with_folders(inherited | touched)
-    partial = shelf / _PARTIAL
+    partial = cache_folder / _PARTIAL
     remove_tree(partial)
     (partial / "files").mkdir(parents=True)
     fresh = []
@@ -131,7 +142,7 @@ def store_result(
             fresh.append(path)
     for path in _copy_all(str(root), f"{partial}/files", fresh):
         del made[path]
-    result = SetupResult(shelf / secrets.token_hex(8), origin, made, removed, hosts, time.time())
+    result = SetupResult(cache_folder / secrets.token_hex(8), origin, made, removed, hosts, time.time())
     fields = {name: value for name, value in vars(result).items() if name not in ("folder", "newer")}
     (partial / _MANIFEST).write_bytes(marshal.dumps(fields))
     using.enter_context(try_lock(partial, shared=True))
@@ -139,24 +150,27 @@ def store_result(
     return result
 
 
-def _with_folders(plan: Plan) -> Plan:
+def _with_folders(plan: ContentPlan) -> ContentPlan:
     nearest = {path.rpartition("/")[0] for path in plan} - {""}
     return plan | {folder: FOLDER for each in nearest for folder in (each, *parents(each))}
 
 
 def _copy_all(source: str, target: str, paths: Sequence[str]) -> list[str]:
-    """Returns those that are not kept. Nine tenths of the time are the kernel's, so threads share it."""
+    """Copy files, and return the paths that were skipped.
+
+    Threads help, since 90% of the time is spent in the kernel.
+    """
 
     def copy(start: int) -> list[str]:
-        batch = paths[start : start + _FILES_A_BATCH]
+        batch = paths[start : start + _FILES_PER_BATCH]
         return [path for path in batch if not _copy(f"{source}/{path}", f"{target}/{path}")]
 
     with ThreadPoolExecutor(min(_COPIERS, os.cpu_count() or 1)) as copiers:
-        return [path for left in copiers.map(copy, range(0, len(paths), _FILES_A_BATCH)) for path in left]
+        return [path for left in copiers.map(copy, range(0, len(paths), _FILES_PER_BATCH)) for path in left]
 
 
 def _copy(source: str, target: str) -> bool:
-    """False for sockets and the like, which are not kept."""
+    """Copy a file or symlink. Returns False for a socket, pipe or device, which is skipped."""
     status = os.lstat(source)
     if stat.S_ISLNK(status.st_mode):
         os.symlink(os.readlink(source), target)  # noqa: PTH115, PTH211 - Path would rewrite the link's text
@@ -170,13 +184,13 @@ def _copy(source: str, target: str) -> bool:
 
 
 def _copy_file(source: str, target: str, status: os.stat_result) -> None:
-    """Half the system calls of `shutil.copy2`, for trees of many small files."""
+    """Copy with half the system calls of `shutil.copy2`, which matters for trees of many small files."""
     reader = os.open(source, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         writer = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777 | stat.S_IRUSR)
         try:
             done = 0
-            if sys.platform == "linux":  # Btrfs, XFS and ZFS then share the blocks.
+            if sys.platform == "linux":  # On Btrfs, XFS and ZFS, copy_file_range shares the blocks.
                 with suppress(OSError):
                     done = os.copy_file_range(reader, writer, status.st_size)
             while done < status.st_size and (chunk := os.pread(reader, min(status.st_size, 1 << 20), done)):
@@ -198,17 +212,20 @@ def _by_last_use(folder: Path, pattern: str) -> dict[Path, float]:
     return dict(sorted(used.items(), key=lambda item: -item[1]))
 
 
-def spare_results(shelves: Path, *, keep: int, used_since: float = 0) -> Iterator[Path]:
-    """Withdraws each result but the `keep` latest, and those unused since then, for the caller to remove."""
-    for rank, (folder, used) in enumerate(_by_last_use(shelves, "*/*").items()):
+def evict_results(cache_root: Path, *, keep: int, used_since: float = 0) -> Iterator[Path]:
+    """Invalidate old results, and yield their folders for the caller to delete.
+
+    A result is old if it is not among the `keep` most recently used, or was last used before `used_since`.
+    """
+    for rank, (folder, used) in enumerate(_by_last_use(cache_root, "*/*").items()):
         if rank >= keep or used < used_since:
             with try_lock(folder) as lock:
                 if lock is not None:
                     (folder / _MANIFEST).unlink(missing_ok=True)
                     yield folder
-    for shelf in list(shelves.glob("*")):
-        with try_lock(shelf) as lock:
+    for cache_folder in list(cache_root.glob("*")):
+        with try_lock(cache_folder) as lock:
             if lock is not None:
-                yield shelf / _PARTIAL
+                yield cache_folder / _PARTIAL
                 with suppress(OSError):
-                    shelf.rmdir()
+                    cache_folder.rmdir()

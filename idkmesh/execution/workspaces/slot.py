@@ -1,4 +1,4 @@
-"""One pooled checkout with its home, and the record of what it holds."""
+"""A slot is one reusable checkout with its home folder, and a record of what the two contain."""
 
 import hashlib
 import marshal
@@ -9,29 +9,30 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from idkmesh.execution.workspaces.folder_stamps import Stamps
-from idkmesh.execution.workspaces.stamps import Survey, seal, stamp_of
-from idkmesh.execution.workspaces.tree import CHECKOUT, HOME, Part, Plan
+from idkmesh.execution.workspaces.stamps import FolderListings, stamp_of, wait_for_clock_tick
+from idkmesh.execution.workspaces.tree import CHECKOUT, HOME, ContentPlan, Part
 from idkmesh.util.disk import write_atomically
 
-_REMEMBERED_SLOTS = 2
-# Long enough for a candidate to reach the verifier. A checkout that idles may be touched from the host.
-_SURVEY_SECONDS = 3
+_CACHED_SLOTS = 2
+# How long a snapshot's folder listings may be reused. This is enough for a candidate to reach the verifier. It is
+# no longer, because a program on the host may modify an idle checkout.
+_LISTINGS_VALID_SECONDS = 3
 
 
 @dataclass
 class SlotState:
-    """A path whose stamp is still the one here holds what the plan says."""
+    """What a slot contains. A path whose stamp still equals `stamps[path]` has the content in `plan[path]`."""
 
-    plan: Plan = field(default_factory=dict)
+    plan: ContentPlan = field(default_factory=dict)
     stamps: Stamps = field(default_factory=dict)
     indexes: dict[str, str] = field(default_factory=dict)
-    """The commit in each part's index."""
+    """The commit that each git index holds, keyed by `Part.prefix`."""
 
     def copy(self) -> "SlotState":
         return SlotState(dict(self.plan), dict(self.stamps), dict(self.indexes))
 
     def encode(self) -> bytes:
-        """A few long strings are written several times faster than many short ones."""
+        """Join the paths first, since marshal writes a few long strings several times faster than many short ones."""
         texts = map("\0".join, (self.plan, self.plan.values(), self.stamps))
         return marshal.dumps((*texts, list(self.stamps.values()), self.indexes), 2)
 
@@ -43,20 +44,20 @@ class SlotState:
 
 
 @dataclass
-class _Memory:
-    """What this process knows of a slot, while the state file is the one that it wrote."""
+class _CachedSlot:
+    """This process's copy of a slot's state. It is valid while the state file is the one that this process wrote."""
 
     file_stamp: int
     state: SlotState
-    survey: Survey = field(default_factory=dict)
-    surveyed_at: float = 0
+    listings: FolderListings = field(default_factory=dict)
+    listed_at: float = 0
 
 
-_memories: dict[Path, _Memory] = {}
+_cached_slots: dict[Path, _CachedSlot] = {}
 
 
 class Slot:
-    """Only `checkout`, `home` and (read-only) `history` are ever shown to a sandbox."""
+    """The folder of one pooled checkout. A sandbox sees only `checkout`, `home` and, read-only, `history`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -65,7 +66,7 @@ class Slot:
         self.home = self.root / HOME
         self.history = folder / "history"
         self.ready_file = folder / "ready.json"
-        self.baseline_file = folder / "baseline"
+        self.initial_state_file = folder / "baseline"
         self._state_file = folder / "state"
 
     def claim_file(self, holder: str) -> Path:
@@ -80,15 +81,17 @@ class Slot:
     def index_file(self, part: Part) -> Path:
         return self.folder / "indexes" / _digest(part.prefix)
 
-    def _memory(self) -> _Memory | None:
+    def _cached(self) -> _CachedSlot | None:
         with suppress(FileNotFoundError, KeyError):
-            if (memory := _memories[self.folder]).file_stamp == stamp_of(self.folder, self._state_file.name):
-                return memory
+            if (cached := _cached_slots[self.folder]).file_stamp == stamp_of(
+                self.folder, self._state_file.name
+            ):
+                return cached
         return None
 
     def load(self) -> SlotState:
-        if memory := self._memory():
-            return memory.state.copy()
+        if cached := self._cached():
+            return cached.state.copy()
         try:
             return SlotState.decode(self._state_file.read_bytes())
         except (FileNotFoundError, EOFError, ValueError):
@@ -96,22 +99,27 @@ class Slot:
 
     def save(self, state: SlotState) -> None:
         write_atomically(self._state_file, state.encode())
-        _memories.pop(self.folder, None)
-        _memories[self.folder] = _Memory(stamp_of(self.folder, self._state_file.name), state.copy())
-        for oldest in list(_memories)[:-_REMEMBERED_SLOTS]:
-            _memories.pop(oldest, None)
-        self.seal()
+        _cached_slots.pop(self.folder, None)
+        _cached_slots[self.folder] = _CachedSlot(stamp_of(self.folder, self._state_file.name), state.copy())
+        for oldest in list(_cached_slots)[:-_CACHED_SLOTS]:
+            _cached_slots.pop(oldest, None)
+        self.wait_for_clock_tick()
 
-    def leave_survey(self, survey: Survey) -> None:
-        if memory := self._memory():
-            memory.survey, memory.surveyed_at = survey, time.time()
+    def keep_listings(self, listings: FolderListings) -> None:
+        """Keep a snapshot's folder listings, so that the next reset need not list those folders again."""
+        if cached := self._cached():
+            cached.listings, cached.listed_at = listings, time.time()
 
-    def fresh_survey(self) -> Survey:
-        memory = self._memory()
-        return memory.survey if memory and 0 <= time.time() - memory.surveyed_at < _SURVEY_SECONDS else {}
+    def recent_listings(self) -> FolderListings:
+        cached = self._cached()
+        return (
+            cached.listings
+            if cached and 0 <= time.time() - cached.listed_at < _LISTINGS_VALID_SECONDS
+            else {}
+        )
 
-    def seal(self) -> None:
-        seal(self.folder / "clock")
+    def wait_for_clock_tick(self) -> None:
+        wait_for_clock_tick(self.folder / "clock")
 
     def forget(self) -> None:
         self._state_file.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Finds the edits that a checkout holds. It looks at files alone, never at the checkout's `.git`."""
+"""Finds an agent's edits in a checkout. It reads only the files, never the checkout's untrusted `.git`."""
 
 import errno
 import mmap
@@ -22,9 +22,9 @@ from idkmesh.execution.sandbox import read_untrusted_file
 from idkmesh.execution.workspaces.caches import CACHE_MARKERS, is_bookkeeping, is_cache_name
 from idkmesh.execution.workspaces.folder_stamps import UNREADABLE, Stamps
 from idkmesh.execution.workspaces.initial_state import InitialState
-from idkmesh.execution.workspaces.left_out import LeftOut, Why
+from idkmesh.execution.workspaces.left_out import LeftOut, LeftOutReason
 from idkmesh.execution.workspaces.safe_reads import copy_out
-from idkmesh.execution.workspaces.stamps import Survey, differing, scan, survey_ahead
+from idkmesh.execution.workspaces.stamps import FolderListings, differing, list_in_parallel, scan
 from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
 from idkmesh.util.disk import in_thread
 
@@ -33,22 +33,26 @@ _IGNORE = ".gitignore"
 
 
 class Snapshot:
-    """Paths are the slot's, except where they meet the stage, which has the repository's."""
+    """One comparison of a checkout with its initial state.
+
+    Paths are relative to the slot (`checkout/...`), except for those passed to or from the `Stage`, which are
+    relative to the repository.
+    """
 
     def __init__(
         self,
         root: Path,
         stage: Stage,
-        baseline: InitialState,
+        initial: InitialState,
         *,
         tree: Tree,
         base: Tree,
         granted: Collection[str],
         limits: ChangeLimits,
     ) -> None:
-        self._root, self._stage, self._baseline, self._tree, self._base = root, stage, baseline, tree, base
+        self._root, self._stage, self._initial, self._tree, self._base = root, stage, initial, tree, base
         self._granted = {CHECKOUT + path for path in granted}
-        self.survey: Survey = {}
+        self.listings: FolderListings = {}
         self._found: Stamps = {}
         self._copies: dict[str, Content | None] = {}
         self._limits, self._bytes_left = limits, limits.size
@@ -56,15 +60,18 @@ class Snapshot:
 
     async def find(self, forbidden: Sequence[str]) -> tuple[list[str], dict[str, Blob]]:
         """The removed paths and the changed files, relative to the checkout. Nothing is stored."""
-        tracked, new = await in_thread(self._touched)
+        tracked, new = await in_thread(self._possibly_changed)
         rules = await in_thread(self._copy_rules, [*tracked, *new])
         has_attributes = ATTRIBUTES in rules or bool(Conversion.load(self._stage.objects))
         if new and _IGNORE in rules:
-            ignored = {CHECKOUT + path for path in await self._stage.ignored([_inner(path) for path in new])}
-            new = self._without(Why.IGNORED, new, ignored)
-        if made := [path for path in new if path in self._baseline.stamps]:
-            generated = await in_thread(lambda: {path for path in made if not self._is_the_agents(path)})
-            new = self._without(Why.GENERATED, new, generated)
+            ignored = {
+                CHECKOUT + path
+                for path in await self._stage.ignored([_repository_path(path) for path in new])
+            }
+            new = self._without(LeftOutReason.IGNORED, new, ignored)
+        if made := [path for path in new if path in self._initial.stamps]:
+            generated = await in_thread(lambda: {path for path in made if not self._is_agents_work(path)})
+            new = self._without(LeftOutReason.GENERATED, new, generated)
         await self._refuse_early(tracked, new, has_attributes, forbidden)
         removed, blobs = await in_thread(self._copy_changed, [*tracked, *new])
         before = {path: entry for path in blobs if (entry := self._tree.files.get(CHECKOUT + path))}
@@ -81,7 +88,7 @@ class Snapshot:
         """After `find`: what the agent made or changed that is not among the edits, each with the reason."""
         return self._left_out.described(self._is_tracked, forbidden)
 
-    def _without(self, why: Why, paths: list[str], unwanted: set[str]) -> list[str]:
+    def _without(self, why: LeftOutReason, paths: list[str], unwanted: set[str]) -> list[str]:
         self._left_out.add(why, unwanted)
         return [path for path in paths if path not in unwanted]
 
@@ -91,17 +98,20 @@ class Snapshot:
         """Refuse by names and sizes alone, before any file is read."""
         limits = self._limits
         limits.check_count(len(new))
-        if any(secret in _inner(path) for path in new for secret in forbidden):
-            raise secret_found("A file's name")  # before any message can quote that name
+        if any(secret in _repository_path(path) for path in new for secret in forbidden):
+            raise secret_found("A file's name")  # Checked first, since a later message could quote the name.
         sizes = await in_thread(self._sizes, [*tracked, *new])
         self._bytes_left += sum(sizes.values())
         if sum(sizes.values()) <= limits.size:
             return
-        # Tracked files may only have been touched or moved, and a checkout's encoding can double their size.
+        # Allow for the old size of tracked files, which may only have been touched or moved. Allow it twice, since
+        # a working-tree encoding can double a file's size.
         ids = [id_of(entry) for path in tracked if (entry := self._tree.files.get(path))]
         old = await self._stage.objects.sizes(ids)
         pointers = self._tree.parts[0].listing.lfs
-        old_in_lfs = sum(pointer.size for path in tracked if (pointer := pointers.get(_inner(path))))
+        old_in_lfs = sum(
+            pointer.size for path in tracked if (pointer := pointers.get(_repository_path(path)))
+        )
         found = await self._stage.attributes(sizes) if has_attributes else {}
         in_lfs = {path: sizes.pop(path) for path, each in found.items() if each.get("filter") == "lfs"}
         limits.check_sizes(in_lfs, in_lfs=True, replaced=old_in_lfs)
@@ -111,8 +121,8 @@ class Snapshot:
         sizes = {}
         for path in paths:
             if self._found.get(path, -1) > 0:
-                with suppress(OSError):  # Copying it reports the fault.
-                    sizes[_inner(path)] = os.lstat(f"{self._root}/{path}").st_size
+                with suppress(OSError):  # `_copy` reports the error later.
+                    sizes[_repository_path(path)] = os.lstat(f"{self._root}/{path}").st_size
         return sizes
 
     async def _refuse_oversized(self, removed: list[str], blobs: Mapping[str, Blob]) -> None:
@@ -131,7 +141,10 @@ class Snapshot:
             limits.check_growth(old, new, sizes | await self._stage.objects.sizes(known))
 
     async def _refuse_filtered(self, removed: list[str], blobs: Mapping[str, Blob]) -> None:
-        """Covers the whole change from the base, since this run may add a filter for an earlier run's file."""
+        """Refuse changes to paths with a git filter.
+
+        The whole change from the base is checked, since this run may add a filter for a file of an earlier run.
+        """
         objects, base, start = self._stage.objects, self._base.parts[0].listing, self._tree.parts[0].listing
         earlier = await raw_changes(objects, self._base.commit, self._tree.commit)
         entries = {each.path: each.new for each in earlier} | dict.fromkeys(removed)
@@ -151,43 +164,53 @@ class Snapshot:
                     rules[name] = file.read()
         await refuse_filtered(objects, paths, await rules_in(objects, base, paths), rules)
 
-    def _why_unwanted(self, path: str) -> Why | None:
-        """By its own name, whatever folder it is in."""
+    def _why_unwanted(self, path: str) -> LeftOutReason | None:
+        """Why this path's own name excludes it from the candidate, if it does.
+
+        Its parent folders are not considered.
+        """
         name = path.rpartition("/")[2]
         if is_dot_git(name):
-            return Why.REPOSITORY
-        why = Why.GRANTED if path in self._granted else Why.CACHE if is_cache_name(name) else None
+            return LeftOutReason.REPOSITORY
+        why = (
+            LeftOutReason.GRANTED
+            if path in self._granted
+            else LeftOutReason.CACHE
+            if is_cache_name(name)
+            else None
+        )
         return None if not why or self._is_tracked(path) else why
 
-    def _is_the_agents(self, path: str) -> bool:
-        """An untracked file is, if the agent made it, or changed the text that setup gave it.
+    def _is_agents_work(self, path: str) -> bool:
+        """Whether the agent created this untracked file, or changed the text that setup wrote in it.
 
-        What `build` makes is made again on every tree, and a database or a lock file changes by being used.
+        Build outputs never count, since `build` recreates them. Neither do binary files and lock files, which
+        change merely by being used.
         """
-        baseline = self._baseline
-        if baseline.stamps.get(path, -1) < 0:
+        initial = self._initial
+        if initial.stamps.get(path, -1) < 0:
             return True
-        if path in baseline.by_build or is_bookkeeping(path.rpartition("/")[2]):
+        if path in initial.by_build or is_bookkeeping(path.rpartition("/")[2]):
             return False
         now = read_untrusted_file(self._root, path, _TEXT_BYTES + 1)
         if now is None or len(now) > _TEXT_BYTES or b"\0" in now:
             return False
-        return now != read_untrusted_file(Path(f"{baseline.setup_folder}/files"), path, _TEXT_BYTES + 1)
+        return now != read_untrusted_file(Path(f"{initial.setup_folder}/files"), path, _TEXT_BYTES + 1)
 
     def _is_tracked(self, path: str) -> bool:
         return self._tree.tracks(path) or self._base.tracks(path)
 
-    def _touched(self) -> tuple[list[str], list[str]]:
-        """Tracked files that may have changed, and untracked ones that are new or may have."""
-        tree, before = self._tree, self._baseline.stamps
-        self.survey = survey_ahead(self._root, tree.folders, len(tree.files))
+    def _possibly_changed(self) -> tuple[list[str], list[str]]:
+        """The tracked files that may have changed, and the untracked files that are new or may have changed."""
+        tree, before = self._tree, self._initial.stamps
+        self.listings = list_in_parallel(self._root, tree.folders, len(tree.files))
         found = self._found = scan(
             self._root,
-            # What setup installed is scanned too, so that an edit there can be named.
+            # Also scan the folders that setup installed, so that an edit there can be reported as left out.
             lambda path, _: (
                 f"{path}/".startswith(CHECKOUT) and (path in before or not self._why_unwanted(path))
             ),
-            self.survey,
+            self.listings,
         )
         if not any(path.startswith(CHECKOUT) for path in found):
             raise checkout_gone()
@@ -207,17 +230,19 @@ class Snapshot:
                 continue
             elif path in self._base.files and found[path] >= 0:
                 tracked.append(path)
-            elif why := self._why_unwanted(path) or (is_cache(path.rpartition("/")[0]) and Why.CACHE):
-                if found[path] >= 0 or not self.survey.get(path):
+            elif why := self._why_unwanted(path) or (
+                is_cache(path.rpartition("/")[0]) and LeftOutReason.CACHE
+            ):
+                if found[path] >= 0 or not self.listings.get(path):
                     self._left_out.add(why, [path])
             elif found[path] >= 0:
                 new.append(path)
-            elif path not in before and self.survey.get(path) == ({}, []):
-                self._left_out.add(Why.EMPTY, [path])
+            elif path not in before and self.listings.get(path) == ({}, []):
+                self._left_out.add(LeftOutReason.EMPTY, [path])
         return tracked, new
 
     def _copy_rules(self, paths: Iterable[str]) -> set[str]:
-        """Stage the ignore and attribute files that bear on `paths`, and return the kinds that there are."""
+        """Copy the .gitignore and .gitattributes files that apply to `paths`. Returns which of the two names exist."""
         self._stage.folder.mkdir()
         nearest = {path.rpartition("/")[0] for path in paths}
         folders = {folder for each in nearest for folder in (each, *parents(each))}
@@ -227,12 +252,16 @@ class Snapshot:
     def _copy(self, path: str) -> Content | None:
         if path not in self._copies:
             if self._found.get(path) == UNREADABLE:
-                raise _unfit(f"The folder {_shown(path)} is unreadable or nested too deeply. Remove it")
+                raise _refusal(f"The folder {_shown(path)} is unreadable or nested too deeply. Remove it")
             try:
-                content = copy_out(self._root, path, self._stage.folder / _inner(path), self._bytes_left)
+                content = copy_out(
+                    self._root, path, self._stage.folder / _repository_path(path), self._bytes_left
+                )
             except OSError as error:
                 if error.errno == errno.EFBIG:
-                    raise _unfit(f"{_shown(path)} is over the limit of a change's size. Remove it") from None
+                    raise _refusal(
+                        f"{_shown(path)} is over the limit of a change's size. Remove it"
+                    ) from None
                 if error.errno in (
                     errno.EACCES,
                     errno.ENAMETOOLONG,
@@ -240,7 +269,7 @@ class Snapshot:
                     errno.EISDIR,
                     errno.ENOTDIR,
                 ):
-                    raise _unfit(f"{_shown(path)} cannot be read ({error.strerror}). Remove it") from None
+                    raise _refusal(f"{_shown(path)} cannot be read ({error.strerror}). Remove it") from None
                 raise
             self._bytes_left -= content.size if content else 0
             self._copies[path] = content
@@ -252,29 +281,29 @@ class Snapshot:
             content = self._copy(path) if self._found.get(path, -1) >= 0 else None
             if content is None:
                 if self._found.get(path, -1) > 0 and os.path.lexists(f"{self._root}/{path}"):
-                    self._left_out.add(Why.SPECIAL, [path])
-                removed.append(_inner(path))
+                    self._left_out.add(LeftOutReason.SPECIAL, [path])
+                removed.append(_repository_path(path))
                 continue
             entry = entry_of(content, self._tree.commit)
-            if entry not in (self._tree.files.get(path), self._baseline.rewritten.get(path)):
-                blobs[_inner(path)] = Blob(entry, content)
+            if entry not in (self._tree.files.get(path), self._initial.rewritten.get(path)):
+                blobs[_repository_path(path)] = Blob(entry, content)
         return removed, blobs
 
     def _outside_submodules(self, removed: list[str], blobs: Mapping[str, Blob]) -> list[str]:
-        """A submodule can be removed whole. Any other change to one has no place in our commit."""
+        """Refuse changes inside a submodule, which a commit cannot hold. A whole submodule may be removed."""
         submodules = set(self._tree.parts[0].listing.submodules)
         if not submodules:
             return removed
         gone = {
             path
             for path in submodules
-            if self._found.get(CHECKOUT + path, 1) > 0 and CHECKOUT + path in self._baseline.stamps
+            if self._found.get(CHECKOUT + path, 1) > 0 and CHECKOUT + path in self._initial.stamps
         }
         for path in (*removed, *blobs):
             if (
                 submodule := next((each for each in parents(path) if each in submodules), None)
             ) and submodule not in gone:
-                raise _unfit(
+                raise _refusal(
                     f"{printable(path)} was changed inside the submodule {printable(submodule)}, "
                     "which a candidate cannot hold. Delegate that part in the submodule's own repository"
                 )
@@ -294,21 +323,21 @@ def _refuse_secrets(blobs: Mapping[str, Blob], forbidden: Sequence[str]) -> None
             raise secret_found(printable(path))
 
 
-def _inner(path: str) -> str:
+def _repository_path(path: str) -> str:
     return path.removeprefix(CHECKOUT)
 
 
 def _shown(path: str) -> str:
-    return printable(_inner(path))[:200]
+    return printable(_repository_path(path))[:200]
 
 
-def _unfit(advice: str) -> IdkmeshError:
+def _refusal(advice: str) -> IdkmeshError:
     return IdkmeshError(f"{advice}, then run the task again.", FailureCode.RESULT_NORMALIZATION_ERROR)
 
 
 def secret_found(where: str) -> IdkmeshError:
     return IdkmeshError(
-        f"{where} holds one of the run's secrets, so nothing was stored. Its log may show how it got there.",
+        f"{where} holds one of the run's secrets, so nothing was stored. The run's log may show the cause.",
         FailureCode.POLICY_DENIED,
     )
 

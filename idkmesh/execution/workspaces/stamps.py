@@ -1,6 +1,7 @@
-"""Finds what a sandbox touched, without reading any content or following any link.
+"""Finds the paths that a sandbox modified, without reading any content or following any symlink.
 
-No program can set a change time, so after `seal` every write, chmod, link and rename alters a stamp.
+A path's stamp includes its change time (ctime), which no program can set. So after `wait_for_clock_tick`, every
+write, chmod, link and rename alters a stamp.
 """
 
 import marshal
@@ -25,16 +26,16 @@ from idkmesh.execution.workspaces.folder_stamps import (
 )
 
 T = TypeVar("T")
-Survey = dict[str, Entries]
-"""Folders that have been looked into."""
+FolderListings = dict[str, Entries]
+"""The entries of each folder that has already been listed."""
 
-PATHS_A_PROCESS = 8_000
-"""For fewer, starting a helper takes longer than it saves."""
-_MOST_PROCESSES = 8
+PATHS_PER_PROCESS = 8_000
+"""With fewer paths than this, starting a helper process takes longer than it saves."""
+_MAX_PROCESSES = 8
 _DEPTH_LIMIT = 200
 _HELPER = (
     *(sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c"),
-    "import sys; sys.path.append(sys.argv[1]); import folder_stamps; folder_stamps.help_a_scan()",
+    "import sys; sys.path.append(sys.argv[1]); import folder_stamps; folder_stamps.helper_main()",
     Path(__file__).parent,
 )
 
@@ -43,23 +44,23 @@ def stamp_of(root: Path, path: str) -> int:
     return stamp_from(os.lstat(f"{root}/{path}"), str(root), path)
 
 
-def scan(root: Path, enter: Callable[[str, int], bool], survey: Survey | None = None) -> Stamps:
-    """Everything beneath `root`, in the folders whose path and stamp `enter` accepts. Files may be moving.
+def scan(root: Path, enter: Callable[[str, int], bool], listings: FolderListings | None = None) -> Stamps:
+    """Stamp every path under `root`, entering the folders that `enter` accepts. Files may change meanwhile.
 
-    Folders in `survey` are not looked into again, and the others are added to it.
+    A folder that is already in `listings` is not listed again. The others are added to `listings`.
     """
-    survey = {} if survey is None else survey
-    top, waiting = entries_of(str(root), "")
+    listings = {} if listings is None else listings
+    top, pending = entries_of(str(root), "")
     found = dict(top)
-    while waiting:
-        path = waiting.pop()
+    while pending:
+        path = pending.pop()
         try:
             if path.count("/") == _DEPTH_LIMIT:
                 found[path] = UNREADABLE
             elif enter(path, found[path]):
-                stamps, folders = survey[path] = survey.get(path) or entries_of(str(root), path)
+                stamps, folders = listings[path] = listings.get(path) or entries_of(str(root), path)
                 found |= stamps
-                waiting += folders
+                pending += folders
         except PermissionError:
             found[path] = UNREADABLE
         except OSError as error:
@@ -69,35 +70,35 @@ def scan(root: Path, enter: Callable[[str, int], bool], survey: Survey | None = 
     return found
 
 
-def survey_ahead(root: Path, folders: Collection[str], paths: int) -> Survey:
-    """Look into folders that hold about so many paths, on every core. Threads would only pass the GIL around."""
-    shares = min(os.cpu_count() or 1, _MOST_PROCESSES, paths // PATHS_A_PROCESS)
+def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> FolderListings:
+    """List folders that hold about `paths` entries, with one process for each core. The GIL makes threads useless."""
+    shares = min(os.cpu_count() or 1, _MAX_PROCESSES, paths // PATHS_PER_PROCESS)
     if shares < 2:
         return {}
     ordered, helpers = sorted(folders), []
     with ExitStack() as stack:
-        with suppress(OSError):  # What no helper looks into is left to the scan.
+        with suppress(OSError):  # If a helper cannot start, `scan` lists its folders later.
             for share in range(1, shares):
-                order = stack.enter_context(tempfile.TemporaryFile())
-                order.write(marshal.dumps((str(root), ordered[share::shares])))
-                order.seek(0)
+                request = stack.enter_context(tempfile.TemporaryFile())
+                request.write(marshal.dumps((str(root), ordered[share::shares])))
+                request.seek(0)
                 helpers.append(
-                    stack.enter_context(subprocess.Popen(_HELPER, stdin=order, stdout=subprocess.PIPE))
+                    stack.enter_context(subprocess.Popen(_HELPER, stdin=request, stdout=subprocess.PIPE))
                 )
-        survey = entries_of_each(str(root), ordered[::shares])
+        listings = entries_of_each(str(root), ordered[::shares])
         for helper in helpers:
             assert helper.stdout
             with suppress(EOFError, ValueError):
-                survey |= marshal.loads(helper.stdout.read())
-    return survey
+                listings |= marshal.loads(helper.stdout.read())
+    return listings
 
 
 def differing(before: Mapping[str, T], after: Mapping[str, T]) -> set[str]:
     return {path for path, _ in before.items() ^ after.items()}
 
 
-def seal(clock: Path) -> None:
-    """Wait for the file system's clock to tick, so no later change shares a time with an earlier one."""
+def wait_for_clock_tick(clock: Path) -> None:
+    """Wait until the file system's clock advances, so that any later change gets a new change time."""
     clock.touch()
     start = clock.stat().st_ctime_ns
     while True:

@@ -1,4 +1,4 @@
-"""A commit as a checkout shows it: with the submodules that we have."""
+"""The paths that a checkout of a commit contains, including those of the submodules that the mirror has."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -7,11 +7,14 @@ from idkmesh.execution.git.entries import id_of
 from idkmesh.execution.git.listing import Listing, list_commit
 from idkmesh.execution.git.objects import Objects
 
-# A slot's paths start with one of these.
+# Every path in a slot starts with one of these prefixes.
 CHECKOUT, HOME = "checkout/", "home/"
 
-Plan = dict[str, str]
-"""What each path of a slot should hold. Equal values mean equal content."""
+ContentPlan = dict[str, str]
+"""Maps each path of a slot to a token for its intended content, such as a git entry.
+
+Equal tokens mean equal content.
+"""
 FOLDER = "folder"
 
 
@@ -26,9 +29,11 @@ class Part:
 
 @dataclass(frozen=True)
 class Tree:
+    """A commit and its available submodules, with every path written relative to the slot."""
+
     commit: str
     parts: tuple[Part, ...]
-    """Outer parts come first."""
+    """A repository comes before its submodules."""
 
     @classmethod
     async def of(cls, objects: Objects, commit: str) -> "Tree":
@@ -37,7 +42,7 @@ class Tree:
             for path, entry in part.listing.submodules.items():
                 if objects.is_imported(inner := id_of(entry)):
                     parts.append(Part(f"{part.prefix}{path}/", inner, await list_commit(objects, inner)))
-        return _shared(commit, tuple(parts))
+        return _cached_tree(commit, tuple(parts))
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -62,5 +67,5 @@ class Tree:
         return path in self.files or path in self.folders
 
 
-_shared = lru_cache(maxsize=2)(Tree)
-"""A base and its candidate are each asked for several times, and their paths are costly to spell out."""
+_cached_tree = lru_cache(maxsize=2)(Tree)
+"""A base and its candidate are each requested several times, and building their path tables is slow."""

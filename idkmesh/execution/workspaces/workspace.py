@@ -26,7 +26,7 @@ from idkmesh.execution.workspaces.snapshot import Snapshot, checkout_gone, secre
 from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
 from idkmesh.util.disk import in_thread, write_atomically
 
-_AS_IN_THE_RECIPE = (
+_RECIPE_LAUNCH_FIELDS = (
     "timeout_seconds",
     "limits",
     "project_commands",
@@ -45,17 +45,19 @@ def _recipes() -> TypeAdapter[Recipe]:
 
 @dataclass(frozen=True)
 class Workspace:
+    """One use of a slot: a prepared checkout, in which commands can be launched and edits can be snapshotted."""
+
     objects: Objects
     slot: Slot
     base: str
     commit: str
     recipe: Recipe
     claimed_at: int = field(default_factory=time.time_ns)
-    """Tells this use of the slot from any other."""
+    """Distinguishes this use of the slot from every other use."""
     setup_hosts: tuple[str, ...] = ()
-    """Those that the base's setup reached."""
+    """The hosts that the base's setup reached."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    """Of the granted files. They are kept out of logs and snapshots."""
+    """The secrets in the granted files. They are kept out of logs and snapshots."""
 
     @classmethod
     def load(cls, objects: Objects, slot: Slot) -> "Workspace | None":
@@ -72,8 +74,8 @@ class Workspace:
         saved["recipe"] = _recipes().dump_python(self.recipe)
         write_atomically(self.slot.ready_file, json.dumps(saved, default=os.fspath).encode())
 
-    def withdraw_grants(self) -> None:
-        """An idle slot keeps neither the granted files nor their secrets."""
+    def remove_granted_files(self) -> None:
+        """Delete the granted files and the saved copy of their secrets, so that an idle slot holds neither."""
         if self.recipe.files:
             for path in self.recipe.files:
                 granted.withdraw(self.slot.root, path)
@@ -88,9 +90,12 @@ class Workspace:
         return self.slot.home
 
     def launch(self, command: Sequence[str], **fields: Any) -> Launch:
-        """`fields` are those of `Launch`. Their `env`, `read`, `hide` and `redact` add to the recipe's."""
+        """Describe a command to run in this checkout.
+
+        `fields` are fields of `Launch`. `env`, `read`, `hide` and `redact` extend the recipe's values.
+        """
         recipe = self.recipe
-        defaults: dict[str, Any] = {name: getattr(recipe, name) for name in _AS_IN_THE_RECIPE}
+        defaults: dict[str, Any] = {name: getattr(recipe, name) for name in _RECIPE_LAUNCH_FIELDS}
         merged: dict[str, Any] = {
             "env": {**recipe.env, **fields.get("env", {})},
             "read": (*recipe.read, *fields.get("read", ()), self.slot.history),
@@ -109,27 +114,27 @@ class Workspace:
         limits: ChangeLimits | None = None,
         left_out: list[str] | None = None,
     ) -> str | None:
-        """One commit on the base with the checkout's present files; None if they are the base's.
+        """Commit the checkout's current files on the base. None if the files equal the base's.
 
-        The same files and arguments give the same commit. `is_final` promises that every process has ended and
-        that the checkout is about to be released, so its next use need not look at these files again.
-        A line for each piece of the agent's work that the commit lacks is added to `left_out`.
+        The same files and arguments give the same commit. `is_final` promises that every process has ended and that
+        the checkout is about to be released, so the next reset can reuse this scan. For each piece of the agent's
+        work that the commit lacks, a line is appended to `left_out`.
         """
         objects, forbidden = self.objects, [secret for secret in forbidden if secret]
         if any(secret in message for secret in forbidden):
             raise secret_found("The commit message")
         forbidden += self.secrets
-        self._require_ours()
+        self._require_still_claimed()
         tree = await Tree.of(objects, self.commit)
         base = tree if self.base == self.commit else await Tree.of(objects, self.base)
         with objects.scratch() as scratch:
             stage = Stage(objects, scratch / "stage", self.commit)
             try:
-                baseline = await in_thread(load_initial_state, self.slot)
+                initial = await in_thread(load_initial_state, self.slot)
                 snapshot = Snapshot(
                     self.slot.root,
                     stage,
-                    baseline,
+                    initial,
                     tree=tree,
                     base=base,
                     granted=self.recipe.files,
@@ -138,13 +143,14 @@ class Workspace:
                 removed, blobs = await snapshot.find(forbidden)
             except FileNotFoundError:
                 raise checkout_gone() from None
-            self._require_ours()
+            self._require_still_claimed()
             if left_out is not None:
                 left_out += await in_thread(snapshot.left_out, forbidden)
             if is_final:
-                for path in self.recipe.files:  # Releasing removes these.
-                    snapshot.survey.pop(f"{CHECKOUT}{path}".rpartition("/")[0], None)
-                self.slot.leave_survey(snapshot.survey)
+                # Releasing the checkout deletes these, so their folders must be listed again.
+                for path in self.recipe.files:
+                    snapshot.listings.pop(f"{CHECKOUT}{path}".rpartition("/")[0], None)
+                self.slot.keep_listings(snapshot.listings)
             edits: dict[str, Edit] = {**dict.fromkeys(removed), **await stage.store(blobs)}
             if not edits and tree is base:
                 return None
@@ -162,8 +168,8 @@ class Workspace:
             await refuse_borrowed_content(objects, commit, given={self.base, self.commit}, supplied=supplied)
         return commit
 
-    def _require_ours(self) -> None:
-        """Once the slot is given to another run, its files are not ours to store."""
+    def _require_still_claimed(self) -> None:
+        """Raise if the slot has been given to another run, whose files must not be stored as this run's."""
         present = self.load(self.objects, self.slot)
         if present is None or present.claimed_at != self.claimed_at:
             raise checkout_gone()

@@ -32,7 +32,7 @@ TAMPERING = {
 @pytest.mark.parametrize("way", ["plain", "with helpers", "after a final snapshot", "after a restart"])
 async def test_nothing_that_a_run_changed_reaches_the_next_use(project, line, way, monkeypatch):
     if way == "with helpers":
-        monkeypatch.setattr(stamps, "PATHS_A_PROCESS", 1)
+        monkeypatch.setattr(stamps, "PATHS_PER_PROCESS", 1)
         monkeypatch.setattr(os, "cpu_count", lambda: 3)
     await project.commit(FILES)
     project.recipe = Recipe(setup="mkdir .venv ~/.cache; printf lib > .venv/lib; echo wheel > ~/.cache/wheel")
@@ -43,7 +43,7 @@ async def test_nothing_that_a_run_changed_reaches_the_next_use(project, line, wa
         with suppress(IdkmeshError):
             await first.snapshot(message="m", author=None, is_final=True)
     if way == "after a restart":
-        slot._memories.clear()
+        slot._cached_slots.clear()
     second = await project.prepare()
     assert second.checkout == first.checkout
     assert (
@@ -59,7 +59,7 @@ async def test_a_checkout_that_idled_after_its_final_snapshot_is_looked_at_again
     await project.candidate("touch new", is_final=True)
     checkout = project.workspaces.held_by("run").checkout
     (checkout / "a/same").write_text("changed from the host")
-    monkeypatch.setattr(slot, "_SURVEY_SECONDS", 0)
+    monkeypatch.setattr(slot, "_LISTINGS_VALID_SECONDS", 0)
     await project.prepare()
     assert (checkout / "a/same").read_text() == "1111"
 
@@ -76,21 +76,21 @@ async def test_a_file_that_goes_with_the_grants_is_put_back_where_it_is_tracked(
 async def test_what_one_process_remembers_does_not_outlive_a_use_by_another(project):
     await project.commit(FILES)
     await project.candidate("touch new", is_final=True)
-    ours = dict(slot._memories)
-    slot._memories.clear()
+    ours = dict(slot._cached_slots)
+    slot._cached_slots.clear()
     await project.candidate("printf evil > a/same")
-    slot._memories.update(ours)
+    slot._cached_slots.update(ours)
     assert ((await project.prepare()).checkout / "a/same").read_text() == "1111"
 
 
 async def test_helpers_find_what_one_process_finds(project, monkeypatch):
     await project.commit(FILES | {"é/\udcff": "x"})
     workspace = await project.prepare()
-    monkeypatch.setattr(stamps, "PATHS_A_PROCESS", 1)
+    monkeypatch.setattr(stamps, "PATHS_PER_PROCESS", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     alone = {}
     stamps.scan(workspace.slot.root, lambda *_: True, alone)
-    assert stamps.survey_ahead(workspace.slot.root, [*alone, "gone"], 100) == alone
+    assert stamps.list_in_parallel(workspace.slot.root, [*alone, "gone"], 100) == alone
 
 
 async def test_a_reset_rewrites_only_what_differs(project):
