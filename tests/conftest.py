@@ -12,7 +12,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture
 def mesh(tmp_path):
-    """An installation of the test's own, whose service starts on first use."""
+    """An installation for this test alone. Its service starts on first use."""
     from tests.support.mesh import Mesh
 
     made = Mesh(tmp_path)
@@ -32,7 +32,7 @@ def _shared_home(tmp_path_factory):
 
 @pytest.fixture
 def warm(tmp_path, _shared_home):
-    """A repository and config of the test's own, on a service that is already running."""
+    """A new repository and config.toml for this test, on a shared service that is already running."""
     from tests.support.mesh import Mesh
 
     made = Mesh(tmp_path, _shared_home)
@@ -42,7 +42,7 @@ def warm(tmp_path, _shared_home):
 
 @pytest.fixture
 def one_day():
-    """A day's budget begins anew at midnight UTC, so a test of it that is that close starts after it."""
+    """Wait past midnight UTC if it is less than a minute away, since daily budgets reset then."""
     if (left := -time.time() % 86_400) < 60:
         time.sleep(left + 0.1)
 

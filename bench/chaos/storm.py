@@ -31,7 +31,7 @@ OUTAGES = {
     "frozen temporal": 7,
     "frozen worker": 7,
     "frozen supervisor": 7,
-    "frozen standby": 7,
+    "frozen fork server": 7,
 }
 KILLS_PER_OUTAGE = 5
 

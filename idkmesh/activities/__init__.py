@@ -1,1 +1,1 @@
-"""Temporal activities: one thin, idempotent module a step."""
+"""Temporal activities: one thin module for each step. Every activity is safe to repeat."""

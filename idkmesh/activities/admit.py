@@ -1,4 +1,4 @@
-"""Step 2: admit. The slot and the budget are reserved in the transaction that finds them free."""
+"""Step 2: admit. One transaction both finds a free slot and budget and reserves them."""
 
 import asyncio
 from dataclasses import replace
@@ -24,14 +24,12 @@ from idkmesh.store.ledger import LedgerTransaction, queue_position
 
 
 def admission_context(
-    change: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]
+    tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]
 ) -> AdmissionContext:
-    d, config = change.delegation, registry.config
-    observed = capacity.observe(
-        change.connection, config, d.policy, d.source.project, change.now, queue_position(d)
-    )
+    d, config = tx.delegation, registry.config
+    observed = capacity.observe(tx.connection, config, d.policy, d.source.project, tx.now, queue_position(d))
     budgets = (
-        (*observed.budgets, batches.budget(change.connection, d.request.batch))
+        (*observed.budgets, batches.budget(tx.connection, d.request.batch))
         if d.request.batch
         else observed.budgets
     )
@@ -46,15 +44,15 @@ async def faults_for(d: Delegation, registry: Registry) -> dict[str, list[Fault]
     return await registry.health_for_admission(connections_to_probe(d.route, registry.profiles, known))
 
 
-def decide(change: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]) -> None:
-    d = change.delegation
+def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]) -> None:
+    d = tx.delegation
     after, batch = d.request.after, d.request.batch
     if (
         d.state is State.QUEUED
-        and not (after and groups.held_by_predecessor(change, change.other(after)))
-        and not (batch and groups.held_by_batch(change, batches.load(change.connection, batch, d.id)))
+        and not (after and groups.held_by_predecessor(tx, tx.other(after)))
+        and not (batch and groups.held_by_batch(tx, batches.load(tx.connection, batch, d.id)))
     ):
-        intake.admit(change, registry.profiles, admission_context(change, registry, faults))
+        intake.admit(tx, registry.profiles, admission_context(tx, registry, faults))
 
 
 async def _share_result(host: Host, predecessor: Delegation) -> None:
@@ -83,11 +81,11 @@ class AdmitActivities(ControlActivities):
             await _share_result(registry.host, await asyncio.to_thread(self.ledger.get, d.request.after))
         faults = await faults_for(d, registry)
 
-        def admit(change: LedgerTransaction) -> None:
-            decide(change, registry, faults)
-            is_due = steps.next_step(change.delegation) is Step.CHECK_BASE
-            if is_due and (baseline := self.bases.of(change.delegation, version)):
-                intake.record_baseline(change, baseline)
+        def admit(tx: LedgerTransaction) -> None:
+            decide(tx, registry, faults)
+            is_due = steps.next_step(tx.delegation) is Step.CHECK_BASE
+            if is_due and (baseline := self.bases.of(tx.delegation, version)):
+                intake.record_baseline(tx, baseline)
 
         d = await self.transact(admit)
         # A config edit during the probes woke only delegations that were already queued, so admit again.

@@ -1,4 +1,4 @@
-"""Step 7: a person's signal, and the branch that an approval makes."""
+"""Step 7: record a person's decision or a forge event, and create the branch after an approval."""
 
 import asyncio
 from contextlib import suppress
@@ -24,6 +24,8 @@ _STRING = TypeAdapter(str)
 
 
 class DecisionActivities(ControlActivities):
+    """The activities that handle the `decide` signal and cancellation, and that create the approved branch."""
+
     @activity.defn
     async def record_decision(self, text: str) -> NextStep:
         with suppress(ValidationError):  # A client may send the JSON as a string.
@@ -33,36 +35,36 @@ class DecisionActivities(ControlActivities):
             signal = Signed[Decision].model_validate_json(text)
         except ValidationError:
             with suppress(ValidationError):
-                return await self._record_news(Signed[ForgeMessage].model_validate_json(text))
+                return await self._record_forge_event(Signed[ForgeMessage].model_validate_json(text))
             why = "it is not a signed decision; make one with --print-signal"
-            return await self.transact_and_plan(lambda change: change.ignore("decide", why, text))
-        signer, enclosures = self.signer(signal), decisions.DecisionAttachments()
+            return await self.transact_and_plan(lambda tx: tx.ignore("decide", why, text))
+        signer, attachments = self.signer(signal), decisions.DecisionAttachments()
         if signer and (signal.message.policy or signal.message.submission):
             try:
-                enclosures = await asyncio.to_thread(self._enclosures, await self.read(), signal.message)
+                attachments = await asyncio.to_thread(self._attachments, await self.read(), signal.message)
             except (ArtifactDamaged, ValidationError):
                 why = "what it refers to is no longer stored; run the command again"
-                return await self.transact_and_plan(lambda change: change.ignore(signal.message.action, why))
+                return await self.transact_and_plan(lambda tx: tx.ignore(signal.message.action, why))
 
-        def record(change: LedgerTransaction) -> None:
-            decisions.decide(change, signal, signer, enclosures, self.connections)
-            if signer and change.delegation.request.race:
-                groups.settle_race(change, signal.message, change.rivals())
+        def record(tx: LedgerTransaction) -> None:
+            decisions.decide(tx, signal, signer, attachments, self.connections)
+            if signer and tx.delegation.request.race:
+                groups.settle_race(tx, signal.message, tx.rivals())
 
         return await self.transact_and_plan(record)
 
-    async def _record_news(self, signal: Signed[ForgeMessage]) -> NextStep:
+    async def _record_forge_event(self, signal: Signed[ForgeMessage]) -> NextStep:
         signer, instruction = self.signer(signal), ""
         if signer and isinstance(signal.message.fact, Pushed):
             instruction = await asyncio.to_thread(self._instruction, await self.read())
         return await self.transact_and_plan(
-            lambda change: pull_requests.apply_forge_event(change, signal, signer, instruction)
+            lambda tx: pull_requests.apply_forge_event(tx, signal, signer, instruction)
         )
 
     def _instruction(self, d: Delegation) -> str:
         return self.registry.last_valid().host.artifacts.put(instruction_for(d).model_dump_json().encode())
 
-    def _enclosures(self, d: Delegation, decision: Decision) -> decisions.DecisionAttachments:
+    def _attachments(self, d: Delegation, decision: Decision) -> decisions.DecisionAttachments:
         artifacts = self.registry.last_valid().host.artifacts
         if decision.submission:
             artifacts.path(decision.submission.work.digest)
@@ -76,9 +78,7 @@ class DecisionActivities(ControlActivities):
     @activity.defn
     async def record_cancellation(self) -> NextStep:
         """Temporal's own cancellation cannot be signed, so it stops the work in a way that `retry` undoes."""
-        return await self.transact_and_plan(
-            lambda change: decisions.cancel(change, by="Temporal", is_unsigned=True)
-        )
+        return await self.transact_and_plan(lambda tx: decisions.cancel(tx, by="Temporal", is_unsigned=True))
 
     @activity.defn
     async def make_branch(self) -> NextStep:
@@ -90,5 +90,6 @@ class DecisionActivities(ControlActivities):
         if not steps.needs_local_branch(d):
             return self.next_step(d)
         if host.config.is_multi_host and not Path(d.source.repository).is_dir():
-            return self.next_step(d, Step.AWAIT_HUMAN)  # Their next command, on their own machine, makes it.
+            # The repository is on another machine. The user's next command there creates the branch.
+            return self.next_step(d, Step.AWAIT_HUMAN)
         return await self.record_if_unchanged(d, await branch_outcome(host, d))

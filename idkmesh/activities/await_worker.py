@@ -1,4 +1,7 @@
-"""Step 4: await worker_completed. One `observe` is one lease; it returns only with news."""
+"""Step 4: wait for the worker.
+
+One `observe` activity holds one lease, and returns when the run has changed.
+"""
 
 import asyncio
 import logging
@@ -22,27 +25,36 @@ from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction
 
 UNKNOWN_RECHECK = timedelta(minutes=1)
-_LEAST_PAUSE_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
 
 class RunActivities(WorkerActivities):
+    """The base of connector activities that reply with a signed report on a run."""
+
     def report(
-        self, job: RunJob, news: o.FindResult | o.Observation | o.Overdue, remains: o.Remains | None = None
+        self,
+        job: RunJob,
+        observation: o.FindResult | o.Observation | o.Overdue,
+        remains: o.Remains | None = None,
     ) -> Signed[o.Report]:
         report = o.Report(
             delegation=job.delegation,
             run=job.dispatch.run,
             token=job.token,
-            news=news,
+            news=observation,
             remains=remains or o.Remains(),
         )
         return self.keys.sign(Identity.CONNECTOR, report)
 
 
 class ObserveActivities(RunActivities):
-    """An `IdkmeshError` here is a fault on our side, such as a removed connection. It proves nothing."""
+    """The activities that observe, find, answer and stop a run.
+
+    An `IdkmeshError` here is a fault of idkmesh, such as a removed connection. It says nothing about the run,
+    so it is reported as `Unknown`.
+    """
 
     @activity.defn
     async def observe(self, signed: Signed[RunJob]) -> Signed[o.Report]:
@@ -50,9 +62,10 @@ class ObserveActivities(RunActivities):
             try:
                 agent = self.agent(job.dispatch)
                 while True:
-                    seen = await _look(agent, job)
+                    seen = await _observe_with_retries(agent, job)
                     if job.state is RunState.WAITING_HUMAN and has_changed(job, seen):
-                        # Whatever it does now is heard under a new lease.
+                        # The paused run has moved on. Report it as found, so that a new lease covers what it
+                        # does next.
                         return self.report(job, seen if isinstance(seen, o.Unknown) else _found(job))
                     if overdue := timeouts.overdue(job.dispatch, seen, datetime.now(UTC), job.pause):
                         return self.report(job, overdue)
@@ -60,7 +73,7 @@ class ObserveActivities(RunActivities):
                         return self.report(job, seen, await agent.collect(job.dispatch))
                     if has_changed(job, seen):
                         return self.report(job, seen)
-                    await asyncio.sleep(0.01 if isinstance(seen, o.Running) else _LEAST_PAUSE_SECONDS)
+                    await asyncio.sleep(0.01 if isinstance(seen, o.Running) else _POLL_SECONDS)
             except IdkmeshError as error:
                 return self.report(job, o.Unknown(detail=str(error)))
 
@@ -72,20 +85,20 @@ class ObserveActivities(RunActivities):
                 found = await agent.find(job.dispatch)
                 if isinstance(found, o.Absent):
                     return self.report(job, found, await agent.collect(job.dispatch))
-                # A new lease is given only for work that can be heard again.
+                # Wait until the worker responds again, since only then may the run get a new lease.
                 while isinstance(found, o.Found) and isinstance(
-                    seen := await _look(agent, job), o.Silent | o.Unknown
+                    seen := await _observe_with_retries(agent, job), o.Silent | o.Unknown
                 ):
                     if isinstance(seen, o.Unknown):
                         return self.report(job, seen)
-                    await asyncio.sleep(_LEAST_PAUSE_SECONDS)
+                    await asyncio.sleep(_POLL_SECONDS)
                 return self.report(job, found)
             except IdkmeshError as error:
                 return self.report(job, o.Unknown(detail=str(error)))
 
     @activity.defn
     async def answer(self, signed: Signed[RunJob]) -> Signed[o.Report]:
-        """If the answer does not arrive, the agent is soon seen to ask again."""
+        """Send a person's answer once. If it is lost, the next `observe` finds the agent still asking."""
         async with self.working_on(signed) as job:
             assert job.pause and job.pause.answer
             try:
@@ -102,39 +115,45 @@ class ObserveActivities(RunActivities):
                 agent = self.agent(job.dispatch)
                 if await agent.cancel(job.dispatch):
                     return self.report(job, o.Absent(), await agent.collect(job.dispatch))
-                return self.report(job, o.Unknown(detail="it did not confirm that it stopped"))
+                return self.report(job, o.Unknown(detail="the driver did not confirm that the run stopped"))
             except IdkmeshError as error:
                 return self.report(job, o.Unknown(detail=str(error)))
 
 
 class LeaseActivities(ControlActivities):
+    """The control activities that record connectors' reports, expired leases and lost hosts."""
+
     @activity.defn
     async def record_report(self, signed: Signed[o.Report]) -> NextStep:
         d = await self.transact_if_signed(
-            signed, Role.WORKER, lambda change: lease.accept(change, signed.message, self.connections)
+            signed, Role.WORKER, lambda tx: lease.accept(tx, signed.message, self.connections)
         )
-        at = self.next_step(d)
+        next_step = self.next_step(d)
         unknown = isinstance(signed.message.news, o.Unknown)
-        return at.model_copy(update={"not_before": datetime.now(UTC) + UNKNOWN_RECHECK}) if unknown else at
+        return (
+            next_step.model_copy(update={"not_before": datetime.now(UTC) + UNKNOWN_RECHECK})
+            if unknown
+            else next_step
+        )
 
     @activity.defn
     async def record_answering(self) -> NextStep:
         recorded = False
 
-        def record(change: LedgerTransaction) -> None:
+        def record(tx: LedgerTransaction) -> None:
             nonlocal recorded
-            recorded = lease.send_answer(change)
+            recorded = lease.send_answer(tx)
 
         d = await self.transact(record)
         return self.next_step(d, Step.SEND_ANSWER if recorded else None)
 
     @activity.defn
     async def record_lapse(self, turn: int) -> NextStep:
-        return await self.transact_and_plan(lambda change: lease.expire_lease(change, turn))
+        return await self.transact_and_plan(lambda tx: lease.expire_lease(tx, turn))
 
     @activity.defn
     async def record_lost_host(self, turn: int) -> NextStep:
-        return await self.transact_and_plan(lambda change: lease.lose_host(change, turn, self.connections))
+        return await self.transact_and_plan(lambda tx: lease.lose_host(tx, turn, self.connections))
 
 
 def _found(job: RunJob) -> o.Found:
@@ -143,27 +162,33 @@ def _found(job: RunJob) -> o.Found:
 
 
 def has_changed(job: RunJob, seen: o.Observation) -> bool:
+    """Whether the observation differs from what the job says that the ledger already has."""
     if isinstance(seen, o.Running):
         is_known = job.state in (RunState.RUNNING, RunState.CHECKPOINTED)
         return not is_known or seen.checkpoint not in (None, job.checkpoint)
     if isinstance(seen, o.Paused) and (pause := job.pause) and pause.occasion == seen.occasion:
-        # A provider has a lease's length to show an answer.
-        patience = timedelta(seconds=job.dispatch.policy.limits.lease if pause.answer else 0)
-        return pause.until is not None and datetime.now(UTC) >= pause.until + patience
+        # Give the provider one lease to act on an answer, before reporting the same question again.
+        grace = timedelta(seconds=job.dispatch.policy.limits.lease if pause.answer else 0)
+        return pause.until is not None and datetime.now(UTC) >= pause.until + grace
     return not isinstance(seen, o.Waiting)
 
 
-async def _look(agent: Agent, job: RunJob) -> o.Observation:
-    """A driver's passing fault is borne for the length of a lease, and is silence after that."""
-    patience = job.dispatch.policy.limits.lease
+async def _observe_with_retries(agent: Agent, job: RunJob) -> o.Observation:
+    """Observe the run.
+
+    Retry unexpected driver errors for the length of one lease, and then report `Unknown`.
+    """
+    grace = job.dispatch.policy.limits.lease
     while True:
         try:
             return await agent.observe(job.dispatch)
         except IdkmeshError:
             raise
         except Exception as error:
-            if patience <= 0:
+            if grace <= 0:
                 log.exception("Cannot observe %s", job.dispatch.run)
                 return o.Unknown(detail=f"its driver keeps failing with {type(error).__name__}")
             await asyncio.sleep(1)
-            patience -= 1  # Counted, not read from a clock, so that sleep is left out.
+            # Count the tries instead of reading a clock, so that time while the machine is suspended is not
+            # counted.
+            grace -= 1

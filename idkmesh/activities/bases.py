@@ -1,4 +1,4 @@
-"""Bases that were checked moments ago. The tasks of a batch share one, and need not each ask a verifier."""
+"""A short-lived cache of check results on base commits, so that a batch's tasks need not each ask a verifier."""
 
 import time
 
@@ -9,7 +9,10 @@ FRESH_FOR_SECONDS = 10
 
 
 class RecentBases:
-    """These only let a dispatch go ahead. A verdict rests on the verifier's own record of the base."""
+    """Passing results of recent base checks.
+
+    They only allow a dispatch; verdicts use the verifier's own record.
+    """
 
     def __init__(self) -> None:
         self._found: dict[object, tuple[float, Baseline]] = {}

@@ -1,4 +1,4 @@
-"""What every control activity does: one ledger transaction, and the position that it leads to."""
+"""The base of control activities. Each makes one ledger transaction and returns the workflow's next step."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,10 +27,10 @@ from idkmesh.store.ledger import Ledger, LedgerTransaction
 
 
 class WorkflowNotifier(Protocol):
-    """Other delegations' workflows."""
+    """How a control activity reaches the workflows of other delegations."""
 
-    async def stored(self, change: LedgerTransaction) -> None:
-        """Nothing follows from a change until this returns."""
+    async def stored(self, tx: LedgerTransaction) -> None:
+        """Called after each commit and before any side effect of it, for example to wake the queues."""
 
     async def tell(self, delegation: Delegation, decision: Signed[Decision]) -> None: ...
 
@@ -52,13 +52,16 @@ class ControlActivities:
     def signer(self, signed: Signed[Any]) -> Principal | None:
         return self.keys.signer(signed, self.registry.last_valid().config.keys)
 
-    def trusts(self, change: LedgerTransaction, signed: Signed[Any], role: Role) -> bool:
-        """A worker's answer counts only with its role's signature; any other is put on record."""
+    def trusts(self, tx: LedgerTransaction, signed: Signed[Any], role: Role) -> bool:
+        """Whether a worker's reply is signed with the role, for this delegation.
+
+        If not, record it as ignored.
+        """
         why = denial(self.signer(signed), (role,))
-        if not why and signed.message.delegation != change.delegation.id:
+        if not why and signed.message.delegation != tx.delegation.id:
             why = "it was signed for another delegation"
         if why:
-            change.ignore(signed.message.purpose, why)
+            tx.ignore(signed.message.purpose, why)
         return not why
 
     async def read(self) -> Delegation:
@@ -67,9 +70,9 @@ class ControlActivities:
 
     async def transact(self, edit: Callable[[LedgerTransaction], None]) -> Delegation:
         with _own_delegation() as delegation_id:
-            change = await self.ledger.commit(delegation_id, edit, caller_wakes_queues=True)
-        await self.notifier.stored(change)
-        return change.delegation
+            tx = await self.ledger.commit(delegation_id, edit, caller_wakes_queues=True)
+        await self.notifier.stored(tx)
+        return tx.delegation
 
     async def stop_rivals(self, d: Delegation) -> None:
         """If `d` has won a race, cancel the other racers. Safe to repeat."""
@@ -90,12 +93,12 @@ class ControlActivities:
     async def transact_if_signed(
         self, answer: Signed[Any], role: Role, edit: Callable[[LedgerTransaction], None]
     ) -> Delegation:
-        return await self.transact(lambda change: edit(change) if self.trusts(change, answer, role) else None)
+        return await self.transact(lambda tx: edit(tx) if self.trusts(tx, answer, role) else None)
 
     async def record_if_unchanged(self, read: Delegation, event: Event) -> NextStep:
-        """Record what followed from a reading of the delegation, unless it has moved on since."""
+        """Record the event, unless the delegation has changed since it was `read`."""
         return await self.transact_and_plan(
-            lambda change: change.add(event) if change.delegation.turn == read.turn else None
+            lambda tx: tx.add(event) if tx.delegation.turn == read.turn else None
         )
 
     def next_step(self, d: Delegation, step: Step | None = None) -> NextStep:
@@ -121,7 +124,10 @@ class ControlActivities:
 
 @contextmanager
 def _own_delegation() -> Iterator[str]:
-    """The id of the calling workflow's delegation. A workflow that the ledger does not know fails for good."""
+    """Yield the id of the calling workflow's delegation.
+
+    If the ledger lacks it, fail the workflow without retries.
+    """
     try:
         yield activity.info().workflow_id or ""
     except UsageError as error:
@@ -131,7 +137,7 @@ def _own_delegation() -> Iterator[str]:
 
 
 def _details(d: Delegation) -> str:
-    """Markdown for the Temporal Web UI. It holds only our own words: no task, log or question."""
+    """Markdown for the Temporal Web UI. It is not encrypted, so it contains no task, log or question."""
     lines = [f"**{d.state}**" + (f": `{d.reason}`" if d.reason else "")]
     for number, run in list(enumerate(d.runs, 1))[-10:]:
         outcome = run.verification.verdict if run.verification else run.failure or run.state

@@ -1,4 +1,4 @@
-"""Step 5: discover the candidate. From here on, the driver is irrelevant."""
+"""Step 5: collect the candidate. Later steps do not depend on which driver made it."""
 
 import asyncio
 import json
@@ -31,6 +31,8 @@ def _nothing_changed(remains: Remains) -> Failed:
 
 
 class DiscoverActivities(WorkerActivities):
+    """The activity that collects a finished run's work, and describes it in a manifest."""
+
     @activity.defn
     async def discover(self, signed: Signed[RunJob]) -> Signed[Discovery]:
         async with self.working_on(signed) as job:
@@ -106,7 +108,7 @@ class DiscoverActivities(WorkerActivities):
 
 
 def _nested_repositories(changes: list[FileChange]) -> tuple[str, ...]:
-    """A worker's own `git add` stores a repository inside its checkout as a bare commit id."""
+    """List the repositories inside the checkout that a worker's own `git add` stored as bare commit ids."""
     if any(change.path == ".gitmodules" for change in changes):
         return ()
     added = [each.path for each in changes if each.new_mode == SUBMODULE and each.old_mode != SUBMODULE]

@@ -1,4 +1,4 @@
-"""Step 3: dispatch. The intent is recorded first, and then the work is started once."""
+"""Step 3: dispatch. The dispatch is recorded first, and then the work is started at most once."""
 
 import asyncio
 
@@ -19,12 +19,14 @@ from idkmesh.policy.lifecycle import intake, steps
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction, draining
 
-_STRANGER = (
+_HOST_NOT_ENROLLED = (
     "A host that is not enrolled offered to run it. Enrol its `connector` key with `idkmesh keys add`."
 )
 
 
 class DispatchActivities(ControlActivities):
+    """The control activity that records a dispatch before its run starts."""
+
     @activity.defn
     async def record_intent(self, offer: Signed[HostOffer] | None) -> NextStep:
         registry, read = self.registry.last_valid(), await self.read()
@@ -32,22 +34,22 @@ class DispatchActivities(ControlActivities):
         instruction = await asyncio.to_thread(registry.host.artifacts.put, text)
         recorded = False
 
-        def record(change: LedgerTransaction) -> None:
+        def record(tx: LedgerTransaction) -> None:
             nonlocal recorded
-            d = change.delegation
+            d = tx.delegation
             if d.turn != read.turn or steps.next_step(d) is not Step.DISPATCH or not d.reservation:
                 return
-            if offer and not self.trusts(change, offer, Role.WORKER):
-                change.add(Blocked(reason=FailureCode.AUTHORIZATION_ERROR, detail=_STRANGER))
+            if offer and not self.trusts(tx, offer, Role.WORKER):
+                tx.add(Blocked(reason=FailureCode.AUTHORIZATION_ERROR, detail=_HOST_NOT_ENROLLED))
                 return
             admitted = d.reservation.connection
-            if draining(change.connection):
-                change.add(Requeued(why="the service is draining"))
+            if draining(tx.connection):
+                tx.add(Requeued(why="the service is draining"))
             elif admitted not in registry.profiles:
-                change.add(Requeued(why=f"the connection {admitted.name} was changed"))
+                tx.add(Requeued(why=f"the connection {admitted.name} was changed"))
             else:
                 credentials = registry.drivers[admitted.name].secrets(registry.drivers)
-                intake.dispatch(change, instruction, credentials, offer.message.binding if offer else None)
+                intake.dispatch(tx, instruction, credentials, offer.message.binding if offer else None)
                 recorded = True
 
         d = await self.transact(record)
@@ -55,6 +57,8 @@ class DispatchActivities(ControlActivities):
 
 
 class StartActivities(RunActivities):
+    """The connector activities that offer this host for a run, and that start the run."""
+
     @activity.defn
     async def offer_host(self) -> Signed[HostOffer]:
         binding = HostBinding(host=self.keys.host, recovery_seconds=self.host.config.service.recovery_window)

@@ -53,7 +53,7 @@ async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
         if d.approval and published.candidate == publisher.commit:
             pull = published.pull_request
             events.append(e.BranchCreated(branch=pull.branch, commit=pull.head_sha))
-    await control.transact(lambda change: _record(change, d, *events))
+    await control.transact(lambda tx: _record(tx, d, *events))
     return None
 
 
@@ -65,12 +65,12 @@ def _retry_time(d: Delegation, error: IdkmeshError) -> datetime:
     return now + min(max((now - d.since) / 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
-def _record(change: LedgerTransaction, read: Delegation, *events: e.Event) -> None:
+def _record(tx: LedgerTransaction, read: Delegation, *events: e.Event) -> None:
     """Add the events, unless the delegation has changed since it was `read`."""
-    now = change.delegation
-    if (now.state, now.subject, now.publication) == (read.state, read.subject, read.publication):
+    current = tx.delegation
+    if (current.state, current.subject, current.publication) == (read.state, read.subject, read.publication):
         for event in events:
-            change.add(event)
+            tx.add(event)
 
 
 class _Publisher:
@@ -110,13 +110,13 @@ class _Publisher:
         push = Push(branch=branch, head=head, candidate=self.commit)
         self._is_repeat = self._d.publishing == push
         if not self._is_repeat:
-            await self._control.transact(lambda change: change.add(e.PublicationStarted(push=push)))
+            await self._control.transact(lambda tx: tx.add(e.PublicationStarted(push=push)))
         return head
 
     async def _require_still_due(self) -> None:
         """Call after a transfer. Temporal reports a cancellation only at the next heartbeat, which may be too late."""
-        now = await self._control.read()
-        if not needs_publishing(now) or now.subject != self._d.subject:
+        current = await self._control.read()
+        if not needs_publishing(current) or current.subject != self._d.subject:
             raise Unavailable("A decision has interrupted publishing.")
 
     async def _push(self, parent: str, name: str, branch: str) -> str:
@@ -189,7 +189,7 @@ class _Publisher:
     async def _adopt(self, pull: PullRequest) -> PullRequest:
         """Retarget a hosted agent's pull request, which targets the temporary branch that it started from."""
         await self._set_status(await self._record_intent(pull.branch, pull.head_sha))
-        now = await self._forge.pull(pull.number)
-        if now.state == "open" and now.base_branch != self._target:
+        current = await self._forge.pull(pull.number)
+        if current.state == "open" and current.base_branch != self._target:
             await self._forge.retarget_pull(pull.number, self._target)
         return pull

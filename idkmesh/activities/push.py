@@ -11,7 +11,10 @@ from idkmesh.policy.lifecycle import pull_requests
 
 
 class Pushing(ControlActivities):
-    """Unlike the other activities on a control host, this one is not a local activity."""
+    """The activity that publishes a candidate.
+
+    It is the only control activity that is not a local activity.
+    """
 
     @activity.defn
     async def publish_to_forge(self) -> datetime | None:

@@ -8,10 +8,12 @@ from idkmesh.policy.lifecycle import intake
 
 
 class RouteActivities(ControlActivities):
+    """The activity that routes a new or revised task."""
+
     @activity.defn
     async def route(self) -> NextStep:
-        """For a delegation that is past this step, it only reads the ledger."""
+        """Route the task. For a delegation that is past this step, only read the ledger."""
         ceilings = self.registry.last_valid().config.ceilings
         return await self.transact_and_plan(
-            lambda change: intake.route(change, ceilings, self.signer(change.delegation.start))
+            lambda tx: intake.route(tx, ceilings, self.signer(tx.delegation.start))
         )

@@ -1,4 +1,4 @@
-"""Step 6: verify, with an identity and a queue of its own."""
+"""Step 6: verify. The verifier has its own signing key and task queue."""
 
 import asyncio
 import json
@@ -48,16 +48,16 @@ class VerifyActivities(WorkerActivities):
                 else:
                     baseline = await verification.check_base(self.host, job)
             except OSError:
-                raise  # A full disk, say. It delays the verdict, and does not count against anything.
+                raise  # For example a full disk. Temporal retries the activity, and no attempt is counted.
             except Exception as error:
                 log.exception("The verifier failed on %s", job.delegation)
-                baseline, result = _unjudged(
+                baseline, result = _unavailable_result(
                     job, f"The verifier failed with {type(error).__name__}; see its log"
                 )
-            finding = CheckReport(
+            report = CheckReport(
                 delegation=job.delegation, job=job.fingerprint(), baseline=baseline, result=result
             )
-            return self.keys.sign(Identity.VERIFIER, finding)
+            return self.keys.sign(Identity.VERIFIER, report)
 
 
 class ReviewActivities(WorkerActivities):
@@ -69,8 +69,8 @@ class ReviewActivities(WorkerActivities):
             call = PaidCall(self.host.home, self.host.artifacts, job.call_key)
             answer = await call.send_once(lambda: self._ask(job), _LONGEST_REVIEW_SECONDS)
             review = Review.model_validate_json(answer) if answer else None
-            opinion = ReviewReport(delegation=job.delegation, review=review, order=job.order)
-            return self.keys.sign(Identity.CONNECTOR, opinion)
+            report = ReviewReport(delegation=job.delegation, review=review, order=job.order)
+            return self.keys.sign(Identity.CONNECTOR, report)
 
     async def _ask(self, job: ReviewJob) -> bytes:
         model = self.registry.last_valid().drivers.get(job.reviewer)
@@ -89,7 +89,7 @@ class VerdictActivities(ControlActivities):
         d = await self.transact_if_signed(
             signed,
             Role.WORKER,
-            lambda change: results.record_discovery(change, signed.message, self.connections),
+            lambda tx: results.record_discovery(tx, signed.message, self.connections),
         )
         return await self._request_verification(d)
 
@@ -107,30 +107,30 @@ class VerdictActivities(ControlActivities):
                 await asyncio.to_thread(registry.host.artifacts.read, run.manifest.artifact("paths").digest)
             )
         except ArtifactDamaged:
-            # The verifier finds the same damage, and blocks.
+            # Route by the listed paths. The verifier will find the same damage, and block the delegation.
             paths = [file.path for file in run.manifest.summary.listed]
         return await self.transact_and_plan(
-            lambda change: results.request_verification(change, registry.config.ceilings, paths)
+            lambda tx: results.request_verification(tx, registry.config.ceilings, paths)
         )
 
     @activity.defn
     async def record_finding(self, signed: Signed[CheckReport]) -> NextStep:
-        def record(change: LedgerTransaction) -> None:
-            job, finding = steps.check_job(change.delegation), signed.message
-            trusted = self.trusts(change, signed, Role.VERIFIER)
-            if steps.next_step(change.delegation) not in (Step.CHECK_BASE, Step.VERIFY):
+        def record(tx: LedgerTransaction) -> None:
+            job, report = steps.check_job(tx.delegation), signed.message
+            trusted = self.trusts(tx, signed, Role.VERIFIER)
+            if steps.next_step(tx.delegation) not in (Step.CHECK_BASE, Step.VERIFY):
                 return
-            if trusted and finding.job != job.fingerprint():
-                change.ignore(finding.purpose, "it answers an earlier question")
+            if trusted and report.job != job.fingerprint():
+                tx.ignore(report.purpose, "it is the reply to an earlier check job")
                 return
-            baseline, result = finding.baseline, finding.result
+            baseline, result = report.baseline, report.result
             if not trusted:
-                baseline, result = _unjudged(job, "The answer was not signed by a verifier")
+                baseline, result = _unavailable_result(job, "The answer was not signed by a verifier")
             if result:
-                results.record_verification(change, result, self.connections)
+                results.record_verification(tx, result, self.connections)
             elif baseline:
-                intake.record_baseline(change, baseline)
-                self.bases.remember(change.delegation, self.registry.version(), baseline)
+                intake.record_baseline(tx, baseline)
+                self.bases.remember(tx.delegation, self.registry.version(), baseline)
 
         return await self._present(await self.transact(record))
 
@@ -138,27 +138,27 @@ class VerdictActivities(ControlActivities):
     async def record_review(self, signed: Signed[ReviewReport] | None) -> NextStep:
         """Without a trusted answer to the pending order, the review activity runs again to fetch the answer."""
 
-        def record(change: LedgerTransaction) -> None:
-            if not (order := change.delegation.pending_review):
+        def record(tx: LedgerTransaction) -> None:
+            if not (order := tx.delegation.pending_review):
                 return
-            if signed and self.trusts(change, signed, Role.WORKER) and signed.message.order == order.number:
+            if signed and self.trusts(tx, signed, Role.WORKER) and signed.message.order == order.number:
                 if signed.message.review:
-                    results.record_review(change, signed.message.review)
+                    results.record_review(tx, signed.message.review)
                 else:
-                    results.record_lost_review(change, _REVIEW_LOST)
+                    results.record_lost_review(tx, _REVIEW_LOST)
             elif not order.number:
-                # Version 0.1 ordered this review, and kept no record of whether it was sent.
-                results.record_lost_review(change, _REVIEW_LOST)
+                # Version 0.1 requested this review, and did not record whether it was sent.
+                results.record_lost_review(tx, _REVIEW_LOST)
 
-        position = await self.transact_and_plan(record)
-        return _after_a_pause(position) if position.step is Step.REVIEW else position
+        next_step = await self.transact_and_plan(record)
+        return _after_a_pause(next_step) if next_step.step is Step.REVIEW else next_step
 
     @activity.defn
     async def present(self) -> NextStep:
         return await self._present(await self.read())
 
     async def _present(self, d: Delegation) -> NextStep:
-        # An earlier try may have stored the win, and failed before it told the rivals.
+        # An earlier attempt may have stored the win and failed before it cancelled the other racers.
         if steps.next_step(d) is not Step.PRESENT and not d.won_race:
             return self.next_step(d)
         registry, names = self.registry.last_valid(), []
@@ -168,21 +168,21 @@ class VerdictActivities(ControlActivities):
         faults = await registry.health_for_admission(names)
         costs = await asyncio.to_thread(_highest_review_costs, d, registry, names) if names else {}
 
-        def conclude(change: LedgerTransaction) -> None:
-            rivals = change.rivals()
-            if rivals and not results.awaits_review(change.delegation):
-                groups.finish_race(change, rivals)
-            is_needed = results.awaits_review(change.delegation)
-            observed = admission_context(change, registry, faults) if is_needed else AdmissionContext()
-            results.present(change, registry.profiles, observed, costs)
+        def conclude(tx: LedgerTransaction) -> None:
+            rivals = tx.rivals()
+            if rivals and not results.awaits_review(tx.delegation):
+                groups.finish_race(tx, rivals)
+            is_needed = results.awaits_review(tx.delegation)
+            observed = admission_context(tx, registry, faults) if is_needed else AdmissionContext()
+            results.present(tx, registry.profiles, observed, costs)
 
         d = await self.transact(conclude)
         await self.stop_rivals(d)
         return _after_a_pause(self.next_step(d)) if results.waits_for_money(d) else self.next_step(d)
 
 
-def _after_a_pause(position: NextStep) -> NextStep:
-    return position.model_copy(update={"not_before": datetime.now(UTC) + _RETRY_PAUSE})
+def _after_a_pause(next_step: NextStep) -> NextStep:
+    return next_step.model_copy(update={"not_before": datetime.now(UTC) + _RETRY_PAUSE})
 
 
 def _highest_review_costs(d: Delegation, registry: Registry, reviewers: Sequence[str]) -> dict[str, float]:
@@ -198,7 +198,7 @@ def _highest_review_costs(d: Delegation, registry: Registry, reviewers: Sequence
     }
 
 
-def _unjudged(job: CheckJob, why: str) -> tuple[Baseline | None, VerificationResult | None]:
+def _unavailable_result(job: CheckJob, why: str) -> tuple[Baseline | None, VerificationResult | None]:
     if not job.manifest:
         return Baseline(cannot_run=why), None
     candidate = job.manifest.candidate.digest

@@ -30,7 +30,10 @@ log = logging.getLogger(__name__)
 
 
 def _require_intended_activity(job: Message) -> None:
-    """A signed job can be copied from history. A job for `observe` must not let its copier run `stop`."""
+    """Refuse a job that was signed for another activity.
+
+    A signed `observe` job that is copied from history must not be usable for `stop`.
+    """
     if isinstance(job, RunJob) and job.activity not in (None, activity.info().activity_type):
         raise ApplicationError(
             f"The job was signed for the activity `{job.activity}`",
@@ -74,26 +77,28 @@ class WorkerActivities:
             raise ApplicationError(
                 refusal, type=FailureCode.AUTHORIZATION_ERROR, category=ApplicationErrorCategory.BENIGN
             )
-        beating = asyncio.create_task(self._beat(asyncio.current_task()))
+        heartbeats = asyncio.create_task(self._send_heartbeats(asyncio.current_task()))
         try:
             if self.host.config.is_multi_host:
-                await self._arrive(job.message)
+                await self._accept_in_cluster(job.message)
             elif source := _source_of(job.message):
                 with suppress(IdkmeshError):  # A step that needs the base reports that it is missing.
                     await ensure_base(self.registry.last_valid(), source)
             yield job.message
         finally:
-            beating.cancel()
+            heartbeats.cancel()
 
-    async def _arrive(self, job: Message) -> None:
-        """In a cluster, refuse a job that waited on this host during a freeze, and fetch the job's base."""
+    async def _accept_in_cluster(self, job: Message) -> None:
+        """Refuse a job that waited on this host for longer than the recovery window, and fetch the job's
+        base.
+        """
         waited = datetime.now(UTC) - activity.info().started_time
         if waited.total_seconds() > self.host.config.service.recovery_window:
             raise ApplicationError("The job reached this host too late", type=FailureCode.TIMEOUT)
         if source := _source_of(job):
             await fetch_base(self.host, source)
 
-    async def _beat(self, work: asyncio.Task[object] | None) -> None:
+    async def _send_heartbeats(self, work: asyncio.Task[object] | None) -> None:
         timeout = activity.info().heartbeat_timeout
         pause = min(HEARTBEAT_SECONDS, timeout.total_seconds() / 4) if timeout else HEARTBEAT_SECONDS
         while True:

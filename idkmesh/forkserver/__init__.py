@@ -1,5 +1,6 @@
-"""A process that has our modules loaded, and forks to do the work of one that has not.
+"""The fork server: a process that has idkmesh's modules imported, and forks to run commands for other
+processes.
 
-Loading them takes longer than most commands do. The standby only saves time: whoever does not reach it does the
-same work by itself.
+Importing the modules takes longer than most commands do. The fork server only saves time: a command that
+cannot reach it runs by itself.
 """

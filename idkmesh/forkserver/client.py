@@ -1,4 +1,4 @@
-"""Hands a process's work to the standby. Every command loads this first, so it imports next to nothing."""
+"""Hands a command to the fork server. Every command imports this first, so it has few imports of its own."""
 
 import marshal
 import os
@@ -14,7 +14,7 @@ _GREETING_SECONDS = 0.5
 
 @contextmanager
 def address_in(home: str) -> Iterator[str]:
-    """A short name for the socket, however deep the home is."""
+    """Yield a path of the fork server's socket that is short enough to bind, however long the home's path is."""
     folder = os.open(f"{home}/service", os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/standby"
@@ -23,13 +23,19 @@ def address_in(home: str) -> Iterator[str]:
 
 
 def interpreter() -> list[object]:
-    """What a process cannot change once it has started."""
+    """The interpreter settings that cannot change after start-up.
+
+    The client's must equal the fork server's.
+    """
     settings = sorted(item for item in os.environ.items() if item[0].startswith("PYTHON"))
     return [sys.prefix, __file__, settings, sys.getfilesystemencoding(), sys.stderr.encoding]
 
 
 class Fork:
-    """A fork of the standby. It is killed when this is closed, or when our process ends."""
+    """A child of the fork server that runs one command.
+
+    It is killed when this object is closed or this process ends.
+    """
 
     def __init__(self, connection: socket.socket, pid: int) -> None:
         self._connection, self._pid = connection, pid
@@ -42,7 +48,10 @@ class Fork:
 
     @classmethod
     def of(cls, home: str) -> "Fork | None":
-        """None unless a standby answers that runs the very same program."""
+        """Connect to the home's fork server.
+
+        Returns None if it does not answer, or runs another installation.
+        """
         connection = socket.socket(socket.AF_UNIX)
         with suppress(OSError, EOFError, ValueError), address_in(home) as address:
             connection.settimeout(_GREETING_SECONDS)
@@ -58,43 +67,49 @@ class Fork:
     def start(
         self, function: str, arguments: Sequence[str], descriptors: Mapping[int, int], folder: int
     ) -> None:
-        """Call `module:function` with our environment. `descriptors` says which of ours it has under which number."""
+        """Call `module:function` in the fork, with our environment.
+
+        `descriptors` maps the fork's fd numbers to ours.
+        """
         request = function, list(arguments), dict(os.environb), list(descriptors)
-        with suppress(ConnectionError):  # It was killed, which the caller learns when it waits.
+        with suppress(ConnectionError):  # The fork was killed. The caller finds that out when it waits.
             socket.send_fds(self._connection, [b" "], [self._lifeline[0], folder, *descriptors.values()])
             self._connection.sendall(marshal.dumps(request))
 
     def has_started(self) -> bool:
-        """False if it could not take our place, and has done nothing."""
+        """Whether the fork took over.
+
+        If not, it has done nothing, and the caller may run the command itself.
+        """
         with suppress(ConnectionError):
             return bool(self._connection.recv(1))
         return False
 
     def wait_and_relay_signals(self) -> int | None:
-        """Pass Ctrl-C and Ctrl-Z on until it ends. Returns its exit code, or None if it was killed."""
+        """Forward Ctrl-C and Ctrl-Z until the fork ends. Returns its exit code, or None if it was killed."""
 
         def pause(*_: object) -> None:
             self._send(signal.SIGSTOP)
             os.kill(os.getpid(), signal.SIGSTOP)
             self._send(signal.SIGCONT)
 
-        for order, handler in (
+        for signal_number, handler in (
             (signal.SIGINT, lambda *_: self._send(signal.SIGINT)),
             (signal.SIGTSTP, pause),
         ):
-            if signal.getsignal(order) != signal.SIG_IGN:
-                signal.signal(order, handler)
+            if signal.getsignal(signal_number) != signal.SIG_IGN:
+                signal.signal(signal_number, handler)
         with suppress(ConnectionError):
             return next(iter(self._connection.recv(1)), None)
         return None
 
-    def _send(self, order: int) -> None:
+    def _send(self, signal_number: int) -> None:
         with suppress(ProcessLookupError):
-            os.kill(self._pid, order)
+            os.kill(self._pid, signal_number)
 
 
 def inherited_descriptors() -> dict[int, int]:
-    """Beyond the usual three, a shell passes one for each `<(command)`."""
+    """The inheritable descriptors: the standard three, and one that the shell passes for each `<(command)`."""
     found = {}
     for number in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         with suppress(OSError):

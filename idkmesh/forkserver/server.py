@@ -1,4 +1,4 @@
-"""The standby's own side: wait, fork, and become the caller. Linux only."""
+"""The fork server's side: accept a connection, fork, and take on the caller's environment. Linux only."""
 
 import atexit
 import fcntl
@@ -22,13 +22,17 @@ from pkgutil import resolve_name
 from idkmesh.forkserver.client import MAX_DESCRIPTORS, address_in, interpreter
 
 _NAMESPACES = ("mnt", "user", "net", "pid")
-_RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp", "Seccomp_filters")
+_PRIVILEGES = ("Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp", "Seccomp_filters")
 
 
 def serve(home: Path, load: Callable[[], None]) -> None:
-    """Returns in each fork when its work is done, and in the standby itself once its code is out of date."""
+    """Serve commands.
+
+    Returns in a fork when its command is done, and in the server when the installed code has changed.
+    """
     started = time.time_ns()
-    # A thread has a priority of its own, so loading yields to the service's start and forks do not.
+    # Import in a low-priority thread, so that the service starts first. Priority is per thread, so forks keep
+    # the normal one.
     with ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as loader:
         loader.submit(load).result()
     ours = [module for name, module in sys.modules.items() if name.startswith("idkmesh.")]
@@ -48,7 +52,7 @@ def serve(home: Path, load: Callable[[], None]) -> None:
             if _try_to_fork():
                 break
             connection.close()
-    _work_for(connection)
+    _run_command(connection)
 
 
 def _has_changed(paths: list[str], since_ns: int) -> bool:
@@ -59,7 +63,7 @@ def _has_changed(paths: list[str], since_ns: int) -> bool:
 
 
 def _try_to_fork() -> bool:
-    """True in the fork."""
+    """Fork. Returns True in the child, and False in the parent or if the fork failed."""
     try:
         return os.fork() == 0
     except OSError:
@@ -71,28 +75,28 @@ def _status(pid: int) -> dict[str, str]:
     return {name: value for name, _, value in (line.partition(":") for line in lines)}
 
 
-def _standing(pid: int) -> list[object]:
+def _namespaces_and_privileges(pid: int) -> list[object]:
     status = _status(pid)
     return [
         *(Path(f"/proc/{pid}/ns/{name}").readlink() for name in _NAMESPACES),
-        *map(status.get, _RIGHTS),
+        *map(status.get, _PRIVILEGES),
     ]
 
 
-def _work_for(connection: socket.socket) -> None:
+def _run_command(connection: socket.socket) -> None:
     try:
-        connection, function = _become_the_caller(connection)
+        connection, function = _adopt_caller_environment(connection)
         connection.sendall(b" ")
     except (OSError, EOFError, ValueError, KeyError, KeyboardInterrupt):
         os._exit(0)
     code = 1
 
-    @atexit.register  # The first to be registered is the last to run.
+    @atexit.register  # Exit handlers run in reverse order, so this one runs last.
     def report() -> None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
-        # Whoever reads the caller's output should not wait for our memory to be freed.
+        # Close the output now, so that its reader need not wait while this process's memory is freed.
         os.closerange(0, 3)
         with suppress(OSError):
             connection.send(bytes([code]))
@@ -106,13 +110,14 @@ def _work_for(connection: socket.socket) -> None:
         raise
 
 
-def _become_the_caller(connection: socket.socket) -> tuple[socket.socket, str]:
+def _adopt_caller_environment(connection: socket.socket) -> tuple[socket.socket, str]:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     caller = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-    # A caller in somebody's sandbox must not get out of it through us.
-    if _standing(caller) != _standing(os.getpid()):
+    # Refuse a caller with other namespaces or privileges, so that a sandboxed process cannot escape through
+    # the server.
+    if _namespaces_and_privileges(caller) != _namespaces_and_privileges(os.getpid()):
         raise PermissionError
     os.umask(int(_status(caller)["Umask"], 8))
     for limit in (value for name, value in vars(resource).items() if name.startswith("RLIMIT_")):
@@ -127,13 +132,16 @@ def _become_the_caller(connection: socket.socket) -> tuple[socket.socket, str]:
     os.environb.update(environment)
     time.tzset()
     tempfile.tempdir = None
-    own = _take_over(dict(zip(numbers, descriptors, strict=True)), lifeline, connection.detach())
-    _die_with(own[0])
+    own = _install_descriptors(dict(zip(numbers, descriptors, strict=True)), lifeline, connection.detach())
+    _die_when_closed(own[0])
     return socket.socket(fileno=own[1]), function
 
 
-def _die_with(lifeline: int) -> None:
-    """Nothing is ever written to this pipe. When its other end closes, the kernel kills us."""
+def _die_when_closed(lifeline: int) -> None:
+    """Have the kernel kill this process when the caller's end of the pipe closes.
+
+    Nothing is ever written to the pipe.
+    """
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
@@ -142,19 +150,24 @@ def _die_with(lifeline: int) -> None:
         raise EOFError
 
 
-def _take_over(descriptors: dict[int, int], *own: int) -> list[int]:
-    """Give the caller's descriptors their numbers. Returns the new numbers of `own`."""
+def _install_descriptors(descriptors: dict[int, int], *own: int) -> list[int]:
+    """Move the caller's descriptors to the numbers that they have in the caller.
 
-    def out_of_the_way(descriptor: int) -> int:
+    Returns the new numbers of `own`.
+    """
+
+    def move_above_targets(descriptor: int) -> int:
         moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, max(descriptors) + 1)
         os.close(descriptor)
         return moved
 
-    kept = [*map(out_of_the_way, own)]
-    for number, descriptor in {number: out_of_the_way(each) for number, each in descriptors.items()}.items():
+    kept = [*map(move_above_targets, own)]
+    for number, descriptor in {
+        number: move_above_targets(each) for number, each in descriptors.items()
+    }.items():
         os.dup2(descriptor, number)
         os.close(descriptor)
-    # The old streams remember what kind of file they were opened on.
+    # Reopen the standard streams, because the old objects cache the kind of file that they were opened on.
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         old = getattr(sys, name)
         buffering = 1 if name == "stderr" or old.write_through or os.isatty(number) else -1

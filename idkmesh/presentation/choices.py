@@ -23,7 +23,7 @@ else:
 
 @dataclass(frozen=True)
 class Need:
-    """Why a delegation waits, what it wants of a person, and the choice that is likeliest."""
+    """Why a delegation waits, what a person must do, and which choice they will most likely make."""
 
     words: str
     wanted: str
@@ -54,12 +54,12 @@ WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _FIX)
 
 
 def need_of(reason: str | None) -> Need:
-    """What a delegation that waits for this reason wants of a person. A verified one has no reason."""
+    """The need of a delegation that waits for this reason. A verified delegation's reason is None."""
     return _NEEDS.get(reason) or Need(str(reason).replace("_", " ").capitalize(), _FIX, "retry")
 
 
 def choices(d: Delegation) -> dict[Choosable, Choice]:
-    """For a person with every role, the likeliest first."""
+    """The choices of a person who has every role, with the most likely one first."""
     possible = possible_actions(d)
     likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON else None
     is_verified = bool(d.candidate_run and d.candidate_run.is_verified)

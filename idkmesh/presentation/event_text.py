@@ -1,4 +1,4 @@
-"""Events and states in a person's words."""
+"""One line of text for each event, and the labels of steps and routes."""
 
 from collections.abc import Mapping
 
@@ -29,7 +29,7 @@ _AUTHORITY = {
 
 
 def route_facts(route: RoutingDecision) -> dict[str, str]:
-    """What stands above a route's explanation."""
+    """The facts that are shown above a route's explanation, by label."""
     needs = route.requirements
     facts = {
         "Tier": route.required_capability_tier or "none",
@@ -61,12 +61,12 @@ def _baseline(d: Delegation, event: e.BaseChecked) -> tuple[str, str]:
 
 
 def event_text(d: Delegation, event: e.Event) -> tuple[str, str]:
-    """A line and its style. A dim line is detail, which only `events` prints."""
-    line, style = _narrate(d, event)
+    """The event's line and its style. Lines with the style `dim` are details, which only `events` prints."""
+    line, style = _describe(d, event)
     return one_line(line, 400), style
 
 
-def _narrate(d: Delegation, event: e.Event) -> tuple[str, str]:
+def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
     match event:
         case e.Created():
             return f"{event.by}: {event.request.work.title}" if event.by else event.request.work.title, "dim"
@@ -112,7 +112,10 @@ def _narrate(d: Delegation, event: e.Event) -> tuple[str, str]:
         case e.RunEnded(question=str()):
             return f"{_run(event.run)} stopped to ask a question", "yellow"
         case e.RunEnded() if d.run(event.run).was_refused_for_capacity:
-            return f"{_run(event.run)} was turned away, and does not count: {event.detail}", "yellow"
+            return (
+                f"{_run(event.run)} was refused for lack of capacity, and does not count: {event.detail}",
+                "yellow",
+            )
         case e.RunEnded() | e.CandidateMissing():
             return f"{_run(event.run)} ended with {event.failure}: {event.detail}", "red"
         case e.AgentCompleted():

@@ -1,4 +1,7 @@
-"""The one evidence view: what a reviewer needs, in the order that they need it."""
+"""The evidence on a candidate, in the order that a reviewer needs it.
+
+The CLI, pages and forges all show this.
+"""
 
 from idkmesh.domain.candidate import DiffSummary
 from idkmesh.domain.codes import Verdict
@@ -25,7 +28,10 @@ _ABOUT_EDITS = (Ground.NEEDS_OWN_EDITS, Ground.TESTS_REMOVED, Ground.EXPECTATION
 
 
 class Item(Model):
-    """A sentence, and what it speaks of. All of it may come from an agent, so faces show it as text."""
+    """A summary with its detail lines and diffs.
+
+    Any of it may come from an agent, so show it only as plain text.
+    """
 
     summary: str
     lines: tuple[str, ...] = ()
@@ -33,12 +39,16 @@ class Item(Model):
 
 
 class CheckLine(Model):
+    """One check's result, as a row of the evidence view."""
+
     name: str
     status: str
     detail: str
 
 
 class Attempt(Model):
+    """One run's outcome and cost, as a row of the evidence view."""
+
     run: str
     connection: str
     tier: str
@@ -50,8 +60,10 @@ class Attempt(Model):
 
 
 class Evidence(Model):
+    """What a reviewer needs in order to decide on a delegation's newest candidate."""
+
     verdict: Verdict | None
-    """Of the newest candidate; None until one has been judged."""
+    """The newest candidate's verdict, or None until it has been verified."""
     proof: ProofLevel = ProofLevel.NONE
     headline: str = ""
     """The proof and the verdict in a few words. Empty until there is a verdict."""
@@ -62,7 +74,10 @@ class Evidence(Model):
     """None when the route calls for no independent review."""
     checks: tuple[CheckLine, ...] = ()
     output: str = ""
-    """What the failing checks printed. It may hold anything that they could read, so it is not published."""
+    """The output of the failing checks.
+
+    It can contain anything that they could read, so it is never sent to a forge.
+    """
     diff: DiffSummary | None = None
     attempts: tuple[Attempt, ...] = ()
     cost_usd: float = 0
@@ -160,14 +175,14 @@ def _override(delegation: Delegation, run: Run) -> list[Item]:
 
 def _review(run: Run) -> Item | None:
     if run.review:
-        return _opinion(run.review)
+        return _review_item(run.review)
     route = run.reroute.requirements if run.reroute else run.dispatch.requirements
     if not route.independent_review:
         return None
     return Item(summary="Pending" if run.is_verified else "Missing: only a verified candidate is reviewed")
 
 
-def _opinion(review: Review) -> Item:
+def _review_item(review: Review) -> Item:
     if review.missing:
         return Item(summary=f"Missing: {review.missing}")
     findings = sorted(review.findings, key=lambda finding: finding.severity != "blocking")
@@ -213,7 +228,7 @@ def _attempt(run: Run) -> Attempt:
     if run.verification:
         outcome, detail = str(run.verification.verdict), run.verification.summary
     elif run.question and run.state is RunState.CANCELLED and not run.failure:
-        # An answer closes the run that asked, which nobody would call cancelling it.
+        # An answer moves the run that asked to CANCELLED, which would mislead a reader. Show it as "asked".
         outcome, detail = "asked", run.question
     else:
         outcome, detail = str(run.failure or run.state.lower()), run.failure_detail or run.question or ""

@@ -60,10 +60,13 @@ def _parts(evidence: Evidence) -> Iterator[str]:
 
 
 def evidence_report(d: Delegation) -> str:
-    """Whole parts are left out when it is too long, so that no code fence is ever cut open."""
-    kept, room = [], _EVIDENCE_CHARACTERS
+    """The evidence as Markdown.
+
+    If it is too long, whole parts are left out, so that no code fence is cut open.
+    """
+    kept, space_left = [], _EVIDENCE_CHARACTERS
     for part in _parts(evidence_of(d)):
-        if (room := room - len(part)) < 0:
+        if (space_left := space_left - len(part)) < 0:
             kept.append(f"**There is more.** The operator sees it all with `idkmesh show {d.id}`.")
             break
         kept.append(part)

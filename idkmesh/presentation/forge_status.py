@@ -113,19 +113,22 @@ def _next(d: Delegation) -> str:
 
 
 def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], diff: str) -> str:
-    """`refused` are the triggers that were refused since the last one that was taken."""
+    """The whole status comment.
+
+    `refused` lists the commands that were refused since the last accepted one.
+    """
     notes = (
         f"> **Ignored**: {span(f'{each.kind} {each.excerpt}')}: {span(each.why)}" for each in refused[-3:]
     )
-    at_rest = d.state in _HEADLINES and d.state is not State.QUEUED
+    is_idle = d.state in _HEADLINES and d.state is not State.QUEUED
     top = _joined(
         f"### idkmesh: {_headline(d)}",
         _refusal(marker),
         *notes,
         _summary(d),
-        evidence_report(d) if at_rest else "",
+        evidence_report(d) if is_idle else "",
     )
     route = _route(d.route, d.admission or Admission()) if d.route else ""
     end = _joined(_next(d), route, f"<sub>`{d.id}` on `{d.source.base[:12]}`</sub>")
-    room = MAX_CHARACTERS - len(marker.line()) - len(top) - len(end) - 300
-    return _joined(top, diff and folded("Diff", block(diff, room, "diff"), unfolded=True), end)
+    space_left = MAX_CHARACTERS - len(marker.line()) - len(top) - len(end) - 300
+    return _joined(top, diff and folded("Diff", block(diff, space_left, "diff"), unfolded=True), end)

@@ -1,4 +1,7 @@
-"""What a person can type next. Commands carry the subject, so they act only on what was seen."""
+"""The commands that a person can run next.
+
+Each names the candidate with `--subject`, so it cannot act on a newer one.
+"""
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.merging import MergePreview

@@ -1,4 +1,4 @@
-"""The outcomes as titled tables, in words for people and as CSV for spreadsheets."""
+"""The outcomes report as titled tables, formatted for display or as CSV."""
 
 import csv
 import io
@@ -30,10 +30,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 @dataclass(frozen=True)
 class Table:
+    """One section of the outcomes report."""
+
     name: str
     rows: list[dict[str, Any]]
     is_record: bool
-    """It has one row, and no column that names it."""
+    """True for a table that has a single row, and so no column of row names."""
 
     @property
     def title(self) -> str:
@@ -52,7 +54,7 @@ def heading(column: str) -> str:
 
 
 def figure(value: Any, column: str) -> str:
-    """A column's name says its unit."""
+    """Format a value by its unit, which is taken from the column's name."""
     if value is None:
         return "-"
     if column.endswith("usd"):
@@ -65,7 +67,7 @@ def figure(value: Any, column: str) -> str:
 
 
 def as_csv(outcomes: Outcomes) -> str:
-    """One figure a line, so that a single header serves every table."""
+    """The report with one figure on each line, so that a single header serves every table."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(("section", "name", "measure", "value"))
@@ -78,6 +80,6 @@ def as_csv(outcomes: Outcomes) -> str:
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escape a cell that starts like a formula, which a spreadsheet would otherwise run."""
     cell = escape_controls(cell)
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -1,6 +1,6 @@
-"""Work that runs side by side, and never outlives its caller.
+"""Concurrent work that never outlives its caller.
 
-A task that is left to the loop's end while it starts a program hangs the whole process.
+If a task is still starting a subprocess when the event loop closes, the whole process hangs.
 """
 
 import asyncio
@@ -13,10 +13,14 @@ if TYPE_CHECKING:
 else:
 
     async def gather_or_cancel(*work: Awaitable[Any]) -> list[Any]:
-        """Like `asyncio.gather`, but the first error ends the rest. A task group would wrap that error."""
+        """Like `asyncio.gather`, but the first error cancels the rest.
+
+        A task group would wrap that error in a group.
+        """
         tasks = [asyncio.ensure_future(each) for each in work]
         try:
-            # `gather` would cancel them too, and a second cancellation cuts their clean-up short.
+            # Not `gather`: it also cancels the tasks when the caller is cancelled, and a second cancellation
+            # interrupts their clean-up.
             for finished in asyncio.as_completed(tasks):
                 await finished
         except BaseException:

@@ -1,4 +1,4 @@
-"""Locks and writes that stay sound when the process is killed at any point."""
+"""Locks and writes that stay consistent if the process is killed at any point."""
 
 import asyncio
 import fcntl
@@ -50,7 +50,7 @@ async def locked(folder: Path) -> AsyncIterator[int]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` if the block succeeds."""
+    """Yield a temporary path, which is renamed to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:

@@ -9,7 +9,7 @@ from typing import IO
 
 
 def expanded(path: str | Path) -> Path:
-    """Unlike pathlib's, this leaves the `~name` of an unknown user alone, for the caller to find missing."""
+    """Expand `~`. Unlike pathlib, leave the `~name` of an unknown user unchanged instead of raising."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -46,7 +46,7 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 def write_once(path: Path, content: bytes) -> bytes:
-    """Of all who race to write `path`, one wins. Returns what the winner wrote."""
+    """Write `path` unless it exists, and return its content. Among concurrent callers, exactly one writes."""
     if not path.exists():
         with _staged(path.parent) as file, suppress(FileExistsError):
             _fill(file, content)

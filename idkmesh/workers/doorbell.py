@@ -1,7 +1,7 @@
-"""Tells this home's control worker that a delegation was stored.
+"""A named pipe that tells this home's control worker about a new delegation.
 
-Loading Temporal's client takes longer than all the rest of `run`. A lost ring costs only time, since the
-worker also looks for stored delegations by itself.
+The pipe spares `run` from importing Temporal's client, which takes longer than the rest of the command. A
+lost message only causes a delay, because the worker also polls the ledger for new delegations.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ def _pipe(home: Home) -> Path:
 
 
 def ring(home: Home, delegation_id: str) -> bool:
-    """Whether anybody listens."""
+    """Send the delegation's id to the worker. Returns False if no worker reads the pipe."""
     try:
         with open(os.open(_pipe(home), os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:  # noqa: PTH123
             return bool(pipe.write(f"{delegation_id}\n".encode()))
@@ -27,12 +27,15 @@ def ring(home: Home, delegation_id: str) -> bool:
 
 
 async def rings(home: Home) -> AsyncIterator[list[str]]:
-    """All that rang since the last time. A pipe keeps each ring whole, and holds less than we read."""
+    """Yield the ids that were sent since the last read.
+
+    No id is split: each write is atomic, and each read empties the pipe.
+    """
     with suppress(FileExistsError):
         os.mkfifo(_pipe(home), 0o600)
     reader = asyncio.StreamReader()
-    # Open for writing too, or the pipe would end whenever nobody rings.
+    # Open for writing too. Otherwise the pipe would reach end of file whenever no command has it open.
     with _pipe(home).open("r+b", buffering=0) as pipe:
         await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
-        while rung := await reader.read(2**24):
-            yield rung.decode().split()
+        while received := await reader.read(2**24):
+            yield received.decode().split()

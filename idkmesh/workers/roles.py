@@ -30,7 +30,7 @@ from idkmesh.workers.temporal import Temporal
 from idkmesh.workers.tracing import interceptors
 from idkmesh.workflows.delegation import DelegationWorkflow
 
-_CONTROL_STEPS = (
+_CONTROL_ACTIVITIES = (
     RouteActivities,
     AdmitActivities,
     DispatchActivities,
@@ -38,7 +38,7 @@ _CONTROL_STEPS = (
     VerdictActivities,
     DecisionActivities,
 )
-_STATION_STEPS = {
+_ACTIVITIES_BY_ROLE = {
     WorkerRole.CONNECTOR: (StartActivities, ObserveActivities, DiscoverActivities, ReviewActivities),
     WorkerRole.VERIFIER: (VerifyActivities,),
 }
@@ -79,7 +79,7 @@ def control_workers(
         temporal.client,
         task_queue=temporal.queue(WorkerRole.CONTROL),
         workflows=[DelegationWorkflow],
-        activities=_activities(step(*shared) for step in _CONTROL_STEPS),
+        activities=_activities(step(*shared) for step in _CONTROL_ACTIVITIES),
         # Temporal's sandbox only detects mistakes in workflow code, and the replay tests run under it.
         workflow_runner=UnsandboxedWorkflowRunner(),
         interceptors=interceptors(),
@@ -106,7 +106,7 @@ def control_workers(
 
 def job_workers(temporal: Temporal, registry: LiveRegistry, roles: Collection[WorkerRole]) -> list[Worker]:
     keys, config = Keys(registry.home), registry.last_valid().config
-    served: dict[str, WorkerRole] = {role: role for role in roles if role in _STATION_STEPS}
+    served: dict[str, WorkerRole] = {role: role for role in roles if role in _ACTIVITIES_BY_ROLE}
     if config.is_multi_host and WorkerRole.CONNECTOR in roles:
         own = (task_queues.of_connection(c.name) for c in registry.last_valid().profiles if c.enabled)
         served |= dict.fromkeys((task_queues.of_host(keys.host), *own), WorkerRole.CONNECTOR)
@@ -114,7 +114,7 @@ def job_workers(temporal: Temporal, registry: LiveRegistry, roles: Collection[Wo
         Worker(
             temporal.client,
             task_queue=temporal.queue(queue),
-            activities=_activities(step(registry, keys) for step in _STATION_STEPS[role]),
+            activities=_activities(step(registry, keys) for step in _ACTIVITIES_BY_ROLE[role]),
             max_concurrent_activities=config.service.verifier_slots
             if role is WorkerRole.VERIFIER
             else _CONNECTOR_SLOTS,

@@ -1,4 +1,4 @@
-"""The one way to reach Temporal, and to start or signal a delegation's workflow."""
+"""The Temporal client that every part uses to start and signal delegations' workflows."""
 
 import asyncio
 import time
@@ -96,7 +96,10 @@ class Temporal:
         return {workflow.id async for workflow in self.client.list_workflows(self._running)}
 
     async def register_search_attributes(self) -> None:
-        """A workflow that sets an unregistered search attribute is stuck at its first step."""
+        """Register any missing search attribute.
+
+        A workflow that sets an unregistered one would be stuck at its first step.
+        """
         for name in SearchAttribute:
             try:
                 await self.client.count_workflows(f"{name} = 'any'")
@@ -123,9 +126,9 @@ async def _connect_to_embedded(home: Home, remedy: str) -> Client:
     """Waits for the home's own server, which may be starting."""
     deadline, cause = time.monotonic() + CONNECT_SECONDS, "it has not started"
     while time.monotonic() < deadline:
-        if (presence := read_service_info(home)) and presence.temporal:
+        if (service := read_service_info(home)) and service.temporal:
             try:
-                return await Client.connect(presence.temporal.address)
+                return await Client.connect(service.temporal.address)
             except RuntimeError as error:
                 cause = str(error)
         await asyncio.sleep(0.05)

@@ -1,4 +1,7 @@
-"""A span for every activity. Temporal's own interceptor would copy error messages, which quote agents, into spans."""
+"""Reports a span for every activity.
+
+Temporal's own interceptor is not used, because it copies error messages, which can quote agents, into spans.
+"""
 
 import time
 from typing import Any

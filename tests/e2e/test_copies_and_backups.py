@@ -54,12 +54,12 @@ def copy_database(source, target):
 def test_a_copy_does_not_see_the_originals_service(tmp_path, names_its_home):
     original, copy = Home(tmp_path / "original"), Home(tmp_path / "copy")
     home = HomeIdentity.of(original) if names_its_home else None
-    presence = ServiceInfo(keeper=Process.of(os.getpid()), web="", home=home)
-    service_info_file(original).write_text(presence.model_dump_json())
+    service = ServiceInfo(keeper=Process.of(os.getpid()), web="", home=home)
+    service_info_file(original).write_text(service.model_dump_json())
     with keeper_lock(original).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         shutil.copytree(original.root, copy.root)
-        assert (read_service_info(original), read_service_info(copy)) == (presence, None)
+        assert (read_service_info(original), read_service_info(copy)) == (service, None)
 
 
 @pytest.mark.long
@@ -109,7 +109,7 @@ def test_a_home_that_is_moved_in_mid_run_keeps_its_agent(mesh, other):
     mesh.home.rename(other.home)
     other.repo = mesh.repo
     other.cli("up")
-    assert not parts["keeper"].is_running() or parts["keeper"].status() == "zombie"
+    assert not parts["service supervisor"].is_running() or parts["service supervisor"].status() == "zombie"
     mesh.cue()
     assert [run.is_verified for run in other.at_rest(name).runs] == [True]
     assert other.json("approve", name)["branch"]
@@ -124,7 +124,9 @@ def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second
     warm.cue()
     candidate, parts = warm.at_rest(name).candidate_run.candidate, parts_of(warm)
     eventually(lambda: warm.json("doctor", code=None)["ok"])
-    with frozen(parts["keeper"], parts["worker"]):  # Or the worker would repair it before `doctor` looks.
+    with frozen(
+        parts["service supervisor"], parts["worker"]
+    ):  # Or the worker would repair it before `doctor` looks.
         copy_database(backup, ledger)
         said = warm.cli("doctor", code=1).stdout
     assert f"{name} is waiting_for_agent in the ledger, but its workflow is at" in " ".join(said.split())

@@ -1,4 +1,4 @@
-"""A command that the standby runs behaves as one that runs by itself."""
+"""A command that the fork server runs behaves as one that runs by itself."""
 
 import json
 import os
@@ -18,22 +18,22 @@ from idkmesh.forkserver.client import Fork
 from tests.support.freezing import frozen, parts_of
 from tests.support.mesh import FIX, TASK, eventually, toml_table
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the standby is for Linux")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fork server is for Linux")
 
 
-def standby_of(mesh):
-    """The keeper may have just replaced one that a test froze, so this waits until one listens."""
+def fork_server_of(mesh):
+    """The service supervisor may have just replaced one that a test froze, so this waits until one listens."""
 
     def listening():
-        standby = parts_of(mesh).get("standby")
-        return standby and any(each.laddr for each in standby.net_connections("unix")) and standby
+        fork_server = parts_of(mesh).get("fork server")
+        return fork_server and any(each.laddr for each in fork_server.net_connections("unix")) and fork_server
 
     return eventually(listening)
 
 
 @pytest.fixture
-def standby(warm):
-    return standby_of(warm)
+def fork_server(warm):
+    return fork_server_of(warm)
 
 
 def catches(pid, order):
@@ -41,26 +41,26 @@ def catches(pid, order):
     return int(mask, 16) >> (order - 1) & 1
 
 
-def following(warm, standby, **options):
+def following(warm, fork_server, **options):
     """A `wait` that has begun, and the fork that does its work."""
     warm.configure(warm.agent("await_cue never"))
     name = warm.start()
     warm.working(name)
-    eventually(lambda: not standby.children())
+    eventually(lambda: not fork_server.children())
     command = warm.spawn("wait", name, **options)
     assert "Following" in command.stderr.readline()
-    [fork] = standby.children()
+    [fork] = fork_server.children()
     # The fork can speak before its caller is ready to pass signals on. This handler is the last to be set.
     eventually(lambda: catches(command.pid, signal.SIGTSTP))
     return command, fork
 
 
-def test_it_has_the_callers_folder_files_and_exit_code(warm, standby):
+def test_it_has_the_callers_folder_files_and_exit_code(warm, fork_server):
     warm.configure(warm.agent(FIX))
     task, writer = os.pipe()
     command = warm.spawn("run", "--file", f"/dev/fd/{task}", "--json", pass_fds=[task])
     os.close(task)
-    eventually(standby.children)
+    eventually(fork_server.children)
     os.write(writer, f"{TASK} in é".encode())
     os.close(writer)
     shown = json.loads(command.communicate()[0])
@@ -68,7 +68,7 @@ def test_it_has_the_callers_folder_files_and_exit_code(warm, standby):
     assert "No delegation has the id" in warm.cli("show", "nothing", code=2).stderr
 
 
-def test_it_has_the_callers_environment_and_terminal(warm, standby):
+def test_it_has_the_callers_environment_and_terminal(warm, fork_server):
     warm.configure(warm.agent(FIX))
     name = warm.run()["id"]
 
@@ -85,7 +85,7 @@ def test_it_has_the_callers_environment_and_terminal(warm, standby):
     assert east != west
 
 
-def test_output_that_cannot_be_written_is_no_success(warm, standby):
+def test_output_that_cannot_be_written_is_no_success(warm, fork_server):
     warm.configure(warm.agent(FIX))
     name = warm.run()["id"]
     reader, unread = os.pipe()
@@ -99,12 +99,12 @@ def test_output_that_cannot_be_written_is_no_success(warm, standby):
 
 
 @pytest.mark.parametrize("unusual", ["63</dev/null", ">&- 2>&-"])
-def test_a_caller_that_it_cannot_become_does_the_work_itself(warm, standby, unusual):
+def test_a_caller_that_it_cannot_become_does_the_work_itself(warm, fork_server, unusual):
     line = ["bash", "-c", f'ulimit -n 64; exec "$0" -m idkmesh list {unusual}', sys.executable]
     assert subprocess.run(line, env=warm.env, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
-def test_a_secrets_command_can_ask_on_the_terminal(warm, standby):
+def test_a_secrets_command_can_ask_on_the_terminal(warm, fork_server):
     asked = warm.folder / "asked"
     secret = f"cmd:sh -c ': </dev/tty && touch {asked}'"
     warm.configure(toml_table("cluster", ledger=secret, artifacts=warm.folder.as_uri()))
@@ -119,15 +119,15 @@ def test_a_secrets_command_can_ask_on_the_terminal(warm, standby):
     assert asked.exists()
 
 
-def test_ctrl_c_detaches(warm, standby):
-    command, _ = following(warm, standby)
+def test_ctrl_c_detaches(warm, fork_server):
+    command, _ = following(warm, fork_server)
     command.send_signal(signal.SIGINT)
     assert "Detached" in command.communicate()[1]
     assert command.returncode == 130
 
 
-def test_it_pauses_and_dies_with_the_caller(warm, standby):
-    command, fork = following(warm, standby)
+def test_it_pauses_and_dies_with_the_caller(warm, fork_server):
+    command, fork = following(warm, fork_server)
     command.send_signal(signal.SIGTSTP)
     eventually(lambda: fork.status() == psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
     command.send_signal(signal.SIGCONT)
@@ -137,20 +137,20 @@ def test_it_pauses_and_dies_with_the_caller(warm, standby):
     eventually(lambda: not fork.is_running())
 
 
-def test_a_killed_fork_is_no_success(warm, standby):
-    command, fork = following(warm, standby)
+def test_a_killed_fork_is_no_success(warm, fork_server):
+    command, fork = following(warm, fork_server)
     fork.kill()
     assert "was killed" in command.communicate()[1]
     assert command.returncode == 1
 
 
-def test_a_frozen_standby_holds_nothing_up(warm, standby):
+def test_a_frozen_fork_server_holds_nothing_up(warm, fork_server):
     warm.configure(warm.agent(FIX))
-    with frozen(standby):
+    with frozen(fork_server):
         assert warm.run()["state"] == "awaiting_human_decision"
 
 
-def test_it_serves_no_caller_with_other_rights_or_settings(warm, standby):
+def test_it_serves_no_caller_with_other_rights_or_settings(warm, fork_server):
     def is_served(first="", **env):
         ask = f"{first}\nfrom {Fork.__module__} import Fork\nprint(bool(Fork.of({str(warm.home)!r})))"
         return subprocess.check_output([sys.executable, "-c", ask], env=warm.env | env) == b"True\n"
@@ -160,13 +160,13 @@ def test_it_serves_no_caller_with_other_rights_or_settings(warm, standby):
     assert not is_served("import ctypes; ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)")  # no_new_privs
 
 
-def test_a_killed_standby_comes_back_and_other_code_in_the_service_is_told_of(mesh):
+def test_a_killed_fork_server_comes_back_and_an_outdated_service_is_reported(mesh):
     assert not mesh.json("up")["outdated"]
-    first = standby_of(mesh)
+    first = fork_server_of(mesh)
     (mesh.home / "service" / "standby").unlink()
     first.kill()
     eventually(lambda: not first.is_running())
-    assert standby_of(mesh) != first
+    assert fork_server_of(mesh) != first
     upgraded = shutil.copytree(Path(idkmesh.__file__).parent, mesh.folder / "new" / "idkmesh")
     there = {"PYTHONPATH": str(upgraded.parent)}
     assert not mesh.json("status", env=there)["outdated"]

@@ -30,8 +30,8 @@ def test_with_the_service_frozen_status_says_so_and_a_cancel_stops_the_agent(war
     d, parts = warm.working(warm.start()), parts_of(warm)
     [(supervisor, _)] = supervisors_of(warm)
     signal = decisions.sign(warm.installation, d, decisions.DecisionRequest(Action.CANCEL))
-    # With the keeper frozen too, nothing is restarted, so the cancel cannot have gone through the service.
-    with frozen(parts["keeper"], parts["temporal"], parts["worker"], supervisor):
+    # With the service supervisor frozen too, nothing is restarted, so the cancel cannot have gone through the service.
+    with frozen(parts["service supervisor"], parts["temporal"], parts["worker"], supervisor):
         said = warm.cli("status").stdout
         assert all(
             words in said for words in ("not healthy", "temporal process", "worker process", d.runs[0].id)
@@ -40,7 +40,7 @@ def test_with_the_service_frozen_status_says_so_and_a_cancel_stops_the_agent(war
         assert warm.agents() == []
     d = warm.until(d.id, lambda d: not d.is_open)
     assert (d.state, [run.state for run in d.runs], d.reservation) == ("cancelled", ["CANCELLED"], None)
-    assert parts_of(warm)["keeper"] == parts["keeper"]
+    assert parts_of(warm)["service supervisor"] == parts["service supervisor"]
 
 
 def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so(warm, monkeypatch):
@@ -59,14 +59,14 @@ def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so
 async def test_a_part_that_is_not_stopped_but_never_answers_is_reported_and_killed(mesh, monkeypatch):
     monkeypatch.setattr("idkmesh.execution.awake.SUSPECT_SECONDS", 0.001)
     monkeypatch.setattr("idkmesh.execution.awake.HUNG_SECONDS", 0.001)
-    keeper = ServiceSupervisor(mesh.installation.home, mesh.installation.registry.config.service, None)
-    monkeypatch.setattr(keeper, "_announce", lambda: None)
+    supervisor = ServiceSupervisor(mesh.installation.home, mesh.installation.registry.config.service, None)
+    monkeypatch.setattr(supervisor, "_announce", lambda: None)
     hung = await asyncio.create_subprocess_exec("sleep", "100")
-    keeper._adopt("worker", hung.pid)
-    watching = asyncio.create_task(keeper._await_answer("worker", asyncio.Event().wait))
+    supervisor._adopt("worker", hung.pid)
+    watching = asyncio.create_task(supervisor._await_answer("worker", asyncio.Event().wait))
     assert await hung.wait() == -9
     watching.cancel()
-    assert keeper._silent == {"worker"}
+    assert supervisor._silent == {"worker"}
 
 
 @pytest.mark.long
@@ -75,10 +75,10 @@ def test_each_frozen_part_is_restarted_and_the_same_agent_finishes(mesh):
     name = mesh.start()
     mesh.working(name)
     agents = mesh.agents()
-    for part in ("temporal", "worker", "standby", "keeper"):
+    for part in ("temporal", "worker", "fork server", "service supervisor"):
         process = eventually(lambda part=part: parts_of(mesh).get(part))
         with frozen(process):
-            if part == "keeper":
+            if part == "service supervisor":
                 assert "frozen" in faults_of_doctor(mesh)
                 mesh.cli("up")
             eventually(lambda part=part, process=process: parts_of(mesh).get(part) not in (None, process))

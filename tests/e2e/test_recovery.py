@@ -43,7 +43,7 @@ def test_one_agent_goes_on_through_every_kind_of_restart(mesh):
         mesh.cli("up")
 
     def kill_everything():
-        mesh.kill("keeper", "worker", "temporal")
+        mesh.kill("service supervisor", "worker", "temporal")
         mesh.cli("wait", name, "--timeout", "0", code=4)
 
     for disaster in (
@@ -116,7 +116,7 @@ def test_an_agent_that_no_worker_comes_back_for_is_stopped_and_later_resumed(mes
     name = mesh.start()
     mesh.working(name)
     parts = parts_of(mesh)
-    with frozen(parts["keeper"], parts["worker"]):
+    with frozen(parts["service supervisor"], parts["worker"]):
         eventually(lambda: not mesh.agents())
     assert [run.failure for run in mesh.at_rest(name).runs] == ["worker_lost", None]
 

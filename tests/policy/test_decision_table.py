@@ -27,15 +27,17 @@ OFFERED = [choice for spec in DECISIONS.values() for choice in spec.choices]
 
 @pytest.fixture
 def typed(monkeypatch):
-    """What the command line makes of a command, such as `approve --gate`."""
-    wishes = []
-    monkeypatch.setattr(decide, "_decide", lambda prefix, wish, *_: wishes.append(wish))
+    """A function that parses a command, such as `approve --gate`, into the request that the command line
+    would send.
+    """
+    requests = []
+    monkeypatch.setattr(decide, "_decide", lambda prefix, request, *_: requests.append(request))
 
     def run(command):
         verb, _, rest = command.partition(" ")
         result = CliRunner().invoke(main.build_app([verb]), f"{verb} task {rest}", catch_exceptions=False)
         assert result.exit_code == 0, result.output
-        return wishes.pop()
+        return requests.pop()
 
     return run
 
@@ -78,16 +80,16 @@ def test_the_manual_names_every_verb_and_option():
 
 
 @pytest.mark.parametrize("choice", OFFERED, ids=lambda choice: choice.name)
-def test_a_choice_asks_for_the_same_everywhere(choice, typed):
+def test_a_choice_makes_the_same_request_in_every_interface(choice, typed):
     text = choice.command.split('"')[1] if choice.needs_text else None
     options = {option.name: True for option in choice.switches}
-    for wish in (
+    for request in (
         typed(choice.command),
         commented(choice.command),
         posted(choice.action, text=text, **options),
         wish_for(choice.name, DIGEST, DIGEST, text or ""),
     ):
-        assert (wish.action, wish.text, wish.options) == (choice.action, text, options)
+        assert (request.action, request.text, request.options) == (choice.action, text, options)
 
 
 def test_an_option_added_to_a_row_reaches_every_interface(monkeypatch, typed):
@@ -95,13 +97,13 @@ def test_an_option_added_to_a_row_reaches_every_interface(monkeypatch, typed):
     row = DECISIONS[Action.APPROVE]
     monkeypatch.setitem(DECISIONS, Action.APPROVE, row._replace(options=(*row.options, *added)))
     command = 'approve --nth-run 0 --note "Two words"'
-    for wish in (
+    for request in (
         typed(command),
         commented(command),
         posted("approve", nth_run=0, note="Two words"),
         wish_for("approve", DIGEST, DIGEST, inputs={"nth_run": "0", "note": "Two words", "other": "x"}),
     ):
-        assert wish.options == {"nth_run": 0, "note": "Two words"}
+        assert request.options == {"nth_run": 0, "note": "Two words"}
     with pytest.raises(UsageError, match="--nth-run needs a whole number"):
         commented("approve --nth-run last")
 

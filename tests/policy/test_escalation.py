@@ -1,4 +1,4 @@
-"""What follows each kind of failure."""
+"""What follows each kind of failed run."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def test_an_outage_never_raises_the_tier(code):
     assert (process.path, process.d.reason) == ([("small", "T1")] * 8, "runs_exhausted")
 
 
-def test_an_outage_is_met_by_an_equivalent_or_else_waited_out():
+def test_after_an_outage_an_equivalent_takes_over_or_the_task_waits():
     process = Process(SMALL, profile("twin", tiers=["T1", "T2"]), STRONG)
     process.fail("provider_unavailable")
     assert process.d.plan.not_before is None
@@ -54,7 +54,7 @@ def test_failures_that_another_agent_would_not_fix_block_and_keep_the_work(code,
     assert process.d.runs[-1].dispatch.start_from == bundle("half")
 
 
-def test_a_subscription_waits_for_its_allowance_and_never_falls_back_to_a_key():
+def test_a_subscription_waits_for_its_quota_and_never_falls_back_to_a_key():
     process = Process(profile("plan", billing="subscription"), profile("key", billing="metered"))
     process.fail("quota_exhausted")
     assert process.d.plan.not_before > NOW
@@ -89,8 +89,8 @@ def test_repeated_failure_in_one_family_switches_family():
 
 
 def test_attempts_are_bounded_in_all_and_a_named_connection_is_never_left():
-    ladder = [profile(f"rung{number}", tiers=[f"T{number}"]) for number in (1, 2, 3)]
-    free, named = Process(*ladder), Process(*ladder, connection="rung2")
+    by_tier = [profile(f"rung{number}", tiers=[f"T{number}"]) for number in (1, 2, 3)]
+    free, named = Process(*by_tier), Process(*by_tier, connection="rung2")
     for process in (free, named):
         while process.d.state != "blocked":
             process.attempt("failed")

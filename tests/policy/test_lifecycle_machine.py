@@ -1,4 +1,4 @@
-"""The lease and both tables, fed duplicated, late and reordered messages."""
+"""Feeds duplicated, late and reordered messages to the lease rules and both state machines."""
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -20,7 +20,7 @@ FOUND, COMPLETED = o.Found(handle="handle"), o.Completed(evidence="exit code 0")
 RUNNING = o.Running(started_at=NOW, progress_at=NOW)
 OVERDUE, ASKED = o.Overdue(code=FailureCode.TIMEOUT, detail="Too long"), o.Asked(question="Which?")
 PAUSED = o.Paused(question="Which?", occasion="first", since=NOW)
-NEWS = st.one_of(
+OBSERVATIONS = st.one_of(
     st.sampled_from([FOUND, COMPLETED]),
     st.sampled_from([PAUSED, PAUSED.model_copy(update={"occasion": "second"})]),
     st.sampled_from(
@@ -32,13 +32,13 @@ NEWS = st.one_of(
 PRESENTED = {State.VERIFIED, State.AWAITING_HUMAN_DECISION}
 
 
-class Delegating(RuleBasedStateMachine):
+class DelegationMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.process = Process(profile("small"), profile("other"), policy={"limits": {"max_runs": 20}})
         self.d, self.journal = self.process.d, self.process.journal
         self.in_flight = []
-        # What the test itself knows: the runs whose completion arrived under their present lease.
+        # The test's own record of the runs whose completion arrived under their current lease.
         self.completed = set()
         self.passed = set()
         self.sent = []
@@ -58,7 +58,7 @@ class Delegating(RuleBasedStateMachine):
             case Step.PUBLISH:
                 self.journal.add(e.BranchCreated(branch="branch", commit="0" * 40))
 
-    @rule(news=NEWS, at_once=st.booleans())
+    @rule(news=OBSERVATIONS, at_once=st.booleans())
     def a_worker_reports(self, news, at_once):
         run = self.d.runs[-1]
         self.in_flight.append(
@@ -92,7 +92,7 @@ class Delegating(RuleBasedStateMachine):
         self.deliver(signal)
 
     @rule()
-    def an_answer_is_about_to_leave(self):
+    def control_sends_an_answer(self):
         if lease.send_answer(self.journal):
             assert not self.d.cancelling and self.d.live_run.state not in LEASED_STATES
             self.sent.append(self.d.live_run.pause.answer)
@@ -138,14 +138,14 @@ class Delegating(RuleBasedStateMachine):
         assert self.d.is_open or not self.d.live_run
 
     @invariant()
-    def a_paused_run_waits_for_a_person_and_each_answer_leaves_once(self):
+    def a_paused_run_waits_for_a_person_and_each_answer_is_sent_once(self):
         assert len(set(self.sent)) == len(self.sent)
         if (run := self.d.runs[-1]).is_paused:
             assert self.d.reservation and not run.pause.until
             assert run.pause.answer or (self.d.state, self.d.reason) == (State.BLOCKED, "question_pending")
 
     @invariant()
-    def every_wait_offers_a_way_on_and_suggests_what_the_pages_offer(self):
+    def every_wait_offers_a_choice_and_commands_match_the_pages(self):
         offered = choices(self.d)
         assert offered or self.d.state not in NEEDS_A_PERSON
         suggested = {does for _, does in next_commands(self.d)}
@@ -159,8 +159,8 @@ class Delegating(RuleBasedStateMachine):
         assert rebuilt == self.d
 
 
-TestDelegating = Delegating.TestCase
-TestDelegating.settings = settings(max_examples=120, stateful_step_count=60)
+TestDelegationMachine = DelegationMachine.TestCase
+TestDelegationMachine.settings = settings(max_examples=120, stateful_step_count=60)
 
 
 def test_every_run_state_is_reachable():

@@ -1,4 +1,6 @@
-"""A living run that waits for a person, one that is turned away, and one that cannot be proved stopped."""
+"""Runs that wait for a person while alive, are refused for lack of capacity, or cannot be confirmed as
+stopped.
+"""
 
 from datetime import timedelta
 
@@ -15,13 +17,13 @@ from tests.support.lifecycle import DIGEST, NOW, Process, bundle
 
 FOUND, RUNNING = o.Found(handle="handle"), o.Running(started_at=NOW, progress_at=NOW)
 PAUSED = o.Paused(question="Which?", occasion="first", since=NOW)
-FULL = o.Failed(code="capacity_unavailable", detail="No room")
+FULL = o.Failed(code="capacity_unavailable", detail="At capacity")
 
 
-def paused(news=PAUSED):
+def paused(observation=PAUSED):
     process = Process()
     process.start()
-    process.report(news)
+    process.report(observation)
     return process, process.d, process.d.runs[0]
 
 
@@ -57,12 +59,13 @@ def test_a_plan_does_not_become_part_of_the_task():
     assert "keys" not in d.notes[0]
 
 
-def test_the_clocks_stand_still_while_it_waits():
+def test_time_limits_do_not_count_while_a_run_waits():
     process, d, run = paused()
     for day in (1, 2):
         process.journal.now = resumed = NOW + timedelta(days=day)
         process.report(FOUND)
-        process.report(PAUSED)  # Its `since` is old, and the first day is not counted twice.
+        # The repeated report has the old `since`, which must not count the first day twice.
+        process.report(PAUSED)
     process.report(FOUND)
 
     def overdue(minutes, progress_at=NOW):
@@ -85,7 +88,7 @@ def test_a_cancellation_without_proof_keeps_the_slot_and_sends_no_answer():
     assert (run.state, d.state, d.reservation) == ("CANCELLED", "cancelled", None)
 
 
-def test_being_turned_away_uses_no_run_and_backs_off():
+def test_a_refusal_for_capacity_uses_no_run_and_backs_off():
     process = Process(policy={"limits": {"max_runs": 2}})
     for _ in range(12):
         process.admit()

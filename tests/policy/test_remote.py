@@ -1,4 +1,4 @@
-"""The rules of remote work, under a network that repeats, delays, reorders and alters messages."""
+"""The remote worker protocol's rules, under a network that repeats, delays, reorders and alters messages."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -33,7 +33,7 @@ OPEN = Offer(
 )
 HELD = rules.claimed(OPEN, WORKER, CLAIM, 0)
 
-SAYINGS = (
+MESSAGES = (
     (m.Heartbeat, {}),
     (m.Heartbeat, {"progress": True}),
     (m.Reattach, {"nonce": "a" * 16}),
@@ -47,13 +47,17 @@ SAYINGS = (
     (m.Ask, {"question": "why?"}),
     (m.Cancelled, {}),
 )
-SLIPS = st.none() | st.sampled_from(
+CORRUPTIONS = st.none() | st.sampled_from(
     (("token", -1), ("token", 1), ("sequence", -1), ("sequence", 1), ("run", "x"))
 )
 
 
-def slipped(message, slip):
-    return message.model_copy(update={slip[0]: getattr(message, slip[0]) + slip[1]}) if slip else message
+def corrupted(message, corruption):
+    return (
+        message.model_copy(update={corruption[0]: getattr(message, corruption[0]) + corruption[1]})
+        if corruption
+        else message
+    )
 
 
 def note(shape, offer, **fields):
@@ -65,24 +69,24 @@ def after(offer, shape, now=0, **fields):
 
 
 class UnreliableNetwork(RuleBasedStateMachine):
-    """Keeps its own account of the token, the count and the lease, and holds the rules to it."""
+    """Tracks the expected token, sequence number and lease separately, and checks the rules against them."""
 
     @initialize()
     def claim(self):
         self.offer, self.now, self.sent, self.accepted = HELD, 0, [], {}
         self.token, self.heard, self.completed, self.ending = 1, 0, False, None
 
-    @rule(saying=st.sampled_from(SAYINGS), slip=SLIPS, at_once=st.booleans())
-    def say(self, saying, slip, at_once):
-        shape, fields = saying
-        self.sent.append(slipped(note(shape, self.offer, **fields), slip))
+    @rule(template=st.sampled_from(MESSAGES), corruption=CORRUPTIONS, at_once=st.booleans())
+    def send(self, template, corruption, at_once):
+        shape, fields = template
+        self.sent.append(corrupted(note(shape, self.offer, **fields), corruption))
         if at_once:
             self.deliver(self.sent[-1])
 
     @precondition(lambda self: self.sent)
-    @rule(data=st.data(), slip=SLIPS)
-    def arrive_late_or_again(self, data, slip):
-        self.deliver(slipped(data.draw(st.sampled_from(self.sent)), slip))
+    @rule(data=st.data(), corruption=CORRUPTIONS)
+    def arrive_late_or_again(self, data, corruption):
+        self.deliver(corrupted(data.draw(st.sampled_from(self.sent)), corruption))
 
     @rule(seconds=st.sampled_from((1, 1, LEASE, LEASE + 1, WINDOW)))
     def pass_time(self, seconds):
@@ -120,12 +124,12 @@ class UnreliableNetwork(RuleBasedStateMachine):
         assert isinstance(rules.seen(self.offer, self.now, WALL), o.Completed) == self.completed
 
     @invariant()
-    def an_ending_is_for_good(self):
+    def an_ending_is_final(self):
         assert self.ending in (None, self.offer.ending)
         self.ending = self.offer.ending
 
     @invariant()
-    def silence_is_never_life(self):
+    def a_silent_worker_is_never_seen_running(self):
         silence = self.now - self.heard
         assert silence <= LEASE or not isinstance(rules.seen(self.offer, self.now, WALL), o.Running)
         assert silence < LEASE + WINDOW or self.offer.ending
@@ -154,14 +158,14 @@ def test_a_refusal_names_its_reason(shape, fields, now, reason):
     assert refusal.value.reason is reason
 
 
-def test_a_heartbeat_shows_life_and_not_progress():
+def test_a_plain_heartbeat_renews_the_lease_but_is_not_progress():
     offer = after(after(HELD, m.Heartbeat, 3, progress=True), m.Heartbeat, 8)
     assert rules.seen(offer, 15, WALL) == o.Running(
         started_at=WALL - timedelta(seconds=15), progress_at=WALL - timedelta(seconds=12)
     )
 
 
-def test_only_an_upload_that_will_count_renews_the_lease():
+def test_only_a_valid_upload_renews_the_lease():
     upload = note(m.Upload, HELD, kind="bundle", digest=A)
     assert rules.arriving(HELD, upload, 9) == HELD.model_copy(update={"heard_at": 9})
     assert rules.arriving(HELD, upload, LEASE + 1) == HELD

@@ -1,4 +1,4 @@
-"""Orders of events in which runs could be wasted, or their cost forgotten."""
+"""Sequences of events in which runs could be wasted, or their cost could be lost."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def meet_outage(process, code, **observed):
     process.report(o.Failed(code=code, detail="It is down"))
 
 
-def test_an_outage_is_waited_out_when_the_equivalent_had_no_room():
+def test_an_outage_is_waited_out_when_the_equivalent_was_full():
     process = equivalents("ab")
     meet_outage(process, "rate_limited", loads=B_IS_FULL)
     assert process.d.plan.not_before and process.d.plan.not_before > NOW
@@ -29,7 +29,7 @@ def test_an_outage_is_waited_out_when_the_equivalent_had_no_room():
 
 
 @pytest.mark.parametrize(("code", "loads"), [("rate_limited", {}), ("quota_exhausted", B_IS_FULL)])
-def test_what_is_down_is_not_asked_again_at_once_because_its_equivalent_is_busy(code, loads):
+def test_a_task_waits_for_a_busy_equivalent_rather_than_retry_the_connection_that_is_down(code, loads):
     process = equivalents("ab")
     meet_outage(process, code, loads=loads)
     process.admit(loads=B_IS_FULL)
@@ -44,7 +44,7 @@ def test_each_equivalent_is_tried_before_any_is_tried_again():
     assert process.d.plan.not_before > NOW
 
 
-def test_a_family_that_was_given_up_on_spares_no_back_off():
+def test_an_avoided_family_does_not_count_as_an_equivalent():
     process = equivalents("ab")
     for _ in range(2):
         process.attempt("failed", failure_signature="the same")
@@ -54,7 +54,7 @@ def test_a_family_that_was_given_up_on_spares_no_back_off():
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
-def test_a_persons_word_that_a_run_stopped_does_not_erase_what_it_spent(cancelled):
+def test_confirming_that_a_run_stopped_keeps_its_recorded_cost(cancelled):
     process = Process(profile("key", billing="metered"))
     process.start()
     spent = o.Usage(requests=9, cost_usd=4)
@@ -94,7 +94,7 @@ def test_a_revision_goes_on_from_work_that_was_cut_short(code, has_a_candidate):
 
 
 @pytest.mark.parametrize(("ahead", "is_admitted"), [(0, True), (1, True), (2, False)])
-def test_a_free_slot_gives_nobody_the_money_that_those_ahead_need(ahead, is_admitted):
+def test_a_free_slot_does_not_take_the_budget_that_earlier_tasks_need(ahead, is_admitted):
     process = Process(profile("flat", billing="per_run", cost_usd_per_run=1, max_concurrency=5))
     process.admit(loads={"flat": Load(ahead=ahead)}, budgets=(Budget(cap=2.5),))
     assert process.d.state == ("admitted" if is_admitted else "queued")

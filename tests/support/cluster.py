@@ -1,4 +1,4 @@
-"""Hosts with separate homes, which share Temporal and the stores and nothing else."""
+"""A test cluster: hosts with separate homes, which share only Temporal and the stores."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from idkmesh.store.keys import Identity
 from tests.support.mesh import Mesh, toml_table
 from tests.support.servers import free_port
 
-# Which of a home's keys the others have to trust, and as what.
+# For each role, the key that the other hosts must trust, and the roles to give that key.
 ENROLMENT = {
     "control": (Identity.CONTROL, ["dispatcher"]),
     "connector": (Identity.CONNECTOR, ["worker"]),
@@ -26,7 +26,7 @@ ENROLMENT = {
 
 @contextmanager
 def stock_temporal(folder, *options, **env):
-    """A server that idkmesh did not start, and that has none of its search attributes."""
+    """Run a plain Temporal dev server, without idkmesh's search attributes. Yields its address."""
     program, port = asyncio.run(pinned("temporal")), str(free_port())
     command = [
         program,
@@ -52,8 +52,13 @@ def stock_temporal(folder, *options, **env):
 
 
 class Cluster:
+    """Several worker hosts and one user's machine, each with its own home."""
+
     def __init__(self, folder, address, stores, env, roles):
-        """`roles` has each host's. `person` is a machine with no worker, and the only one with the repository."""
+        """`roles` maps each host to its roles.
+
+        `person` is a machine with no worker, and the only one with the repository.
+        """
         self.roles, self.processes = roles, {}
         self.person = Mesh(folder / "person")
         self.hosts = {name: Mesh(folder / name) for name in roles}
@@ -65,7 +70,7 @@ class Cluster:
         everyone = {**self.hosts, "person": self.person}
         roles = {**self.roles, "person": ["person"]}
         for name, mesh in everyone.items():
-            # Only control and people read the ledger.
+            # Only control hosts and the user's machine get the ledger's address.
             knows_ledger = {"control", "person"} & set(roles[name])
             settings = {key: value for key, value in self.settings.items() if key != "ledger" or knows_ledger}
             trusted = [
@@ -97,7 +102,7 @@ class Cluster:
         )
 
     def kill(self, name):
-        """The whole machine: its worker, and its agents' supervisors."""
+        """Kill the host's worker and its agents' supervisors, as if the machine had died."""
         self.processes[name].kill()
         self.processes[name].wait()
         self.hosts[name].stop_agents()

@@ -22,17 +22,17 @@ def frozen(*processes):
 
 
 def parts_of(mesh):
-    """The service's live processes, by name."""
-    presence = running(mesh.installation.home)
-    named = {presence.keeper: "keeper", **dict.fromkeys(presence.workers, "worker")}
-    if presence.temporal:
-        named[presence.temporal.process] = "temporal"
-    found = {named.get(part, "standby"): part.find() for part in (presence.keeper, *presence.parts)}
+    """The service's live processes by name: "service supervisor", "worker", "temporal" and "fork server"."""
+    service = running(mesh.installation.home)
+    named = {service.keeper: "service supervisor", **dict.fromkeys(service.workers, "worker")}
+    if service.temporal:
+        named[service.temporal.process] = "temporal"
+    found = {named.get(part, "fork server"): part.find() for part in (service.keeper, *service.parts)}
     return {name: process for name, process in found.items() if process}
 
 
 def supervisors_of(mesh):
-    """Each live supervisor's process, with its run's folder."""
+    """The process of each live run supervisor, with its run's folder."""
     found = []
     for folder in map(RunFolder, mesh.installation.home.folder("runs").iterdir()):
         if folder.is_alive() and folder.fate.exists() and (pid := folder.started_or_never_will()):
@@ -44,7 +44,7 @@ def supervisors_of(mesh):
 def every_process_of(mesh):
     """The service, the supervisors and everything beneath them, such as agents and checks."""
     found = []
-    for root in (parts_of(mesh)["keeper"], *(process for process, _ in supervisors_of(mesh))):
+    for root in (parts_of(mesh)["service supervisor"], *(process for process, _ in supervisors_of(mesh))):
         with suppress(psutil.NoSuchProcess):
             found += [root, *root.children(recursive=True)]
     return found

@@ -43,6 +43,8 @@ __all__ = ["MAINTAINER", "FakeGitHub"]
 
 @dataclass
 class Call:
+    """One request that the fake GitHub received, and its reply."""
+
     hub: "FakeGitHub" = field(repr=False)
     method: str
     path: str
@@ -73,8 +75,11 @@ class Call:
 _used_ports = set()
 
 
-def _at_a_new_address(handler):
-    """A shared home knows a repository by its URL, so a port that came back would bring old issues with it."""
+def _server_on_unused_port(handler):
+    """Listen on a port that no earlier fake used.
+
+    The shared home identifies a repository by URL, so it would still have that port's old issues.
+    """
     while (server := ThreadingHTTPServer(("127.0.0.1", 0), handler)).server_port in _used_ports:
         server.server_close()
     _used_ports.add(server.server_port)
@@ -82,6 +87,8 @@ def _at_a_new_address(handler):
 
 
 class FakeGitHub:
+    """The fake GitHub's server: its REST API, git over HTTP, LFS and webhooks."""
+
     login, app_id, app_slug = "mesh-bot", 7, "mesh-app"
 
     def __init__(self, folder: Path):
@@ -89,17 +96,17 @@ class FakeGitHub:
         folder.mkdir(parents=True, exist_ok=True)
         self.token = f"ghp_{token_hex(18)}"
         self.tokens = {self.token: self.login}
-        """Each token's owner. Add to it, or take from it."""
+        """Maps each valid token to its login. Tests may add or remove tokens."""
         self.token_file = folder / "token"
         self.token_file.write_text(self.token)
         self.app_key = None
         """The App's public key, once a test has made one."""
         self.repos, self.requests, self.deliveries, self.new_id = {}, [], 0, itertools.count(1000).__next__
         self._users, self._faults, self._hook, self._limit, self._clock = {}, [], None, None, 0
-        self._server = _at_a_new_address(type("Handler", (_Handler,), {"hub": self}))
+        self._server = _server_on_unused_port(type("Handler", (_Handler,), {"hub": self}))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.base_url = f"{self.url}/api/v3"
-        self._courier = ThreadPoolExecutor(1)
+        self._webhook_sender = ThreadPoolExecutor(1)
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def __enter__(self):
@@ -107,7 +114,7 @@ class FakeGitHub:
 
     def __exit__(self, *_):
         self._hook = None
-        self._courier.shutdown(cancel_futures=True)
+        self._webhook_sender.shutdown(cancel_futures=True)
         self._server.shutdown()
         self._server.server_close()
 
@@ -161,7 +168,10 @@ class FakeGitHub:
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._clock))
 
     def tick(self, by):
-        """GitHub's times are whole seconds. A person takes at least one, so this clock may run ahead."""
+        """Advance the clock by a second for a person's action, since GitHub's times are whole seconds.
+
+        It may run ahead of real time.
+        """
         self._clock += by != self.login and not by.endswith("[bot]")
         return self.now()
 
@@ -179,10 +189,12 @@ class FakeGitHub:
                 "sender": shapes.user(self, by),
             }
             for _ in range(self._hook[2](self.deliveries)):
-                self._courier.submit(self._deliver, event, json.dumps(payload).encode(), self.deliveries)
+                self._webhook_sender.submit(
+                    self._deliver, event, json.dumps(payload).encode(), self.deliveries
+                )
 
     def _deliver(self, event, body, number):
-        with self.lock:  # The act is whole before anybody hears of it.
+        with self.lock:  # Wait until the action that caused this webhook has finished.
             url, secret, _ = self._hook
         headers = {
             "Content-Type": "application/json",
@@ -195,7 +207,7 @@ class FakeGitHub:
             connection.request("POST", url.path, body, headers)
             connection.getresponse().read()
 
-    def _who(self, authorization):
+    def _login_of(self, authorization):
         scheme, _, credential = authorization.partition(" ")
         if scheme.lower() == "basic":
             credential = base64.b64decode(credential).decode().partition(":")[2]
@@ -206,7 +218,7 @@ class FakeGitHub:
 
     def answer(self, call, headers):
         """Status, headers and body; None for a lost reply."""
-        call.login = self._who(headers.get("Authorization", ""))
+        call.login = self._login_of(headers.get("Authorization", ""))
         fault = call.login and next(filter(None, (each(call) for each in self._faults)), None)
         try:
             if not call.login:
@@ -224,22 +236,30 @@ class FakeGitHub:
     def _api(self, call, headers):
         if self._limit and (wait := self._limit[0] - time.time()) > 0:
             spent = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(self._limit[0]) + 1)}
-            status, told, words = 403, spent | {"X-RateLimit-Limit": "5000"}, "API rate limit exceeded"
+            status, reply_headers, words = (
+                403,
+                spent | {"X-RateLimit-Limit": "5000"},
+                "API rate limit exceeded",
+            )
             if self._limit[1]:
-                status, told = 429, {"Retry-After": str(int(wait) + 1)}
+                status, reply_headers = 429, {"Retry-After": str(int(wait) + 1)}
                 words = "You have exceeded a secondary rate limit"
-            return status, told, json.dumps(Problem(status, words).body).encode()
+            return status, reply_headers, json.dumps(Problem(status, words).body).encode()
         path = re.sub("^/api(/v3)?", "", call.path)
         for method, pattern, template, status, answer in ROUTES:
             if method == call.method and (match := pattern.fullmatch(path)):
                 call.template, parts = template, match.groups()
                 if template.startswith("/repos/"):
                     call.repo, parts = self.find("/".join(parts[:2])), parts[2:]
-                call.reply, told = self._page(call, answer(call, *parts))
+                call.reply, reply_headers = self._page(call, answer(call, *parts))
                 body = json.dumps(call.reply).encode()
-                told["ETag"] = f'W/"{hashlib.sha256(body).hexdigest()}"'
-                unchanged = method == "GET" and headers.get("If-None-Match") == told["ETag"]
-                return (304, {"ETag": told["ETag"]}, b"") if unchanged else (status, told, body)
+                reply_headers["ETag"] = f'W/"{hashlib.sha256(body).hexdigest()}"'
+                unchanged = method == "GET" and headers.get("If-None-Match") == reply_headers["ETag"]
+                return (
+                    (304, {"ETag": reply_headers["ETag"]}, b"")
+                    if unchanged
+                    else (status, reply_headers, body)
+                )
         raise Problem(404, "Not Found")
 
     def find(self, name):
@@ -261,12 +281,12 @@ class FakeGitHub:
             repo.lfs[oid] = call.body
         if oid != "batch":
             return 200, {}, repo.lfs[oid] if call.method == "GET" else b""
-        wish, header = call.json, {"Authorization": f"Bearer {self.token}"}
-        for each in wish["objects"]:
-            if (each["oid"] in repo.lfs) == (wish["operation"] == "download"):
+        request, header = call.json, {"Authorization": f"Bearer {self.token}"}
+        for each in request["objects"]:
+            if (each["oid"] in repo.lfs) == (request["operation"] == "download"):
                 link = {"href": f"{repo.clone_url}/info/lfs/objects/{each['oid']}", "header": header}
-                each["actions"] = {wish["operation"]: link}
-        return 200, {}, json.dumps(wish).encode()
+                each["actions"] = {request["operation"]: link}
+        return 200, {}, json.dumps(request).encode()
 
     def _git(self, call, headers):
         name, _, rest = call.path[1:].partition(".git/")
@@ -287,10 +307,10 @@ class FakeGitHub:
         }
         output = subprocess.run(["git", "http-backend"], input=call.body, env=cgi, capture_output=True).stdout
         head, _, body = output.partition(b"\r\n\r\n")
-        told = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        reply_headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         if rest == "git-receive-pack":
             repo.pushed(call.login)
-        return int(told.pop("Status", "200")[:3]), told, body
+        return int(reply_headers.pop("Status", "200")[:3]), reply_headers, body
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -13,6 +13,8 @@ _PERMISSIONS = {"maintain": "write", "triage": "read"}
 
 
 class Problem(Exception):
+    """An error reply in GitHub's format."""
+
     def __init__(self, status, message, /, **error):
         self.status = status
         self.body = {"message": message, "documentation_url": "https://docs.github.com/rest"}
@@ -163,18 +165,18 @@ def _(call):
 
 @route("POST", R + "/pulls", 201)
 def _(call):
-    repo, wish = call.repo, call.json
-    owner, _, branch = wish["head"].rpartition(":")
+    repo, request = call.repo, call.json
+    owner, _, branch = request["head"].rpartition(":")
     family = [each for each in call.hub.repos.values() if repo in (each, each.parent)]
     source = next((each for each in family if each.owner == (owner or repo.owner)), None)
-    if not source or not source.tip(branch) or not repo.tip(wish["base"]):
+    if not source or not source.tip(branch) or not repo.tip(request["base"]):
         raise _invalid("PullRequest", "head or base is invalid", "invalid")
     if any((p.head_repo, p.head_ref, p.state) == (source, branch, "open") for p in repo.pulls):
         raise _invalid("PullRequest", f"A pull request already exists for {source.owner}:{branch}.")
-    if source is repo and not git(repo.bare, "rev-list", f"{wish['base']}..{branch}"):
-        raise _invalid("PullRequest", f"No commits between {wish['base']} and {branch}")
-    options = {"by": call.login, "fork": source, "draft": wish.get("draft", False)}
-    return shapes.pull(repo.open_pull(branch, wish["base"], wish["title"], _body(call), **options))
+    if source is repo and not git(repo.bare, "rev-list", f"{request['base']}..{branch}"):
+        raise _invalid("PullRequest", f"No commits between {request['base']} and {branch}")
+    options = {"by": call.login, "fork": source, "draft": request.get("draft", False)}
+    return shapes.pull(repo.open_pull(branch, request["base"], request["title"], _body(call), **options))
 
 
 route("GET", R + "/pulls/{pull_number}")(lambda call, number: shapes.pull(_pull(call, number)))
@@ -229,9 +231,9 @@ route("GET", R + "/commits/{ref}/check-runs")(lambda call, sha: shapes.check_run
 @route("POST", "/graphql")
 def _(call):
     """The one query that idkmesh asks: an issue's text, its last edits and its open pull requests."""
-    wish = call.json["variables"]
-    repo = call.hub.find(f"{wish['owner']}/{wish['name']}")
-    issue = repo.issues[wish["number"]]
+    request = call.json["variables"]
+    repo = call.hub.find(f"{request['owner']}/{request['name']}")
+    issue = repo.issues[request["number"]]
     renames = [{"createdAt": each["created_at"]} for each in issue.events if each["event"] == "renamed"]
     pulls = [p for p in repo.pulls if p.state == "open" and issue.number in closed_by(prose(p.body))]
     found = {"title": issue.title, "body": issue.body, "lastEditedAt": issue.edited_at}

@@ -1,4 +1,4 @@
-"""The JSON that the fake GitHub answers with. A long test holds it against GitHub's published schemas."""
+"""The JSON that the fake GitHub replies with. A long test validates it against GitHub's published schemas."""
 
 _USER_LINKS = (
     "avatar events followers following gists organizations received_events repos starred subscriptions"

@@ -1,4 +1,7 @@
-"""What the fake GitHub holds, and what people do there. Every act is `by` somebody, MAINTAINER by default."""
+"""The fake GitHub's repositories and issues, with methods for what people do.
+
+The `by` argument names who acts.
+"""
 
 import re
 from collections import defaultdict
@@ -25,7 +28,10 @@ def _atomic(method):
 
 
 def closed_by(text):
-    """The issues that GitHub would close for these words. It does not read code blocks or code spans."""
+    """The numbers of the issues that this text would close.
+
+    Pass Markdown through `prose` first, since GitHub skips code.
+    """
     return {int(number) for number in _CLOSING.findall(text)}
 
 
@@ -39,6 +45,8 @@ def prose(markdown):
 
 @dataclass
 class Comment:
+    """A comment on an issue or pull request."""
+
     issue: "Issue"
     id: int
     user: str
@@ -53,6 +61,8 @@ class Comment:
 
 @dataclass
 class Review:
+    """A review of a pull request."""
+
     id: int
     user: str
     state: str
@@ -64,7 +74,7 @@ class Review:
 
 @dataclass(eq=False, repr=False)
 class Issue:
-    """With `head_ref`, a pull request."""
+    """An issue or, if `head_ref` is set, a pull request."""
 
     repo: "Repo"
     number: int
@@ -161,7 +171,7 @@ class Issue:
             self.repo.issues[number].close(by)
 
     def follow(self, by):
-        """Take up a push to the head branch."""
+        """Update the pull request after a push to its head branch."""
         tip = None if self.head_repo.deleted else self.head_repo.tip(self.head_ref)
         if tip and tip != self.head_sha and self.state == "open":
             git(self.repo.bare, "fetch", "-q", self.head_repo.bare, f"+{tip}:refs/pull/{self.number}/head")
@@ -170,6 +180,8 @@ class Issue:
 
 
 class Repo:
+    """A repository on the fake GitHub, backed by a bare git repository."""
+
     def __init__(self, hub, name, origin, parent=None):
         self.hub, self.name, self.parent, self.id = hub, name, parent, hub.new_id()
         self.owner, self.default_branch, self.deleted = name.split("/")[0], "main", False
@@ -208,7 +220,7 @@ class Repo:
 
     @_atomic
     def delete_label(self, name):
-        """As on GitHub, it leaves every issue, and no issue counts as updated."""
+        """Remove the label from every issue. As on GitHub, that does not change any issue's `updated_at`."""
         del self.labels[name]
         for issue in self.issues.values():
             issue.labels = [each for each in issue.labels if each != name]
@@ -229,7 +241,10 @@ class Repo:
 
     @_atomic
     def push(self, branch, files, message="change", start=None, by=MAINTAINER):
-        """One commit on `start`, else on the branch, else on the default branch. Returns it."""
+        """Push one commit on top of `start`, or else of the branch or the default branch.
+
+        Returns the commit.
+        """
         with TemporaryDirectory(dir=self.hub.folder) as folder:
             git(folder, "clone", "-q", "--shared", "--no-checkout", "--template=", self.bare, ".")
             git(folder, "checkout", "-q", "--detach", start or self.tip(branch) or self.tip())
@@ -263,7 +278,7 @@ class Repo:
 
     @_atomic
     def check_run(self, sha, conclusion, name="build", summary=None):
-        """With no conclusion, it is in progress."""
+        """Add a check run. With no conclusion, it is in progress."""
         made = {"id": self.hub.new_id(), "name": name, "conclusion": conclusion, "summary": summary}
         self.check_runs[sha].append(made)
         self.hub.announce("check_run", "completed", self, "ci[bot]")

@@ -42,8 +42,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class PackageIndex(ThreadingHTTPServer):
+    """An index that serves the packages which a test publishes, and records each request in `seen`."""
+
     def __init__(self, needs=None):
-        """`needs` is the Authorization header that it takes."""
+        """`needs` is the Authorization header that requests must have, if any."""
         super().__init__(("127.0.0.1", 0), _Handler)
         self.needs, self.seen, self.pages = needs, [], {"/simple/": b"the index"}
         self.url = f"http://127.0.0.1:{self.server_port}"

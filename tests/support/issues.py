@@ -1,4 +1,4 @@
-"""An installation, the fake GitHub and one repository there, which nobody has checked out."""
+"""An installation with the fake GitHub and one repository there, of which no local checkout exists."""
 
 from idkmesh.store import issues
 from tests.support.github import FakeGitHub
@@ -9,7 +9,10 @@ LABEL = "idkmesh"
 
 
 class Scene:
-    """The repository starts like `mesh.repo`: value.txt holds "wrong", and a check wants "right"."""
+    """Drives issues through the fake GitHub.
+
+    The repository starts like `mesh.repo`, with a failing check on value.txt.
+    """
 
     def __init__(self, mesh):
         self.mesh, self.hub = mesh, FakeGitHub(mesh.folder / "github")
@@ -42,14 +45,17 @@ class Scene:
         return ours[-1] if ours else ""
 
     def wait(self, probe, issue=None, seconds=60):
-        def story():
+        def diagnostics():
             events = [self.mesh.types(d.id) for d in self.delegations(issue)]
             return f"{events}\n{issue and self.status(issue)}\n{self.mesh.service_log()}"
 
-        return eventually(probe, seconds, story)
+        return eventually(probe, seconds, diagnostics)
 
     def says(self, issue, *phrases):
-        """Waits until the status comment has them all, and returns the issue's delegation, if it has one."""
+        """Wait until the status comment contains every phrase.
+
+        Returns the issue's delegation, if it has one.
+        """
         self.wait(lambda: all(phrase in self.status(issue) for phrase in phrases), issue)
         return next(reversed(self.delegations(issue)), None)
 
@@ -59,12 +65,12 @@ class Scene:
         return self.says(issue, "waits for a decision", self.wait(found, issue)[-1].subject[:19])
 
     def approve(self, issue, runs=1):
-        """Returns the pull request."""
+        """Approve the offered candidate with a comment, and return the pull request."""
         issue.comment(f"/idkmesh approve --subject {self.offers(issue, runs).subject[:19]}")
         return self.repo.issues[self.says(issue, "idkmesh: approved").publication.pull_request.number]
 
     def passes(self, count=3):
-        """Waits until the repository has been looked at that often."""
-        looks = lambda: sum(call.query.get("sort") == "updated" for call in list(self.hub.requests))  # noqa: E731
-        wanted = looks() + count
-        self.wait(lambda: looks() >= wanted)
+        """Wait until the poller has listed the repository's issues `count` more times."""
+        polls = lambda: sum(call.query.get("sort") == "updated" for call in list(self.hub.requests))  # noqa: E731
+        wanted = polls() + count
+        self.wait(lambda: polls() >= wanted)

@@ -20,6 +20,8 @@ from tests.support.repos import git
 
 
 class Actions(Scene):
+    """Starts `idkmesh job` processes as GitHub Actions would, each in an empty folder."""
+
     def __init__(self, mesh):
         super().__init__(mesh)
         self.secret, self.started = new_secret(), []
@@ -72,7 +74,7 @@ class Actions(Scene):
         return self.finish(self.start(*arguments, **options), code)
 
     def kill(self, process):
-        """The whole machine goes."""
+        """Kill the job and its agents, as if its machine had died."""
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGKILL)
         for folder in map(RunFolder, process.machine.glob("idkmesh-*/runs/*")):

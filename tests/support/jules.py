@@ -31,12 +31,16 @@ _FIELDS = {"prompt", "title", "sourceContext", "requirePlanApproval", "automatio
 
 
 class Problem(Exception):
+    """An error reply in the format of Google's APIs."""
+
     def __init__(self, code, message="Requested entity was not found.", status=None):
         self.code = code
         self.body = {"error": {"code": code, "message": message, "status": status or _STATUSES.get(code)}}
 
 
 class Call(NamedTuple):
+    """One request that the fake Jules received."""
+
     line: str
     query: dict
     body: dict
@@ -51,19 +55,21 @@ def _sparse(**fields):
 
 
 class Session:
-    def __init__(self, jules, wish, repo=None):
-        self.jules, self.wish, self.repo = jules, wish, repo
+    """One Jules session. Tests call its methods to act as the agent."""
+
+    def __init__(self, jules, request, repo=None):
+        self.jules, self.request, self.repo = jules, request, repo
         self.id = str(10**19 + randbelow(10**19))
         self.name, self.created, self.state, self.archived = f"sessions/{self.id}", _now(), "QUEUED", False
         self.activities, self.outputs, self.messages, self.approvals = [], [], [], 0
         self.pull = self.then = None
-        self.branch = repo and wish["sourceContext"]["githubRepoContext"]["startingBranch"]
+        self.branch = repo and request["sourceContext"]["githubRepoContext"]["startingBranch"]
         self.base = repo and repo.tip(self.branch)
         self.script = jules.script if repo else None
 
     @property
     def prompt(self):
-        return self.wish["prompt"]
+        return self.request["prompt"]
 
     @property
     def is_running(self):
@@ -93,7 +99,7 @@ class Session:
         self.add("AWAITING_USER_FEEDBACK", agentMessaged={"agentMessage": question})
 
     def hear(self, message=None):
-        """A person's message or, with none, their approval of the plan."""
+        """Receive a person's message or, with none, their approval of the plan."""
         if message is None:
             self.approvals += 1
             self.add("IN_PROGRESS", "user", planApproved={"planId": "latest"})
@@ -106,24 +112,27 @@ class Session:
         self.add("FAILED", sessionFailed={"reason": reason})
 
     def finish(self, files=None, patch=None, base=None):
-        """None as a file's content removes it. `patch` and `base` replace what would be true."""
+        """Complete the session.
+
+        A file's content of None removes it. `patch` and `base` override the real values.
+        """
         patch = self.diff(files) if files else patch
         made = [self.change_set(patch, base)] if patch else []
         with self.jules.lock:
             self.outputs = list(made)
-            if files and self.wish.get("automationMode") == "AUTO_CREATE_PR":
+            if files and self.request.get("automationMode") == "AUTO_CREATE_PR":
                 self.open_pull(files)
             self.add("COMPLETED", sessionCompleted={}, artifacts=made)
 
     def open_pull(self, files):
         head = f"fix-{self.id}"
         self.repo.push(head, files, start=self.base, by=BOT)
-        self.pull = self.repo.open_pull(head, self.branch, self.wish["title"], by=BOT)
+        self.pull = self.repo.open_pull(head, self.branch, self.request["title"], by=BOT)
         self.outputs.append({"pullRequest": {"url": self.pull.html_url, "title": self.pull.title}})
 
     def change_set(self, patch, base=None):
         patched = _sparse(unidiffPatch=patch, baseCommitId=self.base if base is None else base)
-        return {"changeSet": {"source": self.wish["sourceContext"]["source"], "gitPatch": patched}}
+        return {"changeSet": {"source": self.request["sourceContext"]["source"], "gitPatch": patched}}
 
     def diff(self, files):
         with TemporaryDirectory(dir=self.jules.hub.folder) as folder:
@@ -136,7 +145,7 @@ class Session:
             return subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout.decode()
 
     def shown(self):
-        echoed = {name: self.wish.get(name) for name in ("title", "prompt", "sourceContext")}
+        echoed = {name: self.request.get(name) for name in ("title", "prompt", "sourceContext")}
         own = {"name": self.name, "id": self.id, "url": f"{self.jules.url}/session/{self.id}"}
         times = {"createTime": self.created, "updateTime": self.created}
         return _sparse(
@@ -145,6 +154,8 @@ class Session:
 
 
 class FakeJules:
+    """The fake Jules server."""
+
     def __init__(self, hub):
         self.hub, self.lock = hub, threading.RLock()
         self.key, self.key_file = f"dummy-{token_hex(16)}", hub.folder / "jules-key"
@@ -154,9 +165,9 @@ class FakeJules:
         self.slots = 60
         self.unconnected = set()
         self.unlisted = False
-        """While it is set, listings leave out our sessions."""
+        """While true, session listings leave out the sessions that idkmesh created."""
         self.unseen = 0
-        """So many reads of a session or its activities get 404."""
+        """How many of the next reads of a session or its activities get a 404."""
         self.archive_ends = False
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"jules": self}))
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -197,10 +208,10 @@ class FakeJules:
     def fix(self):
         self._faults.clear()
 
-    def add_foreign(self, count, **wish):
+    def add_foreign(self, count, **request):
         """Ended sessions that somebody else made."""
         for _ in range(count):
-            self.foreign.append(Session(self, {"prompt": "Something else"} | wish))
+            self.foreign.append(Session(self, {"prompt": "Something else"} | request))
             self.foreign[-1].state = "COMPLETED"
 
     def answer(self, call, key):
@@ -241,25 +252,25 @@ class FakeJules:
         if session and found[1] == "GET" and self.unseen:
             self.unseen -= 1
         elif session:
-            return self._about(session, f"{found[1]} {found[3]}".strip(), call)
+            return self._session_request(session, f"{found[1]} {found[3]}".strip(), call)
         raise Problem(404)
 
-    def _create(self, wish):
-        mode = wish.get("automationMode", "AUTO_CREATE_PR")
-        if set(wish) - _FIELDS or not wish.get("prompt") or mode != "AUTO_CREATE_PR":
+    def _create(self, request):
+        mode = request.get("automationMode", "AUTO_CREATE_PR")
+        if set(request) - _FIELDS or not request.get("prompt") or mode != "AUTO_CREATE_PR":
             raise Problem(400, "Invalid JSON payload received.")
-        repo = self._sources().get(wish["sourceContext"]["source"])
-        if not repo or not (session := Session(self, wish, repo)).base:
+        repo = self._sources().get(request["sourceContext"]["source"])
+        if not repo or not (session := Session(self, request, repo)).base:
             raise Problem(404)
         if sum(each.is_running and not each.archived for each in self.sessions) >= self.slots:
             raise Problem(400, "Precondition check failed.", "FAILED_PRECONDITION")
         self.sessions.append(session)
-        if wish.get("requirePlanApproval"):
+        if request.get("requirePlanApproval"):
             session.script = lambda session, then=self.script: session.plan("Read", "Change", then=then)
         return {name: session.shown()[name] for name in ("name", "id", "prompt", "sourceContext")}
 
-    def _about(self, session, act, call):
-        match act:
+    def _session_request(self, session, operation, call):
+        match operation:
             case "GET":
                 shown, script, session.script = session.shown(), session.script, None
                 if script and not session.archived:

@@ -1,4 +1,4 @@
-"""The pure process, driven by hand: no Temporal, no ledger, no agent."""
+"""Drives the pure lifecycle rules directly, with no Temporal, ledger or agent."""
 
 from datetime import UTC, datetime
 
@@ -49,6 +49,8 @@ def created(name="task", title="Fix the value", policy=None, **options):
 
 
 class Process:
+    """One delegation in memory, with a method for each step that a test can take it through."""
+
     def __init__(self, *connections, **request):
         self.connections = connections or (profile("small"),)
         self.journal = Journal.begin(created(**request), NOW)
@@ -61,10 +63,10 @@ class Process:
         intake.route(self.journal, Ceilings(), PERSON)
         intake.admit(self.journal, self.connections, self.situation(**observed))
 
-    def report(self, news, **remains):
+    def report(self, observation, **remains):
         run = self.d.runs[-1]
         report = o.Report(
-            delegation=self.d.id, run=run.id, token=run.token, news=news, remains=o.Remains(**remains)
+            delegation=self.d.id, run=run.id, token=run.token, news=observation, remains=o.Remains(**remains)
         )
         lease.accept(self.journal, report, self.connections)
 

@@ -28,7 +28,7 @@ CHECK = (
 FIX = "echo right > value.txt"
 TASK = "Fix the value"
 _NAP = "sleep 0.05"
-# Nothing of the developer's own agents, keys or logins reaches a test.
+# The only variables that tests inherit, so that none of the developer's agents, keys or logins reach them.
 _KEPT = (
     "LANG",
     "SSL_CERT_FILE",
@@ -54,13 +54,16 @@ def toml_table(name, /, **keys):
 
 
 class Mesh:
-    """`repo` starts with value.txt holding "wrong" and a check that wants "right"."""
+    """An installation with its own home and repository.
+
+    In `repo`, value.txt holds "wrong" and a check wants "right".
+    """
 
     def __init__(self, folder: Path, home: Path | None = None):
         self.folder = folder
         self.home = home or folder / "home"
         self.home.mkdir(parents=True, exist_ok=True)
-        # Agents can read this folder, so a test can tell them when to go on.
+        # Agents can read this folder, so a test can create a file in it to let them continue.
         self.cues = folder / "cues"
         self.cues.mkdir(parents=True)
         (folder / "user").mkdir()
@@ -143,7 +146,9 @@ class Mesh:
         return self.until(name, is_idle)
 
     def working(self, name, runs=1):
-        """The ledger says so once the supervisor lives. A scripted agent must also have reached `await_cue`."""
+        """Wait until the run is recorded as running and, for a scripted agent, until the script is in
+        `await_cue`.
+        """
         d = self.until(
             name, lambda d: len(d.runs) == runs and d.runs[-1].state in ("RUNNING", "CHECKPOINTED")
         )
@@ -170,12 +175,12 @@ class Mesh:
         return sorted(pid for pid, parent in found.items() if parent not in found)
 
     def kill(self, *parts):
-        """`kill -9` of "worker", "temporal" or "keeper"."""
+        """`kill -9` of "worker", "temporal" or "service supervisor"."""
         status = self.json("status")
         pids = {
             "worker": status["workers"][0]["pid"],
             "temporal": status["temporal"]["pid"],
-            "keeper": status["pid"],
+            "service supervisor": status["pid"],
         }
         victims = [Process.of(pids[part]) for part in parts]
         for victim in victims:
@@ -190,7 +195,9 @@ class Mesh:
         return log.read_text()[-4000:] if log.exists() else ""
 
     def cancel_open_work(self):
-        """Cancels all that holds a slot or could start an agent, which would be the next test's."""
+        """Cancel every delegation that holds a slot or could start an agent, so that none affects the next
+        test.
+        """
 
         def is_harmless(name):
             d = self.get(name)

@@ -11,7 +11,7 @@ from itertools import count
 from secrets import token_hex
 
 KEY_PREFIX = "sk-provider-"
-_WIRES = {
+_PROTOCOLS = {
     "/chat/completions": "chat",
     "/responses": "responses",
     "/messages": "messages",
@@ -22,6 +22,8 @@ _numbers = count(1)
 
 @dataclass
 class Request:
+    """One request that the model server received."""
+
     method: str
     target: str
     headers: dict
@@ -38,7 +40,7 @@ class Request:
     @property
     def wire(self):
         path = self.target.partition("?")[0]
-        return next((wire for end, wire in _WIRES.items() if path.endswith(end)), None)
+        return next((wire for end, wire in _PROTOCOLS.items() if path.endswith(end)), None)
 
     @property
     def key(self):
@@ -69,10 +71,10 @@ def error(status, message="no", headers=None, **fields):
 
 
 def review(request, *findings):
-    """An answer to a reviewer's question. Each finding is a severity and a summary."""
-    seal = re.search(r'review\\": \\"(\w+)', request.text)[1]
+    """The reply to a review request. Each finding is a severity and a summary."""
+    review_id = re.search(r'review\\": \\"(\w+)', request.text)[1]
     listed = [{"severity": severity, "summary": summary, "path": None} for severity, summary in findings]
-    return Say(json.dumps({"review": seal, "findings": listed}))
+    return Say(json.dumps({"review": review_id, "findings": listed}))
 
 
 def sse(event):
@@ -162,8 +164,8 @@ def _gemini(say, body):
 
 def spoken(say, request) -> Raw:
     body = request.body
-    speak = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[request.wire]
-    whole, events = speak(say, body)
+    encode = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[request.wire]
+    whole, events = encode(say, body)
     return Raw(200, map(sse, events) if body.get("stream") or ":stream" in request.target else whole)
 
 
@@ -201,7 +203,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` answers each request for a turn with `Say` or `Raw`; those requests are kept in `turns`."""
+    """The model server.
+
+    `script` answers each request for a turn with a `Say` or `Raw`, and `turns` lists those requests.
+    """
 
     request_queue_size = 128
 

@@ -17,14 +17,20 @@ u.urlopen(u.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, t
 
 
 def model_table(mesh, server, driver, table="llm", price=PRICE, **keys):
-    """The key is in a file outside idkmesh's home, so a search of the home must not find it."""
+    """A model's `[connections]` table.
+
+    Its key file is outside the home, so that tests can search the home for leaks.
+    """
     key_file = mesh.folder / f"{table}.key"
     key_file.write_text(server.key)
     return toml_table(f"connections.{table}", **server.connection(driver, f"file:{key_file}", **keys)) + price
 
 
 def files_holding(folder, secret):
-    """A running service removes files and folders during the search."""
+    """The files under `folder` that contain the secret.
+
+    It tolerates files that a running service removes meanwhile.
+    """
     found = []
     for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
         with suppress(FileNotFoundError):

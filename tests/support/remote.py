@@ -110,6 +110,8 @@ class Client:
 
 
 class ExampleWorker:
+    """Runs examples/remote_worker.py as a process."""
+
     def __init__(self, url, token, script, folder):
         """`script` is its agent, a shell line. Its checkouts go in `folder`."""
         env = {"PATH": os.environ["PATH"], "TMPDIR": str(folder), "IDKMESH_WORKER_TOKEN": token}
@@ -120,7 +122,7 @@ class ExampleWorker:
         return self.process.children(recursive=True) if self.process.poll() is None else []
 
     def kill(self):
-        """It and its agent, as when their machine dies."""
+        """Kill the worker and its agent, as if their machine had died."""
         if self.process.poll() is None:
             self.process.send_signal(signal.SIGSTOP)
         for process in (*self.agents(), self.process):

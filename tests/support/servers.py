@@ -35,8 +35,8 @@ def program(name):
         "bin",
         name,
     )
-    with ThreadPoolExecutor() as apart:
-        apart.submit(asyncio.run, install_once(PINS[name], path, False)).result()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(asyncio.run, install_once(PINS[name], path, False)).result()
     return path
 
 
@@ -47,6 +47,8 @@ def free_port():
 
 @dataclass
 class Servers:
+    """The addresses and credentials of the running PostgreSQL and S3 servers."""
+
     postgres: str
     aws: dict
 

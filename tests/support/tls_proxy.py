@@ -1,4 +1,4 @@
-"""A TLS front for Temporal on loopback: nginx, with certificates that are made here."""
+"""TLS proxies on loopback, such as nginx in front of Temporal, with generated certificates."""
 
 import socket
 import ssl
@@ -17,11 +17,11 @@ from tests.support.mesh import eventually
 from tests.support.servers import free_port, program
 
 API_KEY = "a-dummy-temporal-key"
-_DOORS = {
+_AUTH_MODES = {
     "tls": "",
     "mutual": "ssl_verify_client on;",
     "key": f'if ($http_authorization != "Bearer {API_KEY}") {{ return 401; }}',
-    # Like Temporal's own authorizer, it lets anybody connect, and refuses the calls that follow in gRPC.
+    # Like Temporal's own authorizer, this lets anybody connect, and then refuses each gRPC call.
     "authorizer": """if ($uri !~ GetSystemInfo) { return 200; }
         types {} default_type application/grpc;
         add_header grpc-status $denied; add_header grpc-message $why;""",
@@ -40,7 +40,7 @@ http {{
 
 
 def _certify(folder, name, issuer=None):
-    """Writes NAME.pem and NAME.key. With no issuer, it is an authority."""
+    """Write NAME.pem and NAME.key. With no issuer, the certificate is a self-signed CA."""
     key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={name}")
     signer, signed_by = issuer or (key, subject)
     now, day = datetime.now(UTC), timedelta(days=1)
@@ -62,7 +62,10 @@ def _certify(folder, name, issuer=None):
 
 @contextmanager
 def tls_relay(folder, port):
-    """Ends TLS with a self-signed certificate, and passes the bytes to a loopback port. Yields its own port."""
+    """Terminate TLS with a self-signed certificate, and relay the bytes to a loopback port.
+
+    Yields the relay's port.
+    """
     _certify(folder, "relay")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "relay.pem", folder / "relay.key")
@@ -88,14 +91,17 @@ def tls_relay(folder, port):
 
 @contextmanager
 def tls_front(folder, temporal):
-    """Yields each door's address. `folder` gets `ca`, `server` and `client`; and `other-ca` with `stranger`."""
+    """Run nginx, and yield its address for each of `_AUTH_MODES`.
+
+    `folder` gets the certificates `ca`, `server` and `client`, and `stranger`, which `other-ca` signed.
+    """
     ours, theirs = _certify(folder, "ca"), _certify(folder, "other-ca")
     for name, issuer in (("server", ours), ("client", ours), ("stranger", theirs)):
         _certify(folder, name, issuer)
-    ports = {door: free_port() for door in _DOORS}
+    ports = {mode: free_port() for mode in _AUTH_MODES}
     servers = (
-        f"server {{ listen 127.0.0.1:{ports[door]} ssl; {demand} location / {{ grpc_pass {temporal}; }} }}"
-        for door, demand in _DOORS.items()
+        f"server {{ listen 127.0.0.1:{ports[mode]} ssl; {directives} location / {{ grpc_pass {temporal}; }} }}"
+        for mode, directives in _AUTH_MODES.items()
     )
     (folder / "nginx.conf").write_text(_CONFIG.format(servers="\n".join(servers)))
 
@@ -107,6 +113,6 @@ def tls_front(folder, temporal):
     with subprocess.Popen(command, env={}) as nginx:
         try:
             eventually(answers, 20)
-            yield {door: f"localhost:{port}" for door, port in ports.items()}
+            yield {mode: f"localhost:{port}" for mode, port in ports.items()}
         finally:
             nginx.kill()

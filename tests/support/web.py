@@ -30,7 +30,7 @@ def address(mesh):
 
 
 class Visitor(httpx.Client):
-    """A browser without scripts. A path is taken as one below `root`, the path of its session."""
+    """A browser without scripts. It resolves paths under `root`, the path prefix of its session."""
 
     root = ""
 

@@ -38,7 +38,7 @@ def service_faults(installation: Installation, service: ServiceInfo) -> Iterator
     names = dict.fromkeys(service.workers, "worker")
     if service.temporal:
         names[service.temporal.process] = "temporal"
-    stopped = {names.get(part, "standby") for part in service.parts if part.is_stopped()}
+    stopped = {names.get(part, "fork server") for part in service.parts if part.is_stopped()}
     for name in sorted({*service.silent, *stopped}):
         yield (
             f"The service's {name} process does not answer. It is restarted if that lasts; "

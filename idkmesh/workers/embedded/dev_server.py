@@ -20,18 +20,19 @@ USUAL_PORTS = (7233, 8233)
 START_SECONDS = 60
 
 _SETTINGS = {
-    # At the stock 20 polls a second, each hop between workflow and activity waits 50 ms.
+    # At the default of 20 polls a second, each hand-over between workflow and activity waits 50 ms.
     "history.transferProcessorMaxPollRPS": 1000,
     "history.visibilityProcessorMaxPollRPS": 200,
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
     "history.sendRawHistoryBetweenInternalServices": "true",
-    # Ours are registered as the server starts, so it need not ask its database at every use.
+    # Our search attributes are registered at start-up, so the server need not query its database at each use.
     "system.forceSearchAttributesCacheRefreshOnRead": "false",
-    # Otherwise it keeps every workflow that waits for a person in memory.
+    # Otherwise the server keeps in memory every workflow that waits for a person.
     "history.hostLevelCacheMaxSize": 1000,
 }
-# Its one database connection leaves little for more threads to do, and they cost a fifth of its CPU on 2 cores.
+# The server has one database connection, so more threads do not help, and they cost a fifth of its CPU on 2
+# cores.
 GO_SETTINGS = {"GOGC": "300", "GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 2))}
 TUNING = (
     *(f"--sqlite-pragma={pragma}" for pragma in ("journal_mode=WAL", "synchronous=FULL")),
@@ -73,9 +74,13 @@ class DevServer:
         return f"http://{LOOPBACK}:{self._ports[1]}"
 
     async def start(self, on_spawn: Callable[[int], None]) -> asyncio.subprocess.Process:
-        """Another home may win the race for a port, and a database may be damaged or of another version."""
+        """Start the server: on its last ports, then on free ports, and then with a new database.
+
+        Another home may take a port first, and the database may be damaged or from another version.
+        """
         for ports, fresh in ((self._ports, False), ((0, 0), False), ((0, 0), True)):
-            require_room(self._database.parent)  # A full disk is no reason to set the database aside.
+            # Fail here on a full disk, so that the database is not mistaken for a damaged one.
+            require_room(self._database.parent)
             if fresh and self._database.exists():
                 log.warning("Temporal's database does not open, and is set aside. The ledger has everything.")
                 for file in self._database.parent.glob(f"{self._database.name}*"):
@@ -84,20 +89,20 @@ class DevServer:
             process = await self._spawn()
             on_spawn(process.pid)
             assert process.stdout
-            # It prints its addresses once it serves them.
+            # The server prints its addresses once it is listening on them.
             try:
                 async with awake.timeout(START_SECONDS):
                     if await _prints(process.stdout, b"Server:"):
                         return process
                 if (
                     await process.wait() == -signal.SIGKILL
-                ):  # Somebody else ended it, which says nothing of it.
+                ):  # Another process killed it, so the ports and the database are not at fault.
                     return await self.start(on_spawn)
             except TimeoutError:
                 process.kill()
                 await process.wait()
         raise IdkmeshError(
-            f"{self._program} does not start; its words are above.", FailureCode.CONFIGURATION_ERROR
+            f"{self._program} does not start; see its output above.", FailureCode.CONFIGURATION_ERROR
         )
 
     async def _spawn(self) -> asyncio.subprocess.Process:

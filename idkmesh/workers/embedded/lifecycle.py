@@ -32,7 +32,10 @@ MAX_LOG_BYTES = 10 * 1024**2
 
 
 async def fetch_programs(config: OperatorConfig) -> Path | None:
-    """Downloads happen here, where a person can watch them. Returns `temporal`, unless a cluster is used."""
+    """Download missing programs in the foreground, where the user sees progress.
+
+    Returns the path of `temporal`, or None with a cluster.
+    """
     if config.sandbox != "none" and sys.platform == "linux" and not shutil.which("bwrap"):
         with suppress(IdkmeshError):  # Admission reports a missing sandbox, with its remedy.
             await pinned("bwrap", progress=True)
@@ -47,40 +50,43 @@ async def fetch_programs(config: OperatorConfig) -> Path | None:
     )
 
 
-def _one_at_a_time(home: Home) -> AsyncFileLock:
+def _start_stop_lock(home: Home) -> AsyncFileLock:
     return AsyncFileLock(home.folder("service") / "switching.lock", run_in_executor=False)
 
 
 async def ensure_running(home: Home, config: OperatorConfig) -> ServiceInfo:
-    if (presence := running(home)) and presence.is_ready:
-        return presence
-    async with _one_at_a_time(home):
-        keeper = None
-        while not ((presence := running(home)) and presence.is_ready):
+    if (service := running(home)) and service.is_ready:
+        return service
+    async with _start_stop_lock(home):
+        supervisor = None
+        while not ((service := running(home)) and service.is_ready):
             require_room(home.root)
-            if presence and not presence.is_kept:
-                await _end_unless_it_recovers(presence)
-            elif not presence and not keeper:
+            if service and not service.is_kept:
+                await _end_unless_it_recovers(service)
+            elif not service and not supervisor:
                 await fetch_programs(config)
-                keeper = _spawn(home)
-            elif not presence and keeper and keeper.poll() is not None:
-                words = tail(service_log(home), 600).strip()
+                supervisor = _spawn(home)
+            elif not service and supervisor and supervisor.poll() is not None:
+                log_tail = tail(service_log(home), 600).strip()
                 raise IdkmeshError(
-                    f"The service did not start. The end of {service_log(home)}:\n{words}",
+                    f"The service did not start. The end of {service_log(home)}:\n{log_tail}",
                     FailureCode.PROVIDER_UNAVAILABLE,
                 )
             await asyncio.sleep(0.02)
-    return presence
+    return service
 
 
-async def _end_unless_it_recovers(presence: ServiceInfo) -> None:
-    """Nothing else watches the keeper. One that is frozen, or whose home was moved, makes way for a new one."""
+async def _end_unless_it_recovers(service: ServiceInfo) -> None:
+    """End a supervisor that stays frozen or whose home has moved, so that a new one can start.
+
+    Nothing else monitors it.
+    """
     with suppress(TimeoutError):
         async with awake.timeout(awake.STOPPED_SECONDS):
-            while presence.keeper.find() and not presence.is_kept:
+            while service.keeper.find() and not service.is_kept:
                 await asyncio.sleep(0.05)
             return
-    await asyncio.to_thread(end_processes, [presence.keeper], 15)
+    await asyncio.to_thread(end_processes, [service.keeper], 15)
 
 
 def _spawn(home: Home) -> subprocess.Popen[bytes]:
@@ -102,11 +108,11 @@ def _spawn(home: Home) -> subprocess.Popen[bytes]:
 
 
 async def stop(home: Home) -> bool:
-    """Whether there was anything to stop."""
-    async with _one_at_a_time(home):
-        if not (presence := read_service_info(home)):
+    """Stop the service. Returns False if it was not running."""
+    async with _start_stop_lock(home):
+        if not (service := read_service_info(home)):
             return False
-        await asyncio.to_thread(end_processes, [presence.keeper], 15)
-        await asyncio.to_thread(end_processes, (read_service_info(home) or presence).parts)
+        await asyncio.to_thread(end_processes, [service.keeper], 15)
+        await asyncio.to_thread(end_processes, (read_service_info(home) or service).parts)
         service_info_file(home).unlink(missing_ok=True)
         return True

@@ -1,4 +1,4 @@
-"""The file in which a running service says where its parts are."""
+"""The file in which a running service lists its processes and addresses."""
 
 import fcntl
 from contextlib import suppress
@@ -20,13 +20,13 @@ class Process(Model):
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(pid=pid, born=_born(psutil.Process(pid)))
+        return cls(pid=pid, born=_start_time(psutil.Process(pid)))
 
     def find(self) -> psutil.Process | None:
-        """The very same process, and not a later one with its id."""
+        """The live process, or None if it has exited or its id now belongs to another process."""
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
-            if abs(_born(process) - self.born) < 0.005 and process.status() != psutil.STATUS_ZOMBIE:
+            if abs(_start_time(process) - self.born) < 0.005 and process.status() != psutil.STATUS_ZOMBIE:
                 return process
         return None
 
@@ -37,8 +37,8 @@ class Process(Model):
         return False
 
 
-def _born(process: psutil.Process) -> float:
-    # On Linux both terms move together when the clock is set.
+def _start_time(process: psutil.Process) -> float:
+    # On Linux, use the time since boot, which does not change when the clock is set.
     return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
 
 
@@ -73,6 +73,7 @@ class ServiceInfo(Model):
     """What a running service publishes about itself."""
 
     keeper: Process
+    """The service supervisor's process."""
     web: str
     code: str = ""
     temporal: TemporalInfo | None = None
@@ -81,11 +82,13 @@ class ServiceInfo(Model):
     uses_a_cluster: bool = False
     home: HomeIdentity | None = None
     silent: tuple[str, ...] = ()
-    """The parts that have not answered the keeper lately."""
+    """The names of the processes that have not answered the supervisor's probes lately."""
 
     @property
     def is_kept(self) -> bool:
-        """Whether the keeper still looks after this home, and so will restart a part that fails."""
+        """Whether the supervisor is responsive and still serves this home, so that it will restart a failed
+        process.
+        """
         return not self.keeper.is_stopped() and (self.home is None or self.home.is_in_place())
 
     @property
@@ -99,7 +102,7 @@ class ServiceInfo(Model):
 
 
 def installed_code() -> str:
-    """By content, since a version number stays the same between two commits."""
+    """A digest of idkmesh's source files. The version number would not do, because commits share it."""
     sources = sorted(Path(__file__).parents[2].rglob("[!.]*.py"))
     return digest_of(b"".join(map(Path.read_bytes, sources)))
 
@@ -122,14 +125,17 @@ def read_service_info(home: Home) -> ServiceInfo | None:
     A file that was copied from another home names that home's processes, and is ignored.
     """
     with suppress(FileNotFoundError, ValueError):
-        presence = ServiceInfo.model_validate_json(service_info_file(home).read_bytes())
-        if presence.home.inode == HomeIdentity.of(home).inode if presence.home else _is_locked(home):
-            return presence
+        service = ServiceInfo.model_validate_json(service_info_file(home).read_bytes())
+        if service.home.inode == HomeIdentity.of(home).inode if service.home else _is_locked(home):
+            return service
     return None
 
 
 def _is_locked(home: Home) -> bool:
-    """The service of 0.1.0 does not name its home, but it holds that home's lock, which no copy shares."""
+    """Whether the home's lock is held.
+
+    The service of 0.1.0 does not record its home, but a copy of a home never has a held lock.
+    """
     with keeper_lock(home).open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -139,5 +145,5 @@ def _is_locked(home: Home) -> bool:
 
 
 def running(home: Home) -> ServiceInfo | None:
-    presence = read_service_info(home)
-    return presence if presence and presence.keeper.find() else None
+    service = read_service_info(home)
+    return service if service and service.keeper.find() else None

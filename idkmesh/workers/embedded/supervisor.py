@@ -40,13 +40,13 @@ _PROBE_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-def end_processes(processes: Iterable[Process], patience_seconds: float = STOP_SECONDS) -> None:
-    for order in (signal.SIGTERM, signal.SIGKILL):
+def end_processes(processes: Iterable[Process], timeout_seconds: float = STOP_SECONDS) -> None:
+    for signal_number in (signal.SIGTERM, signal.SIGKILL):
         for process in filter(None, (each.find() for each in processes)):
             with suppress(psutil.NoSuchProcess):
-                process.send_signal(order)
+                process.send_signal(signal_number)
                 process.resume()  # A stopped process handles no signal.
-        deadline = time.monotonic() + patience_seconds
+        deadline = time.monotonic() + timeout_seconds
         while any(each.find() for each in processes) and time.monotonic() < deadline:
             time.sleep(0.01)
 
@@ -78,15 +78,18 @@ class ServiceSupervisor:
         self._web = self._listen()
         self._file = service_info_file(self._home)
         stop = asyncio.Event()
-        for order in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(order, stop.set)
+        for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
         self._announce()
-        jobs = [self._keep("The worker", self._start_worker), self._watch("worker", self._worker_answers)]
+        jobs = [
+            self._restart_on_exit("The worker", self._start_worker),
+            self._watch("worker", self._worker_answers),
+        ]
         if self._server:
-            jobs.insert(0, self._keep("Temporal", self._start_temporal))
+            jobs.insert(0, self._restart_on_exit("Temporal", self._start_temporal))
             jobs.append(self._watch("temporal", self._temporal_answers))
         if sys.platform == "linux":
-            jobs += [self._keep_standby(), self._watch("standby", self._standby_answers)]
+            jobs += [self._run_fork_server(), self._watch("fork server", self._fork_server_answers)]
         tasks = {asyncio.create_task(job) for job in (*jobs, stop.wait())}
         try:
             while not stop.is_set() and self._identity.is_in_place():
@@ -99,13 +102,16 @@ class ServiceSupervisor:
         finally:
             for task in tasks:
                 task.cancel()
-            # Workers first, while they can still say goodbye. Agents go on under their supervisors.
-            for name in ("standby", "worker", "temporal"):
+            # Stop the worker before Temporal, so that it can disconnect cleanly. Agents keep running under
+            # their own supervisors.
+            for name in ("fork server", "worker", "temporal"):
                 await asyncio.to_thread(end_processes, [p for n, p in self._children.items() if n == name], 3)
             if self._identity.is_in_place():
                 self._file.unlink(missing_ok=True)
 
-    async def _keep(self, name: str, start: Callable[[], Awaitable[asyncio.subprocess.Process]]) -> None:
+    async def _restart_on_exit(
+        self, name: str, start: Callable[[], Awaitable[asyncio.subprocess.Process]]
+    ) -> None:
         pause = 0.0
         while True:
             started = time.monotonic()
@@ -155,12 +161,15 @@ class ServiceSupervisor:
     def _is_stopped(self, name: str) -> bool:
         return name in self._children and self._children[name].is_stopped()
 
-    async def _standby_answers(self) -> bool:
-        """The standby only accepts and forks, so it can hang only by being stopped."""
-        return not self._is_stopped("standby")
+    async def _fork_server_answers(self) -> bool:
+        """Whether the fork server is not frozen.
+
+        It only accepts and forks, so it cannot hang in any other way.
+        """
+        return not self._is_stopped("fork server")
 
     async def _worker_answers(self) -> bool:
-        """The worker serves HTTP on the event loop that also runs its activities."""
+        """Probe the worker over HTTP, which it serves on the same event loop that runs its activities."""
         host, port = self._web.getsockname()[:2]
         return await probes.answers(LOOPBACK if host == "0.0.0.0" else host, port, probes.HTTP_GREETING)
 
@@ -185,22 +194,25 @@ class ServiceSupervisor:
     async def _start_worker(self) -> asyncio.subprocess.Process:
         descriptor = self._web.fileno()
         return await self._start(
-            "worker", "idkmesh", "worker", "--web-socket", str(descriptor), keep=[descriptor]
+            "worker", "idkmesh", "worker", "--web-socket", str(descriptor), pass_fds=[descriptor]
         )
 
-    async def _keep_standby(self) -> None:
-        """It ends when packages change. It only saves time, so one that fails by itself stays down."""
-        while await (await self._start("standby", "idkmesh.cli.fork_server")).wait() <= 0:
+    async def _run_fork_server(self) -> None:
+        """Restart the fork server when it exits after a package change or is killed.
+
+        It is optional, so after a crash it stays down.
+        """
+        while await (await self._start("fork server", "idkmesh.cli.fork_server")).wait() <= 0:
             await asyncio.sleep(1)
 
     async def _start(
-        self, name: str, *arguments: str, keep: Sequence[int] = ()
+        self, name: str, *arguments: str, pass_fds: Sequence[int] = ()
     ) -> asyncio.subprocess.Process:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", *arguments),
             env=os.environ | {"IDKMESH_HOME": str(self._home.root)},
             stdin=asyncio.subprocess.DEVNULL,
-            pass_fds=keep,
+            pass_fds=pass_fds,
             cwd="/",
         )
         self._adopt(name, process.pid)
@@ -213,7 +225,7 @@ class ServiceSupervisor:
 
     def _announce(self) -> None:
         host, port = self._web.getsockname()[:2]
-        presence = ServiceInfo(
+        service = ServiceInfo(
             keeper=Process.of(os.getpid()),
             web=f"http://{host}:{port}",
             code=self._code,
@@ -224,7 +236,7 @@ class ServiceSupervisor:
             home=self._identity,
             silent=tuple(sorted(self._silent)),
         )
-        self._announced = presence.model_dump_json().encode()
+        self._announced = service.model_dump_json().encode()
         with suppress(OSError):  # The main loop tries again.
             if self._identity.is_in_place():
                 write_durably(self._file, self._announced)
@@ -235,7 +247,9 @@ class ServiceSupervisor:
         return False
 
     def _listen(self) -> socket.socket:
-        """Remote workers know this address, so it stays the same across restarts while it is free."""
+        """Open the web socket, on the previous port if that is free, because remote workers are configured
+        with it.
+        """
         host, remembered = self._settings.web_host, self._home.folder("service") / "web-port"
         wanted = self._settings.web_port or (int(remembered.read_text()) if remembered.exists() else 0)
         for port in (wanted,) if self._settings.web_port else (wanted, 0):

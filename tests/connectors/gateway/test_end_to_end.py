@@ -55,7 +55,7 @@ def test_a_worker_restart_keeps_the_agent_and_its_meter(mesh, server):
     eventually(lambda: server.turns)
     agents = mesh.agents()
 
-    mesh.kill("keeper", "worker")
+    mesh.kill("service supervisor", "worker")
     mesh.cue("dead")
     eventually(lambda: len(server.turns) == 2)
     assert mesh.agents() == agents

@@ -91,7 +91,7 @@ def scene(tmp_path, hub, jules):
 async def test_it_works_on_the_pinned_commit_although_main_moves(scene):
     scene.app.push("main", {"later.txt": "later\n"})
     remains = await scene.outcome(lambda session: session.finish(RIGHT))
-    assert scene.session.base == scene.dispatch.source.base and "automationMode" not in scene.session.wish
+    assert scene.session.base == scene.dispatch.source.base and "automationMode" not in scene.session.request
     assert await scene.files(remains.work) == {"value.txt": b"right\n"}
     assert list(scene.app.branches()) == ["main"]
 

@@ -1,4 +1,4 @@
-"""Routes a task with as little ceremony as a test needs."""
+"""Helpers that route a task in one call, for the routing tests."""
 
 import tomllib
 

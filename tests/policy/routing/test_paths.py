@@ -18,14 +18,14 @@ RELEASE_NOTES.md src/secretary.py web/LoginButton.tsx src/test pyproject.toml no
 
 
 @pytest.mark.parametrize(("gate", "path"), [(gate, path) for gate in GATED for path in GATED[gate].split()])
-def test_a_sensitive_path_brings_its_gate(gate, path):
+def test_a_sensitive_path_requires_its_gate(gate, path):
     decision = routed("fix the failing test", paths=["README.md", path])
     assert verdict(decision) == ("human_gate_then_agent", "T4", (gate,))
     assert path in decision.explanation[0]
 
 
 @pytest.mark.parametrize("path", INNOCENT.split())
-def test_tests_docs_and_innocent_names_do_not(path):
+def test_tests_docs_and_harmless_names_are_not_gated(path):
     assert verdict(routed("fix the failing test", paths=[path])) == SMALL
 
 
@@ -44,7 +44,7 @@ def test_a_schema_path_sets_a_floor_and_no_gate(path):
         ("Add me to CODEOWNERS", "CODEOWNERS"),
     ],
 )
-def test_words_and_paths_of_one_concern_share_a_gate(title, path):
+def test_the_words_and_paths_of_one_topic_share_a_gate(title, path):
     assert routed(title, paths=[path]).gates == routed(title).gates
 
 

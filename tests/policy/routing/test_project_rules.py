@@ -64,7 +64,7 @@ def test_a_rule_requires_tools_classes_and_network_within_the_ceiling():
     assert "operator forbids" in forbidden.explanation[-1]
 
 
-def test_a_rule_keeps_a_task_for_a_person():
+def test_a_rule_can_require_a_person():
     assert verdict(routed("x", labels=["needs-person"], toml=RULES)) == ("human_required", None, ())
 
 
@@ -74,7 +74,7 @@ def test_a_reviewed_route_replaces_the_score():
     assert routed(FEATURE, issue=7, labels=["size:large"], toml=RULES).required_capability_tier == "T3"
 
 
-def test_a_reviewed_route_leaves_floors_and_gates():
+def test_a_reviewed_route_does_not_remove_floors_or_gates():
     decision = routed("Rotate the API key", issue=7, toml=RULES)
     assert verdict(decision) == ("human_gate_then_agent", "T4", ("credentials",))
     assert "floor of T4 stands" in decision.explanation[-1]

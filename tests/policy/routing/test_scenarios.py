@@ -143,7 +143,7 @@ def test_a_ledger_that_a_script_maintains_is_t0():
     assert verdict(decision) == ("deterministic", "T0", ())
 
 
-def test_writing_such_a_script_is_work_for_an_agent():
+def test_writing_a_maintenance_script_is_work_for_an_agent():
     assert routed("Add a script that updates the status table").authority_mode == "agent_candidate"
 
 
@@ -241,7 +241,7 @@ def test_a_project_lowers_the_operators_ceilings_and_never_raises_them():
     assert not routed("x", toml="policy.external_processing = false").requirements.external_processing
 
 
-def test_a_route_records_what_it_was_made_under():
+def test_a_route_records_the_policy_versions_that_produced_it():
     before, after = routed("x"), routed("x", toml="limits.max_runs = 3")
     assert before.project_policy_revision != after.project_policy_revision
     assert (before.work_unit, before.policy_version) == (after.work_unit, after.policy_version)

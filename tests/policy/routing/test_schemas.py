@@ -1,4 +1,4 @@
-"""Run this file as a script to write the published schemas again."""
+"""Checks the published JSON schemas. Run this file as a script to regenerate them."""
 
 import json
 from pathlib import Path
