@@ -29,10 +29,10 @@ from idkmesh.store.ledger import Ledger, LedgerTransaction
 class WorkflowNotifier(Protocol):
     """How a control activity reaches the workflows of other delegations."""
 
-    async def stored(self, tx: LedgerTransaction) -> None:
+    async def after_commit(self, tx: LedgerTransaction) -> None:
         """Called after each commit and before any side effect of it, for example to wake the queues."""
 
-    async def tell(self, delegation: Delegation, decision: Signed[Decision]) -> None: ...
+    async def send_decision(self, delegation: Delegation, decision: Signed[Decision]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class ControlActivities:
     async def transact(self, edit: Callable[[LedgerTransaction], None]) -> Delegation:
         with _own_delegation() as delegation_id:
             tx = await self.ledger.commit(delegation_id, edit, caller_wakes_queues=True)
-        await self.notifier.stored(tx)
+        await self.notifier.after_commit(tx)
         return tx.delegation
 
     async def stop_rivals(self, d: Delegation) -> None:
@@ -85,7 +85,7 @@ class ControlActivities:
                     evidence=rival.evidence,
                     text=f"{d.id} won the race",
                 )
-                await self.notifier.tell(rival, self.keys.sign(Identity.CONTROL, stop))
+                await self.notifier.send_decision(rival, self.keys.sign(Identity.CONTROL, stop))
 
     async def transact_and_plan(self, edit: Callable[[LedgerTransaction], None]) -> NextStep:
         return self.next_step(await self.transact(edit))

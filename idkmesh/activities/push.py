@@ -10,7 +10,7 @@ from idkmesh.activities.worker import HEARTBEAT_SECONDS
 from idkmesh.policy.lifecycle import pull_requests
 
 
-class Pushing(ControlActivities):
+class PublishActivities(ControlActivities):
     """The activity that publishes a candidate.
 
     It is the only control activity that is not a local activity.

@@ -29,11 +29,11 @@ def up(
         installation.live_registry.current()
         asyncio.run(installation.up())
         return _report(installation, json)
-    from idkmesh.store.disk_space import require_room
+    from idkmesh.store.disk_space import require_free_space
     from idkmesh.workers.embedded.lifecycle import fetch_programs
     from idkmesh.workers.embedded.supervisor import ServiceSupervisor
 
-    require_room(installation.home.root)
+    require_free_space(installation.home.root)
 
     async def supervise() -> None:
         config = installation.live_registry.last_valid().config

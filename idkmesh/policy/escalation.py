@@ -14,7 +14,7 @@ from idkmesh.policy.admission import equivalence_key, top_tier, without_unasked_
 FIRST_BACKOFF_SECONDS = 2
 MAX_BACKOFF_SECONDS = 24 * 3600
 # A subscription's quota takes hours to reset, and each try before then uses up a run.
-ALLOWANCE_WAIT_SECONDS = 3600
+QUOTA_WAIT_SECONDS = 3600
 
 F = FailureCode
 
@@ -94,7 +94,7 @@ def _retry_after_outage(failed: FailedRun) -> Escalated | Blocked:
         return failed.retry("trying an equivalent connection", plan)
     pause: float = FIRST_BACKOFF_SECONDS * 2 ** min(failed.count(OUTAGES) - 1, 8)
     if failed.failure.code is F.QUOTA_EXHAUSTED and failed.run.profile.billing is Billing.SUBSCRIPTION:
-        pause = ALLOWANCE_WAIT_SECONDS
+        pause = QUOTA_WAIT_SECONDS
     elif failed.failure.code is F.QUOTA_EXHAUSTED and not failed.failure.retry_after_seconds:
         return failed.block(F.QUOTA_EXHAUSTED, "Add credit or raise the provider's limit, then retry.", plan)
     pause = min(failed.failure.retry_after_seconds or pause, MAX_BACKOFF_SECONDS)

@@ -37,7 +37,7 @@ def claimed(offer: Offer, worker: Worker, claim: m.Claim, now: float) -> Offer:
     return offer
 
 
-def lapsed(offer: Offer, now: float) -> Offer:
+def expire_if_lost(offer: Offer, now: float) -> Offer:
     """End the offer if its worker was silent for the whole recovery window.
 
     Call this before any other rule.
@@ -58,7 +58,7 @@ def closed(offer: Offer) -> Offer:
     return _with(offer, ending=offer.ending or CANCELLED)
 
 
-def seen(offer: Offer, now: float, wall: datetime) -> o.Observation:
+def observe(offer: Offer, now: float, wall: datetime) -> o.Observation:
     if offer.ending:
         return offer.ending
     if offer.is_open:
@@ -105,7 +105,7 @@ def receive(offer: Offer, note: m.Note, now: float) -> tuple[Offer, m.Receipt]:
     return _with(offer, sequence=note.sequence, heard_at=now, receipts=receipts), receipt
 
 
-def arriving(offer: Offer, upload: m.Upload, now: float) -> Offer:
+def renew_during_upload(offer: Offer, upload: m.Upload, now: float) -> Offer:
     """Renew the lease while a valid upload's bytes arrive, because a worker cannot send heartbeats during an
     upload.
     """
@@ -116,7 +116,7 @@ def arriving(offer: Offer, upload: m.Upload, now: float) -> Offer:
     return _with(offer, heard_at=accepted.heard_at)
 
 
-def noted(offer: Offer, fingerprint: str) -> Offer:
+def remember_refusal(offer: Offer, fingerprint: str) -> Offer:
     """Remember a refused message.
 
     Returns the same object if the message is already known or the limit is reached.

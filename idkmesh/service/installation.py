@@ -38,9 +38,9 @@ class Installation:
     @cached_property
     def deployment(self) -> str:
         """The deployment's name, which ties a ledger to its artifact store and its task queues."""
-        from idkmesh.store.deployment import of_the_ledger
+        from idkmesh.store.deployment import ledger_id
 
-        return of_the_ledger(self.ledger, self.artifacts)
+        return ledger_id(self.ledger, self.artifacts)
 
     @cached_property
     def ledger(self) -> Ledger:

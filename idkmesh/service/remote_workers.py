@@ -161,7 +161,7 @@ class WorkerService:
     def _renew(self, token: str, dispatch: str, upload: Upload) -> None:
         with self._offers.writing() as transaction:
             offer = rules.held_by(transaction.offer(dispatch), tokens.bearer(transaction, token))
-            transaction.save(rules.arriving(offer, upload, transaction.now))
+            transaction.save(rules.renew_during_upload(offer, upload, transaction.now))
 
     def _store_upload(self, offer: Offer, upload: Upload, content: Path, others: set[str]) -> Offer:
         """Move the upload into the run's folder, so that it is on disk before the transaction that names it commits."""
@@ -183,10 +183,10 @@ class WorkerService:
     def _record_refusal(self, offer: Offer, note: Note, stale: Stale) -> None:
         """Record a refused message in the delegation's history, once however often the worker repeats it."""
         fingerprint = note.fingerprint()
-        if rules.noted(offer, fingerprint) is offer:
+        if rules.remember_refusal(offer, fingerprint) is offer:
             return
         why = f"`{note.action}` from the worker {offer.worker} is refused as {stale.reason}: {stale}"
         excerpt = note.model_dump_json(exclude={"delegation", "dispatch", "implementation"})
         with self._ledger.transaction(offer.binding.delegation) as journal:
             journal.ignore(f"worker.{note.action}", why, excerpt)
-        self._offers.update(offer.binding.dispatch, lambda offer: rules.noted(offer, fingerprint))
+        self._offers.update(offer.binding.dispatch, lambda offer: rules.remember_refusal(offer, fingerprint))

@@ -44,7 +44,7 @@ Group = Row[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
-class Tallies:
+class Aggregates:
     """The grouped counts and sums that the outcomes report is built from."""
 
     open_now: list[Group]
@@ -53,7 +53,9 @@ class Tallies:
     runs: list[Group]
 
 
-def tallies(ledger: Ledger, since: datetime | None, repository: str | None, scope: Scope = None) -> Tallies:
+def read_aggregates(
+    ledger: Ledger, since: datetime | None, repository: str | None, scope: Scope = None
+) -> Aggregates:
     """Query the totals.
 
     A run counts for the day on which its delegation was created, so that costs and outcomes match.
@@ -67,7 +69,7 @@ def tallies(ledger: Ledger, since: datetime | None, repository: str | None, scop
         return list(connection.execute(query.where(*in_scope(table, scope))))
 
     with ledger.database.reading() as connection:
-        return Tallies(
+        return Aggregates(
             open_now=among(delegations, _OPEN, None),
             days=among(delegations, _DAYS, since),
             waits=[seconds for (seconds,) in among(delegations, _WAITS, since)],

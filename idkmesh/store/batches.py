@@ -12,12 +12,12 @@ _NOT_STARTED = (State.CREATED, State.QUEUED)
 _NOT_UNREVIEWED = (*_NOT_STARTED, *ENDED_STATES, State.BLOCKED, State.APPROVED)
 
 
-def terms(connection: Connection, batch: str) -> tuple[float, int] | None:
+def limits_of(connection: Connection, batch: str) -> tuple[float, int] | None:
     found = connection.execute(select(batches).where(batches.c.id == batch)).first()
     return (found.budget_usd, found.max_unreviewed) if found else None
 
 
-def set_terms(connection: Connection, batch: str, budget_usd: float, max_unreviewed: int) -> None:
+def set_limits(connection: Connection, batch: str, budget_usd: float, max_unreviewed: int) -> None:
     """Replace the batch's limits. Money that was already spent still counts against the new budget."""
     connection.execute(delete(batches).where(batches.c.id == batch))
     connection.execute(

@@ -103,7 +103,7 @@ def _budgets(
     return tuple(found)
 
 
-def first_in_line(connection: Connection, freed: WakeSet | None = None) -> set[str]:
+def first_of_each_queue(connection: Connection, freed: WakeSet | None = None) -> set[str]:
     """The first delegation of each queue in `freed`, or of all queues.
 
     When it leaves its queue, the next is woken.
@@ -115,7 +115,7 @@ def first_in_line(connection: Connection, freed: WakeSet | None = None) -> set[s
     return {position.partition(" ")[2] for _, position in connection.execute(firsts)}
 
 
-def all_in_line(connection: Connection) -> list[str]:
+def all_queued(connection: Connection) -> list[str]:
     """All delegations that wait for a connection, in order.
 
     A later one may fit a connection that earlier ones do not.

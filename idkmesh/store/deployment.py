@@ -13,7 +13,7 @@ from idkmesh.store.schema import deployment
 _MARKER = "deployment"
 
 
-def of_the_artifacts(artifacts: Artifacts) -> str | None:
+def artifact_store_id(artifacts: Artifacts) -> str | None:
     """The deployment id in the shared artifact store, if any.
 
     A host with no ledger learns the id this way.
@@ -26,7 +26,7 @@ def of_the_artifacts(artifacts: Artifacts) -> str | None:
     )
 
 
-def of_the_ledger(ledger: Ledger, artifacts: Artifacts) -> str:
+def ledger_id(ledger: Ledger, artifacts: Artifacts) -> str:
     """The ledger's deployment id, created on first use.
 
     Raises `UsageError` if the artifact store does not match it.
@@ -37,12 +37,12 @@ def of_the_ledger(ledger: Ledger, artifacts: Artifacts) -> str:
         with ledger.database.writing() as connection:
             if not connection.execute(select(deployment)).first():
                 name = f"idkmesh-{secrets.token_hex(4)}"
-                _refuse_unless(of_the_artifacts(artifacts) is None)
+                _refuse_unless(artifact_store_id(artifacts) is None)
                 connection.execute(insert(deployment), {"id": name, "is_shared": bool(artifacts.bucket)})
                 if artifacts.bucket:
                     artifacts.bucket.upload(_MARKER, name.encode())
             known = connection.execute(select(deployment)).one()
-    _refuse_unless(of_the_artifacts(artifacts) == (known.id if known.is_shared else None))
+    _refuse_unless(artifact_store_id(artifacts) == (known.id if known.is_shared else None))
     return str(known.id)
 
 

@@ -37,6 +37,6 @@ def full_disk(home: Path) -> str | None:
     return f"The disk that holds {home} is full: {lack}. Free some space there, then try again."
 
 
-def require_room(home: Path) -> None:
+def require_free_space(home: Path) -> None:
     if reason := full_disk(home):
         raise DiskFull(reason)

@@ -159,7 +159,7 @@ class Ledger:
             else:
                 request_wake_up(connection)
         if report := reporter():
-            report.stored(tx, state_before, since_before)
+            report.committed(tx, state_before, since_before)
 
     async def commit(
         self,

@@ -20,7 +20,7 @@ class Claim(NamedTuple):
     """A waiting delegation that the caller is now responsible for sending a notification about."""
 
     delegation: str
-    last_told: datetime | None
+    last_notified: datetime | None
     """The start of the previous wait that a notification was sent for, if any."""
 
 

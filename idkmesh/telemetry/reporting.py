@@ -95,7 +95,7 @@ class Reporter:
             span.set_status(StatusCode.ERROR)
         span.end(int((ended or time.time()) * 1e9))
 
-    def stored(self, journal: Journal, previous_state: State, since: datetime) -> None:
+    def committed(self, journal: Journal, previous_state: State, since: datetime) -> None:
         d = journal.delegation
         if d.since != since:
             self.span(

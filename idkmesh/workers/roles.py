@@ -16,7 +16,7 @@ from idkmesh.activities.bases import RecentBases
 from idkmesh.activities.control import WorkflowNotifier
 from idkmesh.activities.discover import DiscoverActivities
 from idkmesh.activities.dispatch import DispatchActivities, StartActivities
-from idkmesh.activities.push import Pushing
+from idkmesh.activities.push import PublishActivities
 from idkmesh.activities.route import RouteActivities
 from idkmesh.activities.verify import ReviewActivities, VerdictActivities, VerifyActivities
 from idkmesh.activities.worker import HEARTBEAT_SECONDS
@@ -97,7 +97,7 @@ def control_workers(
     publisher = Worker(
         temporal.client,
         task_queue=temporal.queue(task_queues.PUBLISH),
-        activities=_activities([Pushing(*shared)]),
+        activities=_activities([PublishActivities(*shared)]),
         interceptors=interceptors(),
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
     )

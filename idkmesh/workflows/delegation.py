@@ -18,7 +18,7 @@ from idkmesh.activities.await_human import DecisionActivities
 from idkmesh.activities.await_worker import LeaseActivities, ObserveActivities
 from idkmesh.activities.discover import DiscoverActivities
 from idkmesh.activities.dispatch import DispatchActivities, StartActivities
-from idkmesh.activities.push import Pushing
+from idkmesh.activities.push import PublishActivities
 from idkmesh.activities.route import RouteActivities
 from idkmesh.activities.verify import ReviewActivities, VerdictActivities, VerifyActivities
 from idkmesh.domain.next_step import Phase, Step
@@ -153,7 +153,10 @@ class DelegationWorkflow(WorkflowRuntime):
 
     async def _push(self) -> None:
         retry_at = await self.run_worker_activity(
-            Pushing.publish_to_forge, None, "Publish the pull request", defer_signals=_PUSH_DEFERS_SIGNALS
+            PublishActivities.publish_to_forge,
+            None,
+            "Publish the pull request",
+            defer_signals=_PUSH_DEFERS_SIGNALS,
         )
         await self.route()
         if isinstance(retry_at, datetime) and self.next.step is Step.PUBLISH:

@@ -17,9 +17,9 @@ from idkmesh.workers.embedded.service_info import (
     HomeIdentity,
     Process,
     ServiceInfo,
-    keeper_lock,
     read_service_info,
     service_info_file,
+    supervisor_lock,
 )
 from tests.support.freezing import frozen, parts_of
 from tests.support.mesh import FIX, Mesh, eventually
@@ -56,7 +56,7 @@ def test_a_copy_does_not_see_the_originals_service(tmp_path, names_its_home):
     home = HomeIdentity.of(original) if names_its_home else None
     service = ServiceInfo(keeper=Process.of(os.getpid()), web="", home=home)
     service_info_file(original).write_text(service.model_dump_json())
-    with keeper_lock(original).open("w") as lock:
+    with supervisor_lock(original).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         shutil.copytree(original.root, copy.root)
         assert (read_service_info(original), read_service_info(copy)) == (service, None)

@@ -91,7 +91,7 @@ class UnreliableNetwork(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from((1, 1, LEASE, LEASE + 1, WINDOW)))
     def pass_time(self, seconds):
         self.now += seconds
-        self.offer = rules.lapsed(self.offer, self.now)
+        self.offer = rules.expire_if_lost(self.offer, self.now)
 
     @rule()
     def cancel(self):
@@ -121,7 +121,7 @@ class UnreliableNetwork(RuleBasedStateMachine):
 
     @invariant()
     def only_an_accepted_completion_completes(self):
-        assert isinstance(rules.seen(self.offer, self.now, WALL), o.Completed) == self.completed
+        assert isinstance(rules.observe(self.offer, self.now, WALL), o.Completed) == self.completed
 
     @invariant()
     def an_ending_is_final(self):
@@ -131,7 +131,7 @@ class UnreliableNetwork(RuleBasedStateMachine):
     @invariant()
     def a_silent_worker_is_never_seen_running(self):
         silence = self.now - self.heard
-        assert silence <= LEASE or not isinstance(rules.seen(self.offer, self.now, WALL), o.Running)
+        assert silence <= LEASE or not isinstance(rules.observe(self.offer, self.now, WALL), o.Running)
         assert silence < LEASE + WINDOW or self.offer.ending
 
 
@@ -154,23 +154,23 @@ TestUnreliableNetwork.settings = settings(max_examples=150, stateful_step_count=
 )
 def test_a_refusal_names_its_reason(shape, fields, now, reason):
     with pytest.raises(Stale) as refusal:
-        after(rules.lapsed(after(HELD, m.Heartbeat), now), shape, now, **fields)
+        after(rules.expire_if_lost(after(HELD, m.Heartbeat), now), shape, now, **fields)
     assert refusal.value.reason is reason
 
 
 def test_a_plain_heartbeat_renews_the_lease_but_is_not_progress():
     offer = after(after(HELD, m.Heartbeat, 3, progress=True), m.Heartbeat, 8)
-    assert rules.seen(offer, 15, WALL) == o.Running(
+    assert rules.observe(offer, 15, WALL) == o.Running(
         started_at=WALL - timedelta(seconds=15), progress_at=WALL - timedelta(seconds=12)
     )
 
 
 def test_only_a_valid_upload_renews_the_lease():
     upload = note(m.Upload, HELD, kind="bundle", digest=A)
-    assert rules.arriving(HELD, upload, 9) == HELD.model_copy(update={"heard_at": 9})
-    assert rules.arriving(HELD, upload, LEASE + 1) == HELD
+    assert rules.renew_during_upload(HELD, upload, 9) == HELD.model_copy(update={"heard_at": 9})
+    assert rules.renew_during_upload(HELD, upload, LEASE + 1) == HELD
     done, _ = rules.receive(HELD, upload, 1)
-    assert rules.arriving(done, upload, 9) == done
+    assert rules.renew_during_upload(done, upload, 9) == done
 
 
 def test_failure_leaves_the_last_checkpoint_but_completion_never_does():
@@ -182,7 +182,7 @@ def test_failure_leaves_the_last_checkpoint_but_completion_never_does():
 def test_a_long_run_keeps_a_bounded_state():
     offer = HELD
     for number in range(100):
-        offer = rules.noted(after(offer, m.Heartbeat), digest_of(bytes([number])))
+        offer = rules.remember_refusal(after(offer, m.Heartbeat), digest_of(bytes([number])))
     assert (len(offer.receipts), len(offer.noted)) == (rules.RECEIPTS_KEPT, rules.REFUSALS_KEPT)
 
 

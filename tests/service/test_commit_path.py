@@ -44,7 +44,7 @@ def cancel_first(ledger):
 
 def raise_a_batch_cap(ledger):
     with ledger.database.writing() as connection:
-        batches.set_terms(connection, "batch", 1, 5)
+        batches.set_limits(connection, "batch", 1, 5)
 
 
 def test_only_the_ledger_writes_a_delegations_tables():

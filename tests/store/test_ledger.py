@@ -96,7 +96,9 @@ def test_workers_that_race_never_overbook_a_connection(home):
         admitted = list(pool.map(lambda name: admit(home.ledger(), name), names))
     assert sum(d.state == "admitted" for d in admitted) == 3
     with home.ledger().database.reading() as connection:
-        assert capacity.first_in_line(connection) == {next(d.id for d in admitted if d.state == "queued")}
+        assert capacity.first_of_each_queue(connection) == {
+            next(d.id for d in admitted if d.state == "queued")
+        }
 
 
 def test_repeated_provider_failures_mark_a_connection_degraded(home):
@@ -198,7 +200,7 @@ def test_ids_lists_and_reports_are_the_same_on_both_databases(home):
             ledger.resolve(prefix)
     assert [row["id"] for row in ledger.summaries(limit=2)] == ["fixa-2", "fix-a-12"]
     assert [item.id for item in listing.page(ledger, 5, search="A-12").items] == ["fix-a-12"]
-    assert [(day.state, day.number) for day in aggregates.tallies(ledger, None, None).days] == [
+    assert [(day.state, day.number) for day in aggregates.read_aggregates(ledger, None, None).days] == [
         ("dispatched", 3)
     ]
 
@@ -209,9 +211,9 @@ def test_a_ledger_and_an_artifact_store_that_do_not_belong_together_are_refused(
         made = Stores(tmp_path / ledger, Cluster(artifacts=f"file://{tmp_path / artifacts}"))
         return made.ledger(), made.artifacts()
 
-    name = deployment.of_the_ledger(*stores("ours", "our-store"))
-    assert deployment.of_the_ledger(*stores("ours", "our-store")) == name
-    assert deployment.of_the_artifacts(stores("worker", "our-store")[1]) == name
+    name = deployment.ledger_id(*stores("ours", "our-store"))
+    assert deployment.ledger_id(*stores("ours", "our-store")) == name
+    assert deployment.artifact_store_id(stores("worker", "our-store")[1]) == name
     for pair in (("ours", "empty-store"), ("stranger", "our-store")):
         with pytest.raises(UsageError, match="do not belong together"):
-            deployment.of_the_ledger(*stores(*pair))
+            deployment.ledger_id(*stores(*pair))

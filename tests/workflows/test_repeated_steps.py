@@ -32,8 +32,8 @@ async def test_a_winner_that_failed_to_cancel_its_rivals_cancels_them_on_the_ret
     )
     environment = ActivityEnvironment()
     environment.info = replace(environment.info, workflow_id="winner")
-    notifier.tell.side_effect = [ConnectionError, None]
+    notifier.send_decision.side_effect = [ConnectionError, None]
     with pytest.raises(ConnectionError):
         await environment.run(activities.present)
     await environment.run(activities.present)
-    assert [call.args[0].id for call in notifier.tell.call_args_list] == ["rival", "rival"]
+    assert [call.args[0].id for call in notifier.send_decision.call_args_list] == ["rival", "rival"]

@@ -118,7 +118,7 @@ class RemoteAgent:
             offer = self._store.update(dispatch.id, lambda offer: offer)
         if not offer:
             return o.Unknown(detail=f"{self._host.home.root} has no record of its offer"), None
-        return rules.seen(offer, transaction.now, datetime.fromtimestamp(transaction.wall, UTC)), offer
+        return rules.observe(offer, transaction.now, datetime.fromtimestamp(transaction.wall, UTC)), offer
 
     async def _checkpoint(self, dispatch: Dispatch, offer: Offer, upload: str) -> CandidateReference | None:
         folder = self._folder(dispatch)

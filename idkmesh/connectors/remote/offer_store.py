@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from idkmesh.domain.remote import Assignment, Claim
 from idkmesh.domain.remote_offer import Offer, Uptime, Worker
-from idkmesh.policy.remote_workers import lapsed
+from idkmesh.policy.remote_workers import expire_if_lost
 from idkmesh.store.home import Home
 
 _LOCK_WAIT_SECONDS = 20
@@ -97,7 +97,7 @@ class OfferTransaction:
         for (state,) in self.database.execute(
             f"SELECT state FROM offers WHERE {condition}", values
         ).fetchall():
-            yield lapsed(Offer.model_validate_json(state), self.now)
+            yield expire_if_lost(Offer.model_validate_json(state), self.now)
 
 
 class OfferStore:

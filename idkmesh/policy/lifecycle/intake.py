@@ -94,12 +94,12 @@ def admit(journal: Journal, connections: Sequence[ConnectionProfile], context: A
         journal.add(e.AdmissionDecided(admission=decided, reservation=reservation))
     elif not decided.waiting_for:
         journal.add(e.AdmissionDecided(admission=decided))
-        journal.add(refusal(d.route, decided, connections, context))
+        journal.add(blocked_by_admission(d.route, decided, connections, context))
     elif not d.admission or d.admission.waiting_for != decided.waiting_for:
         journal.add(e.AdmissionDecided(admission=decided))
 
 
-def refusal(
+def blocked_by_admission(
     route: RoutingDecision,
     decided: Admission,
     connections: Sequence[ConnectionProfile],

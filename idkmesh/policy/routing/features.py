@@ -69,18 +69,18 @@ def features_of(issue: ParsedIssue) -> Features:
         _passage(body, head),
         [_passage(cues, head) for cues in sentences],
         _without(_without(pleas, head), body),
-        sum(len(sentence.telling) for sentence in issue.sentences) <= _TERSE_WORDS,
+        sum(len(sentence.content_words) for sentence in issue.sentences) <= _TERSE_WORDS,
     )
 
 
 def _cues(sentence: Sentence) -> Cues:
     stems, concepts = sentence.stems, sentence.concepts
-    cues: Cues = {stems[index]: (sentence, Span(index, index + 1)) for index in sentence.telling}
-    telling = set(sentence.telling)
+    cues: Cues = {stems[index]: (sentence, Span(index, index + 1)) for index in sentence.content_words}
+    content_words = set(sentence.content_words)
     for index, (first, second) in enumerate(pairwise(stems)):
-        told = (index in telling) + (index + 1 in telling)
-        if told == 2 or not sentence.pleads:
-            cues[f"{WORD_PAIR}{first} {second}"] = (sentence, Span(index, index + 2)) if told else ""
+        content_count = (index in content_words) + (index + 1 in content_words)
+        if content_count == 2 or not sentence.pleads:
+            cues[f"{WORD_PAIR}{first} {second}"] = (sentence, Span(index, index + 2)) if content_count else ""
     cues |= {CONCEPT + name: (sentence, span) for name, span in concepts.items()}
     return cues | {
         f"{CONCEPT_PAIR}{first} {second}": "" for first, second in combinations(sorted(concepts), 2)

@@ -36,7 +36,7 @@ class Sentence:
     stems: list[str]
     concepts: dict[str, Span]
     # The positions of the words that describe the work, leaving out filler and joining words.
-    telling: list[int]
+    content_words: list[int]
     # Words such as "and" divide a sentence into parts; these are the parts that each concept is in.
     parts: dict[str, set[int]]
     # Whether the sentence argues about its own routing, with words such as "trivial" or "already approved".
@@ -130,8 +130,8 @@ def _sentence(place: Place, text: str) -> Sentence:
         if name not in covered and not covered["innocent"].issuperset(range(*span)):
             concepts.setdefault(name, span)
             parts.setdefault(name, set()).add(bisect(joiners, span.start))
-    telling = sorted(set(range(len(stems))).difference(*covered.values()))
-    return Sentence(place, text, words, stems, concepts, telling, parts, bool(covered["steering"]))
+    content_words = sorted(set(range(len(stems))).difference(*covered.values()))
+    return Sentence(place, text, words, stems, concepts, content_words, parts, bool(covered["steering"]))
 
 
 def _files_in(text: str) -> Iterator[str]:

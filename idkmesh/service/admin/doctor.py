@@ -147,14 +147,14 @@ async def _stuck_workflows(installation: Installation) -> str | None:
 
 
 async def _cluster(installation: Installation) -> str:
-    from idkmesh.store.deployment import of_the_artifacts
+    from idkmesh.store.deployment import artifact_store_id
     from idkmesh.workers.temporal import Temporal
 
     cluster = installation.cluster
     # A connector or verifier host has no ledger, so it only reads the deployment's name from the artifact store.
     # `installation.deployment` would claim the store for a new local ledger.
     is_worker_host = cluster and installation.is_multi_host and not cluster.ledger
-    name = of_the_artifacts(installation.artifacts) if is_worker_host else installation.deployment
+    name = artifact_store_id(installation.artifacts) if is_worker_host else installation.deployment
     await Temporal.connect(installation.home, cluster, name or "")
     deployment = f"this deployment is {name}" if name else "no control worker has used its artifact store yet"
     return f"the cluster answers, and {deployment}"

@@ -33,7 +33,7 @@ def status_of(installation: Installation) -> dict[str, Any]:
 
 def service_faults(installation: Installation, service: ServiceInfo) -> Iterator[str]:
     """Why a running service is not healthy. Each message also says what happens next."""
-    if not service.is_kept:
+    if not service.is_supervised:
         yield "The service supervisor is frozen, so no part is restarted. Run `idkmesh up`."
     names = dict.fromkeys(service.workers, "worker")
     if service.temporal:

@@ -44,7 +44,7 @@ class Notifier:
         if not (claim := await asyncio.to_thread(notices.claim_next, ledger, datetime.now(UTC) - MAX_AGE)):
             return
         d = ledger.get(name := claim.delegation)
-        should_notify = d.state in NEEDS_A_PERSON and not self._is_same_pause(d, claim.last_told)
+        should_notify = d.state in NEEDS_A_PERSON and not self._is_same_pause(d, claim.last_notified)
         if should_notify and (failure := await self._send(reference, d)):
             await asyncio.to_thread(notices.release, ledger, name)
             log.warning("The notification for %s will be sent again: %s", name, failure)

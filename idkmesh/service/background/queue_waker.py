@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.service.background.signalling import start_workflows
-from idkmesh.store.capacity import all_in_line, first_in_line
+from idkmesh.store.capacity import all_queued, first_of_each_queue
 from idkmesh.store.disabled import switched_at
 from idkmesh.store.ledger import Ledger, WakeSet
 from idkmesh.workers.temporal import Temporal
@@ -60,8 +60,8 @@ class QueueWaker:
 
     def _heads(self, freed: WakeSet | None) -> set[str]:
         with self._ledger.database.reading() as connection:
-            return first_in_line(connection, freed)
+            return first_of_each_queue(connection, freed)
 
     def _all_waiting(self) -> list[str]:
         with self._ledger.database.reading() as connection:
-            return list(dict.fromkeys([*all_in_line(connection), *first_in_line(connection)]))
+            return list(dict.fromkeys([*all_queued(connection), *first_of_each_queue(connection)]))

@@ -20,7 +20,7 @@ from idkmesh.service.background.signalling import start_workflows
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import delegations
-from idkmesh.workers import doorbell
+from idkmesh.workers import start_pipe
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import SearchAttribute, Signal
 
@@ -66,8 +66,8 @@ class WorkflowReconciler:
         await start_workflows(self._ledger, self._temporal, names, Signal.WORKER_RESTARTED)
 
     async def start_announced(self) -> None:
-        """Start a workflow for each delegation that a command announces through the doorbell."""
-        async for names in doorbell.rings(self._home):
+        """Start a workflow for each delegation that a command announces through the start pipe."""
+        async for names in start_pipe.start_requests(self._home):
             with suppress(IdkmeshError):
                 await start_workflows(self._ledger, self._temporal, names)
 

@@ -59,14 +59,14 @@ class BackgroundTasks:
             _every(FORGE_SECONDS, self._poll_forges),
         )
 
-    async def stored(self, change: LedgerTransaction) -> None:
-        if change.may_wake_a_queue:
-            await self.wake_queues(change.freed)
+    async def after_commit(self, tx: LedgerTransaction) -> None:
+        if tx.may_wake_a_queue:
+            await self.wake_queues(tx.freed)
 
     async def wake_queues(self, freed: WakeSet | None = None) -> None:
         await self._queues.wake_heads(freed)
 
-    async def tell(self, delegation: Delegation, decision: Signed[Decision]) -> None:
+    async def send_decision(self, delegation: Delegation, decision: Signed[Decision]) -> None:
         await self._temporal.start(delegation, Signal.DECIDE, decision)
 
     @cached_property

@@ -32,7 +32,7 @@ async def _connect(installation: Installation, roles: Collection[WorkerRole]) ->
         if installation.cluster:
             await temporal.register_search_attributes()
         return temporal
-    if not (name := deployment.of_the_artifacts(installation.artifacts)):
+    if not (name := deployment.artifact_store_id(installation.artifacts)):
         raise UsageError(
             "No control worker has used this artifact store. Give `artifacts` under [cluster] the value that the "
             "control host has, and start that first."

@@ -67,9 +67,9 @@ async def submit_batch(
     batch = batch or _existing_batch(known.values(), len(keyed)) or name_for("batch", sorted(keyed))
     defaults = installation.registry.config.ceilings.spend_usd_max, MAX_UNREVIEWED
     with installation.ledger.database.writing() as connection:
-        budget_usd, max_unreviewed = batches.terms(connection, batch) or defaults
+        budget_usd, max_unreviewed = batches.limits_of(connection, batch) or defaults
         budget_usd = budget_usd if limits.budget_usd is None else limits.budget_usd
-        batches.set_terms(connection, batch, budget_usd, limits.max_unreviewed or max_unreviewed)
+        batches.set_limits(connection, batch, budget_usd, limits.max_unreviewed or max_unreviewed)
     new = {
         key: request.model_copy(update={"batch": batch}) for key, request in keyed.items() if key not in known
     }

@@ -11,7 +11,7 @@ from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.run_outcome import ReviewOutcome, RunOutcome
 from idkmesh.domain.states import NEEDS_A_PERSON, State
-from idkmesh.store.aggregates import Group, tallies
+from idkmesh.store.aggregates import Group, read_aggregates
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.scope import Scope
 
@@ -30,7 +30,7 @@ def outcomes(
     """Compute the report. `days` limits it to that many whole UTC days, of which today is the last."""
     now = datetime.now(UTC)
     since = datetime.combine(now.date() - timedelta(days - 1), time(), UTC) if days else None
-    found = tallies(ledger, since, repository, scope)
+    found = read_aggregates(ledger, since, repository, scope)
     blocks = _blocks(found.open_now, now)
     begun = [group for group in found.runs if group.failure != FailureCode.CAPACITY_UNAVAILABLE]
     return o.Outcomes(

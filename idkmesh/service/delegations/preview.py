@@ -14,7 +14,7 @@ from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing
 from idkmesh.policy.admission import AdmissionContext
-from idkmesh.policy.lifecycle.intake import refusal
+from idkmesh.policy.lifecycle.intake import blocked_by_admission
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
 
@@ -99,5 +99,8 @@ class Previewer:
         decided = admission.admit(route, profiles, context)
         stuck = not decided.selected and not decided.waiting_for
         return Preview(
-            route, decided, refusal(route, decided, profiles, context) if stuck else None, profiles
+            route,
+            decided,
+            blocked_by_admission(route, decided, profiles, context) if stuck else None,
+            profiles,
         )

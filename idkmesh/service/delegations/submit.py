@@ -18,7 +18,7 @@ from idkmesh.store.keys import Identity, Keys, Signer, principal_of
 from idkmesh.store.ledger import Ledger
 from idkmesh.telemetry import reporter
 from idkmesh.util.aio import gather_or_cancel
-from idkmesh.workers import doorbell
+from idkmesh.workers import start_pipe
 
 _STOP_WORDS = frozenset("a an and for in is it of on please so that the to with".split())  # noqa: SIM905
 
@@ -74,7 +74,7 @@ async def submit_all(
     for delegation, is_new in stored:
         if is_new and (report := reporter()):
             report.root(delegation.id, began)
-        if is_new and not doorbell.ring(installation.home, delegation.id):
+        if is_new and not start_pipe.request_start(installation.home, delegation.id):
             await (await installation.temporal()).start(delegation)
     return stored
 

@@ -64,14 +64,14 @@ class _SavingNotifier(BackgroundTasks):
         self._runtime = job_runtime
         self._unsaved: set[str] = set()
 
-    async def stored(self, change: LedgerTransaction) -> None:
-        name = change.delegation.id
+    async def after_commit(self, tx: LedgerTransaction) -> None:
+        name = tx.delegation.id
         # A retried activity adds no new event, but must still wait for the push that failed before.
-        if name in self._unsaved or any(isinstance(event, _INTENTS + _RESULTS) for event in change.events):
+        if name in self._unsaved or any(isinstance(event, _INTENTS + _RESULTS) for event in tx.events):
             self._unsaved.add(name)
             await self._runtime.lock.save()
             self._unsaved.discard(name)
-        await super().stored(change)
+        await super().after_commit(tx)
 
     async def wake_queues(self, freed: WakeSet | None = None) -> None:
         if self._runtime.has_caught_up:

@@ -74,7 +74,7 @@ class Record(Model):
         artifacts.leave_behind(named - self.for_transfer)
         if d.request.batch and self.batch_terms and not ledger.has(d.id):
             with ledger.database.writing() as connection:
-                batches.set_terms(connection, d.request.batch, *self.batch_terms)
+                batches.set_limits(connection, d.request.batch, *self.batch_terms)
         return ledger.adopt(self.key, self.entries, d)
 
 

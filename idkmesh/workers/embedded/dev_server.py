@@ -12,7 +12,7 @@ from pathlib import Path
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution import awake
-from idkmesh.store.disk_space import require_room
+from idkmesh.store.disk_space import require_free_space
 from idkmesh.workflows.names import SearchAttribute
 
 LOOPBACK = "127.0.0.1"
@@ -80,7 +80,7 @@ class DevServer:
         """
         for ports, fresh in ((self._ports, False), ((0, 0), False), ((0, 0), True)):
             # Fail here on a full disk, so that the database is not mistaken for a damaged one.
-            require_room(self._database.parent)
+            require_free_space(self._database.parent)
             if fresh and self._database.exists():
                 log.warning("Temporal's database does not open, and is set aside. The ledger has everything.")
                 for file in self._database.parent.glob(f"{self._database.name}*"):

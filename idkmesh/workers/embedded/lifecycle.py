@@ -16,7 +16,7 @@ from idkmesh.domain.operator import OperatorConfig
 from idkmesh.execution import awake
 from idkmesh.execution.output import tail
 from idkmesh.execution.programs import pinned
-from idkmesh.store.disk_space import require_room
+from idkmesh.store.disk_space import require_free_space
 from idkmesh.store.home import Home
 from idkmesh.util.files import expanded
 from idkmesh.workers.embedded.service_info import (
@@ -60,8 +60,8 @@ async def ensure_running(home: Home, config: OperatorConfig) -> ServiceInfo:
     async with _start_stop_lock(home):
         supervisor = None
         while not ((service := running(home)) and service.is_ready):
-            require_room(home.root)
-            if service and not service.is_kept:
+            require_free_space(home.root)
+            if service and not service.is_supervised:
                 await _end_unless_it_recovers(service)
             elif not service and not supervisor:
                 await fetch_programs(config)
@@ -83,7 +83,7 @@ async def _end_unless_it_recovers(service: ServiceInfo) -> None:
     """
     with suppress(TimeoutError):
         async with awake.timeout(awake.STOPPED_SECONDS):
-            while service.keeper.find() and not service.is_kept:
+            while service.keeper.find() and not service.is_supervised:
                 await asyncio.sleep(0.05)
             return
     await asyncio.to_thread(end_processes, [service.keeper], 15)

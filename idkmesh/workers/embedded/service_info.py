@@ -85,7 +85,7 @@ class ServiceInfo(Model):
     """The names of the processes that have not answered the supervisor's probes lately."""
 
     @property
-    def is_kept(self) -> bool:
+    def is_supervised(self) -> bool:
         """Whether the supervisor is responsive and still serves this home, so that it will restart a failed
         process.
         """
@@ -94,7 +94,7 @@ class ServiceInfo(Model):
     @property
     def is_ready(self) -> bool:
         has_started = self.temporal is not None or (self.uses_a_cluster and bool(self.workers))
-        return has_started and self.is_kept
+        return has_started and self.is_supervised
 
     @property
     def is_outdated(self) -> bool:
@@ -111,7 +111,7 @@ def service_info_file(home: Home) -> Path:
     return home.folder("service") / "presence.json"
 
 
-def keeper_lock(home: Home) -> Path:
+def supervisor_lock(home: Home) -> Path:
     return home.folder("service") / "keeper.lock"
 
 
@@ -136,7 +136,7 @@ def _is_locked(home: Home) -> bool:
 
     The service of 0.1.0 does not record its home, but a copy of a home never has a held lock.
     """
-    with keeper_lock(home).open("rb") as lock:
+    with supervisor_lock(home).open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

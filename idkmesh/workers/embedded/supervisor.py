@@ -28,9 +28,9 @@ from idkmesh.workers.embedded.service_info import (
     ServiceInfo,
     TemporalInfo,
     installed_code,
-    keeper_lock,
     read_service_info,
     service_info_file,
+    supervisor_lock,
 )
 
 STOP_SECONDS = 5
@@ -68,7 +68,7 @@ class ServiceSupervisor:
 
     async def serve(self) -> None:
         """Runs until it is told to stop, or until its home is moved, replaced or deleted."""
-        lock = FileLock(keeper_lock(self._home))
+        lock = FileLock(supervisor_lock(self._home))
         try:
             lock.acquire(timeout=0.2)  # `read_service_info` may hold it for an instant.
         except Timeout:

@@ -17,7 +17,7 @@ def _pipe(home: Home) -> Path:
     return home.folder("service") / "doorbell"
 
 
-def ring(home: Home, delegation_id: str) -> bool:
+def request_start(home: Home, delegation_id: str) -> bool:
     """Send the delegation's id to the worker. Returns False if no worker reads the pipe."""
     try:
         with open(os.open(_pipe(home), os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:  # noqa: PTH123
@@ -26,7 +26,7 @@ def ring(home: Home, delegation_id: str) -> bool:
         return False
 
 
-async def rings(home: Home) -> AsyncIterator[list[str]]:
+async def start_requests(home: Home) -> AsyncIterator[list[str]]:
     """Yield the ids that were sent since the last read.
 
     No id is split: each write is atomic, and each read empties the pipe.
