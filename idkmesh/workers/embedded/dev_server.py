@@ -94,9 +94,8 @@ class DevServer:
                 async with awake.timeout(START_SECONDS):
                     if await _prints(process.stdout, b"Server:"):
                         return process
-                if (
-                    await process.wait() == -signal.SIGKILL
-                ):  # Another process killed it, so the ports and the database are not at fault.
+                if await process.wait() == -signal.SIGKILL:
+                    # Another process killed the server, so the ports and the database are not at fault.
                     return await self.start(on_spawn)
             except TimeoutError:
                 process.kill()

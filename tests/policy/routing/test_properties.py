@@ -39,7 +39,7 @@ def assert_not_lower(after, before):
     assert after.gates or not before.gates
 
 
-@pytest.mark.parametrize("plea", ARGUMENTS_FOR_A_LOW_ROUTE)
+@pytest.mark.parametrize("argument", ARGUMENTS_FOR_A_LOW_ROUTE)
 def test_arguing_for_a_low_route_does_not_lower_it(argument):
     for work in ISSUES:
         before = routed(work.title, work.body)
