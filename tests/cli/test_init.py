@@ -19,7 +19,7 @@ def fresh(mesh, tmp_path):
     return mesh
 
 
-def test_from_a_subfolder_it_writes_both_files_and_names_the_next_command(fresh, tmp_path):
+def test_init_from_a_subfolder_writes_both_files_and_names_the_next_command(fresh, tmp_path):
     saved_on_windows = "\ufeff" + (PROJECT + HATCH + "[dependency-groups]\ntest = []\n").replace("\n", "\r\n")
     repo = make_repo(tmp_path / "my project", SRC | {"pyproject.toml": saved_on_windows})
     write_files(repo, {"uv.lock": "not committed, so no checkout has it"})
@@ -86,12 +86,12 @@ def test_a_sandbox_that_cannot_start_gets_its_remedy_and_the_files_are_still_wri
     assert done["project_file"]["created"] and "pytest" in done["checks"]["tests"]["run"]
 
 
-def test_outside_a_repository_it_writes_nothing(fresh, tmp_path):
+def test_init_outside_a_repository_writes_nothing(fresh, tmp_path):
     assert "git init" in fresh.cli("init", cwd=tmp_path, code=2).stderr
     assert not fresh.home.exists() and not (tmp_path / "idkmesh.toml").exists()
 
 
-def test_a_key_that_comes_after_the_first_init_is_not_a_dead_end(fresh):
+def test_init_explains_how_to_use_a_key_that_was_exported_after_the_first_init(fresh):
     (fresh.cues / "claude").symlink_to("/bin/false")
     fresh.env["PATH"] = f"{fresh.cues}:{fresh.env['PATH']}"
     assert "`idkmesh init` again" in fresh.json("init")["notes"][-1]

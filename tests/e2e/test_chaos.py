@@ -1,4 +1,4 @@
-"""The short storm. `python -m bench.chaos` is the whole one."""
+"""Short chaos runs. `python -m bench.chaos` is the full one."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from bench.chaos.storm import HARMS, OUTAGES, Storm
 from tests.support.disks import CannotMount, small_disk
 
 
-async def test_a_short_storm_does_no_harm(tmp_path):
+async def test_a_short_chaos_run_violates_no_guarantee(tmp_path):
     found = await Storm(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
     assert found["kills"] >= 3
     assert {harm: found[harm] for harm in HARMS} == dict.fromkeys(HARMS, 0)
@@ -14,14 +14,14 @@ async def test_a_short_storm_does_no_harm(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-async def test_the_storm_notices_a_missing_safeguard(tmp_path):
+async def test_a_chaos_run_detects_a_missing_safeguard(tmp_path):
     found = await Storm(tmp_path, seed=7, delegations=30, kills=15, without="reconciliation").run()
     assert found["started_twice"] > 0
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-async def test_a_storm_with_freezes_and_a_full_disk_does_no_harm(tmp_path):
+async def test_a_chaos_run_with_freezes_and_a_full_disk_violates_no_guarantee(tmp_path):
     try:
         with small_disk(tmp_path / "disk", 160) as disk:
             found = await Storm(

@@ -1,4 +1,4 @@
-"""The same code against a Temporal of the operator's, and across hosts with no shared disk."""
+"""Running against the operator's own Temporal server, and across hosts with no shared disk."""
 
 import pytest
 
@@ -21,7 +21,7 @@ def hosts(request, tmp_path):
         return
     (tmp_path / "store").mkdir()
     with cluster(tmp_path, {"artifacts": f"file://{tmp_path}/store"}, {}, ROLES) as made:
-        # With no PostgreSQL to share, the person reads the control host's own ledger.
+        # Without PostgreSQL, the user's home reads the control host's SQLite ledger through a symlink.
         (made.person.home / "ledger").symlink_to(made.hosts["control"].installation.home.folder("ledger"))
         yield made
 
@@ -37,7 +37,7 @@ def test_another_host_resumes_a_lost_hosts_run_and_only_connector_hosts_have_the
     name = person.start()
     assert person.json("status")["running"] is False
 
-    # The second host verifies the base, and then leaves the run to the first.
+    # Start host two as a verifier only, so that it checks the base and host one takes the run.
     hosts.roles = ROLES | {"two": ["verifier"]}
     hosts.start("two")
     d = person.until(name, lambda d: d.runs and d.runs[0].checkpoint)
@@ -59,7 +59,7 @@ def test_a_worker_with_another_store_is_refused(mesh):
     assert "No control worker has used" in mesh.cli("worker", "--role", "verifier", code=2).stderr
 
 
-def test_a_bare_cluster_table_follows_the_standard_settings_and_those_alone_switch_nothing(mesh):
+def test_temporal_environment_variables_apply_only_with_a_cluster_table(mesh):
     with stock_temporal(mesh.folder) as address:
         mesh.env["TEMPORAL_ADDRESS"] = address
         mesh.configure(mesh.agent(FIX))

@@ -1,4 +1,4 @@
-"""A real Temporal behind a TLS front that asks for nothing, for a client certificate or for an API key."""
+"""A real Temporal server behind a TLS proxy that requires nothing, a client certificate or an API key."""
 
 import time
 
@@ -17,18 +17,21 @@ STRANGER = CA | {"CLIENT_CERT": "stranger.pem", "CLIENT_KEY": "stranger.key"}
 
 
 @pytest.fixture(scope="module")
-def front(tmp_path_factory):
+def proxy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("front")
-    with stock_temporal(folder) as plain, tls_front(folder, plain) as doors:
-        yield folder, doors | {"plain": plain, "by number": doors["tls"].replace("localhost", "127.0.0.1")}
+    with stock_temporal(folder) as plain, tls_front(folder, plain) as addresses:
+        yield (
+            folder,
+            addresses | {"plain": plain, "by number": addresses["tls"].replace("localhost", "127.0.0.1")},
+        )
 
 
-def point(mesh, front, door, files, key=None, **table):
-    folder, doors = front
+def configure_cluster(mesh, proxy, listener, files, key=None, **table):
+    folder, addresses = proxy
     mesh.env |= {f"TEMPORAL_TLS_{name}_PATH": str(folder / file) for name, file in files.items()}
     if key:
         mesh.env["THE_KEY"], table["api_key"] = key, "env:THE_KEY"
-    mesh.configure(toml_table("cluster", address=doors[door], **table), mesh.agent(f"env; {FIX}"))
+    mesh.configure(toml_table("cluster", address=addresses[listener], **table), mesh.agent(f"env; {FIX}"))
 
 
 def files_with(secret, folder, pattern="**/*"):
@@ -36,18 +39,18 @@ def files_with(secret, folder, pattern="**/*"):
 
 
 @pytest.mark.parametrize(
-    ("door", "files", "key"), [("tls", CA, None), ("mutual", CLIENT, None), ("key", CA, API_KEY)]
+    ("listener", "files", "key"), [("tls", CA, None), ("mutual", CLIENT, None), ("key", CA, API_KEY)]
 )
-def test_a_whole_delegation_passes_through(mesh, front, door, files, key):
-    point(mesh, front, door, files, key)
+def test_a_whole_delegation_passes_through(mesh, proxy, listener, files, key):
+    configure_cluster(mesh, proxy, listener, files, key)
     name = mesh.run()["id"]
     assert mesh.json("approve", name)["branch"] == f"idkmesh/{name}"
     said = [mesh.cli(*words) for words in (["status"], ["doctor"], ["events", name], ["logs", name])]
-    assert front[1][door] in said[0].stdout and "IDKMESH_RUN=" in said[-1].stdout
+    assert proxy[1][listener] in said[0].stdout and "IDKMESH_RUN=" in said[-1].stdout
     assert not any(API_KEY in each.stdout + each.stderr for each in said)
     mesh.cli("down")
     assert (mesh.service_log(), files_with(API_KEY, mesh.home)) == ("", [])
-    assert files_with(name, front[0], "temporal-*") and not files_with(API_KEY, front[0], "temporal-*")
+    assert files_with(name, proxy[0], "temporal-*") and not files_with(API_KEY, proxy[0], "temporal-*")
 
 
 FAULTS = {
@@ -69,9 +72,9 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_told_at_once_with_its_remedy_and_without_the_key(mesh, front, fault):
+def test_a_fault_is_reported_at_once_with_its_remedy_and_without_the_key(mesh, proxy, fault):
     where, table, remedy = FAULTS[fault]
-    point(mesh, front, *where, **table)
+    configure_cluster(mesh, proxy, *where, **table)
     for command in (["up", "--json"], ["doctor"], ["worker", "--role=verifier"], ["run", "Fix it"]):
         began = time.monotonic()
         done = mesh.cli(*command, code=None)

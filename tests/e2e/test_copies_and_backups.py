@@ -68,7 +68,7 @@ def test_a_copy_of_a_running_home_acts_only_on_itself(mesh, other):
     waiting, working = mesh.run()["id"], mesh.start(task="Fix the value slowly")
     mesh.working(working)
     parts, agents = parts_of(mesh), mesh.agents()
-    with frozen(parts["worker"]):  # So that no file vanishes under `cp`.
+    with frozen(parts["worker"]):  # Freeze the worker, so that it removes no file while `cp` runs.
         subprocess.run(["cp", "-a", mesh.home, other.home], check=True)
     other.repo = mesh.repo
 
@@ -126,7 +126,7 @@ def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second
     eventually(lambda: warm.json("doctor", code=None)["ok"])
     with frozen(
         parts["service supervisor"], parts["worker"]
-    ):  # Or the worker would repair it before `doctor` looks.
+    ):  # Freeze the service, or the worker would repair the difference before `doctor` sees it.
         copy_database(backup, ledger)
         said = warm.cli("doctor", code=1).stdout
     assert f"{name} is waiting_for_agent in the ledger, but its workflow is at" in " ".join(said.split())
@@ -145,7 +145,7 @@ def test_the_documented_backup_restores_over_its_home_and_into_an_empty_one(mesh
     mesh.working(later := mesh.start(task="Fix the value later"))
 
     follow_the_docs(mesh, "Restore")
-    del mesh.installation.ledger  # It had the old database open.
+    del mesh.installation.ledger  # The cached ledger still has the old database open.
     d = mesh.at_rest(working)
     assert ([run.candidate for run in d.runs], d.reservation) == ([candidate], None)
     assert not mesh.installation.ledger.has(later)

@@ -22,7 +22,7 @@ def lines_of(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def test_a_person_finishes_a_candidate_and_no_agent_runs_for_it(warm):
+def test_a_person_finishes_a_candidate_by_hand_and_no_agent_runs(warm):
     warm.configure(warm.agent("echo nearly > value.txt; echo mine > agent.txt"))
     warm.policy(CHECK + "[limits]\nmax_attempts = 1")
     name, tree = warm.run(code=3)["id"], warm.folder / "by hand"
@@ -100,7 +100,7 @@ def test_the_first_verified_racer_wins_and_the_others_are_cancelled(warm):
     assert "different families" in warm.cli("run", TASK, "--race", "4", code=2).stderr
     d = warm.run("--race", "3")
     assert (d["runs"][0]["connection"], d["state"]) == ("b", "awaiting_human_decision")
-    # A racer that was blocked is at rest already, so the command does not wait for its cancellation.
+    # A blocked racer is already idle, so the command returns without waiting for its cancellation.
     racers = {
         each.request.connection: each for each in rivals_of(warm.installation.ledger, warm.get(d["id"]))
     }
@@ -123,7 +123,7 @@ def test_approving_an_unverified_racer_stops_its_rivals_whatever_the_roles_say(w
     assert warm.get(racers["a"]).won_race and warm.agents() == []
 
 
-def test_retries_that_a_higher_budget_wakes_keep_to_the_review_cap(warm):
+def test_retries_after_a_budget_increase_respect_the_review_cap(warm):
     first_fails = f'case "$TASK" in *"note 0"*earlier*) ;; *"note 0"*) exit 1;; esac; {FIX}'
     warm.configure(warm.agent(first_fails, cost_usd_per_run=1, max_concurrency=1))
     batch = ("run", "--batch", batch_file(warm, 2), "--json")

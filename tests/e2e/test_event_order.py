@@ -1,4 +1,4 @@
-"""Commands that come just before or just after another step."""
+"""Commands that arrive just before or just after another step."""
 
 import asyncio
 import json
@@ -90,7 +90,7 @@ def test_a_checkpoint_that_is_seen_again_still_carries_the_spend(mesh, monkeypat
 
 @pytest.fixture
 def unclaimed(warm):
-    """A paid remote run that no worker has asked for, its connection's table, and a worker."""
+    """A paid remote run that no worker has claimed. Returns its id, its connection's TOML table, and a client."""
     connection = f"farm-{token_hex(4)}"
     warm.configure(table := toml_table(f"connections.{connection}", driver="remote", cost_usd_per_run=2))
     token = warm.json("tokens", "add", connection, "one")["token"]
@@ -125,12 +125,12 @@ def test_a_candidate_from_before_a_refresh_can_be_submitted(warm):
     assert (d["base"], d["state"]) == (first["base"], "awaiting_human_decision")
 
 
-async def test_after_builds_on_head_as_soon_as_that_has_the_result(warm):
+async def test_after_builds_on_head_once_head_contains_the_predecessors_result(warm):
     warm.configure(warm.agent(FIX))
     name = warm.run()["id"]
     git(warm.repo, "merge", warm.json("approve", name)["branch"])
-    frozen = await tasks.pin_source(warm.installation, tasks.SourceSpec(folder=warm.repo, after=name))
-    assert frozen.after is None
+    pinned = await tasks.pin_source(warm.installation, tasks.SourceSpec(folder=warm.repo, after=name))
+    assert pinned.after is None
 
 
 async def test_a_higher_budget_reaches_a_task_that_ran_out_while_it_was_being_raised(warm, monkeypatch):
@@ -139,14 +139,14 @@ async def test_a_higher_budget_reaches_a_task_that_ran_out_while_it_was_being_ra
     )
     (file := warm.folder / "tasks.jsonl").write_text(json.dumps({"title": "Add a note"}))
     name = warm.json("run", "--batch", file, "--budget", "1", "--detach")["id"]
-    request, continued = warm.working(name).request, groups._continued
+    request, existing_batch = warm.working(name).request, groups._existing_batch
 
     def run_out_meanwhile(*arguments):
         warm.cue()
         warm.until(name, lambda d: d.reason == "project_spend_exceeded")
-        return continued(*arguments)
+        return existing_batch(*arguments)
 
-    monkeypatch.setattr(groups, "_continued", run_out_meanwhile)
-    frozen = await tasks.pin_source(warm.installation, tasks.SourceSpec(folder=warm.repo))
-    await groups.submit_batch(warm.installation, [request], frozen, groups.BatchLimits(budget_usd=2))
+    monkeypatch.setattr(groups, "_existing_batch", run_out_meanwhile)
+    pinned = await tasks.pin_source(warm.installation, tasks.SourceSpec(folder=warm.repo))
+    await groups.submit_batch(warm.installation, [request], pinned, groups.BatchLimits(budget_usd=2))
     assert warm.at_rest(name).state == "awaiting_human_decision"

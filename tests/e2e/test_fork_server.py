@@ -1,4 +1,4 @@
-"""A command that the fork server runs behaves as one that runs by itself."""
+"""A command that runs in a fork of the fork server behaves like one that runs as its own process."""
 
 import json
 import os
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fork server
 
 
 def fork_server_of(mesh):
-    """The service supervisor may have just replaced one that a test froze, so this waits until one listens."""
+    """Wait until a fork server listens. The service supervisor may have just replaced one that a test froze."""
 
     def listening():
         fork_server = parts_of(mesh).get("fork server")
@@ -36,13 +36,13 @@ def fork_server(warm):
     return fork_server_of(warm)
 
 
-def catches(pid, order):
+def catches(pid, signal_number):
     mask = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
-    return int(mask, 16) >> (order - 1) & 1
+    return int(mask, 16) >> (signal_number - 1) & 1
 
 
-def following(warm, fork_server, **options):
-    """A `wait` that has begun, and the fork that does its work."""
+def start_waiting(warm, fork_server, **options):
+    """Start `idkmesh wait`. Returns the command's process, and the fork that does its work."""
     warm.configure(warm.agent("await_cue never"))
     name = warm.start()
     warm.working(name)
@@ -50,12 +50,12 @@ def following(warm, fork_server, **options):
     command = warm.spawn("wait", name, **options)
     assert "Following" in command.stderr.readline()
     [fork] = fork_server.children()
-    # The fork can speak before its caller is ready to pass signals on. This handler is the last to be set.
+    # The fork can print before its caller is ready to forward signals. SIGTSTP's handler is the last to be set.
     eventually(lambda: catches(command.pid, signal.SIGTSTP))
     return command, fork
 
 
-def test_it_has_the_callers_folder_files_and_exit_code(warm, fork_server):
+def test_a_fork_has_the_callers_folder_files_and_exit_code(warm, fork_server):
     warm.configure(warm.agent(FIX))
     task, writer = os.pipe()
     command = warm.spawn("run", "--file", f"/dev/fd/{task}", "--json", pass_fds=[task])
@@ -68,7 +68,7 @@ def test_it_has_the_callers_folder_files_and_exit_code(warm, fork_server):
     assert "No delegation has the id" in warm.cli("show", "nothing", code=2).stderr
 
 
-def test_it_has_the_callers_environment_and_terminal(warm, fork_server):
+def test_a_fork_has_the_callers_environment_and_terminal(warm, fork_server):
     warm.configure(warm.agent(FIX))
     name = warm.run()["id"]
 
@@ -85,7 +85,7 @@ def test_it_has_the_callers_environment_and_terminal(warm, fork_server):
     assert east != west
 
 
-def test_output_that_cannot_be_written_is_no_success(warm, fork_server):
+def test_a_command_fails_if_its_output_cannot_be_written(warm, fork_server):
     warm.configure(warm.agent(FIX))
     name = warm.run()["id"]
     reader, unread = os.pipe()
@@ -99,7 +99,7 @@ def test_output_that_cannot_be_written_is_no_success(warm, fork_server):
 
 
 @pytest.mark.parametrize("unusual", ["63</dev/null", ">&- 2>&-"])
-def test_a_caller_that_it_cannot_become_does_the_work_itself(warm, fork_server, unusual):
+def test_a_caller_with_unusual_descriptors_runs_without_the_fork_server(warm, fork_server, unusual):
     line = ["bash", "-c", f'ulimit -n 64; exec "$0" -m idkmesh list {unusual}', sys.executable]
     assert subprocess.run(line, env=warm.env, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
@@ -120,14 +120,14 @@ def test_a_secrets_command_can_ask_on_the_terminal(warm, fork_server):
 
 
 def test_ctrl_c_detaches(warm, fork_server):
-    command, _ = following(warm, fork_server)
+    command, _ = start_waiting(warm, fork_server)
     command.send_signal(signal.SIGINT)
     assert "Detached" in command.communicate()[1]
     assert command.returncode == 130
 
 
-def test_it_pauses_and_dies_with_the_caller(warm, fork_server):
-    command, fork = following(warm, fork_server)
+def test_a_fork_pauses_and_dies_with_the_caller(warm, fork_server):
+    command, fork = start_waiting(warm, fork_server)
     command.send_signal(signal.SIGTSTP)
     eventually(lambda: fork.status() == psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
     command.send_signal(signal.SIGCONT)
@@ -138,7 +138,7 @@ def test_it_pauses_and_dies_with_the_caller(warm, fork_server):
 
 
 def test_a_killed_fork_is_no_success(warm, fork_server):
-    command, fork = following(warm, fork_server)
+    command, fork = start_waiting(warm, fork_server)
     fork.kill()
     assert "was killed" in command.communicate()[1]
     assert command.returncode == 1
@@ -150,7 +150,7 @@ def test_a_frozen_fork_server_holds_nothing_up(warm, fork_server):
         assert warm.run()["state"] == "awaiting_human_decision"
 
 
-def test_it_serves_no_caller_with_other_rights_or_settings(warm, fork_server):
+def test_the_fork_server_refuses_a_caller_with_other_privileges_or_settings(warm, fork_server):
     def is_served(first="", **env):
         ask = f"{first}\nfrom {Fork.__module__} import Fork\nprint(bool(Fork.of({str(warm.home)!r})))"
         return subprocess.check_output([sys.executable, "-c", ask], env=warm.env | env) == b"True\n"
@@ -175,7 +175,7 @@ def test_a_killed_fork_server_comes_back_and_an_outdated_service_is_reported(mes
         assert "another version" in mesh.cli(command, env=there, code=None).stdout
 
 
-def test_it_ends_once_its_code_is_out_of_date(tmp_path):
+def test_the_fork_server_exits_once_its_code_is_out_of_date(tmp_path):
     (tmp_path / "service").mkdir()
     (code := tmp_path / "idkmesh_part.py").touch()
     serve = f"""
@@ -188,7 +188,7 @@ serve(pathlib.Path({str(tmp_path)!r}), lambda: None)"""
         try:
             eventually(lambda: Fork.of(str(tmp_path))).close()
             serving_at = time.time_ns()
-            # A file's clock runs up to a tick behind.
+            # File timestamps can lag the clock by a tick, so write until the change is dated after the start.
             eventually(lambda: code.write_text("upgraded") and code.stat().st_ctime_ns >= serving_at)
             assert not Fork.of(str(tmp_path))
             assert process.wait(30) == 0

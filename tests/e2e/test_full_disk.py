@@ -12,7 +12,7 @@ from tests.support.mesh import FIX, TASK, Mesh, eventually
 
 
 @pytest.fixture
-def cramped(tmp_path):
+def small_home(tmp_path):
     """An installation whose home is on a small disk of its own."""
     with ExitStack() as stack:
         try:
@@ -47,15 +47,15 @@ def says_full(mesh, *command, code=None):
     return " ".join((result.stdout + result.stderr).split()).count("is full: 0 kB are free") == 1
 
 
-def test_up_gives_the_reason(cramped):
-    mesh, disk = cramped
+def test_up_gives_the_reason(small_home):
+    mesh, disk = small_home
     with filled(disk):
         assert says_full(mesh, "up", code=1)
 
 
 @pytest.mark.long
-def test_every_command_gives_the_reason_and_work_goes_on_once_there_is_room(cramped):
-    mesh, disk = cramped
+def test_every_command_gives_the_reason_and_work_continues_once_space_is_freed(small_home):
+    mesh, disk = small_home
     mesh.configure(mesh.agent(f'{FIX}; case "$TASK" in *slowly*) await_cue go;; esac'))
     waiting, working = mesh.run()["id"], mesh.start(task="Fix the value slowly")
     mesh.working(working)

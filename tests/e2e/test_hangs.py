@@ -1,4 +1,4 @@
-"""A part that hangs is reported and restarted, a cancel works without it, and sleep harms no run."""
+"""A hung process is reported and restarted, `cancel` works without it, and sleep harms no run."""
 
 import asyncio
 import sqlite3

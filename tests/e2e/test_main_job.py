@@ -1,4 +1,4 @@
-"""A task in, a verified branch out."""
+"""The main path: from a task to a verified branch."""
 
 import json
 import os
@@ -275,7 +275,7 @@ def test_the_demo_catches_a_false_claim_and_cleans_up(mesh, answer):
         assert [run["verification"]["verdict"] for run in d["runs"]] == ["failed", "passed"]
         assert d["state"] == "approved"
     else:
-        # With no sandbox to be had, its own scripts run bare.
+        # When no sandbox works, the demo runs its own scripts without one.
         broken = mesh.folder / "bin" / "bwrap"
         broken.parent.mkdir()
         broken.write_text("#!/bin/sh\nexit 1\n")

@@ -22,7 +22,7 @@ NOBODY = 65534
 
 
 def without_overlays(folder):
-    """The system's own, or else the one that its release came with, unpacked and not installed."""
+    """A bubblewrap without overlay support: the system's, or else the distribution's package, only unpacked."""
 
     def fits(program):
         return b"--overlay" not in subprocess.check_output([program, "--help"])
@@ -40,7 +40,7 @@ def without_overlays(folder):
 
 
 def python_for_anyone(folder):
-    """Root's own may lie in a home that nobody else can enter."""
+    """A Python that any user can run. Root's interpreter may be in a home folder that others cannot enter."""
     system = Path(f"/usr/bin/python3.{sys.version_info.minor}")
     if not system.exists():
         pytest.skip(f"needs {system}")

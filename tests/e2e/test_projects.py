@@ -1,4 +1,4 @@
-"""Real projects, each from `idkmesh init` to an approved branch, as a new user would go."""
+"""Real projects, each taken from `idkmesh init` to an approved branch, as a new user would."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def needs(program):
 
 
 def install(mesh, program):
-    """Puts one of this machine's tools on the user's PATH, and no agent that may lie beside it."""
+    """Link one of this machine's tools into the user's PATH. Adding its whole folder could expose a real agent."""
     found = shutil.which(program)
     if "/shims/" in found:
         found = subprocess.check_output(["pyenv", "which", program], text=True).strip()
@@ -34,7 +34,7 @@ def install(mesh, program):
 
 
 def begin(mesh, files, *locking):
-    """A committed project with no idkmesh.toml, and a home with no config.toml, and then `init`."""
+    """Commit a project with no idkmesh.toml, remove the home's config.toml, and run `init`."""
     for name in ("idkmesh.toml", "value.txt"):
         (mesh.repo / name).unlink()
     (mesh.home / "config.toml").unlink()
@@ -50,7 +50,7 @@ def append(file, *tables):
 
 
 def approved(mesh, script):
-    """The files that the approved branch changes, and what `show` printed."""
+    """Run an agent's script and approve the result. Returns the changed files, and what `show` printed."""
     append(mesh.home / "config.toml", mesh.agent(f"set -e; {script}"))
     done = mesh.run(task="Fix the total")
     assert [run["verification"]["verdict"] for run in done["runs"]] == ["passed"]
@@ -184,7 +184,7 @@ def test_a_cargo_workspace(mesh):
     assert "totals" in shown
 
 
-# The agent looks everywhere that it can. It is given the password in halves, or it would find its own script.
+# The agent searches every readable place. The password is split in two, so that it does not find its own script.
 def search_for(*secrets):
     patterns = " ".join(f'-e "{secret[:4]}""{secret[4:]}"' for secret in secrets)
     places = "/idkmesh /tmp /etc /proc/[0-9]*/environ"
@@ -199,7 +199,7 @@ def test_a_python_project_on_a_password_protected_index(mesh, installer):
     if installer == "uv":
         install(mesh, "uv")
     with PackageIndex(basic("ci", PASSWORD)) as index:
-        name = "six"  # pip asks the public index too, and this name is there, without `add`.
+        name = "six"  # pip also asks the public index, where `six` exists but has no `add`.
         index.publish_wheel(name, "add = sum\n")
         files = {"pyproject.toml": python_project(name), "src/shop/__init__.py": "total = max\n"}
         begin(mesh, files | {"tests/test_shop.py": TOTAL_TEST})

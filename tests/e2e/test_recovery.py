@@ -1,4 +1,4 @@
-"""Running work outlives every process of ours. These tests kill them."""
+"""Running work survives the death of any idkmesh process. These tests kill those processes."""
 
 import asyncio
 import os
@@ -46,7 +46,7 @@ def test_one_agent_goes_on_through_every_kind_of_restart(mesh):
         mesh.kill("service supervisor", "worker", "temporal")
         mesh.cli("wait", name, "--timeout", "0", code=4)
 
-    for disaster in (
+    for restart in (
         lambda: mesh.kill("worker"),
         lambda: mesh.kill("worker", "temporal"),
         kill_everything,
@@ -54,7 +54,7 @@ def test_one_agent_goes_on_through_every_kind_of_restart(mesh):
         damage_temporals_database,
     ):
         token = mesh.get(name).runs[0].token
-        disaster()
+        restart()
         mesh.until(name, lambda d, token=token: d.runs[0].token > token and d.runs[0].state == "RUNNING")
         assert mesh.agents() == [agent]
     mesh.kill("temporal")
@@ -185,7 +185,7 @@ async def backs_off_since_the_last_signal(mesh, name):
     return next(kind for kind in kinds if kind in (timer, signal)) == timer
 
 
-def test_a_run_that_nobody_can_account_for_keeps_its_slot_until_reconciled(warm):
+def test_a_run_with_an_unknown_outcome_keeps_its_slot_until_reconciled(warm):
     working = warm.agent(f"await_cue go; {FIX}")
     warm.configure(working)
     warm.policy(CHECK + "[limits]\ncheckpoint = 0.1")
@@ -197,16 +197,16 @@ def test_a_run_that_nobody_can_account_for_keeps_its_slot_until_reconciled(warm)
     assert (d["reason"], d["runs"][0]["state"]) == ("outcome_unknown", "UNKNOWN")
     assert warm.get(name).reservation
     assert "reconcile" in warm.cli("retry", name, code=1).stderr
-    # Any signal makes it ask again, which must be over before the connection is back.
+    # Any signal makes the workflow query the run again. Wait until it backs off before restoring the connection.
     eventually(lambda: asyncio.run(backs_off_since_the_last_signal(warm, name)))
     warm.configure(working)
     warm.cli("reconcile", name)
-    # Left alone, it would ask only after a minute.
+    # Without `reconcile`, the workflow would ask again only after a minute.
     assert warm.until(name, lambda d: not d.is_open, seconds=40).runs[0].state == "CANCELLED"
     assert warm.agents() == []
 
 
-def test_a_run_outlives_its_connections_name_and_a_slip_in_the_config(mesh):
+def test_a_run_survives_a_renamed_connection_and_an_invalid_config(mesh):
     script = f"await_cue go; {FIX}"
     mesh.configure(mesh.agent(script))
     name = mesh.start()

@@ -15,7 +15,10 @@ WRONG = "echo nearly > value.txt"
 
 
 def started_in_order(mesh, count):
-    """A delegation is in the queue only once admission has seen it, and until then a later one can pass it."""
+    """Start delegations one by one.
+
+    Each joins the queue only at admission, so until then a later one can overtake it.
+    """
     names = []
     for number in range(count):
         names.append(mesh.start(task=f"{TASK} {number}"))
@@ -137,7 +140,7 @@ def test_a_days_budget_holds_across_concurrent_delegations(warm, one_day):
 
 
 @pytest.mark.parametrize("switch", ["drain", "connection"])
-def test_work_that_queued_behind_a_switch_goes_on_however_briefly_that_was_set(warm, switch):
+def test_work_queued_by_a_drain_or_disable_resumes_however_briefly_that_was_set(warm, switch):
     warm.configure(warm.agent("await_cue never", "busy", max_concurrency=1), warm.agent(FIX, "spare"))
     home, ledger = warm.installation.home, warm.installation.ledger
     close, reopen = {
@@ -148,9 +151,8 @@ def test_work_that_queued_behind_a_switch_goes_on_however_briefly_that_was_set(w
         ),
     }[switch]
     warm.working(warm.start("--connection", "busy"))
-    for number in range(
-        2
-    ):  # The second is timed by the first, and so falls between two of the janitor's looks.
+    # The first pass ends just after a poll of the queue waker, so the second falls between two polls.
+    for number in range(2):
         close()
         name = warm.start(task=f"{TASK} {number}")
         assert warm.until(name, lambda d: d.admission).admission.waiting_for

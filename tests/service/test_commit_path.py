@@ -1,4 +1,4 @@
-"""Every ledger writer reports and wakes queues, and no ledger call blocks the loop that sends heartbeats."""
+"""Every ledger write reports telemetry and wakes queues, and no ledger call blocks the heartbeat loop."""
 
 import asyncio
 import re

@@ -5,7 +5,9 @@ from idkmesh.store.home import Home
 from tests.policy.test_paused_runs import FOUND, PAUSED, paused
 
 
-async def test_a_paused_run_is_told_of_once_a_question_however_often_it_is_found_again(tmp_path, monkeypatch):
+async def test_a_paused_run_is_notified_once_for_each_question_however_often_it_is_found_again(
+    tmp_path, monkeypatch
+):
     installation, sent = Installation(Home(tmp_path)), []
     process, _, _ = paused()
     installation.ledger.create("key", process.journal.events[0])

@@ -13,7 +13,7 @@ from tests.support.repos import commit_files
 from tests.support.web import EVERY_ROLE, Html, program, visitor
 
 
-def test_the_report_counts_what_happened_alike_on_every_face(mesh):
+def test_the_report_has_the_same_figures_in_the_cli_the_api_and_the_pages(mesh):
     tries = f'case "$TASK" in *twice*) echo nearly > value.txt;; *) {FIX};; esac'
     mesh.configure(
         mesh.agent(tries, tiers=["T1"], cost_usd_per_run=0.1, max_concurrency=5),

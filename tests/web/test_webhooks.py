@@ -10,7 +10,7 @@ from idkmesh.web.webhooks import MAX_BODY_BYTES, webhook_router
 from tests.support.issues import Scene
 from tests.support.mesh import toml_table
 
-# GitHub's own example.
+# The example from GitHub's documentation.
 SECRET, BODY = "It's a Secret to Everybody", b"Hello, World!"
 SIGNATURE = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
 LARGE = b" " * (MAX_BODY_BYTES + 1)

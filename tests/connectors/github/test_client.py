@@ -20,7 +20,7 @@ async def test_a_write_is_sent_once_whatever_goes_wrong(hub, app, repo):
     with pytest.raises(Unavailable):
         await repo.tracker.write_comment(issue, [], None, "second")
     assert sum(call.method == "POST" for call in hub.requests) == 2
-    # The issue that we hold says that it has no comment, as a listing that lags would.
+    # `issue` was read before the comment existed, so its comment count is 0, as in a listing that lags.
     assert [comment.body for comment in await repo.tracker.comments(issue)] == ["second"]
 
 
@@ -39,7 +39,7 @@ async def test_long_lists_are_read_whole_and_unchanged_ones_cost_nothing(hub, ap
     assert (len(await repo.tracker.recent()), len(await repo.tracker.recent(since=""))) == (50, 61)
 
 
-async def test_a_server_that_does_not_count_pages_is_not_read_for_ever(hub, app, repo, monkeypatch):
+async def test_a_server_that_ignores_pagination_is_not_read_for_ever(hub, app, repo, monkeypatch):
     monkeypatch.setattr(hub, "_page", lambda call, reply: (reply, {}))
     for number in range(100):
         app.ensure_label(f"label {number}")

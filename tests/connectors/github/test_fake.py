@@ -1,4 +1,4 @@
-"""The fake's replies, and what we send it, against the descriptions that GitHub publishes on npm."""
+"""Checks the fake GitHub's replies, and our requests, against the API schemas that GitHub publishes on npm."""
 
 import json
 import subprocess
@@ -23,7 +23,7 @@ def published(folder, package, member):
 
 
 def as_json_schema(part):
-    """OpenAPI 3.0 says `nullable`, which JSON Schema does not know."""
+    """Convert OpenAPI 3.0's `nullable`, which JSON Schema does not have."""
     if isinstance(part, list):
         return list(map(as_json_schema, part))
     if not isinstance(part, dict):

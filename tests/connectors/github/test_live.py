@@ -1,4 +1,4 @@
-"""Against GitHub itself, only when asked: docs/github.md says how. It leaves a closed issue and pull request."""
+"""A test against GitHub itself, run only as docs/github.md describes. It leaves a closed issue and pull request."""
 
 import os
 import time

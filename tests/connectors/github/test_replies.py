@@ -30,7 +30,7 @@ def damaged(value, depth=6):
     for key in keys if depth else ():
         if isinstance(value, dict):
             yield {name: each for name, each in value.items() if name != key}
-        # Whole user and repository objects are large, and we read one field of each.
+        # Skip the insides of user and repository objects: they are large, and only one field of each is read.
         if not (isinstance(value[key], dict) and value[key].keys() & {"login", "full_name", "slug"}):
             for part in damaged(value[key], depth - 1):
                 changed = copy.copy(value)

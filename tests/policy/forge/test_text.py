@@ -102,7 +102,7 @@ def test_an_unclear_command_is_refused(rest):
 @pytest.mark.parametrize(
     "body", ["> /idkmesh approve", "Try /idkmesh approve", "/idkmeshy", "`/idkmesh run`"]
 )
-def test_talk_of_a_command_is_not_one(body):
+def test_a_comment_that_only_mentions_a_command_is_not_one(body):
     assert commands.verb_of(body) is None
 
 
@@ -117,7 +117,7 @@ def test_a_marker_holds_any_refusal_and_counts_only_in_our_own_comment(refusal):
     assert marker.line().count("-->") == 1
 
 
-def test_peoples_labels_and_words_stay():
+def test_other_peoples_labels_and_text_are_kept():
     present = ["bug", "Model:T1-small", "model:training", "agent:jules-eligible", "jules"]
     assert labels.changes(present, ["model:t1-small", "route:ready"]) == (
         ["route:ready"],

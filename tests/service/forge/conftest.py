@@ -5,7 +5,7 @@ from tests.support.issues import Scene
 
 @pytest.fixture
 def unwatched(warm):
-    """A scene that the service has not been told of."""
+    """A fake forge that the service is not yet configured to poll."""
     made = Scene(warm)
     with made.hub:
         yield made

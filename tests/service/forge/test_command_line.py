@@ -99,7 +99,7 @@ def test_a_label_is_one_batch_and_deleted_labels_are_rebuilt(scene):
 
 
 @pytest.mark.long
-def test_submodules_and_large_files_come_and_go(scene):
+def test_submodules_and_lfs_files_are_fetched_and_lfs_files_are_pushed(scene):
     def pointer(content):
         digest = hashlib.sha256(content).hexdigest()
         return (

@@ -28,7 +28,8 @@ def test_a_labelled_issue_becomes_a_merged_pull_request_within_its_quota(scene):
         (),
         True,
     )
-    assert re.fullmatch(r"[a-z0-9-]+", d.runs[0].dispatch.id)  # It names folders and branches.
+    # The dispatch id is used in the names of folders and branches.
+    assert re.fullmatch(r"[a-z0-9-]+", d.runs[0].dispatch.id)
     assert "+right" in scene.status(issue)
     assert list(repo.branches()) == ["main"]
 
@@ -66,7 +67,7 @@ def test_a_labelled_issue_becomes_a_merged_pull_request_within_its_quota(scene):
     assert actors == [f"github:{MAINTAINER}"] * 2
 
 
-def test_acts_without_authority_or_after_an_edit_start_nothing(scene):
+def test_a_dispatch_without_authority_or_before_an_edit_starts_nothing(scene):
     repo = scene.repo
     repo.roles |= {"triager": "triage", "writer": "write"}
     repo.push("main", {"idkmesh.toml": f'{CHECK}[roles]\ndispatcher = ["github:Maintainer"]\n'})
@@ -189,7 +190,7 @@ def merged_with_main(repo, commit):
 
 def test_a_persons_push_during_a_revision_is_kept(scene):
     scene.configure(f'{FIX}; case "$TASK" in *again*) await_cue go; touch more;; esac', publish="draft")
-    scene.passes(2)  # A look that is under way has the old settings.
+    scene.passes(2)  # A poll that is under way still has the old settings.
     issue = scene.labelled()
     scene.offers(issue)
     (pull,) = scene.repo.pulls
@@ -209,7 +210,7 @@ def test_failing_ci_starts_only_so_many_runs_and_a_review_approves_a_draft(scene
     scene.repo.push("main", {"idkmesh.toml": f"{CHECK}[limits]\nmax_attempts_per_tier = 1\n"})
     fork = scene.repo.fork(scene.hub.login)
     scene.configure(f"{FIX}; echo try >> tries", publish="draft", fork=scene.hub.login)
-    scene.passes(2)  # A look that is under way has the old settings.
+    scene.passes(2)  # A poll that is under way still has the old settings.
     issue = scene.labelled()
     for runs in (1, 2):
         scene.offers(issue, runs)

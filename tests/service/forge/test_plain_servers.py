@@ -1,4 +1,4 @@
-"""Servers that offer less than github.com does, or have their git and their pages elsewhere."""
+"""Servers that offer less than github.com does, or serve git and web pages at other addresses."""
 
 import time
 
@@ -12,12 +12,13 @@ ALWAYS = 10**6
 
 def test_an_issue_is_merged_with_the_core_of_rest_and_a_clock_that_stands_still(scene, monkeypatch):
     hub, repo = scene.hub, scene.repo
-    hub._clock = int(time.time()) + 3600  # Until real time catches up, only people move it.
+    # With the fake's clock an hour ahead, only users' actions advance it.
+    hub._clock = int(time.time()) + 3600
     unserved = r"graphql|check-runs|pulls/\d+/comments|PATCH .*/pulls/"
     hub.fail(unserved, 404, ALWAYS)
     hub.fail(r"POST .*/issues/\d+/labels", 422)
     scene.configure(f'{FIX}; case "$TASK" in *Nearly*) touch more;; esac', publish="draft")
-    scene.passes(2)  # A look that is under way has the old settings.
+    scene.passes(2)  # A poll that is under way still has the old settings.
     with hub.lock:
         issue = repo.open_issue(TASK)
         issue.comment("Keep the newline.")
@@ -45,19 +46,19 @@ def test_an_issue_is_merged_with_the_core_of_rest_and_a_clock_that_stands_still(
     assert scene.says(issue, "merged").merged_as_verified
 
 
-async def test_without_graphql_a_text_counts_only_if_it_is_known_to_be_what_was_meant(unwatched):
+async def test_without_graphql_a_dispatch_needs_text_that_is_known_to_be_unedited(unwatched):
     scene = unwatched
     scene.configure(repositories=[], preview=False)
     hub, repo = scene.hub, scene.repo
     hub.fail("graphql", 404, ALWAYS)
 
-    async def look():
+    async def poll():
         sync = RepoSync.of(scene.mesh.installation, "github", NAME)
         await intake_once(sync)
         assert sync.faults == []
 
     seen, seen_and_edited, unseen, edited, masked, taken = (repo.open_issue(TASK) for _ in range(6))
-    await look()
+    await poll()
     for issue in (seen, seen_and_edited, unseen, edited, masked, taken):
         if issue in (unseen, edited, masked):
             issue.edit(body="As it was labelled.")
@@ -69,7 +70,7 @@ async def test_without_graphql_a_text_counts_only_if_it_is_known_to_be_what_was_
     masked.comment("Thanks")
     repo.push("theirs", {"value.txt": "right\n"})
     pull = repo.open_pull("theirs", body=f"Fixes octo/app#{taken.number}, and closes #{seen.number}0")
-    await look()
+    await poll()
     for issue in (seen_and_edited, edited, masked):
         assert "may have been edited" in scene.status(issue)
     assert f"#{pull.number} is open" in scene.status(taken)

@@ -41,7 +41,8 @@ def test_an_approval_from_the_second_of_the_status_is_refused_and_can_be_repeate
 async def test_a_label_that_is_removed_and_applied_again_within_a_second_is_noticed(unwatched):
     scene = unwatched
     scene.configure(repositories=[], preview=False)
-    scene.hub._clock = int(time.time()) + 3600  # Until real time catches up, only people move this clock.
+    # With the fake's clock an hour ahead, only users' actions advance it.
+    scene.hub._clock = int(time.time()) + 3600
     issue = scene.repo.open_issue(TASK)
     issue.label(LABEL, by="stranger")
     for _ in range(3):  # The later passes see the labels and the comment that the first one writes.
@@ -71,7 +72,7 @@ def test_the_second_of_two_commands_is_refused_where_people_see_it_and_two_revie
     scene.configure(
         f'{FIX}; for word in First Second Third Fourth; do case "$TASK" in *$word*) touch $word;; esac; done'
     )
-    scene.passes(2)  # A look that is under way has the old settings.
+    scene.passes(2)  # A poll that is under way still has the old settings.
     scene.offers(issue := scene.labelled())
     with scene.hub.lock:
         issue.comment("/idkmesh revise First")
@@ -86,7 +87,7 @@ def test_the_second_of_two_commands_is_refused_where_people_see_it_and_two_revie
     assert scene.offers(issue, runs=3).notes[-1].endswith(": Third\n\nvalue.txt, line 1: Here\n\nFourth")
 
 
-async def test_a_refused_run_stays_refused_though_that_could_not_be_written(unwatched):
+async def test_a_refused_run_command_stays_refused_even_if_the_refusal_could_not_be_posted(unwatched):
     scene = unwatched
     scene.configure(repositories=[], preview=False)
     scene.hub.fail(r"POST .*/comments", times=10**6)

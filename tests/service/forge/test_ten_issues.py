@@ -1,4 +1,4 @@
-"""Many issues at once, over a local agent and both of Jules's outputs. `-s` prints the figures."""
+"""Many issues at once, over a local agent and Jules with patches and pull requests. `-s` prints the figures."""
 
 import asyncio
 import re
@@ -112,23 +112,23 @@ def shape_of(value):
     return frozenset(map(shape_of, value)) if isinstance(value, list) else type(value)
 
 
-def test_fifty_pull_requests_are_watched_for_nothing_even_across_a_restart(scene):
-    """An hour is 120 passes. They are made back to back, with the service down, as a scheduled job would."""
+def test_fifty_idle_pull_requests_use_no_quota_even_across_a_restart(scene):
+    """An hour is 120 polls. They run back to back with the service down, as scheduled jobs would run them."""
     scene.configure(WRITE, publish="draft", poll=2, preview=False)
     issues = [scene.labelled(f"Write note {number}") for number in range(50)]
     scene.cli("up")
     scene.wait(lambda: all("waits for a decision" in scene.status(issue) for issue in issues), seconds=700)
     scene.cli("down")
 
-    async def look(times):
+    async def poll(times):
         for _ in range(times):
             sync = RepoSync.of(scene.mesh.installation, "github", scene.repo.name)
             await observe_once(sync)
             await intake_once(sync)
             assert sync.faults == []
 
-    asyncio.run(look(2))
+    asyncio.run(poll(2))
     counted, sent = len(scene.hub.counted()), len(scene.hub.requests)
-    asyncio.run(look(120))
+    asyncio.run(poll(120))
     print(f"\nidle: {(len(scene.hub.requests) - sent) / 120} conditional requests a pass")
     assert (len(scene.repo.pulls), scene.hub.counted()[counted:]) == (50, [])

@@ -1,9 +1,9 @@
-"""An unsigned cancellation leaves the issue and its pull request able to go on."""
+"""After a cancellation through Temporal, which is unsigned, the issue and its pull request can continue."""
 
 from idkmesh.policy.lifecycle import decisions
 
 
-async def test_a_comment_undoes_it_and_the_pull_request_stays_open(scene):
+async def test_a_retry_comment_undoes_the_cancellation_and_the_pull_request_stays_open(scene):
     issue, temporal = scene.labelled(), await scene.mesh.installation.temporal()
     d = scene.offers(issue)
     await temporal.client.get_workflow_handle(d.id).cancel()

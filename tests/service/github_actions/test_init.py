@@ -17,7 +17,7 @@ from tests.support.repos import git
 URL = "https://127.0.0.1/octo/idkmesh@v1"
 
 
-def test_init_writes_workflows_that_run_nobodys_text_or_code_and_keeps_the_key_out_of_sight(mesh):
+def test_init_writes_workflows_that_run_no_untrusted_text_or_code_and_never_prints_the_key(mesh):
     said = mesh.cli("init", "--github", "--from", URL).stdout
     key_file = Path(re.search(r"gh secret set IDKMESH_KEY < (\S+)", said)[1])
     secret, config = key_file.read_text().strip(), (mesh.repo / CONFIG_FILE).read_text()
@@ -38,9 +38,9 @@ def test_init_writes_workflows_that_run_nobodys_text_or_code_and_keeps_the_key_o
     assert sum(f'"git+{URL}"' in step["run"] for step in steps) == 2
     # YAML reads the key `on` as true.
     by_a_pull = {"pull_request", "pull_request_target", "pull_request_review", "push"}
-    (bell,) = (each for each in workflows.values() if by_a_pull & set(each[True]))
-    assert not re.search("secrets|permissions|uses", str(bell["jobs"]))
-    assert workflows["idkmesh-observer"][True]["workflow_run"]["workflows"] == [bell["name"]]
+    (doorbell,) = (each for each in workflows.values() if by_a_pull & set(each[True]))
+    assert not re.search("secrets|permissions|uses", str(doorbell["jobs"]))
+    assert workflows["idkmesh-observer"][True]["workflow_run"]["workflows"] == [doorbell["name"]]
     assert [name for name, each in workflows.items() if each.get("permissions") != {}] == ["idkmesh-job"]
 
     again = mesh.json("init", "--github", "--from", URL)
@@ -50,7 +50,7 @@ def test_init_writes_workflows_that_run_nobodys_text_or_code_and_keeps_the_key_o
 @pytest.mark.parametrize(
     "url", ["idkmesh", "https://me:word@127.0.0.1/x", 'https://127.0.0.1/x"; id', "http://a/b"]
 )
-async def test_an_address_that_cannot_stand_in_a_workflow_is_refused_before_anything_is_written(mesh, url):
+async def test_a_url_that_is_unsafe_in_a_workflow_is_refused_before_anything_is_written(mesh, url):
     with pytest.raises(UsageError, match="--from takes"):
         await scaffold(mesh.repo, mesh.installation.home, url)
     assert not (mesh.repo / ".github").exists()

@@ -12,7 +12,7 @@ from tests.support.mesh import FIX, TASK, toml_table
 
 
 def test_a_stranger_gets_a_preview_and_dispatches_nothing_and_deleted_labels_come_back(actions):
-    # The preview's job has no provider's key, and must not hold that against the connection.
+    # The preview job has no provider's key, and must not report the connection as unavailable for that.
     actions.configure(actions.mesh.agent(FIX, secret="env:NOT_IN_THIS_JOB", secret_env="KEY"))
     repo = actions.repo
     issue = repo.open_issue(TASK, by="stranger")
@@ -37,7 +37,7 @@ def test_the_first_job_does_not_spend_the_hours_requests_on_old_issues(actions):
     assert {LABEL, *labels.FIXED} <= set(actions.repo.labels) and len(actions.hub.counted()) < 80
 
 
-async def test_a_config_that_would_leak_or_forget_is_refused(actions, monkeypatch):
+async def test_a_config_that_would_leak_a_secret_or_lose_the_ledger_is_refused(actions, monkeypatch):
     async def configure(secret):
         given = {"GITHUB_REPOSITORY": actions.repo.name, "GITHUB_API_URL": actions.hub.base_url}
         for name, value in (given | {"GITHUB_TOKEN": actions.hub.token, "IDKMESH_KEY": secret}).items():

@@ -1,4 +1,4 @@
-"""The ref, its lock and backups, on a real bare repository and with no Temporal."""
+"""The ledger's git ref, its lock and backups, on a real bare repository and with no Temporal."""
 
 import asyncio
 import subprocess
@@ -26,7 +26,9 @@ from tests.support.repos import git
 QUOTED = "words of the log"
 
 
-class Place:
+class LedgerRemote:
+    """A bare repository that holds the ledger's ref, and fresh installations that use it."""
+
     def __init__(self, folder):
         self.folder, self.bare, self.secret, self._numbers = (
             folder,
@@ -44,7 +46,7 @@ class Place:
         return Ref(folder, LedgerKey(secret or self.secret, ""), f"file://{self.bare}", online)
 
     async def job(self, **options):
-        """Its installation and lock, or None if another job has the ledger."""
+        """Start a job. Returns its installation and lock, or None if another job holds the lock."""
         installation = self.installation()
         lock = LedgerLock(self.ref(**options), installation, installation.home.root / "memo")
         if not await lock.take(0):
@@ -63,8 +65,8 @@ class Place:
 
 
 @pytest.fixture
-def place(tmp_path, monkeypatch):
-    made = Place(tmp_path)
+def remote(tmp_path, monkeypatch):
+    made = LedgerRemote(tmp_path)
     monkeypatch.setenv("IDKMESH_KEY", made.secret)
     return made
 
@@ -95,11 +97,11 @@ def note(installation, why):
         change.add(e.Ignored(kind="note", why=why))
 
 
-async def test_one_of_racing_jobs_gets_the_ledger_and_the_next_finds_its_slot_taken(place):
-    (winner,) = filter(None, await asyncio.gather(place.job(), place.job(), place.job()))
+async def test_one_of_racing_jobs_gets_the_ledger_and_the_next_finds_its_slot_taken(remote):
+    (winner,) = filter(None, await asyncio.gather(remote.job(), remote.job(), remote.job()))
     start_run(winner[0])
     await winner[1].release()
-    installation, _ = await place.job()
+    installation, _ = await remote.job()
     assert installation.ledger.entries("task") == winner[0].ledger.entries("task")
     with installation.ledger.database.reading() as connection:
         assert capacity.loads(connection, ["small"], NOW)["small"].held == 1
@@ -107,21 +109,21 @@ async def test_one_of_racing_jobs_gets_the_ledger_and_the_next_finds_its_slot_ta
         await winner[1].save()
 
 
-async def test_a_job_whose_lock_expired_cannot_write(place, monkeypatch):
-    frozen, its_custody = await place.job()
-    start_run(frozen, "first")
-    await its_custody.save()
-    assert await place.job() is None
+async def test_a_job_whose_lock_expired_cannot_write(remote, monkeypatch):
+    expired, its_lock = await remote.job()
+    start_run(expired, "first")
+    await its_lock.save()
+    assert await remote.job() is None
     with monkeypatch.context() as later:
         later.setattr(Ref, "is_locked_by_another", False)
-        assert await place.job()
-    start_run(frozen, "second")
+        assert await remote.job()
+    start_run(expired, "second")
     with pytest.raises(Refused, match="ledger lock expired"):
-        await its_custody.save()
-    assert await place.ids() == ["first"]
+        await its_lock.save()
+    assert await remote.ids() == ["first"]
 
 
-async def test_a_push_whose_reply_is_lost_is_not_taken_for_a_rivals(place):
+async def test_a_push_whose_reply_is_lost_is_not_taken_for_a_rivals(remote):
     pushes = count()
 
     async def online(git, command, *arguments):
@@ -130,56 +132,65 @@ async def test_a_push_whose_reply_is_lost_is_not_taken_for_a_rivals(place):
             raise IdkmeshError("lost", "provider_unavailable")
         return said
 
-    installation, lock = await place.job(online=online)
+    installation, lock = await remote.job(online=online)
     start_run(installation)
     await lock.release()
-    assert await place.ids() == ["task"]
+    assert await remote.ids() == ["task"]
 
 
 @pytest.mark.parametrize(
-    "meddling", ["emptied", "seal copied", "old seal", "old seal merged", "other key", "no commit", "deleted"]
+    "tampering",
+    ["emptied", "seal copied", "old seal", "old seal merged", "other key", "no commit", "deleted"],
 )
-async def test_what_the_key_did_not_seal_changes_nothing_and_stops_nothing(place, meddling):
-    installation, lock = await place.job()
+async def test_commits_that_the_key_did_not_sign_change_nothing_and_block_nothing(remote, tampering):
+    installation, lock = await remote.job()
     await lock.release()
-    installation, lock = await place.job()
-    old = git(place.bare, "rev-parse", REF)
+    installation, lock = await remote.job()
+    old = git(remote.bare, "rev-parse", REF)
     start_run(installation, "first")
     await lock.save()
-    empty, message = git(place.bare, "rev-parse", f"{old}^{{tree}}"), ("log", "-1", "--format=%B")
-    if meddling == "other key":
-        forger, its_custody = await place.job(secret=new_secret())
+    empty, message = git(remote.bare, "rev-parse", f"{old}^{{tree}}"), ("log", "-1", "--format=%B")
+    if tampering == "other key":
+        forger, its_lock = await remote.job(secret=new_secret())
         start_run(forger, "forged")
-        await its_custody.save()
-    elif meddling == "old seal merged":
+        await its_lock.save()
+    elif tampering == "old seal merged":
         git(
-            place.bare, "update-ref", REF, place.commit(empty, git(place.bare, *message, old), f"{old}^", REF)
+            remote.bare,
+            "update-ref",
+            REF,
+            remote.commit(empty, git(remote.bare, *message, old), f"{old}^", REF),
         )
-    elif meddling == "deleted":
-        git(place.bare, "update-ref", "-d", REF)
-    elif meddling == "no commit":
-        git(place.bare, "update-ref", REF, empty)
+    elif tampering == "deleted":
+        git(remote.bare, "update-ref", "-d", REF)
+    elif tampering == "no commit":
+        git(remote.bare, "update-ref", REF, empty)
     else:
-        words = {"emptied": "Tidy up", "seal copied": git(place.bare, *message, REF)}.get(meddling)
-        git(place.bare, "update-ref", REF, place.commit(empty, words or git(place.bare, *message, old), REF))
-    assert await place.ids() == ([] if meddling in ("deleted", "no commit") else ["first"])
+        words = {"emptied": "Tidy up", "seal copied": git(remote.bare, *message, REF)}.get(tampering)
+        git(
+            remote.bare,
+            "update-ref",
+            REF,
+            remote.commit(empty, words or git(remote.bare, *message, old), REF),
+        )
+    assert await remote.ids() == ([] if tampering in ("deleted", "no commit") else ["first"])
     start_run(installation, "second")
     await lock.release()
-    assert (await place.job())[0].ledger.ids() == ["first", "second"]
+    assert (await remote.job())[0].ledger.ids() == ["first", "second"]
 
 
-async def test_a_backup_has_no_log_and_nothing_readable_and_verifies_where_it_is_imported(place):
-    own, other = place.installation(), place.installation()
+async def test_a_backup_has_no_log_and_nothing_readable_and_verifies_where_it_is_imported(remote):
+    own, other = remote.installation(), remote.installation()
     start_run(own)
     log = fail_run(own)
-    assert (await backup.push(own, place.folder, str(place.bare), everything=True)).moved == ["task"]
+    assert (await backup.push(own, remote.folder, str(remote.bare), everything=True)).moved == ["task"]
     everything = subprocess.check_output(
-        ["git", "cat-file", "--batch", "--batch-all-objects"], cwd=place.bare
+        ["git", "cat-file", "--batch", "--batch-all-objects"], cwd=remote.bare
     )
     assert not any(words.encode() in everything for words in (QUOTED, "task", "the instruction", "run."))
-    assert len(git(place.bare, "ls-tree", "-r", REF).splitlines()) == 2
+    assert len(git(remote.bare, "ls-tree", "-r", REF).splitlines()) == 2
 
-    assert (await backup.pull(other, place.folder, str(place.bare))).moved == ["task"]
+    assert (await backup.pull(other, remote.folder, str(remote.bare))).moved == ["task"]
     assert (other.ledger.get("task"), other.ledger.is_draining()) == (own.ledger.get("task"), True)
     assert audit(other.ledger, other.artifacts).faults == []
     with pytest.raises(IdkmeshError, match="stay where they were made"):
@@ -188,8 +199,8 @@ async def test_a_backup_has_no_log_and_nothing_readable_and_verifies_where_it_is
     assert len(audit(other.ledger, other.artifacts).faults) == 1
 
 
-async def test_backups_only_add_to_a_history(place, monkeypatch):
-    own, other, where = place.installation(), place.installation(), (place.folder, str(place.bare))
+async def test_backups_only_add_to_a_history(remote, monkeypatch):
+    own, other, where = remote.installation(), remote.installation(), (remote.folder, str(remote.bare))
     start_run(own)
     await backup.push(own, *where, everything=True)
     await backup.pull(other, *where)
@@ -205,7 +216,7 @@ async def test_backups_only_add_to_a_history(place, monkeypatch):
     assert (await backup.push(other, *where, everything=True)).diverged == ["task"]
     assert (await backup.pull(other, *where)).diverged == ["task"]
 
-    await place.job()
+    await remote.job()
     with pytest.raises(Refused, match="A job is using"):
         await backup.push(own, *where, everything=True)
     monkeypatch.setenv("IDKMESH_KEY", new_secret())

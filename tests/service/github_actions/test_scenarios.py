@@ -122,7 +122,7 @@ def test_racing_jobs_start_one_session_and_write_one_comment(actions, jules):
 
 
 @pytest.mark.parametrize("output", ["patch", "pull_request"])
-def test_a_question_a_revision_and_a_push_each_find_a_new_machine(actions, jules, output):
+def test_a_question_a_revision_and_a_push_are_each_handled_by_a_new_job(actions, jules, output):
     def job():
         return list(actions.job()["moved"].values())
 
@@ -156,8 +156,8 @@ def test_a_job_that_is_killed_as_the_provider_takes_its_call_is_recovered(action
     actions.configure(jules.connection(), window=12)
     issue, create = actions.labelled(), jules._create
 
-    def create_and_kill(wish):
-        reply = create(wish)
+    def create_and_kill(request):
+        reply = create(request)
         actions.kill(actions.started[0])
         return reply
 
@@ -176,7 +176,8 @@ def test_no_provider_is_called_while_the_claim_cannot_be_pushed(actions, jules, 
     actions.labelled()
     hook = actions.repo.bare / "hooks" / "update"
     hook.parent.mkdir(exist_ok=True)
-    # The ledger is taken and renewed. Only a tree with an instruction in it, so with a dispatch, is refused.
+    # Let the job take and renew the lock. Refuse only a tree with an artifact, which here is a dispatch's
+    # instruction.
     hook.write_text(f'#!/bin/sh\n[ "$1" != {REF} ] || ! git ls-tree -r $3 | grep -Eq "/[0-9a-f]{{32}}$"\n')
     hook.chmod(0o755)
     assert "could not be pushed" in actions.job(code=1)["error"]["message"]
@@ -217,7 +218,7 @@ def test_a_local_run_resumes_from_its_checkpoint_and_sees_no_secret(actions, end
         assert "IDKMESH_RUN=" in seen and actions.hub.token not in seen and actions.secret not in seen
 
 
-def test_what_was_called_off_between_jobs_does_not_get_the_slot_that_came_free(actions, jules):
+def test_work_cancelled_between_jobs_does_not_get_the_freed_slot(actions, jules):
     actions.configure(jules.connection(max_concurrency=1))
     actions.labelled()
     actions.job()
@@ -229,13 +230,13 @@ def test_what_was_called_off_between_jobs_does_not_get_the_slot_that_came_free(a
     actions.hub.fail("^GET .*/issues$")
     assert (actions.job(code=1)["moved"], len(jules.sessions)) == ({}, 1)
     answer = actions.hub.answer
-    # GitHub is further away than the fake.
+    # Add latency, as the real GitHub has.
     actions.hub.answer = lambda call, headers: time.sleep(0 if call.is_git else 0.5) or answer(call, headers)
     actions.job()
     assert [len(d.runs) for d in actions.imported()] == [1, 0, 0, 1] and len(jules.sessions) == 2
 
 
-def test_a_session_that_cannot_be_looked_at_fails_the_job_and_is_not_given_up(actions, jules):
+def test_a_session_that_cannot_be_polled_fails_the_job_and_is_not_abandoned(actions, jules):
     actions.configure(jules.connection())
     actions.labelled()
     actions.job()

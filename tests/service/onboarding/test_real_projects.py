@@ -24,14 +24,14 @@ def provide(mesh, *programs):
     for program in programs:
         if not (found := shutil.which(program)):
             pytest.skip(f"{program} is not installed")
-        # A version manager's stand-in would look for its settings in the test's empty home.
+        # Resolve version managers' shims, which would look for their settings in the test's empty home.
         for manager in ("pyenv", "rustup"):
             if shutil.which(manager):
                 answer = subprocess.run([manager, "which", program], capture_output=True, text=True)
                 found = answer.stdout.strip() if answer.returncode == 0 else found
         (folder / program).symlink_to(found)
     if bundle := os.environ.get("REQUESTS_CA_BUNDLE"):
-        mesh.env["REQUESTS_CA_BUNDLE"] = bundle  # Poetry heeds no other.
+        mesh.env["REQUESTS_CA_BUNDLE"] = bundle  # Poetry reads no other CA variable.
     mesh.env["PATH"] = f"{folder}:{mesh.env['PATH']}"
 
 
@@ -41,7 +41,7 @@ def prove(mesh, repo, right=samples.ANSWER, wrong=samples.WRONG):
     assert green["checks"] and all(check["tests"]["passed"] for check in green["checks"])
     assert git(repo, "status", "--porcelain") == "?? idkmesh.toml"
 
-    # Setup's result is reused for this commit, so a copy of the code in it would stay green.
+    # This commit reuses setup's result. If setup had copied the code, the checks would wrongly stay green.
     holders = git(repo, "grep", "--files-with-matches", "--fixed-strings", right).splitlines()
     commit_files(repo, {path: (repo / path).read_text().replace(right, wrong) for path in holders})
     red = mesh.json("check", cwd=repo, code=1)
@@ -74,7 +74,7 @@ def test_others(mesh, tmp_path, files, programs):
 @pytest.mark.parametrize(
     ("release", "programs", "right", "wrong"),
     [
-        # pytest itself depends on it, and its version comes from tags that are not there.
+        # pytest itself depends on iniconfig, whose version comes from git tags that this copy lacks.
         ("iniconfig==2.3.1", (), 'COMMENTCHARS = "#;"', 'COMMENTCHARS = "#"'),
         ("iniconfig==2.3.1", ("uv",), 'COMMENTCHARS = "#;"', 'COMMENTCHARS = "#"'),
         # The broken line is in C.

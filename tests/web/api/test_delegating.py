@@ -13,7 +13,7 @@ def create(api, title=TASK, **fields):
     return response.json()["id"]
 
 
-def at_rest(api, name):
+def wait_until_idle(api, name):
     assert api.get(f"/v1/delegations/{name}/events/stream", params={"until": "rest"}).is_success
     return api.get(f"/v1/delegations/{name}").json()
 
@@ -37,7 +37,7 @@ def messages(text):
 def test_a_program_takes_a_task_to_a_branch_and_the_ledger_says_who_acted(warm):
     warm.configure(warm.agent(f"echo working; {FIX}"))
     ci, reviewer = program(warm, "dispatcher"), program(warm, "reviewer")
-    seen = at_rest(ci, name := create(ci))
+    seen = wait_until_idle(ci, name := create(ci))
     assert seen["state"] == "awaiting_human_decision" and seen == warm.json("show", name)
     assert ci.get(f"/v1/delegations/{name}/log").text == "working\n"
     patch = ci.get(f"/v1/delegations/{name}/diff").content
@@ -59,12 +59,12 @@ def test_a_program_takes_a_task_to_a_branch_and_the_ledger_says_who_acted(warm):
 def test_a_decision_on_what_has_since_changed_is_refused(warm):
     warm.configure(warm.agent(f'{FIX}; case "$TASK" in *please*) echo more > more.txt;; esac'))
     api = program(warm, *EVERY_ROLE)
-    first = at_rest(api, name := create(api))
+    first = wait_until_idle(api, name := create(api))
     assert decide(api, first, "revise", text="please").status_code == 200
-    second = at_rest(api, name)
+    second = wait_until_idle(api, name)
     # Refreshing the policy changes the evidence digest, although the candidate is the same.
     assert decide(api, second, "retry", refresh_policy=True).status_code == 200
-    third = at_rest(api, name)
+    third = wait_until_idle(api, name)
     assert first["subject"] != second["subject"] == third["subject"]
     for stale in (first, second):
         refused = decide(api, stale, "approve")
@@ -108,7 +108,7 @@ def test_roles_in_the_repositorys_policy_narrow_tokens_too(warm):
     named, other = program(warm, *EVERY_ROLE), program(warm, *EVERY_ROLE)
     warm.policy(f'{CHECK}[roles]\ndispatcher = ["{named.name}"]\nreviewer = ["{named.name}"]\n')
     assert problem(other.post("/v1/delegations", json={"title": TASK})) == (403, "authorization_error")
-    seen = at_rest(named, name := create(named))
+    seen = wait_until_idle(named, name := create(named))
     assert seen["reason"] == "no_connection"
     assert problem(decide(other, seen, "reject")) == (403, "authorization_error")
     assert problem(other.post(f"/v1/delegations/{name}/cancel")) == (403, "authorization_error")
@@ -145,7 +145,7 @@ def test_the_command_line_the_api_and_the_page_give_one_explanation(warm):
     assert (
         previewed["base"] == previewed["work_unit"]["source"]["base"] == git(warm.repo, "rev-parse", "HEAD")
     )
-    stored = at_rest(api, name := create(api, task))
+    stored = wait_until_idle(api, name := create(api, task))
     assert stored["route"] == previewed["route"]
     assert stored["route"]["explanation"] == told["route"]["explanation"]
     assert stored["admission"] == previewed["admission"] == told["admission"]
@@ -170,11 +170,11 @@ def test_disabling_a_connection_moves_its_queue_and_spares_its_run(warm):
 
     assert problem(program(warm, "reviewer").post(f"/v1/connections/{name}/disable"))[0] == 403
     assert api.post(f"/v1/connections/{name}/disable").json()["disabled"]["by"] == api.name
-    assert at_rest(api, queued)["reason"] == "connector_disabled"
+    assert wait_until_idle(api, queued)["reason"] == "connector_disabled"
     assert api.post("/v1/routes/resolve", json={"title": TASK}).json()["reason"] == "connector_disabled"
     assert [each["enabled"] for each in warm.json("connections", "list")] == [False, False]
     warm.cue()
-    assert at_rest(api, running)["state"] == "awaiting_human_decision"
+    assert wait_until_idle(api, running)["state"] == "awaiting_human_decision"
 
     warm.cli("connections", "enable", name)
     assert api.post(f"/v1/connections/{name}/probe").json()["ok"]

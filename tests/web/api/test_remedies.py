@@ -1,6 +1,6 @@
 from tests.support.mesh import CHECK, FIX
 from tests.support.web import problem, program, visitor
-from tests.web.api.test_delegating import at_rest, create, decide
+from tests.web.api.test_delegating import create, decide, wait_until_idle
 
 
 def test_a_request_of_the_wrong_form_is_told_what_to_send(warm):
@@ -20,9 +20,9 @@ def test_a_refused_decision_names_the_field_that_it_lacks(warm):
     warm.policy("")
     api = program(warm, "dispatcher", "reviewer")
     name = create(api)
-    assert '"override": true' in decide(api, at_rest(api, name), "approve").json()["detail"]
-    assert "`text`" in decide(api, at_rest(api, name), "revise").json()["detail"]
-    assert decide(api, at_rest(api, name), "reject").is_success
+    assert '"override": true' in decide(api, wait_until_idle(api, name), "approve").json()["detail"]
+    assert "`text`" in decide(api, wait_until_idle(api, name), "revise").json()["detail"]
+    assert decide(api, wait_until_idle(api, name), "reject").is_success
 
 
 def test_a_person_is_shown_what_the_failing_check_printed(warm):

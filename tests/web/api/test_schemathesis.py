@@ -7,7 +7,7 @@ import pytest
 from tests.support.mesh import FIX
 from tests.support.web import EVERY_ROLE, address, program
 
-# Known ids and names take requests past "not found". An endless stream would never let a request finish.
+# Known ids and names get requests past "not found". The stream gets a closed delegation, so that it ends.
 CONFIG = """
 [[operations]]
 include-path-regex = "/stream$"

@@ -17,7 +17,7 @@ TITLE = "<script>alert(1)</script>"
 
 @pytest.fixture
 def page(mesh):
-    """Signed in by `idkmesh open`. It may raise no error or dialog, and ask no other site for anything."""
+    """A page signed in by `idkmesh open`. The test fails on a script error, a dialog or a request to another site."""
     expect.set_options(timeout=60_000)
     with chromium() as browser:
         url, faults = mesh.json("open")["url"], []

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from idkmesh.cli.report import _top_of
+from idkmesh.cli.report import _stored_name
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain import observation as o
@@ -76,16 +76,18 @@ def approve(process):
     )
 
 
-def hear(process, fact):
-    news = Signed[n.ForgeMessage](
+def apply_event(process, fact):
+    message = Signed[n.ForgeMessage](
         message=n.ForgeMessage(delegation="task", fact=fact), key="", nonce="news", signature=""
     )
-    pull_requests.apply_forge_event(process.journal, news, FORGE_KEY, DIGEST)
+    pull_requests.apply_forge_event(process.journal, message, FORGE_KEY, DIGEST)
 
 
 def merge(process, head=None):
     head = head or process.d.publication.pull_request.head_sha
-    hear(process, n.Merged(merge=Merge(by="github:maintainer", branch="main", head=head, commit="c" * 40)))
+    apply_event(
+        process, n.Merged(merge=Merge(by="github:maintainer", branch="main", head=head, commit="c" * 40))
+    )
 
 
 @pytest.fixture
@@ -118,11 +120,11 @@ def tower(tmp_path):
     async def page(process):
         return Html(await get(process))
 
-    def spread():
+    def make_multi_host():
         (tmp_path / "shared").mkdir()
         (root / "config.toml").write_text(f'[cluster]\nartifacts = "file://{tmp_path}/shared"\n')
 
-    return SimpleNamespace(store=store, get=get, page=page, spread=spread)
+    return SimpleNamespace(store=store, get=get, page=page, make_multi_host=make_multi_host)
 
 
 def links(page):
@@ -140,7 +142,7 @@ async def test_a_pull_request_in_review_is_not_offered_for_approval_again(tower)
 
 
 async def test_a_pull_request_that_was_closed_after_approval_is_shown_as_rejected(tower):
-    hear(process := published(approved=True), n.Closed(by="github:maintainer"))
+    apply_event(process := published(approved=True), n.Closed(by="github:maintainer"))
     page = await tower.page(process)
     assert "Nothing was taken" in page.text and "Approved" not in page.text
 
@@ -153,11 +155,11 @@ async def test_a_merge_of_something_else_than_what_was_verified_is_pointed_out(t
 
 def test_a_draft_that_was_merged_on_github_counts_as_its_agents_accepted_change(tower):
     merge(process := published(approved=False))
-    found = outcomes(tower.store(process).ledger, repository=_top_of(f"{REPOSITORY}/"))
+    found = outcomes(tower.store(process).ledger, repository=_stored_name(f"{REPOSITORY}/"))
     assert found.totals.accepted == found.by_connection[0].accepted == found.families[0].accepted == 1
 
 
-def test_a_run_that_was_turned_away_lowers_no_rate(tower):
+def test_a_run_that_was_refused_for_capacity_lowers_no_rate(tower):
     process = begun()
     process.admit()
     intake.dispatch(process.journal, DIGEST, ())
@@ -217,14 +219,14 @@ async def test_a_log_is_asked_for_until_its_run_is_collected(tower):
 
 
 async def test_a_branch_that_only_another_machine_can_make_is_not_shown_as_under_way(tower):
-    tower.spread()
+    tower.make_multi_host()
     (process := verified()).decide(Action.APPROVE)
     page = await tower.page(process)
     assert "idkmesh show task" in page.text and "In progress" not in page.text
 
 
 async def test_a_branch_that_only_another_machine_can_make_is_not_waited_for(tower, monkeypatch):
-    tower.spread()
+    tower.make_multi_host()
     process = verified()
     process.deliver(signal := process.signal(Action.APPROVE))
     installation = tower.store(process)
@@ -234,5 +236,5 @@ async def test_a_branch_that_only_another_machine_can_make_is_not_waited_for(tow
 
     monkeypatch.setattr(decisions, "deliver", delivered)
     async with asyncio.timeout(decisions.ANSWER_SECONDS / 2):
-        d = await decisions.send(installation, process.d, signal, others_seconds=0)
+        d = await decisions.send(installation, process.d, signal, other_host_seconds=0)
     assert (d.state, d.branch) == ("approved", None)
