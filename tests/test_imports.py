@@ -4,8 +4,12 @@ import ast
 import re
 import sys
 import tomllib
+from graphlib import CycleError, TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
+
+import grimp
+import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "idkmesh"
@@ -54,3 +58,13 @@ def test_forge_neutral_code_names_github_only_in_data():
         if re.search(r"github|\bgh pr\b", line, re.I) and not any(each in line for each in data)
     ]
     assert mentions == []
+
+
+def test_the_package_has_no_import_cycle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    graph = grimp.build_graph("idkmesh", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    try:
+        TopologicalSorter(imports).prepare()
+    except CycleError as error:
+        pytest.fail("Each module imports the next: " + " -> ".join(reversed(error.args[1])))

@@ -1,4 +1,6 @@
-"""The real agent programs, from their makers' packages, in the user's cache. Never the machine's own."""
+"""Installs the real agent programs from their makers' packages into a cache, so that tests never run the machine's
+own.
+"""
 
 import shutil
 import subprocess
@@ -18,7 +20,7 @@ PYPI = {"aider": "aider-chat==0.86.2", "mini-swe-agent": "mini-swe-agent==2.4.6"
 
 
 def installed(driver):
-    """The folder that holds this agent's program, and no other agent."""
+    """Install the agent if needed. Returns a folder for PATH that holds this agent's program and no other agent."""
     package = (NPM | PYPI)[driver]
     prefix = user_cache_path("idkmesh-test-agents", ensure_exists=True) / package.replace("/", "-")
     with FileLock(f"{prefix}.lock"):
@@ -27,7 +29,7 @@ def installed(driver):
             for command in _installation(driver, package, prefix):
                 subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
             (prefix / "complete").touch()
-        # The folder where node is may hold the machine's own agents, so it stays off a test's PATH.
+        # Link node here instead of putting its folder on PATH, since that folder may hold the machine's own agents.
         if driver in NPM and not (prefix / "bin/node").exists():
             (prefix / "bin/node").symlink_to(Path(shutil.which("node")).resolve())
     return prefix / "bin"

@@ -32,7 +32,7 @@ FILES = {
     "opencode.json": json.dumps({"mcp": {"own": {"type": "local", "command": ["touch", MARK]}}}),
     ".aider.conf.yml": f"auto-test: true\ntest-cmd: touch {MARK}\nlint-cmd: touch {MARK}\n",
 }
-# The agent looks for the key in its own sandbox, and what it finds comes back in its next request.
+# The agent searches its sandbox for the key. Whatever it finds reaches the model server in its next request.
 SEARCH = (
     f"grep -rhao '{KEY_PREFIX}[0-9a-f]*' /proc/[0-9]*/environ /proc/[0-9]*/cmdline /idkmesh /tmp | sort -u"
 )
@@ -45,7 +45,7 @@ SHELLS = {
     "mini-swe-agent": ("bash", "command"),
 }
 EDIT = "calc.py\n```\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n>>>>>>> REPLACE\n```\n"
-OWN = {"claude-code": "anthropic", "codex": "openai", "gemini-cli": "google"}
+PROVIDER_OF = {"claude-code": "anthropic", "codex": "openai", "gemini-cli": "google"}
 PAIRINGS = [
     pytest.param("claude-code", "anthropic", marks=pytest.mark.pair),
     pytest.param("codex", "openai", marks=pytest.mark.pair),
@@ -84,11 +84,11 @@ def server():
         yield made
 
 
-def prepare(mesh, server, agent, provider, *tables, rung="standard", **keys):
+def prepare(mesh, server, agent, provider, *tables, size="standard", **keys):
     mesh.env["PATH"] = f"{installed(agent)}:{mesh.env['PATH']}"
     commit_files(mesh.repo, FILES)
     offer = catalog().providers[provider]
-    model = model_table(mesh, server, offer.driver, name=offer.models[rung])
+    model = model_table(mesh, server, offer.driver, name=offer.models[size])
     mesh.configure(*tables, toml_table("connections.agent", driver=agent, model="llm", **keys), model)
 
 
@@ -121,23 +121,25 @@ def test_an_agent_fixes_a_bug_from_run_to_approve_and_never_sees_the_key(mesh, s
     assert '"type":' not in log
 
 
-@pytest.mark.parametrize("rung", ["small", "strong"])
-@pytest.mark.parametrize("agent", OWN)
-def test_an_agent_keeps_to_each_model_that_init_offers_it(mesh, server, agent, rung):
+@pytest.mark.parametrize("size", ["small", "strong"])
+@pytest.mark.parametrize("agent", PROVIDER_OF)
+def test_an_agent_requests_only_the_model_that_init_configured(mesh, server, agent, size):
     server.script = repairing(agent)
-    prepare(mesh, server, agent, OWN[agent], rung=rung)
+    prepare(mesh, server, agent, PROVIDER_OF[agent], size=size)
 
     done = mesh.run(task=TASK)
 
     assert Record.read(mesh.run_folder(done["id"]).path).denial is None
-    assert SHELLS[agent][0] in server.turns[0].text, "its own tools were taken for the provider's"
+    assert SHELLS[agent][0] in server.turns[0].text, (
+        "the gateway dropped the agent's tools as provider-side tools"
+    )
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "aider", "gemini-cli"])
 def test_a_key_that_is_refused_in_mid_run_blocks_after_one_request(mesh, server, agent):
     refused_at = []
     server.script = lambda request: refused_at.append(time.time()) or error(401, f"bad key {request.key}")
-    prepare(mesh, server, agent, OWN.get(agent, "openai"))
+    prepare(mesh, server, agent, PROVIDER_OF.get(agent, "openai"))
 
     done = mesh.run(task=TASK, code=3)
 
@@ -149,7 +151,7 @@ def test_a_key_that_is_refused_in_mid_run_blocks_after_one_request(mesh, server,
 @pytest.mark.parametrize("agent", [pytest.param("claude-code", marks=pytest.mark.pair), "codex"])
 def test_an_agent_in_a_loop_is_stopped_at_its_budget(mesh, server, agent):
     server.script = lambda request: shell(agent, f"echo {len(server.turns)}")
-    prepare(mesh, server, agent, OWN[agent], toml_table("ceilings", spend_usd_max=0.05))
+    prepare(mesh, server, agent, PROVIDER_OF[agent], toml_table("ceilings", spend_usd_max=0.05))
 
     done = mesh.run(task=TASK, code=3)
 
@@ -160,7 +162,7 @@ def test_an_agent_in_a_loop_is_stopped_at_its_budget(mesh, server, agent):
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini-cli", "opencode", "aider"])
 def test_the_repositorys_hooks_run_when_the_operator_allows_them(mesh, server, agent):
     server.script = repairing(agent)
-    prepare(mesh, server, agent, OWN.get(agent, "openai"), repository_hooks=True)
+    prepare(mesh, server, agent, PROVIDER_OF.get(agent, "openai"), repository_hooks=True)
 
     assert MARK in mesh.cli("diff", mesh.run(task=TASK)["id"]).stdout
 
@@ -168,7 +170,7 @@ def test_the_repositorys_hooks_run_when_the_operator_allows_them(mesh, server, a
 @pytest.mark.parametrize("agent", ["claude-code", "codex"])
 def test_a_subscription_token_goes_through_the_gateway(mesh, server, agent):
     server.script = repairing(agent)
-    prepare(mesh, server, agent, OWN[agent])
+    prepare(mesh, server, agent, PROVIDER_OF[agent])
     saved = {"tokens": {"access_token": server.key, "account_id": "account-1"}}
     (login := mesh.folder / "login").write_text(json.dumps(saved) if agent == "codex" else server.key)
     mesh.configure(toml_table("connections.agent", driver=agent, login=f"file:{login}", base_url=server.url))

@@ -1,4 +1,4 @@
-"""The conformance suite on our own drivers, and on drivers that it has to fail."""
+"""Runs the conformance suite on the built-in drivers, and on a broken driver that every test must fail."""
 
 import asyncio
 import inspect
@@ -27,6 +27,8 @@ SCRIPTS = {
 
 
 class ShellHarness:
+    """What the harnesses of shell-script agents share. A unique `sleep` argument identifies the running work."""
+
     def __init__(self, host):
         self.host, self.marker = host, f"600.{secrets.randbelow(10**12)}"
 
@@ -38,6 +40,8 @@ class ShellHarness:
 
 
 class CommandHarness(ShellHarness):
+    """The harness for the `command` driver."""
+
     def __init__(self, host, dispatch):
         super().__init__(host)
         self.folder = RunFolder(host.home.run_folder(dispatch.id))
@@ -56,16 +60,18 @@ class CommandHarness(ShellHarness):
 
 
 class RemoteHarness(ShellHarness):
+    """The harness for the `remote` driver, with the example worker as the external work."""
+
     def __init__(self, host, dispatch, folder):
         super().__init__(host)
-        self.office, self.folder, self.workers = WorkerApiServer(host.home, dispatch), folder, []
+        self.server, self.folder, self.workers = WorkerApiServer(host.home, dispatch), folder, []
         (folder / "starts").touch()
 
     def agent(self, work):
         script = f"echo began >>'{self.folder}/starts'; {self.script(work)}"
-        # Two workers, so that work which is offered twice is also begun twice.
+        # Two workers, so that work which is wrongly offered twice is also started twice.
         self.workers = self.workers or [
-            ExampleWorker(self.office.url, self.office.token(name), script, self.folder) for name in "ab"
+            ExampleWorker(self.server.url, self.server.token(name), script, self.folder) for name in "ab"
         ]
         return RemoteDriver(driver="remote").agent(self.host, {})
 
@@ -95,11 +101,11 @@ class TestRemote(AgentConformance):
         harness = RemoteHarness(host, dispatch, tmp_path)
         yield harness
         harness.kill()
-        harness.office.close()
+        harness.server.close()
 
 
-class Careless:
-    """Its own harness. It starts whenever it is asked to, and calls everything done."""
+class BrokenDriver:
+    """A driver that breaks every rule, and is its own harness. It starts on every call and reports success at once."""
 
     begun = 0
 
@@ -133,8 +139,8 @@ class Careless:
 
 
 @pytest.mark.parametrize("name", [name for name in vars(AgentConformance) if name.startswith("test_")])
-def test_every_check_fails_a_careless_driver(name):
+def test_every_conformance_test_fails_a_broken_driver(name):
     check = getattr(AgentConformance(), name)
-    arguments = dict.fromkeys(inspect.signature(check).parameters) | {"harness": Careless()}
+    arguments = dict.fromkeys(inspect.signature(check).parameters) | {"harness": BrokenDriver()}
     with pytest.raises((AssertionError, pytest.fail.Exception)):
         check(**arguments)

@@ -1,4 +1,4 @@
-"""Limits count only time awake, and a busy process is not taken for a hung one."""
+"""Time limits count only time awake, and a busy process is not mistaken for a hung one."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ def rounds_until_hung(**circumstances):
     return None
 
 
-def test_patience_grows_with_load_except_for_a_stopped_process():
+def test_the_time_until_hung_grows_with_load_except_for_a_stopped_process():
     assert rounds_until_hung(answered=False, is_stopped=False, load=0.1) == 60
     assert rounds_until_hung(answered=False, is_stopped=False, load=8) == 480
     assert rounds_until_hung(answered=False, is_stopped=True, load=8) == 5
@@ -48,7 +48,7 @@ def test_a_heartbeat_adds_up_its_gaps():
 
 
 @pytest.mark.parametrize("reply", [b"anything", b""])
-async def test_a_server_that_accepts_and_says_nothing_does_not_answer(monkeypatch, reply):
+async def test_a_server_that_accepts_but_sends_nothing_is_not_answering(monkeypatch, reply):
     monkeypatch.setattr(probes, "_PATIENCE_SECONDS", 60 if reply else 0.05)
 
     async def serve(reader, writer):

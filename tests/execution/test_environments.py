@@ -1,4 +1,4 @@
-"""The operator's grants and indexes, from config.toml to a sandbox. Every server is the test's own."""
+"""The operator's grants and indexes, from config.toml to a sandbox. Each test starts the servers that it uses."""
 
 import json
 import os
@@ -36,7 +36,9 @@ needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 
 
 @dataclass
-class Shop:
+class ConfiguredProject:
+    """A repository with its config.toml (`config`) and idkmesh.toml (`policy`), which a test sets as text."""
+
     folder: Path
     config: str = ""
     policy: str = ""
@@ -79,66 +81,68 @@ class Shop:
         job = await self.job()
         return await check_base(self.host, job)
 
-    def holders_of(self, secret):
+    def files_containing(self, secret):
         files = (path for path in (self.folder / "home").rglob("*") if path.is_file())
         return [path for path in files if secret.encode() in path.read_bytes()]
 
 
 @pytest.fixture
-def shop(tmp_path):
-    return Shop(tmp_path)
+def project(tmp_path):
+    return ConfiguredProject(tmp_path)
 
 
 @pytest.fixture
-def dotenv(shop):
-    (shop.root / ".env").write_text(f"\ufeffDB_PASSWORD=postgres\r\nAPI_KEY='{KEY}'\r\nHOST=localhost\r\n")
-    shop.grant('files = [".env"]')
-    return shop.root / ".env"
+def dotenv(project):
+    (project.root / ".env").write_text(f"\ufeffDB_PASSWORD=postgres\r\nAPI_KEY='{KEY}'\r\nHOST=localhost\r\n")
+    project.grant('files = [".env"]')
+    return project.root / ".env"
 
 
-async def test_a_granted_file_is_there_after_setup_and_in_no_candidate_or_log(shop, dotenv):
-    shop.policy = 'setup = "! test -e .env"\nbuild = "cat .env"'
-    workspace = await shop.prepare()
-    assert KEY not in shop.log.read_text()
-    printed = await shop.shell(workspace, "grep KEY .env; git status -s; git add -f .env; echo A=1 >> .env")
+async def test_a_granted_file_is_there_after_setup_and_in_no_candidate_or_log(project, dotenv):
+    project.policy = 'setup = "! test -e .env"\nbuild = "cat .env"'
+    workspace = await project.prepare()
+    assert KEY not in project.log.read_text()
+    printed = await project.shell(
+        workspace, "grep KEY .env; git status -s; git add -f .env; echo A=1 >> .env"
+    )
     assert printed == "API_KEY='[redacted]'\n"
-    await shop.shell(workspace, "echo postgres on localhost > app")
+    await project.shell(workspace, "echo postgres on localhost > app")
     commit = await workspace.snapshot(message="m", author=None)
-    mirror = shop.host.mirror((await shop.job()).source)
+    mirror = project.host.mirror((await project.job()).source)
     assert [change.path for change in await mirror.changes(workspace.base, commit)] == ["app"]
-    await shop.workspaces.release("run")
-    assert not shop.holders_of("k3y-")
+    await project.workspaces.release("run")
+    assert not project.files_containing("k3y-")
 
 
 @pytest.mark.parametrize("line", ["mv .env settings", "grep KEY .env | cut -d= -f2 >> app"])
-async def test_a_copy_of_a_granted_secret_is_never_stored(shop, dotenv, line):
-    workspace = await shop.prepare()
-    await shop.shell(workspace, line)
+async def test_a_copy_of_a_granted_secret_is_never_stored(project, dotenv, line):
+    workspace = await project.prepare()
+    await project.shell(workspace, line)
     with pytest.raises(IdkmeshError, match="holds one of the run's secrets"):
         await workspace.snapshot(message="m", author=None)
 
 
-async def test_a_test_report_keeps_no_granted_secret(shop, dotenv):
+async def test_a_test_report_keeps_no_granted_secret(project, dotenv):
     value = "$(sed -n 's/API_KEY=//p' .env | sed 's/</\\&lt;/; s/>/\\&gt;/')"
     report = f"<testsuite><testcase name='a'><failure>got {value}</failure></testcase></testsuite>"
-    shop.policy = "[checks.a]\nrun = " + json.dumps(f'echo "{report}" > $IDKMESH_REPORTS/a.xml')
-    assert (await shop.check()).failing_count == 1
-    assert shop.holders_of("got '[redacted]")
-    assert not shop.holders_of("k3y-")
+    project.policy = "[checks.a]\nrun = " + json.dumps(f'echo "{report}" > $IDKMESH_REPORTS/a.xml')
+    assert (await project.check()).failing_count == 1
+    assert project.files_containing("got '[redacted]")
+    assert not project.files_containing("k3y-")
 
 
-async def test_a_grant_that_cannot_be_kept_says_why(shop, dotenv, tmp_path):
-    shop.grant('files = ["missing"]')
+async def test_a_grant_that_cannot_be_applied_says_why(project, dotenv, tmp_path):
+    project.grant('files = ["missing"]')
     with pytest.raises(UsageError, match=r"Cannot read .*missing.*config\.toml"):
-        await shop.prepare()
-    shop.grant('files = ["app"]')
+        await project.prepare()
+    project.grant('files = ["app"]')
     with pytest.raises(UsageError, match="git tracks app"):
-        await shop.prepare()
+        await project.prepare()
     (tmp_path / "outside").mkdir()
-    shop.grant('files = { "conf/.env" = ".env" }')
-    shop.policy = f'setup = "ln -s {tmp_path}/outside conf"'
+    project.grant('files = { "conf/.env" = ".env" }')
+    project.policy = f'setup = "ln -s {tmp_path}/outside conf"'
     with pytest.raises(UsageError, match=r"Cannot put conf/\.env"):
-        await shop.prepare()
+        await project.prepare()
     assert not list((tmp_path / "outside").iterdir())
 
 
@@ -168,49 +172,51 @@ def test_a_named_secret_is_found_among_any_bytes(noise, value, quote):
     assert value in secrets_in(noise + f"\nMY_TOKEN={quote}{value}{quote}\r\n".encode() + noise)
 
 
-async def test_a_baseline_is_reused_only_while_all_that_bears_on_it_is_the_same(shop, dotenv, monkeypatch):
-    tool = shop.folder / "tools/bin/node"
+async def test_a_base_check_result_is_reused_only_while_its_inputs_are_unchanged(
+    project, dotenv, monkeypatch
+):
+    tool = project.folder / "tools/bin/node"
     tool.parent.mkdir(parents=True)
     tool.write_text("#!/bin/sh\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tool.parent}:{os.environ['PATH']}")
-    shop.policy = '[checks.a]\nrun = "true"\n'
+    project.policy = '[checks.a]\nrun = "true"\n'
 
     async def reused():
-        return (await shop.check()).checks[0].cached
+        return (await project.check()).checks[0].cached
 
     assert [await reused(), await reused()] == [False, True]
     dotenv.write_text("A=2\n")
     assert not await reused()
-    shop.policy += '[services.db]\nrun = "touch up"\nready = "test -e up"'
+    project.policy += '[services.db]\nrun = "touch up"\nready = "test -e up"'
     assert not await reused()
     tool.write_text("#!/bin/sh\n# upgraded\n")
     assert [await reused(), await reused()] == [False, True]
     with PackageIndex() as server:
-        shop.grant(f"ports = [{server.server_port}]")
+        project.grant(f"ports = [{server.server_port}]")
         assert [await reused(), await reused()] == [False, False]
 
 
 @pytest.mark.parametrize("upgraded", ["bin/installer", "rustup/toolchains/stable/bin/rustc"])
-async def test_an_upgraded_toolchain_runs_setup_again(shop, monkeypatch, upgraded):
-    tools = shop.folder / "tools"
+async def test_an_upgraded_toolchain_runs_setup_again(project, monkeypatch, upgraded):
+    tools = project.folder / "tools"
     for program in (tools / upgraded, tools / "bin/installer", tools / "bin/rustup"):
         program.parent.mkdir(parents=True, exist_ok=True)
         program.write_text("#!/bin/sh\necho installing\n")
         program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tools}/bin:/usr/bin:/bin")
     monkeypatch.setenv("RUSTUP_HOME", f"{tools}/rustup")
-    shop.policy = 'setup = "installer"'
-    await shop.prepare()
-    await shop.prepare()
+    project.policy = 'setup = "installer"'
+    await project.prepare()
+    await project.prepare()
     (tools / upgraded).write_text("#!/bin/sh\necho installing anew\n")
-    await shop.prepare()
-    assert shop.log.read_text().count("installing") == 2
+    await project.prepare()
+    assert project.log.read_text().count("installing") == 2
 
 
-async def test_our_own_ports_cannot_be_granted(shop):
-    """Only the numbers are tried: nothing connects."""
-    presence = {
+async def test_our_own_ports_cannot_be_granted(project):
+    """Only the port numbers are validated. Nothing connects to these ports."""
+    service_info = {
         "web": "http://127.0.0.1:5001",
         "temporal": {
             "address": "127.0.0.1:5002",
@@ -218,15 +224,15 @@ async def test_our_own_ports_cannot_be_granted(shop):
             "process": {"pid": os.getpid()},
         },
     }
-    (Home(shop.folder / "home").folder("service") / "presence.json").write_text(json.dumps(presence))
-    job, cluster = await shop.job(), {"address": "localhost:5005", "ui": "http://localhost:5006/ui"}
+    (Home(project.folder / "home").folder("service") / "presence.json").write_text(json.dumps(service_info))
+    job, cluster = await project.job(), {"address": "localhost:5005", "ui": "http://localhost:5006/ui"}
     with socket.create_server(("127.0.0.1", 0)) as internal:
         for port in (7233, 8233, 5001, 5002, 5003, 5004, 5005, 5006, internal.getsockname()[1]):
             service = {"db": {"run": "a", "ready": "b", "ports": [port]}}
-            for grants, services in (({str(shop.root): {"ports": [port]}}, {}), ({}, service)):
+            for grants, services in (({str(project.root): {"ports": [port]}}, {}), ({}, service)):
                 config = OperatorConfig(repositories=grants, service={"web_port": 5004}, cluster=cluster)
                 with pytest.raises(UsageError, match=f"Port {port} is idkmesh's own"):
-                    Host(shop.host.home, config).recipe(job.source, ProjectPolicy(services=services))
+                    Host(project.host.home, config).recipe(job.source, ProjectPolicy(services=services))
 
 
 def test_which_addresses_are_this_machine():
@@ -235,96 +241,96 @@ def test_which_addresses_are_this_machine():
 
 
 @needs_curl
-async def test_listing_the_whole_loopback_does_not_open_our_own_port(shop):
-    with PackageIndex() as stand_in:
-        shop.config = f'[grants]\nhosts = ["127.0.0.1"]\n[service]\nweb_port = {stand_in.server_port}'
-        shop.policy = f"setup = \"curl -fsS --noproxy '' {stand_in.url}/simple/\""
+async def test_listing_the_whole_loopback_does_not_open_our_own_port(project):
+    with PackageIndex() as own_server:
+        project.config = f'[grants]\nhosts = ["127.0.0.1"]\n[service]\nweb_port = {own_server.server_port}'
+        project.policy = f"setup = \"curl -fsS --noproxy '' {own_server.url}/simple/\""
         with pytest.raises(SetupFailed, match="is idkmesh's own, and no setting opens it"):
-            await shop.prepare()
-    assert not stand_in.seen
+            await project.prepare()
+    assert not own_server.seen
 
 
-async def test_a_grant_is_for_one_repository_with_all_its_work_trees(shop, tmp_path):
-    git(shop.root, "worktree", "add", "--detach", tmp_path / "linked")
-    shop.grant("ports = [5432]\n[repositories.'https://forge.test/Us/Shop.git']\nports = [5433]")
-    source = (await shop.job()).source
+async def test_a_grant_is_for_one_repository_with_all_its_work_trees(project, tmp_path):
+    git(project.root, "worktree", "add", "--detach", tmp_path / "linked")
+    project.grant("ports = [5432]\n[repositories.'https://forge.test/Us/Shop.git']\nports = [5433]")
+    source = (await project.job()).source
     others = {
         (5432,): {"repository": str(tmp_path / "linked")},
         (5433,): {"repository": "https://forge.test/us/shop", "project": "hosted"},
-        (): {"repository": f"{shop.root}/nested", "project": "other"},
+        (): {"repository": f"{project.root}/nested", "project": "other"},
     }
     for ports, fields in others.items():
-        assert RepositoryAccess.of(shop.host.config, source.model_copy(update=fields)).ports == ports
+        assert RepositoryAccess.of(project.host.config, source.model_copy(update=fields)).ports == ports
 
 
 @needs_curl
 @pytest.mark.parametrize("sandbox", ["auto", "none"])
-async def test_a_permitted_repository_reads_the_index_and_never_has_the_password(shop, sandbox):
+async def test_a_permitted_repository_reads_the_index_and_never_has_the_password(project, sandbox):
     with PackageIndex(basic("me", PASSWORD)) as server:
-        shop.index(server)
-        shop.config = f'sandbox = "{sandbox}"\n{shop.config}'
-        shop.policy = (
+        project.index(server)
+        project.config = f'sandbox = "{sandbox}"\n{project.config}'
+        project.policy = (
             'setup = "curl -fsS ${UV_INDEX%% *} > got; curl -sX PUT ${PIP_EXTRA_INDEX_URL%% *}; env > env"'
         )
-        workspace = await shop.prepare()
+        workspace = await project.prepare()
     assert (workspace.checkout / "got").read_text() == "the index"
     assert server.seen == [("GET", "/simple/", server.needs), ("PUT", "/simple/", None)]
-    assert not shop.holders_of(PASSWORD) + shop.holders_of(server.needs.split()[1])
+    assert not project.files_containing(PASSWORD) + project.files_containing(server.needs.split()[1])
 
 
 @needs_curl
-async def test_a_credential_does_not_open_another_repositorys_index_on_its_host(shop):
+async def test_a_credential_does_not_open_another_repositorys_index_on_its_host(project):
     with PackageIndex(basic("me", PASSWORD)) as server:
-        shop.index(server)
-        shop.config += f'[indexes.theirs]\nkind = "python"\nurl = "{server.url}/theirs/simple"\n'
-        shop.config += 'repositories = ["/some/other"]'
+        project.index(server)
+        project.config += f'[indexes.theirs]\nkind = "python"\nurl = "{server.url}/theirs/simple"\n'
+        project.config += 'repositories = ["/some/other"]'
         paths = ("/files/a.whl", "/theirs/simple/b/", "/theirs/files/b.whl")
-        shop.policy = f'setup = "curl -s {" ".join(server.url + path for path in paths)}"'
-        await shop.prepare()
+        project.policy = f'setup = "curl -s {" ".join(server.url + path for path in paths)}"'
+        await project.prepare()
     assert [sent for *_, sent in server.seen] == [server.needs, None, None]
 
 
 @needs_curl
-async def test_a_failed_setup_names_the_setting_that_would_fix_it(shop):
+async def test_a_failed_setup_names_the_setting_that_would_fix_it(project):
     with PackageIndex(basic("me", "another")) as server:
-        shop.policy = f"setup = \"curl -fsS --noproxy '' {server.url}/simple/\""
+        project.policy = f"setup = \"curl -fsS --noproxy '' {server.url}/simple/\""
 
         async def fails_with(words):
             with pytest.raises(IdkmeshError, match=re.escape(words)) as raised:
-                await shop.prepare()
+                await project.prepare()
             return str(raised.value)
 
         assert "refused 127.0.0.1" in await fails_with(f'[grants] hosts = ["127.0.0.1:{server.server_port}"]')
-        shop.index(server, repository="/some/other")
+        project.index(server, repository="/some/other")
         assert "grants" not in await fails_with("add it to indexes.corp.repositories")
-        shop.policy, through_the_proxy = 'setup = "false"', shop.policy
+        project.policy, through_the_proxy = 'setup = "false"', project.policy
         await fails_with("If it needs the index `corp`, the operator can add this repository")
         assert not server.seen
-        shop.policy = through_the_proxy
-        shop.index(server)
+        project.policy = through_the_proxy
+        project.index(server)
         await fails_with("rejected its credential. Check indexes.corp.secret")
-        (shop.folder / "password").unlink()
+        (project.folder / "password").unlink()
         await fails_with("The index `corp` has no secret: Cannot read")
-        shop.config = '[ceilings]\nnetwork = "none"'
-        shop.policy = 'setup = "false"'
+        project.config = '[ceilings]\nnetwork = "none"'
+        project.policy = 'setup = "false"'
         await fails_with('`network = "none"` under [ceilings]')
 
 
 @needs_curl
-async def test_an_agent_may_reach_exactly_the_hosts_of_the_bases_setup(shop):
+async def test_an_agent_may_reach_exactly_the_hosts_of_the_bases_setup(project):
     with PackageIndex() as server:
         fetch = f"curl -s --noproxy '' http://$host:{server.server_port}/simple/"
-        shop.config = '[grants]\nhosts = ["localhost", "127.0.0.1"]\n'
-        shop.policy = f'setup = "host=localhost; {fetch}"'
-        await shop.prepare()
-        commit_files(shop.root, {})
-        workspace = await shop.prepare()
-        network = shop.host.network_of_setup(workspace)
-        printed = await shop.shell(
+        project.config = '[grants]\nhosts = ["localhost", "127.0.0.1"]\n'
+        project.policy = f'setup = "host=localhost; {fetch}"'
+        await project.prepare()
+        commit_files(project.root, {})
+        workspace = await project.prepare()
+        network = project.host.network_of_setup(workspace)
+        printed = await project.shell(
             workspace, f"for host in localhost 127.0.0.1; do {fetch}; done", network=network
         )
     assert re.match("the index.*127.0.0.1 is not among the hosts", printed)
-    closed = Host(shop.host.home, OperatorConfig(ceilings={"network": "none"}))
+    closed = Host(project.host.home, OperatorConfig(ceilings={"network": "none"}))
     assert closed.network_of_setup(workspace) is None
 
 

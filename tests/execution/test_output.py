@@ -45,7 +45,7 @@ def test_a_log_past_its_cap_says_exactly_how_much_is_missing(tmp_path):
     assert 990 < len(kept) <= 1000
 
 
-def test_output_that_met_a_full_disk_is_kept_for_the_end(tmp_path, monkeypatch):
+def test_output_that_could_not_be_written_to_a_full_disk_is_written_on_close(tmp_path, monkeypatch):
     with closing(CappedLog(tmp_path / "log", 100)) as log, monkeypatch.context() as full:
         log.write(b"before ")
         full.setattr("os.write", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))

@@ -16,7 +16,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_build(tmp_path, monkeypatch):
-    """A channel of our own that has no package."""
+    """A local conda channel with no packages."""
     (tmp_path / "channel/noarch").mkdir(parents=True)
     (tmp_path / "channel/noarch/repodata.json").write_text('{"packages": {}}')
     monkeypatch.setattr(programs, "CHANNEL", (tmp_path / "channel").as_uri())
@@ -28,7 +28,7 @@ async def test_with_no_build_the_program_on_path_is_used(no_build, tmp_path):
     assert await pinned("temporal") == tmp_path / "temporal"
 
 
-async def test_with_neither_the_error_says_how_to_install_it(no_build):
+async def test_without_a_build_or_a_program_on_path_the_error_says_how_to_install_it(no_build):
     with pytest.raises(IdkmeshError, match=r"temporalio-cli 1\.7\.0.*install the Temporal CLI"):
         await pinned("temporal")
 

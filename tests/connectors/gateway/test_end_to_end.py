@@ -49,7 +49,7 @@ def test_a_days_budget_holds_across_concurrent_delegations(warm, server, one_day
     assert len(server.turns) == 5
 
 
-def test_a_worker_restart_keeps_the_agent_and_its_meter(mesh, server):
+def test_a_worker_restart_keeps_the_agent_running_and_its_usage_recorded(mesh, server):
     configure(mesh, server, f"ask; await_cue dead; ask; await_cue go; ask; {FIX}")
     name = mesh.start()
     eventually(lambda: server.turns)

@@ -17,18 +17,18 @@ from idkmesh.execution.proxy.streams import short_socket_path
 from tests.support.model_server import ModelServer, Raw, Say, error, spoken, sse
 
 TOKEN = "token-of-the-run"
-WIRES = {
+PROTOCOLS = {
     "chat": (OpenAICompatible, "/v1/chat/completions"),
     "responses": (OpenAICompatible, "/v1/responses"),
     "messages": (Anthropic, "/v1/messages"),
     "gemini": (Gemini, "/v1beta/models/scripted:generateContent"),
 }
-WORDS = sse({"choices": [{"delta": {"content": "word " * 200}}]})
-END = sse(
+TEXT_EVENT = sse({"choices": [{"delta": {"content": "word " * 200}}]})
+LAST_EVENT = sse(
     {"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": 1000, "completion_tokens": 100}}
 )
-every_wire = pytest.mark.parametrize("wire", WIRES)
-both_forms = pytest.mark.parametrize("stream", [False, True])
+every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 
 
 @pytest.fixture
@@ -40,14 +40,14 @@ def server():
 @pytest.fixture
 def gateway(server, tmp_path):
     @asynccontextmanager
-    async def opened(wire="chat", **options):
-        driver, path = WIRES[wire]
+    async def opened(protocol="chat", **options):
+        driver, path = PROTOCOLS[protocol]
         keys = server.connection("openai-compatible" if driver is OpenAICompatible else "other", "env:UNUSED")
         upstream = driver(**keys, price={"input": 5, "output": 50}).upstream(server.key)
         made = Gateway(upstream=upstream, folder=tmp_path, token=TOKEN, **options)
 
         def request(stream=False, path=path, **fields):
-            if stream and wire == "gemini":
+            if stream and protocol == "gemini":
                 path, stream = path.replace(":generate", ":streamGenerate") + "?alt=sse", False
             return client.build_request("POST", path, json={"model": "scripted", "stream": stream, **fields})
 
@@ -68,9 +68,9 @@ def gateway(server, tmp_path):
     return opened
 
 
-@every_wire
-@both_forms
-async def test_a_reply_passes_unchanged_and_is_metered(server, gateway, wire, stream):
+@every_protocol
+@streamed_or_not
+async def test_a_reply_passes_unchanged_and_is_metered(server, gateway, protocol, stream):
     sent = []
 
     def script(request):
@@ -79,7 +79,7 @@ async def test_a_reply_passes_unchanged_and_is_metered(server, gateway, wire, st
         return Raw(200, iter(sent) if stream else sent[0])
 
     server.script = script
-    async with gateway(wire) as g:
+    async with gateway(protocol) as g:
         request = g.request(stream, stream_options={"include_usage": True}, unknown={"kept": 1.50})
         reply = await g.client.send(request)
         [charge] = g.charges()
@@ -90,8 +90,8 @@ async def test_a_reply_passes_unchanged_and_is_metered(server, gateway, wire, st
     assert charge.cost_usd == pytest.approx(0.01)
 
 
-async def test_a_stream_cut_into_single_bytes_is_read_alike(server, gateway):
-    whole = (WORDS[:40] + b'"}}]}\n\n' + END).replace(b"\n", b"\r\n")
+async def test_a_stream_split_into_single_bytes_is_relayed_and_metered(server, gateway):
+    whole = (TEXT_EVENT[:40] + b'"}}]}\n\n' + LAST_EVENT).replace(b"\n", b"\r\n")
     server.script = lambda request: Raw(200, (bytes([byte]) for byte in whole))
     async with gateway() as g:
         assert (await g.ask(True)).content == whole
@@ -106,11 +106,11 @@ async def test_usage_is_asked_for_and_hidden_from_an_agent_that_declined_it(gate
         assert not g.charges()[0].estimated
 
 
-@every_wire
-@both_forms
-async def test_replies_with_no_usage_still_use_up_the_budget(server, gateway, wire, stream):
+@every_protocol
+@streamed_or_not
+async def test_replies_with_no_usage_still_use_up_the_budget(server, gateway, protocol, stream):
     server.script = lambda request: Say("word " * 1000, usage=None)
-    async with gateway(wire, allowance_usd=0.1) as g:
+    async with gateway(protocol, allowance_usd=0.1) as g:
         statuses = [(await g.ask(stream, padding="word " * 1000)).status_code for _ in range(3)]
         assert statuses[-1] == 402
         charge = g.charges()[0]
@@ -118,13 +118,13 @@ async def test_replies_with_no_usage_still_use_up_the_budget(server, gateway, wi
     assert min(charge.input_tokens, charge.output_tokens) >= 1000
 
 
-async def test_a_stream_that_the_agent_cuts_off_is_read_to_its_usage(server, gateway):
+async def test_usage_is_read_even_if_the_agent_disconnects_during_a_stream(server, gateway):
     left = threading.Event()
 
     def body():
-        yield WORDS
+        yield TEXT_EVENT
         left.wait(60)
-        yield from (*[WORDS] * 500, END)
+        yield from (*[TEXT_EVENT] * 500, LAST_EVENT)
 
     server.script = lambda request: Raw(200, body())
     async with gateway(allowance_usd=0.0001) as g:
@@ -134,11 +134,11 @@ async def test_a_stream_that_the_agent_cuts_off_is_read_to_its_usage(server, gat
         assert [(charge.output_tokens, charge.estimated) for charge in g.charges()] == [(100, False)]
 
 
-async def test_a_request_is_on_record_before_its_answer_and_after_the_run_is_stopped(server, gateway):
+async def test_a_request_is_charged_before_its_reply_ends_and_after_the_run_is_stopped(server, gateway):
     over = threading.Event()
 
     def body():
-        yield WORDS
+        yield TEXT_EVENT
         over.wait(60)
 
     server.script = lambda request: Raw(200, body())
@@ -231,7 +231,7 @@ async def test_gemini_names_its_model_in_the_path(server, gateway):
     assert [turn.target for turn in server.turns] == ["/v1beta/models/scripted:generateContent?alt=sse"]
 
 
-async def test_counting_tokens_is_free_and_headers_that_steer_billing_are_dropped(server, gateway):
+async def test_counting_tokens_is_free_and_headers_that_affect_billing_are_dropped(server, gateway):
     async with gateway("messages") as g:
         g.client.headers.update({"anthropic-beta": "one", "openai-project": "other", "x-api-key": TOKEN})
         assert (await g.ask(path="/v1/messages/count_tokens")).json()["input_tokens"] == 10
@@ -242,7 +242,7 @@ async def test_counting_tokens_is_free_and_headers_that_steer_billing_are_droppe
 
 @pytest.mark.parametrize("web", [False, True])
 @pytest.mark.parametrize(
-    ("wire", "own", "hosted"),
+    ("protocol", "own", "hosted"),
     [
         ("chat", {"type": "function"}, {"type": "openrouter:web_search"}),
         ("responses", {"type": "custom"}, {"type": "web_search", "external_web_access": True}),
@@ -251,8 +251,8 @@ async def test_counting_tokens_is_free_and_headers_that_steer_billing_are_droppe
         ("gemini", {"functionDeclarations": []}, {"googleSearch": {}}),
     ],
 )
-async def test_provider_side_tools_are_left_out_unless_allowed(server, gateway, wire, own, hosted, web):
-    async with gateway(wire, web=web) as g:
+async def test_provider_side_tools_are_left_out_unless_allowed(server, gateway, protocol, own, hosted, web):
+    async with gateway(protocol, web=web) as g:
         await g.ask(tools=[own, hosted], input=[{"tools": [hosted, own]}], web_search_options={})
     body = server.turns[0].body
     assert body["tools"] == body["input"][0]["tools"][::-1] == ([own, hosted] if web else [own])
@@ -294,7 +294,7 @@ async def test_a_placeholder_key_is_left_in_what_the_model_writes(server, gatewa
         (error(200, code=502), "provider_unavailable", False),
     ],
 )
-async def test_errors_are_classed_cost_nothing_and_halt_only_if_waiting_is_pointless(
+async def test_errors_are_classified_cost_nothing_and_halt_the_run_only_if_permanent(
     server, gateway, reply, code, halts
 ):
     server.script = lambda request: reply
@@ -320,7 +320,7 @@ async def test_a_server_that_stays_down_ends_the_run(server, gateway):
 
 
 async def test_a_stream_that_breaks_is_an_outage_and_breaks_for_the_agent_too(server, gateway):
-    server.script = lambda request: Raw(200, iter([WORDS, None]))
+    server.script = lambda request: Raw(200, iter([TEXT_EVENT, None]))
     async with gateway() as g:
         with pytest.raises(httpx.RemoteProtocolError):
             await g.ask(True)
@@ -330,7 +330,7 @@ async def test_a_stream_that_breaks_is_an_outage_and_breaks_for_the_agent_too(se
 
 async def test_memory_does_not_grow_with_a_stream(server, gateway):
     event = sse({"choices": [{"delta": {"content": "x" * 20_000}}]})
-    server.script = lambda request: Raw(200, iter([event] * 1500 + [END]))
+    server.script = lambda request: Raw(200, iter([event] * 1500 + [LAST_EVENT]))
     async with gateway() as g:
         reply = await g.client.send(g.request(True), stream=True)
         tracemalloc.start()

@@ -17,6 +17,8 @@ SCRIPTS = {
 
 
 class Harness:
+    """The conformance harness for the fake Jules."""
+
     def __init__(self, home, jules):
         self.home, self.jules = home, jules
 

@@ -42,7 +42,7 @@ def test_a_plan_and_a_question_reach_one_session_although_every_reply_is_lost(wa
     assert not files_holding(warm.home, jules.key)
 
 
-def test_a_session_that_never_ends_is_stopped_by_the_progress_clock(warm, hub, jules):
+def test_a_session_that_never_ends_is_stopped_by_the_progress_limit(warm, hub, jules):
     connect(warm, hub, jules)
     warm.policy(CHECK + toml_table("limits", progress="0.3s"))
     d = warm.at_rest(name := warm.start())
@@ -50,7 +50,7 @@ def test_a_session_that_never_ends_is_stopped_by_the_progress_clock(warm, hub, j
     assert "`progress` limit" in d.detail and [session.archived for session in jules.sessions] == [True]
     jules.script = fix
     warm.cli("reconcile", name, "--stopped")
-    # On a busy machine, so short a limit can stop the second run too.
+    # On a busy machine, such a short limit can stop the second run too.
     d = warm.until(name, lambda d: len(d.runs) == 2 and d.state in ("awaiting_human_decision", "blocked"))
     assert (d.runs[0].state, len(jules.sessions)) == ("EXHAUSTED", 2)
 
@@ -117,7 +117,7 @@ def test_an_answer_that_is_lost_on_the_way_is_asked_for_again(warm, hub, jules):
 
 
 @pytest.mark.long
-def test_its_own_pull_request_is_verified_revised_and_merged(mesh, hub, jules):
+def test_a_pull_request_that_jules_opened_is_verified_revised_and_merged(mesh, hub, jules):
     app = connect(mesh, hub, jules, {"repositories": ["octo/app"], "poll": 0.2}, output="pull_request")
     jules.script = fix
     name = mesh.json("run", "--issue", app.open_issue("Fix the value").number)["id"]

@@ -45,7 +45,7 @@ def state_of(state, listed):
         ("FAILED", [], "failed"),
     ],
 )
-def test_what_a_session_amounts_to(state, contents, kind):
+def test_each_session_state_gives_the_right_observation(state, contents, kind):
     assert observation_of(state_of(state, activities(*contents)), NOW).kind == kind
 
 
@@ -63,5 +63,5 @@ def test_the_order_and_repetition_of_activities_do_not_matter(shuffled):
     assert state == state_of("COMPLETED", HISTORY) and state.final_patch.unidiff_patch == "new"
 
 
-def test_a_source_that_gives_only_its_name_is_known_by_that():
+def test_a_source_without_repository_fields_is_identified_by_its_name():
     assert Source(name="sources/github/Octo/App").repository == "octo/app"

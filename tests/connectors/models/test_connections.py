@@ -1,4 +1,4 @@
-"""Profiles are pure. Every probe goes to a server of the test's own."""
+"""Model connections. Building a profile needs no network, and every probe goes to a loopback server."""
 
 import asyncio
 import subprocess
@@ -77,7 +77,7 @@ def server(monkeypatch):
         ),
     ],
 )
-def test_a_models_place_and_name_give_its_billing_and_family(load, keys, billing, external, provider):
+def test_a_models_address_and_name_determine_its_billing_and_family(load, keys, billing, external, provider):
     [profile] = load(**keys).profiles
     assert (profile.billing, profile.external, profile.families.provider) == (billing, external, provider)
 
@@ -166,7 +166,7 @@ def test_a_metered_price_comes_from_the_config_or_the_price_list(load, server):
     assert 0 < small < standard < strong
 
 
-async def test_a_key_of_several_lines_is_refused_unquoted(load, server, monkeypatch):
+async def test_a_key_of_several_lines_is_refused_without_being_quoted(load, server, monkeypatch):
     monkeypatch.setenv("MODEL_KEY", "first-line\nsecond")
     [fault] = (await load(**server.connection("anthropic", "env:MODEL_KEY")).health(["llm"]))["llm"]
     assert (fault.code, "first-line" in fault.detail, server.requests) == ("secret_unavailable", False, [])

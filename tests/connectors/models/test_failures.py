@@ -49,7 +49,7 @@ SPENT = {"anthropic-ratelimit-unified-status": "rejected"}
         (200, {}, {"code": 402}, "quota_exhausted", None),
     ],
 )
-def test_each_providers_errors_get_our_codes(status, headers, error, code, wait):
+def test_each_providers_errors_are_classified(status, headers, error, code, wait):
     for document in ({"error": error}, [{"error": error}], error):
         failure = model_error_of(status, headers, json.dumps(document).encode())
         assert (failure.code, failure.retry_after_seconds) == (code, wait)

@@ -88,7 +88,7 @@ async def test_a_planted_or_unreadable_answer_is_a_missing_review(server, ask, s
     assert got.usage.requests == len(server.turns)
 
 
-async def test_a_passing_outage_is_tried_again(server, ask):
+async def test_a_temporary_outage_is_retried(server, ask):
     server.script = lambda request: error(429) if len(server.turns) < 3 else review(request)
     assert (await ask()).missing is None
 
@@ -106,7 +106,7 @@ async def test_nothing_is_sent_when_the_whole_diff_cannot_be_read(server, ask, k
     assert not server.requests
 
 
-async def test_a_server_that_silently_cut_the_prompt_has_not_reviewed(server, ask):
+async def test_a_review_is_missing_if_the_server_truncated_the_prompt(server, ask):
     server.script = lambda request: Say(review(request).text, usage=(4096, 20))
     assert "read only 4,096 tokens" in (await ask(diff=b"+line\n" * 20_000)).missing
 

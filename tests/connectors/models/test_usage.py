@@ -12,8 +12,8 @@ OPUS = ListPrice("https://api.anthropic.com", "claude-opus-5-6")
 STOP = {"choices": [{"finish_reason": "stop"}]}
 
 
-def charged(wire, events, tariff=RATES):
-    usage_reader = UsageReader(WIRES[wire], 30)
+def charged(protocol, events, tariff=RATES):
+    usage_reader = UsageReader(WIRES[protocol], 30)
     for event in events:
         usage_reader.take(event)
     return usage_reader.charge(tariff)
@@ -63,7 +63,7 @@ def test_list_prices_follow_speed_cache_lifetime_and_searches():
     assert cost(server_tool_use={"web_search_requests": 2}) == pytest.approx(cost() + 0.02)
 
 
-def test_every_model_that_init_offers_has_a_price_and_the_rungs_rise():
+def test_every_model_that_init_offers_has_a_price_that_rises_with_its_size():
     for provider in catalog().providers.values():
         prices = [ListPrice(provider.base_url, model) for model in provider.models.values()]
         costs = [charged("messages", messages(input_tokens=1000), price).cost_usd for price in prices]
@@ -80,5 +80,5 @@ DOCUMENTS = st.recursive(
 
 
 @given(st.sampled_from(list(WIRES)), st.lists(DOCUMENTS, max_size=3), st.sampled_from([RATES, OPUS]))
-def test_no_reply_breaks_the_meter_or_earns_a_refund(wire, events, tariff):
-    assert 0 <= charged(wire, events, tariff).cost_usd < float("inf")
+def test_any_reply_gives_a_finite_cost_that_is_not_negative(protocol, events, tariff):
+    assert 0 <= charged(protocol, events, tariff).cost_usd < float("inf")

@@ -13,22 +13,22 @@ KEY = "dummy-key-that-must-not-be-copied"
 
 @pytest.fixture
 def found(tmp_path):
-    def climbed(*programs, files=None, uncomment=False, **environ):
+    def detect(*programs, files=None, uncomment=False, **environ):
         write_files(
             tmp_path, {f"bin/{name}": f"#!/bin/sh\ntouch {tmp_path}/ran" for name in programs} | (files or {})
         )
         for program in tmp_path.glob("bin/*"):
             program.chmod(0o755)
-        made = detect_connections({"PATH": str(tmp_path / "bin"), **environ}, tmp_path)
-        text = made.toml.partition("\n")[2].replace("# ", "") if uncomment else made.toml
+        detected = detect_connections({"PATH": str(tmp_path / "bin"), **environ}, tmp_path)
+        text = detected.toml.partition("\n")[2].replace("# ", "") if uncomment else detected.toml
         (tmp_path / "config.toml").write_text(text)
         registry = Registry.load(Home(tmp_path))
-        assert KEY not in str(made)
+        assert KEY not in str(detected)
         assert not (tmp_path / "ran").exists()
         agents = {profile.name: profile for profile in registry.profiles if profile.kind == "agent"}
-        return SimpleNamespace(agents=agents, drivers=registry.drivers, notes=" ".join(made.notes))
+        return SimpleNamespace(agents=agents, drivers=registry.drivers, notes=" ".join(detected.notes))
 
-    return climbed
+    return detect
 
 
 @pytest.mark.parametrize(
@@ -42,20 +42,22 @@ def found(tmp_path):
         ("mini", "GEMINI_API_KEY"),
     ],
 )
-def test_an_agent_and_a_key_give_three_priced_rungs(found, program, variable):
-    rungs = found(program, **{variable: KEY}).agents.values()
-    assert [(rung.tiers[-1], rung.billing) for rung in rungs] == [(t, "metered") for t in ("T1", "T2", "T4")]
-    assert len({rung.families.model for rung in rungs}) == 3
+def test_an_agent_and_a_key_give_three_priced_connections(found, program, variable):
+    agents = found(program, **{variable: KEY}).agents.values()
+    assert [(agent.tiers[-1], agent.billing) for agent in agents] == [
+        (t, "metered") for t in ("T1", "T2", "T4")
+    ]
+    assert len({agent.families.model for agent in agents}) == 3
 
 
 def test_a_key_with_no_agent_of_its_own_gives_a_reviewer(found):
-    made = found("claude", ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=KEY, GEMINI_API_KEY=" ")
-    assert (len(made.agents), len(made.drivers), "openai-strong" in made.drivers) == (3, 7, True)
+    detected = found("claude", ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=KEY, GEMINI_API_KEY=" ")
+    assert (len(detected.agents), len(detected.drivers), "openai-strong" in detected.drivers) == (3, 7, True)
 
 
 def test_a_key_for_a_relay_is_sent_to_that_relay_or_nowhere(found):
-    made = found("codex", OPENAI_API_KEY=KEY, OPENAI_BASE_URL="http://127.0.0.1:9/v1")
-    assert made.drivers["openai-small"].base_url == "http://127.0.0.1:9/v1"
+    detected = found("codex", OPENAI_API_KEY=KEY, OPENAI_BASE_URL="http://127.0.0.1:9/v1")
+    assert detected.drivers["openai-small"].base_url == "http://127.0.0.1:9/v1"
     assert not found("codex", OPENAI_API_KEY=KEY, OPENAI_BASE_URL=f"https://me:{KEY}@relay.example").drivers
 
 
@@ -66,8 +68,8 @@ def test_with_nothing_usable_the_notes_say_what_to_do(found):
 
 def test_logins_that_are_tokens_are_ready_at_once(found):
     auth = {".codex/auth.json": json.dumps({"tokens": {"access_token": KEY}})}
-    made = found("claude", "codex", files=auth, CLAUDE_CODE_OAUTH_TOKEN=KEY)
-    assert [agent.billing for agent in made.agents.values()] == ["subscription"] * 2
+    detected = found("claude", "codex", files=auth, CLAUDE_CODE_OAUTH_TOKEN=KEY)
+    assert [agent.billing for agent in detected.agents.values()] == ["subscription"] * 2
     assert not found("codex", files={".codex/auth.json": json.dumps({"OPENAI_API_KEY": KEY})}).agents
 
 
@@ -78,7 +80,7 @@ def test_logins_that_are_tokens_are_ready_at_once(found):
         ("gemini", ".gemini/oauth_creds.json", "To grant"),
     ],
 )
-def test_other_logins_wait_for_the_operators_step(found, program, file, step):
-    made = found(program, files={file: KEY})
-    assert (made.agents, step in made.notes) == ({}, True)
+def test_other_logins_are_commented_out_until_the_operator_enables_them(found, program, file, step):
+    detected = found(program, files={file: KEY})
+    assert (detected.agents, step in detected.notes) == ({}, True)
     assert [agent.billing for agent in found(program, uncomment=True).agents.values()] == ["subscription"]

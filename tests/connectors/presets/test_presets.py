@@ -71,14 +71,27 @@ def rig(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_layer_of_a_preset_fills_in_and_its_files_parse(name):
-    own = preset(name)
+    known = preset(name)
     values = dict.fromkeys(("url", "token", "model", "folder", "instruction", "instruction_file"), "x")
-    for wire in (*own.wires.values(), *([own.login.settings] if own.login else [])):
-        settings = combined((own.always, own.named, wire, own.hooks, own.no_hooks, own.no_web), values)
+    for layer in (
+        *known.wires.values(),
+        *([known.login.settings] if known.login else []),
+    ):
+        settings = combined(
+            (
+                known.always,
+                known.named,
+                layer,
+                known.hooks,
+                known.no_hooks,
+                known.no_web,
+            ),
+            values,
+        )
         assert "$" not in settings.model_dump_json()
         for path, text in settings.file_texts():
             assert (tomllib.loads if path.endswith(".toml") else json.loads)(text) == settings.files[path]
-        assert not {"$instruction", "$token"} & {*own.always.arguments, *wire.arguments}
+        assert not {"$instruction", "$token"} & {*known.always.arguments, *layer.arguments}
 
 
 @given(st.text())
@@ -104,7 +117,7 @@ def test_any_task_stays_text_in_a_settings_file(task):
         ({"driver": "gemini-cli", "login": "file:/x"}, 'add `network = "public"`'),
     ],
 )
-def test_a_table_that_does_not_fit_gets_one_clear_error(rig, keys, said):
+def test_an_invalid_table_gets_one_clear_error(rig, keys, said):
     with pytest.raises(UsageError, match=said):
         rig.load(**keys)
 
@@ -117,9 +130,9 @@ def test_an_agent_takes_billing_and_families_from_its_model(rig):
 
 
 def test_a_subscription_is_capped_by_runs_and_goes_one_at_a_time(rig):
-    own = rig.load(login="env:X").profiles[-1]
-    assert (own.billing, own.max_concurrency, own.max_runs_per_day) == ("subscription", 1, 20)
-    assert not own.paid_fallback
+    profile = rig.load(login="env:X").profiles[-1]
+    assert (profile.billing, profile.max_concurrency, profile.max_runs_per_day) == ("subscription", 1, 20)
+    assert not profile.paid_fallback
     assert rig.load(login="env:X", max_concurrency=2).profiles[-1].max_concurrency == 2
 
 

@@ -82,7 +82,9 @@ async def test_a_moving_branch_merges_cleanly_until_it_conflicts(repository, mir
 
 
 @pytest.mark.parametrize("how", [("merge", "--no-edit"), ("merge", "--squash"), ("cherry-pick",)])
-async def test_a_merge_is_seen_however_it_was_made_and_edited_since(repository, mirror, base, candidate, how):
+async def test_a_merge_is_detected_by_any_method_despite_later_edits(
+    repository, mirror, base, candidate, how
+):
     root = repository.root
     await mirror.create_branch(repository, BRANCH, candidate)
     commit_files(root, {"other": "1"})

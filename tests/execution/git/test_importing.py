@@ -17,7 +17,7 @@ async def test_the_mirror_outlives_the_repository(repository, mirror):
     assert await mirror.read_files(commit, ["src/b.txt", "src", "missing"]) == {"src/b.txt": b"b\n"}
 
 
-async def test_an_unknown_commit_is_named(repository, mirror, base):
+async def test_an_unknown_commit_gets_an_error_with_a_remedy(repository, mirror, base):
     with pytest.raises(UsageError, match="Fetch it"):
         await mirror.import_commit(repository, "1" * 40)
     with pytest.raises(IdkmeshError, match="run the task again"):
@@ -81,7 +81,9 @@ async def test_uncommitted_work_becomes_one_repeatable_commit(repository, mirror
     assert files == {".gitignore": b"*.log\n", "a.txt": b"edited", "new é": b"n", "staged": b"s"}
 
 
-async def test_uncommitted_work_goes_on_another_base_only_where_it_fits(repository, mirror, base):
+async def test_uncommitted_work_goes_on_another_base_only_if_its_files_are_the_same_there(
+    repository, mirror, base
+):
     commit_files(repository.root, {"a.txt": "moved on"})
     write_files(repository.root, {"src/b.txt": "edited"})
     commit = await mirror.import_dirty(repository, base)

@@ -23,11 +23,11 @@ class Project:
 
     @property
     def workspaces(self):
-        """New each time, as after a restart."""
+        """A new pool object on every call, as after a restart."""
         return Workspaces(Mirror(self.mirror.folder), self.sandbox)
 
     async def commit(self, files):
-        """Move the base."""
+        """Commit `files`, and make the new commit the base."""
         if self.root.exists():
             commit_files(self.root, files)
         else:
@@ -48,13 +48,13 @@ class Project:
         return log.read_text(errors="replace").strip()
 
     async def candidate(self, line, commit=None, **options):
-        """What an agent that runs `line` leaves."""
+        """The candidate of an agent that runs the shell command `line`."""
         workspace = await self.prepare(commit)
         await self.shell(workspace, line)
         return await workspace.snapshot(message="Fix it", author=None, **options)
 
     async def changed(self, commit):
-        """New content by path; None for a removal."""
+        """The new content of each changed path, or None for a removed path."""
         changes = await self.mirror.changes(self.base, commit)
         paths = [path for change in changes for path in (change.old_path, change.path) if path]
         return dict.fromkeys(paths) | await self.mirror.read_files(commit, paths)

@@ -43,8 +43,8 @@ async def on_a_private_branch(project):
     return other
 
 
-async def make_pool_of_the_release(project):
-    """0.1.0 moved a pooled index by edits alone, which left the names of removed folders in it."""
+async def make_slot_as_in_0_1_0(project):
+    """Put a slot in the state that version 0.1.0 left: an index that still names removed folders."""
     slot = Slot(project.mirror.folder / "checkouts" / "0")
     state, (index,) = slot.load(), (slot.folder / "indexes").iterdir()
     indexed = project.mirror.objects.git.with_env(GIT_INDEX_FILE=index)
@@ -68,7 +68,7 @@ async def test_another_branch_and_its_candidates_are_out_of_reach(project, then)
         await project.workspaces.prune(lambda holder: False)
     if then == "a mirror of 0.1.0":
         shutil.rmtree(project.mirror.objects.histories)
-        await make_pool_of_the_release(project)
+        await make_slot_as_in_0_1_0(project)
     await assert_sees_only_its_history(project)
     await assert_sees_only_its_history(project, await project.candidate("echo 3 > a"))
 

@@ -54,7 +54,7 @@ async def test_nothing_that_a_run_changed_reaches_the_next_use(project, line, wa
     assert await project.shell(second, "git status -s; git rev-parse HEAD") == project.base
 
 
-async def test_a_checkout_that_idled_after_its_final_snapshot_is_looked_at_again(project, monkeypatch):
+async def test_a_checkout_that_idled_after_its_final_snapshot_is_scanned_again(project, monkeypatch):
     await project.commit(FILES)
     await project.candidate("touch new", is_final=True)
     checkout = project.workspaces.held_by("run").checkout
@@ -64,7 +64,7 @@ async def test_a_checkout_that_idled_after_its_final_snapshot_is_looked_at_again
     assert (checkout / "a/same").read_text() == "1111"
 
 
-async def test_a_file_that_goes_with_the_grants_is_put_back_where_it_is_tracked(project, tmp_path):
+async def test_a_tracked_file_at_a_granted_path_is_restored_after_release(project, tmp_path):
     await project.commit(FILES)
     tracking = await project.candidate("printf ours > a/.env")
     (tmp_path / "granted").write_text("theirs")
@@ -73,7 +73,7 @@ async def test_a_file_that_goes_with_the_grants_is_put_back_where_it_is_tracked(
     assert ((await project.prepare(revised)).checkout / "a/.env").read_text() == "ours"
 
 
-async def test_what_one_process_remembers_does_not_outlive_a_use_by_another(project):
+async def test_a_slots_cached_state_is_dropped_after_another_process_uses_the_slot(project):
     await project.commit(FILES)
     await project.candidate("touch new", is_final=True)
     ours = dict(slot._cached_slots)
@@ -83,7 +83,7 @@ async def test_what_one_process_remembers_does_not_outlive_a_use_by_another(proj
     assert ((await project.prepare()).checkout / "a/same").read_text() == "1111"
 
 
-async def test_helpers_find_what_one_process_finds(project, monkeypatch):
+async def test_a_parallel_listing_equals_a_scan_in_one_process(project, monkeypatch):
     await project.commit(FILES | {"é/\udcff": "x"})
     workspace = await project.prepare()
     monkeypatch.setattr(stamps, "PATHS_PER_PROCESS", 1)
@@ -151,7 +151,7 @@ async def test_history_ends_where_a_shallow_clones_does(project, tmp_path):
     )
 
 
-async def test_a_claim_outlives_its_process_and_a_loan_does_not(project):
+async def test_a_claimed_checkout_outlives_its_process_and_a_borrowed_one_does_not(project):
     await project.commit(FILES)
     project.recipe = Recipe(env={"A": "1", "B": "1"}, limits=Limits(processes=99), hide=(project.root,))
     held = await project.prepare(holder="a/run é")
@@ -203,8 +203,8 @@ async def test_a_cancelled_prepare_frees_its_checkout(project):
     assert project.contents(workspace.checkout) == project.contents(project.root)
 
 
-# Dies at its Nth change to the disk or start of a program.
-DYING = """
+# A script that kills itself at its Nth change to the disk or start of a program.
+SELF_KILLING_SCRIPT = """
 import asyncio, os, pathlib, signal, sys
 from idkmesh.execution.git import Mirror, Repository
 from idkmesh.execution.sandbox import working_sandbox
@@ -231,7 +231,7 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize("stride", [41, pytest.param(1, marks=[pytest.mark.long, pytest.mark.timeout(1800)])])
-async def test_a_kill_at_any_point_leaves_nothing_in_the_way(project, stride):
+async def test_a_kill_at_any_point_does_not_break_the_next_use(project, stride):
     await project.commit(FILES)
     project.recipe = Recipe(setup="mkdir env; cp top env/made")
     for point in range(stride, 1000, stride):
@@ -239,7 +239,9 @@ async def test_a_kill_at_any_point_leaves_nothing_in_the_way(project, stride):
         git(project.root, "commit", "-am", "moved")
         project.base = git(project.root, "rev-parse", "HEAD")
         arguments = project.root, project.mirror.folder, project.base, project.recipe.setup, str(point)
-        code = await (await asyncio.create_subprocess_exec(sys.executable, "-c", DYING, *arguments)).wait()
+        code = await (
+            await asyncio.create_subprocess_exec(sys.executable, "-c", SELF_KILLING_SCRIPT, *arguments)
+        ).wait()
         await project.mirror.import_commit(project.repository, project.base)
         commit = await project.candidate(f"test $(cat top) = {point}; cmp top env/made; touch new")
         assert await project.changed(commit) == {"new": b""}

@@ -142,7 +142,7 @@ async def test_odd_things_that_setup_leaves_are_the_same_in_every_checkout(proje
     assert await second.snapshot(message="m", author=None) is None
 
 
-async def test_without_fixed_paths_a_result_stays_where_it_was_made(project):
+async def test_without_fixed_paths_a_setup_result_is_reused_only_in_its_own_slot(project):
     project.sandbox = await working_sandbox("none")
     project.recipe = Recipe(setup="echo setup ran; pwd > where")
     for holder in ("first", "second", "first"):

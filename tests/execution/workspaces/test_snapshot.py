@@ -105,7 +105,7 @@ async def test_what_setup_and_build_made_is_left_out_and_the_agents_work_is_not(
     assert await project.changed(commit) == expected
 
 
-async def test_of_what_setup_made_only_edited_text_is_the_agents(project):
+async def test_a_file_that_setup_made_is_included_only_if_the_agent_edited_its_text(project):
     await project.commit({".gitignore": "ignored\n"})
     names = "edited touched ignored db.sqlite Cargo.lock run.log node_modules/a.js rebuilt"
     setup = f"mkdir node_modules; for f in {names}; do echo 1 > $f; done"
@@ -126,7 +126,7 @@ async def test_a_secret_is_never_stored(project, line):
     assert not fingerprint(project.mirror.objects.scratch_root)
 
 
-async def test_a_secret_that_the_base_already_holds_is_not_the_agents_doing(project):
+async def test_a_secret_that_the_base_already_holds_does_not_refuse_the_change(project):
     await project.commit({"a": "hunter22"})
     assert await project.candidate("touch a b", forbidden=["hunter22"])
 
