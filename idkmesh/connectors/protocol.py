@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Protocol, runtime_checkable
 
 from pydantic import Field
 
-from idkmesh.domain.codes import Risk, Tier
+from idkmesh.domain.codes import Duty, Risk, Tier
 from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault, Kind, Price
 from idkmesh.domain.hosted import web_address
 from idkmesh.domain.model import Dollars, Model, Name, SecretReference
@@ -111,6 +111,7 @@ def _as_in_a_source(repository: str) -> str:
 class AgentDriver(Driver):
     """The keys that every agent connection takes."""
 
+    duties: Annotated[tuple[Duty, ...], Field(min_length=1)] | None = None
     tiers: Annotated[tuple[Tier, ...], Field(min_length=1)] = (Tier.T1, Tier.T2, Tier.T3)
     max_risk: Risk = Risk.MEDIUM
     max_concurrency: Annotated[int, Field(ge=1, strict=True)] = 2
@@ -125,6 +126,10 @@ class AgentDriver(Driver):
     def agent(self, host: Host, others: Mapping[str, Driver]) -> Agent:
         raise NotImplementedError
 
+    def default_duties(self) -> tuple[Duty, ...]:
+        """The duties of a connection that does not set `duties`."""
+        return (Duty.CHANGE,)
+
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
         family = self.family or name
         return ConnectionProfile(
@@ -134,6 +139,7 @@ class AgentDriver(Driver):
             kind=Kind.AGENT,
             families=Families(provider=family, model=family, agent=family, execution="local"),
             enabled=self.enabled,
+            duties=self.duties or self.default_duties(),
             tiers=self.tiers,
             max_risk=self.max_risk,
             max_concurrency=self.max_concurrency,

@@ -32,6 +32,14 @@ class Authority(StrEnum):
     AGENT = "agent_candidate"
 
 
+class Duty(StrEnum):
+    """What a run is for: making the change, writing its acceptance tests, or planning its steps."""
+
+    CHANGE = "change"
+    TESTS = "tests"
+    PLAN = "plan"
+
+
 class Action(StrEnum):
     """A kind of decision. Each has a row in `policy/decision_table.py`."""
 
@@ -98,6 +106,7 @@ class Rejection(StrEnum):
     CONNECTOR_DISABLED = "connector_disabled"
     CONNECTOR_UNAVAILABLE = "connector_unavailable"
     CONNECTOR_KIND_NOT_ALLOWED = "connector_kind_not_allowed"
+    DUTY_UNSUPPORTED = "duty_unsupported"
     INSUFFICIENT_CAPABILITY_TIER = "insufficient_capability_tier"
     TASK_CLASS_UNSUPPORTED = "task_class_unsupported"
     RISK_NOT_ALLOWED = "risk_not_allowed"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from idkmesh.domain.codes import Rejection, Risk, Tier
+from idkmesh.domain.codes import Duty, Rejection, Risk, Tier
 from idkmesh.domain.model import Digest, Model
 from idkmesh.domain.route import CandidateType
 from idkmesh.domain.text import dollars
@@ -49,6 +49,7 @@ class ConnectionProfile(Model):
     kind: Kind
     families: Families
     enabled: bool = True
+    duties: tuple[Duty, ...] = (Duty.CHANGE,)
     tiers: tuple[Tier, ...] = (Tier.T1, Tier.T2, Tier.T3)
     max_risk: Risk = Risk.MEDIUM
     max_concurrency: int = 2

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from idkmesh.domain.acceptance import AcceptanceTests
 from idkmesh.domain.candidate import Attestation, CandidateReference, ResultManifest
-from idkmesh.domain.codes import FailureCode, Tier, Verdict
+from idkmesh.domain.codes import Duty, FailureCode, Tier, Verdict
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.hosted import Merge, Publication, Push
@@ -106,6 +106,7 @@ class Run(_Record):
     failure: FailureCode | None = None
     failure_detail: str | None = None
     question: str | None = None
+    summary: str | None = Field(default=None, description="The agent's closing words. Nothing checks them.")
     pause: Pause | None = None
     checkpoint: CandidateReference | None = None
     candidate: CandidateReference | None = None
@@ -128,6 +129,10 @@ class Run(_Record):
     @property
     def source(self) -> Source:
         return self.dispatch.source
+
+    @property
+    def duty(self) -> Duty:
+        return self.dispatch.duty
 
     @property
     def is_paused(self) -> bool:

@@ -161,6 +161,7 @@ class CandidateDiscovered(Model):
     type: Literal["candidate.discovered"] = "candidate.discovered"
     run: str
     candidate: CandidateReference
+    summary: str | None = None
 
 
 class CandidateMissing(Model):

@@ -7,6 +7,7 @@ from pydantic import Field
 from idkmesh.domain.acceptance import AcceptanceJob
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.cluster import HostBinding
+from idkmesh.domain.codes import Duty
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.model import Digest, Model, canonical, digest_of
 from idkmesh.domain.observation import Failed, Remains
@@ -37,6 +38,7 @@ class Dispatch(Model):
     delegation: str
     run: str
     connection: str
+    duty: Duty = Duty.CHANGE
     implementation: str
     work_unit: Digest
     title: str

@@ -11,6 +11,8 @@ from idkmesh.domain.evidence import Names
 from idkmesh.domain.model import Model
 from idkmesh.domain.signed import Message
 
+MAX_SUMMARY_BYTES = 8000
+
 
 class Usage(Model):
     requests: int = 0
@@ -115,6 +117,7 @@ class Remains(Model):
     left_out: Names = Field(default=Names(), description="What it made that `work` does not hold, and why.")
     artifacts: tuple[Attestation, ...] = ()
     usage: Usage = Usage()
+    summary: str | None = Field(default=None, description="The agent's closing words.")
     began: bool | None = Field(default=None, description="Whether any work began, if its driver knows.")
 
 

@@ -1,6 +1,6 @@
 """idkmesh.toml: what a maintainer controls."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -36,6 +36,9 @@ class ChangePolicy(Model):
     spend_usd_max_per_day: Dollars | None = None
     external_processing: bool = True
     add_dependencies: bool = Field(default=False, description="Agents reach the hosts that setup did.")
+    acceptance: Literal["auto", "off"] = Field(
+        default="auto", description="Whether a model writes acceptance tests for tasks that change behaviour."
+    )
     protected: PathPatterns = (".github/workflows/**", f"/{PROJECT_FILE}")
     allowed: PathPatterns = ()
     known_failures: tuple[str, ...] = ()

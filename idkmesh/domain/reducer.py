@@ -141,7 +141,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             run = _settle(_move(d, event.run, event.state), event.usage, at)
             run.failure, run.failure_detail, run.question = event.failure, event.detail, event.question
             run.checkpoint = event.remains.work or run.checkpoint
-            run.artifacts = event.remains.artifacts
+            run.artifacts, run.summary = event.remains.artifacts, event.remains.summary
         case e.AgentCompleted():
             _settle(_move(d, event.run, RunState.SUCCEEDED), event.usage, at)
             return State.WORKER_COMPLETED
@@ -160,11 +160,12 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case e.RaceWon():
             d.won_race = True
         case e.CandidateDiscovered():
-            d.run(event.run).candidate = event.candidate
+            run = d.run(event.run)
+            run.candidate, run.summary = event.candidate, event.summary
         case e.CandidateMissing():
             run = d.run(event.run)
             run.failure, run.failure_detail = event.failure, event.detail
-            run.artifacts = event.remains.artifacts
+            run.artifacts, run.summary = event.remains.artifacts, event.remains.summary
         case e.ResultNormalized():
             run = d.run(event.run)
             run.manifest, run.artifacts = event.manifest, event.manifest.artifacts

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
-from idkmesh.domain.codes import Authority, Rejection, Tier
+from idkmesh.domain.codes import Authority, Duty, Rejection, Tier
 from idkmesh.domain.connection import (
     BATCH_BUDGET,
     Admission,
@@ -28,6 +28,7 @@ ENOUGH_RUNS = 10
 class AdmissionContext:
     """What admission weighs beside the route and the connections."""
 
+    duty: Duty = Duty.CHANGE
     tier: Tier | None = None
     closed_gates: tuple[str, ...] = ()
     repository: str | None = None
@@ -106,6 +107,10 @@ def _kind(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> 
     if route.authority_mode is Authority.DETERMINISTIC:
         return "a script maintains this state, so no agent takes it"
     return None if c.kind is Kind.AGENT else f"it is a {c.kind} connection, not an agent"
+
+
+def _duty(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
+    return None if s.duty in c.duties else f'its `duties` lack "{s.duty}"'
 
 
 def _tier(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) -> str | None:
@@ -192,6 +197,7 @@ def _human(c: ConnectionProfile, route: RoutingDecision, s: AdmissionContext) ->
 GATES: Mapping[Rejection, Gate] = {
     Rejection.CONNECTOR_DISABLED: _disabled,
     Rejection.CONNECTOR_KIND_NOT_ALLOWED: _kind,
+    Rejection.DUTY_UNSUPPORTED: _duty,
     Rejection.INSUFFICIENT_CAPABILITY_TIER: _tier,
     Rejection.TASK_CLASS_UNSUPPORTED: _task_class,
     Rejection.RISK_NOT_ALLOWED: _risk,

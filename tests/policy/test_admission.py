@@ -21,6 +21,7 @@ CASES = [
     ("connector_disabled", {"enabled": False}, {}, {}),
     ("connector_kind_not_allowed", {"kind": "model"}, {}, {}),
     ("insufficient_capability_tier", {"tiers": ["T1"]}, {}, {"tier": Tier.T4}),
+    ("duty_unsupported", {"duties": ["tests"]}, {}, {}),
     ("task_class_unsupported", {"task_classes": ["docs"]}, {"task_classes": ("code",)}, {}),
     ("risk_not_allowed", {}, {"risk_class": Risk.HIGH}, {}),
     ("required_tool_missing", {}, {"tools": ("browser",)}, {}),

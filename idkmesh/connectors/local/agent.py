@@ -20,9 +20,10 @@ from idkmesh.connectors.work import attest_log, commit_author, commit_message, i
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.evidence import Names
+from idkmesh.domain.evidence import Names, clipped
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import (
+    MAX_SUMMARY_BYTES,
     Absent,
     Asked,
     Ending,
@@ -44,7 +45,7 @@ from idkmesh.execution.workspaces import Workspace, Workspaces
 from idkmesh.util.files import write_durably
 
 _OUTPUT_BYTES = 4000
-_QUESTION_BYTES = 1024**2
+_MESSAGE_BYTES = 1024**2
 _QUESTION_CHARACTERS = 8000
 
 
@@ -154,21 +155,28 @@ class LocalAgent:
 
     async def _read_ending(self, dispatch: Dispatch, folder: RunFolder) -> Ending:
         output = tail(folder.log, _OUTPUT_BYTES) if folder.log.exists() else ""
-        asked = (read_untrusted_file(folder.exchange, "question", _QUESTION_BYTES) or b"").decode(
-            errors="replace"
-        )
         workspace = await self._workspace(dispatch)
-        hidden = [
-            *ResolvedSecrets(self._host.home, folder).values(),
-            *(workspace.secrets if workspace else ()),
+        question = self._without_secrets(_message(folder, "question"), folder, workspace)[
+            :_QUESTION_CHARACTERS
         ]
-        question = redacted(asked, hidden).strip()[:_QUESTION_CHARACTERS]
         ending = self._driver.ending(folder, ending_of(dispatch, folder.outcome(), question, output))
         if folder.outcome() and not folder.remains.exists() and not workspace:
             ending = Failed(
                 code=FailureCode.SANDBOX_FAILURE, detail="The agent's checkout was deleted under it"
             )
         return ending.model_copy(update={"usage": self._driver.usage(folder)})
+
+    def _without_secrets(self, text: str, folder: RunFolder, workspace: Workspace | None) -> str:
+        resolved = ResolvedSecrets(self._host.home, folder).values()
+        return redacted(text, [*resolved, *(workspace.secrets if workspace else ())]).strip()
+
+    async def _summary(self, dispatch: Dispatch, folder: RunFolder) -> str | None:
+        if not (words := _message(folder, "summary").strip() or self._driver.closing_words(folder)):
+            return None
+        # Control characters are removed first, since their removal could join the parts of a secret.
+        words = clipped(words, 4 * _MESSAGE_BYTES)
+        words = self._without_secrets(words, folder, await self._workspace(dispatch))
+        return clipped(words, MAX_SUMMARY_BYTES) or None
 
     async def _snapshot(
         self,
@@ -228,6 +236,7 @@ class LocalAgent:
             refusal=refusal,
             artifacts=artifacts,
             usage=usage,
+            summary=await self._summary(dispatch, folder),
             began=started,
             left_out=Names.of(left_out),
         )
@@ -239,6 +248,11 @@ class LocalAgent:
         outcome = folder.outcome()
         result = f"exit code {outcome.code}" if outcome and outcome.code is not None else "stopped"
         return (await attest_log(self._host, dispatch, log, f"{dispatch.implementation} agent", result),)
+
+
+def _message(folder: RunFolder, name: str) -> str:
+    """The text that the agent wrote to a file of its exchange folder."""
+    return (read_untrusted_file(folder.exchange, name, _MESSAGE_BYTES) or b"").decode(errors="replace")
 
 
 def _exclusively(folder: RunFolder) -> AsyncFileLock:

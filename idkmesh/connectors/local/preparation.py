@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from idkmesh.connectors.local.program import ProgramDriver, Setting
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
+from idkmesh.domain.codes import Duty
 from idkmesh.domain.jobs import Dispatch, Instruction
 from idkmesh.execution import supervisor
 from idkmesh.execution.bundles import load_bundle
@@ -41,7 +42,8 @@ async def prepare(
     if not network and dispatch.policy.policy.add_dependencies:
         network = host.network_of_setup(workspace)
         instruction += _HOW_TO_ADD.format(", ".join(workspace.setup_hosts)) if network else ""
-    instruction += _HOW_TO_ASK.format(f"{exchange}/question")
+    if dispatch.duty is not Duty.TESTS:  # A test writer never waits for a person.
+        instruction += _HOW_TO_ASK.format(f"{exchange}/question")
     folder.exchange.mkdir(exist_ok=True)
     (folder.exchange / "instruction.md").write_text(instruction, encoding="utf-8")
     setting = Setting(
@@ -57,6 +59,8 @@ async def prepare(
     program, exposed = await driver.program(setting), driver.exposed(resolved)
     ours = {
         "IDKMESH_RUN": dispatch.run,
+        "IDKMESH_DUTY": dispatch.duty.value,
+        "IDKMESH_SUMMARY": f"{exchange}/summary",
         "IDKMESH_INSTRUCTION": setting.instruction_file,
         "IDKMESH_QUESTION": f"{exchange}/question",
     }

@@ -58,6 +58,10 @@ class ProgramDriver(AgentDriver):
         """Which of its secrets can be in the sandbox. A model's key stays behind the gateway."""
         return [resolved[self.secret]] if self.secret else []
 
+    def closing_words(self, folder: RunFolder) -> str:
+        """The agent's last message in its log. It is used when the agent left `$IDKMESH_SUMMARY` empty."""
+        return ""
+
     def usage(self, folder: RunFolder) -> Usage:
         return Usage()
 

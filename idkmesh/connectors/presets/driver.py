@@ -21,9 +21,9 @@ from idkmesh.connectors.presets.repo_instructions import (
     refuse_unstoppable_hooks,
     repo_instructions,
 )
-from idkmesh.connectors.presets.transcripts import transcript
+from idkmesh.connectors.presets.transcripts import closing_words, transcript
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
-from idkmesh.domain.codes import FailureCode, Rejection
+from idkmesh.domain.codes import Duty, FailureCode, Rejection
 from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault
 from idkmesh.domain.model import SecretReference
 from idkmesh.domain.observation import Ending, Failed
@@ -62,6 +62,10 @@ class PresetDriver(GatewayDriver):
         if self.login and self._subscription and self._subscription.copied_to:
             return list(tokens_of(resolved[self.login]))
         return []
+
+    def default_duties(self) -> tuple[Duty, ...]:
+        """A subscription has few runs a day, so it writes tests only when `duties` says so."""
+        return (Duty.CHANGE, Duty.PLAN) if self.login else tuple(Duty)
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
         self._check(others)
@@ -207,6 +211,11 @@ class PresetDriver(GatewayDriver):
                 update={"detail": f"{ending.detail}. To renew it, {self._subscription.step}"}
             )
         return ending
+
+    def closing_words(self, folder: RunFolder) -> str:
+        from idkmesh.execution.output import tail
+
+        return closing_words(self.driver, tail(folder.log, _LOG_BYTES).split("\n"))
 
     def _readable(self, folder: RunFolder, failed: Failed) -> Failed:
         """The failure in the transcript's words, and with the blame off a model that was never asked."""

@@ -94,6 +94,33 @@ _READERS: Mapping[str, Callable[[Any], Iterator[str]]] = {
 }
 
 
+def _prose(event: Any) -> str:
+    """What the agent says to the person in this event. Tool calls, their results and errors give nothing."""
+    match at(event, "type"):
+        case "assistant" if not at(event, "parent_tool_use_id"):
+            return "\n".join(
+                filter(None, (text(each, "text") for each in items(event, "message", "content")))
+            )
+        case "item.completed" if at(event, "item", "type") == "agent_message":
+            return text(event, "item", "text")
+        case "text":
+            return text(event, "part", "text")
+    return ""
+
+
+def closing_words(driver: str, lines: Iterable[str]) -> str:
+    """The agent's last message. A plain-text log does not mark the agent's messages, so it gives none."""
+    last, is_streaming = "", False
+    for event in (parsed(line) for line in lines if driver in _READERS and line.startswith("{")):
+        is_piece = at(event, "type") == "message" and at(event, "role") == "assistant"
+        if is_piece:  # Gemini CLI reports a message in pieces.
+            last = (last if is_streaming else "") + text(event, "content")
+        elif said := _prose(event).strip():
+            last = said
+        is_streaming = is_piece
+    return last.strip()
+
+
 def transcript(driver: str, lines: Iterable[str]) -> Iterator[str]:
     """Lines come with or without their ends, and leave without. What is not an event passes through."""
     read, unfinished = _READERS.get(driver), ""

@@ -39,7 +39,9 @@ def record_discovery(journal: Journal, found: Discovery, connections: Sequence[C
     run, manifest = d.runs[-1], found.manifest
     unrevised = manifest and d.origin and d.origin.tree == manifest.candidate.tree
     if manifest and (run.dispatch.is_submission or not unrevised):
-        journal.add(e.CandidateDiscovered(run=run.id, candidate=manifest.candidate))
+        journal.add(
+            e.CandidateDiscovered(run=run.id, candidate=manifest.candidate, summary=found.remains.summary)
+        )
         journal.add(e.ResultNormalized(run=run.id, manifest=manifest))
         return
     failure = found.failure or _UNREVISED

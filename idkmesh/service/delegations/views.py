@@ -69,7 +69,8 @@ def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
         "merge_brings": merge.extra and merge.extra.model_dump(mode="json"),
         "base_dropped": merge.base_dropped,
         "runs": [
-            run.model_dump(mode="json", exclude=_RUN_INTERNALS) | {"cost_usd": run.cost_usd} for run in d.runs
+            run.model_dump(mode="json", exclude=_RUN_INTERNALS) | {"duty": run.duty, "cost_usd": run.cost_usd}
+            for run in d.runs
         ],
         "evidence": evidence_of(d).model_dump(mode="json"),
         "next": [command for command, _ in next_commands(d, merge)],

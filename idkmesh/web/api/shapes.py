@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from idkmesh.domain.candidate import CandidateReference
-from idkmesh.domain.codes import Action, FailureCode, Role, Tier
+from idkmesh.domain.codes import Action, Duty, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
 from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.merging import Extra
@@ -118,10 +118,12 @@ class WorkUnitPreview(Resolution):
 class Run(_Output):
     id: str
     connection: str
+    duty: Duty
     state: RunState
     tier: Tier
     failure: FailureCode | None
     question: str | None
+    summary: str | None = Field(description="The agent's closing words. Nothing checks them.")
     candidate: CandidateReference | None
     verification: VerificationResult | None
     cost_usd: float

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from idkmesh.connectors.presets import PRESETS, transcript
+from idkmesh.connectors.presets.transcripts import closing_words
 
 CALL = {"command": "make\n test"}
 LOGS = {
@@ -43,6 +44,14 @@ def test_events_become_words_calls_and_results(driver):
     expected = ["a warning", "I will test.", "> shell make test", "    ok", "! gave up", '{"torn']
     assert list(transcript(driver, lines)) == expected
     assert list(transcript("command", lines))[1:] == lines[1:]
+
+
+@pytest.mark.parametrize("driver", LOGS)
+def test_closing_words_are_the_last_message_without_calls_or_results(driver):
+    lines = [*map(json.dumps, LOGS[driver])]
+    later = [line.replace("test.", "stop.") for line in lines]
+    assert closing_words(driver, ["a warning", *lines, *later, '{"torn']) == "I will stop."
+    assert closing_words("aider", lines) == ""
 
 
 def test_a_line_is_shown_before_the_next_is_read_and_long_results_are_cut():
