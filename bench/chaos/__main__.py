@@ -11,7 +11,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.chaos.storm import HARMS, Storm
+from bench.chaos.chaos_run import VIOLATIONS, ChaosRun
 from tests.support.disks import CannotMount, small_disk
 
 
@@ -31,10 +31,10 @@ def main() -> int:
                 disk = stack.enter_context(small_disk(folder / "disk", 100 + 2 * options.delegations))
             except CannotMount as error:
                 parser.error(f"cannot mount a tmpfs to fill ({error}). Run as root, or add --no-full-disk.")
-        storm = Storm(folder, options.seed, options.delegations, options.kills, options.without, disk=disk)
+        storm = ChaosRun(folder, options.seed, options.delegations, options.kills, options.without, disk=disk)
         found = asyncio.run(storm.run())
     print(json.dumps(found, indent=2))
-    return int(any(found[harm] for harm in HARMS))
+    return int(any(found[harm] for harm in VIOLATIONS))
 
 
 sys.exit(main())

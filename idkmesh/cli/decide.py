@@ -74,7 +74,7 @@ def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: b
 
     installation = Installation()
     d = installation.find(prefix)
-    request = asyncio.run(decisions.prepared(installation, d, request))
+    request = asyncio.run(decisions.prepare(installation, d, request))
     signal = decisions.sign(installation, d, request)
     if print_signal:
         from idkmesh.store.encryption import Cipher

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from idkmesh.cli.options import Base, Id, IncludeDirty, Issue, Json, Task, TaskFile, task_from
-from idkmesh.cli.run_output import follow_and_present, tell_notices
+from idkmesh.cli.run_output import follow_and_present, print_notices
 from idkmesh.cli.terminal import notice
 from idkmesh.domain.errors import UsageError
 
@@ -130,7 +130,7 @@ def run(
             tasks.request_for(installation, work, pinned, connection=connection, ignore_failing=lenient)
             for work in works
         ]
-        notices = tell_notices(installation, pinned)
+        notices = print_notices(installation, pinned)
         if dry_run or batch or race > 1:
             await notices
         if dry_run:

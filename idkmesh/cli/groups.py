@@ -39,10 +39,10 @@ async def _wait_until_idle(
 
 
 async def follow_race(installation: Installation, d: Delegation, timeout: float | None) -> Delegation:
-    racers = groups.rivals_of(installation.ledger, d)
+    racers = groups.racers_of(installation.ledger, d)
     say(f"Racing {', '.join(str(each.request.connection) for each in racers)}", "bold", stderr=True)
     await _wait_until_idle(installation, racers, timeout)
-    return groups.best_racer(groups.rivals_of(installation.ledger, d))
+    return groups.best_racer(groups.racers_of(installation.ledger, d))
 
 
 async def follow_batch(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from idkmesh.cli.groups import follow_batch
 from idkmesh.cli.routes import print_dry_run
-from idkmesh.cli.run_output import follow_and_present, tell_notices
+from idkmesh.cli.run_output import follow_and_present, print_notices
 from idkmesh.cli.terminal import notice
 from idkmesh.service.delegations.groups import BatchLimits
 from idkmesh.service.forge import issues
@@ -26,7 +26,7 @@ class RunOptions(NamedTuple):
 async def run_issue(issue: str, key: str | None, options: RunOptions) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, options.connection)
-    await tell_notices(installation, await named.sync.frozen())
+    await print_notices(installation, await named.sync.frozen())
     if options.dry_run:
         return await print_dry_run(installation, [named.request], json=options.json, many=False)
     d, is_new = await issues.delegate(named, key=key, again=options.again)
@@ -44,7 +44,7 @@ async def run_label(label: str, budget: float | None, max_unreviewed: int | None
     installation = Installation()
     sync = await issues.sync_for(installation, Path.cwd())
     found = await issues.labelled(sync, label, options.connection)
-    await tell_notices(installation, await sync.frozen())
+    await print_notices(installation, await sync.frozen())
     if options.dry_run:
         return await print_dry_run(
             installation, [each.request for each in found], json=options.json, many=True

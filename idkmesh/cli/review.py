@@ -40,7 +40,7 @@ def review() -> None:
                 try:
                     # The decision is signed for the state that was shown, so a newer candidate is never approved
                     # unseen.
-                    request = asyncio.run(decisions.prepared(installation, d, request))
+                    request = asyncio.run(decisions.prepare(installation, d, request))
                     now = asyncio.run(
                         decisions.send(installation, d, decisions.sign(installation, d, request))
                     )
@@ -86,7 +86,7 @@ def _read(prompt: str, *, one_key: bool = False) -> str:
 def _ask(artifacts: "Artifacts", d: "Delegation") -> "DecisionRequest | None":
     """Ask for a decision. Returns None if the user skips the delegation, and raises EOFError if they quit."""
     from idkmesh.service.auth.access import OWNER
-    from idkmesh.service.delegations.choices import choices_of, wish_for
+    from idkmesh.service.delegations.choices import choices_of, request_for_choice
 
     choices = [choice for choice in choices_of(OWNER, d).values() if choice.menu]
     offered = {str(choice.menu).partition("[")[2][0]: choice for choice in choices}
@@ -99,7 +99,7 @@ def _ask(artifacts: "Artifacts", d: "Delegation") -> "DecisionRequest | None":
             _print_diff(artifacts, d, None)
         elif choice := offered.get(key):
             if not choice.needs_text:
-                return wish_for(choice.name, d.subject, d.evidence)
+                return request_for_choice(choice.name, d.subject, d.evidence)
             if text := _read(f"{choice.asks} >"):
-                return wish_for(choice.name, d.subject, d.evidence, text)
+                return request_for_choice(choice.name, d.subject, d.evidence, text)
     return None

@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from idkmesh.service.installation import Installation
 
 
-async def tell_notices(installation: "Installation", frozen: "PinnedSource") -> None:
-    from idkmesh.service.admin.environment import late_exports
+async def print_notices(installation: "Installation", frozen: "PinnedSource") -> None:
+    from idkmesh.service.admin.environment import env_var_warnings
 
     drivers = installation.registry.drivers.values()
     secrets = [driver.secret for driver in drivers if driver.secret and driver.enabled]
-    for words in (*await frozen.notices(), *late_exports(installation, secrets)):
+    for words in (*await frozen.notices(), *env_var_warnings(installation, secrets)):
         notice(words)
 
 

@@ -41,7 +41,7 @@ class WorkerService:
     def _ledger(self) -> Ledger:
         return Ledger(self._home, read_cluster(self._home))
 
-    async def keep_time(self) -> None:
+    async def run_lease_clock(self) -> None:
         """Advance the clock that workers' leases expire by.
 
         Run this only while the API is reachable, so that no lease expires because this service was down.

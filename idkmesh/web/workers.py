@@ -85,7 +85,7 @@ def worker_router(home: Home) -> APIRouter:
 
     @asynccontextmanager
     async def expiring_leases(_: FastAPI) -> AsyncIterator[None]:
-        clock = asyncio.create_task(reception.keep_time())
+        clock = asyncio.create_task(reception.run_lease_clock())
         try:
             yield
         finally:

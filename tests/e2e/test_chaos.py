@@ -2,20 +2,20 @@
 
 import pytest
 
-from bench.chaos.storm import HARMS, OUTAGES, Storm
+from bench.chaos.chaos_run import OUTAGES, VIOLATIONS, ChaosRun
 from tests.support.disks import CannotMount, small_disk
 
 
 async def test_a_short_chaos_run_violates_no_guarantee(tmp_path):
-    found = await Storm(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
+    found = await ChaosRun(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
     assert found["kills"] >= 3
-    assert {harm: found[harm] for harm in HARMS} == dict.fromkeys(HARMS, 0)
+    assert {harm: found[harm] for harm in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
 async def test_a_chaos_run_detects_a_missing_safeguard(tmp_path):
-    found = await Storm(tmp_path, seed=7, delegations=30, kills=15, without="reconciliation").run()
+    found = await ChaosRun(tmp_path, seed=7, delegations=30, kills=15, without="reconciliation").run()
     assert found["started_twice"] > 0
 
 
@@ -24,10 +24,10 @@ async def test_a_chaos_run_detects_a_missing_safeguard(tmp_path):
 async def test_a_chaos_run_with_freezes_and_a_full_disk_violates_no_guarantee(tmp_path):
     try:
         with small_disk(tmp_path / "disk", 160) as disk:
-            found = await Storm(
+            found = await ChaosRun(
                 tmp_path, seed=3, delegations=30, kills=16, disk=disk, kills_per_outage=1
             ).run()
     except CannotMount as error:
         pytest.skip(f"cannot mount a tmpfs: {error}")
     assert found["outages"].keys() == OUTAGES.keys()
-    assert {harm: found[harm] for harm in HARMS} == dict.fromkeys(HARMS, 0)
+    assert {harm: found[harm] for harm in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)

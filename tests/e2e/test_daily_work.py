@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from idkmesh.service.delegations.groups import rivals_of
+from idkmesh.service.delegations.groups import racers_of
 from tests.support.mesh import CHECK, FIX, TASK, eventually
 from tests.support.model_server import ModelServer
 from tests.support.models import ASK, model_table
@@ -102,7 +102,7 @@ def test_the_first_verified_racer_wins_and_the_others_are_cancelled(warm):
     assert (d["runs"][0]["connection"], d["state"]) == ("b", "awaiting_human_decision")
     # A blocked racer is already idle, so the command returns without waiting for its cancellation.
     racers = {
-        each.request.connection: each for each in rivals_of(warm.installation.ledger, warm.get(d["id"]))
+        each.request.connection: each for each in racers_of(warm.installation.ledger, warm.get(d["id"]))
     }
     warm.until(racers["a"].id, lambda d: not d.is_open)
     states = [row["state"] for row in warm.installation.ledger.summaries(group=d["group"])]
@@ -115,7 +115,7 @@ def test_approving_an_unverified_racer_stops_its_rivals_whatever_the_roles_say(w
     warm.configure(warm.agent("echo nearly > value.txt", "a"), warm.agent("await_cue never", "b"))
     warm.policy(CHECK + '[limits]\nmax_attempts = 1\n[roles]\ndispatcher = ["owner"]')
     first = warm.get(warm.start("--race", "2"))
-    racers = {each.request.connection: each.id for each in rivals_of(warm.installation.ledger, first)}
+    racers = {each.request.connection: each.id for each in racers_of(warm.installation.ledger, first)}
     warm.at_rest(racers["a"])
     warm.working(racers["b"])
     warm.cli("approve", racers["a"], "--override", "Near enough")

@@ -16,7 +16,7 @@ from idkmesh.domain.signed import Decision
 from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, Option, options_of, verbs
 from idkmesh.policy.forge import commands
 from idkmesh.presentation.choices import _NEEDS, CHOICES
-from idkmesh.service.delegations.choices import wish_for
+from idkmesh.service.delegations.choices import request_for_choice
 from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.web.api import shapes
 from tests.support.lifecycle import DIGEST
@@ -87,7 +87,7 @@ def test_a_choice_makes_the_same_request_in_every_interface(choice, typed):
         typed(choice.command),
         commented(choice.command),
         posted(choice.action, text=text, **options),
-        wish_for(choice.name, DIGEST, DIGEST, text or ""),
+        request_for_choice(choice.name, DIGEST, DIGEST, text or ""),
     ):
         assert (request.action, request.text, request.options) == (choice.action, text, options)
 
@@ -101,7 +101,9 @@ def test_an_option_added_to_a_row_reaches_every_interface(monkeypatch, typed):
         typed(command),
         commented(command),
         posted("approve", nth_run=0, note="Two words"),
-        wish_for("approve", DIGEST, DIGEST, inputs={"nth_run": "0", "note": "Two words", "other": "x"}),
+        request_for_choice(
+            "approve", DIGEST, DIGEST, inputs={"nth_run": "0", "note": "Two words", "other": "x"}
+        ),
     ):
         assert request.options == {"nth_run": 0, "note": "Two words"}
     with pytest.raises(UsageError, match="--nth-run needs a whole number"):

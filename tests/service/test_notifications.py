@@ -27,5 +27,5 @@ async def test_a_paused_run_is_notified_once_for_each_question_however_often_it_
         with installation.ledger.transaction("task") as change:
             for event in process.journal.events[change.delegation.seq :]:
                 change.add(event)
-        await Notifier(installation).tell_next("env:HOOK")
+        await Notifier(installation).send_next("env:HOOK")
     assert sent == ["The agent asks: Which?", "The agent asks: Why?"]

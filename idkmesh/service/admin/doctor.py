@@ -20,7 +20,7 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.execution import awake
 from idkmesh.execution.git import Repository
 from idkmesh.execution.proxy.addresses import host_and_port
-from idkmesh.service.admin.environment import late_exports
+from idkmesh.service.admin.environment import env_var_warnings
 from idkmesh.service.admin.health import probe
 from idkmesh.service.admin.status import service_faults
 from idkmesh.service.auth.access import HUMAN_ROLES, OWNER
@@ -190,7 +190,7 @@ async def _secrets(installation: Installation, config: OperatorConfig) -> AsyncI
         try:
             if reference:
                 await secrets.resolve(reference)
-            late = " ".join(late_exports(installation, [reference] if reference else []))
+            late = " ".join(env_var_warnings(installation, [reference] if reference else []))
             yield _fault(name, late) if late else _ok(name, detail)
         except IdkmeshError as error:
             yield _fault(name, error)

@@ -14,7 +14,7 @@ from idkmesh.workers.embedded.service_info import running
 _RESTART = "Restart it from this shell: `idkmesh down`, then `idkmesh up`. Open work goes on."
 
 
-def late_exports(installation: Installation, references: Iterable[str]) -> list[str]:
+def env_var_warnings(installation: Installation, references: Iterable[str]) -> list[str]:
     """A warning for each secret variable of this shell that is unset or different in the running service."""
     names = {
         reference[4:].strip() for reference in references if reference.startswith("env:")
@@ -29,7 +29,7 @@ def late_exports(installation: Installation, references: Iterable[str]) -> list[
     ]
 
 
-def late_programs(home: Home, programs: Iterable[str]) -> list[str]:
+def path_warnings(home: Home, programs: Iterable[str]) -> list[str]:
     """A warning for each program that is on this shell's PATH but not on the running service's."""
     here = [program for program in programs if shutil.which(program)]
     if not here or (service_env := _service_environment(home)) is None:

@@ -12,7 +12,7 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.policy.admission import AdmissionContext, spent_limits
 from idkmesh.service.admin.connections import may_manage
-from idkmesh.service.admin.environment import late_exports, late_programs
+from idkmesh.service.admin.environment import env_var_warnings, path_warnings
 from idkmesh.service.auth.access import OWNER, Caller
 from idkmesh.service.installation import Installation
 from idkmesh.store.aggregates import spend
@@ -126,9 +126,9 @@ def _may_name_repositories(profile: ConnectionProfile) -> bool:
 def _unseen_by_the_service(installation: Installation, driver: Driver) -> list[Fault]:
     """Faults for the driver's secrets and programs that this shell has and the running service lacks."""
     late = {
-        Rejection.SECRET_UNAVAILABLE: late_exports(
+        Rejection.SECRET_UNAVAILABLE: env_var_warnings(
             installation, driver.secrets(installation.registry.drivers)
         ),
-        Rejection.CONNECTOR_UNAVAILABLE: late_programs(installation.home, driver.programs()),
+        Rejection.CONNECTOR_UNAVAILABLE: path_warnings(installation.home, driver.programs()),
     }
     return [Fault(code=code, detail=sentence) for code, sentences in late.items() for sentence in sentences]

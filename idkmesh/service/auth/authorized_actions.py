@@ -151,7 +151,7 @@ async def decide(
     is_bound = DECISIONS[decision.action].needs_current_view
     if is_bound and not (decision.subject and decision.evidence):
         raise UsageError("Send `subject` and `evidence_digest` as they were when you read the delegation.")
-    decision = await decisions.prepared(installation, d, decision)
+    decision = await decisions.prepare(installation, d, decision)
     signal = decisions.sign(installation, d, decision, caller.signer)
     try:
         return await decisions.send(installation, d, signal, other_host_seconds=0)

@@ -39,7 +39,7 @@ class Notifier:
         self._installation = installation
         self._pause: float = FIRST_PAUSE_SECONDS
 
-    async def tell_next(self, reference: str) -> None:
+    async def send_next(self, reference: str) -> None:
         ledger = self._installation.ledger
         if not (claim := await asyncio.to_thread(notices.claim_next, ledger, datetime.now(UTC) - MAX_AGE)):
             return

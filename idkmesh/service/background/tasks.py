@@ -87,7 +87,7 @@ class BackgroundTasks:
 
     async def _notify(self) -> None:
         if webhook := self._installation.live_registry.last_valid().config.notifications.webhook:
-            await self._notifier.tell_next(webhook)
+            await self._notifier.send_next(webhook)
 
 
 async def _every(seconds: float, task: Callable[[], Awaitable[None]]) -> None:

@@ -18,7 +18,7 @@ def choices_of(caller: Caller, d: Delegation) -> dict[Choosable, Choice]:
     }
 
 
-def wish_for(
+def request_for_choice(
     name: Choosable, subject: str, evidence: str, text: str = "", inputs: Mapping[str, str] | None = None
 ) -> DecisionRequest:
     """The decision that a choice sends. `inputs` is what the user typed into the form's fields, by option name."""

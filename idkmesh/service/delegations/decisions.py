@@ -74,7 +74,7 @@ def _subject(d: Delegation, request: DecisionRequest) -> str:
     return next((digest for digest in known if digest.startswith(f"sha256:{typed}")), unknown)
 
 
-async def prepared(installation: Installation, d: Delegation, request: DecisionRequest) -> DecisionRequest:
+async def prepare(installation: Installation, d: Delegation, request: DecisionRequest) -> DecisionRequest:
     """Do the look-ups that `sign` needs: check the base before an approval, and fetch an issue's new policy."""
     if request.action is Action.APPROVE:
         await refuse_dropped_base(installation, d)

@@ -160,7 +160,7 @@ async def _one_connection_per_family(installation: Installation, request: Reques
     return list(by_family.values())
 
 
-def rivals_of(ledger: Ledger, d: Delegation) -> list[Delegation]:
+def racers_of(ledger: Ledger, d: Delegation) -> list[Delegation]:
     return [ledger.get(row["id"]) for row in reversed(ledger.summaries(group=d.request.group))]
 
 

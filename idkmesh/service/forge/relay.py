@@ -33,7 +33,7 @@ async def relay(
     try:
         if not actor.roles:
             raise Refused("they have no write access to this repository")
-        wish = await decisions.prepared(installation, d, await wish_of())
+        wish = await decisions.prepare(installation, d, await wish_of())
         signal = decisions.sign(installation, d, wish, actor)
     except (Refused, UsageError) as refusal:
         if actor.roles or d.ignored < MAX_IGNORED:

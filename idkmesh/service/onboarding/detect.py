@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from idkmesh.service.onboarding import go, make, node, python, rust
 from idkmesh.service.onboarding.files import Files
-from idkmesh.service.onboarding.plan import Context, ProjectPlan, in_folder, literally, project_folders
+from idkmesh.service.onboarding.plan import Context, ProjectPlan, in_folder, pattern_for, project_folders
 
 MAX_PROJECTS = 20
 
@@ -23,7 +23,7 @@ class Ecosystem:
 
 
 ECOSYSTEMS = (
-    Ecosystem("python", python.PROJECT_SIGNS, python.plan, needs_manifest=False),
+    Ecosystem("python", python.PROJECT_MARKERS, python.plan, needs_manifest=False),
     Ecosystem("node", ("package.json",), node.plan),
     Ecosystem("rust", ("Cargo.toml",), rust.plan),
     Ecosystem("go", ("go.mod",), go.plan),
@@ -103,7 +103,7 @@ def _joined(parts: Iterable[tuple[str, Sequence[str]]]) -> str:
 def _inputs(projects: Iterable[_Project]) -> Iterator[str]:
     for project in projects:
         for pattern in project.plan.inputs:
-            path = posixpath.normpath(posixpath.join(literally(project.folder), pattern))
+            path = posixpath.normpath(posixpath.join(pattern_for(project.folder), pattern))
             if not path.startswith(("../", "/")):
                 yield path
 

@@ -1,7 +1,7 @@
 """Go modules."""
 
 from idkmesh.service.onboarding.files import Files
-from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, ProjectPlan
+from idkmesh.service.onboarding.plan import ABOUT_PER_TEST_RESULTS, Command, Context, ProjectPlan
 
 # Setup compiles the tests without running them. That is safe: Go's build cache is keyed by content, so the base's
 # entries are never used for changed code.
@@ -14,6 +14,6 @@ def plan(files: Files, context: Context) -> ProjectPlan:
         "Go",
         setup=(*download, _WARM_THE_CACHE),
         inputs=("go.mod", "go.sum", *files.present("go.work", "go.work.sum")),
-        checks=(Command("go test -count=1 ./...", NEEDS_NO_SETTINGS),) if files.named("*.go") else (),
+        checks=(Command("go test -count=1 ./...", ABOUT_PER_TEST_RESULTS),) if files.named("*.go") else (),
         programs=("go",),
     )

@@ -11,8 +11,8 @@ from idkmesh.service.onboarding.files import Files
 REPORTS_FOLDER = "${IDKMESH_REPORTS:-/tmp}"
 """The folder for test reports. The verifier sets the variable; the default is for agents and people."""
 
-NEEDS_NO_SETTINGS = "idkmesh gets each test's result from this runner with no more settings."
-ONLY_AN_EXIT_CODE = "This gives only an exit code, so the evidence cannot name tests."
+ABOUT_PER_TEST_RESULTS = "idkmesh gets each test's result from this runner with no more settings."
+ABOUT_EXIT_CODE_ONLY = "This gives only an exit code, so the evidence cannot name tests."
 
 _MAX_DEPTH = 2
 _TESTS = {"test", "tests", "testing", "__tests__"}
@@ -29,24 +29,24 @@ def in_folder(folder: str, line: str) -> str:
     return f"cd {shlex.quote(f'./{folder}')} && {line}" if folder else line
 
 
-def literally(path: str) -> str:
+def pattern_for(path: str) -> str:
     """A `setup_inputs` pattern that matches this path. Glob characters in the path are replaced by `?`."""
     return re.sub(r"[*?\[\\]|^[!#]", "?", path)
 
 
-def copies(paths: Iterable[str]) -> list[str]:
+def copied_patterns(paths: Iterable[str]) -> list[str]:
     """`setup_inputs` patterns for local packages that setup installs by copying, so that a change reruns setup."""
-    plain = (literally(posixpath.normpath(path)) for path in paths if path and path.isprintable())
+    plain = (pattern_for(posixpath.normpath(path)) for path in paths if path and path.isprintable())
     return [path if path.endswith((".whl", ".gz", ".tgz", ".zip")) else f"{path}/**" for path in plain]
 
 
-def is_aside(path: str) -> bool:
+def is_in_side_folder(path: str) -> bool:
     return any(name in SIDE_FOLDERS or name.startswith(".") for name in path.split("/")[:-1])
 
 
 def project_folders(files: Files, *manifests: str) -> list[str]:
     """The folders that contain one of the manifests, and so may be projects. The root is the empty string."""
-    found = (path.split("/")[:-1] for path in files.named(*manifests) if not is_aside(path))
+    found = (path.split("/")[:-1] for path in files.named(*manifests) if not is_in_side_folder(path))
     return sorted({"/".join(parts) for parts in found if len(parts) <= _MAX_DEPTH and not _TESTS & {*parts}})
 
 

@@ -1,7 +1,13 @@
 """Cargo packages and workspaces."""
 
 from idkmesh.service.onboarding.files import Files, table
-from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, Command, Context, ProjectPlan, project_folders
+from idkmesh.service.onboarding.plan import (
+    ABOUT_PER_TEST_RESULTS,
+    Command,
+    Context,
+    ProjectPlan,
+    project_folders,
+)
 
 
 def plan(files: Files, context: Context) -> ProjectPlan:
@@ -10,7 +16,7 @@ def plan(files: Files, context: Context) -> ProjectPlan:
     scope = " --workspace" if "workspace" in manifest and "default-members" not in workspace else ""
     fetch = "cargo fetch --locked" if "Cargo.lock" in files else "cargo fetch"
     settings = ("rust-toolchain", "rust-toolchain.toml", ".cargo/config.toml")
-    check = Command(f"cargo test{scope} --offline --no-fail-fast", NEEDS_NO_SETTINGS)
+    check = Command(f"cargo test{scope} --offline --no-fail-fast", ABOUT_PER_TEST_RESULTS)
     return ProjectPlan(
         "Rust (cargo)",
         # Setup compiles the dependencies once. It ignores compile errors in the base, which the check reports.

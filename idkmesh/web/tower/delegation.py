@@ -21,7 +21,7 @@ from idkmesh.service.admin.status import workflow_url
 from idkmesh.service.auth import authorized_actions
 from idkmesh.service.delegations import logs, views
 from idkmesh.service.delegations.branches import branch_needs_other_host
-from idkmesh.service.delegations.choices import choices_of, wish_for
+from idkmesh.service.delegations.choices import choices_of, request_for_choice
 from idkmesh.service.delegations.watch import is_idle
 from idkmesh.web import downloads
 from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
@@ -57,7 +57,7 @@ async def show(visit: Authenticated, name: str, files: Annotated[int, Query(ge=0
 @on_side_loop
 async def decide(visit: Authenticated, name: str, form: Annotated[DecisionForm, Form()]) -> Response:
     try:
-        decision = wish_for(form.choice, form.subject, form.evidence, form.text, form.model_extra)
+        decision = request_for_choice(form.choice, form.subject, form.evidence, form.text, form.model_extra)
         d = await authorized_actions.decide(visit.installation, visit.caller, name, decision)
     except IdkmeshError as error:
         return await _page(visit, name, status_of(error), refusal=str(error), typed=form)

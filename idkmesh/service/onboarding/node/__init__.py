@@ -11,7 +11,7 @@ from idkmesh.service.onboarding.node.runners import (
     reporters_setup,
     searches_every_folder,
 )
-from idkmesh.service.onboarding.plan import Command, Context, ProjectPlan, copies, in_folder
+from idkmesh.service.onboarding.plan import Command, Context, ProjectPlan, copied_patterns, in_folder
 
 _MAX_MEMBER_CHECKS = 20
 _SETTINGS = ("pnpm-workspace.yaml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs")
@@ -27,7 +27,7 @@ def plan(files: Files, context: Context) -> ProjectPlan:
     setup = [manager.fetch] * fetches + [manager.install] * installs + reporters_setup(checks)
     inputs = ["**/package.json" if members else "package.json", manager.lock]
     inputs += [*files.present(*_SETTINGS), *["patches/**"] * bool(files.starting("patches/"))]
-    inputs += copies(path for each in packages for path in each.copied_dependencies)
+    inputs += copied_patterns(path for each in packages for path in each.copied_dependencies)
     return ProjectPlan(
         f"Node ({manager.name}{' workspace' * bool(members)})",
         setup=tuple(setup),
@@ -55,6 +55,6 @@ def _build(top: Package, members: list[Package], manager: str) -> tuple[str, ...
         for each in members
         if (script := each.build_script)
     ]
-    built_from_the_top = any(each.lacks_its_entry and not each.build_script for each in members)
+    built_from_the_top = any(each.lacks_entry_point and not each.build_script for each in members)
     script = "build" if built_from_the_top and top.script("build") else top.build_script
     return (*native, *steps, *([f"{manager} run {script}"] if script else []))

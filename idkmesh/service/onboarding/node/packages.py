@@ -42,7 +42,7 @@ class Package:
         return [posixpath.join(self.folder, path) for path in local]
 
     @property
-    def lacks_its_entry(self) -> bool:
+    def lacks_entry_point(self) -> bool:
         """Whether an entry point (`main`, `exports` or `bin`) is missing from the sources, and so must be built."""
         entries = (path for key in ("main", "exports", "bin") for path in _leaves(at(self.manifest, key)))
         paths = (posixpath.normpath(path.partition("*")[0]) for path in entries)
@@ -56,7 +56,7 @@ class Package:
         again.
         """
         on_install = (name for name in ("prepare", "postinstall") if _COMPILES.search(self.script(name)))
-        wanted = self.script("build") and self.lacks_its_entry
+        wanted = self.script("build") and self.lacks_entry_point
         return next(on_install, "build" if wanted else None)
 
 

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 from idkmesh.service.onboarding.node.managers import Manager
 from idkmesh.service.onboarding.node.packages import Package
-from idkmesh.service.onboarding.plan import NEEDS_NO_SETTINGS, ONLY_AN_EXIT_CODE, REPORTS_FOLDER, Command
+from idkmesh.service.onboarding.plan import (
+    ABOUT_EXIT_CODE_ONLY,
+    ABOUT_PER_TEST_RESULTS,
+    REPORTS_FOLDER,
+    Command,
+)
 
 _REPORTS = f'"{REPORTS_FOLDER}"'
 _JEST_JUNIT = "~/.local/lib/node_modules/jest-junit"
@@ -59,10 +64,10 @@ def check_of(package: Package, manager: Manager) -> Command | None:
     if _NODE_TEST.search(everything):
         # idkmesh gets results by wrapping the `node` on PATH. Yarn, tsx, c8 and nyc bypass that wrapper.
         if manager.name != "yarn" and not re.search(r"(?<!\S)(tsx|c8|nyc) ", everything):
-            return Command(manager.run_tests(), NEEDS_NO_SETTINGS)
+            return Command(manager.run_tests(), ABOUT_PER_TEST_RESULTS)
         if "--test-reporter" not in everything:
             return Command(f"NODE_OPTIONS={_NODE_REPORTERS} {manager.run_tests()}", _JUNIT)
-    return Command(f"CI=true {manager.run_tests()}", ONLY_AN_EXIT_CODE)
+    return Command(f"CI=true {manager.run_tests()}", ABOUT_EXIT_CODE_ONLY)
 
 
 def _test_script(package: Package) -> str:
@@ -90,7 +95,7 @@ def _without_a_script(package: Package) -> Command | None:
         if sources and runner.program in package.dependencies:
             return Command(f"{runner.variables}npx --no -- {runner.program} {runner.arguments}", _JUNIT)
     uses_node_test = any("node:test" in package.files.text(path) for path in sources[:20])
-    return Command("node --test", NEEDS_NO_SETTINGS) if uses_node_test else None
+    return Command("node --test", ABOUT_PER_TEST_RESULTS) if uses_node_test else None
 
 
 def only_delegates(top: Package) -> bool:

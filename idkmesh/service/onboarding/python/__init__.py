@@ -5,10 +5,10 @@ from dataclasses import replace
 from idkmesh.service.onboarding.files import Files
 from idkmesh.service.onboarding.plan import Context, ProjectPlan, project_folders
 from idkmesh.service.onboarding.python.installers import ACTIVATE, installation
-from idkmesh.service.onboarding.python.package import PROJECT_SIGNS, Package
+from idkmesh.service.onboarding.python.package import PROJECT_MARKERS, Package
 from idkmesh.service.onboarding.python.suite import Suite
 
-__all__ = ["ACTIVATE", "PROJECT_SIGNS", "plan"]
+__all__ = ["ACTIVATE", "PROJECT_MARKERS", "plan"]
 
 
 def plan(files: Files, context: Context) -> ProjectPlan:
@@ -16,7 +16,7 @@ def plan(files: Files, context: Context) -> ProjectPlan:
     suite = Suite(package)
     found, command = installation(package, suite.tools, context), suite.command()
     has_crates = bool(found.build) and "Cargo.toml" in files
-    nested = frozenset(project_folders(files, *PROJECT_SIGNS))
+    nested = frozenset(project_folders(files, *PROJECT_MARKERS))
     return replace(
         found,
         setup=(*found.setup, *["cargo fetch"] * has_crates),

@@ -61,7 +61,7 @@ def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context)
 def _poetry(package: Package, needs: Needs, tools: list[str], context: Context) -> ProjectPlan:
     optional = [name for name in ("test", "tests") if package.tool("poetry", "group", name, "optional")]
     options = ["--no-interaction", *_each("--extras", needs.extras), *_each("--with", optional)]
-    has_code = package.installable and (package.has_namesake or package.tool("poetry", "packages"))
+    has_code = package.installable and (package.has_module_of_same_name or package.tool("poetry", "packages"))
     options += ["--no-root"] * (package.needs_building or not has_code)
     return ProjectPlan(
         "Python (Poetry)",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 
 from idkmesh.service.onboarding.files import Files, Table, string, strings, table
-from idkmesh.service.onboarding.plan import copies, literally
+from idkmesh.service.onboarding.plan import copied_patterns, pattern_for
 from idkmesh.service.onboarding.python.package import Package, literals, syntax
 
 _FOR_TESTS = re.compile(r"(?i)(unit[-_.]?)?test(s|ing)?|pytest")
@@ -104,7 +104,7 @@ def inputs_of(package: Package, installed: Iterable[str]) -> list[str]:
     known = (*files.present(*_RUNTIME_FILES), *(path for path, _ in _requirements_files(files)))
     read = _with_includes([*installed, *(path for path in known if path in package.packaging_text)], files)
     copied = [*package.copied_folders, *(each for path in read for each in _LOCAL.findall(files.text(path)))]
-    return [*map(literally, read), *files.present("Pipfile", ".python-version"), *copies(copied)]
+    return [*map(pattern_for, read), *files.present("Pipfile", ".python-version"), *copied_patterns(copied)]
 
 
 def name_in(requirement: str) -> str:

@@ -37,7 +37,7 @@ _VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.AS
 _NEWER_THAN_ANY = "9999"
 """The version to pretend when none is known. It meets the lower bound of anything that depends on the project."""
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
-PROJECT_SIGNS = (*_MANIFESTS, "requirements.txt", "Pipfile", "manage.py")
+PROJECT_MARKERS = (*_MANIFESTS, "requirements.txt", "Pipfile", "manage.py")
 
 
 def syntax(source: str) -> Iterator[ast.AST]:
@@ -96,12 +96,12 @@ class Package:
             return False
         # If no build system is declared, only a conventional layout is sure to install.
         is_described = "build-system" in self.pyproject or (
-            "pyproject.toml" in self.files and self.has_namesake
+            "pyproject.toml" in self.files and self.has_module_of_same_name
         )
         return "setup.py" in self.files or (is_described and bool(self.name))
 
     @property
-    def has_namesake(self) -> bool:
+    def has_module_of_same_name(self) -> bool:
         """Whether a module or package has the project's name, at the root or in src/."""
         module = re.sub(r"\W", "_", self.name).lower()
         places = (f"{folder}{module}{end}" for folder in ("", "src/") for end in (".py", "/__init__.py"))

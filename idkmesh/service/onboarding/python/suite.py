@@ -8,14 +8,14 @@ from functools import cached_property
 
 from idkmesh.service.onboarding.files import Table, strings, table
 from idkmesh.service.onboarding.plan import (
-    NEEDS_NO_SETTINGS,
-    ONLY_AN_EXIT_CODE,
+    ABOUT_EXIT_CODE_ONLY,
+    ABOUT_PER_TEST_RESULTS,
     SIDE_FOLDERS,
     Command,
-    is_aside,
+    is_in_side_folder,
     project_folders,
 )
-from idkmesh.service.onboarding.python.package import PROJECT_SIGNS, Package
+from idkmesh.service.onboarding.python.package import PROJECT_MARKERS, Package
 
 MAX_FILES_READ = 300
 
@@ -64,7 +64,7 @@ class Suite:
         package, files = self.package, self.package.files
         if "testpaths" in self.settings or package.is_workspace:
             return []
-        signs = ("pyproject.toml", "setup.py") if package.installable else PROJECT_SIGNS
+        signs = ("pyproject.toml", "setup.py") if package.installable else PROJECT_MARKERS
         installed = "\n".join(map(files.text, files.starting("requirements")))
         editable = set(re.findall(r"(?m)^-e +(?:\./)?([^\s\[]+?)/?(?:[\s\[]|$)", installed))
         return [folder for folder in project_folders(files, *signs) if folder and folder not in editable]
@@ -72,7 +72,7 @@ class Suite:
     def _own(self, *patterns: str) -> list[str]:
         others = tuple(f"{folder}/" for folder in self.other_projects)
         named = self.package.files.named(*patterns)
-        return [path for path in named if not is_aside(path) and not path.startswith(others)]
+        return [path for path in named if not is_in_side_folder(path) and not path.startswith(others)]
 
     @cached_property
     def _usual(self) -> list[str]:
@@ -100,8 +100,8 @@ class Suite:
             return None
         python = 'PYTHONPATH="$PWD/src" python' if self.package.is_loose_in_src else "python"
         if "manage.py" in self.package.files and not self.settings and "pytest-django" not in self.tools:
-            return Command(f"{python} manage.py test", ONLY_AN_EXIT_CODE)
-        return Command(f"{python} -m pytest {shlex.join(self._options())}", NEEDS_NO_SETTINGS)
+            return Command(f"{python} manage.py test", ABOUT_EXIT_CODE_ONLY)
+        return Command(f"{python} -m pytest {shlex.join(self._options())}", ABOUT_PER_TEST_RESULTS)
 
     def _has_tests_by_its_settings(self) -> bool:
         files = self.package.files

@@ -21,7 +21,7 @@ from tests.support.freezing import every_process_of, frozen, parts_of, superviso
 from tests.support.mesh import CHECK, FIX, Mesh
 from tests.support.repos import git
 
-HARMS = ("lost", "started_twice", "false_successes", "orphan_processes", "leaked_slots", "ledger_faults")
+VIOLATIONS = ("lost", "started_twice", "false_successes", "orphan_processes", "leaked_slots", "ledger_faults")
 SLOTS, OPEN_AT_ONCE, TIMEOUT_SECONDS = 4, 8, 400
 RANDOM_KILLS = ("worker", "temporal", "worker+temporal", "supervisor", "supervisor")
 # How many seconds each outage lasts. A freeze is long enough for the service supervisor to restart the process.
@@ -54,7 +54,7 @@ case "$TASK" in
 esac"""
 
 
-class Storm:
+class ChaosRun:
     """Runs delegations while it kills and freezes processes, and fills `disk` if one is given for the home."""
 
     def __init__(
