@@ -31,10 +31,10 @@ def main() -> int:
                 disk = stack.enter_context(small_disk(folder / "disk", 100 + 2 * options.delegations))
             except CannotMount as error:
                 parser.error(f"cannot mount a tmpfs to fill ({error}). Run as root, or add --no-full-disk.")
-        storm = ChaosRun(folder, options.seed, options.delegations, options.kills, options.without, disk=disk)
-        found = asyncio.run(storm.run())
+        chaos = ChaosRun(folder, options.seed, options.delegations, options.kills, options.without, disk=disk)
+        found = asyncio.run(chaos.run())
     print(json.dumps(found, indent=2))
-    return int(any(found[harm] for harm in VIOLATIONS))
+    return int(any(found[violation] for violation in VIOLATIONS))
 
 
 sys.exit(main())

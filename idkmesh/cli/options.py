@@ -31,7 +31,7 @@ TaskFile = Annotated[
     Path | None, typer.Option("--file", help="Read the task from a file; - is standard input.")
 ]
 Issue = Annotated[
-    str | None, typer.Option(metavar="N_OR_URL", help="The task is this GitHub issue.", show_default=False)
+    str | None, typer.Option(metavar="N_OR_URL", help="Use this issue as the task.", show_default=False)
 ]
 Base = Annotated[str | None, typer.Option(metavar="REF", help="Start from this commit instead of HEAD.")]
 IncludeDirty = Annotated[

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from idkmesh.service.installation import Installation
 
 
-async def print_notices(installation: "Installation", frozen: "PinnedSource") -> None:
+async def print_notices(installation: "Installation", pinned: "PinnedSource") -> None:
     from idkmesh.service.admin.environment import env_var_warnings
 
     drivers = installation.registry.drivers.values()
     secrets = [driver.secret for driver in drivers if driver.secret and driver.enabled]
-    for words in (*await frozen.notices(), *env_var_warnings(installation, secrets)):
-        notice(words)
+    for message in (*await pinned.notices(), *env_var_warnings(installation, secrets)):
+        notice(message)
 
 
 async def follow_and_present(

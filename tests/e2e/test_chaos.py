@@ -9,7 +9,7 @@ from tests.support.disks import CannotMount, small_disk
 async def test_a_short_chaos_run_violates_no_guarantee(tmp_path):
     found = await ChaosRun(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
     assert found["kills"] >= 3
-    assert {harm: found[harm] for harm in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
+    assert {violation: found[violation] for violation in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
 
 
 @pytest.mark.long
@@ -30,4 +30,4 @@ async def test_a_chaos_run_with_freezes_and_a_full_disk_violates_no_guarantee(tm
     except CannotMount as error:
         pytest.skip(f"cannot mount a tmpfs: {error}")
     assert found["outages"].keys() == OUTAGES.keys()
-    assert {harm: found[harm] for harm in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
+    assert {violation: found[violation] for violation in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)

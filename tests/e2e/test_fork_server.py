@@ -137,7 +137,7 @@ def test_a_fork_pauses_and_dies_with_the_caller(warm, fork_server):
     eventually(lambda: not fork.is_running())
 
 
-def test_a_killed_fork_is_no_success(warm, fork_server):
+def test_a_command_fails_if_its_fork_is_killed(warm, fork_server):
     command, fork = start_waiting(warm, fork_server)
     fork.kill()
     assert "was killed" in command.communicate()[1]

@@ -38,12 +38,12 @@ class PinnedSource:
     repository: Repository
     source: Source
     policy: ProjectPolicy
-    remarks: list[str]
+    warnings: list[str]
     after: str | None = None
     leaves_changes_out: bool = False
 
     async def notices(self) -> list[str]:
-        return [*await self.about_uncommitted_changes(), *self.remarks]
+        return [*await self.about_uncommitted_changes(), *self.warnings]
 
     async def about_uncommitted_changes(self) -> list[str]:
         """A notice if uncommitted changes are left out. Separate from `pin_source`, as it is slow in a large tree."""

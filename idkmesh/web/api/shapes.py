@@ -1,4 +1,4 @@
-"""What the API takes and gives. Delegations, routes and connections are the command line's own JSON."""
+"""The API's request and response bodies. Delegations, routes and connections have the command line's JSON."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -30,6 +30,8 @@ class _Input(BaseModel):
 
 
 class Task(_Input):
+    """A task's text and labels."""
+
     title: Annotated[
         str, Field(min_length=1, max_length=MAX_TASK_CHARACTERS, examples=["Fix the plural of box"])
     ]
@@ -42,7 +44,7 @@ class Task(_Input):
 
 
 class PlacedTask(Task):
-    """`repository` may be left out when the token has just one."""
+    """A task with the repository and base to work on. `repository` may be left out if the token has only one."""
 
     base: Short | None = Field(default=None, description="A branch, tag or commit. Default: HEAD.")
     connection: Name | None = Field(default=None, description="Use only this connection.")
@@ -67,7 +69,7 @@ class _Decision(_Input):
     )
 
     def wish(self) -> DecisionRequest:
-        """Options that belong to another action are ignored."""
+        """Convert the body to the service's type. Options that belong to another action are ignored."""
         action = Action(self.action)
         sent = {option.name: getattr(self, option.name) for option in DECISIONS[action].options}
         return DecisionRequest(
@@ -98,24 +100,30 @@ else:
 
 
 class _Output(BaseModel):
-    """The fields that clients can rely on. More are sent."""
+    """Lists the fields that clients can rely on. A response may contain more."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class Resolution(_Output):
+    """The route and admission that a task would get."""
+
     route: RoutingDecision
     admission: Admission
     reason: str | None = Field(description="Why it would be blocked, if it would.")
 
 
 class WorkUnitPreview(Resolution):
+    """What creating a delegation would do: the task as it would be stored, its base, route and admission."""
+
     work_unit: WorkUnit
     base: str
     notices: list[str]
 
 
 class Run(_Output):
+    """One attempt at a task by an agent."""
+
     id: str
     connection: str
     duty: Duty
@@ -130,6 +138,8 @@ class Run(_Output):
 
 
 class Delegation(_Output):
+    """A task, with its state, runs and evidence."""
+
     id: str
     title: str
     state: State
@@ -153,6 +163,8 @@ class Delegation(_Output):
 
 
 class Connection(ConnectionProfile):
+    """A configured agent, model or forge, with its state, load and spend."""
+
     state: ConnectionState
     faults: list[Fault]
     load: Load
@@ -162,6 +174,8 @@ class Connection(ConnectionProfile):
 
 
 class Probe(_Output):
+    """The result of testing one connection."""
+
     name: str
     ok: bool
     state: ConnectionState
@@ -170,11 +184,15 @@ class Probe(_Output):
 
 
 class Me(BaseModel):
+    """The caller's name, roles and repositories."""
+
     name: str
     roles: list[Role]
     repositories: list[str]
 
 
 class Link(BaseModel):
+    """A single-use link that signs a browser in."""
+
     url: str
     expires_in_seconds: int
