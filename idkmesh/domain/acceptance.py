@@ -3,6 +3,7 @@
 These models hold only paths and digests. The contents are in the artifact store.
 """
 
+import re
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
@@ -52,3 +53,42 @@ class AcceptanceJob(Model):
     task: str = Field(default="", description="A test may use only names that the task or the base gives.")
     struck: tuple[str, ...] = Field(default=(), description="Files, tests or cases that a person struck.")
     shown: tuple[str, ...] = Field(default=(), description="Cases that the implementer was told about.")
+
+
+class AcceptanceFailure(Model):
+    """A test function that fails for the candidate, with one of its failing cases."""
+
+    test: str = Field(description="The name that `strike` takes to strike all of its cases.")
+    case: str
+    cases_failing: int = 1
+    source: str = ""
+    output: str = Field(default="", description="For people only: the candidate may have written it.")
+
+
+class UncountedTest(Model):
+    """A file, test or case that does not count, and why."""
+
+    test: str
+    why: str
+
+
+class AcceptanceResult(Model):
+    """How a candidate did on one author's tests. The numbers count cases, and the lists are cut short."""
+
+    author: Author
+    required: int = Field(default=0, description="They fail on the base.")
+    guards: int = Field(default=0, description="They must pass too, but are not known to fail on the base.")
+    failed: int = 0
+    independent: int = Field(default=0, description="Required, passing, and never shown to the implementer.")
+    failures: tuple[AcceptanceFailure, ...] = ()
+    uncounted: tuple[UncountedTest, ...] = ()
+    uncounted_total: int = 0
+    shown: tuple[str, ...] = Field(default=(), description="The tests and cases that the feedback reveals.")
+    passing_files: tuple[AcceptanceFile, ...] = Field(
+        default=(), description="What `add-tests` adds: the files, less the tests that do not count."
+    )
+
+
+def covers(name: str, test: str) -> bool:
+    """Whether `name` is `test`, or the file, class or function that holds it. The path may be left out."""
+    return re.search(rf"(^|::){re.escape(name)}($|::|\[|/)", test) is not None

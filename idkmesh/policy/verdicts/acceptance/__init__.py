@@ -1,0 +1,1 @@
+"""Pure rules for acceptance tests: which of them count, and what a candidate is told about a failure."""
