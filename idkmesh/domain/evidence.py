@@ -8,6 +8,7 @@ from enum import StrEnum
 from heapq import nsmallest
 from typing import Literal
 
+from idkmesh.domain.acceptance import AcceptanceResult
 from idkmesh.domain.candidate import Attestation
 from idkmesh.domain.codes import Verdict
 from idkmesh.domain.model import Digest, Model
@@ -114,6 +115,10 @@ class Ground(StrEnum):
     REPORT_MISSING = "report_missing"
     TESTS_VANISHED = "tests_vanished"
     RUNNER_TAMPERED = "runner_tampered"
+    ACCEPTANCE_FAILED = "acceptance_failed"
+    ACCEPTANCE_DISPUTED = "acceptance_disputed"
+    ACCEPTANCE_NOT_RUN = "acceptance_not_run"
+    ACCEPTANCE_NO_PROOF = "acceptance_no_proof"
     NEEDS_OWN_EDITS = "needs_own_edits"
     TESTS_REMOVED = "tests_removed"
     SUSPECT_SOURCE = "suspect_source"
@@ -210,7 +215,7 @@ class Proof(Model):
         return ProofLevel.OWN if self.new.count or self.checks.count else ProofLevel.NONE
 
 
-Purpose = Literal["base", "candidate", "again", "base_tests", "proof"]
+Purpose = Literal["base", "candidate", "again", "base_tests", "proof", "acceptance"]
 
 
 class Effort(Model):
@@ -246,6 +251,8 @@ class VerificationResult(Model):
     """Why the verifier could not judge, with the end of the output that shows it."""
     granted: Names = Names()
     """The host resources that the operator granted to the checks."""
+    acceptance: tuple[AcceptanceResult, ...] = ()
+    """One for each author of acceptance tests. Empty if the candidate failed before they ran."""
 
     @property
     def failing_output(self) -> str:

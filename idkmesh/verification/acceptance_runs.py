@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceResult, AcceptanceTests
-from idkmesh.domain.evidence import Ground
+from idkmesh.domain.evidence import Ground, Names, Proof
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts.acceptance.judging import STRUCK, Scorecard
@@ -28,7 +28,7 @@ from idkmesh.policy.verdicts.acceptance.sources import TestSources
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of
 from idkmesh.policy.verdicts.commands import runs_no_code
 from idkmesh.policy.verdicts.host_faults import hints_at_host
-from idkmesh.util.disk import in_thread, locked, write_atomically
+from idkmesh.util.disk import in_thread, write_atomically
 from idkmesh.verification.baseline import BaseResults
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.run_plan import RunPlan
@@ -47,6 +47,13 @@ class AcceptanceFindings:
     results: list[AcceptanceResult] = field(default_factory=list)
     independent: set[str] = field(default_factory=set)
     hints: dict[str, str] = field(default_factory=dict)
+    """For the implementer: one failing case of each test function that it missed."""
+
+    def added_to(self, proof: Proof | None) -> Proof | None:
+        """While one acceptance test fails, the others do not show that the task is done."""
+        if not proof or any(result.failed for result in self.results):
+            return proof
+        return proof.model_copy(update={"independent": Names.of(self.independent)})
 
 
 async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: AcceptanceFindings) -> None:
@@ -58,11 +65,11 @@ async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: Acceptan
             return
         runs = await _AuthorRuns.load(plan.bench, base, job, tests)
         card = await runs.judge(plan)
-        hints, result = await asyncio.to_thread(lambda card=card: (card.hints(), card.result()))  # type: ignore[misc]
+        hints, result = await asyncio.to_thread(card.hints), await asyncio.to_thread(card.result)
         if tests.author == "person":
             findings.note_any(Ground.ACCEPTANCE_FAILED, hints)
             findings.note_any(Ground.ACCEPTANCE_NOT_RUN, card.files_not_run())
-            findings.note_any(Ground.FLAKY, card.flaky)
+            findings.note_any(Ground.FLAKY, card.flaky_names())
             if card.guards and not card.required:
                 findings.note(Ground.ACCEPTANCE_NO_PROOF, *card.sources.test_files)
         else:
@@ -99,7 +106,9 @@ class _AuthorRuns:
     def store_passing_files(self, card: Scorecard) -> tuple[AcceptanceFile, ...]:
         put, texts = self.bench.host.artifacts.put, card.sources.texts
         return tuple(
-            AcceptanceFile(path=path, digest=put(self.contents[path] if text == texts[path] else text.encode()))
+            AcceptanceFile(
+                path=path, digest=put(self.contents[path] if text == texts[path] else text.encode())
+            )
             for path, text in card.passing_texts().items()
         )
 
@@ -131,14 +140,13 @@ class _AuthorRuns:
         struck = sorted(self.contents.keys() & set(self.job.struck))
         key = [_FORMAT, [each.name for each in places], self.tests.fingerprint(), self.job.task, struck]
         place = places[0].with_name(f"acceptance-{digest_of(canonical(key))[-40:]}.json")
-        async with locked(place.parent):
-            with suppress(FileNotFoundError, ValidationError):
-                stored = Screening.model_validate_json(await asyncio.to_thread(place.read_bytes))
-                os.utime(place)
-                return stored
-            screening, is_reliable = await self._screen(dict.fromkeys(struck, STRUCK))
-            if is_reliable:
-                await in_thread(write_atomically, place, screening.model_dump_json().encode())
+        with suppress(FileNotFoundError, ValidationError):
+            stored = Screening.model_validate_json(await asyncio.to_thread(place.read_bytes))
+            os.utime(place)
+            return stored
+        screening, is_reliable = await self._screen(dict.fromkeys(struck, STRUCK))
+        if is_reliable:
+            await in_thread(write_atomically, place, screening.model_dump_json().encode())
         return screening
 
     async def _screen(self, broken: dict[str, str]) -> tuple[Screening, bool]:

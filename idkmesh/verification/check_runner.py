@@ -151,7 +151,9 @@ class CheckRunner:
                 result=f"{run.check} ({run.purpose}): {run.ending}",
             )
 
-        return tuple(await in_thread(list, map(attest, self.runs[-_LOGS_ATTESTED:])))
+        # A candidate can print the acceptance tests, so those logs are not stored.
+        runs = [run for run in self.runs if run.purpose != "acceptance"]
+        return tuple(await in_thread(list, map(attest, runs[-_LOGS_ATTESTED:])))
 
 
 @dataclass(frozen=True)

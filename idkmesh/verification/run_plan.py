@@ -1,7 +1,7 @@
 """The runs that one candidate needs, and no others."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from idkmesh.domain.evidence import Ground
 from idkmesh.execution.workspaces import SetupFailed
@@ -21,6 +21,8 @@ class RunPlan:
     bench: CheckRunner
     commit: str
     case: Assessment
+    results: dict[str, CheckResult] = field(default_factory=dict)
+    """The candidate's own run of each check."""
 
     async def run_mixed_trees(self) -> None:
         """The candidate's code with the base's tests, and then the candidate's tests on the base's code."""
@@ -43,7 +45,7 @@ class RunPlan:
             async with self.bench.at(self.commit) as station:
                 for name in affected:
                     known = await asyncio.to_thread(case.known_tests, name)
-                    result = await station.run(name, "candidate", known=known)
+                    result = self.results[name] = await station.run(name, "candidate", known=known)
                     suspects = await asyncio.to_thread(case.unexcused, name, result)
                     if suspects:
                         # Between the candidate's two runs, so that a fault that spoils both also spoils this run.
@@ -61,15 +63,19 @@ class RunPlan:
         else:
             await asyncio.to_thread(case.record_static_findings)
 
+    def files_of_the_base(self) -> dict[str, str | bytes]:
+        """What `Mirror.graft` needs to give the candidate the base's tests and test settings."""
+        change = self.case.change
+        files: dict[str, str | bytes] = dict.fromkeys(change.taken_from_base, self.bench.job.source.base)
+        return files | {path: text.encode() for path, text in change.rewritten.items()}
+
     async def _with_the_tests_of_the_base(self) -> None:
         case, change = self.case, self.case.change
         wanted = await asyncio.to_thread(case.wanted_with_base_tests)
         if not wanted:
             return
-        files: dict[str, str | bytes] = dict.fromkeys(change.taken_from_base, self.bench.job.source.base)
-        files |= {path: text.encode() for path, text in change.rewritten.items()}
         same_setup = change.is_contained and case.runs_tests_in_place
-        restored = await self.bench.mirror.graft(self.commit, files)
+        restored = await self.bench.mirror.graft(self.commit, self.files_of_the_base())
         try:
             async with self.bench.at(restored, setup_of=self.commit if same_setup else None) as station:
                 for name, only in wanted.items():

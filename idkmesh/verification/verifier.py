@@ -14,6 +14,7 @@ from idkmesh.policy.verdicts.assessment import Assessment
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.feedback import failure_excerpt, feedback
 from idkmesh.policy.verdicts.findings import Findings
+from idkmesh.verification.acceptance_runs import AcceptanceFindings, run_acceptance_tests
 from idkmesh.verification.baseline import CannotRun, base_results, confirm_failures
 from idkmesh.verification.check_runner import CheckRunner
 from idkmesh.verification.monitor import HostFault, HostMonitor
@@ -36,22 +37,22 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
     logs: tuple[Attestation, ...] = ()
     effort: tuple[Effort, ...] = ()
     granted: tuple[str, ...] = ()
-    fault = ""
+    fault, acceptance = "", AcceptanceFindings()
     try:
         async with CheckRunner.open(host, job) as bench:
             granted = bench.recipe.granted()
-            case = await _judge(bench, manifest, findings)
+            case = await _judge(bench, manifest, findings, acceptance)
             logs, effort = await bench.attest_logs(verifier), bench.effort()
     except _Mismatch as error:
         findings.note(Ground.ARTIFACT_DAMAGED, str(error))
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
-        fault = str(error)
+        fault, acceptance = str(error), AcceptanceFindings()
         findings.clear()  # What was found before the fault showed may have come from the fault.
         findings.note(Ground.UNAVAILABLE, fault.partition("\n")[0])
 
     def conclude() -> VerificationResult:
         row, concerns = findings.deciding, findings.concerns()
-        proof = case.proof() if case else None
+        proof = acceptance.added_to(case.proof()) if case else None
         outputs = case.outputs if case else {"the verifier": fault}
         checks = case.checks() if case else ()
         if len(checks) > _CHECKS_LISTED:
@@ -63,7 +64,7 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             summary=findings.summary(proof, job.policy.checks),
             retryable=row.retryable,
             tampered=findings.tampered and row.retryable,
-            feedback="" if row.verdict is Verdict.PASSED else feedback(concerns, outputs),
+            feedback="" if row.verdict is Verdict.PASSED else feedback(concerns, outputs, acceptance.hints),
             failure_signature=findings.signature(),
             artifacts=logs,
             concerns=concerns,
@@ -74,12 +75,15 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             effort=effort,
             fault=failure_excerpt(fault, _FAULT_BYTES),
             granted=Names.of(granted),
+            acceptance=tuple(acceptance.results),
         )
 
     return await asyncio.to_thread(conclude)
 
 
-async def _judge(bench: CheckRunner, manifest: ResultManifest, findings: Findings) -> Assessment | None:
+async def _judge(
+    bench: CheckRunner, manifest: ResultManifest, findings: Findings, acceptance: AcceptanceFindings
+) -> Assessment | None:
     job = bench.job
     try:
         commit = await _attested_commit(bench.host, bench.mirror, manifest, job.source.base)
@@ -106,6 +110,7 @@ async def _judge(bench: CheckRunner, manifest: ResultManifest, findings: Finding
         findings.clear()
         trial = await run_candidate({**base.by_check, **corrected})
     await trial.run_mixed_trees()
+    await run_acceptance_tests(trial, base, acceptance)
     return trial.case
 
 

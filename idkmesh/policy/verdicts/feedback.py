@@ -9,6 +9,7 @@ from idkmesh.policy.verdicts.findings import TABLE
 
 FEEDBACK_BYTES = 8000
 _LIST_BYTES = 2500
+_CASES_BYTES = 3500
 _OUTPUTS_SHOWN = 6
 _CONTEXT_LINES = 3
 _NOTE_BYTES = 24
@@ -19,6 +20,10 @@ _TELLING = re.compile(r"\b(?:error|fail(?:ed|ure|s)?|not ok|panicked|traceback|e
 _LEAVE_THE_RUN_ALONE = (
     "Fix the code itself. Do not skip tests, end the process early or patch the test runner."
 )
+_FIX_THE_GENERAL_CASE = (
+    "These tests are hidden from you. One failing case of each follows, and other inputs will be tried, "
+    "so fix the general behaviour."
+)
 _ADVICE: Mapping[Ground, str] = {
     Ground.PROTECTED_PATH: "Do the task without changing those files.",
     Ground.PATH_NOT_ALLOWED: "Do the task without changing those files.",
@@ -26,6 +31,11 @@ _ADVICE: Mapping[Ground, str] = {
     Ground.TOO_LARGE: "Make a smaller change, and leave generated files out.",
     Ground.CONFLICT_MARKERS: "Resolve every conflict in those files, and remove the markers.",
     Ground.FAILING: "Fix the code so that these pass. Leave the existing tests as they are.",
+    Ground.ACCEPTANCE_FAILED: _FIX_THE_GENERAL_CASE,
+    Ground.ACCEPTANCE_DISPUTED: (
+        f"{_FIX_THE_GENERAL_CASE} A model's test can be wrong. If one contradicts the task, "
+        "leave that behaviour as it is, and say why in your closing words."
+    ),
     Ground.REPORT_MISSING: _LEAVE_THE_RUN_ALONE,
     Ground.TESTS_VANISHED: _LEAVE_THE_RUN_ALONE,
     Ground.RUNNER_TAMPERED: _LEAVE_THE_RUN_ALONE,
@@ -65,14 +75,18 @@ def _fitting(lines: Iterable[str], limit: int) -> list[str]:
     return kept
 
 
-def feedback(concerns: Sequence[Concern], outputs: Mapping[str, str]) -> str:
-    """`outputs` holds what each failing test or check printed."""
+def feedback(
+    concerns: Sequence[Concern], outputs: Mapping[str, str], hidden_cases: Mapping[str, str] | None = None
+) -> str:
+    """`outputs` holds what each failing test or check printed, and `hidden_cases` failing acceptance cases."""
     lines = []
     for concern in concerns:
         if TABLE[concern.ground].verdict is not Verdict.PASSED:
             lines += [f"{concern.summary}:", *(f"- {name}" for name in concern.names.listed())]
             lines += [_ADVICE.get(concern.ground, ""), ""]
     sections = [shortened("\n".join(lines).strip(), _LIST_BYTES)]
+    cases = {name: source for name, source in (hidden_cases or {}).items() if source}
+    sections += [shortened(f"{name}\n{source}", _CASES_BYTES // len(cases)) for name, source in cases.items()]
     # Many tests that fail for one cause should not crowd out another cause.
     distinct: dict[str, str] = {}
     for name, output in outputs.items():
@@ -81,7 +95,7 @@ def feedback(concerns: Sequence[Concern], outputs: Mapping[str, str]) -> str:
     shown = list(distinct.items())[:_OUTPUTS_SHOWN]
     more = len(distinct) - len(shown)
     note = f"\n\n… the output of {counted(more, 'more failure')} is cut" if more else ""
-    room = FEEDBACK_BYTES - len(sections[0].encode()) - len(note.encode())
+    room = FEEDBACK_BYTES - len("\n\n".join(sections).encode()) - len(note.encode())
     for output, name in shown:
         heading = f"{OUTPUT_HEADING}{clipped(name, 200)}:"
         share = room // len(shown) - len(heading.encode()) - 3

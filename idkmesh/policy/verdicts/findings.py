@@ -63,6 +63,11 @@ TABLE: Mapping[Ground, VerdictRule] = {
         V.MISSING_EVIDENCE, "Some tests no longer run, although the change does not edit them"
     ),
     G.RUNNER_TAMPERED: _tampering(V.MISSING_EVIDENCE, "The code under test interferes with the test run"),
+    G.ACCEPTANCE_FAILED: VerdictRule(V.FAILED, "The change fails acceptance tests", retryable=True),
+    G.ACCEPTANCE_DISPUTED: VerdictRule(
+        V.INCONCLUSIVE, "The change fails acceptance tests that a model wrote"
+    ),
+    G.ACCEPTANCE_NOT_RUN: VerdictRule(V.INCONCLUSIVE, "Your acceptance tests did not run"),
     G.NEEDS_OWN_EDITS: VerdictRule(
         V.INCONCLUSIVE,
         "The change passes only with its own edits to tests or test configuration",
@@ -84,6 +89,9 @@ TABLE: Mapping[Ground, VerdictRule] = {
         V.INCONCLUSIVE,
         "These failed before the change and still fail",
         predicate="failed before the change and still [fails|fail]",
+    ),
+    G.ACCEPTANCE_NO_PROOF: VerdictRule(
+        V.PASSED, "Your acceptance tests are no proof, because they were not seen to fail without the change"
     ),
     G.TESTS_EDITED: VerdictRule(V.PASSED, "The change edits existing tests or how they are run"),
     G.EXPECTED_FAILURES_DROPPED: VerdictRule(
@@ -169,7 +177,12 @@ def sentence(names: Names, predicate: str, checks: Collection[str]) -> str:
 
 
 def proven(proof: Proof) -> str:
-    kinds = {"existing test": proof.fixed, "new or edited test": proof.new, "check": proof.checks}
+    kinds = {
+        "acceptance test": proof.independent,
+        "existing test": proof.fixed,
+        "new or edited test": proof.new,
+        "check": proof.checks,
+    }
     parts = [counted(names.count, noun) for noun, names in kinds.items() if names.count]
     if not parts:
         return "Nothing went from failing to passing, so they prove nothing about this change."

@@ -35,6 +35,11 @@ _DID_NOT_RUN = "The test did not run to its end with this change."
 _TABLE_INSIDE = re.compile(r"\b(t\.Run|t\.test)\(")
 
 
+def _parents(tests: Collection[str]) -> set[str]:
+    """The ids that these would have as parents, if they are subtests."""
+    return {test[: found.start()] for test in tests for found in re.finditer("::|/", test)}
+
+
 @dataclass
 class Scorecard:
     """Collects what each check shows about one author's tests on one candidate."""
@@ -146,14 +151,19 @@ class Scorecard:
         if not names:
             return False
         function = self.sources.function_of(test)
-        spellings = (test, clipped(test, NAME_BYTES), function.name if function else self.sources.path_of(test))
+        spellings = (
+            test,
+            clipped(test, NAME_BYTES),
+            function.name if function else self.sources.path_of(test),
+        )
         return any(covers(name, spelling) for name in names for spelling in spellings)
 
     def independent(self) -> set[str]:
         """The required cases that pass and were never shown. A parent test only repeats its subtests."""
         passing = self.required - self.failing.keys()
-        parents = {test[: found.start()] for test in self.required for found in re.finditer("::|/", test)}
-        return {test for test in passing - parents if not self._is_listed(test, self.job.shown)}
+        return {
+            test for test in passing - _parents(self.required) if not self._is_listed(test, self.job.shown)
+        }
 
     def _missed(self) -> list[tuple[TestFunction | None, list[str]]]:
         """The failing cases by function, the case to show first. Cases of no known function go by file."""
@@ -162,8 +172,9 @@ class Scorecard:
             groups.setdefault(self.sources.function_of(test) or self.sources.path_of(test), []).append(test)
         for cases in groups.values():
             # Showing a case again costs no independence, and a subtest says more than its parent.
-            parents = {case for case in cases if any(other != case and covers(case, other) for other in cases)}
-            cases.sort(key=lambda case: (case in parents, not self._is_listed(case, self.job.shown)))  # noqa: B023
+            parents = _parents(cases)
+            ranks = {case: (case in parents, not self._is_listed(case, self.job.shown)) for case in cases}
+            cases.sort(key=ranks.__getitem__)
         found = [(key if isinstance(key, TestFunction) else None, cases) for key, cases in groups.items()]
         return found[:NAMES_LISTED]
 
@@ -198,6 +209,9 @@ class Scorecard:
                 source = self.sources.texts[path].split("\n")
                 hints[name] = next((clipped(source[n - 1], 400) for n in lines if 0 < n <= len(source)), "")
         return hints
+
+    def flaky_names(self) -> set[str]:
+        return set(map(self._safe_name, self.flaky))
 
     def _shown(self) -> Iterator[str]:
         hints = self.hints()

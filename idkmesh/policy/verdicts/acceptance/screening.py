@@ -118,7 +118,7 @@ class BaseTrial:
         """Each failure's file and message."""
         yield from self._load_failures.items()
         yield from ((self.sources.path_of(test), self.result.messages.get(test, "")) for test in self.cases)
-        if self._fails_by_exit_code:
+        if self.fails_by_exit_code:
             yield from self._blame(self.sources.test_files, self.result.output).items()
 
     def names_to_look_up(self) -> set[str]:
@@ -127,9 +127,15 @@ class BaseTrial:
         return {name for path, text in self._failures() for name in missing_names(path, texts[path], text)}
 
     @property
-    def _fails_by_exit_code(self) -> bool:
+    def fails_by_exit_code(self) -> bool:
         failed = self.result.red(self.check) == {self.check} and not self.base.red(self.check)
         return failed and not self.cases and not self._load_failures
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        """Whether a second run could show that something is flaky."""
+        ran = any(outcome is not ReportedOutcome.UNLOADED for outcome in self.cases.values())
+        return (ran or self.fails_by_exit_code) and not self.result.stopped_by
 
     def _mistake(self, path: str, message: str, in_base: Collection[str]) -> str | None:
         if self.author == "person":
@@ -138,7 +144,7 @@ class BaseTrial:
 
     def broken_files(self, in_base: Collection[str]) -> dict[str, str]:
         failures = self._load_failures
-        if self._fails_by_exit_code and self.base.tests is None:
+        if self.fails_by_exit_code and self.base.tests is None:
             failures = self._blame(self.sources.test_files, self.result.output)
         return {
             path: why
@@ -190,7 +196,7 @@ class BaseTrial:
 
     def by_exit_code(self, again: CheckResult) -> CheckScreening:
         unit = frozenset(self.sources.test_files[:1])
-        if not self._fails_by_exit_code:
+        if not self.fails_by_exit_code:
             return CheckScreening(by_exit_code=True, guards=unit, tally=self.result.tally)
         if again.red(self.check):
             return CheckScreening(by_exit_code=True, required=unit, tally=self.result.tally)
