@@ -1,10 +1,10 @@
-"""The stable words that events, JSON output and connectors share."""
+"""The stable codes that events, JSON output and connectors share."""
 
 from enum import StrEnum
 
 
 class Ranked(StrEnum):
-    """Members are declared from least to most."""
+    """An ordered enum, whose members are declared from lowest to highest."""
 
     @property
     def rank(self) -> int:
@@ -12,6 +12,8 @@ class Ranked(StrEnum):
 
 
 class Tier(Ranked):
+    """How capable an agent must be for a task. T0 is a script's work, and T4 is the hardest."""
+
     T0 = "T0"
     T1 = "T1"
     T2 = "T2"
@@ -20,12 +22,16 @@ class Tier(Ranked):
 
 
 class Risk(Ranked):
+    """How much harm a wrong change could do."""
+
     LOW = "low"
     MEDIUM = "medium"
     HIGH = "high"
 
 
 class Authority(StrEnum):
+    """Who may do a task: only a person, a script, an agent after a person's go-ahead, or an agent."""
+
     HUMAN_REQUIRED = "human_required"
     DETERMINISTIC = "deterministic"
     HUMAN_GATE = "human_gate_then_agent"
@@ -55,6 +61,8 @@ class Action(StrEnum):
 
 
 class Role(StrEnum):
+    """A permission that a key, an API token or a forge's user can hold."""
+
     PROPOSER = "proposer"
     DISPATCHER = "dispatcher"
     WORKER = "worker"
@@ -64,6 +72,8 @@ class Role(StrEnum):
 
 
 class Verdict(StrEnum):
+    """The verifier's conclusion about a candidate."""
+
     PASSED = "passed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
@@ -137,4 +147,7 @@ class BlockReason(StrEnum):
     HEAD_UNREADABLE = "head_unreadable"
     MERGED_MEANWHILE = "merged_meanwhile"
     UNSIGNED_CANCELLATION = "unsigned_cancellation"
-    """The one reason of a `cancelled` delegation: `retry` can undo the cancellation."""
+    """The only reason that a `cancelled` delegation can have.
+
+    It means that `retry` can undo the cancellation.
+    """

@@ -1,4 +1,4 @@
-"""Connections as admission sees them, and its answer."""
+"""The inputs of admission (connections, load and budgets) and its result."""
 
 from enum import StrEnum
 from typing import Literal
@@ -11,17 +11,22 @@ from idkmesh.domain.route import CandidateType
 from idkmesh.domain.text import dollars
 
 BATCH_BUDGET = "--budget"
-# The size of run at which a metered price is compared with a flat one. It ranks connections, and bills nothing.
+# The token counts of a typical run, used to compare a metered price with a flat one when ranking connections.
+# Nothing is billed by them.
 TYPICAL_INPUT_TOKENS, TYPICAL_OUTPUT_TOKENS = 200_000, 10_000
 
 
 class Kind(StrEnum):
+    """What a connection leads to: a coding agent, a model API or a forge."""
+
     AGENT = "agent"
     MODEL = "model"
     SOURCE = "source"
 
 
 class Billing(StrEnum):
+    """How a connection is paid for."""
+
     FREE = "free"
     SUBSCRIPTION = "subscription"
     PER_RUN = "per_run"
@@ -34,7 +39,10 @@ class Billing(StrEnum):
 
 
 class Families(Model):
-    """Two connections that share a family are likely to share their mistakes."""
+    """Where a connection's work comes from.
+
+    Connections that share a family tend to make the same mistakes.
+    """
 
     provider: str
     model: str
@@ -43,6 +51,8 @@ class Families(Model):
 
 
 class ConnectionProfile(Model):
+    """The capabilities, limits and cost of a connection, as admission compares them with a task."""
+
     name: str
     driver: str
     revision: Digest
@@ -73,7 +83,10 @@ class Fault(Model):
 
     @property
     def is_temporary(self) -> bool:
-        """A task queues for a connection whose faults are all temporary. Any other fault blocks it."""
+        """Whether a task should queue for the connection.
+
+        A fault that is not temporary rules the connection out.
+        """
         return self.outage or self.code is Rejection.CAPACITY_UNAVAILABLE
 
 
@@ -101,18 +114,22 @@ class Price(Model):
 
 
 class Load(Model):
-    """What the ledger knows of a connection at one instant."""
+    """A connection's current use and recent record, as counted in the ledger."""
 
+    # Slots in use.
     held: int = 0
+    # Delegations that are earlier in the connection's queue.
     ahead: int = 0
     runs_today: int = 0
+    # Recent runs that either succeeded or failed through the agent's own fault. Outages are left out.
     judged: int = 0
+    # How many of the judged runs failed.
     blamed: int = 0
     degraded: bool = False
 
 
 class Budget(Model):
-    """The spend under one cap: a day's, or a batch's."""
+    """The money spent and reserved under one cap: a day's or a batch's."""
 
     limit: str = "spend_usd_max_per_day"
     cap: float
@@ -122,32 +139,43 @@ class Budget(Model):
 
 
 class Rejected(Model):
+    """A connection that admission did not accept, with every reason."""
+
     connection: str
     reasons: tuple[Rejection, ...]
     details: tuple[str, ...]
-    temporary: bool = Field(default=False, description="It only lacks room, or its server is down.")
+    temporary: bool = Field(default=False, description="The connection is only full, or its server is down.")
 
     @property
     def is_temporary(self) -> bool:
-        """Also right for a record that was stored without `temporary`."""
+        """Whether the connection is only full or down.
+
+        Older records lack `temporary`, so check the reason too.
+        """
         return self.temporary or self.reasons == (Rejection.CAPACITY_UNAVAILABLE,)
 
 
 class RouteSet(Model):
-    """Who takes part in peak-tier work, beside the verifier and the person."""
+    """The agent and the independent reviewer chosen for a task that requires a review."""
 
     primary: str
     reviewer: str | None
 
 
 class Admission(Model):
+    """The result of admission: the selected connection, or what the delegation waits for."""
+
     selected: str | None = None
     eligible: tuple[str, ...] = ()
     rejected: tuple[Rejected, ...] = ()
-    waiting_for: tuple[str, ...] = Field(default=(), description="Connections, or the queue of a hold.")
-    hold: str | None = Field(default=None, description="Why it waits although a connection may have room.")
+    waiting_for: tuple[str, ...] = Field(
+        default=(), description="Names of connections, or of a hold's queue."
+    )
+    hold: str | None = Field(default=None, description="Why the task waits even if a connection is free.")
     route_set: RouteSet | None = None
-    prices: dict[str, Price] = Field(default={}, description="Of the paid connections that were ranked.")
+    prices: dict[str, Price] = Field(
+        default={}, description="The price of each paid connection that was ranked."
+    )
 
     def priced(self, name: str) -> str:
         """The connection's name, with its price if it has one."""
@@ -155,7 +183,7 @@ class Admission(Model):
 
 
 class Reservation(Model):
-    """A slot and an allowance, held from admission until the run is proven over."""
+    """A slot and a spending allowance, held from admission until the run is known to have ended."""
 
     connection: ConnectionProfile
     allowance_usd: float

@@ -1,4 +1,4 @@
-"""A delegation as it stands now: the sum of its events."""
+"""The current state of a delegation, which the reducer builds from its events."""
 
 from datetime import datetime
 from typing import Literal
@@ -30,6 +30,8 @@ class Race(Model):
 
 
 class Request(Model):
+    """What a user asked for: the task, the project's policy and the options of `run`."""
+
     work: WorkUnit
     policy: ProjectPolicy
     connection: str | None = None
@@ -49,14 +51,16 @@ class Request(Model):
         return self.race.id if self.race else self.batch
 
     def identity(self) -> str:
-        """Equal for the same repository, base commit, task, policy and options."""
+        """A digest for finding duplicates: equal for the same repository, base commit, task, policy and
+        options.
+        """
         incidental = {"work": {"source": {"repository", "branch", "author", "hosted", "uncommitted"}}}
         plain = self.model_copy(update={"work": self.work.normalized(), "first_connection": None})
         return digest_of(canonical(plain.model_dump(mode="json", exclude_defaults=True, exclude=incidental)))
 
 
 class RetryPlan(Model):
-    """How the next run differs from a first one."""
+    """How the next run differs from a first run: its tier, starting point, added context and start time."""
 
     tier: Tier | None = None
     avoid: tuple[str, ...] = Field(default=(), description="Families to pass over while there is another.")
@@ -67,20 +71,24 @@ class RetryPlan(Model):
 
 
 class Approval(Model):
+    """Who approved which run's candidate, and the reason if it was not verified."""
+
     by: str
     run: str
     override: str | None = None
 
 
 class ReviewOrder(Model):
+    """A request for an independent review, with the money that is reserved for it."""
+
     reviewer: str
     allowance_usd: float
-    number: int = Field(default=0, description="Distinguishes the orders of one delegation.")
+    number: int = Field(default=0, description="Tells one delegation's review requests apart.")
     is_charged: bool = Field(default=False, description="The allowance already counts as spent.")
 
 
 class ResumePoint(Model):
-    """Where a delegation goes when `retry` undoes an unsigned cancellation."""
+    """The state that a delegation returns to when `retry` undoes an unsigned cancellation."""
 
     state: State
     reason: str | None = None
@@ -88,12 +96,14 @@ class ResumePoint(Model):
 
 
 class _Record(BaseModel):
-    """Changed only by `fold.apply`."""
+    """A mutable record. Only `reducer.apply` changes it."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 class Run(_Record):
+    """One attempt by one connection, with its candidate and the candidate's verification."""
+
     id: str
     connection: str
     state: RunState = RunState.DISPATCHED
@@ -136,7 +146,10 @@ class Run(_Record):
 
     @property
     def is_paused(self) -> bool:
-        """It waits for a person, and unlike one that stopped to ask, it is alive."""
+        """Whether the agent is still running while it waits for a person.
+
+        An agent that exited to ask is not.
+        """
         return self.state is RunState.WAITING_HUMAN and not self.ended_at
 
     @property
@@ -145,7 +158,7 @@ class Run(_Record):
 
     @property
     def was_refused_for_capacity(self) -> bool:
-        """Its provider had no room, so nothing started."""
+        """Whether the provider refused the run because it was full, so that no work started."""
         return self.failure is FailureCode.CAPACITY_UNAVAILABLE and not self.handle
 
     @property
@@ -163,6 +176,8 @@ class WriterOutcome(Model):
 
 
 class Delegation(_Record):
+    """One task from its request to its final decision, with all of its runs."""
+
     id: str
     state: State = State.CREATED
     reason: str | None = None
@@ -180,7 +195,7 @@ class Delegation(_Record):
     baseline: Baseline | None = None
     runs: list[Run] = []
     plan: RetryPlan = RetryPlan()
-    round_start: int = Field(default=0, description="Limits count the runs since a person last stepped in.")
+    round_start: int = Field(default=0, description="The index of the first run since a person last acted.")
     origin: CandidateReference | None = Field(default=None, description="The candidate under revision.")
     notes: tuple[str, ...] = Field(default=(), description="A person's revisions and answers.")
     noted_after: int = Field(default=0, description="How many runs came before the last note.")
@@ -198,15 +213,15 @@ class Delegation(_Record):
     lost_review: str | None = Field(default=None, description="The last candidate whose review was lost.")
     nonces: tuple[str, ...] = ()
     ignored: int = 0
-    waited_seconds: float = Field(default=0, description="For people, in the waits that are over.")
+    waited_seconds: float = Field(default=0, description="The total of its finished waits for a person.")
     seq: int = 0
-    turn: int = Field(default=0, description="The last authoritative event.")
+    turn: int = Field(default=0, description="The `seq` of the last event that was not ignored.")
     created_at: datetime
     since: datetime
 
     @property
     def source(self) -> Source:
-        """Where the next run starts. A candidate's own base is in its run."""
+        """The repository and base commit of the next run. An existing candidate's base is in `Run.source`."""
         first = self.request.work.source
         assert first
         return first.model_copy(update={"base": self.moved_base}) if self.moved_base else first
@@ -228,11 +243,12 @@ class Delegation(_Record):
 
     @property
     def awaits_discovery(self) -> bool:
-        """Its last run is done, and what it made is still only with its driver."""
+        """Whether the last run succeeded but its result has not yet been collected from the driver."""
         return any(r.state is RunState.SUCCEEDED and not (r.candidate or r.failure) for r in self.runs[-1:])
 
     @property
     def round(self) -> list[Run]:
+        """The runs since a person last acted. Limits on attempts and runs count only these."""
         return self.runs[self.round_start :]
 
     @property
@@ -245,7 +261,7 @@ class Delegation(_Record):
 
     @property
     def reserved_usd(self) -> float:
-        """What its run, or the review of its candidate, may spend and nobody else may."""
+        """The money reserved for the current run or review, which other delegations may not spend."""
         if self.reservation:
             return self.reservation.allowance_usd
         order = self.pending_review
@@ -259,12 +275,12 @@ class Delegation(_Record):
 
     @property
     def can_be_resumed(self) -> bool:
-        """An unsigned cancellation stopped it, and `retry` can undo that."""
+        """Whether an unsigned cancellation stopped the delegation, which `retry` can undo."""
         return self.state is State.CANCELLED and self.resume_point is not None
 
     @property
     def has_ended(self) -> bool:
-        """No decision can set it going again."""
+        """Whether the delegation is final, so that no decision can restart it."""
         return self.state in ENDED_STATES and not self.can_be_resumed
 
     @property
@@ -274,18 +290,19 @@ class Delegation(_Record):
 
     @property
     def is_in_review(self) -> bool:
-        """Approved, and now a pull request. What happens to that can set it going again."""
+        """Whether the change is approved and is now a pull request, whose events can start more work."""
         return self.state is State.APPROVED and bool(self.branch and self.publication)
 
     @property
     def merged_as_verified(self) -> bool:
-        merge, known = self.merge, self.publication
+        """Whether the pull request was merged at the head that passed verification, into the intended branch."""
+        merge, publication = self.merge, self.publication
         is_head = (
             merge
-            and known
-            and (merge.head, merge.branch) == (known.pull_request.head_sha, self.source.branch)
+            and publication
+            and (merge.head, merge.branch) == (publication.pull_request.head_sha, self.source.branch)
         )
-        return bool(is_head and known and known.verdict is Verdict.PASSED)
+        return bool(is_head and publication and publication.verdict is Verdict.PASSED)
 
     @property
     def subject(self) -> str:
@@ -295,7 +312,10 @@ class Delegation(_Record):
 
     @property
     def evidence(self) -> str:
-        """Changes with every authoritative event, so a decision holds only for what was on show."""
+        """A digest that changes with every accepted event.
+
+        A decision carries it, so that a stale one is refused.
+        """
         run = self.candidate_run
         verification = run.verification.fingerprint() if run and run.verification else None
         return digest_of(canonical([self.subject, verification, self.turn]))

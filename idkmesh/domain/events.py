@@ -1,4 +1,4 @@
-"""Everything that can happen to a delegation. These shapes are stored for ever."""
+"""The events of a delegation. They are stored permanently, so types and field names must never change."""
 
 from datetime import datetime
 from functools import cache
@@ -24,6 +24,8 @@ from idkmesh.domain.states import RunState, State
 
 
 class Created(Model):
+    """A signed request started the delegation."""
+
     type: Literal["delegation.created"] = "delegation.created"
     request: Request
     start: Signed[Start]
@@ -31,7 +33,10 @@ class Created(Model):
 
 
 class Routed(Model):
-    """With `run`, the second routing: on that candidate's real paths."""
+    """The task was routed.
+
+    If `run` is set, this is the second routing, by the paths that its candidate changes.
+    """
 
     type: Literal["route.decided"] = "route.decided"
     route: RoutingDecision
@@ -39,23 +44,29 @@ class Routed(Model):
 
 
 class AdmissionDecided(Model):
+    """Admission ran. If it selected a connection, `reservation` holds the slot and the money."""
+
     type: Literal["admission.decided"] = "admission.decided"
     admission: Admission
     reservation: Reservation | None = None
 
 
 class Requeued(Model):
+    """The reservation was given up before dispatch, and the delegation went back to the queue."""
+
     type: Literal["admission.withdrawn"] = "admission.withdrawn"
     why: str
 
 
 class BaseChecked(Model):
+    """The checks were run on the base commit."""
+
     type: Literal["base.checked"] = "base.checked"
     baseline: Baseline
 
 
 class Dispatched(Model):
-    """The intent. It is stored before anything is started."""
+    """A run is about to start. This is stored first, so that recovery knows to look for the run."""
 
     type: Literal["run.dispatched"] = "run.dispatched"
     dispatch: Dispatch
@@ -63,6 +74,8 @@ class Dispatched(Model):
 
 
 class Leased(Model):
+    """The run's work was found, and a lease with a new fencing token was granted."""
+
     type: Literal["run.leased"] = "run.leased"
     run: str
     token: int
@@ -70,11 +83,15 @@ class Leased(Model):
 
 
 class RunStarted(Model):
+    """The agent was seen running."""
+
     type: Literal["run.started"] = "run.started"
     run: str
 
 
 class Checkpointed(Model):
+    """The agent's unfinished work was saved."""
+
     type: Literal["run.checkpointed"] = "run.checkpointed"
     run: str
     checkpoint: CandidateReference
@@ -82,32 +99,40 @@ class Checkpointed(Model):
 
 
 class RunPaused(Model):
+    """The agent is still running, but waits for a person's answer."""
+
     type: Literal["run.paused"] = "run.paused"
     run: str
     paused: Paused
 
 
 class AnswerSent(Model):
-    """The intent. It is stored before the answer leaves, which then happens at most once."""
+    """An answer is about to be sent to the agent. This is stored first, so that it is sent at most once."""
 
     type: Literal["run.answering"] = "run.answering"
     run: str
 
 
 class LeaseExpired(Model):
+    """The run's worker went silent, or the activity that observed the run was lost."""
+
     type: Literal["run.lease_expired"] = "run.lease_expired"
     run: str
     token: int
 
 
 class OutcomeUnknown(Model):
+    """The driver cannot tell whether the run is still going."""
+
     type: Literal["run.outcome_unknown"] = "run.outcome_unknown"
     run: str
     detail: str
 
 
 class StopRequested(Model):
-    """With `overdue`, a limit asks; without, a person."""
+    """The run must stop: because it passed a limit if `overdue` is set, and otherwise because it was
+    cancelled.
+    """
 
     type: Literal["run.cancel_requested"] = "run.cancel_requested"
     run: str
@@ -115,7 +140,7 @@ class StopRequested(Model):
 
 
 class RunEnded(Model):
-    """The work has stopped, without a result."""
+    """The run stopped without a result."""
 
     type: Literal["run.ended"] = "run.ended"
     run: str
@@ -128,6 +153,8 @@ class RunEnded(Model):
 
 
 class AgentCompleted(Model):
+    """The agent stopped and reported success. Its result has not been collected yet."""
+
     type: Literal["agent.completed"] = "agent.completed"
     run: str
     token: int
@@ -136,7 +163,10 @@ class AgentCompleted(Model):
 
 
 class Submitted(Model):
-    """A run with no agent: its dispatch names the files that a person brought."""
+    """A person submitted a change.
+
+    It is recorded as a run with no agent, whose dispatch refers to the files.
+    """
 
     type: Literal["candidate.submitted"] = "candidate.submitted"
     dispatch: Dispatch
@@ -145,7 +175,10 @@ class Submitted(Model):
 
 
 class BaseMoved(Model):
-    """With `conflicted`, the files that an agent goes on from, conflict markers and all."""
+    """The base commit changed.
+
+    After a conflict, `conflicted` holds the files with markers for an agent to resolve.
+    """
 
     type: Literal["base.moved"] = "base.moved"
     base: str
@@ -154,10 +187,14 @@ class BaseMoved(Model):
 
 
 class RaceWon(Model):
+    """This delegation won its race."""
+
     type: Literal["race.won"] = "race.won"
 
 
 class CandidateDiscovered(Model):
+    """A finished run's candidate was collected."""
+
     type: Literal["candidate.discovered"] = "candidate.discovered"
     run: str
     candidate: CandidateReference
@@ -165,6 +202,8 @@ class CandidateDiscovered(Model):
 
 
 class CandidateMissing(Model):
+    """A finished run left no usable candidate."""
+
     type: Literal["candidate.missing"] = "candidate.missing"
     run: str
     failure: FailureCode
@@ -173,6 +212,8 @@ class CandidateMissing(Model):
 
 
 class ResultNormalized(Model):
+    """The candidate's manifest was stored, so the candidate can be verified."""
+
     type: Literal["result.normalized"] = "result.normalized"
     run: str
     manifest: ResultManifest
@@ -186,17 +227,23 @@ class AcceptanceWritten(Model):
 
 
 class VerificationRequested(Model):
+    """The candidate was handed to the verifier."""
+
     type: Literal["verification.requested"] = "verification.requested"
     run: str
 
 
 class VerificationCompleted(Model):
+    """The verifier returned its result."""
+
     type: Literal["verification.completed"] = "verification.completed"
     run: str
     result: VerificationResult
 
 
 class ReviewRequested(Model):
+    """An independent review of the verified candidate was requested."""
+
     type: Literal["review.requested"] = "review.requested"
     run: str
     order: ReviewOrder
@@ -210,12 +257,16 @@ class ReviewInterrupted(Model):
 
 
 class ReviewCompleted(Model):
+    """The independent review returned, or was recorded as missing or lost."""
+
     type: Literal["review.completed"] = "review.completed"
     run: str
     review: Review
 
 
 class Escalated(Model):
+    """A run failed, and another will follow according to `plan`."""
+
     type: Literal["run.escalated"] = "run.escalated"
     cause: FailureCode
     why: str
@@ -223,11 +274,15 @@ class Escalated(Model):
 
 
 class DecisionRequested(Model):
+    """The candidate is ready for a person's decision."""
+
     type: Literal["human.decision_requested"] = "human.decision_requested"
     subject: str
 
 
 class DecisionRecorded(Model):
+    """A person's signed decision was accepted. `then` is the state that it leads to, if any."""
+
     type: Literal["human.decision_recorded"] = "human.decision_recorded"
     signal: Signed[Decision]
     by: str
@@ -237,13 +292,20 @@ class DecisionRecorded(Model):
 
 
 class CancelRequested(Model):
+    """Someone asked to cancel the delegation. Its run may still be going."""
+
     type: Literal["delegation.cancel_requested"] = "delegation.cancel_requested"
     by: str
     is_unsigned: bool = False
-    """Anyone who reaches Temporal may have sent it, so `retry` can undo it."""
+    """The request came through Temporal with no signature.
+
+    Anyone could have sent it, so `retry` can undo it.
+    """
 
 
 class Blocked(Model):
+    """The delegation cannot continue until a person acts."""
+
     type: Literal["delegation.blocked"] = "delegation.blocked"
     reason: str
     detail: str
@@ -251,49 +313,62 @@ class Blocked(Model):
 
 
 class Cancelled(Model):
-    """With `plan`, where the next run starts if the cancellation is undone."""
+    """All work has stopped after a cancellation.
+
+    `plan` is for the next run, if the cancellation is undone.
+    """
 
     type: Literal["delegation.cancelled"] = "delegation.cancelled"
     plan: RetryPlan | None = None
 
 
 class Abandoned(Model):
+    """The delegation failed permanently."""
+
     type: Literal["delegation.failed"] = "delegation.failed"
     reason: str
     detail: str
 
 
 class BranchCreated(Model):
+    """The branch with the approved change was created."""
+
     type: Literal["branch.created"] = "branch.created"
     branch: str
     commit: str
 
 
 class PublicationStarted(Model):
-    """The intent. It is stored before anything is written to the forge."""
+    """A push is about to be made. This is stored first, so that a repeated attempt recognises the push."""
 
     type: Literal["pull_request.publishing"] = "pull_request.publishing"
     push: Push
 
 
 class Published(Model):
+    """The pull request was created or updated."""
+
     type: Literal["pull_request.published"] = "pull_request.published"
     publication: Publication
 
 
 class NewsRecorded(Model):
+    """The forge reported an event on the pull request: a push, a CI failure, a close or a merge."""
+
     type: Literal["pull_request.changed"] = "pull_request.changed"
     signal: Signed[ForgeMessage]
 
 
 class Declined(Model):
-    """Its pull request, or its issue, was closed while it waited for a person."""
+    """The pull request or the issue was closed while the delegation waited for a person."""
 
     type: Literal["delegation.rejected"] = "delegation.rejected"
     by: str
 
 
 class Integrated(Model):
+    """The change was merged into its target branch."""
+
     type: Literal["delegation.integrated"] = "delegation.integrated"
     branch: str
     tip: str
@@ -301,7 +376,7 @@ class Integrated(Model):
 
 
 class Ignored(Model):
-    """A message without authority: unsigned, replayed, stale or refused. It changes nothing."""
+    """A message was unsigned, replayed, stale or refused. It is recorded and has no other effect."""
 
     type: Literal["message.ignored"] = "message.ignored"
     kind: str
@@ -309,7 +384,7 @@ class Ignored(Model):
     nonce: str | None = None
     excerpt: str = ""
     is_final: bool = True
-    """Otherwise its nonce is not spent, and it may come again."""
+    """If false, the message's nonce stays unused, so the message may be sent again."""
 
 
 Event = (
@@ -364,7 +439,7 @@ def event_reader() -> TypeAdapter[Event]:
 
 
 class Entry(Model):
-    """An event as the ledger holds it, chained to the one before."""
+    """An event as the ledger stores it, with the digest of the previous entry to form a hash chain."""
 
     delegation: str
     seq: int

@@ -1,4 +1,4 @@
-"""What a connector can say about a run. Nothing here can express "ready" or "verified"."""
+"""What a connector can report about a run. By design, no report can claim that a candidate is verified."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -15,6 +15,8 @@ MAX_SUMMARY_BYTES = 8000
 
 
 class Usage(Model):
+    """The model requests, tokens and money that a run or review used."""
+
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -22,7 +24,7 @@ class Usage(Model):
 
 
 class Found(Model):
-    """The external work exists; `handle` names it to its driver."""
+    """The external work exists. `handle` is the driver's id for it."""
 
     kind: Literal["found"] = "found"
     handle: str
@@ -35,17 +37,21 @@ class Absent(Model):
 
 
 class Unknown(Model):
+    """The driver cannot tell whether the work is running."""
+
     kind: Literal["unknown"] = "unknown"
     detail: str
 
 
 class Waiting(Model):
-    """No worker has taken the work up yet."""
+    """No worker has taken the work yet."""
 
     kind: Literal["waiting"] = "waiting"
 
 
 class Running(Model):
+    """The agent is working. `progress_at` is when it last showed activity."""
+
     kind: Literal["running"] = "running"
     started_at: datetime
     progress_at: datetime
@@ -54,7 +60,7 @@ class Running(Model):
 
 
 class Paused(Model):
-    """The work is alive, and waits for a person. `occasion` tells this wait from any other."""
+    """The agent is still running, and waits for a person. `occasion` is a unique id of this wait."""
 
     kind: Literal["paused"] = "paused"
     question: str
@@ -64,7 +70,7 @@ class Paused(Model):
 
 
 class Silent(Model):
-    """The worker's lease ran out. It may yet come back."""
+    """The worker's lease expired. The worker may still reconnect."""
 
     kind: Literal["silent"] = "silent"
 
@@ -78,7 +84,7 @@ class Overdue(Model):
 
 
 class Completed(Model):
-    """The worker says that it is done, and it has stopped."""
+    """The worker has stopped and reports success."""
 
     kind: Literal["completed"] = "completed"
     evidence: str
@@ -86,7 +92,7 @@ class Completed(Model):
 
 
 class Failed(Model):
-    """The work ended without a result, and it has stopped."""
+    """The worker has stopped without a result."""
 
     kind: Literal["failed"] = "failed"
     code: FailureCode
@@ -118,11 +124,11 @@ class Remains(Model):
     artifacts: tuple[Attestation, ...] = ()
     usage: Usage = Usage()
     summary: str | None = Field(default=None, description="The agent's closing words.")
-    began: bool | None = Field(default=None, description="Whether any work began, if its driver knows.")
+    began: bool | None = Field(default=None, description="Whether any work began, if the driver knows.")
 
 
 class Report(Message):
-    """A connector's word on a run, under the lease that it held."""
+    """A connector's report on a run, with the fencing token of the lease that the connector held."""
 
     purpose = "report"
     run: str

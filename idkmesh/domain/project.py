@@ -15,6 +15,8 @@ Count = Annotated[int, Field(ge=1, le=1000, strict=True)]
 
 
 class RunLimits(Model):
+    """The `[limits]` table: limits on the time, attempts and resources of runs."""
+
     timeout: Seconds = 30 * 60
     lease: Annotated[Seconds, Field(ge=1)] = 60
     pickup: Seconds = 30 * 60
@@ -32,6 +34,8 @@ class RunLimits(Model):
 
 
 class ChangePolicy(Model):
+    """The `[policy]` table: what a change may cost and touch."""
+
     spend_usd_max: Dollars | None = None
     spend_usd_max_per_day: Dollars | None = None
     external_processing: bool = True
@@ -48,7 +52,7 @@ class ChangePolicy(Model):
 
 
 class Service(Model):
-    """A server that each agent and each check gets a fresh one of."""
+    """A server, such as a database, that is started afresh for each agent run and each check."""
 
     run: ShellLine
     ready: ShellLine
@@ -59,6 +63,8 @@ class Service(Model):
 
 
 class ProjectPolicy(Model):
+    """The whole of idkmesh.toml."""
+
     setup: ShellLine | None = None
     setup_inputs: tuple[str, ...] = ()
     build: ShellLine | None = None

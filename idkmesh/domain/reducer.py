@@ -1,4 +1,4 @@
-"""How each event changes a delegation. Every change of state passes through the tables."""
+"""Applies events to a delegation. Every change of state is checked against the tables in `states`."""
 
 from datetime import datetime
 from itertools import takewhile
@@ -22,7 +22,7 @@ from idkmesh.domain.states import (
     transition,
 )
 
-# A message without authority costs a few hundred bytes, and a delegation keeps this many.
+# Each ignored message takes a few hundred bytes, so a delegation records at most this many.
 MAX_IGNORED = 500
 _UNSIGNED_CANCELLATION = (
     "It was cancelled through Temporal, unsigned. Its work is kept, and `retry` undoes that."
@@ -64,7 +64,7 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
     delegation.seq += 1
     if isinstance(event, e.Ignored):
         delegation.ignored += 1
-        # A refused signal is spent too, or a replay could find a moment when it fits.
+        # Use up a refused signal's nonce too. Otherwise a replay could be accepted in a later state.
         delegation.nonces += (event.nonce,) if event.nonce and event.is_final else ()
         return
     delegation.turn = delegation.seq
@@ -88,7 +88,7 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
 
 
 def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
-    """Take in the event's facts; returns the state that it leads to."""
+    """Copy the event's data into the delegation, and return the state that the event leads to, if any."""
     match event:
         case e.Created() | e.Ignored():
             pass
@@ -119,44 +119,45 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             )
             return State.DISPATCHED
         case e.Leased():
-            run = _move(d, event.run, RunState.LEASED)
+            run = _transition_run(d, event.run, RunState.LEASED)
             run.token, run.handle = event.token, event.handle
             if run.pause and not run.pause.until:
                 run.pause, run.question = run.pause.model_copy(update={"until": at}), None
             return State.WAITING_FOR_AGENT
         case e.RunStarted():
-            _move(d, event.run, RunState.RUNNING)
+            _transition_run(d, event.run, RunState.RUNNING)
         case e.Checkpointed():
-            run = _move(d, event.run, RunState.CHECKPOINTED)
+            run = _transition_run(d, event.run, RunState.CHECKPOINTED)
             run.checkpoint, run.usage_at_checkpoint = event.checkpoint, event.usage
         case e.RunPaused():
-            _pause(_move(d, event.run, RunState.WAITING_HUMAN), event.paused, at)
+            _pause(_transition_run(d, event.run, RunState.WAITING_HUMAN), event.paused, at)
         case e.LeaseExpired() | e.AnswerSent():
-            _move(d, event.run, RunState.RECOVERING)
+            _transition_run(d, event.run, RunState.RECOVERING)
         case e.OutcomeUnknown():
-            _move(d, event.run, RunState.UNKNOWN)
+            _transition_run(d, event.run, RunState.UNKNOWN)
         case e.StopRequested():
-            _move(d, event.run, RunState.CANCEL_REQUESTED).overdue = event.overdue
+            _transition_run(d, event.run, RunState.CANCEL_REQUESTED).overdue = event.overdue
         case e.RunEnded():
-            run = _settle(_move(d, event.run, event.state), event.usage, at)
+            run = _record_end(_transition_run(d, event.run, event.state), event.usage, at)
             run.failure, run.failure_detail, run.question = event.failure, event.detail, event.question
             run.checkpoint = event.remains.work or run.checkpoint
             run.artifacts, run.summary = event.remains.artifacts, event.remains.summary
         case e.AgentCompleted():
-            _settle(_move(d, event.run, RunState.SUCCEEDED), event.usage, at)
+            _record_end(_transition_run(d, event.run, RunState.SUCCEEDED), event.usage, at)
             return State.WORKER_COMPLETED
         case e.Submitted(dispatch=dispatch, profile=profile):
-            _drop_question(d)
+            _cancel_unanswered_run(d)
             run = Run(
                 id=dispatch.run, connection=profile.name, tier=event.tier, profile=profile, dispatch=dispatch
             )
             run.state, run.ended_at = RunState.SUCCEEDED, at
             d.runs.append(run)
-            if d.publication:  # Whichever run comes next must not undo what is on the pull request.
+            # Start any later run from the submitted work, so that it keeps the commits on the pull request.
+            if d.publication:
                 _restart_from(d, dispatch.start_from)
             return State.WORKER_COMPLETED
         case e.BaseMoved():
-            _base_moved(d, event)
+            _move_base(d, event)
         case e.RaceWon():
             d.won_race = True
         case e.CandidateDiscovered():
@@ -180,7 +181,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
                 run.review = None
             return State.VERIFICATION_PENDING
         case e.VerificationCompleted():
-            return _judged(d.run(event.run), event)
+            return _record_verdict(d.run(event.run), event)
         case e.ReviewRequested():
             d.run(event.run).review_order = event.order
         case e.ReviewInterrupted():
@@ -193,7 +194,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case e.DecisionRequested():
             return State.AWAITING_HUMAN_DECISION
         case e.DecisionRecorded():
-            _decided(d, event)
+            _record_decision(d, event)
             return event.then
         case e.CancelRequested():
             d.cancelling, d.resume_point = True, _resume_point(d) if event.is_unsigned else None
@@ -205,7 +206,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             return State.CANCELLED
         case e.Cancelled():
             d.reason = d.detail = None
-            _drop_question(d)
+            _cancel_unanswered_run(d)
             return State.CANCELLED
         case e.Abandoned():
             d.reason, d.detail = event.reason, event.detail
@@ -218,25 +219,25 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             d.publication = event.publication
         case e.NewsRecorded():
             d.nonces += (event.signal.nonce,)
-            return _heard(d, event.signal.message.fact)
+            return _apply_forge_event(d, event.signal.message.fact)
         case e.Declined():
-            _drop_question(d)
+            _cancel_unanswered_run(d)
             return State.REJECTED
         case e.Integrated():
-            _drop_question(d)
+            _cancel_unanswered_run(d)
             return State.INTEGRATED
         case _:
             assert_never(event)
     return None
 
 
-def _move(d: Delegation, run_id: str, state: RunState) -> Run:
+def _transition_run(d: Delegation, run_id: str, state: RunState) -> Run:
     run = d.run(run_id)
     run.state = transition(RUN_TRANSITIONS, run.state, state)
     return run
 
 
-def _settle(run: Run, usage: Usage, at: datetime) -> Run:
+def _record_end(run: Run, usage: Usage, at: datetime) -> Run:
     run.usage, run.ended_at = usage, at
     return run
 
@@ -252,7 +253,7 @@ def _pause(run: Run, paused: Paused, at: datetime) -> None:
     )
 
 
-def _judged(run: Run, event: e.VerificationCompleted) -> State | None:
+def _record_verdict(run: Run, event: e.VerificationCompleted) -> State | None:
     run.verification = result = event.result
     if result.verdict is Verdict.PASSED:
         _apply_review(run)
@@ -275,7 +276,8 @@ def _record_review(d: Delegation, run: Run, review: Review) -> None:
     if run.review_order and run.review_order.is_charged:
         run.review_cost_usd -= run.review_order.allowance_usd
     run.review_cost_usd += review.usage.cost_usd
-    # A second review that cannot be had leaves the question of the lost one open.
+    # If the repeat of a lost review cannot be made, the review stays lost, since the first one may have
+    # objected.
     if review.lost or (review.missing and d.lost_review == review.candidate):
         d.lost_review, review = review.candidate, review.model_copy(update={"lost": True})
     run.review, run.review_order = review, None
@@ -289,7 +291,10 @@ def _resume_point(d: Delegation) -> ResumePoint:
 
 
 def _apply_review(run: Run) -> None:
-    """A review that objects, or whose answer was lost, makes a pass inconclusive. No review gives a pass."""
+    """Make a passing verdict inconclusive if the review objects or its answer was lost.
+
+    A review never makes a pass.
+    """
     if run.review and (run.review.objects or run.review.lost) and run.verification and run.is_verified:
         summary = (
             "The checks pass, but the independent review was lost. `retry` asks for it again, with no new run."
@@ -301,7 +306,7 @@ def _apply_review(run: Run) -> None:
         )
 
 
-def _base_moved(d: Delegation, event: e.BaseMoved) -> None:
+def _move_base(d: Delegation, event: e.BaseMoved) -> None:
     d.moved_base, d.baseline = event.base, None
     _restart_from(d, event.conflicted)
     if event.conflicted:
@@ -314,66 +319,70 @@ def _restart_from(d: Delegation, work: CandidateReference | None, *context: str)
     d.origin, d.plan = work, RetryPlan(tier=d.plan.tier, avoid=d.plan.avoid, start_from=work, context=context)
 
 
-def _heard(d: Delegation, fact: n.ForgeEvent) -> State | None:
-    match fact:
+def _apply_forge_event(d: Delegation, event: n.ForgeEvent) -> State | None:
+    match event:
         case n.Pushed(submission=submission):
             d.approval = d.branch = None
             d.publication = Publication(
-                pull_request=fact.pull_request, candidate=submission.work.commit if submission else None
+                pull_request=event.pull_request, candidate=submission.work.commit if submission else None
             )
         case n.CiFailed():
             assert d.candidate_run
             d.repairs, d.noted_after = d.repairs + 1, len(d.runs)
             _restart_from(
-                d, d.candidate_run.candidate, f"The pull request's CI fails on this change:\n{fact.report}"
+                d, d.candidate_run.candidate, f"The pull request's CI fails on this change:\n{event.report}"
             )
             return State.CREATED
         case n.Merged():
-            d.merge = fact.merge
+            d.merge = event.merge
     return None
 
 
-def _answered(d: Delegation, text: str) -> None:
+def _record_answer(d: Delegation, text: str) -> None:
     run = d.runs[-1]
     pause = run.pause if run.is_paused else None
     if pause:
         run.pause = pause.model_copy(update={"answer": text})
-    # Notes are routed and given to later runs, and one run's plan is no part of the task.
+    # Leave the plan's text out of the note: notes affect routing and go to later runs, and a plan is not part
+    # of the task.
     asked = "You showed a plan." if pause and pause.is_plan else f"You asked: {run.question}"
     d.notes += (f"{asked}\nThe answer: {text}",)
     d.noted_after = len(d.runs) - run.is_paused
 
 
-def _revised(d: Delegation, text: str) -> None:
-    current, plan = d.candidate_run, d.plan
+def _record_revision(d: Delegation, text: str) -> None:
+    candidate_run, plan = d.candidate_run, d.plan
     d.notes += (f"A revision is wanted: {text}",)
     d.repairs, d.noted_after = 0, len(d.runs)
-    _restart_from(d, current.candidate if current and current.source.base == d.source.base else d.origin)
-    # Unfinished work that is newer than any candidate was paid for too.
+    _restart_from(
+        d,
+        candidate_run.candidate if candidate_run and candidate_run.source.base == d.source.base else d.origin,
+    )
+    # Continue from a checkpoint that is newer than every candidate, so that paid work is not discarded.
     unfinished = takewhile(lambda run: not run.candidate, reversed(d.runs))
     if plan.start_from and any(run.checkpoint == plan.start_from for run in unfinished):
         d.plan = d.plan.model_copy(update={"start_from": plan.start_from, "context": plan.context})
 
 
-def _drop_question(d: Delegation) -> None:
+def _cancel_unanswered_run(d: Delegation) -> None:
     if d.runs and d.runs[-1].state is RunState.WAITING_HUMAN and not d.live_run:
-        _move(d, d.runs[-1].id, RunState.CANCELLED)
+        _transition_run(d, d.runs[-1].id, RunState.CANCELLED)
 
 
-def _decided(d: Delegation, event: e.DecisionRecorded) -> None:
-    decision, current = event.signal.message, d.candidate_run
+def _record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
+    decision, candidate_run = event.signal.message, d.candidate_run
     d.nonces += (event.signal.nonce,)
     d.opened_gates += event.gates
     if event.policy:
         d.policy, d.baseline = event.policy, None
     if decision.action is Action.APPROVE and not d.is_in_review:
-        assert current
+        assert candidate_run
         override = decision.text if decision.override else None
-        d.approval = Approval(by=event.by, run=current.id, override=override)
+        d.approval = Approval(by=event.by, run=candidate_run.id, override=override)
     if decision.action is Action.ANSWER:
-        _answered(d, decision.text)
+        _record_answer(d, decision.text)
     if decision.action is Action.REVISE:
-        _revised(d, decision.text)
+        _record_revision(d, decision.text)
     if event.then is State.CREATED:
         d.round_start, d.plan = len(d.runs), d.plan.model_copy(update={"not_before": None})
         if d.baseline and d.baseline.cannot_run:
@@ -381,4 +390,4 @@ def _decided(d: Delegation, event: e.DecisionRecorded) -> None:
     if event.then and (resumed := d.resume_point):
         d.reason, d.detail, d.resume_point = resumed.reason, resumed.detail, None
     elif event.then:
-        _drop_question(d)
+        _cancel_unanswered_run(d)

@@ -1,4 +1,4 @@
-"""Gates and the order of selection."""
+"""Admission's gates, and the order in which it selects connections."""
 
 import pytest
 from hypothesis import given
@@ -16,7 +16,7 @@ from tests.support.lifecycle import Process, profile
 PLAIN = route(WorkUnit(title="Fix the value"), ProjectPolicy(), Ceilings())
 NO_SECRET = [Fault(code=Rejection.SECRET_UNAVAILABLE, detail="KEY is not set")]
 
-# A code, and what in the connection, the route or the situation earns it.
+# Each case is a rejection code, and the fields of the connection, the route and the context that cause it.
 CASES = [
     ("connector_disabled", {"enabled": False}, {}, {}),
     ("connector_kind_not_allowed", {"kind": "model"}, {}, {}),
@@ -47,7 +47,7 @@ CASES = [
 ]
 
 
-def situation(**fields):
+def context(**fields):
     return AdmissionContext(**{"tier": Tier.T1, "budget_usd": 5} | fields)
 
 
@@ -55,7 +55,7 @@ def situation(**fields):
 def test_each_gate_rejects_with_its_own_code(code, connection, needs, observed):
     whole = PLAIN.model_dump()
     (whole if needs.keys() <= whole.keys() else whole["requirements"]).update(needs)
-    decided = admit(PLAIN.model_validate(whole), [profile("only", **connection)], situation(**observed))
+    decided = admit(PLAIN.model_validate(whole), [profile("only", **connection)], context(**observed))
     assert (decided.selected, decided.rejected[0].reasons) == (None, (code,))
     assert decided.waiting_for == (("only",) if code == "capacity_unavailable" else ())
 
@@ -66,9 +66,7 @@ def test_every_gate_has_a_case():
 
 def test_every_failed_gate_is_reported():
     bad = profile("only", enabled=False, tiers=["T1"], billing="metered")
-    [rejected] = admit(
-        PLAIN, [bad], situation(tier=Tier.T3, budget_usd=0, faults={"only": NO_SECRET})
-    ).rejected
+    [rejected] = admit(PLAIN, [bad], context(tier=Tier.T3, budget_usd=0, faults={"only": NO_SECRET})).rejected
     assert rejected.reasons == (
         "connector_disabled",
         "insufficient_capability_tier",
@@ -93,8 +91,8 @@ def test_selection_is_lexicographic():
         "e-unreliable": Load(judged=10, blamed=5),
         "y-reliable": Load(judged=3, blamed=3),
     }
-    assert admit(PLAIN, ranked[::-1], situation(loads=loads)).eligible == tuple(c.name for c in ranked)
-    assert admit(PLAIN, ranked, situation(named="b-paid")).selected == "b-paid"
+    assert admit(PLAIN, ranked[::-1], context(loads=loads)).eligible == tuple(c.name for c in ranked)
+    assert admit(PLAIN, ranked, context(named="b-paid")).selected == "b-paid"
 
 
 def flat(name, usd, **fields):
@@ -111,7 +109,7 @@ def test_paid_connections_rank_by_price_whether_flat_or_metered():
         profile("a-unknown", billing="metered"),
     ]
     rates = {"e-cheap-tokens": Price.metered(0.1, 0.4), "b-dear-tokens": Price.metered(5, 25)}
-    decided = admit(PLAIN, ranked[::-1], situation(metered_prices=rates))
+    decided = admit(PLAIN, ranked[::-1], context(metered_prices=rates))
     assert decided.eligible == tuple(c.name for c in ranked)
     assert decided.priced("c-dear") == "c-dear, $0.75 a run" and decided.priced("f-free") == "f-free"
     assert (
@@ -119,11 +117,11 @@ def test_paid_connections_rank_by_price_whether_flat_or_metered():
     )
 
 
-def test_escalation_takes_the_cheapest_of_the_next_tier_and_of_the_stand_ins():
+def test_escalation_takes_the_cheapest_of_the_next_tier_and_of_the_equivalents():
     small = flat("small", 0.01, tiers=["T1"])
     connections = [small, flat("a-dear", 0.75), flat("b-middle", 0.3), flat("c-cheap", 0.05)]
-    assert admit(PLAIN, connections, situation(tier=Tier.T2, avoid=("small",))).selected == "c-cheap"
-    after_outage = situation(tier=Tier.T2, troubled="c-cheap", down=frozenset({"c-cheap"}))
+    assert admit(PLAIN, connections, context(tier=Tier.T2, avoid=("small",))).selected == "c-cheap"
+    after_outage = context(tier=Tier.T2, troubled="c-cheap", down=frozenset({"c-cheap"}))
     assert admit(PLAIN, connections, after_outage).selected == "b-middle"
 
 
@@ -155,12 +153,12 @@ def test_the_cheaper_of_two_equally_strong_reviewers_is_chosen_unless_it_is_down
     models = [profile(name, kind="model", billing="metered") for name in ("a-dear", "b-cheap")]
     rates = {"a-dear": Price.metered(5, 25), "b-cheap": Price.metered(1, 5)}
     for down, chosen in (([], "b-cheap"), (["b-cheap"], "a-dear"), (list(rates), "b-cheap")):
-        s = situation(metered_prices=rates, faults=dict.fromkeys(down, DOWN))
+        s = context(metered_prices=rates, faults=dict.fromkeys(down, DOWN))
         assert reviewer_for(profile("author"), PLAIN, models, s) == chosen
 
 
 def test_a_connection_whose_server_is_down_is_passed_over_or_waited_for():
-    down, s = profile("down"), situation(faults={"down": DOWN})
+    down, s = profile("down"), context(faults={"down": DOWN})
     assert admit(PLAIN, [down, flat("works", 1)], s).selected == "works"
     alone = admit(PLAIN, [down], s)
     assert (alone.selected, alone.eligible, alone.waiting_for) == (None, (), ("down",))
@@ -172,7 +170,7 @@ def test_a_full_subscription_queues_rather_than_spending():
         profile("plan", billing="subscription", max_concurrency=1),
         profile("key", billing="metered"),
     ]
-    assert admit(PLAIN, connections, situation(loads={"plan": Load(held=1)})).waiting_for == ("plan",)
+    assert admit(PLAIN, connections, context(loads={"plan": Load(held=1)})).waiting_for == ("plan",)
 
 
 NAMES = st.sampled_from("abcd")
@@ -185,8 +183,8 @@ PROFILES = st.builds(
     billing=st.sampled_from(Billing),
     external=st.booleans(),
 )
-SITUATIONS = st.builds(
-    situation,
+CONTEXTS = st.builds(
+    context,
     tier=st.sampled_from(Tier),
     named=st.none() | NAMES,
     troubled=st.none() | NAMES,
@@ -198,7 +196,7 @@ SITUATIONS = st.builds(
 )
 
 
-@given(st.lists(PROFILES, unique_by=lambda c: c.name), SITUATIONS)
+@given(st.lists(PROFILES, unique_by=lambda c: c.name), CONTEXTS)
 def test_no_selection_failed_a_gate_and_order_does_not_matter(connections, s):
     decided = admit(PLAIN, connections, s)
     assert decided == admit(PLAIN, connections[::-1], s)

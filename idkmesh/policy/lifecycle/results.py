@@ -1,4 +1,4 @@
-"""From a worker's word to a person's inbox: discover, verify, review, present."""
+"""The steps between a worker's completion and a person's decision: discover, verify, review, present."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,8 @@ from idkmesh.policy.escalation import escalate
 from idkmesh.policy.lifecycle.intake import route_of
 
 VERIFIER_TRIES = 3
-# About what the longest review costs. With less free, one waits for what others have reserved.
+# Roughly the cost of the longest review. If less is unreserved, a review waits for other runs to release
+# their money.
 AMPLE_FOR_A_REVIEW_USD = 2
 
 _UNREVISED = Failed(code=FailureCode.CANDIDATE_MISSING, detail="The agent left the candidate as it was")
@@ -52,7 +53,10 @@ def record_discovery(journal: Journal, found: Discovery, connections: Sequence[C
 
 
 def request_verification(journal: Journal, ceilings: Ceilings, paths: Sequence[str]) -> None:
-    """Text is a guess and a diff is a fact, so the candidate is routed again by its paths."""
+    """Request verification.
+
+    The first route was estimated from the task's text, so route again by the changed paths.
+    """
     d = journal.delegation
     if d.state is State.CANDIDATE_READY and d.candidate_run:
         if d.route and d.route.project_policy_revision != d.policy.fingerprint():
@@ -87,7 +91,7 @@ def awaits_review(d: Delegation) -> bool:
 def present(
     journal: Journal,
     connections: Sequence[ConnectionProfile],
-    situation: AdmissionContext,
+    context: AdmissionContext,
     highest_costs: Mapping[str, float] | None = None,
 ) -> None:
     """A verified candidate goes to a person, by way of any review and gate that its route calls for.
@@ -98,11 +102,11 @@ def present(
     if d.state is not State.VERIFIED or not run or not run.reroute or run.review_order:
         return
     if awaits_review(d):
-        if reviewer := reviewer_for(run.profile, run.reroute, connections, situation):
+        if reviewer := reviewer_for(run.profile, run.reroute, connections, context):
             is_paid = any(c.name == reviewer and c.billing.is_paid for c in connections)
             highest = (highest_costs or {}).get(reviewer, math.inf)
-            allowance = min(max(situation.unreserved_usd, 0), highest) if is_paid else 0
-            if not is_paid or allowance >= min(situation.affordable_usd, AMPLE_FOR_A_REVIEW_USD, highest):
+            allowance = min(max(context.unreserved_usd, 0), highest) if is_paid else 0
+            if not is_paid or allowance >= min(context.affordable_usd, AMPLE_FOR_A_REVIEW_USD, highest):
                 order = ReviewOrder(reviewer=reviewer, allowance_usd=allowance, number=d.seq)
                 journal.add(e.ReviewRequested(run=run.id, order=order))
             return
@@ -121,7 +125,10 @@ def present(
 
 
 def waits_for_money(d: Delegation) -> bool:
-    """To be asked after `present`, which orders every review that can be paid for."""
+    """Whether the review waits for budget.
+
+    Call this after `present`, which requests every affordable review.
+    """
     return (
         d.state is State.VERIFIED
         and awaits_review(d)
