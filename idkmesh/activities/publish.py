@@ -180,7 +180,10 @@ class _Publisher:
         return pull.model_copy(update={"head_sha": head})
 
     async def _delete_starting_branches(self) -> None:
-        """This also closes a hosted agent's earlier pull requests, which still target those branches."""
+        """Delete the branches that hosted agents started from.
+
+        That also closes their earlier pull requests, which target them.
+        """
         for run in self._d.runs:
             if (work := run.candidate or run.checkpoint) and work.pull_request and run.handle:
                 with suppress(IdkmeshError):

@@ -22,7 +22,7 @@ class PublishActivities(ControlActivities):
 
         It needs no signed job, because it takes no input and does only what the ledger says is due.
         """
-        from idkmesh.activities.publish import publish  # Most installations have no forge.
+        from idkmesh.activities.publish import publish  # Imported late: most installations have no forge.
 
         heartbeats = asyncio.create_task(_send_heartbeats())
         try:

@@ -187,7 +187,7 @@ def _after_a_pause(next_step: NextStep) -> NextStep:
 
 def _highest_review_costs(d: Delegation, registry: Registry, reviewers: Sequence[str]) -> dict[str, float]:
     from idkmesh.connectors.models.drivers import ModelConnection
-    from idkmesh.connectors.models.reviewer import highest_cost  # It loads the HTTP client.
+    from idkmesh.connectors.models.reviewer import highest_cost  # Imported late: it loads the HTTP client.
 
     assert d.candidate_run and d.candidate_run.manifest
     diff_bytes = d.candidate_run.manifest.artifact("diff").size

@@ -43,7 +43,9 @@ class AcceptanceTests(Model):
     author: Author
     files: tuple[AcceptanceFile, ...] = Field(min_length=1, max_length=MAX_FILES)
     connection: str | None = Field(default=None, description="The connection of the model that wrote them.")
-    summary: str | None = Field(default=None, description="The closing words of that model.")
+    summary: str | None = Field(
+        default=None, description="The final message of the model that wrote the tests."
+    )
 
 
 class AcceptanceJob(Model):
@@ -76,8 +78,10 @@ class AcceptanceResult(Model):
     """How a candidate did on one author's tests. The numbers count cases, and the lists are cut short."""
 
     author: Author
-    required: int = Field(default=0, description="They fail on the base.")
-    guards: int = Field(default=0, description="They must pass too, but are not known to fail on the base.")
+    required: int = Field(default=0, description="How many cases fail on the base.")
+    guards: int = Field(
+        default=0, description="How many cases must pass too, but are not known to fail on the base."
+    )
     failed: int = 0
     independent: int = Field(default=0, description="Required, passing, and never shown to the implementer.")
     failures: tuple[AcceptanceFailure, ...] = ()

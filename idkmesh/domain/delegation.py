@@ -36,7 +36,7 @@ class Request(Model):
     policy: ProjectPolicy
     connection: str | None = None
     first_connection: str | None = Field(
-        default=None, description="The connection that a preview promised. It binds only the first run."
+        default=None, description="The connection that a preview named. Only the first run must use it."
     )
     ignore_failing: bool = False
     batch: str | None = None
@@ -63,7 +63,9 @@ class RetryPlan(Model):
     """How the next run differs from a first run: its tier, starting point, added context and start time."""
 
     tier: Tier | None = None
-    avoid: tuple[str, ...] = Field(default=(), description="Families to pass over while there is another.")
+    avoid: tuple[str, ...] = Field(
+        default=(), description="Model families to avoid, as long as another is available."
+    )
     troubled: str | None = Field(default=None, description="The connection that just had an outage.")
     start_from: CandidateReference | None = None
     context: tuple[str, ...] = ()
@@ -84,7 +86,7 @@ class ReviewOrder(Model):
     reviewer: str
     allowance_usd: float
     number: int = Field(default=0, description="Tells one delegation's review requests apart.")
-    is_charged: bool = Field(default=False, description="The allowance already counts as spent.")
+    is_charged: bool = Field(default=False, description="Whether the allowance already counts as spent.")
 
 
 class ResumePoint(Model):
@@ -198,8 +200,10 @@ class Delegation(_Record):
     round_start: int = Field(default=0, description="The index of the first run since a person last acted.")
     origin: CandidateReference | None = Field(default=None, description="The candidate under revision.")
     notes: tuple[str, ...] = Field(default=(), description="A person's revisions and answers.")
-    noted_after: int = Field(default=0, description="How many runs came before the last note.")
-    shown: tuple[str, ...] = Field(default=(), description="Candidates that a person was asked about.")
+    noted_after: int = Field(default=0, description="How many runs came before the last entry of `notes`.")
+    shown: tuple[str, ...] = Field(
+        default=(), description="The digests of the candidates that a person was asked about."
+    )
     writer_outcome: WriterOutcome | None = None
     struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
     shown_cases: tuple[str, ...] = Field(default=(), description="Acceptance cases given as feedback.")
@@ -306,7 +310,9 @@ class Delegation(_Record):
 
     @property
     def subject(self) -> str:
-        """What a person decides on: the newest candidate, or the task while there is none."""
+        """The digest of what a person decides on: the newest candidate, or the task while there is no
+        candidate.
+        """
         run = self.candidate_run
         return run.candidate.digest if run and run.candidate else self.request.work.fingerprint()
 

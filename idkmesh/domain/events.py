@@ -372,7 +372,9 @@ class Integrated(Model):
     type: Literal["delegation.integrated"] = "delegation.integrated"
     branch: str
     tip: str
-    as_verified: bool | None = Field(default=None, description="Known for a pull request.")
+    as_verified: bool | None = Field(
+        default=None, description="Whether the verified head was merged. Only known for a pull request."
+    )
 
 
 class Ignored(Model):

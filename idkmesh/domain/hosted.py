@@ -17,9 +17,12 @@ class Hosted(Model):
     forge: str = Field(default=ORIGINAL_FORGE, description="The connection's driver.")
     drafts: bool = Field(default=False, description="A verified candidate is published before approval.")
     since: str = Field(
-        default="", description="By the forge's clock. Older commands are not about this work."
+        default="",
+        description="When the work was requested, by the forge's clock. Older commands are ignored.",
     )
-    last_comment: int = Field(default=0, description="Within that second, only higher comment ids are later.")
+    last_comment: int = Field(
+        default=0, description="Among comments of the second `since`, only those with a higher id count."
+    )
 
 
 class Actor(Model):
@@ -46,8 +49,12 @@ class Publication(Model):
     """A delegation's pull request, and the candidate that is at its head."""
 
     pull_request: PullRequest
-    candidate: Commit | None = Field(description="It has the head's tree. None if the head cannot be read.")
-    verdict: Verdict | None = Field(default=None, description="What the head's commit status says.")
+    candidate: Commit | None = Field(
+        description="The candidate's commit, which has the same tree as the head. None if the head is unreadable."
+    )
+    verdict: Verdict | None = Field(
+        default=None, description="The verdict that the head's commit status shows."
+    )
 
 
 class Merge(Model):

@@ -31,7 +31,7 @@ class Found(Model):
 
 
 class Absent(Model):
-    """The work never started, and now never can."""
+    """The work never started, and the driver guarantees that it will not start later."""
 
     kind: Literal["absent"] = "absent"
 
@@ -56,7 +56,7 @@ class Running(Model):
     started_at: datetime
     progress_at: datetime
     checkpoint: CandidateReference | None = None
-    usage: Usage = Field(default=Usage(), description="So far. It is stored with each checkpoint.")
+    usage: Usage = Field(default=Usage(), description="The usage so far. It is stored with each checkpoint.")
 
 
 class Paused(Model):
@@ -119,8 +119,10 @@ class Remains(Model):
     """What an ended run left: its files if they differ from the base, and its log."""
 
     work: CandidateReference | None = None
-    refusal: Failed | None = Field(default=None, description="Why its files could not be taken.")
-    left_out: Names = Field(default=Names(), description="What it made that `work` does not hold, and why.")
+    refusal: Failed | None = Field(default=None, description="Why the run's files could not be collected.")
+    left_out: Names = Field(
+        default=Names(), description="Files that the run made but that are not in `work`, and why."
+    )
     artifacts: tuple[Attestation, ...] = ()
     usage: Usage = Usage()
     summary: str | None = Field(default=None, description="The agent's closing words.")

@@ -99,7 +99,7 @@ class PackageIndex(Model):
     ]
     secret: SecretReference | None = None
     username: Text | None = None
-    default: bool = Field(default=False, description="It takes the place of the public index.")
+    default: bool = Field(default=False, description="Whether this index replaces the public one.")
     scopes: tuple[Annotated[str, Field(pattern=r"^@[a-z0-9][\w.-]*$")], ...] = ()
 
     @model_validator(mode="after")
@@ -155,7 +155,9 @@ class OperatorConfig(Model):
     cluster: Cluster | None = None
     notifications: Notifications = Notifications()
     keys: dict[Name, TrustedKey] = {}
-    connections: dict[Name, dict[str, Any]] = Field(default={}, description="Each driver reads its own.")
+    connections: dict[Name, dict[str, Any]] = Field(
+        default={}, description="Each table is validated by its driver."
+    )
 
     @property
     def is_multi_host(self) -> bool:

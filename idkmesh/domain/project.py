@@ -26,7 +26,7 @@ class RunLimits(Model):
     max_attempts: Count = 4
     max_attempts_per_tier: Count = 2
     max_runs: Count = 8
-    # These four can only lower the operator's ceilings.
+    # These four limits can only lower the operator's ceilings.
     memory: SizeLimit | None = None
     processes: Annotated[int, Field(ge=1)] | None = None
     disk: SizeLimit | None = None
@@ -39,7 +39,9 @@ class ChangePolicy(Model):
     spend_usd_max: Dollars | None = None
     spend_usd_max_per_day: Dollars | None = None
     external_processing: bool = True
-    add_dependencies: bool = Field(default=False, description="Agents reach the hosts that setup did.")
+    add_dependencies: bool = Field(
+        default=False, description="Whether agents may reach the hosts that setup reached."
+    )
     acceptance: Literal["auto", "off"] = Field(
         default="auto", description="Whether a model writes acceptance tests for tasks that change behaviour."
     )
@@ -58,7 +60,7 @@ class Service(Model):
     ready: ShellLine
     timeout: Seconds = 60
     ports: tuple[Port, ...] = Field(
-        default=(), description="Needed where a sandbox has no network of its own."
+        default=(), description="The service's ports, for a sandbox that has no network of its own."
     )
 
 
@@ -75,5 +77,5 @@ class ProjectPolicy(Model):
     policy: ChangePolicy = ChangePolicy()
     routing: RoutingRules = RoutingRules()
     roles: dict[Role, tuple[str, ...]] = Field(
-        default={}, description="Narrows a role to these of the operator's keys."
+        default={}, description="Restricts each role to the listed keys and users."
     )

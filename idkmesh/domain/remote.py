@@ -28,7 +28,11 @@ def without_tokens(text: str) -> str:
 
 Id = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(without_tokens)]
 Nonce = Annotated[
-    str, Field(pattern=r"^[A-Za-z0-9_-]{16,64}$", description="Random. The same only when sending again.")
+    str,
+    Field(
+        pattern=r"^[A-Za-z0-9_-]{16,64}$",
+        description="A random value. Reuse it only when resending the same request.",
+    ),
 ]
 Counter = Annotated[int, Field(ge=0, le=10**12)]
 Text = Annotated[str, Field(max_length=8000), AfterValidator(without_tokens)]
@@ -85,7 +89,7 @@ class Heartbeat(Note):
     """Renews the worker's lease."""
 
     action = "heartbeat"
-    progress: bool = Field(default=False, description="The work moved on since the last message.")
+    progress: bool = Field(default=False, description="Whether the work has advanced since the last message.")
 
 
 class Reattach(Note):
@@ -100,7 +104,7 @@ class Upload(Note):
 
     action = "upload"
     kind: Literal["bundle", "log"]
-    digest: Digest = Field(description="Of the request's body.")
+    digest: Digest = Field(description="The digest of the request's body.")
 
 
 class Checkpoint(Note):
@@ -122,7 +126,7 @@ class FinalMessage(Note):
     """A worker's last message about a dispatch, sent after the work has stopped."""
 
     bundle: Digest | None = Field(
-        default=None, description="The files as left. Default: the last checkpoint."
+        default=None, description="The digest of the final files. Default: the last checkpoint."
     )
     usage: ClaimedUsage = ClaimedUsage()
 
@@ -162,7 +166,7 @@ class Receipt(Model):
     """The reply to an accepted message."""
 
     token: int = Field(description="The fencing token for the next message.")
-    sequence: int = Field(description="Of the accepted message.")
+    sequence: int = Field(description="The sequence number of the accepted message.")
     cancel: bool = Field(description="Stop the work, then send `cancelled`.")
 
 
@@ -176,10 +180,12 @@ class WorkerLimits(Model):
     """The time and size limits that a worker must keep."""
 
     lease_seconds: float = Field(description="After this long with no accepted message, re-attach.")
-    recovery_window_seconds: float = Field(description="After this long with none, the worker must stop.")
+    recovery_window_seconds: float = Field(
+        description="After this long with no accepted message, the worker must stop."
+    )
     progress_seconds: float
     timeout_seconds: float
-    checkpoint_seconds: float = Field(description="More frequent checkpoints are of no use.")
+    checkpoint_seconds: float = Field(description="The shortest useful interval between checkpoints.")
     bundle_bytes: int
     log_bytes: int
     log_chunk_bytes: int = MAX_LOG_CHUNK_BYTES
@@ -188,7 +194,7 @@ class WorkerLimits(Model):
 class Download(Model):
     """Where a worker downloads a commit from."""
 
-    path: str = Field(description="Of a git bundle, below /worker/v1.")
+    path: str = Field(description="The URL path of a git bundle, below /worker/v1.")
     commit: Commit
 
 
@@ -200,9 +206,9 @@ class Assignment(Model):
     title: str
     instruction: Instruction
     instruction_text: str
-    project: str = Field(description="The same for every dispatch from one repository.")
+    project: str = Field(description="An id that is the same for every dispatch from one repository.")
     source: Download = Field(description="The base, with its history.")
-    start_from: Download | None = Field(description="Earlier work on that base, to go on from.")
+    start_from: Download | None = Field(description="Earlier work on the base, which this run continues.")
     setup: str | None
     build: str | None
     env: dict[str, str]

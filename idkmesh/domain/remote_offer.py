@@ -39,7 +39,9 @@ class Offer(Model):
     binding: Binding
     connection: str
     limits: WorkerLimits
-    offered: bool = Field(default=True, description="False if it was ruled out before any start.")
+    offered: bool = Field(
+        default=True, description="False if the dispatch was withdrawn before it was offered."
+    )
     start_from: Digest | None = None
     worker: str | None = None
     claim: str | None = None
@@ -51,10 +53,14 @@ class Offer(Model):
     cancel: bool = False
     log_bytes: int = 0
     uploaded: Digest | None = None
-    files: Digest | None = Field(default=None, description="The last checkpoint; in the end, the result.")
+    files: Digest | None = Field(
+        default=None, description="The last checkpoint's bundle, or the result's once the run has ended."
+    )
     ending: Annotated[Ending, Field(discriminator="kind")] | None = None
     receipts: tuple[tuple[Digest, Receipt], ...] = ()
-    noted: tuple[Digest, ...] = Field(default=(), description="Refused messages that the history has.")
+    noted: tuple[Digest, ...] = Field(
+        default=(), description="Fingerprints of the refused messages that the ledger has recorded."
+    )
 
     @property
     def is_open(self) -> bool:

@@ -62,7 +62,7 @@ def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
 
 
 def review_outcome(run: Run) -> ReviewOutcome | None:
-    """None until a review is due and has been tried."""
+    """The outcome of the run's independent review, or None if none has been tried."""
     if not run.review:
         return None
     if run.review.missing:

@@ -56,7 +56,9 @@ class Submission(Model):
 
     base: Commit
     work: CandidateReference
-    conflicts: tuple[str, ...] = Field(default=(), description="With any, an agent resolves them first.")
+    conflicts: tuple[str, ...] = Field(
+        default=(), description="Files with conflict markers. If there are any, an agent resolves them first."
+    )
 
 
 class Decision(Relayable):
@@ -69,5 +71,7 @@ class Decision(Relayable):
     text: str = Field(default="", max_length=MAX_NOTE_CHARACTERS)
     override: bool = False
     stopped: bool = Field(default=False, description="The person saw that the work is not running.")
-    policy: Digest | None = Field(default=None, description="A refreshed policy, as an artifact.")
+    policy: Digest | None = Field(
+        default=None, description="The digest of a refreshed policy in the artifact store."
+    )
     submission: Submission | None = None

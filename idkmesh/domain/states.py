@@ -70,7 +70,8 @@ DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     ),
     S.APPROVED: (
         *(S.INTEGRATED, S.BLOCKED),
-        *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.REJECTED, S.CANCELLED),  # With a pull request.
+        # Only for a delegation with a pull request.
+        *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.REJECTED, S.CANCELLED),
     ),
     S.INTEGRATED: (),
     S.REJECTED: (),

@@ -28,15 +28,18 @@ class Source(Model):
     """The repository and the exact commit that work starts from."""
 
     repository: str = Field(description="The top of the work tree or, if it is `hosted`, its web address.")
-    project: str = Field(description="The same for every work tree of one repository.")
+    project: str = Field(description="An id that is the same for every work tree of one repository.")
     base: Commit
-    branch: str | None = Field(default=None, description="Where a merge is expected.")
+    branch: str | None = Field(
+        default=None, description="The branch that the change is expected to be merged into."
+    )
     author: Author | None = None
     is_uncommitted: bool = Field(
         default=False, description="The base holds changes that the person had not committed."
     )
     uncommitted: CandidateReference | None = Field(
-        default=None, description="Those changes as a bundle, since the repository does not have them."
+        default=None,
+        description="The uncommitted changes as a bundle, since the repository does not have them.",
     )
     hosted: Hosted | None = None
 
@@ -49,7 +52,9 @@ class WorkUnit(Model):
     body: str = ""
     labels: tuple[str, ...] = ()
     issue: int | None = None
-    source: Source | None = Field(default=None, description="Absent in a preview.")
+    source: Source | None = Field(
+        default=None, description="The repository and base commit. None in a preview."
+    )
 
     @property
     def text(self) -> str:

@@ -74,7 +74,7 @@ class Choice(NamedTuple):
     asks: str | None = None
     needs_text: bool = False
     is_drastic: bool = False
-    """Offered last, and shown as a warning."""
+    """Whether the choice is offered last and styled as a warning."""
 
     @property
     def action(self) -> Action:
@@ -96,9 +96,12 @@ class DecisionSpec(NamedTuple):
 
     roles: tuple[Role, ...]
     guard: Callable[[Delegation, Decision], effects.Transition]
-    """Returns the next state, or raises `Refused` with the reason."""
+    """Checks the decision against the delegation.
+
+    Returns the transition, or raises `Refused` with the reason.
+    """
     verb: str | None
-    """None for a decision that has a command of its own, and that only the command line can make."""
+    """The command's name, or None for a decision that only its own hand-written command can make."""
     help: str
     selector: str | None = None
     """For a second decision under one verb: the name of the flag that picks it."""
@@ -106,9 +109,9 @@ class DecisionSpec(NamedTuple):
     options: tuple[Option, ...] = ()
     choices: tuple[Choice, ...] = ()
     needs_current_view: bool = True
-    """It is refused if the delegation has changed since the person read it."""
+    """Whether the decision is refused if the delegation has changed since the person read it."""
     judges_candidate: bool = False
-    """Once several candidates were shown, the person must name one with `--subject`."""
+    """Whether the person must name a candidate with `--subject` once several have been shown."""
     waits_for_result: bool = False
     """The work that the decision starts is quick, so the caller waits for it to finish."""
 
@@ -274,7 +277,7 @@ def verbs() -> dict[str, DecisionSpec]:
 
 
 def options_of(verb: str) -> list[Option]:
-    """All that a verb takes, with the flags that pick another of its decisions."""
+    """All options of a verb, including the flags that select another of its decisions."""
     specs = [spec for spec in DECISIONS.values() if spec.verb == verb]
     selectors = [Option(spec.selector, spec.help) for spec in specs if spec.selector]
     return list(dict.fromkeys([*(option for spec in specs for option in spec.options), *selectors]))

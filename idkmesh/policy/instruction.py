@@ -1,4 +1,4 @@
-"""What an agent is told."""
+"""Builds the instruction that an agent is given."""
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Instruction

@@ -114,7 +114,10 @@ def evidence_of(delegation: Delegation) -> Evidence:
 
 
 def headline(verdict: Verdict, proof: ProofLevel | None) -> str:
-    """A pass leads with its proof. Any other verdict leads, because it matters more than the proof."""
+    """For a pass, the headline starts with the proof.
+
+    Any other verdict comes first, because it matters more.
+    """
     words = verdict.replace("_", " ")
     if proof is None:
         return words.capitalize()

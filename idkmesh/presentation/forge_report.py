@@ -94,7 +94,10 @@ def with_section(body: str, section: str) -> str:
 
 
 def commit_status(run: Run) -> CiResult:
-    """The status follows the verdict alone. Approving by override does not turn it green."""
+    """The commit status for a run.
+
+    It follows only the verdict, so approving by override does not turn it green.
+    """
     verdict = run.verification.verdict if run.verification else "none"
     state = "success" if run.is_verified else "failure"
     return CiResult(name=STATUS_CONTEXT, state=state, summary=f"Verdict: {verdict} ({run.id})"[:140])

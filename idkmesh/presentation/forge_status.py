@@ -1,4 +1,4 @@
-"""The text of an issue's status comment. It stays the same while an agent works, which saves edits."""
+"""The text of an issue's status comment. It does not change while an agent works, which saves API calls."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,7 +26,8 @@ _HEADLINES: Mapping[State, str] = {
     State.FAILED: "not started",
     State.BLOCKED: "blocked",
 }
-# The details of any other reason can name the operator's files and secrets, or quote an agent's log.
+# Only these reasons' details are posted. Others can name the operator's files and secrets, or quote an
+# agent's log.
 _PUBLIC_REASONS = (
     *(
         BlockReason.QUESTION_PENDING,
@@ -73,7 +74,10 @@ def preview_comment(marker: Marker, trigger: str, routed: tuple[RoutingDecision,
 
 
 def shows_diff(d: Delegation) -> bool:
-    """The diff is left out once the candidate is on the pull request, where people can read it."""
+    """Whether the status comment shows the diff.
+
+    It does not once people can read the candidate on the pull request.
+    """
     run = d.candidate_run
     if d.state not in NEEDS_A_PERSON or not run or not run.candidate or not run.verification:
         return False

@@ -50,7 +50,7 @@ class ApiTokens:
         self._folder = home.folder("api-tokens")
 
     def add(self, token: ApiToken) -> bool:
-        """False if the name is taken."""
+        """Store the token. Returns False if its name is taken."""
         content = token.model_dump_json().encode()
         return write_once(self._folder / f"{token.name}.json", content) == content
 

@@ -49,7 +49,7 @@ class Bucket:
             self._store.put(name, content)
 
     def download(self, name: str, into: IO[bytes]) -> bool:
-        """False if there is no such object."""
+        """Write the object's content to `into`. Returns False if there is no such object."""
         with self._as_os_errors():
             try:
                 found = self._store.get(name)

@@ -266,7 +266,7 @@ class Ledger:
     def summaries(
         self, states: Sequence[State] = (), limit: int | None = None, group: str | None = None
     ) -> list[dict[str, Any]]:
-        """Newest first."""
+        """Summary rows of the delegations that match, newest first."""
         query = select(*(delegations.c[name] for name in _SUMMARY)).order_by(delegations.c.number.desc())
         if group:
             query = query.where(delegations.c.group == group)
@@ -312,7 +312,7 @@ class Ledger:
 
 
 def _new_pool(name: str, threads: int) -> Executor:
-    from concurrent.futures import ThreadPoolExecutor  # Commands that only read never need it.
+    from concurrent.futures import ThreadPoolExecutor  # Imported late: read-only commands never need it.
 
     return ThreadPoolExecutor(threads, name)
 

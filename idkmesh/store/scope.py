@@ -9,5 +9,5 @@ Scope = Sequence[str] | None
 
 
 def in_scope(table: Table, scope: Scope) -> list[ColumnElement[bool]]:
-    """Conditions for `where`."""
+    """The `where` conditions that limit a query on `table` to the scope."""
     return [] if scope is None else [table.c.repository.in_(scope)]

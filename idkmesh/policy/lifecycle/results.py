@@ -137,7 +137,10 @@ def waits_for_money(d: Delegation) -> bool:
 
 
 def record_lost_review(journal: Journal, why: str) -> None:
-    """The review may have been sent and its cost is unknown, so it is charged its reservation."""
+    """Record the pending review as lost.
+
+    It may have been sent and its cost is unknown, so charge its whole reservation.
+    """
     d = journal.delegation
     if order := d.pending_review:
         usage = Usage(requests=1, cost_usd=order.allowance_usd)

@@ -32,7 +32,9 @@ class Block(NamedTuple):
 
 
 def blocks_of(markdown: str) -> Iterator[Block]:
-    """Leaves out code blocks, comments, images, link targets, stack traces and log lines."""
+    """The prose blocks of an issue, without code blocks, comments, images, link targets, stack traces and log
+    lines.
+    """
     if not markdown.strip():
         return
     depth = 0

@@ -115,7 +115,7 @@ class DevServer:
         return await asyncio.create_subprocess_exec(
             self._program,
             *("server", "start-dev", *options),
-            # It needs none of the service's environment, which holds secrets and perhaps TEMPORAL_* settings.
+            # Pass none of the service's environment, which holds secrets and perhaps TEMPORAL_* settings.
             env={"HOME": str(self._database.parent), "PATH": os.environ.get("PATH", ""), **GO_SETTINGS},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,

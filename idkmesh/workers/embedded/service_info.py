@@ -31,7 +31,7 @@ class Process(Model):
         return None
 
     def is_stopped(self) -> bool:
-        """Whether a signal such as SIGSTOP has frozen it."""
+        """Whether a signal such as SIGSTOP has frozen the process."""
         with suppress(psutil.Error):
             return (process := self.find()) is not None and process.status() == psutil.STATUS_STOPPED
         return False
@@ -54,7 +54,7 @@ class HomeIdentity(Model):
         return cls(path=str(home.root), inode=(status.st_dev, status.st_ino))
 
     def is_in_place(self) -> bool:
-        """False once the home has been moved, replaced or deleted."""
+        """Whether the home is still at its path, and has not been moved, replaced or deleted."""
         with suppress(OSError):
             status = Path(self.path, "service").stat()
             return (status.st_dev, status.st_ino) == self.inode
@@ -120,7 +120,8 @@ def service_log(home: Home) -> Path:
 
 
 def read_service_info(home: Home) -> ServiceInfo | None:
-    """What this home's service last said. The file outlives a crash, but not a clean stop.
+    """Read the file that this home's service last wrote. It remains after a crash, but not after a clean
+    stop.
 
     A file that was copied from another home names that home's processes, and is ignored.
     """

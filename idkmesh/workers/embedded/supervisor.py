@@ -70,7 +70,7 @@ class ServiceSupervisor:
         """Runs until it is told to stop, or until its home is moved, replaced or deleted."""
         lock = FileLock(supervisor_lock(self._home))
         try:
-            lock.acquire(timeout=0.2)  # `read_service_info` may hold it for an instant.
+            lock.acquire(timeout=0.2)  # `read_service_info` may hold the lock for an instant.
         except Timeout:
             raise Refused("The service of this home is already running. See `idkmesh status`.") from None
         if orphans := read_service_info(self._home):
@@ -96,7 +96,8 @@ class ServiceSupervisor:
                 done, tasks = await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
                     task.result()
-                # A full disk may have refused the file, or a restore may have replaced it.
+                # Write the service's file again if a full disk made the write fail, or a restore replaced the
+                # file.
                 if not self._is_announced():
                     self._announce()
         finally:
@@ -140,7 +141,8 @@ class ServiceSupervisor:
                 await asyncio.sleep(1)
 
         asking = asyncio.create_task(ask_until_answered())
-        # `overall` also covers a part that fails at every start.
+        # `silence` restarts with each new process. `overall` does not, so it also detects one that fails at
+        # every start.
         watched, silence, overall = None, awake.Silence(), awake.Silence()
         try:
             while not (await asyncio.wait([asking], timeout=1))[0]:
