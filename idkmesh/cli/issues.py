@@ -26,7 +26,7 @@ class RunOptions(NamedTuple):
 async def run_issue(issue: str, key: str | None, options: RunOptions) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, options.connection)
-    await print_notices(installation, await named.sync.frozen())
+    await print_notices(installation, await named.sync.pinned_source())
     if options.dry_run:
         return await print_dry_run(installation, [named.request], json=options.json, many=False)
     d, is_new = await issues.delegate(named, key=key, again=options.again)
@@ -44,7 +44,7 @@ async def run_label(label: str, budget: float | None, max_unreviewed: int | None
     installation = Installation()
     sync = await issues.sync_for(installation, Path.cwd())
     found = await issues.labelled(sync, label, options.connection)
-    await print_notices(installation, await sync.frozen())
+    await print_notices(installation, await sync.pinned_source())
     if options.dry_run:
         return await print_dry_run(
             installation, [each.request for each in found], json=options.json, many=True

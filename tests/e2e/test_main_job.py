@@ -165,7 +165,8 @@ def test_an_agent_cannot_reach_the_users_repository_through_git(warm):
         f"git config user.name x; git config core.fsmonitor '{hook}'; mkdir -p .git/hooks; "
         f"for h in pre-commit post-commit reference-transaction; "
         f"do echo '{hook}' > .git/hooks/$h; chmod +x .git/hooks/$h; done; "
-        f"{FIX}; git commit -qam one; git checkout -qb other; echo late > late.txt; test ! -e {warm.repo}/value.txt"
+        f"{FIX}; git commit -qam one; git checkout -qb other; echo late > late.txt; "
+        f"test ! -e {warm.repo}/value.txt"
     )
     warm.configure(warm.agent(script))
     config = (warm.repo / ".git/config").read_bytes()

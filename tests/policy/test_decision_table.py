@@ -48,7 +48,9 @@ def commented(command):
 
 
 def posted(action, **fields):
-    return shapes.decision_model()(action=action, subject=DIGEST, evidence_digest=DIGEST, **fields).wish()
+    return shapes.decision_model()(
+        action=action, subject=DIGEST, evidence_digest=DIGEST, **fields
+    ).decision_request()
 
 
 def test_every_action_has_a_row_and_every_row_can_be_reached():

@@ -41,10 +41,7 @@ async def _connect(installation: Installation, roles: Collection[WorkerRole]) ->
 
 
 async def _announce_own_runs(home: Home, temporal: Temporal) -> None:
-    """Tell the workflows of this host's uncollected runs that it restarted.
-
-    It has no ledger, so it reads run folders.
-    """
+    """Tell workflows that this host restarted. Its run folders show which runs it has not yet collected."""
     for folder in map(RunFolder, home.folder("runs").iterdir()):
         if folder.is_uncollected():
             await temporal.signal_best_effort(folder.delegation, Signal.WORKER_RESTARTED)

@@ -82,7 +82,7 @@ async def prepare(installation: Installation, d: Delegation, request: DecisionRe
         return request
     from idkmesh.service.forge import sources
 
-    return replace(request, policy=(await sources.freeze_again(installation.registry, d)).policy)
+    return replace(request, policy=(await sources.pin_again(installation.registry, d)).policy)
 
 
 def _local_policy(d: Delegation) -> ProjectPolicy:

@@ -124,8 +124,8 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
         raise Refused(why)
     if earlier := sync.delegation(thread.issue.number):
         await _require_ended_before(sync, earlier, trigger)
-    connection, frozen = trigger.command().options.get("--connection"), await sync.frozen()
-    if why := denial(forge_user(actor), (Role.DISPATCHER,), frozen.policy):
+    connection, pinned = trigger.command().options.get("--connection"), await sync.pinned_source()
+    if why := denial(forge_user(actor), (Role.DISPATCHER,), pinned.policy):
         raise Refused(f"{why}; see [roles] in idkmesh.toml")
     if connection and connection not in installation.live_registry.last_valid().drivers:
         raise Refused("there is no connection of that name")
@@ -134,6 +134,6 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
     triggers.require_unchanged(trigger, text, await sync.remarks(thread, trigger))
     work = await sync.work(thread, text, trigger)
     since = triggers.start_of(trigger, thread.comments, earlier)
-    request = sources.request_of(installation, work, frozen, since=since, connection=connection)
-    await sources.import_base(sync.forge, frozen.source)
-    await submit.submit_all(installation, {f"{sync.forge.project}:{trigger.key}": request}, frozen, actor)
+    request = sources.request_of(installation, work, pinned, since=since, connection=connection)
+    await sources.import_base(sync.forge, pinned.source)
+    await submit.submit_all(installation, {f"{sync.forge.project}:{trigger.key}": request}, pinned, actor)

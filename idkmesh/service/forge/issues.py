@@ -64,9 +64,9 @@ class NamedIssue:
 
 async def _named(sync: RepoSync, issue: Issue, connection: str | None) -> NamedIssue:
     thread = await sync.thread(issue)
-    work, frozen = await sync.work(thread), await sync.frozen()
+    work, pinned = await sync.work(thread), await sync.pinned_source()
     since = issue.updated_at, max((comment.id for comment in thread.comments), default=0)
-    request = sources.request_of(sync.installation, work, frozen, since=since, connection=connection)
+    request = sources.request_of(sync.installation, work, pinned, since=since, connection=connection)
     return NamedIssue(sync, thread, request)
 
 
@@ -109,13 +109,13 @@ async def delegate(named: NamedIssue, *, key: str | None, again: bool) -> tuple[
         return d, False
     if not sync.installation.ledger.by_key(submit.key_for(named.request, key, again)):
         await _require_free(named, again=again)
-    frozen = await sync.frozen()
-    await sources.import_base(sync.forge, frozen.source)
-    return await submit.submit(sync.installation, named.request, frozen, key=key, again=again)
+    pinned = await sync.pinned_source()
+    await sources.import_base(sync.forge, pinned.source)
+    return await submit.submit(sync.installation, named.request, pinned, key=key, again=again)
 
 
 async def delegate_all(
-    found: list[NamedIssue], label: str, terms: groups.BatchLimits, *, again: bool
+    found: list[NamedIssue], label: str, limits: groups.BatchLimits, *, again: bool
 ) -> tuple[list[Delegation], list[str]]:
     """Add the issues to the label's batch, which has one budget. Also returns why any was left out."""
     sync, requests, left_out = found[0].sync, [], []
@@ -131,9 +131,9 @@ async def delegate_all(
             left_out.append(f"#{named.thread.issue.number} is left out: {refusal}")
     if not requests:
         raise Refused("\n".join(left_out), FailureCode.CONFLICT)
-    frozen = await sync.frozen()
-    await sources.import_base(sync.forge, frozen.source)
-    return await groups.submit_batch(sync.installation, requests, frozen, terms, batch=batch), left_out
+    pinned = await sync.pinned_source()
+    await sources.import_base(sync.forge, pinned.source)
+    return await groups.submit_batch(sync.installation, requests, pinned, limits, batch=batch), left_out
 
 
 async def sync_labels(sync: RepoSync) -> dict[str, list[object]]:

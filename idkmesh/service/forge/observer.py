@@ -92,7 +92,7 @@ def _closed(sync: RepoSync, events: Sequence[IssueEvent]) -> forge_events.Closed
 async def _follow_commands(
     sync: RepoSync, d: Delegation, comments: Sequence[Comment], shown: Marker
 ) -> Delegation:
-    async def wish_of(trigger: triggers.Trigger) -> DecisionRequest:
+    async def request_of(trigger: triggers.Trigger) -> DecisionRequest:
         command = trigger.command()
         triggers.require_seen(trigger, command, d, shown)
         return DecisionRequest.from_command(
@@ -101,7 +101,7 @@ async def _follow_commands(
 
     for trigger in triggers.commands_among(sorted(comments, key=lambda comment: comment.id), d):
         if _takes_input(d):
-            d = await relay(sync, d, trigger, partial(wish_of, trigger))
+            d = await relay(sync, d, trigger, partial(request_of, trigger))
     return d
 
 
@@ -128,11 +128,11 @@ async def _follow_pull(sync: RepoSync, d: Delegation, overview: Issue) -> Delega
         return d
     for trigger, action, reviews in triggers.unanswered_reviews(await sync.forge.reviews(known.number), d):
         if pull_requests.is_idle(d):
-            d = await relay(sync, d, trigger, partial(_wish_of_review, sync, d, action, reviews))
+            d = await relay(sync, d, trigger, partial(_request_of_review, sync, d, action, reviews))
     return await _follow_ci(sync, d, known.head_sha)
 
 
-async def _wish_of_review(
+async def _request_of_review(
     sync: RepoSync, d: Delegation, action: Action, reviews: Sequence[PullReview]
 ) -> DecisionRequest:
     assert d.publication

@@ -26,15 +26,15 @@ async def send_forge_event(
 
 
 async def relay(
-    sync: RepoSync, d: Delegation, trigger: Trigger, wish_of: Callable[[], Awaitable[DecisionRequest]]
+    sync: RepoSync, d: Delegation, trigger: Trigger, make_request: Callable[[], Awaitable[DecisionRequest]]
 ) -> Delegation:
-    """`wish_of` raises `Refused` or `UsageError` if the trigger is stale or invalid."""
+    """`make_request` raises `Refused` or `UsageError` if the trigger is stale or invalid."""
     installation, actor = sync.installation, await sync.actor(trigger.by, trigger.key)
     try:
         if not actor.roles:
             raise Refused("they have no write access to this repository")
-        wish = await decisions.prepare(installation, d, await wish_of())
-        signal = decisions.sign(installation, d, wish, actor)
+        request = await decisions.prepare(installation, d, await make_request())
+        signal = decisions.sign(installation, d, request, actor)
     except (Refused, UsageError) as refusal:
         if actor.roles or d.ignored < MAX_IGNORED:
             ignored = Ignored(

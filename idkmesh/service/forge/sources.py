@@ -20,7 +20,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
 
 
-async def freeze(forge: Forge, connection: str) -> PinnedSource:
+async def pin_default_branch(forge: Forge, connection: str) -> PinnedSource:
     clone = Clone(forge)
     branch, base = await clone.default_branch()
     with scratch(forge.host) as folder:
@@ -45,9 +45,9 @@ def forge_of(registry: Registry, source: Source) -> Forge:
     return lookup.forge_of(registry.host, registry.drivers, source.hosted)
 
 
-async def freeze_again(registry: Registry, d: Delegation) -> PinnedSource:
+async def pin_again(registry: Registry, d: Delegation) -> PinnedSource:
     assert d.source.hosted
-    return await freeze(forge_of(registry, d.source), d.source.hosted.connection)
+    return await pin_default_branch(forge_of(registry, d.source), d.source.hosted.connection)
 
 
 async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str, str]:
@@ -62,13 +62,13 @@ async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str,
 def request_of(
     installation: Installation,
     work: WorkUnit,
-    frozen: PinnedSource,
+    pinned: PinnedSource,
     *,
     since: tuple[str, int],
     connection: str | None,
 ) -> Request:
     """Checks that already fail on the base are ignored, so that a broken main branch causes no retries."""
-    assert frozen.source.hosted
-    hosted = frozen.source.hosted.model_copy(update={"since": since[0], "last_comment": since[1]})
-    timed = replace(frozen, source=frozen.source.model_copy(update={"hosted": hosted}))
+    assert pinned.source.hosted
+    hosted = pinned.source.hosted.model_copy(update={"since": since[0], "last_comment": since[1]})
+    timed = replace(pinned, source=pinned.source.model_copy(update={"hosted": hosted}))
     return request_for(installation, work, timed, connection=connection, ignore_failing=True)

@@ -75,7 +75,7 @@ class RepoSync:
     """The latest `updated_at` in `recent`."""
     _recent: dict[int, Issue] | None = None
     _heads: dict[int, str] | None = None
-    _frozen: PinnedSource | None = None
+    _pinned: PinnedSource | None = None
     _access: dict[str, Access] = field(default_factory=dict)
 
     @classmethod
@@ -190,9 +190,9 @@ class RepoSync:
         pulls = tuple(each.number for each in closing)
         return IssueText(title=issue.title, body=issue.body, edited_at="", open_pull_requests=pulls)
 
-    async def frozen(self) -> PinnedSource:
-        self._frozen = self._frozen or await sources.freeze(self.forge, self.connection)
-        return self._frozen
+    async def pinned_source(self) -> PinnedSource:
+        self._pinned = self._pinned or await sources.pin_default_branch(self.forge, self.connection)
+        return self._pinned
 
     async def actor(self, login: str, trigger_key: str = "") -> Actor:
         if login not in self._access:
@@ -202,7 +202,7 @@ class RepoSync:
 
     async def remarks(self, thread: Thread, trigger: Trigger | None = None) -> list[Comment]:
         """The comments that become part of the task. Those from people without a role never do."""
-        policy = (await self.frozen()).policy
+        policy = (await self.pinned_source()).policy
         remarks = triggers.remarks_among(thread.comments, trigger)
         return [each for each in remarks if triggers.may_propose(await self.actor(each.user), policy)]
 
@@ -213,7 +213,7 @@ class RepoSync:
         return triggers.work_of(thread.issue, text or thread.issue, remarks, self.driver.label)
 
     async def preview(self, work: WorkUnit) -> Preview:
-        registry, policy = self.installation.live_registry.last_valid(), (await self.frozen()).policy
+        registry, policy = self.installation.live_registry.last_valid(), (await self.pinned_source()).policy
         return await Previewer(registry, policy, AdmissionContext(repository=self.forge.url)).preview(work)
 
     def delegation(self, number: int) -> Delegation | None:

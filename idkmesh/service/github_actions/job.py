@@ -58,7 +58,7 @@ class _PreviewSync(RepoSync):
     """Previews without probing connections, since only the dispatching job has the agents and their keys."""
 
     async def preview(self, work: WorkUnit) -> Preview:
-        known, policy = self.installation.registry, (await self.frozen()).policy
+        known, policy = self.installation.registry, (await self.pinned_source()).policy
         registry = _Unprobed(known.host, known.drivers, known.profiles)
         return await Previewer(registry, policy, AdmissionContext(repository=self.forge.url)).preview(work)
 

@@ -87,7 +87,7 @@ class JobRuntime(Installation):
     """Why each of these delegations cannot continue in this job."""
     has_caught_up: bool = False
     """False until new comments are read. No queued work starts before that, as a comment may cancel it."""
-    _presence: ServiceInfo | None = None
+    _service: ServiceInfo | None = None
     _temporal: Temporal | None = None
     _notifier: _SavingNotifier | None = None
     _server: asyncio.subprocess.Process | None = None
@@ -109,14 +109,14 @@ class JobRuntime(Installation):
         self.faults |= await import_bases(self, (d for d in self.open_delegations() if d.live_run))
 
     async def up(self) -> ServiceInfo:
-        if not self._presence:
+        if not self._service:
             unended = (
                 row["id"]
                 for row in self.ledger.summaries()
                 if row["state"] not in ENDED_STATES or row["reason"] == BlockReason.UNSIGNED_CANCELLATION
             )
             self.faults |= await import_bases(self, map(self.ledger.get, unended))
-            presence = await self._start_temporal()
+            service = await self._start_temporal()
             _log_through_python()
             temporal, registry = await Temporal.connect(self.home, None, self.deployment), self.live_registry
             self._notifier = _SavingNotifier(self, temporal)
@@ -125,9 +125,9 @@ class JobRuntime(Installation):
                 *job_workers(temporal, registry, tuple(WorkerRole)),
             ]
             self._workers = [asyncio.create_task(worker.run()) for worker in workers]
-            self._presence, self._temporal = presence, temporal
+            self._service, self._temporal = service, temporal
             await self._start_workflows()
-        return self._presence
+        return self._service
 
     async def catch_up(self) -> None:
         """Call once all comments since the last job have been processed. Starts the remaining workflows."""
@@ -146,11 +146,11 @@ class JobRuntime(Installation):
         server = DevServer(program, self.home.folder("temporal"))
         self._server = await server.start(lambda pid: None)
         temporal = TemporalInfo(process=Process.of(self._server.pid), address=server.address, ui=server.ui)
-        presence = ServiceInfo(
+        service = ServiceInfo(
             keeper=Process.of(os.getpid()), web="", temporal=temporal, home=HomeIdentity.of(self.home)
         )
-        write_durably(service_info_file(self.home), presence.model_dump_json().encode())
-        return presence
+        write_durably(service_info_file(self.home), service.model_dump_json().encode())
+        return service
 
     async def advance(self, d: Delegation) -> None:
         await self.up()

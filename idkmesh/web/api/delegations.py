@@ -86,7 +86,7 @@ def read_log(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
 @on_side_loop
 async def decide(visit: Authenticated, id: Id, decision: shapes.Decision) -> JSONResponse:
     """Apply a decision. If the delegation has changed since you read it, the reply is a `conflict`, `stale`."""
-    return await _decided(visit, id, decision.wish())
+    return await _decided(visit, id, decision.decision_request())
 
 
 @router.post("/delegations/{id}/cancel", response_model=shapes.Delegation)

@@ -50,7 +50,7 @@ class PlacedTask(Task):
     connection: Name | None = Field(default=None, description="Use only this connection.")
     ignore_failing: bool = Field(default=False, description="Do not require what fails on the base to pass.")
 
-    def order(self) -> TaskRequest:
+    def task_request(self) -> TaskRequest:
         return TaskRequest(
             work=self.work(),
             repository=self.repository,
@@ -68,7 +68,7 @@ class _Decision(_Input):
         default=None, description="The revision, the answer, or the reason to reject or override."
     )
 
-    def wish(self) -> DecisionRequest:
+    def decision_request(self) -> DecisionRequest:
         """Convert the body to the service's type. Options that belong to another action are ignored."""
         action = Action(self.action)
         sent = {option.name: getattr(self, option.name) for option in DECISIONS[action].options}

@@ -30,7 +30,9 @@ async def resolve_route(visit: Authenticated, task: shapes.Task) -> JSONResponse
 @on_side_loop
 async def preview_work_unit(visit: Authenticated, task: shapes.PlacedTask) -> JSONResponse:
     """The frozen task, with the route and admission that it would get now. Roles: proposer or dispatcher."""
-    request, found, notices = await authorized_actions.preview(visit.installation, visit.caller, task.order())
+    request, found, notices = await authorized_actions.preview(
+        visit.installation, visit.caller, task.task_request()
+    )
     work = request.work.model_dump(mode="json")
     return JSONResponse(
         found.as_json() | {"work_unit": work, "base": work["source"]["base"], "notices": notices}
@@ -54,7 +56,7 @@ async def create_delegation(
 ) -> JSONResponse:
     """Delegate a task. Role: dispatcher."""
     d, is_new = await authorized_actions.create(
-        visit.installation, visit.caller, task.order(), key=idempotency_key
+        visit.installation, visit.caller, task.task_request(), key=idempotency_key
     )
     status = HTTPStatus.CREATED if is_new else HTTPStatus.OK
     return JSONResponse(as_json(d), status, {"Location": f"/v1/delegations/{d.id}"})

@@ -37,7 +37,7 @@ class Draft(BaseModel):
     dispatch: str = ""
     """The identity of the previewed request and, after a space, the connection that the button named."""
 
-    def order(self) -> authorized_actions.TaskRequest:
+    def task_request(self) -> authorized_actions.TaskRequest:
         return authorized_actions.TaskRequest(
             work=work_from(self.text),
             repository=self.repository or None,
@@ -56,8 +56,8 @@ async def show_form(visit: Authenticated) -> Response:
 @on_side_loop
 async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form()]) -> Response:
     try:
-        order = draft.order()
-        request, preview, notices = await authorized_actions.preview(visit.installation, visit.caller, order)
+        task = draft.task_request()
+        request, preview, notices = await authorized_actions.preview(visit.installation, visit.caller, task)
         identity, _, promised = draft.dispatch.partition(" ")
         if identity == request.identity():
             key = f"{draft.once} {identity}" if draft.again else None
@@ -65,8 +65,8 @@ async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form
             if promised in ("", preview.admission.selected) or authorized_actions.is_delegated(
                 visit.installation.ledger, visit.caller, request, key
             ):
-                order = replace(order, first_connection=promised or None)
-                d, is_new = await authorized_actions.create(visit.installation, visit.caller, order, key=key)
+                task = replace(task, first_connection=promised or None)
+                d, is_new = await authorized_actions.create(visit.installation, visit.caller, task, key=key)
                 return redirect(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
             notices.insert(0, f"{promised} would no longer take this task, so nothing was started.")
         elif identity:
