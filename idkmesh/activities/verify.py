@@ -178,7 +178,7 @@ class VerdictActivities(ControlActivities):
 
         d = await self.transact(conclude)
         await self.stop_rivals(d)
-        return _after_a_pause(self.next_step(d)) if results.waits_for_money(d) else self.next_step(d)
+        return _after_a_pause(self.next_step(d)) if results.waits_for_budget(d) else self.next_step(d)
 
 
 def _after_a_pause(next_step: NextStep) -> NextStep:

@@ -135,7 +135,9 @@ class Budget(Model):
     cap: float
     spent: float = 0
     reserved: float = 0
-    dearest: float = Field(default=0, description="In a batch, the highest cost of any one task so far.")
+    highest_task_cost: float = Field(
+        default=0, description="In a batch, the highest cost of any one task so far."
+    )
 
 
 class Rejected(Model):

@@ -352,7 +352,7 @@ class Published(Model):
     publication: Publication
 
 
-class NewsRecorded(Model):
+class ForgeEventRecorded(Model):
     """The forge reported an event on the pull request: a push, a CI failure, a close or a merge."""
 
     type: Literal["pull_request.changed"] = "pull_request.changed"
@@ -428,7 +428,7 @@ Event = (
     | BranchCreated
     | PublicationStarted
     | Published
-    | NewsRecorded
+    | ForgeEventRecorded
     | Declined
     | Integrated
     | Ignored

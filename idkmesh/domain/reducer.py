@@ -217,7 +217,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             d.publishing = event.push
         case e.Published():
             d.publication = event.publication
-        case e.NewsRecorded():
+        case e.ForgeEventRecorded():
             d.nonces += (event.signal.nonce,)
             return _apply_forge_event(d, event.signal.message.fact)
         case e.Declined():

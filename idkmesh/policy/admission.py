@@ -83,7 +83,7 @@ class AdmissionContext:
         # Divide a batch's remaining money among the slots, but allow at least twice the cost of its most
         # expensive task so far.
         shares = (
-            max((budget.cap - budget.spent) / (connection.max_concurrency + 1), 2 * budget.dearest)
+            max((budget.cap - budget.spent) / (connection.max_concurrency + 1), 2 * budget.highest_task_cost)
             for budget in self.budgets
             if budget.limit == BATCH_BUDGET
         )
@@ -98,7 +98,7 @@ class AdmissionContext:
             if connection.billing.is_paid and budget.cap - budget.spent - budget.reserved < needed
         ]
 
-    def reserved_away(self, connection: ConnectionProfile) -> list[Budget]:
+    def budgets_held_by_others(self, connection: ConnectionProfile) -> list[Budget]:
         """The budgets that cannot pay for a run only because running work has reserved their money."""
         return [
             budget
@@ -187,7 +187,7 @@ def _capacity(c: ConnectionProfile, route: RoutingDecision, context: AdmissionCo
         return f"{load.held} of {c.max_concurrency} slots are in use, and {load.ahead} wait ahead"
     if used_up := _run_cap(c, load.runs_today + load.ahead):
         return used_up
-    if context.reserved_away(c):
+    if context.budgets_held_by_others(c):
         return "running work has reserved what is left of the budget"
     if load.ahead and context.short_budgets(c, runs=load.ahead + 1):
         return f"{load.ahead} wait ahead, and may need what is left of the budget"

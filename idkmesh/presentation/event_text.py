@@ -165,7 +165,7 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             return f"{event.branch} is at {event.commit[:12]}", "dim"
         case e.Published(publication=publication):
             return f"{publication.pull_request.url} is at {publication.pull_request.head_sha[:12]}", ""
-        case e.NewsRecorded():
+        case e.ForgeEventRecorded():
             return f"The forge reports: {event.signal.message.fact.kind.replace('_', ' ')}", ""
         case e.Declined():
             return f"{event.by} closed it", "yellow"

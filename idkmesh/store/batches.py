@@ -33,8 +33,14 @@ def budget(connection: Connection, batch: str) -> Budget:
         func.sum(delegations.c.reserved_usd),
         func.max(delegations.c.cost_usd),
     )
-    spent, reserved, dearest = connection.execute(sums.where(delegations.c.group == batch)).one()
-    return Budget(limit=BATCH_BUDGET, cap=cap, spent=spent or 0, reserved=reserved or 0, dearest=dearest or 0)
+    spent, reserved, highest_task_cost = connection.execute(sums.where(delegations.c.group == batch)).one()
+    return Budget(
+        limit=BATCH_BUDGET,
+        cap=cap,
+        spent=spent or 0,
+        reserved=reserved or 0,
+        highest_task_cost=highest_task_cost or 0,
+    )
 
 
 def load(connection: Connection, batch: str, excluded_id: str) -> BatchLoad:

@@ -50,7 +50,7 @@ def verified(ledger, name, billing="metered"):
 def test_a_review_waits_for_money_that_another_has_reserved(ledger):
     first, second = verified(ledger, "first"), verified(ledger, "second")
     assert (first(), second()) == (5, None)
-    assert results.waits_for_money(ledger.get("second"))
+    assert results.waits_for_budget(ledger.get("second"))
     with ledger.transaction("first") as tx:
         review = Review(candidate=tx.delegation.subject, reviewer="stranger", usage=o.Usage(cost_usd=2))
         results.record_review(tx, review)

@@ -85,7 +85,7 @@ def admit(journal: Journal, connections: Sequence[ConnectionProfile], context: A
     if (
         d.request.batch
         and waiting
-        and all(any(p.limit == BATCH_BUDGET for p in context.reserved_away(c)) for c in waiting)
+        and all(any(p.limit == BATCH_BUDGET for p in context.budgets_held_by_others(c)) for c in waiting)
     ):
         hold(journal, d.request.batch, "running work has reserved what is left of the batch's budget")
     elif decided.selected:

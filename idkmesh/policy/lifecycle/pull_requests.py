@@ -74,7 +74,7 @@ def apply_forge_event(
         is_final = not (why == _MOVED_ON and isinstance(event, n.CiFailed))
         return journal.add(e.Ignored(kind=event.kind, why=why, nonce=signal.nonce, is_final=is_final))
     was_idle = is_idle(d)
-    journal.add(e.NewsRecorded(signal=signal))
+    journal.add(e.ForgeEventRecorded(signal=signal))
     match event:
         case n.Pushed(submission=None):
             journal.add(e.Blocked(reason=BlockReason.HEAD_UNREADABLE, detail=event.fault))

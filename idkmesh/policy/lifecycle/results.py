@@ -124,7 +124,7 @@ def present(
         journal.add(e.DecisionRequested(subject=d.subject))
 
 
-def waits_for_money(d: Delegation) -> bool:
+def waits_for_budget(d: Delegation) -> bool:
     """Whether the review waits for budget.
 
     Call this after `present`, which requests every affordable review.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from idkmesh.connectors.forge.protocol import IssueTracker
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
-from idkmesh.domain.events import DecisionRecorded, Ignored, NewsRecorded
+from idkmesh.domain.events import DecisionRecorded, ForgeEventRecorded, Ignored
 from idkmesh.domain.forge_items import Issue
 from idkmesh.domain.states import State
 from idkmesh.policy.forge import labels, triggers
@@ -68,7 +68,7 @@ def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
     found: list[Ignored] = []
     for entry in reversed(sync.installation.ledger.entries(d.id)) if d.ignored else ():
         match event := entry.event():
-            case DecisionRecorded() | NewsRecorded():
+            case DecisionRecorded() | ForgeEventRecorded():
                 break
             case Ignored(nonce=str(nonce), is_final=True) if (
                 nonce.startswith(f"{sync.driver.driver}:") and event.kind != RUN
