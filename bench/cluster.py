@@ -45,7 +45,8 @@ async def run_with_failures(hosts, total):
         hold.touch()
         runs = hosts.hosts[name].home / "runs"
         while not any(
-            not (folder / "outcome.json").exists() for folder in (fate.parent for fate in runs.glob("*/fate"))
+            not (folder / "outcome.json").exists()
+            for folder in (start_record.parent for start_record in runs.glob("*/fate"))
         ):
             await asyncio.sleep(0.05)
         action(name)

@@ -48,7 +48,7 @@ def model_server(pipe):
 def gateway(pipe, port, key, folder):
     upstream = Upstream(
         base_url=f"http://127.0.0.1:{port}",
-        wires=("messages",),
+        protocols=("messages",),
         model="model",
         tariff=ListPrice("https://api.anthropic.com", "claude-sonnet-5-6"),
         key=key,

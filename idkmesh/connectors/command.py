@@ -78,7 +78,7 @@ class CommandDriver(GatewayDriver):
         if not (upstream := self.upstream(setting)):
             return Program(command=self._arguments, env=secret_env, read=(*program_paths, *script_paths))
         access = self.access(setting, upstream)
-        url_variables, path, key_variable = _VARIABLES[upstream.wires[0]]
+        url_variables, path, key_variable = _VARIABLES[upstream.protocols[0]]
         env = dict.fromkeys(url_variables, access.url + path)
         env |= {key_variable: access.token, "IDKMESH_MODEL": upstream.model or ""}
         return access.program(self._arguments, secret_env | env, (*program_paths, *script_paths))

@@ -1,4 +1,4 @@
-"""The shapes that drivers fill. Third parties register a `Driver` in the `idkmesh.drivers` entry points."""
+"""The interfaces that drivers implement. Third parties register a `Driver` under `idkmesh.drivers` entry points."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ TRUST_PROBE_SECONDS = 60
 
 
 class Driver(Model):
-    """A `[connections.NAME]` table. A subclass adds its own keys and says what they amount to.
+    """One `[connections.NAME]` table of config.toml. A subclass adds its own keys and implements the methods.
 
     Reading the configuration imports every driver that it names, so heavy imports belong inside methods.
     """
@@ -35,7 +35,10 @@ class Driver(Model):
     secret: SecretReference | None = None
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
-        """Raises ValueError, with the remedy, when the table does not fit with the others."""
+        """Describe the connection to routing and admission.
+
+        Raises ValueError, with the remedy, if this table is invalid or conflicts with another connection.
+        """
         raise NotImplementedError
 
     def secrets(self, others: Mapping[str, Driver]) -> tuple[str, ...]:
@@ -47,11 +50,11 @@ class Driver(Model):
         return (self.secret or "").startswith("cmd:")
 
     def programs(self) -> tuple[str, ...]:
-        """What it looks for on the service's PATH."""
+        """The names of the programs that the connection needs on the service's PATH."""
         return ()
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
-        """What stands in the way of using it now. Its secrets are already known to resolve."""
+        """The faults that prevent use of the connection now. The caller has checked that its secrets resolve."""
         raise NotImplementedError
 
     def trust_probe_seconds(self, others: Mapping[str, Driver]) -> float:
@@ -59,11 +62,11 @@ class Driver(Model):
         return TRUST_PROBE_SECONDS
 
     async def ping(self, others: Mapping[str, Driver], *, with_key: bool) -> list[Fault]:
-        """For listings: an outage that shows without running a command or leaving the private network."""
+        """A cheap outage check for listings, which runs no command and sends nothing outside the private network."""
         return []
 
     def metered_price(self, others: Mapping[str, Driver]) -> Price | None:
-        """Its price, if it is billed by the token. This may be slow, so it is not part of the profile."""
+        """The price of a connection that is billed by the token. The lookup can be slow, so the profile omits it."""
         return None
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
@@ -72,37 +75,38 @@ class Driver(Model):
 
 
 class Agent(Protocol):
-    """Every agent, local or hosted. Any method may be called again, also by another process.
+    """Starts, follows and stops the external work of a run, whether the agent is local or hosted.
 
-    An `IdkmeshError` is a definite answer. Any other exception means that the outcome is unknown.
+    Any method may be called again, also by another process. An `IdkmeshError` is a definite answer. Any other
+    exception means that the outcome is unknown.
     """
 
     async def start(self, dispatch: Dispatch) -> Found:
-        """Start the work, at most once for this dispatch. `IdkmeshError`: it certainly did not start."""
+        """Start the work, at most once for this dispatch. An `IdkmeshError` means that nothing started."""
 
     async def find(self, dispatch: Dispatch) -> FindResult:
-        """`Absent` is a promise: no `start` of this dispatch, late or under way, will start anything."""
+        """Look for the work. `Absent` promises that no delayed or running `start` call will start anything."""
 
     async def observe(self, dispatch: Dispatch) -> Observation:
-        """How the work stands. Waits a second or so for an ending, and renews the worker's lease."""
+        """Wait about a second for the work to end, then report its state. Also renews the worker's lease."""
 
     async def cancel(self, dispatch: Dispatch) -> bool:
         """Stop the work. True only with proof that it is not running and will not start."""
 
     async def collect(self, dispatch: Dispatch) -> Remains:
-        """What ended work left behind; the same answer each time."""
+        """Return the files, logs and usage of work that has ended. Every call returns the same answer."""
 
 
 @runtime_checkable
 class Answerable(Protocol):
-    """An agent whose `observe` can say `Paused`."""
+    """An agent whose work can pause for a person's answer, which `observe` reports as `Paused`."""
 
     async def answer(self, dispatch: Dispatch, occasion: str, text: str) -> None:
-        """Send it once, and only while the work still waits on that occasion."""
+        """Send the answer once, and only if the work is still in the wait that `occasion` identifies."""
 
 
-def _as_in_a_source(repository: str) -> str:
-    """A folder, or the web address of a repository whose issues are delegated."""
+def _normalized_repository(repository: str) -> str:
+    """Spell a folder or a web address from `repositories` as `Source.repository` does, so that the two compare."""
     if "://" in repository:
         return web_address(repository)
     return str(expanded(repository).resolve())
@@ -145,7 +149,7 @@ class AgentDriver(Driver):
             max_concurrency=self.max_concurrency,
             task_classes=self.task_classes,
             tools=self.tools,
-            repositories=self.repositories and tuple(map(_as_in_a_source, self.repositories)),
+            repositories=self.repositories and tuple(map(_normalized_repository, self.repositories)),
             external=self.external,
             billing=Billing.PER_RUN if self.cost_usd_per_run else Billing.FREE,
             cost_usd_per_run=self.cost_usd_per_run,

@@ -49,7 +49,7 @@ class RunFolder:
     path: Path
 
     @property
-    def fate(self) -> Path:
+    def start_record(self) -> Path:
         """Written once: by the supervisor with its process id, or with "never" by a worker that rules the run out."""
         return self.path / "fate"
 
@@ -97,13 +97,13 @@ class RunFolder:
             os.mkfifo(self._lifeline, 0o600)
         os.open(self._lifeline, os.O_RDWR)
         pid = str(os.getpid()).encode()
-        return not self.fate.exists() and write_once(self.fate, pid) == pid
+        return not self.start_record.exists() and write_once(self.start_record, pid) == pid
 
-    def started_or_never_will(self) -> int | None:
+    def pid_or_forbid_start(self) -> int | None:
         """The supervisor's process id. If there is none yet, rule out any start, even one in progress: None."""
         self.path.mkdir(exist_ok=True)
-        fate = write_once(self.fate, _NEVER)
-        return None if fate == _NEVER else int(fate)
+        start_record = write_once(self.start_record, _NEVER)
+        return None if start_record == _NEVER else int(start_record)
 
     @contextmanager
     def _open_lifeline(self) -> Iterator[int | None]:
@@ -142,7 +142,7 @@ class RunFolder:
 
     async def stop(self, grace_seconds: float = 5) -> bool:
         """Stop the supervisor, which also ends its sandbox. True once the run is not running and never will."""
-        if (supervisor := self.started_or_never_will()) is None:
+        if (supervisor := self.pid_or_forbid_start()) is None:
             return True
         for stop_signal in (signal.SIGTERM, signal.SIGKILL):
             # While the lifeline is open the supervisor is alive, so its process id cannot have been reused.
@@ -173,7 +173,7 @@ class RunFolder:
         import psutil
 
         with suppress(psutil.Error, FileNotFoundError, ValueError):
-            supervisor = int(self.fate.read_bytes())
+            supervisor = int(self.start_record.read_bytes())
             return self.is_alive() and psutil.Process(supervisor).status() == psutil.STATUS_STOPPED
         return False
 
@@ -185,7 +185,7 @@ class RunFolder:
     def resume(self) -> None:
         if self.is_stopped():
             with suppress(ProcessLookupError):
-                os.kill(int(self.fate.read_bytes()), signal.SIGCONT)
+                os.kill(int(self.start_record.read_bytes()), signal.SIGCONT)
 
     def renew_lease(self) -> None:
         with suppress(FileNotFoundError):

@@ -43,7 +43,7 @@ class RunSpec:
     sandbox: Sandbox
     launch: Launch
     recovery_window_seconds: float
-    companion: Sidecar | None = None
+    sidecar: Sidecar | None = None
     sleep_counts: bool = False
     """Whether time asleep counts towards the recovery window.
 
@@ -73,13 +73,11 @@ async def _run(spec: RunSpec) -> ProcessExit:
     terminated = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
     async with AsyncExitStack() as stack:
-        halted = (
-            await stack.enter_async_context(spec.companion.serving()) if spec.companion else asyncio.Event()
-        )
+        halted = await stack.enter_async_context(spec.sidecar.serving()) if spec.sidecar else asyncio.Event()
         agent = asyncio.create_task(spec.sandbox.run(spec.launch))
         reasons = {
             asyncio.create_task(terminated.wait()): "signal",
-            asyncio.create_task(halted.wait()): "companion",
+            asyncio.create_task(halted.wait()): "companion",  # The stored name for the sidecar.
             asyncio.create_task(_wait_for_lease_expiry(spec)): "lease",
         }
         done, _ = await asyncio.wait([agent, *reasons], return_when=asyncio.FIRST_COMPLETED)

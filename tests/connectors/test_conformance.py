@@ -56,7 +56,7 @@ class CommandHarness(ShellHarness):
     def kill(self):
         if self.folder.is_alive():
             with suppress(ProcessLookupError):
-                os.kill(int(self.folder.fate.read_text()), signal.SIGKILL)
+                os.kill(int(self.folder.start_record.read_text()), signal.SIGKILL)
 
 
 class RemoteHarness(ShellHarness):

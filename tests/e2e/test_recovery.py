@@ -101,7 +101,7 @@ def test_when_the_supervisor_dies_a_new_run_resumes_from_the_checkpoint(warm):
     warm.policy(CHECK + "[limits]\ncheckpoint = 0.1")
     name = warm.start()
     warm.until(name, lambda d: d.runs and d.runs[0].state == "CHECKPOINTED")
-    os.kill(warm.run_folder(name).started_or_never_will(), signal.SIGKILL)
+    os.kill(warm.run_folder(name).pid_or_forbid_start(), signal.SIGKILL)
     d = warm.at_rest(name)
     assert [(run.state, run.failure, run.tier) for run in d.runs] == [
         ("FAILED", "worker_lost", "T1"),

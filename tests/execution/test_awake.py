@@ -49,7 +49,7 @@ def test_a_heartbeat_adds_up_its_gaps():
 
 @pytest.mark.parametrize("reply", [b"anything", b""])
 async def test_a_server_that_accepts_but_sends_nothing_is_not_answering(monkeypatch, reply):
-    monkeypatch.setattr(probes, "_PATIENCE_SECONDS", 60 if reply else 0.05)
+    monkeypatch.setattr(probes, "_TIMEOUT_SECONDS", 60 if reply else 0.05)
 
     async def serve(reader, writer):
         writer.write(reply)

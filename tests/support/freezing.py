@@ -35,7 +35,7 @@ def supervisors_of(mesh):
     """The process of each live run supervisor, with its run's folder."""
     found = []
     for folder in map(RunFolder, mesh.installation.home.folder("runs").iterdir()):
-        if folder.is_alive() and folder.fate.exists() and (pid := folder.started_or_never_will()):
+        if folder.is_alive() and folder.start_record.exists() and (pid := folder.pid_or_forbid_start()):
             with suppress(psutil.NoSuchProcess):
                 found.append((psutil.Process(pid), folder))
     return found

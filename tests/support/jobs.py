@@ -80,7 +80,7 @@ class Actions(Scene):
         for folder in map(RunFolder, process.machine.glob("idkmesh-*/runs/*")):
             if folder.is_alive():
                 with suppress(ProcessLookupError):
-                    os.kill(folder.started_or_never_will(), signal.SIGKILL)
+                    os.kill(folder.pid_or_forbid_start(), signal.SIGKILL)
         process.wait()
 
     def imported(self):

@@ -215,7 +215,7 @@ class Mesh:
         for folder in map(RunFolder, self.home.glob("runs/*")):
             if folder.is_alive():
                 with suppress(ProcessLookupError):
-                    os.kill(folder.started_or_never_will(), signal.SIGKILL)
+                    os.kill(folder.pid_or_forbid_start(), signal.SIGKILL)
 
     def close(self):
         if (self.home / "service" / "presence.json").exists():

@@ -38,9 +38,9 @@ class Request:
         return self.raw.decode()
 
     @property
-    def wire(self):
+    def protocol(self):
         path = self.target.partition("?")[0]
-        return next((wire for end, wire in _PROTOCOLS.items() if path.endswith(end)), None)
+        return next((protocol for end, protocol in _PROTOCOLS.items() if path.endswith(end)), None)
 
     @property
     def key(self):
@@ -164,7 +164,9 @@ def _gemini(say, body):
 
 def spoken(say, request) -> Raw:
     body = request.body
-    encode = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[request.wire]
+    encode = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[
+        request.protocol
+    ]
     whole, events = encode(say, body)
     return Raw(200, map(sse, events) if body.get("stream") or ":stream" in request.target else whole)
 
@@ -221,7 +223,7 @@ class ModelServer(ThreadingHTTPServer):
 
     @property
     def turns(self):
-        return [request for request in self.requests if request.wire]
+        return [request for request in self.requests if request.protocol]
 
     def connection(self, driver, secret, **keys):
         """The keys of a model connection to this server."""
@@ -234,7 +236,9 @@ class ModelServer(ThreadingHTTPServer):
             return error(401, f"Incorrect API key provided: {request.key}")
         if request.method == "GET":
             return self.listing
-        reply = self.script(request) if request.wire else Raw(200, {"input_tokens": 10, "totalTokens": 10})
+        reply = (
+            self.script(request) if request.protocol else Raw(200, {"input_tokens": 10, "totalTokens": 10})
+        )
         return spoken(reply, request) if isinstance(reply, Say) else reply
 
     def handle_error(self, request, client_address):

@@ -45,7 +45,7 @@ class Access:
 
     def program(self, command: tuple[str, ...], env: Mapping[str, str], read: tuple[Path, ...]) -> Program:
         forwards = {self.port: self.gateway.socket}
-        return Program(command=command, env=env, read=read, forwards=forwards, companion=self.gateway)
+        return Program(command=command, env=env, read=read, forwards=forwards, sidecar=self.gateway)
 
 
 class GatewayDriver(LocalDriver):

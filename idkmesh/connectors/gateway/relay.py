@@ -28,7 +28,7 @@ class Relay:
     def __init__(
         self, upstream: Upstream, call: Call, agent: AgentConnection, progress: Callable[[], None]
     ) -> None:
-        self.usage_reader = UsageReader(call.wire, len(call.body))
+        self.usage_reader = UsageReader(call.protocol, len(call.body))
         self.billed = True
         """False once it is certain that the server did no work."""
         self._upstream = upstream

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from idkmesh.connectors.models.loose_json import at, items, text
-from idkmesh.connectors.models.protocols import WIRES, ModelProtocol
+from idkmesh.connectors.models.protocols import PROTOCOLS, ModelProtocol
 from idkmesh.connectors.models.upstream import Upstream
 
 _FORWARDED_HEADERS = re.compile(
@@ -44,7 +44,7 @@ class Denied(Exception):
 class Call:
     """A request that passed the gateway's checks, as it will be sent to the model server."""
 
-    wire: ModelProtocol
+    protocol: ModelProtocol
     url: str
     headers: Mapping[str, str]
     body: bytes
@@ -58,8 +58,8 @@ def checked_request(
 ) -> Call:
     """Check an agent's request and build the upstream one. Raises `Denied`. `web` allows the provider's own tools."""
     path, _, query = target.partition("?")
-    for wire in map(WIRES.__getitem__, upstream.wires):
-        if found := wire.paths.fullmatch(path):
+    for protocol in map(PROTOCOLS.__getitem__, upstream.protocols):
+        if found := protocol.paths.fullmatch(path):
             break
     else:
         raise Denied(404, f"The gateway does not serve {path[:100]} for this model connection.")
@@ -72,17 +72,17 @@ def checked_request(
         if (value and name in _FORBIDDEN_FIELDS) or (name.casefold() in _CHECKED_FIELDS - {name}):
             raise Denied(403, f"The gateway does not pass the field `{name}`.")
     fallbacks = [request.pop(name) for name in _FALLBACK_FIELDS if name in request]
-    changed = (not web and _drop_provider_tools(wire, request)) or fallbacks
+    changed = (not web and _drop_provider_tools(protocol, request)) or fallbacks
     options = request.get("stream_options")
     adds_usage = (
-        wire.name == "chat" and bool(request.get("stream")) and at(options, "include_usage") is not True
+        protocol.name == "chat" and bool(request.get("stream")) and at(options, "include_usage") is not True
     )
     if adds_usage:
         request["stream_options"] = (options if isinstance(options, dict) else {}) | {"include_usage": True}
     query = "&".join(part for part in query.split("&") if part in _FORWARDED_QUERIES)
     kept = {name: value for name, value in headers if _FORWARDED_HEADERS.fullmatch(name) and value.isascii()}
     return Call(
-        wire=wire,
+        protocol=protocol,
         url=upstream.base_url + found["rest"] + (query and f"?{query}"),
         headers={**kept, "content-type": "application/json", **upstream.headers},
         body=json.dumps(request).encode() if changed or adds_usage else body,
@@ -121,13 +121,13 @@ def _is_link(part: dict[str, Any]) -> bool:
     return any(":" in value and not value.startswith("data:") for value in values)
 
 
-def _drop_provider_tools(wire: ModelProtocol, request: dict[str, Any]) -> bool:
+def _drop_provider_tools(protocol: ModelProtocol, request: dict[str, Any]) -> bool:
     """Remove the tools that the provider would run, such as web search. Returns whether there were any."""
     dropped = [request.pop(name) for name in _PROVIDER_TOOL_FIELDS if name in request]
     # The Responses API also accepts tools inside the items of `input`.
     for container in (request, *items(request, "input")):
         if tools := at(container, "tools"):
-            kept = [tool for tool in items(tools) if wire.local_tool(tool)]
+            kept = [tool for tool in items(tools) if protocol.local_tool(tool)]
             if not isinstance(tools, list) or len(kept) < len(tools):
                 container["tools"] = kept
                 dropped.append(tools)

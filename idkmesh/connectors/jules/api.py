@@ -108,7 +108,7 @@ class Api:
     async def _upstream(self) -> Upstream:
         reference = self._driver.secret
         self._key = self._key or checked_key(reference, await secrets.resolve(reference))
-        return Upstream(base_url=self._driver.base_url, wires=(), model=None, key=self._key)
+        return Upstream(base_url=self._driver.base_url, protocols=(), model=None, key=self._key)
 
     async def _call(
         self,

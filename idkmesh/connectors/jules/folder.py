@@ -39,7 +39,7 @@ class SessionFolder:
 
     def __init__(self, path: Path) -> None:
         files = RunFolder(path)
-        self.path, self.launch_file, self.log = path, files.fate, files.log
+        self.path, self.launch_file, self.log = path, files.start_record, files.log
         self.state_file, self.checkpoint, self.remains = (
             path / f"{name}.json" for name in ("story", "checkpoint", "remains")
         )

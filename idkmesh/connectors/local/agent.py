@@ -1,4 +1,4 @@
-"""A local run, as any worker on its host can start, find, watch, stop and collect it."""
+"""The `Agent` for local runs. Its state is on disk, so any worker on the host can take over a run."""
 
 import asyncio
 import time
@@ -61,14 +61,14 @@ class LocalAgent:
     async def start(self, dispatch: Dispatch) -> Found:
         folder = self._folder(dispatch)
         folder.path.mkdir(exist_ok=True)
-        async with _exclusively(folder):
-            if not folder.fate.exists():
+        async with _run_lock(folder):
+            if not folder.start_record.exists():
                 try:
-                    order = await prepare(self._host, self._driver, self._others, dispatch, folder)
-                    order = replace(order, sleep_counts=dispatch.binding is not None)
-                    await supervisor.launch(order, self._host.home.root)
+                    spec = await prepare(self._host, self._driver, self._others, dispatch, folder)
+                    spec = replace(spec, sleep_counts=dispatch.binding is not None)
+                    await supervisor.launch(spec, self._host.home.root)
                 finally:
-                    if folder.started_or_never_will() is None:
+                    if folder.pid_or_forbid_start() is None:
                         await (await self._workspaces(dispatch)).release(dispatch.id)
         if isinstance(found := await self.find(dispatch), Found):
             return found
@@ -76,7 +76,7 @@ class LocalAgent:
         raise IdkmeshError(f"The run's supervisor did not start. {why}", FailureCode.SANDBOX_FAILURE)
 
     async def find(self, dispatch: Dispatch) -> Found | Absent:
-        pid = await asyncio.to_thread(self._folder(dispatch).started_or_never_will)
+        pid = await asyncio.to_thread(self._folder(dispatch).pid_or_forbid_start)
         return Absent() if pid is None else Found(handle=f"supervisor:{pid}")
 
     async def observe(self, dispatch: Dispatch) -> Observation:
@@ -85,13 +85,13 @@ class LocalAgent:
         before = folder.heartbeat()
         if await folder.ends_within(1):
             return await self._ending(dispatch, folder)
-        await self._rescue_if_hung(folder, before)
+        await self._recover_hung_supervisor(folder, before)
         if not (workspace := await self._workspace(dispatch)):
             await folder.stop()
             return await self._ending(dispatch, folder)
         checkpoint = await self._checkpoint(dispatch, folder, workspace)
-        signs_of_life = (
-            folder.fate,
+        progress_files = (
+            folder.start_record,
             folder.log,
             folder.path / "checkpoint.json",
             *folder.path.glob("*.jsonl"),
@@ -101,14 +101,14 @@ class LocalAgent:
         # run before the supervisor does, so the last heartbeat is advanced to the present here.
         sleep = (folder.heartbeat() or Heartbeat(time.time())).advanced_to(time.time())
         return Running(
-            started_at=_modified(folder.fate) + timedelta(seconds=sleep.slept_seconds),
-            progress_at=max(datetime.fromtimestamp(sleep.woke_at, UTC), *map(_modified, signs_of_life)),
+            started_at=_modified(folder.start_record) + timedelta(seconds=sleep.slept_seconds),
+            progress_at=max(datetime.fromtimestamp(sleep.woke_at, UTC), *map(_modified, progress_files)),
             checkpoint=checkpoint,
             usage=usage,
         )
 
-    async def _rescue_if_hung(self, folder: RunFolder, before: Heartbeat | None) -> None:
-        """A stopped supervisor is resumed, which saves the run. Any other hung one is ended, like one that died."""
+    async def _recover_hung_supervisor(self, folder: RunFolder, before: Heartbeat | None) -> None:
+        """Resume a supervisor that a signal has stopped, which saves the run. Kill one that hangs in any other way."""
         answered = before is None or folder.heartbeat() != before
         is_stopped = (before is None or not answered) and folder.is_stopped()
         self._silence.count(answered=answered, is_stopped=is_stopped, load=awake.machine_load())
@@ -122,17 +122,17 @@ class LocalAgent:
 
     async def collect(self, dispatch: Dispatch) -> Remains:
         folder = self._folder(dispatch)
-        kept = folder.remains
-        async with _exclusively(folder):
-            if not kept.exists():
-                remains = await self._gather(dispatch, folder)
-                await asyncio.to_thread(write_durably, kept, remains.model_dump_json().encode())
+        saved = folder.remains
+        async with _run_lock(folder):
+            if not saved.exists():
+                remains = await self._collect_once(dispatch, folder)
+                await asyncio.to_thread(write_durably, saved, remains.model_dump_json().encode())
                 trace_requests(folder.path, dispatch.delegation, dispatch.run)
-            # The agent could write anything there, a secret too.
+            # The agent could write anything to the exchange folder, including a secret, so delete the folder.
             await asyncio.to_thread(remove_tree, folder.exchange)
             ResolvedSecrets(self._host.home, folder).forget()
             await (await self._workspaces(dispatch)).release(dispatch.id)
-        return Remains.model_validate_json(kept.read_bytes())
+        return Remains.model_validate_json(saved.read_bytes())
 
     def _folder(self, dispatch: Dispatch) -> RunFolder:
         return RunFolder(self._host.home.run_folder(dispatch.id))
@@ -145,12 +145,12 @@ class LocalAgent:
         return workspace if workspace and workspace.checkout.is_dir() else None
 
     async def _ending(self, dispatch: Dispatch, folder: RunFolder) -> Ending:
-        """Collecting removes the question, so one that was asked is kept for any worker that looks again."""
-        kept = folder.path / "asked.json"
-        if kept.exists():
-            return Asked.model_validate_json(kept.read_bytes())
+        """How the run ended. `collect` deletes the agent's question file, so a question is saved for later calls."""
+        saved = folder.path / "asked.json"
+        if saved.exists():
+            return Asked.model_validate_json(saved.read_bytes())
         if isinstance(ending := await self._read_ending(dispatch, folder), Asked):
-            write_durably(kept, ending.model_dump_json().encode())
+            write_durably(saved, ending.model_dump_json().encode())
         return ending
 
     async def _read_ending(self, dispatch: Dispatch, folder: RunFolder) -> Ending:
@@ -162,7 +162,8 @@ class LocalAgent:
         ending = self._driver.ending(folder, ending_of(dispatch, folder.outcome(), question, output))
         if folder.outcome() and not folder.remains.exists() and not workspace:
             ending = Failed(
-                code=FailureCode.SANDBOX_FAILURE, detail="The agent's checkout was deleted under it"
+                code=FailureCode.SANDBOX_FAILURE,
+                detail="The agent's checkout was deleted while the agent ran",
             )
         return ending.model_copy(update={"usage": self._driver.usage(folder)})
 
@@ -197,29 +198,31 @@ class LocalAgent:
     async def _checkpoint(
         self, dispatch: Dispatch, folder: RunFolder, workspace: Workspace
     ) -> CandidateReference | None:
-        kept, tried = folder.path / "checkpoint.json", folder.path / "checkpoint.tried"
+        saved, tried = folder.path / "checkpoint.json", folder.path / "checkpoint.tried"
         limits = dispatch.policy.limits
-        age = time.time() - max(_modified(folder.fate), _modified(tried)).timestamp()
+        age = time.time() - max(_modified(folder.start_record), _modified(tried)).timestamp()
         if age >= min(limits.checkpoint, limits.progress / 3):
-            # Files move under a running agent, and a disk can be full. The next try may fare better.
+            # A checkpoint can fail because the agent is changing files or the disk is full. The next interval tries
+            # again.
             with suppress(IdkmeshError, OSError):
-                async with _exclusively(folder):
+                async with _run_lock(folder):
                     tried.touch()
                     commit = folder.is_alive() and await self._snapshot(dispatch, workspace)
                     last = _last_checkpoint(folder)
                     mirror = self._host.mirror(dispatch.source)
                     if commit and (not last or last.tree != await mirror.tree_of(commit)):
-                        taken, _ = await store_bundle(self._host, dispatch.source, commit, dispatch.run)
-                        await asyncio.to_thread(write_durably, kept, taken.model_dump_json().encode())
+                        checkpoint, _ = await store_bundle(self._host, dispatch.source, commit, dispatch.run)
+                        await asyncio.to_thread(write_durably, saved, checkpoint.model_dump_json().encode())
         return _last_checkpoint(folder)
 
-    async def _gather(self, dispatch: Dispatch, folder: RunFolder) -> Remains:
-        started = folder.started_or_never_will() is not None
+    async def _collect_once(self, dispatch: Dispatch, folder: RunFolder) -> Remains:
+        started = folder.pid_or_forbid_start() is not None
         artifacts, refusal, work = await self._log(dispatch, folder), None, None
         left_out: list[str] = []
         try:
             if started and (workspace := await self._workspace(dispatch)):
-                # Only a supervisor that saw its agent exit has waited for every process.
+                # The files are final only if the supervisor saw the agent exit, because only then did the
+                # supervisor wait for all of the agent's processes.
                 exited = (outcome := folder.outcome()) is not None and outcome.code is not None
                 if commit := await self._snapshot(dispatch, workspace, is_final=exited, left_out=left_out):
                     work, bundle = await store_bundle(self._host, dispatch.source, commit, dispatch.run)
@@ -228,7 +231,7 @@ class LocalAgent:
                 refusal = Failed(code=FailureCode.SANDBOX_FAILURE, detail="The agent's checkout was deleted")
         except IdkmeshError as error:
             if is_full_disk(error):
-                raise  # The checkout is kept until this can be done.
+                raise  # Keep the checkout, so that collection can be retried when the disk has room.
             refusal = Failed(code=error.code, detail=str(error))
         usage = self._driver.usage(folder)
         return Remains(
@@ -255,14 +258,14 @@ def _message(folder: RunFolder, name: str) -> str:
     return (read_untrusted_file(folder.exchange, name, _MESSAGE_BYTES) or b"").decode(errors="replace")
 
 
-def _exclusively(folder: RunFolder) -> AsyncFileLock:
-    """An abandoned activity may still be at work on the run beside its successor."""
+def _run_lock(folder: RunFolder) -> AsyncFileLock:
+    """Lock the run, because a timed-out activity may still be running beside its retry."""
     return AsyncFileLock(folder.path / "lock", run_in_executor=False)
 
 
 def _last_checkpoint(folder: RunFolder) -> CandidateReference | None:
-    kept = folder.path / "checkpoint.json"
-    return CandidateReference.model_validate_json(kept.read_bytes()) if kept.exists() else None
+    saved = folder.path / "checkpoint.json"
+    return CandidateReference.model_validate_json(saved.read_bytes()) if saved.exists() else None
 
 
 def _modified(path: Path) -> datetime:

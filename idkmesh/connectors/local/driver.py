@@ -1,4 +1,4 @@
-"""What every local driver has in common. A subclass says which program to run."""
+"""The base class of drivers whose agent runs on this machine."""
 
 from __future__ import annotations
 

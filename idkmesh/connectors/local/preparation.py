@@ -1,4 +1,4 @@
-"""All that comes before a local agent starts: its secrets, its checkout, its instruction and its launch."""
+"""Prepares a local run: resolves its secrets, builds its checkout and writes its instruction."""
 
 import asyncio
 from collections.abc import Mapping
@@ -36,7 +36,8 @@ async def prepare(
         log=folder.path / "setup.log",
     )
     exchange = sandbox.inside("exchange", folder.exchange)
-    stored = await asyncio.to_thread(host.artifacts.read, dispatch.instruction)  # It may come from a bucket.
+    # A cluster's store is remote.
+    stored = await asyncio.to_thread(host.artifacts.read, dispatch.instruction)
     instruction = as_text(Instruction.model_validate_json(stored))
     network = host.public_network() if driver.network == "public" else None
     if not network and dispatch.policy.policy.add_dependencies:
@@ -57,7 +58,7 @@ async def prepare(
         home=sandbox.inside("home", workspace.home),
     )
     program, exposed = await driver.program(setting), driver.exposed(resolved)
-    ours = {
+    run_env = {
         "IDKMESH_RUN": dispatch.run,
         "IDKMESH_DUTY": dispatch.duty.value,
         "IDKMESH_SUMMARY": f"{exchange}/summary",
@@ -70,7 +71,7 @@ async def prepare(
         timeout_seconds=dispatch.policy.limits.timeout,
         stdin=folder.exchange / "instruction.md",
         exchange=folder.exchange,
-        env={**driver.env, **program.env, **ours},
+        env={**driver.env, **program.env, **run_env},
         read=(*driver.readable, *program.read),
         network=network,
         forwards=program.forwards,
@@ -78,4 +79,4 @@ async def prepare(
     )
     ResolvedSecrets(host.home, folder).keep(exposed)
     folder.connection.write_text(driver.model_dump_json(exclude_unset=True, by_alias=True))
-    return supervisor.RunSpec(folder, sandbox, launch, host.config.service.recovery_window, program.companion)
+    return supervisor.RunSpec(folder, sandbox, launch, host.config.service.recovery_window, program.sidecar)

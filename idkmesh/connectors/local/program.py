@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
-    """Where a program is about to run. The text paths are as the program sees them."""
+    """What a driver needs to build its `Program` for one run.
+
+    `instruction_file` and `home` are paths inside the sandbox. `secrets` maps each reference to its value.
+    """
 
     host: Host
     others: Mapping[str, Driver]
@@ -36,11 +39,14 @@ class Setting:
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
+    """The command that runs as the agent, with its extra environment and readable paths."""
+
     command: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     read: tuple[Path, ...] = ()
     forwards: Mapping[int, Path] = field(default_factory=dict)
-    companion: Sidecar | None = None
+    """Maps a loopback port in the sandbox to a Unix socket on the host."""
+    sidecar: Sidecar | None = None
 
 
 class ProgramDriver(AgentDriver):
@@ -55,7 +61,7 @@ class ProgramDriver(AgentDriver):
         raise NotImplementedError
 
     def exposed(self, resolved: Mapping[str, str]) -> list[str]:
-        """Which of its secrets can be in the sandbox. A model's key stays behind the gateway."""
+        """The secret values that the program is given. A model's key is not among them, since the gateway holds it."""
         return [resolved[self.secret]] if self.secret else []
 
     def closing_words(self, folder: RunFolder) -> str:
@@ -66,7 +72,7 @@ class ProgramDriver(AgentDriver):
         return Usage()
 
     def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
-        """A driver that knows more than the exit code says so here."""
+        """Refine how the run ended. `by_exit` is the result that follows from the exit status alone."""
         return by_exit
 
     @property

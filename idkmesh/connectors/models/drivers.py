@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field
 
 from idkmesh.connectors.models.catalog import catalog, is_private, maker_of, only_served_at, plain_name
 from idkmesh.connectors.models.prices import FREE, ListPrice, Rates, Tariff, Tokens
-from idkmesh.connectors.models.protocols import CHAT, GEMINI, MESSAGES, ReviewProtocol, WireName
+from idkmesh.connectors.models.protocols import CHAT, GEMINI, MESSAGES, ProtocolName, ReviewProtocol
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.protocol import Driver, ModelDriver
 from idkmesh.domain.codes import Rejection, Tier
@@ -84,8 +84,8 @@ class ModelConnection(ModelDriver):
     family: Name | None = None
     external: bool | None = None
 
-    wires: ClassVar[tuple[WireName, ...]]
-    own_wire: ClassVar[ReviewProtocol]
+    protocols: ClassVar[tuple[ProtocolName, ...]]
+    review_protocol: ClassVar[ReviewProtocol]
     """The protocol in which idkmesh itself asks this server for a review."""
     key_header: ClassVar[tuple[str, str]]
     fixed_headers: ClassVar[Mapping[str, str]] = {}
@@ -142,7 +142,7 @@ class ModelConnection(ModelDriver):
         header, prefix = self.key_header
         return Upstream(
             base_url=self.base_url.removesuffix(self.version_path),
-            wires=self.wires,
+            protocols=self.protocols,
             model=self.name,
             tariff=self.tariff() or FREE,
             key=checked_key(self.secret, key),
@@ -203,8 +203,8 @@ class OpenAICompatible(ModelConnection):
     """A connection to OpenAI, or to any server with the same API, such as Ollama or OpenRouter."""
 
     base_url: BaseUrl = "https://api.openai.com/v1"
-    wires = ("chat", "responses")
-    own_wire = CHAT
+    protocols = ("chat", "responses")
+    review_protocol = CHAT
     key_header = ("authorization", "Bearer ")
     list_path = "/models"
 
@@ -213,8 +213,8 @@ class Anthropic(ModelConnection):
     """A connection to a server with Anthropic's Messages API."""
 
     base_url: BaseUrl = "https://api.anthropic.com"
-    wires = ("messages",)
-    own_wire = MESSAGES
+    protocols = ("messages",)
+    review_protocol = MESSAGES
     key_header = ("x-api-key", "")
     fixed_headers = {"anthropic-version": "2023-06-01"}
     version_path = "/v1"
@@ -226,8 +226,8 @@ class Gemini(ModelConnection):
 
     name: Annotated[ModelName, AfterValidator(lambda name: name.removeprefix("models/"))]
     base_url: BaseUrl = "https://generativelanguage.googleapis.com"
-    wires = ("gemini",)
-    own_wire = GEMINI
+    protocols = ("gemini",)
+    review_protocol = GEMINI
     key_header = ("x-goog-api-key", "")
     version_path = "/v1beta"
     list_path = "/v1beta/models?pageSize=1000"

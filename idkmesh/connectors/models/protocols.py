@@ -9,13 +9,13 @@ from urllib.parse import quote
 from idkmesh.connectors.models.loose_json import at, count, items, text
 from idkmesh.connectors.models.prices import Tokens
 
-WireName = Literal["chat", "responses", "messages", "gemini"]
+ProtocolName = Literal["chat", "responses", "messages", "gemini"]
 
 
 class ModelProtocol(ABC):
     """Reads one API's requests and replies. An `event` argument is a whole reply, or one event of a stream."""
 
-    name: ClassVar[WireName]
+    name: ClassVar[ProtocolName]
     title: ClassVar[str]
     paths: ClassVar[re.Pattern[str]]
     """The paths that the gateway serves.
@@ -205,4 +205,6 @@ class Gemini(ReviewProtocol):
 
 
 CHAT, RESPONSES, MESSAGES, GEMINI = Chat(), Responses(), Messages(), Gemini()
-WIRES: Mapping[WireName, ModelProtocol] = {wire.name: wire for wire in (CHAT, RESPONSES, MESSAGES, GEMINI)}
+PROTOCOLS: Mapping[ProtocolName, ModelProtocol] = {
+    each.name: each for each in (CHAT, RESPONSES, MESSAGES, GEMINI)
+}

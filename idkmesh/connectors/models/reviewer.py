@@ -61,7 +61,7 @@ log = logging.getLogger(__name__)
 class ReviewingModel(Protocol):
     """The parts of a model connection that a review uses."""
 
-    own_wire: ClassVar[ReviewProtocol]
+    review_protocol: ClassVar[ReviewProtocol]
 
     @property
     def name(self) -> str: ...
@@ -126,7 +126,7 @@ async def _findings(
     connection: ReviewingModel, host: Host, job: ReviewJob, bill: _Bill
 ) -> tuple[ReviewFinding, ...]:
     connection.require_price()
-    upstream, wire = await connection.upstream_with_key(), connection.own_wire
+    upstream, protocol = await connection.upstream_with_key(), connection.review_protocol
     # The diff's author cannot guess these random values. So the diff cannot forge the delimiter that ends it
     # (`fence`), or contain a ready-made answer that would be accepted (`seal`).
     fence, seal = token_hex(8), token_hex(4)
@@ -138,10 +138,10 @@ async def _findings(
     async with await asyncio.to_thread(upstream.client) as client:
         for pause in (*_PAUSES_SECONDS, None):
             left = job.allowance_usd - bill.cost_usd
-            question = wire.question(
+            question = protocol.question(
                 connection.name, system, user, _affordable_answer_tokens(upstream.tariff, size, left)
             )
-            reply = await _ask(client, upstream, wire, *question, bill)
+            reply = await _ask(client, upstream, protocol, *question, bill)
             if not isinstance(reply, ModelError):
                 break
             if (
@@ -155,7 +155,7 @@ async def _findings(
     read = bill.charges[-1].input_tokens
     if is_private(upstream.base_url) and _SMALLEST_WINDOW_TOKENS < read < size / _IMPLAUSIBLE_BYTES_A_TOKEN:
         raise Refused(f"The reviewer's server read only {read:,} tokens. Give it a larger context window.")
-    return findings_in(wire.answer(reply), seal)
+    return findings_in(protocol.answer(reply), seal)
 
 
 def _user_prompt(host: Host, job: ReviewJob, fence: str) -> str:
@@ -184,14 +184,14 @@ def _affordable_answer_tokens(tariff: Tariff, prompt_bytes: int, allowance_usd: 
 async def _ask(
     client: httpx.AsyncClient,
     upstream: Upstream,
-    wire: ReviewProtocol,
+    protocol: ReviewProtocol,
     path: str,
     question: dict[str, Any],
     bill: _Bill,
 ) -> Any:
     """Send one request and add its cost to `bill`. Returns the parsed reply, or a `ModelError`."""
     content = json.dumps(question).encode()
-    usage_reader, billed = UsageReader(wire, len(content)), True
+    usage_reader, billed = UsageReader(protocol, len(content)), True
     headers = {"content-type": "application/json", **upstream.headers}
     try:
         async with client.stream(

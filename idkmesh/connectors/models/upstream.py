@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from idkmesh.connectors.models.prices import FREE, Tariff
-from idkmesh.connectors.models.protocols import WireName
+from idkmesh.connectors.models.protocols import ProtocolName
 from idkmesh.execution.output import REDACTED
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Upstream:
     """A model server that requests are forwarded to, with its key and prices."""
 
     base_url: str
-    wires: tuple[WireName, ...]
+    protocols: tuple[ProtocolName, ...]
     model: str | None
     """The only model that may be requested. None allows any model, for a login that is not billed by the token."""
     tariff: Tariff = FREE

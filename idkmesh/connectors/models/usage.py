@@ -28,8 +28,8 @@ class Charge:
 class UsageReader:
     """Accumulates the usage that a reply's events report."""
 
-    def __init__(self, wire: ModelProtocol, request_bytes: int) -> None:
-        self.wire = wire
+    def __init__(self, protocol: ModelProtocol, request_bytes: int) -> None:
+        self.protocol = protocol
         self.ended = False
         self.error: Any = None
         self._request_bytes = request_bytes
@@ -39,13 +39,13 @@ class UsageReader:
         self._searches = 0
 
     def take(self, event: Any) -> None:
-        usage = self.wire.usage(event)
+        usage = self.protocol.usage(event)
         if isinstance(usage, dict) and len(self._usage) < _MAX_USAGE_KEYS:
             self._usage |= {key: value for key, value in usage.items() if value}
             places = (event, at(event, "response"), usage)
             self._terms |= {key: term for place in places for key in _TERMS if (term := text(place, key))}
-        self._searches = max(self._searches, self.wire.web_searches(event))
-        self.ended = self.ended or self.wire.ends(event)
+        self._searches = max(self._searches, self.protocol.web_searches(event))
+        self.ended = self.ended or self.protocol.ends(event)
         if at(event, "error") or at(event, "type") in ("error", "response.failed"):
             self.error = event
         else:
@@ -55,7 +55,7 @@ class UsageReader:
         """The reply's cost so far. Usage that the server did not report in full is estimated from sizes in bytes."""
         if self.error and not self._usage and not self._output_length:
             return Charge()
-        reported = self.wire.tokens(self._usage)
+        reported = self.protocol.tokens(self._usage)
         is_complete = self.ended and reported.input > 0 and reported.output > 0
         input_tokens = reported.input or self._request_bytes // _BYTES_A_TOKEN + 1
         # Cap the cached counts, because some servers report more cached tokens than input tokens.

@@ -89,7 +89,7 @@ def _supports(name: str, provider: Provider) -> bool:
         agent_preset.login and catalog().providers[agent_preset.login.provider] is not provider
     ):
         return False
-    return agent_preset.wire_among(resolve_name(BUILT_IN[provider.driver]).wires) is not None
+    return agent_preset.protocol_among(resolve_name(BUILT_IN[provider.driver]).protocols) is not None
 
 
 def _keys_for(name: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A preset joined to a model connection, or to a subscription login."""
+"""The driver that runs a preset's program with a model connection or a subscription login."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.local.program import Program, Setting
 from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
-from idkmesh.connectors.models.protocols import WIRES
+from idkmesh.connectors.models.protocols import PROTOCOLS
 from idkmesh.connectors.models.upstream import Upstream
 from idkmesh.connectors.presets.logins import tokens_of, upstream_of
 from idkmesh.connectors.presets.preset import Login, Preset, combined, preset
@@ -40,6 +40,8 @@ _OUTPUT_CHARACTERS = 4000
 
 
 class PresetDriver(GatewayDriver):
+    """A connection to a known agent program, such as Claude Code or Codex."""
+
     instructions: str | None = None
     repository_hooks: bool = False
     login: SecretReference | None = None
@@ -68,13 +70,13 @@ class PresetDriver(GatewayDriver):
         return (Duty.CHANGE, Duty.PLAN) if self.login else tuple(Duty)
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
-        self._check(others)
+        self._validate(others)
         profile = super().profile(name, others)
         if not (login := self._subscription):
             return profile
         model = plain_name(self.name or self.driver)
         families = Families(provider=login.provider, model=model, agent=self.driver, execution="local")
-        subscribed = {
+        overrides = {
             "families": profile.families if self.family else families,
             "billing": Billing.SUBSCRIPTION,
             "external": True,
@@ -82,9 +84,9 @@ class PresetDriver(GatewayDriver):
             "max_concurrency": self.max_concurrency if "max_concurrency" in self.model_fields_set else 1,
             "max_runs_per_day": self.max_runs_per_day or SUBSCRIPTION_RUNS_A_DAY,
         }
-        return profile.model_copy(update=subscribed)
+        return profile.model_copy(update=overrides)
 
-    def _check(self, others: Mapping[str, Driver]) -> None:
+    def _validate(self, others: Mapping[str, Driver]) -> None:
         title, login = self.preset.title, self._subscription
         if self.secret:
             raise ValueError(
@@ -104,14 +106,14 @@ class PresetDriver(GatewayDriver):
                 f"{title} must hold its login inside the sandbox, and reach its provider from there. "
                 'To grant that, add `network = "public"`.'
             )
-        if not login and (stray := sorted(_LOGIN_KEYS & self.model_fields_set)):
+        if not login and (misplaced := sorted(_LOGIN_KEYS & self.model_fields_set)):
             raise ValueError(
-                f"`{stray[0]}` goes with a `login`. Remove it, or move it to the model connection."
+                f"`{misplaced[0]}` goes with a `login`. Remove it, or move it to the model connection."
             )
-        if (model := self.connection(others)) and not self.preset.wire_among(model.wires):
-            spoken = " or ".join(WIRES[wire].title for wire in self.preset.wires)
+        if (model := self.connection(others)) and not self.preset.protocol_among(model.protocols):
+            supported = " or ".join(PROTOCOLS[protocol].title for protocol in self.preset.protocols)
             raise ValueError(
-                f"{title} speaks {spoken}, which the driver of `{self.model}` does not. Name another `model`."
+                f"{title} speaks {supported}, which the driver of `{self.model}` does not. Name another `model`."
             )
 
     def programs(self) -> tuple[str, ...]:
@@ -137,12 +139,14 @@ class PresetDriver(GatewayDriver):
         return await super().ping(others, with_key=with_key)
 
     async def _relay_outage(self) -> list[Fault]:
-        """Whether a login's own `base_url` answers. The login is not sent, so no allowance is used."""
+        """Check that a login's `base_url` answers. The login is not sent, so the subscription's quota is not used."""
         if not self.base_url:
             return []
         from idkmesh.connectors.models.model_list import listing
 
-        return (await listing(Upstream(base_url=self.base_url, wires=(), model=None), "/")).outage_faults()
+        return (
+            await listing(Upstream(base_url=self.base_url, protocols=(), model=None), "/")
+        ).outage_faults()
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         tested = f"tested with {self.preset.tested_with}" if self.preset.tested_with else "untested"
@@ -159,30 +163,31 @@ class PresetDriver(GatewayDriver):
         return self._login_upstream(setting.secrets[self.login]) if self.login else super().upstream(setting)
 
     async def program(self, setting: Setting) -> Program:
-        own, login, upstream = self.preset, self._subscription, self.upstream(setting)
+        agent_preset, login, upstream = self.preset, self._subscription, self.upstream(setting)
         if not self.repository_hooks:
-            await refuse_unstoppable_hooks(setting, own)
+            await refuse_unstoppable_hooks(setting, agent_preset)
         access = self.access(setting, upstream) if upstream else None
         model = upstream.model if upstream else self.name
-        instruction = await repo_instructions(setting, own.reads, self.instructions)
-        wire = own.wire_among(upstream.wires) if upstream and not login else None
+        instruction = await repo_instructions(setting, agent_preset.reads, self.instructions)
+        protocol = agent_preset.protocol_among(upstream.protocols) if upstream and not login else None
         layers = (
-            own.always,
-            own.wires[wire] if wire else None,
+            agent_preset.always,
+            agent_preset.protocols[protocol] if protocol else None,
             login.settings if login else None,
-            own.named if model else None,
-            own.hooks if self.repository_hooks else own.no_hooks,
-            None if self.web_search else own.no_web,
+            agent_preset.named if model else None,
+            agent_preset.hooks if self.repository_hooks else agent_preset.no_hooks,
+            None if self.web_search else agent_preset.no_web,
         )
-        # Not in the home, where setup may have left links or settings of its own. It goes with the run.
-        inside = PurePosixPath(setting.instruction_file)
+        # The program's settings go beside the instruction file, and are deleted with the run. The sandbox's home is
+        # unsuitable, because setup may have left symlinks or settings of its own there.
+        instruction_file = PurePosixPath(setting.instruction_file)
         values = {
             "url": access.url if access else "",
             "token": access.token if access else "",
             "model": model or "",
-            "folder": str(inside.with_name("agent")),
+            "folder": str(instruction_file.with_name("agent")),
             "instruction": instruction,
-            "instruction_file": str(inside),
+            "instruction_file": str(instruction_file),
         }
         settings = combined(filter(None, layers), values)
         files = dict(settings.file_texts())
@@ -190,17 +195,17 @@ class PresetDriver(GatewayDriver):
             files[login.copied_to] = setting.secrets[self.login]
         folder = setting.folder.exchange / "agent"
         folder.mkdir(mode=0o700, exist_ok=True)
-        for name, text in {**files, f"../{inside.name}": instruction}.items():
+        for name, text in {**files, f"../{instruction_file.name}": instruction}.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
-        command = (own.executable, *settings.arguments)
+        command = (agent_preset.executable, *settings.arguments)
         if access:
             return access.program(command, settings.env, ())
         return Program(command=command, env=settings.env)
 
     def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
         ending = super().ending(
-            folder, self._readable(folder, by_exit) if isinstance(by_exit, Failed) else by_exit
+            folder, self._explained(folder, by_exit) if isinstance(by_exit, Failed) else by_exit
         )
         if (
             isinstance(ending, Failed)
@@ -217,8 +222,11 @@ class PresetDriver(GatewayDriver):
 
         return closing_words(self.driver, tail(folder.log, _LOG_BYTES).split("\n"))
 
-    def _readable(self, folder: RunFolder, failed: Failed) -> Failed:
-        """The failure in the transcript's words, and with the blame off a model that was never asked."""
+    def _explained(self, folder: RunFolder, failed: Failed) -> Failed:
+        """Replace the raw JSON output with a readable transcript, and refine the failure code.
+
+        A program that failed before sending any request is a tool failure, so that the model is not blamed.
+        """
         from idkmesh.execution.output import tail
 
         log = tail(folder.log, _LOG_BYTES) if failed.output else ""

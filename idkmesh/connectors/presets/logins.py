@@ -19,14 +19,14 @@ def token_in(login: Login, saved: str) -> str:
 def upstream_of(
     login: Login, reference: str, saved: str, base_url: str | None, model: str | None
 ) -> Upstream:
-    if not login.wire or not (token := token_in(login, saved)):
+    if not login.protocol or not (token := token_in(login, saved)):
         raise SecretUnavailable(f"{reference} holds no subscription login. To get one, {login.step}.")
     headers = {
         name: checked_key(reference, text(parsed(saved), *at)) for name, at in login.headers_at.items()
     }
     return Upstream(
         base_url=base_url or login.base_url,
-        wires=(login.wire,),
+        protocols=(login.protocol,),
         model=model,
         key=checked_key(reference, token),
         headers={"authorization": f"Bearer {token}", **headers},

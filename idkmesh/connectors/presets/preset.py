@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from idkmesh.connectors.models.protocols import WireName
+from idkmesh.connectors.models.protocols import ProtocolName
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.model import Model
 
@@ -44,7 +44,7 @@ class Login(Model):
     """Where the program saves its login, relative to the user's home."""
     variable: str | None = None
     base_url: str = ""
-    wire: WireName | None = None
+    protocol: ProtocolName | None = None
     token_at: tuple[str, ...] = ()
     """The JSON path of the token in the saved login. `headers_at` gives such a path for each extra header."""
     headers_at: dict[str, tuple[str, ...]] = {}
@@ -66,7 +66,7 @@ class Preset(Model):
     always: Settings
     named: Settings = Settings()
     """Applied when the connection names a model. A connection with a login may leave the model unnamed."""
-    wires: dict[WireName, Settings]
+    protocols: dict[ProtocolName, Settings]
     hooks: Settings = Settings()
     no_hooks: Settings = Settings()
     unstoppable_hooks: dict[str, str] = {}
@@ -74,8 +74,8 @@ class Preset(Model):
     no_web: Settings = Settings()
     login: Login | None = None
 
-    def wire_among(self, offered: Iterable[WireName]) -> WireName | None:
-        return next((wire for wire in offered if wire in self.wires), None)
+    def protocol_among(self, offered: Iterable[ProtocolName]) -> ProtocolName | None:
+        return next((protocol for protocol in offered if protocol in self.protocols), None)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""An agent's JSON log as lines for a person. Whoever prints them must still make them inert."""
+"""Converts an agent's JSON log to readable lines. Callers must escape control characters before printing."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -115,19 +115,19 @@ def closing_words(driver: str, lines: Iterable[str]) -> str:
         is_piece = at(event, "type") == "message" and at(event, "role") == "assistant"
         if is_piece:  # Gemini CLI reports a message in pieces.
             last = (last if is_streaming else "") + text(event, "content")
-        elif said := _prose(event).strip():
-            last = said
+        elif rendered := _prose(event).strip():
+            last = rendered
         is_streaming = is_piece
     return last.strip()
 
 
 def transcript(driver: str, lines: Iterable[str]) -> Iterator[str]:
-    """Lines come with or without their ends, and leave without. What is not an event passes through."""
+    """Yield readable lines without line endings. An input line that is not a JSON event passes through."""
     read, unfinished = _READERS.get(driver), ""
     for line in lines:
         event = parsed(line) if read and line.startswith("{") else None
         if at(event, "type") == "message" and at(event, "role") == "assistant":
-            # Gemini CLI reports its words a few at a time.
+            # Gemini CLI streams a message in fragments, so join the fragments into whole lines.
             *finished, unfinished = (unfinished + text(event, "content")).split("\n")
             yield from finished
             continue
@@ -135,8 +135,8 @@ def transcript(driver: str, lines: Iterable[str]) -> Iterator[str]:
             yield unfinished
             unfinished = ""
         if read and text(event, "type"):
-            for said in read(event):
-                yield from said.splitlines()
+            for rendered in read(event):
+                yield from rendered.splitlines()
         else:
             yield line.rstrip("\r\n")
     if unfinished:

@@ -105,7 +105,7 @@ async def collect_garbage(installation: Installation) -> GcResult:
     for folder in finished:
         # Keep the `fate` file, which records that the run started, so that a repeated dispatch starts no second
         # agent.
-        removable = [path for path in folder.path.iterdir() if path != folder.fate]
+        removable = [path for path in folder.path.iterdir() if path != folder.start_record]
         freed.runs += bool(removable)
         freed.bytes += sum(map(_remove, removable))
     for name in ("scratch", "checking"):

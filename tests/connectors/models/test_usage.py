@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from idkmesh.connectors.models.catalog import catalog
 from idkmesh.connectors.models.prices import ListPrice, Rates
-from idkmesh.connectors.models.protocols import WIRES
+from idkmesh.connectors.models.protocols import PROTOCOLS
 from idkmesh.connectors.models.usage import UsageReader
 
 RATES = Rates(input=1e6, output=10e6, cache_read=0.1e6, cache_write=2e6)
@@ -13,7 +13,7 @@ STOP = {"choices": [{"finish_reason": "stop"}]}
 
 
 def charged(protocol, events, tariff=RATES):
-    usage_reader = UsageReader(WIRES[protocol], 30)
+    usage_reader = UsageReader(PROTOCOLS[protocol], 30)
     for event in events:
         usage_reader.take(event)
     return usage_reader.charge(tariff)
@@ -79,6 +79,6 @@ DOCUMENTS = st.recursive(
 )
 
 
-@given(st.sampled_from(list(WIRES)), st.lists(DOCUMENTS, max_size=3), st.sampled_from([RATES, OPUS]))
+@given(st.sampled_from(list(PROTOCOLS)), st.lists(DOCUMENTS, max_size=3), st.sampled_from([RATES, OPUS]))
 def test_any_reply_gives_a_finite_cost_that_is_not_negative(protocol, events, tariff):
     assert 0 <= charged(protocol, events, tariff).cost_usd < float("inf")

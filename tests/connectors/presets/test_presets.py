@@ -74,7 +74,7 @@ def test_every_layer_of_a_preset_fills_in_and_its_files_parse(name):
     known = preset(name)
     values = dict.fromkeys(("url", "token", "model", "folder", "instruction", "instruction_file"), "x")
     for layer in (
-        *known.wires.values(),
+        *known.protocols.values(),
         *([known.login.settings] if known.login else []),
     ):
         settings = combined(
