@@ -39,7 +39,7 @@ async def test_an_edit_to_tests_comes_first_and_the_rest_follows(tmp_path):
     diff = DiffSummary(files=1, added=1, deleted=1, listed=(ChangedFile(path="check.sh", status="modified"),))
     judged = run(
         candidate=object(),
-        manifest=SimpleNamespace(summary=diff),
+        manifest=SimpleNamespace(summary=diff, left_out=()),
         verification=result,
         usage=Usage(cost_usd=0.25),
         reviewed=True,
