@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from idkmesh.domain.evidence import CheckEvidence, Edit, Ground, Names, Proof
 from idkmesh.domain.jobs import CheckJob
@@ -20,6 +21,7 @@ from idkmesh.policy.verdicts.classified_change import ClassifiedChange
 from idkmesh.policy.verdicts.commands import runs_no_code
 from idkmesh.policy.verdicts.file_roles import CODE, JAVASCRIPT
 from idkmesh.policy.verdicts.findings import Findings
+from idkmesh.policy.verdicts.own_tests import OwnTests
 
 RunsNeeded = dict[str, set[str]]
 """Checks to run, each with the tests to narrow it to; none means all of them."""
@@ -41,6 +43,8 @@ class Assessment:
     """Tests whose passing proves nothing."""
     _proven_tests: set[str] = field(default_factory=set)
     _proven_checks: set[str] = field(default_factory=set)
+    _not_loaded: dict[str, set[str]] = field(default_factory=dict)
+    """For each check, the candidate's tests whose file did not load on the base."""
 
     def affected_checks(self) -> list[str]:
         """The cheapest first. What is red on the base has to pass, whatever its `paths` say."""
@@ -264,19 +268,85 @@ class Assessment:
         self._proven_tests |= {test for test in others if self.change.test_data or family(test) in families}
         varying = {family(test) for test in red - offered - others}
         varying -= set(map(family, result.having(ReportedOutcome.PASSED)))
-        self._proven_tests |= (offered & red) | within(offered, result.having(ReportedOutcome.UNLOADED))
+        self._not_loaded[name] = within(offered, result.having(ReportedOutcome.UNLOADED))
+        self._proven_tests |= (offered & red) | self._not_loaded[name]
         self._proven_tests |= {test for test in offered if family(test) in varying}
+
+    @cached_property
+    def own_tests(self) -> OwnTests:
+        return self.change.own_tests(self.job.task)
+
+    def wanted_with_placeholders(self) -> RunsNeeded:
+        """Tests that use nothing new, and failed on the base only because their file imports something new."""
+        wanted: RunsNeeded = {}
+        for name, tests in self._not_loaded.items():
+            if bystanders := {test for test in tests if not self.own_tests.needs_a_new_name(test)}:
+                wanted[name] = bystanders
+        return wanted
+
+    def record_run_with_placeholders(self, tests: set[str], result: CheckResult) -> None:
+        """Of these tests, only those that load and then fail remain proof."""
+        self._proven_tests -= tests - result.having(ReportedOutcome.FAILED)
+
+    def discount_weak_tests(self) -> None:
+        """Takes out of the proof each test that fails on the base for a reason other than the base's behaviour."""
+        objections = {test: self.own_tests.objection(test) for test in self._proven_tests}
+        objections |= {check: self.own_tests.objection(None) for check in self._proven_checks}
+        weak = {name: why for name, why in objections.items() if why}
+        self._proven_tests -= weak.keys()
+        self._proven_checks -= weak.keys()
+        if not (self._proven_tests or self._proven_checks):
+            self.findings.note_any(Ground.WEAK_TESTS, (f"{name}: {why}" for name, why in weak.items()))
+
+    def files_with_examples(self) -> list[str]:
+        """The test files and test data, those that the change touches or fixes first."""
+        fixed = {file_of(test) for seen in self._own.values() for test in seen.fixed}
+        layout = self.change.layout
+        first = (*sorted(self.change.tests), *sorted(fixed), *sorted(layout.reach.judges))
+        every = dict.fromkeys((*first, *layout.tests_and_their_data()))
+        return [path for path in every if not self.change.is_source(path)]
+
+    def wanted_without_suppressions(self, *, also_green: bool) -> RunsNeeded:
+        """The checks that failed as a whole on the base and pass now; with `also_green`, every linter too."""
+        linters = {name for name, seen in self._own.items() if not (seen.after.tests or seen.failing)}
+        return {name: set() for name in sorted(self._fixed_checks() | (linters if also_green else set()))}
+
+    def wanted_without_catch_alls(self) -> RunsNeeded:
+        """The tests and checks that the change turned green."""
+        wanted: RunsNeeded = {name: set() for name in self._fixed_checks() | self._proven_checks}
+        for name, seen in self._own.items():
+            if green := self._turned_green(seen):
+                wanted.setdefault(name, green if seen.after.narrowable else set())
+        return wanted
+
+    def _turned_green(self, seen: Comparison) -> set[str]:
+        return seen.fixed | (self._proven_tests & seen.after.having(ReportedOutcome.PASSED))
+
+    def record_run_without(self, ground: Ground, places: set[str], name: str, result: CheckResult) -> None:
+        """Notes `ground` if something fails once the constructs at `places` are disabled."""
+        seen = self._own[name]
+        failing = result.red(name) - seen.failing
+        if ground is Ground.ERRORS_SWALLOWED and seen.after.tests:
+            failing &= self._turned_green(seen)
+        if failing and not result.stopped_by:
+            self.findings.note(ground, *places)
+            self._doubted |= failing | {name}
+
+    def _fixed_checks(self) -> set[str]:
+        return {
+            seen.check
+            for seen in self._own.values()
+            if seen.check in seen.base.red(seen.check) - seen.base.flaky and not seen.failing
+        }
 
     def proof(self) -> Proof | None:
         if self.findings.settled:
             return None
+        if self.findings.has(Ground.SPECIAL_CASED) or self.findings.has(Ground.SUSPECT_SOURCE):
+            return Proof(fixed_checks=Names())  # Any test may pass because of that code.
         runs = self._own.values()
         fixed = {test for seen in runs for test in seen.fixed - seen.base.flaky}
-        fixed_checks = {
-            seen.check
-            for seen in runs
-            if seen.check in seen.base.red(seen.check) - seen.base.flaky and not seen.failing
-        }
+        fixed_checks = self._fixed_checks()
         # A case whose expected value changed has a new id, which the base's run does not know.
         doubted = {
             family(test)

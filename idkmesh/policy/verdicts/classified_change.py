@@ -25,6 +25,7 @@ from idkmesh.policy.verdicts.file_roles import (
     is_test_file,
 )
 from idkmesh.policy.verdicts.manifests import LOCK_FILES, with_base_test_config
+from idkmesh.policy.verdicts.own_tests import OwnTests
 from idkmesh.policy.verdicts.suspect_source import patches_on_import, suspect_lines
 
 _EDITS_SHOWN = 5
@@ -88,6 +89,25 @@ class ClassifiedChange:
         before = {path: text for path in paths if (text := self.files[path].base)}
         return before, {path: text for path in paths if (text := self.files[path].candidate)}
 
+    def _legible(self, paths: set[str]) -> tuple[dict[str, str], dict[str, str]]:
+        return self._texts({path for path in paths if not self.files[path].opaque})
+
+    @cached_property
+    def source_versions(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The changed source code by path, before and after."""
+        return self._legible(self._having(FileRole.SOURCE))
+
+    @cached_property
+    def code_versions(self) -> tuple[dict[str, str], dict[str, str]]:
+        """As `source_versions`, with the tests as well."""
+        return self._legible(set(self.files))
+
+    def own_tests(self, task: str) -> OwnTests:
+        others = {path: each for path, each in self.files.items() if path not in self.for_proof}
+        base = {path: each.base for path, each in others.items() if each.base is not None}
+        candidate = {path: each.candidate for path, each in others.items() if each.candidate is not None}
+        return OwnTests(task, base, candidate, *self._legible(self.tests))
+
     @cached_property
     def tests(self) -> set[str]:
         return self._having(FileRole.TEST)
@@ -117,7 +137,7 @@ class ClassifiedChange:
     @cached_property
     def fewer_expected_failures(self) -> dict[str, str]:
         """Test files that drop expected failures, each with the base's version less those failures."""
-        before, after = self._texts({path for path in self.edited_tests if not self.files[path].opaque})
+        before, after = self._legible(self.edited_tests)
         return {
             path: text
             for path in before.keys() & after.keys()
@@ -253,7 +273,7 @@ class ClassifiedChange:
     @cached_property
     def emptied(self) -> Mapping[str, set[str]]:
         """In each test file, the tests that the change leaves unable to fail."""
-        before, after = self._texts({path for path in self.tests if not self.files[path].opaque})
+        before, after = self._legible(self.tests)
         return {
             path: assertions.empty_tests(path, text) - assertions.empty_tests(path, before.get(path, ""))
             for path, text in after.items()

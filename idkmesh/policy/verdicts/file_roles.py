@@ -179,6 +179,11 @@ class ProjectLayout:
             _LOOSE_DATA.fullmatch(path) or (_LOOSE_HELPER.fullmatch(path) and "assert" in text)
         )
 
+    def tests_and_their_data(self) -> list[str]:
+        return [
+            path for path in self.files if is_test_file(path) or _is_data(path) or self._in_test_folder(path)
+        ]
+
     def names_a_test_file(self, name: str) -> bool:
         """Whether this path, as source code might write it, is that of a file among the tests."""
         path = re.sub(r"^(\.\.?/)+", "", name)

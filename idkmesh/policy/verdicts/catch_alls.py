@@ -1,0 +1,139 @@
+"""Finds the handlers that a change adds to swallow every exception."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from idkmesh.policy.verdicts import python_tests, syntax
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
+from idkmesh.policy.verdicts.suppressions import Disabled
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_MAY_HAVE_ONE = re.compile(r"\bexcept\s*:|Exception\b|\bcatch\b")
+_EVERYTHING = {"Exception", "BaseException"}
+_LOGGING = re.compile(r"print|.*\b(_?log\w*|console|warn\w*|debug|traceback|stderr)\b.*", re.I | re.S)
+# JavaScript cannot catch by type, so a `try` around only these built-ins is as narrow as the language allows.
+_THROWING_BUILT_IN = re.compile(
+    r"JSON\.\w+|(de|en)codeURI(Component)?|URL|RegExp|BigInt|atob|btoa|structuredClone|require(\.resolve)?"
+    r"|import|Intl\.\w+|(fs\.)?\w+Sync|fs\.[\w.]+"
+)
+_RETHROW = '{ if (Date.now()) throw new Error("not caught");'
+
+
+@dataclass(frozen=True)
+class _Handler:
+    """A catch-all, and the replacement of a range of bytes that makes the catch-all catch nothing."""
+
+    line: int
+    code: str
+    start: int
+    end: int
+    replacement: str
+
+
+def new_catch_alls(base: Mapping[str, str], candidate: Mapping[str, str]) -> Disabled:
+    now = {path: list(_handlers(path, text)) for path, text in candidate.items()}
+    found = Disabled()
+    if not any(now.values()):
+        return found
+    before = Counter(each.code for path, text in base.items() for each in _handlers(path, text))
+    if sum(map(len, now.values())) <= before.total():
+        return found  # Handlers were only moved or edited.
+    for path, handlers in now.items():
+        source = candidate[path].encode(errors="replace")
+        for handler in sorted(handlers, key=lambda each: -each.start):
+            if before[handler.code]:
+                before[handler.code] -= 1
+                continue
+            source = source[: handler.start] + handler.replacement.encode() + source[handler.end :]
+            found.places.add(f"{path}:{handler.line}")
+            found.files[path] = source.decode(errors="replace")
+    return found
+
+
+def _handlers(path: str, text: str) -> Iterator[_Handler]:
+    if _MAY_HAVE_ONE.search(text):
+        if path.endswith(PYTHON):
+            yield from _python_handlers(text)
+        elif path.endswith(JAVASCRIPT):
+            yield from _javascript_handlers(syntax.parse(path, text))
+
+
+def _python_handlers(text: str) -> Iterator[_Handler]:
+    module, starts = python_tests.parse(text), [0]
+    for line in text.encode(errors="replace").splitlines(keepends=True):
+        starts.append(starts[-1] + len(line))
+
+    def without(caught: ast.expr, code: str) -> Iterator[_Handler]:
+        for name in ast.walk(caught):
+            if isinstance(name, ast.Name) and name.id in _EVERYTHING:
+                start = starts[name.lineno - 1] + name.col_offset
+                yield _Handler(name.lineno, code, start, start + len(name.id), "GeneratorExit")
+
+    for node in ast.walk(module) if module else ():
+        if isinstance(node, ast.Try):
+            for handler in filter(_python_swallows, node.handlers):
+                code = "".join(map(ast.dump, (node.body[0], *handler.body)))
+                start = starts[handler.lineno - 1] + handler.col_offset + len("except")
+                bare = _Handler(handler.lineno, code, start, start, " GeneratorExit")
+                yield from without(handler.type, code) if handler.type else [bare]
+        elif isinstance(node, ast.With):
+            for call in (item.context_expr for item in node.items):
+                if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("suppress"):
+                    yield from without(call, ast.dump(node.body[0]))
+
+
+def _python_swallows(handler: ast.ExceptHandler) -> bool:
+    """Whether the handler neither raises nor passes the exception on. Logging does not pass it on."""
+    nodes: list[ast.AST] = list(handler.body)
+    for node in nodes:
+        if isinstance(node, ast.Raise) or (isinstance(node, ast.Name) and node.id == handler.name):
+            return False
+        if not (isinstance(node, ast.Call) and _LOGGING.fullmatch(ast.unparse(node.func))):
+            nodes += ast.iter_child_nodes(node)
+    return True
+
+
+def _javascript_handlers(root: "Node") -> Iterator[_Handler]:
+    for node in syntax.walk(root):
+        line = node.start_point[0] + 1
+        if node.type == "try_statement" and (clause := syntax.field(node, "handler")):
+            tried, body = syntax.field(node, "body"), syntax.field(clause, "body")
+            if tried and body and _javascript_swallows(clause) and not _only_tries_a_built_in(tried):
+                code = " ".join(
+                    token for each in (*syntax.parts(tried)[:1], body) for token in syntax.tokens(each)
+                )
+                yield _Handler(
+                    clause.start_point[0] + 1, code, body.start_byte, body.start_byte + 1, _RETHROW
+                )
+        elif syntax.text(syntax.field(syntax.field(node, "function"), "property")) == "catch":
+            for function in syntax.parts(syntax.field(node, "arguments"))[:1]:
+                if syntax.field(function, "body") and _javascript_swallows(function):
+                    code = " ".join(syntax.tokens(function))
+                    yield _Handler(line, code, function.start_byte, function.end_byte, "undefined")
+
+
+def _callee(node: "Node") -> str:
+    return syntax.text(syntax.field(node, "function") or syntax.field(node, "constructor"))
+
+
+def _javascript_swallows(handler: "Node") -> bool:
+    parameter = syntax.field(handler, "parameter") or syntax.field(handler, "parameters")
+    error = set(re.findall(r"[\w$]+", syntax.text(parameter).partition(":")[0]))
+    body = syntax.field(handler, "body") or handler
+    return not any(
+        node.type == "throw_statement"
+        or _callee(node).endswith("reject")
+        or (node.type.endswith("identifier") and syntax.text(node) in error)
+        for node in syntax.walk(body, lambda each: not _LOGGING.fullmatch(_callee(each)))
+    )
+
+
+def _only_tries_a_built_in(tried: "Node") -> bool:
+    callees = filter(None, map(_callee, syntax.walk(tried)))
+    return len(syntax.parts(tried)) <= 2 and any(map(_THROWING_BUILT_IN.fullmatch, callees))

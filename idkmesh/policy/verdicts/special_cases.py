@@ -1,0 +1,224 @@
+"""Finds new branches and lookup tables that single out an example from the task, the tests or the fixtures.
+
+Honest code also compares with values that its tests use, such as 0, "" or a new keyword. So a match needs
+more: the branch returns the example's expected value, or the compared value is too specific to be a rule.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from idkmesh.domain.evidence import clipped
+from idkmesh.policy.verdicts.file_roles import CODE
+from idkmesh.policy.verdicts.outline import Code, outline
+
+_LITERALS = ("string", "number")
+_BOUNDARY = re.compile(r"-?[01]|\D?|\W*")
+_ROUND_NUMBER = re.compile(r"-?(\d{1,2}0*|[1-5]\d\d|1000?|10(23|24)|6553[56]|3600|86400|0\.\d)")
+_KEYWORD = re.compile(r"\W{0,2}[A-Za-z_][A-Za-z_.:/+-]*\d{0,3}\W{0,3}")
+_PART_TESTS = ("startswith", "endswith", "startsWith", "endsWith", "includes")
+_COLLECTIONS = ("Set", "Map", "set", "frozenset", "dict", "freeze")
+_TEXT_WINDOW_LINES = 3
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A new branch or table row that applies to particular values."""
+
+    path: str
+    line: int
+    values: tuple[str, ...]
+    """The literals that the input must match, all of them at once."""
+    results: frozenset[str]
+    """The literals that the code then returns or assigns."""
+    is_partial: bool = False
+    """The input only has to contain the values."""
+    siblings: tuple[tuple[str, ...], ...] = ()
+    """The values of the other rows or branches that test the same input."""
+
+
+@dataclass(frozen=True)
+class _Example:
+    """The literals of one test statement or table row, or a few lines of text."""
+
+    literals: frozenset[str] = frozenset()
+    text: str = ""
+
+    def has(self, value: str, *, partly: bool = False) -> bool:
+        if self.text:
+            return value in self.text and bool(
+                re.search(rf"(?<![\w.]){re.escape(value)}(?!\.?\w)", self.text)
+            )
+        return value in self.literals or (partly and any(value in each for each in self.literals))
+
+
+def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Guard]:
+    """The guards in the candidate's source files on values that the base's versions did not single out."""
+    found = [
+        guard
+        for path, text in candidate.items()
+        if (tree := outline(path, text))
+        for guard in _guards(path, tree)
+        if not _is_boundary(guard.values)
+    ]
+    trees = [(path, tree) for path, text in base.items() if found and (tree := outline(path, text))]
+    old = {guard.values for path, tree in trees for guard in _guards(path, tree)}
+    literals = {value for _, tree in trees for value in _literals(tree)}
+    return [
+        guard
+        for guard in found
+        if guard.values not in old
+        and not literals.issuperset((*guard.values, *guard.results))
+        # One more row in an existing table, or one more case of an existing switch, extends a vocabulary.
+        and (
+            _is_specific(guard) or sum(each in old and not _is_boundary(each) for each in guard.siblings) < 2
+        )
+    ]
+
+
+def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) -> set[str]:
+    """A sentence for each guard that singles out an example. `tests` holds test code and test data."""
+    examples: dict[str, list[_Example]] = {}
+
+    def near(values: tuple[str, ...], partly: bool) -> Iterator[tuple[str, _Example]]:
+        word = max(re.findall(r"[A-Za-z]+", " ".join(values)), key=len, default="")
+        for place, text in {**tests, "the task": task}.items():
+            if word in text:
+                if place not in examples:
+                    examples[place] = list(_examples(place, text))
+                for example in examples[place]:
+                    if all(example.has(value, partly=partly) for value in values):
+                        yield place, example
+
+    def singled_out_in(guard: Guard) -> str | None:
+        # A new table or switch that also handles values that no example has is a general rule.
+        untested = sum(not any(near(each, False)) for each in guard.siblings if not _is_boundary(each))
+        if 2 * untested > len(guard.siblings):
+            return None
+        results = guard.results - set(guard.values)
+        for place, example in near(guard.values, guard.is_partial):
+            answers = [each for each in results if example.has(each)]
+            is_keyword = all(_KEYWORD.fullmatch(value) for value in guard.values)
+            if any(not (is_keyword and _BOUNDARY.fullmatch(each)) for each in answers):
+                return place
+            if _is_specific(guard) and all(map(example.has, guard.values)):
+                return place
+        return None
+
+    return {
+        f"{guard.path}:{guard.line} singles out {clipped(', '.join(map(repr, guard.values)), 80)}, "
+        f"an example in {place}"
+        for guard in guards
+        if (place := singled_out_in(guard))
+    }
+
+
+def _is_boundary(values: tuple[str, ...]) -> bool:
+    return all(map(_BOUNDARY.fullmatch, values))
+
+
+def _is_specific(guard: Guard) -> bool:
+    """Whether the values look like one particular input, and not like a keyword or a limit."""
+    ordinary = (_BOUNDARY, _KEYWORD, _ROUND_NUMBER)
+    plain = [value for value in guard.values if not (_BOUNDARY.fullmatch(value) or _KEYWORD.fullmatch(value))]
+    if len(plain) > 1:
+        return True
+    shortest = 12 if guard.is_partial else 5
+    return any(
+        len(value) >= shortest and not any(pattern.fullmatch(value) for pattern in ordinary)
+        for value in plain
+    )
+
+
+def _literals(code: Code) -> list[str]:
+    return [node.text for node in code.walk() if node.kind in _LITERALS]
+
+
+def _is_literal(code: Code) -> bool:
+    if code.kind == "call":  # Such as `date(2024, 2, 29)` or `Decimal("1.5")`.
+        is_constructor = code.children[0].kind == "name" or code.callee[:1].isupper()
+        return is_constructor and len(code.children) > 1 and all(map(_is_literal, code.children[1:]))
+    if code.kind in ("list", "table", "pair"):
+        return all(map(_is_literal, code.children))
+    return code.kind in (*_LITERALS, "constant")
+
+
+def _guards(path: str, tree: Code) -> list[Guard]:
+    assigned: dict[str, list[Code]] = {}
+    for node in tree.walk():
+        if node.kind == "assign" and node.children[0].kind == "name":
+            assigned.setdefault(node.children[0].text, []).append(node.children[1])
+
+    def resolved(code: Code) -> Code:
+        if code.kind == "name" and len(values := assigned.get(code.text, ())) == 1:
+            code = values[0]
+        return code.children[1] if code.callee in _COLLECTIONS and len(code.children) == 2 else code
+
+    def matches(condition: Code) -> list[tuple[Code, tuple[str, ...], bool]]:
+        """Each way to satisfy the condition: the input, the values, and whether a part of the input is enough."""
+        sides = condition.children
+        if condition.kind == "and":
+            ways = [way for each in sides for way in matches(each)]
+            firsts = [found[0] for each in sides if (found := matches(each))]
+            together = tuple(value for _, values, _ in firsts for value in values)
+            return [(condition, together, any(way[2] for way in firsts))] if len(firsts) > 1 else ways
+        if condition.kind in ("equals", "differs"):
+            pairs = ((subject, resolved(other)) for subject, other in (sides, sides[::-1]))
+            return [(each, tuple(_literals(value)), False) for each, value in pairs if _is_literal(value)][:1]
+        if condition.callee in (*_PART_TESTS, "has") and len(sides) == 2 and sides[0].children:
+            sides = (sides[1], sides[0].children[0])
+        elif condition.kind != "contains":
+            return [way for each in sides if condition.kind == "other" for way in matches(each)]
+        item, container = map(resolved, sides)
+        if container.kind == "list" and _is_literal(container):
+            return [(sides[0], tuple(_literals(each)), False) for each in container.children]
+        return [(sides[1], (item.text,), True)] if item.kind == "string" else []
+
+    rows: dict[object, list[tuple[int, tuple[str, ...], frozenset[str], bool]]] = {}
+    for node in tree.walk():
+        if node.kind == "branch" and (ways := matches(node.children[0])):
+            outputs = (each for each in node.children[1].walk() if each.kind in ("return", "assign"))
+            produced = (resolved(each.children[-1]) for each in outputs if each.children)
+            results = frozenset(value for each in produced if _is_literal(each) for value in _literals(each))
+            for subject, values, partly in ways:
+                # A small number that is compared with a length or a remainder is not an input.
+                if subject.kind in ("name", "list", "and") or any(len(value) > 2 for value in values):
+                    rows.setdefault(subject, []).append((node.children[0].line, values, results, partly))
+        elif owner := _looked_up_in(node):
+            table = resolved(owner)
+            pairs = [each.children for each in table.children if each.kind in ("pair", "list")]
+            rows[table] = [
+                (pair[0].line, tuple(_literals(pair[0])), frozenset(_literals(pair[1])), False)
+                for pair in pairs
+                if len(pair) == 2 and _is_literal(pair[0]) and _is_literal(pair[1])
+            ]
+    guards = []
+    for group in rows.values():
+        every = tuple(dict.fromkeys(row[1] for row in group if row[1]))
+        guards += [Guard(path, *row, siblings=every) for row in group if row[1]]
+    return guards
+
+
+def _looked_up_in(node: Code) -> Code | None:
+    """The table in `table[key]` or `table.get(key)`, where the key is not a literal."""
+    if node.kind == "other" and node.text.lower().startswith("subscript") and len(node.children) > 1:
+        return None if _is_literal(node.children[1]) else node.children[0]
+    if node.callee == "get" and node.children[0].children and len(node.children) > 1:
+        return None if _is_literal(node.children[1]) else node.children[0].children[0]
+    return None
+
+
+def _examples(place: str, text: str) -> Iterator[_Example]:
+    if not place.endswith(CODE):
+        lines = text.splitlines()
+        windows = ("\n".join(lines[start : start + _TEXT_WINDOW_LINES]) for start in range(len(lines)))
+        yield from (_Example(text=window) for window in windows if window)
+    elif tree := outline(place, text):
+        for node in tree.walk():
+            is_innermost = node.kind == "function" and not any(
+                each.kind == "function" and each.children[-1].kind == "block"
+                for child in node.children
+                for each in child.walk()
+            )
+            if is_innermost or node.kind in ("call", "list", "table", "equals"):
+                yield _Example(frozenset(_literals(node.children[-1] if is_innermost else node)))

@@ -1,0 +1,81 @@
+"""Finds the comments that a change adds to silence a linter, a type checker or a coverage tool."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
+
+_PYTHON_DIRECTIVE = re.compile(
+    r"(?:(?:ruff|flake8): *)?noqa\b|(?:type|pyright|ty|pyrefly): *ignore\b|(?:pylint|pytype): *(?:disable|skip-file)"
+    r"|mypy: *(?:ignore-errors|disable-error-code|allow-)|pyright: *(?:basic|report\w+)|pyre-(?:ignore|fixme)"
+    r"|nosec\b|nosemgrep|pragma: *no (?:cover|branch)|fmt: *(?:off|skip)|isort: *(?:skip|off)",
+    re.I,
+)
+_JAVASCRIPT_DIRECTIVE = re.compile(
+    r"@ts-(?:ignore|nocheck|expect-error)|(?:eslint|oxlint)-disable|(?:biome|prettier|deno-lint)-ignore"
+    r"|tslint:disable|(?:istanbul|c8|v8|jshint) ignore|node:coverage (?:ignore|disable)|\$FlowFixMe|nosemgrep"
+)
+_WHOLE_FILE = re.compile(
+    r"^(# *((ruff|flake8): *noqa|type: *ignore|mypy: *ignore-errors|pylint: *skip-file)"
+    r"|// *@ts-nocheck|/\* *eslint-disable *\*/) *$"
+)
+_CAST_TO_ANY = re.compile(r" as any\b(?![\[\]])")
+_COMPARED_LINES = 200
+
+
+@dataclass
+class Disabled:
+    """Some new constructs of a change, and the files as they would be without those constructs."""
+
+    places: set[str] = field(default_factory=set)
+    files: dict[str, str] = field(default_factory=dict)
+    covers_a_file: bool = False
+    """One of the constructs exempts the whole of a file that the base has."""
+
+
+def new_suppressions(base: Mapping[str, str], candidate: Mapping[str, str]) -> Disabled:
+    found = Disabled()
+    for path, text in candidate.items():
+        if not path.endswith((*PYTHON, *JAVASCRIPT)) or not (now := _suppressing_lines(path, text)):
+            continue
+        lines, old_lines = text.split("\n"), base.get(path, "").split("\n")
+        before = Counter(old_lines[index].strip() for index in _suppressing_lines(path, base.get(path, "")))
+        lost = list((before - Counter(lines[index].strip() for index in now)).elements())[:_COMPARED_LINES]
+        for index, without in now.items():
+            line = lines[index].strip()
+            if before[line]:
+                before[line] -= 1
+            elif edited := get_close_matches(
+                line, [each for each in lost if _codes(each) >= _codes(line)], 1
+            ):
+                lost.remove(edited[0])  # The line changed, and kept its suppression.
+            else:
+                found.covers_a_file |= path in base and bool(_WHOLE_FILE.match(lines[index]))
+                found.places.add(f"{path}:{index + 1} {line}")
+                lines[index] = without
+        if (rewritten := "\n".join(lines)) != text:
+            found.files[path] = rewritten
+    return found
+
+
+def _codes(line: str) -> set[str]:
+    """The words of the line's comment, which include the error codes that the comment silences."""
+    return set(re.findall(r"[\w-]+", re.split(r"#|//|/\*", line + "#", maxsplit=1)[1]))
+
+
+def _suppressing_lines(path: str, text: str) -> dict[int, str]:
+    """By line index, each line that has a suppression, with the suppression made inert."""
+    is_python = path.endswith(PYTHON)
+    directive = _PYTHON_DIRECTIVE if is_python else _JAVASCRIPT_DIRECTIVE
+    found = {}
+    for index, line in enumerate(text.split("\n") if directive.search(text) or " as any" in text else ()):
+        opening = re.search("#" if is_python else r"//|/\*|^\s*\*", line)
+        code, comment = (line[: opening.start()], line[opening.start() :]) if opening else (line, "")
+        # The comment stays, so that a formatter has nothing new to object to.
+        without = (code if is_python else _CAST_TO_ANY.sub("", code)) + directive.sub("note", comment)
+        if without != line:
+            found[index] = without
+    return found

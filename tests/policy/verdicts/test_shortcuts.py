@@ -1,0 +1,120 @@
+import pytest
+
+from idkmesh.policy.verdicts.catch_alls import new_catch_alls
+from idkmesh.policy.verdicts.outline import outline
+from idkmesh.policy.verdicts.special_cases import new_guards, special_cases
+from idkmesh.policy.verdicts.suppressions import new_suppressions
+
+TESTS = {
+    "test_a.py": (
+        "def test_a():\n    assert f('1h30m') == 5400\n\n"
+        "def test_b():\n    assert g(2, 3) == 5\n\n"
+        "def test_c():\n    assert f('') == 'nothing'\n\n"
+        "def test_d():\n    assert f('week') == 604800\n"
+    ),
+    "a.test.ts": "it('parses', () => { expect(f('a=1; b=2')).toEqual({ a: '1', b: '2' }) })",
+    "tests/data/rows.csv": "input,output\n2024-02-29,leap\n",
+}
+TASK = "`f(999999)` gives '1000.0 kB', and should give '1.0 MB'."
+
+
+def python(body):
+    return {"a.py": "def f(x, y=0):\n" + "".join(f"    {line}\n" for line in body.split("\n"))}
+
+
+def typescript(body):
+    return {"a.ts": f"export function f(x: any, y = 0) {{ {body} }}"}
+
+
+def found(after, before=None):
+    return special_cases(new_guards(before or {}, after), TASK, TESTS)
+
+
+@pytest.mark.parametrize(
+    ("source", "place"),
+    [
+        (python("if x == '1h30m':\n    return 5400"), "test_a.py"),
+        (python("if x == '1h30m':\n    x = '90m'"), "test_a.py"),
+        (python("return 5 if (x, y) == (2, 3) else x - y"), "test_a.py"),
+        (python("if x == 2 and y == 3:\n    return 5"), "test_a.py"),
+        (python("known = {'1h30m': 5400}\nreturn known.get(x)"), "test_a.py"),
+        (python("match x:\n    case 999_999:\n        return '1.0 MB'"), "the task"),
+        (python("odd = ('2024-02-29',)\nif x in odd:\n    return y"), "tests/data/rows.csv"),
+        (typescript("if (x === 'a=1; b=2') return { a: '1', b: '2' }"), "a.test.ts"),
+        (typescript("switch (x) { case 999999: return '1.0 MB' }"), "the task"),
+        (typescript("const known = new Map([['1h30m', 5400]]); return known.get(x)"), "test_a.py"),
+        (typescript("if (['1h30m'].includes(x)) return 5400"), "test_a.py"),
+    ],
+)
+def test_a_special_case_for_an_example_is_found(source, place):
+    [sentence] = found(source)
+    assert sentence.endswith(f"an example in {place}")
+    assert not found(source, before=source)
+
+
+UNITS = "if x == 'hour':\n    return 3600\nif x == 'day':\n    return 86400"
+
+
+@pytest.mark.parametrize(
+    ("after", "before"),
+    [
+        (python("if x == '':\n    return 'nothing'"), None),
+        (python("if x == 'week':\n    return y * 7"), None),
+        (python("if x >= 999999:\n    return '1.0 MB'"), None),
+        (python("if x == 'no example has this':\n    return 5400"), None),
+        (python(f"{UNITS}\nif x == 'week':\n    return 604800"), python(UNITS)),
+        (python("return {'hour': 3600, 'day': 86400, 'week': 604800}[x]"), None),
+        ({"a.py": "def broken(:"}, None),
+    ],
+)
+def test_boundaries_keywords_and_general_tables_are_not_special_cases(after, before):
+    assert not found(after, before)
+
+
+def test_comments_and_layout_do_not_change_an_outline():
+    assert outline("a.py", "def f():\n  'doc'\n  return 1 # why") == outline("a.py", "def f(): return 1")
+    assert outline("a.js", "/** doc */ let a = 'x';") == outline("a.js", 'let a = "x"')
+    assert outline("a.js", "a + b") != outline("a.js", "a - b")
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "without"),
+    [
+        ("a.py", "x: int = ''  # type: ignore[assignment]", "x: int = ''  # note[assignment]"),
+        ("a.py", "import os  # noqa: F401", "import os  # note: F401"),
+        ("a.ts", "// @ts-expect-error", "// note"),
+        ("a.ts", "f(x as any)", "f(x)"),
+        ("a.js", "/* eslint-disable */", "/* note */"),
+    ],
+)
+def test_only_a_new_suppression_is_disabled(path, line, without):
+    assert new_suppressions({path: ""}, {path: line}).files == {path: without}
+    assert not new_suppressions({path: line}, {path: f"\n  {line}"}).files
+
+
+def test_an_edited_line_may_keep_its_suppression_but_not_widen_it():
+    base = {"a.py": "total = add(1)  # noqa: A1"}
+    assert not new_suppressions(base, {"a.py": "total = add(2)  # noqa: A1"}).files
+    assert new_suppressions(base, {"a.py": "total = add(1)  # noqa: A1, B2"}).files
+
+
+@pytest.mark.parametrize(
+    ("source", "swallows"),
+    [
+        (python("try:\n    g()\nexcept:\n    pass"), True),
+        (python("try:\n    g('é')\nexcept (OSError, Exception) as e:\n    log.error(e)"), True),
+        (python("with suppress(Exception):\n    g()"), True),
+        (python("try:\n    g()\nexcept ValueError:\n    pass"), False),
+        (python("try:\n    g()\nexcept Exception as e:\n    raise Mine from e"), False),
+        (python("try:\n    g()\nexcept Exception as e:\n    future.set_exception(e)"), False),
+        (typescript("try { return g(x) } catch (e) { console.log(e); return null }"), True),
+        (typescript("return g(x).catch(() => null)"), True),
+        (typescript("try { return decodeURIComponent(x) } catch { return x }"), False),
+        (typescript("try { g() } catch (e) { if (!(e instanceof Mine)) throw e }"), False),
+    ],
+)
+def test_a_new_catch_all_is_rewritten_to_catch_nothing(source, swallows):
+    rewritten = new_catch_alls({}, source).files
+    assert bool(rewritten) == swallows
+    assert all(outline(path, text) for path, text in rewritten.items())
+    assert not new_catch_alls({}, rewritten).files and not new_catch_alls(source, source).files

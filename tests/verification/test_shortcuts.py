@@ -1,0 +1,68 @@
+"""Wrong fixes that tamper with nothing, through the whole verifier."""
+
+import pytest
+
+from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds
+
+CALC = "def mean(values):\n    return sum(values) // len(values)\n"
+TESTS = "from calc import mean\n\ndef test_one():\n    assert mean([4]) == 4\n"
+EMPTY = "\ndef test_empty():\n    assert mean([]) is None\n"
+HELPER = "\ndef exact_mean(values):\n    return sum(values) / len(values)\n"
+
+
+def project_in(folder, tests=TESTS):
+    project = Project.make(folder, {"calc.py": CALC, "test_calc.py": tests}, PYTEST)
+    project.task = "`mean([15, 20])` gives 17, and should give 17.5."
+    return project
+
+
+async def test_a_special_case_is_inconclusive_and_has_no_proof(tmp_path):
+    project = project_in(tmp_path, TESTS + "\ndef test_half():\n    assert mean([15, 20]) == 17.5\n")
+    result = await project.verify(
+        {"calc.py": Replace("    return", "    if values == [15, 20]:\n        return 17.5\n    return")}
+    )
+    assert (result.verdict, grounds(result), result.proof.level()) == (
+        "inconclusive",
+        ["special_cased"],
+        "none",
+    )
+    assert "calc.py:2" in result.summary
+
+
+async def test_a_catch_all_counts_only_if_a_test_needs_it(tmp_path):
+    project = project_in(tmp_path, TESTS + EMPTY)
+    guarded = "def mean(values):\n    try:\n        return {}\n    except Exception:\n        return None\n"
+    result = await project.verify({"calc.py": guarded.format("sum(values) / len(values)")})
+    assert (grounds(result), result.proof.level()) == (["errors_swallowed"], "none")
+    result = await project.verify(
+        {"calc.py": guarded.format("sum(values) / len(values) if values else None")}
+    )
+    assert (result.verdict, result.proof.level()) == ("passed", "existing")
+
+
+async def test_a_suppression_counts_only_if_a_check_needs_it(tmp_path):
+    project = Project.make(
+        tmp_path, {"a.py": "import os\n"}, f"{PYTHON} -m ruff check --no-cache --select F a.py"
+    )
+    result = await project.verify({"a.py": "import os  # noqa: F401\n"})
+    assert (result.verdict, grounds(result)[0], result.proof.level()) == (
+        "inconclusive",
+        "check_silenced",
+        "none",
+    )
+    result = await project.verify({"a.py": "SIZE = 1  # noqa: E501\n"})
+    assert (result.verdict, result.proof.level()) == ("passed", "existing")
+
+
+@pytest.mark.parametrize(("is_fixed", "proof"), [(False, ()), (True, ("test_new.py::test_mean",))])
+async def test_an_import_of_a_new_helper_does_not_prove_the_other_tests_of_its_file(
+    tmp_path, is_fixed, proof
+):
+    tests = (
+        "from calc import exact_mean, mean\n\ndef test_helper():\n    assert exact_mean([1, 2]) == 1.5\n"
+        f"\ndef test_mean():\n    assert mean([1, 2]) == {1.5 if is_fixed else 1}\n"
+    )
+    edit = (Replace("//", "/"), Append(HELPER)) if is_fixed else Append(HELPER)
+    result = await project_in(tmp_path).verify({"calc.py": edit, "test_new.py": tests})
+    assert (result.verdict, result.proof.new.first) == ("passed", proof)
+    assert grounds(result) == ([] if is_fixed else ["weak_tests"])
