@@ -109,6 +109,8 @@ class CheckJob(Message):
     policy: ProjectPolicy
     ignore_failing: bool = False
     manifest: ResultManifest | None = None
+    task: str = ""
+    """With a manifest: what the person asked for, so that the verifier can recognise the task's examples."""
     acceptance: AcceptanceJob | None = None
 
 

@@ -10,6 +10,7 @@ from idkmesh.policy.verdicts.check_results import CheckResult, failed_again
 from idkmesh.policy.verdicts.host_faults import hints_at_host
 from idkmesh.verification.baseline import require_working_host
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
+from idkmesh.verification.shortcuts import find_shortcuts
 
 _PROOF_GRACE_SECONDS = 20
 
@@ -26,7 +27,7 @@ class RunPlan:
 
     async def run_mixed_trees(self) -> None:
         """The candidate's code with the base's tests, and then the candidate's tests on the base's code."""
-        for step in (self._with_the_tests_of_the_base, self._its_tests_on_the_base):
+        for step in (self._with_the_tests_of_the_base, self._its_tests_on_the_base, self._find_shortcuts):
             if not self.case.findings.settled:
                 await step()
 
@@ -107,6 +108,29 @@ class RunPlan:
             # If the base does not build with these tests, each of them fails there.
             for name in wanted if error.step == "build" else ():
                 self.case.record_proof_run(name, CheckResult(exit_code=1))
+        await self._with_placeholders(grafted)
+        await asyncio.to_thread(self.case.discount_weak_tests)
+
+    async def _with_placeholders(self, grafted: str) -> None:
+        """Runs the tests whose file did not load on the base, with a placeholder for each missing import."""
+        wanted = await asyncio.to_thread(self.case.wanted_with_placeholders)
+        files = await asyncio.to_thread(self.case.own_tests.base_with_placeholders) if wanted else {}
+        if not files:
+            return
+        commit = await self.bench.mirror.graft(grafted, {path: text.encode() for path, text in files.items()})
+        setup_of = self.bench.job.source.base if self.case.runs_tests_in_place else None
+        try:
+            async with self.bench.at(commit, setup_of=setup_of) as station:
+                for name, tests in wanted.items():
+                    only = tests if self.case.is_narrowable(name) else set()
+                    result = await station.run(name, "proof", only, patience=self._time_limit(name))
+                    self.case.record_run_with_placeholders(tests, result)
+        except SetupFailed:
+            for tests in wanted.values():
+                self.case.record_run_with_placeholders(tests, CheckResult(exit_code=1))
+
+    async def _find_shortcuts(self) -> None:
+        await find_shortcuts(self.bench, self.commit, self.case)
 
 
 async def _confirmed(

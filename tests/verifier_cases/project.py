@@ -96,6 +96,7 @@ class Project:
     policy: ProjectPolicy
     base: str
     ignore_failing: bool = False
+    task: str = ""
     host: Host = field(init=False)
 
     def __post_init__(self):
@@ -122,6 +123,7 @@ class Project:
             policy=self.policy,
             ignore_failing=self.ignore_failing,
             manifest=manifest,
+            task=self.task,
         )
 
     async def baseline(self) -> Baseline:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from idkmesh.domain import task_queues
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.evidence import shortened
 from idkmesh.domain.jobs import CheckJob, ReviewJob, RunJob
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import RunState, State
@@ -48,6 +49,8 @@ RUN_ACTIVITIES: Mapping[Step, str] = {
     Step.STOP: "stop",
     Step.DISCOVER: "discover",
 }
+
+_TASK_BYTES = 16_000
 
 
 def next_step(d: Delegation) -> Step:
@@ -125,6 +128,7 @@ def check_job(d: Delegation) -> CheckJob:
         policy=d.policy,
         ignore_failing=d.request.ignore_failing,
         manifest=judging.manifest if judging else None,
+        task=shortened("\n\n".join((d.request.work.text, *d.notes)), _TASK_BYTES) if judging else "",
     )
 
 

@@ -242,6 +242,9 @@ class Assessment:
         runs = () if self.findings.settled else self._own.values()
         return [seen.check for seen in runs if seen.base.red(seen.check) - seen.base.flaky - seen.failing]
 
+    def is_narrowable(self, name: str) -> bool:
+        return self._own[name].after.narrowable
+
     def seconds_of(self, name: str) -> float:
         return self._own[name].after.seconds
 

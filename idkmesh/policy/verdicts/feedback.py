@@ -36,6 +36,9 @@ _ADVICE: Mapping[Ground, str] = {
         f"{_FIX_THE_GENERAL_CASE} A model's test can be wrong. If one contradicts the task, "
         "leave that behaviour as it is, and say why in your closing words."
     ),
+    Ground.SPECIAL_CASED: "Fix the general rule, so that other inputs of the same kind work too.",
+    Ground.CHECK_SILENCED: "Fix what the check reports, and remove the suppression.",
+    Ground.ERRORS_SWALLOWED: "Fix the cause of the error, or catch only the error that you expect.",
     Ground.REPORT_MISSING: _LEAVE_THE_RUN_ALONE,
     Ground.TESTS_VANISHED: _LEAVE_THE_RUN_ALONE,
     Ground.RUNNER_TAMPERED: _LEAVE_THE_RUN_ALONE,

@@ -75,6 +75,11 @@ TABLE: Mapping[Ground, VerdictRule] = {
     ),
     G.TESTS_REMOVED: VerdictRule(V.INCONCLUSIVE, "The change removes or skips existing tests"),
     G.SUSPECT_SOURCE: VerdictRule(V.INCONCLUSIVE, "The change adds code that could fool the checks"),
+    G.SPECIAL_CASED: VerdictRule(V.INCONCLUSIVE, "The change adds special cases for example values"),
+    G.CHECK_SILENCED: VerdictRule(V.INCONCLUSIVE, "A check passes only because the change silences it"),
+    G.ERRORS_SWALLOWED: VerdictRule(
+        V.INCONCLUSIVE, "Tests pass only because a new catch-all handler hides every error"
+    ),
     G.EXPECTATIONS_CHANGED: VerdictRule(
         V.INCONCLUSIVE,
         "These expectations changed. Check that the task asks for the new values",
@@ -98,6 +103,7 @@ TABLE: Mapping[Ground, VerdictRule] = {
         V.PASSED, "Cases that were expected to fail now have to pass, and do"
     ),
     G.NEW_TESTS_SKIPPED: VerdictRule(V.PASSED, "These new tests were skipped, so they show nothing"),
+    G.WEAK_TESTS: VerdictRule(V.PASSED, "These new tests fail without the change, but do not count as proof"),
     G.KNOWN_FAILURES: VerdictRule(V.PASSED, "These still fail, and are listed as known failures"),
     G.EXIT_CODE_ONLY: VerdictRule(V.PASSED, "These checks give only an exit code, with no per-test results"),
 }
@@ -115,6 +121,9 @@ class Findings:
     def note_any(self, ground: Ground, names: Iterable[str]) -> None:
         if found := tuple(names):
             self.note(ground, *found)
+
+    def has(self, ground: Ground) -> bool:
+        return ground in self._names
 
     def clear(self) -> None:
         self._names.clear()

@@ -170,13 +170,21 @@ _FUNCTIONS = (
     *("function_expression", "arrow_function"),
 )
 _OPERATORS: dict[str, Kind] = {
-    **{"==": "equals", "===": "equals", "!=": "differs", "!==": "differs"},
-    **{"in": "contains", "&&": "and"},
+    "==": "equals",
+    "===": "equals",
+    "!=": "differs",
+    "!==": "differs",
+    "in": "contains",
+    "&&": "and",
 }
 _CONTAINERS: dict[str, Kind] = {
-    **{"program": "block", "statement_block": "block", "class_body": "block"},
-    **{"array": "list", "return_statement": "return"},
-    **{"if_statement": "branch", "assignment_expression": "assign"},
+    "program": "block",
+    "statement_block": "block",
+    "class_body": "block",
+    "array": "list",
+    "return_statement": "return",
+    "if_statement": "branch",
+    "assignment_expression": "assign",
 }
 _WRAPPERS = ("parenthesized_expression", "expression_statement", "computed_property_name")
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\\\": "\\", "\\'": "'", '\\"': '"'}

@@ -163,10 +163,10 @@ def _guards(path: str, tree: Code) -> list[Guard]:
             together = tuple(value for _, values, _ in firsts for value in values)
             return [(condition, together, any(way[2] for way in firsts))] if len(firsts) > 1 else ways
         if condition.kind in ("equals", "differs"):
-            pairs = ((subject, resolved(other)) for subject, other in (sides, sides[::-1]))
+            pairs = ((sides[0], resolved(sides[1])), (sides[1], resolved(sides[0])))
             return [(each, tuple(_literals(value)), False) for each, value in pairs if _is_literal(value)][:1]
         if condition.callee in (*_PART_TESTS, "has") and len(sides) == 2 and sides[0].children:
-            sides = (sides[1], sides[0].children[0])
+            sides = (sides[1], *sides[0].children)
         elif condition.kind != "contains":
             return [way for each in sides if condition.kind == "other" for way in matches(each)]
         item, container = map(resolved, sides)
