@@ -64,8 +64,8 @@ def findings(history: History, commit: str, task: str, rows: list[list[str]]) ->
         "special case": guards and special_cases(guards, task, history.tests(commit)),
         "suppression": suppressions.places,
         "whole-file suppression": suppressions.covers_a_file,
-        "catch-all": new_catch_alls(base, candidate).places,
-        "catch-all, with tests": own.tests and new_catch_alls(base, candidate).places,
+        "catch-all": (catch_alls := new_catch_alls(base, candidate).places),
+        "catch-all, with tests": own.tests and catch_alls,
         "changes tests": bool(own.tests),
         "no new test counts": own.tests and own.objection(None),
     }

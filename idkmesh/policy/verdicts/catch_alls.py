@@ -37,8 +37,11 @@ class _Handler:
 
 
 def new_catch_alls(base: Mapping[str, str], candidate: Mapping[str, str]) -> Disabled:
-    now = {path: list(_handlers(path, text)) for path, text in candidate.items()}
     found = Disabled()
+    old_lines, new_lines = (Counter("\n".join(files.values()).split("\n")) for files in (base, candidate))
+    if not any(map(_MAY_HAVE_ONE.search, new_lines - old_lines)):
+        return found
+    now = {path: list(_handlers(path, text)) for path, text in candidate.items()}
     if not any(now.values()):
         return found
     before = Counter(each.code for path, text in base.items() for each in _handlers(path, text))

@@ -57,7 +57,7 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Gu
     found = [
         guard
         for path, text in candidate.items()
-        if (tree := outline(path, text))
+        if _adds_a_literal(base.get(path, ""), text) and (tree := outline(path, text))
         for guard in _guards(path, tree)
         if not _is_boundary(guard.values)
     ]
@@ -113,6 +113,12 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
     }
 
 
+def _adds_a_literal(base: str, candidate: str) -> bool:
+    """A cheap test that spares most files from being parsed."""
+    added = set(candidate.split("\n")) - set(base.split("\n"))
+    return any(re.search(r"""['"`{]|\b\d""", line) for line in added)
+
+
 def _is_boundary(values: tuple[str, ...]) -> bool:
     return all(map(_BOUNDARY.fullmatch, values))
 
@@ -150,7 +156,7 @@ def _guards(path: str, tree: Code) -> list[Guard]:
             assigned.setdefault(node.children[0].text, []).append(node.children[1])
 
     def resolved(code: Code) -> Code:
-        if code.kind == "name" and len(values := assigned.get(code.text, ())) == 1:
+        if code.kind == "name" and len(values := assigned.get(code.text, [])) == 1:
             code = values[0]
         return code.children[1] if code.callee in _COLLECTIONS and len(code.children) == 2 else code
 
