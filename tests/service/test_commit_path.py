@@ -60,9 +60,9 @@ def test_a_change_is_reported_once_it_is_stored_and_only_then(installation, monk
     with pytest.raises(ZeroDivisionError), ledger.transaction("first") as change:
         decisions.cancel(change, "owner")
         raise ZeroDivisionError
-    assert not report.stored.called and not ledger.wake_up_requested_at()
+    assert not report.committed.called and not ledger.wake_up_requested_at()
     cancel_first(ledger)
-    [(journal, state_before, _)] = [call.args for call in report.stored.call_args_list]
+    [(journal, state_before, _)] = [call.args for call in report.committed.call_args_list]
     assert (state_before, journal.delegation.state) == ("created", "cancelled")
 
 
