@@ -176,7 +176,7 @@ class LiveRegistry:
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self.remembers = False
+        self.saves_last_valid = False
         self._version: object = object()
         self._registry: Registry | None = None
 
@@ -191,7 +191,7 @@ class LiveRegistry:
         """Raises `UsageError` while config.toml is invalid, so that no new work starts with outdated settings."""
         if (version := self.version()) != self._version or not self._registry:
             self._registry, self._version = Registry.load(self.home), version
-            if self.remembers and version:
+            if self.saves_last_valid and version:
                 with suppress(OSError):
                     write_durably(self._last_valid_file, self.home.config_file.read_bytes())
         return self._registry

@@ -33,6 +33,7 @@ class SessionState(Model):
 
     session: Session
     moments: tuple[Milestone, ...] = ()
+    """A milestone for each activity of the session, oldest first."""
     patch: GitPatch = GitPatch()
     """The newest patch in any activity. If that patch names no base commit, the base comes from another activity."""
     patched_at: datetime | None = None

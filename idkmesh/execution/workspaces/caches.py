@@ -3,14 +3,14 @@
 import fnmatch
 import re
 
-# Running a project's tools makes these, and nobody edits them.
+# Caches that a project's tools write on every run. Nobody edits them, so they are not even reported as left out.
 _THROWAWAY = (
     *("__pycache__", "*.pyc", "*.egg-info", ".ipynb_checkpoints", ".DS_Store", ".aider.tags.cache.*"),
     *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage"),
     *(".eslintcache", ".nyc_output", ".parcel-cache", ".turbo"),
 )
 
-# Left out of a candidate wherever they are, unless the repository tracks them.
+# Files and folders with these names are left out of a candidate, unless the repository tracks them.
 CACHE_NAMES = (
     *_THROWAWAY,
     *(

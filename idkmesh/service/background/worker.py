@@ -84,7 +84,7 @@ async def _work(
     announces_restart: bool,
 ) -> None:
     """Run the workers. Set `announces_restart` only if no other worker is alive: it cancels running activities."""
-    installation.live_registry.remembers = True
+    installation.live_registry.saves_last_valid = True
     installation.live_registry.last_valid()
     temporal, registry, coroutines = (
         await _connect(installation, roles),
