@@ -66,6 +66,12 @@ def run(
     after: Annotated[
         str | None, typer.Option(metavar="ID", help="Build on that delegation, once it is approved.")
     ] = None,
+    accept: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="A new test file that must pass, hidden from the agent. Repeatable."
+        ),
+    ] = None,
     detach: Detach = False,
     connection: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this connection.")] = None,
     key: Annotated[str | None, typer.Option(help="An idempotency key of your own.")] = None,
@@ -94,6 +100,7 @@ def run(
         "--batch", batch, {"TEXT": text, "--file": file, "--key": key, "--race": race > 1, "--after": after}
     )
     _refuse_together("--race", race > 1, {"--connection": connection})
+    _refuse_together("--accept", accept, {"--batch": batch, "--label": label is not None})
     _refuse_together("--after", after, {"--base": base, "--include-dirty": include_dirty})
     if budget is not None and not batch and label is None:
         raise UsageError(
@@ -115,7 +122,7 @@ def run(
         )
         options = issues.RunOptions(connection, again, dry_run, detach, timeout, json)
         if issue is not None:
-            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, options)))
+            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, accept or [], options)))
         raise typer.Exit(asyncio.run(issues.run_label(label or "", budget, max_unreviewed, options)))
     if batch:
         from idkmesh.service.delegations.task_files import read_batch
@@ -123,7 +130,11 @@ def run(
 
     async def delegate() -> int:
         spec = tasks.SourceSpec(
-            folder=Path.cwd(), base=base, include_dirty=include_dirty and not dry_run, after=after
+            folder=Path.cwd(),
+            base=base,
+            include_dirty=include_dirty and not dry_run,
+            after=after,
+            accept_files=tuple(accept or ()),
         )
         pinned, lenient = await tasks.pin_source(installation, spec), ignore_failing or bool(batch)
         requests = [

@@ -23,9 +23,11 @@ class RunOptions(NamedTuple):
     json: bool
 
 
-async def run_issue(issue: str, key: str | None, options: RunOptions) -> int:
+async def run_issue(issue: str, key: str | None, accept: list[Path], options: RunOptions) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, options.connection)
+    if accept:
+        named = await issues.with_acceptance(named, Path.cwd(), accept)
     await print_notices(installation, await named.sync.pinned_source())
     if options.dry_run:
         return await print_dry_run(installation, [named.request], json=options.json, many=False)

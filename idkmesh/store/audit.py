@@ -27,9 +27,9 @@ class Audit:
 
 
 def referenced(value: object) -> Iterator[str]:
-    """Every artifact that an event's data names: attestations, bundles, instructions."""
+    """The artifacts that an event names: attestations, bundles, instructions, acceptance tests."""
     if isinstance(value, dict):
-        if "locator" in value or "captured_at" in value:
+        if "locator" in value or "captured_at" in value or value.keys() == {"path", "digest"}:
             yield value["digest"]
         if "dispatched_at" in value:
             yield value["instruction"]

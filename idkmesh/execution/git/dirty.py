@@ -1,6 +1,8 @@
 """Turns the user's uncommitted work into a commit in the mirror."""
 
+import re
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,12 +17,20 @@ from idkmesh.execution.git.process import GitFailed
 from idkmesh.execution.git.repository import Repository
 
 
-async def commit_dirty_files(objects: Objects, repository: Repository, base: str) -> str:
-    """Commit the user's uncommitted files on `base`. Returns `base` itself if there are none."""
+async def commit_dirty_files(
+    objects: Objects, repository: Repository, base: str, hidden: Collection[str] = ()
+) -> str:
+    """Commit the user's uncommitted files on `base`. Returns `base` itself if there are none.
+
+    The new files in `hidden` are left out, and so are their bytecode and editor backups.
+    """
     listing = await list_commit(objects, base)
     user_objects = repository.git_dir / "objects"
     with objects.scratch() as scratch:
         changes = await _stage(objects, repository, scratch)
+        changes = [
+            each for each in changes if each.old or not any(_is_made_from(each.path, h) for h in hidden)
+        ]
         if not any(change.path == ".gitmodules" for change in changes):
             # Skip untracked repositories in the work tree, which `git add` would turn into submodules.
             changes = [each for each in changes if each.old or each.new_mode != SUBMODULE]
@@ -37,6 +47,13 @@ async def commit_dirty_files(objects: Objects, repository: Repository, base: str
         objects, edits, start=base, parent=base, message="Uncommitted changes", author=author
     )
     return commit or base
+
+
+def _is_made_from(path: str, original: str) -> bool:
+    """Whether `path` is `original`, its Python bytecode, or an editor's copy of it."""
+    folder, name = map(re.escape, re.split(r"(?=[^/]*$)", original, maxsplit=1))
+    bytecode = rf"(__pycache__/)?{name.removesuffix(re.escape('.py'))}(\.[^/]*)?\.pyc"
+    return re.fullmatch(rf"{folder}([.#]*{name}([~#.][^/]*)?|{bytecode})", path) is not None
 
 
 async def _stage(objects: Objects, repository: Repository, scratch: Path) -> list[RawChange]:

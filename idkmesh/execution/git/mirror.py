@@ -1,6 +1,6 @@
 """The mirror: idkmesh's own copy of the needed commits of one repository, which also stores its candidates."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from idkmesh.domain.errors import UsageError
@@ -32,11 +32,11 @@ class Mirror:
         """Copy a commit with its history, tags, submodules and LFS objects, as far as the user has them."""
         await Importer(self.objects, repository).import_commit(commit)
 
-    async def import_dirty(self, repository: Repository, base: str) -> str:
+    async def import_dirty(self, repository: Repository, base: str, hidden: Collection[str] = ()) -> str:
         """A commit on `base` with the user's uncommitted files; `base` itself if there are none."""
         importer = Importer(self.objects, repository)
         await importer.import_commit(base)
-        commit = await commit_dirty_files(self.objects, repository, base)
+        commit = await commit_dirty_files(self.objects, repository, base, hidden)
         if commit != base:
             await importer.import_parts(commit)
         return commit
@@ -105,9 +105,8 @@ class Mirror:
                     f"{name!r} is not a path in the repository. Give it relative to the top folder."
                 )
             if isinstance(source, bytes):
-                edits[path] = Content(
-                    EXECUTABLE if mode_of(present.get(path, "")) == EXECUTABLE else FILE, source
-                )
+                is_script = mode_of(present[path]) == EXECUTABLE if path in present else source[:2] == b"#!"
+                edits[path] = Content(EXECUTABLE if is_script else FILE, source)
             else:
                 edits[path] = source and (await list_commit(self.objects, source)).entry(path)
         grafted = await write_commit(

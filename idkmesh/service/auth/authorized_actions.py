@@ -12,7 +12,7 @@ from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import ROLES_FOR
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service.auth.access import Caller, find, repositories_of
-from idkmesh.service.delegations import decisions, submit, tasks
+from idkmesh.service.delegations import acceptance_files, decisions, submit, tasks
 from idkmesh.service.delegations.preview import Preview, Previewer
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -40,6 +40,8 @@ class TaskRequest:
     connection: str | None = None
     first_connection: str | None = None
     ignore_failing: bool = False
+    accept: tuple[tuple[str, str], ...] = ()
+    """The path and the text of each acceptance test file."""
 
 
 def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
@@ -66,7 +68,10 @@ async def _build_request(
     # Without this check, git would search the parent folders and could find another repository.
     if not (folder / ".git").exists():
         raise UsageError(f"The repository {folder} is gone. Put it back.")
-    pinned = await tasks.pin_source(installation, tasks.SourceSpec(folder=folder, base=task.base))
+    spec = tasks.SourceSpec(
+        folder=folder, base=task.base, accept_contents=acceptance_files.by_path(task.accept)
+    )
+    pinned = await tasks.pin_source(installation, spec)
     request = tasks.request_for(
         installation, task.work, pinned, connection=task.connection, ignore_failing=task.ignore_failing
     )

@@ -1,9 +1,11 @@
 """Turning what the user typed into a request with a fixed base commit and policy."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from idkmesh.domain.acceptance import AcceptanceTests
 from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
 from idkmesh.domain.delegation import Request
 from idkmesh.domain.errors import Refused, UsageError
@@ -15,6 +17,7 @@ from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import GitFailed
 from idkmesh.execution.grants import project_of
+from idkmesh.service.delegations import acceptance_files
 from idkmesh.service.delegations.merges import notice_merge
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -29,6 +32,10 @@ class SourceSpec:
     base: str | None = None
     include_dirty: bool = False
     after: str | None = None
+    accept_files: tuple[Path, ...] = ()
+    """Acceptance tests in the work tree."""
+    accept_contents: Mapping[str, bytes] = field(default_factory=dict)
+    """Acceptance tests that were sent, by their paths in the repository."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,15 @@ class PinnedSource:
     warnings: list[str]
     after: str | None = None
     leaves_changes_out: bool = False
+    acceptance: AcceptanceTests | None = None
+
+    async def with_acceptance(
+        self, installation: Installation, contents: Mapping[str, bytes]
+    ) -> "PinnedSource":
+        tests = await acceptance_files.store(
+            installation.artifacts, self.repository, self.source.base, contents
+        )
+        return replace(self, acceptance=tests)
 
     async def notices(self) -> list[str]:
         return [*await self.about_uncommitted_changes(), *self.warnings]
@@ -48,7 +64,8 @@ class PinnedSource:
     async def about_uncommitted_changes(self) -> list[str]:
         """A notice if uncommitted changes are left out. Separate from `pin_source`, as it is slow in a large tree."""
         with suppress(GitFailed):  # The task needs only a commit, so a broken work tree is no error.
-            if self.leaves_changes_out and await self.repository.is_dirty([PROJECT_FILE]):
+            hidden = [file.path for file in self.acceptance.files] if self.acceptance else []
+            if self.leaves_changes_out and await self.repository.is_dirty([PROJECT_FILE, *hidden]):
                 return ["Your uncommitted changes are left out. Commit them, or add --include-dirty."]
         return []
 
@@ -73,8 +90,12 @@ async def pin_source(installation: Installation, spec: SourceSpec) -> PinnedSour
         branch=branch,
         author=identity and Author(name=identity.name, email=identity.email),
     )
+    hidden = {**spec.accept_contents, **acceptance_files.read_files(repository.root, spec.accept_files)}
+    acceptance = (
+        await acceptance_files.store(installation.artifacts, repository, base, hidden) if hidden else None
+    )
     if spec.include_dirty:
-        with_changes = await installation.registry.host.mirror(source).import_dirty(repository, base)
+        with_changes = await installation.registry.host.mirror(source).import_dirty(repository, base, hidden)
         if with_changes != base:
             bundle, _ = await store_bundle(installation.registry.host, source, with_changes, "a person")
             source = source.model_copy(
@@ -89,6 +110,7 @@ async def pin_source(installation: Installation, spec: SourceSpec) -> PinnedSour
         [] if policy.checks else [unchecked],
         after,
         leaves_changes_out=not (spec.base or spec.include_dirty),
+        acceptance=acceptance,
     )
 
 
@@ -108,6 +130,7 @@ def request_for(
         connection=connection,
         ignore_failing=ignore_failing,
         after=pinned.after,
+        acceptance=pinned.acceptance,
     )
 
 

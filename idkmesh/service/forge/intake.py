@@ -9,9 +9,10 @@ from idkmesh.domain.events import Ignored
 from idkmesh.domain.forge_items import Issue, IssueText
 from idkmesh.policy.authority import denial, forge_user
 from idkmesh.policy.forge import triggers
+from idkmesh.policy.forge.acceptance_blocks import acceptance_blocks
 from idkmesh.policy.forge.commands import RUN
 from idkmesh.presentation import forge_status
-from idkmesh.service.delegations import submit
+from idkmesh.service.delegations import acceptance_files, submit
 from idkmesh.service.forge import projection, sources
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.store.issues import taken_by
@@ -134,6 +135,8 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
     triggers.require_unchanged(trigger, text, await sync.remarks(thread, trigger))
     work = await sync.work(thread, text, trigger)
     since = triggers.start_of(trigger, thread.comments, earlier)
+    hidden = acceptance_files.by_path(acceptance_blocks(trigger.text))
+    pinned = await pinned.with_acceptance(installation, hidden)
     request = sources.request_of(installation, work, pinned, since=since, connection=connection)
     await sources.import_base(sync.forge, pinned.source)
     await submit.submit_all(installation, {f"{sync.forge.project}:{trigger.key}": request}, pinned, actor)

@@ -3,7 +3,7 @@
 import re
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from idkmesh.connectors.forge import lookup
@@ -14,8 +14,9 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.forge_items import Issue
+from idkmesh.execution.git import Repository
 from idkmesh.policy.forge import labels
-from idkmesh.service.delegations import groups, submit
+from idkmesh.service.delegations import acceptance_files, groups, submit
 from idkmesh.service.forge import projection, sources
 from idkmesh.service.forge.intake import require_unclaimed
 from idkmesh.service.forge.sync import RepoSync, Thread
@@ -84,6 +85,13 @@ async def one(
     if issue.is_pull_request:
         raise UsageError(f"{sync.forge.name}#{issue.number} is a pull request. Name an issue.")
     return await _named(sync, issue, connection)
+
+
+async def with_acceptance(named: NamedIssue, folder: Path, files: list[Path]) -> NamedIssue:
+    """Add acceptance tests from the work tree that `folder` is in."""
+    contents = acceptance_files.read_files((await Repository.find(folder)).root, files)
+    pinned = await (await named.sync.pinned_source()).with_acceptance(named.sync.installation, contents)
+    return replace(named, request=named.request.model_copy(update={"acceptance": pinned.acceptance}))
 
 
 async def labelled(sync: RepoSync, label: str, connection: str | None) -> list[NamedIssue]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from idkmesh.domain.acceptance import MAX_FILE_BYTES, MAX_FILES
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, Duty, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
@@ -43,12 +44,20 @@ class Task(_Input):
         return work_from(f"{self.title}\n{self.body}", tuple(self.labels))
 
 
+class TestFile(_Input):
+    """An acceptance test file, which the agent never sees."""
+
+    path: Short = Field(description="Where it runs, from the repository's root. The base must lack it.")
+    content: Annotated[str, Field(max_length=MAX_FILE_BYTES)]
+
+
 class PlacedTask(Task):
     """A task with the repository and base to work on. `repository` may be left out if the token has only one."""
 
     base: Short | None = Field(default=None, description="A branch, tag or commit. Default: HEAD.")
     connection: Name | None = Field(default=None, description="Use only this connection.")
     ignore_failing: bool = Field(default=False, description="Do not require what fails on the base to pass.")
+    accept: list[TestFile] = Field(default=[], max_length=MAX_FILES, description="Tests that must pass.")
 
     def task_request(self) -> TaskRequest:
         return TaskRequest(
@@ -57,6 +66,7 @@ class PlacedTask(Task):
             base=self.base,
             connection=self.connection,
             ignore_failing=self.ignore_failing,
+            accept=tuple((file.path, file.content) for file in self.accept),
         )
 
 

@@ -31,6 +31,8 @@ class Draft(BaseModel):
     base: str = ""
     connection: str = ""
     ignore_failing: bool = False
+    accept_path: str = ""
+    accept_text: str = ""
     again: bool = False
     once: str = ""
     """A random value for each form. With `again` it is the idempotency key, so a double click delegates once."""
@@ -38,12 +40,15 @@ class Draft(BaseModel):
     """The identity of the previewed request and, after a space, the connection that the button named."""
 
     def task_request(self) -> authorized_actions.TaskRequest:
+        # A browser sends every line break of a text area as CRLF.
+        test = (self.accept_path.strip(), self.accept_text.replace("\r\n", "\n"))
         return authorized_actions.TaskRequest(
             work=work_from(self.text),
             repository=self.repository or None,
             base=self.base.strip() or None,
             connection=self.connection or None,
             ignore_failing=self.ignore_failing,
+            accept=(test,) if "".join(test).strip() else (),
         )
 
 
