@@ -1,4 +1,4 @@
-"""Checks a candidate without believing the agent that made it."""
+"""Runs the project's checks on a candidate, independently of the agent that made the candidate."""
 
 from idkmesh.verification.baseline import check_base
 from idkmesh.verification.verifier import verify

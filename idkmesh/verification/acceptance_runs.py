@@ -58,12 +58,12 @@ class AcceptanceFindings:
 
 async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: AcceptanceFindings) -> None:
     """Each author's files run on their own, so that a model's mistake cannot break a person's tests."""
-    job, findings = plan.bench.job.acceptance, plan.case.findings
+    job, findings = plan.runner.job.acceptance, plan.assessment.findings
     for tests in job.sets if job else ():
         assert job
         if findings.settled:
             return
-        runs = await _AuthorRuns.load(plan.bench, base, job, tests)
+        runs = await _AuthorRuns.load(plan.runner, base, job, tests)
         card = await runs.judge(plan)
         hints, result = await asyncio.to_thread(card.hints), await asyncio.to_thread(card.result)
         if tests.author == "person":
@@ -82,7 +82,7 @@ async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: Acceptan
 
 @dataclass
 class _AuthorRuns:
-    bench: CheckRunner
+    runner: CheckRunner
     base: BaseResults
     job: AcceptanceJob
     tests: AcceptanceTests
@@ -90,11 +90,11 @@ class _AuthorRuns:
 
     @classmethod
     async def load(
-        cls, bench: CheckRunner, base: BaseResults, job: AcceptanceJob, tests: AcceptanceTests
+        cls, runner: CheckRunner, base: BaseResults, job: AcceptanceJob, tests: AcceptanceTests
     ) -> "_AuthorRuns":
-        read = bench.host.artifacts.read
+        read = runner.host.artifacts.read
         contents = {file.path: await asyncio.to_thread(read, file.digest) for file in tests.files}
-        return cls(bench, base, job, tests, contents)
+        return cls(runner, base, job, tests, contents)
 
     def _sources(self, without: Collection[str]) -> TestSources:
         kept = (path for path in self.contents if path not in without)
@@ -104,7 +104,7 @@ class _AuthorRuns:
         return self._sources(without) if set(self._sources(()).test_files) - set(without) else None
 
     def store_passing_files(self, card: Scorecard) -> tuple[AcceptanceFile, ...]:
-        put, texts = self.bench.host.artifacts.put, card.sources.texts
+        put, texts = self.runner.host.artifacts.put, card.sources.texts
         return tuple(
             AcceptanceFile(
                 path=path, digest=put(self.contents[path] if text == texts[path] else text.encode())
@@ -116,8 +116,8 @@ class _AuthorRuns:
     async def _checkout(
         self, commit: str, files: Mapping[str, str | bytes], *, same_setup: bool
     ) -> AsyncIterator[PreparedCheckout]:
-        grafted = await self.bench.mirror.graft(commit, files)
-        async with self.bench.at(grafted, setup_of=commit if same_setup else None) as checkout:
+        grafted = await self.runner.mirror.graft(commit, files)
+        async with self.runner.at(grafted, setup_of=commit if same_setup else None) as checkout:
             yield checkout
 
     def _files(self, sources: TestSources) -> dict[str, str | bytes]:
@@ -131,7 +131,7 @@ class _AuthorRuns:
         limit = (_GRACE_SECONDS + 3 * base.seconds) * (1 if is_base else 3)
         unlimited = not is_base and self.tests.author == "person"
         return await checkout.run(
-            check, "acceptance", narrowed_to(sources, base), patience=float("inf") if unlimited else limit
+            check, "acceptance", narrowed_to(sources, base), time_limit=float("inf") if unlimited else limit
         )
 
     async def screening(self) -> Screening:
@@ -161,11 +161,11 @@ class _AuthorRuns:
     async def _screen_once(
         self, sources: TestSources
     ) -> tuple[dict[str, CheckScreening], dict[str, str], bool]:
-        bench, results, words = self.bench, self.base.by_check, words_of(self.job.task)
-        names = [name for name, check in bench.job.policy.checks.items() if not runs_no_code(check.run)]
+        runner, results, words = self.runner, self.base.by_check, words_of(self.job.task)
+        names = [name for name, check in runner.job.policy.checks.items() if not runs_no_code(check.run)]
         reporting = [name for name in names if results[name].tests is not None]
         hosts = {file_of(test) for name in reporting for test in results[name].tests or ()}
-        in_place = bool(hosts) and hosts <= set(await bench.mirror.list_files(bench.job.source.base))
+        in_place = bool(hosts) and hosts <= set(await runner.mirror.list_files(runner.job.source.base))
         # A linter behind `make` gives only an exit code too, and may object to the style of a test.
         suffixes = {host.rpartition(".")[2] for host in hosts}
         has_a_runner = all(path.rpartition(".")[2] in suffixes for path in sources.test_files)
@@ -176,7 +176,9 @@ class _AuthorRuns:
             return BaseTrial(self.tests.author, sources, words, name, results[name], result)
 
         try:
-            async with self._checkout(bench.job.source.base, self._files(sources), same_setup=in_place) as at:
+            async with self._checkout(
+                runner.job.source.base, self._files(sources), same_setup=in_place
+            ) as at:
                 for name in sorted(names, key=lambda name: name not in reporting):
                     is_reported = any(not each.by_exit_code for each in checks.values())
                     if name not in reporting and (is_reported or has_a_runner):
@@ -212,8 +214,8 @@ class _AuthorRuns:
         if not names:
             return set()
         patterns = [part for name in names for part in ("-e", name)]
-        search = ("grep", "-I", "-h", "-o", "-w", "-F", *patterns, self.bench.job.source.base, "--")
-        _, found = await self.bench.mirror.objects.git.run(*search, ok=(0, 1))
+        search = ("grep", "-I", "-h", "-o", "-w", "-F", *patterns, self.runner.job.source.base, "--")
+        _, found = await self.runner.mirror.objects.git.run(*search, ok=(0, 1))
         return set(found.decode(errors="replace").split())
 
     async def judge(self, plan: RunPlan) -> Scorecard:
@@ -227,11 +229,11 @@ class _AuthorRuns:
 
     async def _run_candidate(self, plan: RunPlan, card: Scorecard, checks: list[str]) -> None:
         """Runs under the base's tests and test settings, unless the change is known to need its own."""
-        case, sources = plan.case, card.sources
+        assessment, sources = plan.assessment, card.sources
         needs_own = {Ground.NEEDS_OWN_EDITS, Ground.EXPECTATIONS_CHANGED}
-        keeps_own = any(concern.ground in needs_own for concern in case.findings.concerns())
+        keeps_own = any(concern.ground in needs_own for concern in assessment.findings.concerns())
         restored = {} if keeps_own else plan.files_of_the_base()
-        same_setup = case.runs_tests_in_place and (keeps_own or not case.change.steering)
+        same_setup = assessment.runs_tests_in_place and (keeps_own or not assessment.change.test_config)
         files = restored | self._files(sources)
         try:
             async with self._checkout(plan.commit, files, same_setup=same_setup) as checkout:

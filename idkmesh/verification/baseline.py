@@ -48,7 +48,7 @@ _CHECKS_LISTED = 40
 
 
 class CannotRun(Exception):
-    """The message gives the cause, the end of the output and the remedy."""
+    """A check cannot run on the base. The message gives the cause, the output and the remedy."""
 
 
 @dataclass(frozen=True)
@@ -62,19 +62,19 @@ class BaseResults:
 
 async def check_base(host: Host, job: CheckJob, *, log: Path | None = None) -> Baseline:
     try:
-        async with CheckRunner.open(host, job, log) as bench:
-            results = await base_results(bench, recheck_failures=True)
+        async with CheckRunner.open(host, job, log) as runner:
+            results = await base_results(runner, recheck_failures=True)
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         return Baseline(cannot_run=clipped(str(error), 2 * _OUTPUT_BYTES), summary="The checks cannot run.")
     return await asyncio.to_thread(_describe, job, results)
 
 
-async def base_results(bench: CheckRunner, *, recheck_failures: bool = False) -> BaseResults:
-    job, asked_at = bench.job, time.time()
-    tree = await bench.mirror.tree_of(job.source.base)
-    policy, sandbox = job.policy, await bench.host.sandbox()
-    shared = [_FORMAT, job.source.project, tree, *bench.recipe.check_key(sandbox)]
-    folder = bench.host.home.folder("baselines") / _key(shared)
+async def base_results(runner: CheckRunner, *, recheck_failures: bool = False) -> BaseResults:
+    job, asked_at = runner.job, time.time()
+    tree = await runner.mirror.tree_of(job.source.base)
+    policy, sandbox = job.policy, await runner.host.sandbox()
+    shared = [_FORMAT, job.source.project, tree, *runner.recipe.check_key(sandbox)]
+    folder = runner.host.home.folder("baselines") / _key(shared)
     places = {
         name: folder
         / f"{_key([check.run, check.junit, check.timeout, sandbox.fingerprint([check.run])])}.json"
@@ -101,14 +101,14 @@ async def base_results(bench: CheckRunner, *, recheck_failures: bool = False) ->
         results, cached = await asyncio.to_thread(load)
         if places and cached == places.keys():
             return BaseResults(results, cached, places)
-        station = await _base_checkout(bench, stack)
+        checkout = await _base_checkout(runner, stack)
         for name in (name for name in places if name not in cached):
             old = results.get(name)
             quick = old and old.narrowable and not (old.flaky or old.broke_off)
-            if old and quick and not await _passing_now(station, name, old):
+            if old and quick and not await _passing_now(checkout, name, old):
                 results[name] = old
             else:
-                new = await _run(station, name)
+                new = await _run(checkout, name)
                 same = old and old.red(name) == new.red(name)
                 results[name] = new.model_copy(
                     update={"confirmations": old.confirmations if old and same else 0}
@@ -118,7 +118,7 @@ async def base_results(bench: CheckRunner, *, recheck_failures: bool = False) ->
 
 
 async def confirm_failures(
-    bench: CheckRunner, base: BaseResults, time_limits: Mapping[str, float]
+    runner: CheckRunner, base: BaseResults, time_limits: Mapping[str, float]
 ) -> dict[str, CheckResult]:
     """Run the base's failures again, for the checks in which a candidate has just fixed some.
 
@@ -129,15 +129,15 @@ async def confirm_failures(
     if not names:
         return corrected
     async with AsyncExitStack() as stack:
-        station = await _base_checkout(bench, stack)
+        checkout = await _base_checkout(runner, stack)
         for name in names:
             old = base.by_check[name]
             limit = time_limits[name] if old.stopped_by else math.inf
-            if not (passing := await _passing_now(station, name, old, limit)):
-                # A failure that reads like the host's is run again for every candidate.
+            if not (passing := await _passing_now(checkout, name, old, limit)):
+                # A failure that looks like a host fault is never confirmed, so every candidate reruns it.
                 new = old.model_copy(update={"confirmations": old.confirmations + (not hints_at_host(old))})
             else:
-                new = await _run(station, name)
+                new = await _run(checkout, name)
                 flaky = new.flaky | (passing & new.red(name))
                 new = corrected[name] = new.model_copy(update={"flaky": flaky})
             await _store(base.places[name], new)
@@ -145,7 +145,7 @@ async def confirm_failures(
 
 
 async def require_working_host(
-    bench: CheckRunner, name: str, base: CheckResult, failing: Collection[str]
+    runner: CheckRunner, name: str, base: CheckResult, failing: Collection[str]
 ) -> None:
     """Raises `HostFault` if what fails for the candidate, and passed on the base, now fails on the base too."""
     passed_before = base.having(ReportedOutcome.PASSED)
@@ -154,12 +154,12 @@ async def require_working_host(
     if not (regressed or whole_files or (name in failing and name not in base.red(name))):
         return
     async with AsyncExitStack() as stack:
-        station = await _base_checkout(bench, stack)
+        checkout = await _base_checkout(runner, stack)
         narrowed = regressed and base.narrowable
-        if narrowed and not failed_again(regressed, await station.run(name, "base", regressed), name):
+        if narrowed and not failed_again(regressed, await checkout.run(name, "base", regressed), name):
             return
         # A test may need the tests before it, so only a whole run can show that the base fails.
-        now = await station.run(name, "base")
+        now = await checkout.run(name, "base")
     if Comparison(name, base, now).broken & {name, *failing}:
         raise HostFault(
             f"The check `{name}` now fails on the base commit too, where it passed before ({now.ending}). "
@@ -167,20 +167,22 @@ async def require_working_host(
         )
 
 
-async def _base_checkout(bench: CheckRunner, stack: AsyncExitStack) -> PreparedCheckout:
+async def _base_checkout(runner: CheckRunner, stack: AsyncExitStack) -> PreparedCheckout:
     try:
-        return await stack.enter_async_context(bench.at(bench.job.source.base))
+        return await stack.enter_async_context(runner.at(runner.job.source.base))
     except SetupFailed as error:
         raise CannotRun(f"{error}\n\n{failure_excerpt(error.output, _OUTPUT_BYTES)}".strip()) from error
 
 
 async def _passing_now(
-    station: PreparedCheckout, name: str, old: CheckResult, time_limit: float = math.inf
+    checkout: PreparedCheckout, name: str, old: CheckResult, time_limit: float = math.inf
 ) -> set[str]:
     """Those of the stored failures that do not come back."""
     failing = old.red(name) - old.flaky
     only = failing if old.narrowable and name not in failing and not old.stopped_by else ()
-    return failing - failed_again(failing, await station.run(name, "base", only, patience=time_limit), name)
+    return failing - failed_again(
+        failing, await checkout.run(name, "base", only, time_limit=time_limit), name
+    )
 
 
 async def _store(place: Path, result: CheckResult) -> None:
@@ -197,17 +199,17 @@ def _stored(places: Mapping[str, Path]) -> dict[str, CheckResult]:
     for name, place in places.items():
         try:
             results[name] = CheckResult.model_validate_json(place.read_bytes())
-            os.utime(place)  # Its age tells `gc` whether it is still in use.
+            os.utime(place)  # `gc` removes results by their modification time.
         except (FileNotFoundError, ValidationError):
             continue
     return results
 
 
-async def _run(station: PreparedCheckout, name: str) -> CheckResult:
-    check = station.bench.job.policy.checks[name]
-    result = await station.run(name, "base")
+async def _run(checkout: PreparedCheckout, name: str) -> CheckResult:
+    check = checkout.runner.job.policy.checks[name]
+    result = await checkout.run(name, "base")
     if result.red(name) and hints_at_host(result) and not result.stopped_by:
-        result = await station.run(name, "base")
+        result = await checkout.run(name, "base")
     if found := why_check_cannot_run(check, result):
         cause, remedy = found
         output = failure_excerpt(result.output, _OUTPUT_BYTES)
@@ -216,7 +218,7 @@ async def _run(station: PreparedCheckout, name: str) -> CheckResult:
     if not (failed and result.narrowable) or result.stopped_by:
         return result
     # A test that fails only now and then would otherwise count as proof for any change.
-    again = await station.run(name, "base", only=failed)
+    again = await checkout.run(name, "base", only=failed)
     flaky = failed - failed_again(failed, again, name)
     renamed = failed - again.having(ReportedOutcome.PASSED, *FAILING_OUTCOMES) if again.tests else set()
     return result.model_copy(update={"flaky": frozenset(flaky), "renamed": frozenset(renamed)})

@@ -1,4 +1,4 @@
-"""Reads what one run of a check left behind. All of it is untrusted, and all of this blocks on the disk."""
+"""Reads the reports and the log of one run of a check. The content is untrusted, and reads block."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -24,7 +24,7 @@ Stamps = Mapping[str, tuple[int, int] | None]
 
 
 def _stamps(checkout: Path, paths: Iterable[str]) -> Stamps:
-    """What tells that a file was written: unlike its modification time, a program cannot set these."""
+    """File metadata that changes on a write and that, unlike the mtime, a program cannot set."""
     stamps: dict[str, tuple[int, int] | None] = {}
     for path in paths:
         try:
@@ -82,7 +82,7 @@ class CheckoutBeforeRun:
             failed_titles=frozenset(runner_output.failed_titles(output) if report.tests is None else ()),
             only_coverage_failed=ending.code != 0 and runner_output.only_coverage_failed(output),
             intrusions=frozenset(report.intrusions | rewritten),
-            steering=frozenset(report.steering),
+            steering=frozenset(report.test_config),
             libraries=frozenset(report.libraries),
         )
 

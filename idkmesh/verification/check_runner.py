@@ -52,7 +52,7 @@ class CheckRunner:
     recipe: Recipe
     scratch: Path
     live_log: Path | None
-    """Where somebody follows all output, if anybody does."""
+    """A file that receives all output, for a person who follows the run."""
     runs: list[_Run] = field(default_factory=list)
 
     @classmethod
@@ -139,7 +139,7 @@ class CheckRunner:
         )
 
     async def attest_logs(self, producer: str) -> tuple[Attestation, ...]:
-        """The last logs, which are those that decided."""
+        """Stores the logs of the last runs, which decided the verdict."""
 
         def attest(run: _Run) -> Attestation:
             return self.host.artifacts.attest(
@@ -160,7 +160,7 @@ class CheckRunner:
 class PreparedCheckout:
     """One checkout, for as many runs as are needed on it."""
 
-    bench: CheckRunner
+    runner: CheckRunner
     workspace: Workspace
     commit: str
     test_files: Collection[str]
@@ -172,12 +172,12 @@ class PreparedCheckout:
         only: Collection[str] = (),
         *,
         known: Mapping[str, list[str]] | None = None,
-        patience: float = math.inf,
+        time_limit: float = math.inf,
     ) -> CheckResult:
         """Run a check, narrowed to `only` if that names any test. Raises `HostFault`."""
-        result = await self._run_once(name, purpose, only, known or {}, patience)
+        result = await self._run_once(name, purpose, only, known or {}, time_limit)
         if was_killed(result):
-            return await self._run_once(name, purpose, only, known or {}, patience)
+            return await self._run_once(name, purpose, only, known or {}, time_limit)
         return result
 
     async def _run_once(
@@ -186,30 +186,30 @@ class PreparedCheckout:
         purpose: Purpose,
         only: Collection[str],
         known: Mapping[str, list[str]],
-        patience: float,
+        time_limit: float,
     ) -> CheckResult:
-        bench = self.bench
-        check, sandbox = bench.job.policy.checks[name], await bench.host.sandbox()
-        folder = bench.scratch / str(len(bench.runs))
+        runner = self.runner
+        check, sandbox = runner.job.policy.checks[name], await runner.host.sandbox()
+        folder = runner.scratch / str(len(runner.runs))
         log = folder.with_suffix(".log")
         exchange = ReportFolder(folder, sandbox.inside("exchange", folder))
         launch = self.workspace.launch(
             exchange.command(check.run),
             log=log,
-            timeout_seconds=min(check.timeout, patience),
+            timeout_seconds=min(check.timeout, time_limit),
             exchange=folder,
             env=exchange.variables(only),
         )
         await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known)
-        scene = await in_thread(CheckoutBeforeRun.before, check, launch.checkout, self.test_files)
-        monitor = HostMonitor(bench.scratch, launch.checkout)
+        before_run = await in_thread(CheckoutBeforeRun.before, check, launch.checkout, self.test_files)
+        monitor = HostMonitor(runner.scratch, launch.checkout)
         with monitor.sampling():
             ending = await sandbox.run(launch)
-            result = await in_thread(scene.result, folder, log, ending, launch.redact)
+            result = await in_thread(before_run.result, folder, log, ending, launch.redact)
         monitor.raise_if_at_fault(result)
-        bench.runs.append(_Run(name, purpose, bool(only), self.commit, log, result.ending, result.seconds))
-        if bench.live_log and not only:
-            await in_thread(_append, bench.live_log, f"$ {check.run}\n", log)
+        runner.runs.append(_Run(name, purpose, bool(only), self.commit, log, result.ending, result.seconds))
+        if runner.live_log and not only:
+            await in_thread(_append, runner.live_log, f"$ {check.run}\n", log)
         return result
 
 

@@ -1,4 +1,4 @@
-"""Per-test results from whatever a check left: our probes' events, JUnit XML, or the runner's own words."""
+"""Parses per-test results from the events that idkmesh's probes write, and from JUnit XML."""
 
 import html
 import json
@@ -35,7 +35,7 @@ class ParsedReport:
     leaks: bool = False
     isolated: set[str] = field(default_factory=set)
     intrusions: set[str] = field(default_factory=set)
-    steering: set[str] = field(default_factory=set)
+    test_config: set[str] = field(default_factory=set)
     libraries: set[str] = field(default_factory=set)
 
     def add(self, test: str, outcome: ReportedOutcome, message: str = "") -> None:
@@ -46,7 +46,7 @@ class ParsedReport:
             self.messages.setdefault(test, shortened(message, _MESSAGE_BYTES))
 
     def read_events(self, content: bytes) -> None:
-        """The events of one process. Whatever is not an event was written by something else."""
+        """Reads the events of one process, and ignores lines that are not events."""
         running = False
         for line in content.splitlines():
             with suppress(ValueError, RecursionError):
@@ -64,14 +64,14 @@ class ParsedReport:
                         self.isolated.add(clipped(path, _ID_BYTES))
                     case {"intrusion": str(intrusion)}:
                         self.intrusions.add(clipped(intrusion, _ID_BYTES))
-                    case {"steering": str(path)}:
-                        self.steering.add(clipped(path, _ID_BYTES))
+                    case {"test_config": str(path)}:
+                        self.test_config.add(clipped(path, _ID_BYTES))
                     case {"libraries": list(names)}:
                         self.libraries.update(clipped(str(name), _ID_BYTES) for name in names)
         self.broke_off |= running
 
     def read_junit(self, documents: Iterable[bytes]) -> None:
-        """Adds the cases that no closer source has reported already."""
+        """Adds the cases that the probes have not already reported."""
         known = {test.rpartition("::")[2] for test in map(without_parameters, self.tests or ())}
         for document in documents:
             try:
@@ -87,7 +87,7 @@ class ParsedReport:
 
 
 def _is_echo(test: str, name: str, outcome: ReportedOutcome, known: Collection[str]) -> bool:
-    """A known test, or a whole file, which our own probes name in their own way."""
+    """Whether a JUnit case repeats a test or a file that the probes reported under another id."""
     bare = without_parameters(f"::{html.unescape(name)}")[2:]
     return (
         bare in known

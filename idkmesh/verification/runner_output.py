@@ -1,4 +1,4 @@
-"""What test runners say in their output, for those that write no report unasked."""
+"""Reads test counts and failures from the output of runners that write no report."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _WORDS = {
     **dict.fromkeys(("SKIP", "ignored"), ReportedOutcome.SKIPPED),
 }
 
-# The counts in each runner's closing lines: those of tests that ran, and those to take off again.
+# The counts in each runner's closing lines: tests that ran, and tests to subtract from those.
 _RAN = re.compile(
     r"(?m)^Ran (\d+) tests? in |^(?:#|ℹ) (?:pass|fail) +(\d+)$|^ +(\d+) (?:passing|failing)\b"  # noqa: RUF001
     r"|^(\d+) (?:examples?|runs?), \d+ "

@@ -1,4 +1,4 @@
-"""Credentials in the lines that a change adds. Nothing here asks a provider whether one is real."""
+"""Finds credentials in the lines that a change adds, without using the network."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -53,12 +53,12 @@ def _detectors() -> tuple[RegexBasedDetector, ...]:
 
 
 def added_secrets(path: str, text: str, known_lines: Collection[str]) -> Iterator[str]:
-    """Where each one is and of what kind, never its value."""
+    """The place and the kind of each secret, never its value."""
     illustrative = bool(_ILLUSTRATIVE_PATH.search(path))
     generated = path.rpartition("/")[2] in LOCK_FILES or path.endswith((".lock", ".map", ".min.js", ".svg"))
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
-        # No credential is as short, or has so few characters in a row.
+        # Skip lines that are too short to hold a credential.
         if line.strip() in known_lines or not re.search(r"\S{16}|PRIVATE KEY|(?i:passw)", line):
             continue
         windows = (line[start : start + _WINDOW] for start in range(0, len(line), _WINDOW - _OVERLAP))

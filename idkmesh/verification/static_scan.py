@@ -1,4 +1,4 @@
-"""What can be learnt of a candidate without running it."""
+"""Reads a candidate's changed files, and applies the rules that need no run."""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +10,7 @@ from idkmesh.execution import git
 from idkmesh.execution.git.entries import SUBMODULE, SYMLINK, mode_of
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.names import printable
-from idkmesh.policy.verdicts.change_policy import escaping_links, judge_paths, matching
+from idkmesh.policy.verdicts.change_policy import check_paths, escaping_links, matching
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.classified_change import ClassifiedChange, FileVersions
 from idkmesh.policy.verdicts.commands import CommandFiles, files_used_by
@@ -42,18 +42,18 @@ class StaticScan:
         changes = await mirror.changes(base, commit)
         paths = {path for change in changes for path in (change.path, change.old_path) if path}
         size = sum(change.size for change in changes if change.added or change.binary)
-        await asyncio.to_thread(judge_paths, findings, policy.policy, paths, len(changes), size)
+        await asyncio.to_thread(check_paths, findings, policy.policy, paths, len(changes), size)
         if any(concern.ground is Ground.TOO_LARGE for concern in findings.concerns()):
             return None
         before, after = await gather_or_cancel(_texts(mirror, base, paths), _texts(mirror, commit, paths))
-        reading = cls(mirror, base, commit, changes, before, after)
+        scan = cls(mirror, base, commit, changes, before, after)
         if any(SYMLINK in (change.old_mode, change.new_mode) for change in changes):
-            escaping, already = await reading._escaping(commit), await reading._escaping(base)
+            escaping, already = await scan._escaping(commit), await scan._escaping(base)
             findings.note_any(Ground.SYMLINK_ESCAPES, escaping - (already - paths))
-        findings.note_any(Ground.SECRET_ADDED, await reading._secrets(policy.policy.secrets_allowed_in))
+        findings.note_any(Ground.SECRET_ADDED, await scan._secrets(policy.policy.secrets_allowed_in))
         markers = await asyncio.to_thread(list, added_conflict_markers(before, after))
         findings.note_any(Ground.CONFLICT_MARKERS, markers)
-        return None if findings.settled else reading
+        return None if findings.settled else scan
 
     async def _escaping(self, commit: str) -> set[str]:
         files = (await list_commit(self.mirror.objects, commit)).files
@@ -73,11 +73,9 @@ class StaticScan:
     async def change(self, policy: ProjectPolicy, base_results: Collection[CheckResult]) -> ClassifiedChange:
         files = set(await self.mirror.list_files(self.base))
         lines = [check.run for check in policy.checks.values()]
-        reached = await _reach(self.mirror, self.base, lines, files)
+        used = await _command_files(self.mirror, self.base, lines, files)
         reports = [check.junit for check in policy.checks.values() if check.junit]
-        layout = await asyncio.to_thread(
-            ProjectLayout, files, self.after.keys(), reached, base_results, reports
-        )
+        layout = await asyncio.to_thread(ProjectLayout, files, self.after.keys(), used, base_results, reports)
         versions = {}
         for change in self.changes:
             special = bool({change.old_mode, change.new_mode} & {SYMLINK, SUBMODULE})
@@ -94,10 +92,10 @@ async def _texts(mirror: git.Mirror, commit: str, paths: Collection[str]) -> dic
     return {path: content.decode("utf-8-sig", errors="replace") for path, content in contents.items()}
 
 
-async def _reach(
+async def _command_files(
     mirror: git.Mirror, base: str, lines: Collection[str], files: Collection[str]
 ) -> CommandFiles:
     texts: dict[str, str] = {}
-    while (reached := await asyncio.to_thread(files_used_by, lines, files, texts)).unread:
-        texts |= dict.fromkeys(reached.unread, "") | await _texts(mirror, base, reached.unread)
-    return reached
+    while (used := await asyncio.to_thread(files_used_by, lines, files, texts)).unread:
+        texts |= dict.fromkeys(used.unread, "") | await _texts(mirror, base, used.unread)
+    return used

@@ -1,4 +1,4 @@
-"""From a manifest to a verdict."""
+"""The verifier's entry point: takes a candidate's manifest and returns a verdict."""
 
 import asyncio
 from collections.abc import Mapping
@@ -33,28 +33,28 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
     """Never raises for a fault of the host, the sandbox or git: the verdict is then `verifier_unavailable`."""
     manifest, findings = job.manifest, Findings()
     assert manifest
-    case: Assessment | None = None
+    assessment: Assessment | None = None
     logs: tuple[Attestation, ...] = ()
     effort: tuple[Effort, ...] = ()
     granted: tuple[str, ...] = ()
     fault, acceptance = "", AcceptanceFindings()
     try:
-        async with CheckRunner.open(host, job) as bench:
-            granted = bench.recipe.granted()
-            case = await _judge(bench, manifest, findings, acceptance)
-            logs, effort = await bench.attest_logs(verifier), bench.effort()
+        async with CheckRunner.open(host, job) as runner:
+            granted = runner.recipe.granted()
+            assessment = await _judge(runner, manifest, findings, acceptance)
+            logs, effort = await runner.attest_logs(verifier), runner.effort()
     except _Mismatch as error:
         findings.note(Ground.ARTIFACT_DAMAGED, str(error))
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         fault, acceptance = str(error), AcceptanceFindings()
-        findings.clear()  # What was found before the fault showed may have come from the fault.
+        findings.clear()  # The fault may have caused the earlier findings.
         findings.note(Ground.UNAVAILABLE, fault.partition("\n")[0])
 
     def conclude() -> VerificationResult:
         row, concerns = findings.deciding, findings.concerns()
-        proof = acceptance.added_to(case.proof()) if case else None
-        outputs = case.outputs if case else {"the verifier": fault}
-        checks = case.checks() if case else ()
+        proof = acceptance.added_to(assessment.proof()) if assessment else None
+        outputs = assessment.outputs if assessment else {"the verifier": fault}
+        checks = assessment.checks() if assessment else ()
         if len(checks) > _CHECKS_LISTED:
             checks = tuple(sorted(checks, key=lambda check: check.status not in ("failed", "no_report")))
         return VerificationResult(
@@ -68,7 +68,7 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             failure_signature=findings.signature(),
             artifacts=logs,
             concerns=concerns,
-            edits=case.edits() if case else (),
+            edits=assessment.edits() if assessment else (),
             checks=checks[:_CHECKS_LISTED],
             checks_not_listed=max(len(checks) - _CHECKS_LISTED, 0),
             proof=proof,
@@ -82,40 +82,40 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
 
 
 async def _judge(
-    bench: CheckRunner, manifest: ResultManifest, findings: Findings, acceptance: AcceptanceFindings
+    runner: CheckRunner, manifest: ResultManifest, findings: Findings, acceptance: AcceptanceFindings
 ) -> Assessment | None:
-    job = bench.job
+    job = runner.job
     try:
-        commit = await _attested_commit(bench.host, bench.mirror, manifest, job.source.base)
+        commit = await _attested_commit(runner.host, runner.mirror, manifest, job.source.base)
     except _Mismatch as error:  # On a full disk, git cannot unpack a sound bundle either.
-        HostMonitor(bench.mirror.objects.folder).raise_if_at_fault(
+        HostMonitor(runner.mirror.objects.folder).raise_if_at_fault(
             CheckResult(exit_code=1, output=str(error))
         )
         raise
     if not job.policy.checks:
         findings.note(Ground.NO_CHECKS)
-    reading = await StaticScan.within_policy(bench.mirror, job.source.base, commit, job.policy, findings)
-    if reading is None:
+    scan = await StaticScan.within_policy(runner.mirror, job.source.base, commit, job.policy, findings)
+    if scan is None:
         return None
-    base = await base_results(bench)
+    base = await base_results(runner)
 
     async def run_candidate(results: Mapping[str, CheckResult]) -> RunPlan:
-        case = Assessment(job, results, await reading.change(job.policy, results.values()), findings)
-        trial = RunPlan(bench, commit, case)
-        await trial.run_candidate()
-        return trial
+        assessment = Assessment(job, results, await scan.change(job.policy, results.values()), findings)
+        plan = RunPlan(runner, commit, assessment)
+        await plan.run_candidate()
+        return plan
 
-    trial = await run_candidate(base.by_check)
-    if corrected := await confirm_failures(bench, base, trial.time_limits_of_fixed_checks()):
+    plan = await run_candidate(base.by_check)
+    if corrected := await confirm_failures(runner, base, plan.time_limits_of_fixed_checks()):
         findings.clear()
-        trial = await run_candidate({**base.by_check, **corrected})
-    await trial.run_mixed_trees()
-    await run_acceptance_tests(trial, base, acceptance)
-    return trial.case
+        plan = await run_candidate({**base.by_check, **corrected})
+    await plan.run_mixed_trees()
+    await run_acceptance_tests(plan, base, acceptance)
+    return plan.assessment
 
 
 async def _attested_commit(host: Host, mirror: Mirror, manifest: ResultManifest, base: str) -> str:
-    """The commit in the bundle, once every digest has been found true."""
+    """The commit in the bundle, after checking every digest."""
     candidate = manifest.candidate
     bundles = [artifact.digest for artifact in manifest.artifacts if artifact.kind == "bundle"]
     if manifest.base != base:

@@ -1,4 +1,4 @@
-"""What a test checks, wherever it stands and whatever it is called."""
+"""Finds tests that cannot fail, and assertions in source files that act as tests."""
 
 import ast
 import builtins
@@ -23,7 +23,7 @@ def empty_tests(path: str, text: str) -> set[str]:
         for node in (ast.walk(module) if module else ())
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test")
     ]
-    # Two classes may have a test of one name.
+    # Two classes may each have a test with the same name.
     return {test.name for test in tests} - {test.name for test in tests if _can_fail(test.body)}
 
 
@@ -41,7 +41,7 @@ def _can_fail(body: list[ast.stmt]) -> bool:
 
 
 def lost_examples(base: Mapping[str, str], candidate: Mapping[str, str]) -> set[str]:
-    """Files that lose an assertion such as `add(2, 3) == 5`. No product needs one, so it is a test."""
+    """Files that lose an assertion such as `add(2, 3) == 5`. Such an assertion is a test."""
     had = {path: found for path, text in base.items() if (found := set(_examples(path, text)))}
     kept = {example for path, text in candidate.items() if had for example in _examples(path, text)}
     return {f"{path}::(assertion)" for path, examples in had.items() if examples - kept}
@@ -57,7 +57,7 @@ def _examples(path: str, text: str) -> Iterator[str]:
         for node in ast.walk(module):
             match node:
                 case ast.Assert(ast.Compare(_, [ast.IsNot() | ast.NotEq()], [ast.Constant(None)])):
-                    continue  # A product asks this way whether something is there.
+                    continue  # Product code uses `is not None` as a precondition.
                 case ast.Assert(ast.Compare(ast.Call(called, [_, *_] as given, []), _, expected) as example):
                     is_ours = (isinstance(called, ast.Name) and called.id not in standard) or (
                         isinstance(called, ast.Attribute) and ast.unparse(called.value) in modules
@@ -68,7 +68,7 @@ def _examples(path: str, text: str) -> Iterator[str]:
 
 
 def _names_in(module: ast.Module) -> tuple[set[str], set[str]]:
-    """The project's modules, and what comes from Python itself: an assertion on that is about the machine."""
+    """The imported project modules, and the names that come from the standard library."""
     modules, origins = set(), dict.fromkeys(vars(builtins), "builtins")
     for node in ast.walk(module):
         match node:

@@ -47,7 +47,7 @@ class Assessment:
     """For each check, the candidate's tests whose file did not load on the base."""
 
     def affected_checks(self) -> list[str]:
-        """The cheapest first. What is red on the base has to pass, whatever its `paths` say."""
+        """The checks to run, cheapest first. A check that fails on the base runs whatever its `paths` say."""
         checks = self.job.policy.checks
         affected = [
             name
@@ -56,12 +56,12 @@ class Assessment:
             or matching(check.paths, self.change.files)
             or self.unexcused(name, self.base[name])
         ]
-        # Nothing is verified without a run.
+        # If no check's `paths` match, run all checks.
         self._affected = sorted(affected or checks, key=lambda name: self.base[name].seconds)
         return self._affected
 
     def unexcused(self, name: str, result: CheckResult) -> set[str]:
-        """What fails in this result, and had to pass."""
+        """The failures in this result that are neither known failures nor ignored."""
         seen = Comparison(name, self.base[name], result)
         old = seen.failing_as_before
         return seen.failing - (old if self.job.ignore_failing else self._known(name, old))
@@ -70,7 +70,7 @@ class Assessment:
         return {each for each in failures if is_known(each, name, self.job.policy.policy.known_failures)}
 
     def known_tests(self, name: str) -> dict[str, list[str]]:
-        """The base's tests in each test file that the change touches. Any other is watched for leaks."""
+        """The base's tests in each changed test file. The pytest plugin watches the other tests for leaks."""
         known: dict[str, list[str]] = {path: [] for path in self.change.tests}
         for test in self.base[name].tests or () if known else ():
             known.get(file_of(test), []).append(test)
@@ -99,14 +99,14 @@ class Assessment:
         elif name not in flaky:
             self._record_lost_tests(seen)
             note_any(Ground.EXIT_CODE_ONLY, [name] if result.tests is None else [])
-        if not (self.change.tests or self.change.steering):
+        if not (self.change.tests or self.change.test_config):
             note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
 
     def _new_and_skipped(self, name: str, result: CheckResult) -> set[str]:
         return Comparison(name, self.base[name], result).new_and_skipped if self.change.tests else set()
 
     def _lacks_report(self, seen: Comparison) -> bool:
-        """A whole run in which nothing passes is explained if the change visibly skips or removes every test."""
+        """Whether a green check shows no tests, unless the change visibly skips or removes them all."""
         finished = seen.after.tests is not None and not seen.after.broke_off
         files = set(map(file_of, seen.gone))
         return seen.report_missing and not (finished and files and files <= self.change.edited_tests)
@@ -123,7 +123,7 @@ class Assessment:
         gone = seen.gone - seen.moved
         visible = {test for test in gone if change.explains_loss_of(file_of(test))}
         self.findings.note_any(Ground.TESTS_VANISHED, gone - visible)
-        # A run with the base's tests stands in for a renamed test, but cannot for one in a source file.
+        # The run with the base's tests covers a renamed test, except for a test inside a source file.
         inline = {test for test in visible if change.is_source(file_of(test))}
         self.findings.note_any(Ground.TESTS_REMOVED, inline | seen.unreplaced(visible - inline))
         if seen.fewer:
@@ -140,7 +140,7 @@ class Assessment:
 
     def wanted_with_base_tests(self) -> RunsNeeded:
         change = self.change
-        if not (change.tests or change.steering):
+        if not (change.tests or change.test_config):
             return {}
         wanted: RunsNeeded = {}
         for name, seen in self._own.items():
@@ -151,7 +151,7 @@ class Assessment:
             if disturbed or not change.is_contained or self._may_hide_a_leak(seen):
                 wanted[name] = set()
             elif exposed := seen.fixed | _after_a_new_test(seen):
-                # Of a file that did not load on the base, we cannot name the base's own tests.
+                # If a file did not load on the base, its test ids are unknown, so run the whole file.
                 unloaded = base.having(ReportedOutcome.UNLOADED)
                 fixed = (exposed - within(exposed, unloaded)) | (unloaded - seen.failing)
                 wanted[name] = fixed if seen.after.narrowable else set()
@@ -180,7 +180,7 @@ class Assessment:
 
     def record_run_with_base_tests(self, name: str, result: CheckResult) -> None:
         seen = Comparison(name, self.base[name], result)
-        # What the candidate's own run left failing has been weighed already.
+        # The failures of the candidate's own run are already recorded.
         failing = seen.failing - self._own[name].failing
         if failing == {name} and self._lacks_only_coverage(seen):
             pass
@@ -206,14 +206,14 @@ class Assessment:
     def _lacks_only_coverage(self, seen: Comparison) -> bool:
         """New code without its new tests misses a coverage threshold, although every old test passes."""
         after, change = seen.after, self.change
-        if not after.only_coverage_failed or after.broke_off or after.stopped_by or change.steering:
+        if not after.only_coverage_failed or after.broke_off or after.stopped_by or change.test_config:
             return False
         # In `a && b`, the threshold of `a` keeps `b` from running, so an edit to the tests of `b` goes unchecked.
         reported = {
             file_of(test) for each in (after, self._own[seen.check].after) for test in each.tests or ()
         }
         touched = change.tests - (change.test_data - change.edited_tests)
-        return bool(after.tests and not seen.gone and touched <= reported) or change.adds_only_quiet_tests
+        return bool(after.tests and not seen.gone and touched <= reported) or change.adds_only_isolated_tests
 
     def wanted_for_proof(self) -> RunsNeeded:
         if not self.change.for_proof:
@@ -305,7 +305,7 @@ class Assessment:
         """The test files and test data, those that the change touches or fixes first."""
         fixed = {file_of(test) for seen in self._own.values() for test in seen.fixed}
         layout = self.change.layout
-        first = (*sorted(self.change.tests), *sorted(fixed), *sorted(layout.reach.judges))
+        first = (*sorted(self.change.tests), *sorted(fixed), *sorted(layout.commands.deciding))
         every = dict.fromkeys((*first, *layout.tests_and_their_data()))
         return [path for path in every if not self.change.is_source(path)]
 

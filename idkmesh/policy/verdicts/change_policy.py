@@ -1,4 +1,4 @@
-"""Rules on a change that need no run: paths, links and size."""
+"""Checks a change's paths, symbolic links and size against the project's policy."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -16,7 +16,7 @@ def matching(patterns: Collection[str], paths: Iterable[str]) -> set[str]:
     return set(GitIgnoreSpec.from_lines(patterns).match_files(paths)) if patterns else set()
 
 
-def judge_paths(
+def check_paths(
     findings: Findings, policy: ChangePolicy, paths: Collection[str], files: int, size: int
 ) -> None:
     findings.note_any(Ground.PROTECTED_PATH, _protected(policy.protected, paths))
@@ -29,7 +29,7 @@ def judge_paths(
 
 
 def _protected(patterns: Collection[str], paths: Collection[str]) -> set[str]:
-    # On macOS and Windows another spelling is the same file; and a link can stand in for a protected folder.
+    # Ignore case, as macOS and Windows do. Also protect parent folders, which a link could replace.
     folded = matching([pattern.lower() for pattern in patterns], {path.lower() for path in paths})
     folders = {
         "/".join(parts[:depth])

@@ -12,7 +12,7 @@ from idkmesh.domain.model import Model
 
 
 class ReportedOutcome(StrEnum):
-    """When one test is reported twice, the later member wins."""
+    """The outcome of one test. If a test is reported twice, the member listed later wins."""
 
     SKIPPED = "skipped"
     """Also a test that is expected to fail."""
@@ -36,7 +36,7 @@ def without_parameters(test: str) -> str:
 
 
 def family(test: str) -> str:
-    """What stays of a test's id when the parts that can vary from run to run are left out."""
+    """A test's id without the parts that can vary between runs, such as parameters."""
     path, separator, name = without_parameters(test).partition("::")
     # A number in an identifier is part of the name; in a sentence it may be a clock or a random value.
     return path + separator + (_VOLATILE.sub("#", name) if " " in name else name)
@@ -51,13 +51,13 @@ def _leaf(test: str) -> str:
     return re.split(r"::|\.(?=\w+$)", bare)[-1] + test[len(bare) :]
 
 
-def _written_in(path: str, namesakes: list[str]) -> list[str]:
+def _written_in(path: str, same_name: list[str]) -> list[str]:
     if not path.endswith(COMPILED):
-        return [test for test in namesakes if file_of(test) == path]
+        return [test for test in same_name if file_of(test) == path]
     # A Go package is named for its folder, and a Rust test program for its file or folder.
     holders = path[:-3].replace("-", "_").split("/")[-2:]
-    near = [test for test in namesakes if file_of(test).replace("-", "_").rpartition("/")[2] in holders]
-    return near or namesakes
+    near = [test for test in same_name if file_of(test).replace("-", "_").rpartition("/")[2] in holders]
+    return near or same_name
 
 
 def containers(test: str) -> Iterator[str]:
@@ -76,14 +76,14 @@ class CheckResult(Model):
     messages: dict[str, str] = {}
     output: str = ""
     broke_off: bool = False
-    """The runner began, and did not reach its end."""
+    """The runner started but did not finish."""
     narrowable: bool = False
     tally: int | None = None
     """How many tests the output says there were, where there is no report."""
     says_failed: bool = False
     """Whether the output's closing count has failures, where there is no report."""
     leaks: bool = False
-    """Whether a new test left the project's modules other than it found them."""
+    """Whether a new test left the project's modules modified."""
     isolated: frozenset[str] = frozenset()
     """Test files that were seen to run in a process of their own."""
     failed_titles: frozenset[str] = frozenset()
@@ -91,9 +91,9 @@ class CheckResult(Model):
     only_coverage_failed: bool = False
     """Whether the output blames a coverage threshold for the exit code, and counts no failing test."""
     intrusions: frozenset[str] = frozenset()
-    """What code of the checkout did to the runner or to the tests."""
+    """The ways in which the project's code modified the runner or the test files."""
     steering: frozenset[str] = frozenset()
-    """Files that the runner took its settings or plugins from."""
+    """Test config: the files that the runner loaded settings or plugins from. The name is stored."""
     libraries: frozenset[str] = frozenset()
     """Modules that the run imported from outside the checkout."""
     flaky: frozenset[str] = frozenset()
@@ -109,13 +109,13 @@ class CheckResult(Model):
         return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
 
     def red(self, check: str) -> set[str]:
-        """The failing tests, which outrank the exit code, or else the check as a whole."""
+        """The failing tests, whatever the exit code. Without any, the check's name if the check failed."""
         return self.having(*FAILING_OUTCOMES) or (
             set() if self.exit_code == 0 and not self.says_failed else {check}
         )
 
     def skipping(self, names: Mapping[str, Collection[str]]) -> "CheckResult":
-        """As if the tests of these names, by file, had been skipped where they passed."""
+        """A copy in which the named tests count as skipped if they passed. `names` is keyed by file."""
         if not self.tests or not any(names.values()):
             return self
         passing: dict[str, list[str]] = {}
@@ -153,7 +153,7 @@ def is_known(name: str, check: str, patterns: Collection[str]) -> bool:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each test of `after` is fixed, broken, failing as before, new or unchanged; others are gone."""
+    """Compares a run with the base's: each test is fixed, broken, still failing, new, unchanged or gone."""
 
     check: str
     base: CheckResult
@@ -170,8 +170,8 @@ class Comparison:
         for test, outcome in sorted(before.items()):
             # A failing case may not be swapped for another, unless its id is known to vary.
             may_vary = test not in now and (outcome not in FAILING_OUTCOMES or test in self.base.renamed)
-            heirs = arrived.get(family(test)) if may_vary else None
-            current[heirs.pop() if heirs else test] = outcome
+            successors = arrived.get(family(test)) if may_vary else None
+            current[successors.pop() if successors else test] = outcome
         return current
 
     @cached_property
@@ -273,7 +273,7 @@ class Comparison:
         return self.after.intrusions - self.base.intrusions
 
     def unreplaced(self, gone: Collection[str]) -> set[str]:
-        """Those of `gone` that cannot have been renamed, since no new test is left for them."""
+        """The lost tests that were not renamed: skipped ones, or all if there are too few new tests."""
         skipped = self.after.having(ReportedOutcome.SKIPPED)
         dropped = {test for test in gone if test in skipped} | within(gone, skipped)
         return dropped if len(gone) - len(dropped) <= len(self.written) else set(gone)

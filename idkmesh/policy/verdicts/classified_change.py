@@ -1,4 +1,4 @@
-"""What a change does to the tests and to what steers them, from its text alone."""
+"""Reads from a change's text what the change does to the tests and the test config."""
 
 import re
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ class FileVersions:
 
 @dataclass(frozen=True)
 class ClassifiedChange:
-    """The changed files of a candidate, sorted into source, tests and test settings."""
+    """The changed files of a candidate, sorted into source, tests and test config."""
 
     files: Mapping[str, FileVersions]
     layout: ProjectLayout
@@ -56,7 +56,7 @@ class ClassifiedChange:
         for path, versions in self.files.items():
             if roles[path] is FileRole.MANIFEST and (versions.opaque or versions.candidate is None):
                 large_lock = versions.opaque and path.endswith(LOCK_FILES)
-                roles[path] = FileRole.SOURCE if large_lock else FileRole.STEERING
+                roles[path] = FileRole.SOURCE if large_lock else FileRole.TEST_CONFIG
             elif path == ".gitignore" and not versions.opaque and not self._hides_files(versions):
                 roles[path] = FileRole.SOURCE
             if roles[path] is FileRole.TEST and self._tests_itself_as_before(path):
@@ -65,14 +65,14 @@ class ClassifiedChange:
 
     def _tests_itself_as_before(self, path: str) -> bool:
         versions = self.files[path]
-        if path not in self.layout.reach.programs or versions.opaque or not path.endswith(PYTHON):
+        if path not in self.layout.commands.programs or versions.opaque or not path.endswith(PYTHON):
             return False
         others = (file for file in self.layout.files if file.endswith(PYTHON) and file != path)
         neighbours = {"subprocess", *(part for file in others for part in file[:-3].split("/"))}
         return python_tests.keeps_its_own_checks(versions.base or "", versions.candidate or "", neighbours)
 
     def _hides_files(self, ignore: FileVersions) -> bool:
-        """Linters and some runners pass over what git ignores."""
+        """Whether the new lines ignore a tracked file. Linters and some runners skip ignored files."""
         lines = set((ignore.candidate or "").splitlines()) - set((ignore.base or "").splitlines())
         try:
             return bool(
@@ -114,7 +114,7 @@ class ClassifiedChange:
 
     @cached_property
     def _manifests(self) -> Mapping[str, str | None]:
-        """Manifests whose steering parts changed, each with the base's put back."""
+        """Manifests whose test config changed, each with the base's test config restored."""
         texts = {path: self.files[path] for path in self._having(FileRole.MANIFEST)}
         merged = {
             path: with_base_test_config(path, each.base, each.candidate or "") for path, each in texts.items()
@@ -122,12 +122,12 @@ class ClassifiedChange:
         return {path: text for path, text in merged.items() if text != texts[path].candidate}
 
     @cached_property
-    def steering(self) -> set[str]:
-        return self._having(FileRole.STEERING) | self._manifests.keys()
+    def test_config(self) -> set[str]:
+        return self._having(FileRole.TEST_CONFIG) | self._manifests.keys()
 
     @cached_property
     def rewritten(self) -> Mapping[str, str]:
-        """With `taken_from_base`, this gives the candidate's code under the base's tests."""
+        """Files that mix both versions, for the run of the candidate's code with the base's tests."""
         manifests = self._manifests.items()
         merged = {
             path: text for path, text in manifests if text is not None and text != self.files[path].base
@@ -147,13 +147,13 @@ class ClassifiedChange:
 
     @cached_property
     def taken_from_base(self) -> set[str]:
-        return (self.tests | self.steering) - self.rewritten.keys()
+        return (self.tests | self.test_config) - self.rewritten.keys()
 
     @cached_property
     def for_proof(self) -> set[str]:
-        """What the base needs in order to run the candidate's tests. Empty if that is the whole change."""
+        """The files to copy onto the base to run the candidate's tests. Empty if no other file changed."""
         # Without its marker or fixture a new test would fail on the base, and seem to prove something.
-        needed = self.tests | self.steering
+        needed = self.tests | self.test_config
         return needed if self.tests and len(needed) < len(self.files) else set()
 
     @cached_property
@@ -179,9 +179,9 @@ class ClassifiedChange:
 
         This is not enough for a runner that shares a process between test files and is not watched for leaks.
         """
-        if self.steering or not all(map(self._has_no_side_effects, self.tests)):
+        if self.test_config or not all(map(self._has_no_side_effects, self.tests)):
             return False
-        # A module that patches another would work for a new test that merely imports it.
+        # A new test could apply a patch just by importing a source module that patches on import.
         return not patches_on_import(*self._texts(self._having(FileRole.SOURCE)))
 
     def _has_no_side_effects(self, path: str) -> bool:
@@ -202,7 +202,7 @@ class ClassifiedChange:
         return javascript_tests.has_no_side_effects(path, base, candidate)
 
     @cached_property
-    def adds_only_quiet_tests(self) -> bool:
+    def adds_only_isolated_tests(self) -> bool:
         """As `is_contained`, but without assuming that a new JavaScript file gets its own process."""
         before, after = self._texts(self.tests)
         return self.is_contained and all(
@@ -229,8 +229,8 @@ class ClassifiedChange:
 
         changed = [path for path in self.edited_tests if not self._is_routine(path)]
         fixes_code = any(path.endswith(CODE) for path in self._having(FileRole.SOURCE))
-        steers = not all(map(self._is_routine, self.steering))
-        return fixes_code and not steers and bool(changed) and all(map(only_values, changed))
+        edits_config = not all(map(self._is_routine, self.test_config))
+        return fixes_code and not edits_config and bool(changed) and all(map(only_values, changed))
 
     def _both_texts(self, path: str) -> tuple[str, str] | None:
         each = self.files[path]
@@ -247,7 +247,7 @@ class ClassifiedChange:
             moved = (self.files[other] for other in self.test_data if self.files[other].base is None)
             is_data = path in self.tests and not path.endswith(CODE) and not each.opaque
             return is_data and bool(each.base) and any(other.candidate == each.base for other in moved)
-        if path in self.steering:
+        if path in self.test_config:
             return edit_kinds.only_bumps_versions(*texts)
         base = self.fewer_expected_failures.get(path, texts[0])
         return path in self.tests and edit_kinds.only_adds_cases(path, base, texts[1])
@@ -259,7 +259,7 @@ class ClassifiedChange:
         hosts = {
             path: text
             for path, text in before.items()
-            if path not in self.tests and (path in self.layout.hosts or path.endswith(".rs"))
+            if path not in self.tests and (path in self.layout.files_with_tests or path.endswith(".rs"))
         }
         sources = {
             path: text
@@ -287,12 +287,12 @@ class ClassifiedChange:
 
     def explains_loss_of(self, file: str) -> bool:
         """Whether a reader of the diff can see why tests of this file no longer run."""
-        if self.steering or file in self.edited_tests:
+        if self.test_config or file in self.edited_tests:
             return True
         if file in self.files:
             return file not in self.tests
         # Cases may come from edited data, and some reports do not say which file a test is in.
-        return bool(self.edited_tests or (self.edited_inline and file not in self.layout.hosts))
+        return bool(self.edited_tests or (self.edited_inline and file not in self.layout.files_with_tests))
 
     @cached_property
     def edited(self) -> list[str]:
@@ -301,7 +301,7 @@ class ClassifiedChange:
         return [
             *sorted(self.edited_tests),
             *sorted(inline),
-            *sorted(self.steering | self._having(FileRole.AWAITED)),
+            *sorted(self.test_config | self._having(FileRole.AWAITED)),
         ]
 
     @cached_property

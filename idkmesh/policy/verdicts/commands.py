@@ -1,4 +1,4 @@
-"""Which files a check's shell line runs, and which it merely looks at."""
+"""Finds the files that a check's shell command runs, and the files that it only reads."""
 
 import json
 import posixpath
@@ -27,7 +27,9 @@ _SETTINGS_OPTIONS = {
     *("--require", "--import", "--loader", "--env-file", "--test-reporter", "--setupFiles"),
 }
 _CHECKING_NAME = re.compile(r"(^|[/_.-])(check|test|verif|lint|validat|spec|smoke|assert|ci[/_.-])", re.I)
-_JUDGING = re.compile(r"(?i)assert|throw|raise|exit(?!\(0\))|test|check|fail|expect|subprocess|child_process")
+_CAN_FAIL = re.compile(
+    r"(?i)assert|throw|raise|exit(?!\(0\))|test|check|fail|expect|subprocess|child_process"
+)
 _SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
 _OPERATOR = re.compile(r"[;&|()\n]+")
 _MAX_SCRIPTS = 200
@@ -37,19 +39,19 @@ _MAX_SCRIPTS = 200
 class CommandFiles:
     """The files that the checks' shell lines run or read."""
 
-    judges: set[str] = field(default_factory=set)
-    """Scripts and settings that decide how a check ends."""
-    subjects: set[str] = field(default_factory=set)
-    """Files that a check looks into."""
+    deciding: set[str] = field(default_factory=set)
+    """Scripts and settings that decide whether a check passes."""
+    inspected: set[str] = field(default_factory=set)
+    """Files that a check reads, for example with `grep`."""
     quoted: set[str] = field(default_factory=set)
-    """Those of the subjects whose whole text a check takes, perhaps to compare it."""
+    """The inspected files that a check reads whole, perhaps to compare them with some output."""
     sourced: set[str] = field(default_factory=set)
     """Shell files that run in the check's own process."""
     programs: set[str] = field(default_factory=set)
-    """Those of the judges that are not named as checks, and may be a product that tests itself."""
+    """The deciding scripts that are not named like checks. Each may be a product that tests itself."""
     doctested: set[str] = field(default_factory=set)
     runs_programs: bool = False
-    heeds_programs: bool = False
+    uses_exit_codes: bool = False
     """Whether a program's exit code counts, and not just what it prints."""
     awaited: set[str] = field(default_factory=set)
     """Scripts that a check names and the base lacks."""
@@ -107,7 +109,7 @@ class _Walk:
                 if module == "doctest":
                     self.found.doctested.update(_resolve(folder, word) for word in plain)
                 elif _CHECKING_NAME.search(module):
-                    self.found.judges.add(_resolve(folder, module.replace(".", "/") + ".py"))
+                    self.found.deciding.add(_resolve(folder, module.replace(".", "/") + ".py"))
             elif _INTERPRETER.fullmatch(program):
                 settings = self._settings(folder, arguments)
                 for word in [word for word in plain if word not in settings and " " not in word][:1]:
@@ -123,14 +125,14 @@ class _Walk:
         followed = bool(_CHECKING_NAME.search(script)) and script in self._files
         if program not in _INSPECTORS and program not in _BUILT_IN and not followed:
             found.runs_programs = True
-            found.heeds_programs |= not watched or ">" in words or any(map(_CHECKING_NAME.search, words))
+            found.uses_exit_codes |= not watched or ">" in words or any(map(_CHECKING_NAME.search, words))
 
     def _inspect(self, program: str, paths: set[str]) -> None:
         committed = {path for path in paths if path in self._files}
-        # Set against a program's output, a committed file is the expected answer.
+        # A committed file that is compared with a program's output is the expected answer.
         expected = program in ("diff", "cmp") and len(committed) == 1
-        self.found.judges.update(committed if expected else ())
-        self.found.subjects |= paths - committed if expected else paths
+        self.found.deciding.update(committed if expected else ())
+        self.found.inspected |= paths - committed if expected else paths
         self.found.quoted.update(paths if program in ("cat", "head", "diff", "cmp") else ())
 
     def _run(self, folder: str, word: str, decides: bool, *, shell: bool | None) -> None:
@@ -138,23 +140,25 @@ class _Walk:
         text = self._read(path)
         checking = _CHECKING_NAME.search(path) or path.startswith(("scripts/", "tools/"))
         # A program that is only run, and checks nothing itself, is the product.
-        judges = decides and (shell is not False or _JUDGING.search(text))
+        has_assertions = decides and (shell is not False or _CAN_FAIL.search(text))
         if decides and path not in self._files:
             self.found.awaited.add(path)
-        elif checking or judges:
-            self.found.judges.add(path)
+        elif checking or has_assertions:
+            self.found.deciding.add(path)
             self.found.programs.update(() if checking else (path,))
             if shell or (shell is None and re.match(r"#!.*sh\b|[^#]", text)):
                 self.follow(text, folder)
 
     def _settings(self, folder: str, arguments: list[str]) -> set[str]:
         values = {_option(arguments, name) for name in _SETTINGS_OPTIONS} - {""}
-        self.found.judges.update(path for value in values if (path := _resolve(folder, value)) in self._files)
+        self.found.deciding.update(
+            path for value in values if (path := _resolve(folder, value)) in self._files
+        )
         return values
 
     def _make(self, folder: str, named: str, targets: list[str]) -> None:
         path = _resolve(folder, named or "Makefile")
-        self.found.judges.add(path)
+        self.found.deciding.add(path)
         pattern = r"(?m)^([\w./-]+)\s*:(?!=)(.*)\n((?:\t.*\n?|#.*\n|\n)*)"
         rules = {rule[1]: rule for rule in re.finditer(pattern, self._read(path))}
         wanted = [target for target in targets if target in rules]
@@ -162,7 +166,7 @@ class _Walk:
         for target in wanted:
             wanted += [need for need in rules[target][2].split() if need in rules and need not in wanted]
             if (file := _resolve(folder, target)) not in self._files:
-                self.found.judges.add(file)  # With a file of that name, make would find nothing to do.
+                self.found.deciding.add(file)  # With a file of that name, make would find nothing to do.
             recipe = re.sub(r"(?m)^\t[@+-]*", "", rules[target][3])
             self.follow(re.sub(r"(?i)\$[({]PY\w*[)}]", "python", recipe.replace("$(MAKE)", "make")), folder)
 
@@ -195,7 +199,7 @@ def _option(arguments: list[str], name: str) -> str:
 
 
 def _commands(script: str) -> Iterator[tuple[list[str], bool]]:
-    """Each simple command, and whether its output goes somewhere to be looked at."""
+    """Each simple command, and whether its output is piped or redirected."""
     script = re.sub(r"(?m)^\s*#.*|\\\n|\d?>&\d|\d?>\s*/dev/null", " ", script)
     script = re.sub(r"(?<!\|)\| *tee\b", "; echo", script)
     script = re.sub(r'\$\(dirname "?\$0"?\)', ".", script)

@@ -1,4 +1,4 @@
-"""Git's conflict markers, where a change leaves them in a file."""
+"""Finds git conflict markers that a change adds."""
 
 import re
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from idkmesh.policy.verdicts.file_roles import CODE
 
-# Git labels each of these. With no label they are a heading's underline or a table's empty row.
+# Git puts a label after these markers. Without a label, the line is an underline or a table row.
 _LABELLED = re.compile(r"(?:<{7}|>{7}) +\S.*|\|{7} +[^\s|][^|]*")
 _DIVIDER = "======="
 _TITLE = re.compile(r"\w[\w '-]*:?")

@@ -1,4 +1,4 @@
-"""What the next run is told."""
+"""Builds the feedback that the agent gets after a candidate does not pass."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,9 @@ _CONTEXT_LINES = 3
 _NOTE_BYTES = 24
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
-_TELLING = re.compile(r"\b(?:error|fail(?:ed|ure|s)?|not ok|panicked|traceback|expected|assert\w*)\b", re.I)
+_MENTIONS_FAILURE = re.compile(
+    r"\b(?:error|fail(?:ed|ure|s)?|not ok|panicked|traceback|expected|assert\w*)\b", re.I
+)
 
 _LEAVE_THE_RUN_ALONE = (
     "Fix the code itself. Do not skip tests, end the process early or patch the test runner."
@@ -46,7 +48,7 @@ _ADVICE: Mapping[Ground, str] = {
 
 
 def failure_excerpt(output: str, limit: int) -> str:
-    """The end of the output, after the earlier lines that speak of a failure."""
+    """The end of the output, after the earlier lines that mention a failure."""
     text = _ESCAPES.sub("", output).strip()
     if len(text.encode(errors="replace")) <= limit:
         return clipped(text, limit)
@@ -56,7 +58,7 @@ def failure_excerpt(output: str, limit: int) -> str:
     wanted = {
         near
         for number, line in enumerate(earlier)
-        if _TELLING.search(line)
+        if _MENTIONS_FAILURE.search(line)
         for near in range(max(number - 1, 0), min(number + _CONTEXT_LINES + 1, len(earlier)))
     }
     if not wanted:

@@ -1,4 +1,4 @@
-"""The part that a file plays in a run of the checks."""
+"""Sorts a project's files into source, tests, test config and manifests."""
 
 import re
 import sys
@@ -19,18 +19,18 @@ class FileRole(Enum):
     SOURCE = auto()
     TEST = auto()
     """Tests, with their helpers and data."""
-    STEERING = auto()
+    TEST_CONFIG = auto()
     AWAITED = auto()
-    """A script that a check names and the base lacks: writing it is the task."""
+    """A script that a check runs and the base lacks. The task is to write the script."""
     MANIFEST = auto()
-    """Describes the product, and may steer the test run as well."""
+    """Describes the product, and may hold test config as well."""
 
 
 PYTHON = (".py",)
 JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 CODE = (*PYTHON, *JAVASCRIPT, ".go", ".rs", ".rb", ".java", ".kt", ".c", ".cc", ".cpp", ".h", ".php", ".sh")
 
-_STEERING = """
+_TEST_CONFIG = """
     conftest.py sitecustomize* usercustomize* *.pth *.pyc *.pyo *.egg-link pyvenv.cfg hatch_build.py
     __pycache__/ .pytest_cache/ .hypothesis/ .mypy_cache/ .ruff_cache/ *.egg-info/ *.dist-info/ site-packages/
     .venv .venv/ /venv /venv/ .tox/ .nox/ node_modules node_modules/ .yarn/ .pnp.* /target/
@@ -45,7 +45,7 @@ _STEERING = """
     .cargo/ nextest.toml rust-toolchain* clippy.toml build.rs go.work .golangci.*
     .rspec phpunit.xml*
 """.split()  # noqa: SIM905
-_NOT_STEERING = (".dockerignore", ".npmignore")
+_NOT_TEST_CONFIG = (".dockerignore", ".npmignore")
 
 _TEST_FILE = re.compile(
     r"(^|/)(test_[^/]*\.\w+|tests?\.\w+|test-[^/]*\.[cm]?[jt]s|[^/]*[._-](test|spec)\.\w+|[^/]*_tests\.\w+"
@@ -79,7 +79,7 @@ _RUNNER_MODULES = re.compile(
 )
 
 
-# These two are asked of every path in a repository, for every candidate.
+# Cached, because both functions are called on every path of the repository for every candidate.
 @lru_cache(maxsize=_REMEMBERED_PATHS)
 def is_test_file(path: str) -> bool:
     return path.endswith((*CODE, ".cs", ".bats")) and bool(_TEST_FILE.search(path.rpartition("/")[2]))
@@ -109,24 +109,26 @@ class ProjectLayout:
         self,
         files: Collection[str],
         added: Collection[str],
-        reach: CommandFiles,
+        commands: CommandFiles,
         results: Collection[CheckResult],
         reports: Collection[str],
     ) -> None:
-        self.files, self.reach, self._reports = files, reach, reports
+        self.files, self.commands, self._reports = files, commands, reports
         holders = {file_of(test) for result in results for test in result.tests or ()}
-        holders |= reach.doctested | {path for path in reach.programs if path.endswith(PYTHON)}
+        holders |= commands.doctested | {path for path in commands.programs if path.endswith(PYTHON)}
         # JUnit reports give a Python file as a dotted name.
-        self.hosts = (holders | {name.replace(".", "/") + ".py" for name in holders}).intersection(files)
+        self.files_with_tests = (holders | {name.replace(".", "/") + ".py" for name in holders}).intersection(
+            files
+        )
         """Files in which the base has tests."""
-        scripts = {path.rpartition("/")[0] for path in reach.judges if path.endswith(PYTHON)}
+        scripts = {path.rpartition("/")[0] for path in commands.deciding if path.endswith(PYTHON)}
         self._import_roots = {*_IMPORT_ROOTS, *scripts}
-        self._steering = {path for result in results for path in result.steering}
+        self._test_config = {path for result in results for path in result.steering}
         self._libraries = {name for result in results for name in result.libraries}
         self._libraries |= sys.stdlib_module_names - {"test"}
         # A package named `testing` may be the product, so the name alone is not enough.
         holders = {path.rpartition("/")[0] for path in filter(is_test_file, (*files, *added))}
-        holders |= {path.rpartition("/")[0] for path in self.hosts if not path.endswith(PYTHON)}
+        holders |= {path.rpartition("/")[0] for path in self.files_with_tests if not path.endswith(PYTHON)}
         self._test_folders = {"test", "tests"} | {
             str(folder)
             for holder in holders
@@ -136,42 +138,44 @@ class ProjectLayout:
 
     def roles(self, texts: Mapping[str, str]) -> dict[str, FileRole]:
         """`texts` holds each file as the base has it or, for a new one, as the candidate does."""
-        steering = matching([*_STEERING, *(f"!{name}" for name in _NOT_STEERING)], texts)
-        steering |= matching([f"/{pattern}" for pattern in self._reports], texts)
-        return {path: self._role(path, text, path in steering) for path, text in texts.items()}
+        test_config = matching([*_TEST_CONFIG, *(f"!{name}" for name in _NOT_TEST_CONFIG)], texts)
+        test_config |= matching([f"/{pattern}" for pattern in self._reports], texts)
+        return {path: self._role(path, text, path in test_config) for path, text in texts.items()}
 
-    def _role(self, path: str, text: str, steers: bool) -> FileRole:
-        reach = self.reach
-        if path in reach.awaited:
+    def _role(self, path: str, text: str, is_test_config: bool) -> FileRole:
+        commands = self.commands
+        if path in commands.awaited:
             return FileRole.AWAITED
-        if path in reach.subjects and not (
-            self._is_expected(path) or path in reach.judges or path in self.hosts
+        if path in commands.inspected and not (
+            self._is_expected(path) or path in commands.deciding or path in self.files_with_tests
         ):
             return FileRole.SOURCE
-        if is_manifest(path) and not steers and not self._in_test_folder(path):
+        if is_manifest(path) and not is_test_config and not self._in_test_folder(path):
             return FileRole.MANIFEST
-        if steers or is_manifest(path) or path in self._steering or self._shadows(path):
-            return FileRole.STEERING
-        if path in reach.judges and not (path in self.hosts or is_test_file(path)):
-            return FileRole.STEERING
+        if is_test_config or is_manifest(path) or path in self._test_config or self._shadows(path):
+            return FileRole.TEST_CONFIG
+        if path in commands.deciding and not (path in self.files_with_tests or is_test_file(path)):
+            return FileRole.TEST_CONFIG
         return (
-            FileRole.TEST if path in reach.judges or self._belongs_to_tests(path, text) else FileRole.SOURCE
+            FileRole.TEST
+            if path in commands.deciding or self._belongs_to_tests(path, text)
+            else FileRole.SOURCE
         )
 
     def _is_expected(self, path: str) -> bool:
-        """An `answer.txt` that a check looks into is the product, unless a program's output is set against it."""
-        compared = path in self.reach.quoted and path in self.files and self.reach.runs_programs
+        """Whether the file holds expected output. An `answer.txt` does only if a check compares output with it."""
+        compared = path in self.commands.quoted and path in self.files and self.commands.runs_programs
         return _is_data(path) and (compared or not _RESULT.search(path) or bool(_EXPECTATION.search(path)))
 
     def _belongs_to_tests(self, path: str, text: str) -> bool:
         if self._in_test_folder(path) or _is_data(path):
             return True
-        if path in self.hosts:
+        if path in self.files_with_tests:
             # Python and Rust source may hold tests of its own, which are compared by their text.
             named = is_test_file(path) or bool(_OTHER_TEST_NAME.search(path) and ">>>" not in text)
             return named or not path.endswith((*PYTHON, ".rs"))
         if is_test_file(path):
-            # A product's own `test.py` or `api_spec.js` has the name, and no tests.
+            # A product module such as `test.py` or `api_spec.js` is named like a test file but has no tests.
             product = path in self.files and path.endswith((*PYTHON, *JAVASCRIPT)) and "/" in path
             return not product or bool(_DEFINES_TESTS.search(text)) or "util" in path or "helper" in path
         loose = path.endswith(CODE) and path in self.files
@@ -219,7 +223,7 @@ class ProjectLayout:
         return False
 
     def may_shadow(self, path: str) -> bool:
-        """Whether a new module among the tests has a name that something else answers to."""
+        """Whether a new test module has the name of a library or of another module."""
         name = module_name(path)
         taken = name in self._libraries or bool(_RUNNER_MODULES.fullmatch(name))
         return taken or any(name in file and module_name(file) == name for file in self.files)

@@ -110,7 +110,7 @@ TABLE: Mapping[Ground, VerdictRule] = {
 
 
 class Findings:
-    """Everything found about one candidate, in full."""
+    """Collects the findings about one candidate, and derives the verdict and its summary."""
 
     def __init__(self) -> None:
         self._names: defaultdict[Ground, set[str]] = defaultdict(set)
@@ -148,7 +148,7 @@ class Findings:
         return any(TABLE[ground].tampered for ground in self._names)
 
     def signature(self) -> str:
-        """Equal for two candidates that fail alike."""
+        """A digest that is equal for two candidates that fail in the same way."""
         if self.deciding.verdict is V.PASSED:
             return ""
         ground = self._grounds()[0]

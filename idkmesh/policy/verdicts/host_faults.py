@@ -1,4 +1,4 @@
-"""Tells a fault of the host from a fault of the code. Printed words alone never decide."""
+"""Distinguishes host faults from faults of the code, by measurements and never by output alone."""
 
 import re
 from dataclasses import dataclass

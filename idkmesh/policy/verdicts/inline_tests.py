@@ -1,4 +1,4 @@
-"""Tests that live in source files. Putting them back would undo the change, so their text is compared."""
+"""Compares the text of tests inside source files. Restoring such a file would undo the change."""
 
 import ast
 import doctest

@@ -1,4 +1,4 @@
-"""Files that both describe the product and steer its tests: the candidate's, with the base's steering."""
+"""Merges the candidate's manifests, such as pyproject.toml, with the base's test config."""
 
 import ast
 import configparser
@@ -16,12 +16,14 @@ import tomli_w
 Table = dict[str, Any]
 
 # A dependency that is part of the test run, or that comes from somewhere the candidate chooses.
-_STEERING_DEPENDENCY = re.compile(
+_TEST_CONFIG_DEPENDENCY = re.compile(
     r"^\s*(-e|-i|-f|--(editable|index|extra|find)|\.{0,2}/)|^\s*pytest[-_.]"
     r"|\b(file|link|portal|npm|github|git\+\w+|https?):|^\.{1,2}$",
     re.I,
 )
-_STEERING_LOCK_LINE = re.compile(r'"(file|link|portal):|"link": true|\b(editable|directory|path) = "(?!\.")')
+_TEST_CONFIG_LOCK_LINE = re.compile(
+    r'"(file|link|portal):|"link": true|\b(editable|directory|path) = "(?!\.")'
+)
 _DEPENDENCY_KEY = re.compile(r"dependenc|requires|extras_require", re.I)
 
 
@@ -29,7 +31,7 @@ _DEPENDENCY_KEY = re.compile(r"dependenc|requires|extras_require", re.I)
 class _Format:
     load: Callable[[str], Table]
     dump: Callable[[Table], str]
-    steering: tuple[str, ...]
+    test_config: tuple[str, ...]
     """Patterns for dotted keys."""
 
 
@@ -55,7 +57,7 @@ _FORMATS: Mapping[str, _Format] = {
     "pyproject.toml": _Format(
         tomllib.loads,
         tomli_w.dumps,
-        steering=(
+        test_config=(
             r"tool\.(?!(setuptools|setuptools_scm|hatch|flit|uv|poetry|pdm|maturin)$)[^.]+",
             r"tool\.(setuptools\.(cmdclass|data-files)|pdm\.scripts|uv\.([\w-]*index[\w-]*|find-links))",
             r"tool\.hatch\..*(hooks|force-include|scripts|env-vars|default-args)",
@@ -65,12 +67,12 @@ _FORMATS: Mapping[str, _Format] = {
         ),
     ),
     "setup.cfg": _Format(
-        _load_ini, _dump_ini, steering=(r"(?!metadata|options).*", r".*\.(pytest11|cmdclass|data_files)")
+        _load_ini, _dump_ini, test_config=(r"(?!metadata|options).*", r".*\.(pytest11|cmdclass|data_files)")
     ),
     "package.json": _Format(
         json.loads,
         lambda table: json.dumps(table, indent=2) + "\n",
-        steering=(
+        test_config=(
             r"scripts|config|jest.*|mocha|ava|tap|vitest|c8|nyc|babel|xo|eslint.*|prettier|standard",
             r"overrides|resolutions|pnpm|packageManager|bin\.(node|sh)",
         ),
@@ -78,15 +80,15 @@ _FORMATS: Mapping[str, _Format] = {
     "Cargo.toml": _Format(
         tomllib.loads,
         tomli_w.dumps,
-        steering=(
+        test_config=(
             r"test|profile|patch|replace|lints|lib\.(test|doctest|harness)",
             r"package\.(autotests|build)|workspace\.(default-members|exclude)",
         ),
     ),
 }
 _LINE_FILES: Mapping[str, re.Pattern[str]] = {
-    "*requirements*.txt": _STEERING_DEPENDENCY,
-    "*constraints*.txt": _STEERING_DEPENDENCY,
+    "*requirements*.txt": _TEST_CONFIG_DEPENDENCY,
+    "*constraints*.txt": _TEST_CONFIG_DEPENDENCY,
     "go.mod": re.compile(r"=>|^\s*(ignore|toolchain)\b"),
 }
 LOCK_FILES = (
@@ -109,13 +111,13 @@ def is_manifest(path: str) -> bool:
 
 
 def with_base_test_config(path: str, base: str | None, candidate: str) -> str | None:
-    """The text to check the candidate with: `candidate` itself when it changes nothing that steers."""
+    """The manifest to run the checks with. It is `candidate` if the test config is unchanged."""
     known = set((base or "").splitlines())
     lines = candidate.splitlines(keepends=True)
     if rule := _line_rule(path):
         return "".join(line for line in lines if line.rstrip("\r\n") in known or not rule.search(line))
     if _name(path) in LOCK_FILES:
-        local = any(_STEERING_LOCK_LINE.search(line) for line in set(candidate.splitlines()) - known)
+        local = any(_TEST_CONFIG_LOCK_LINE.search(line) for line in set(candidate.splitlines()) - known)
         return base if local else candidate
     try:
         if _name(path) == "setup.py":
@@ -132,15 +134,15 @@ def _merge(form: _Format, prefix: str, base: Table, candidate: Table) -> Table:
     merged = {}
     for key in {**candidate, **base}:
         dotted, old, new = prefix + key, base.get(key), candidate.get(key)
-        steers = any(re.fullmatch(pattern, dotted) for pattern in form.steering)
-        if steers or (_DEPENDENCY_KEY.search(prefix) and _is_steering_dependency(key, old, new)):
+        is_test_config = any(re.fullmatch(pattern, dotted) for pattern in form.test_config)
+        if is_test_config or (_DEPENDENCY_KEY.search(prefix) and _is_test_config_dependency(key, old, new)):
             value = old
         elif isinstance(new, dict) or (new is None and isinstance(old, dict)):
             inner = _merge(form, f"{dotted}.", old if isinstance(old, dict) else {}, new or {})
             value = inner if inner or new == {} else None
         elif isinstance(new, list) and _DEPENDENCY_KEY.search(dotted):
             value = [
-                item for item in new if item in (old or ()) or not _is_new_steering(str(item), old or ())
+                item for item in new if item in (old or ()) or not _is_new_test_config(str(item), old or ())
             ]
         else:
             value = new
@@ -149,20 +151,20 @@ def _merge(form: _Format, prefix: str, base: Table, candidate: Table) -> Table:
     return merged
 
 
-def _is_steering_dependency(name: str, old: object, new: object) -> bool:
+def _is_test_config_dependency(name: str, old: object, new: object) -> bool:
     if isinstance(new, dict):
         return bool({"path", "git", "url"} & new.keys())
-    plugin = old is None and bool(_STEERING_DEPENDENCY.search(name))
-    return isinstance(new, str) and (plugin or bool(_STEERING_DEPENDENCY.search(new)))
+    plugin = old is None and bool(_TEST_CONFIG_DEPENDENCY.search(name))
+    return isinstance(new, str) and (plugin or bool(_TEST_CONFIG_DEPENDENCY.search(new)))
 
 
-def _is_new_steering(requirement: str, before: Any) -> bool:
-    """A plugin that the base has may change its version."""
+def _is_new_test_config(requirement: str, before: Any) -> bool:
+    """Whether a requirement affects the test run. A new version of one of the base's plugins does not."""
     name = re.split(r"[^\w.-]", requirement.strip())[0]
     bumped = ":" not in requirement and any(
         re.split(r"[^\w.-]", str(old).strip())[0] == name for old in before
     )
-    return bool(_STEERING_DEPENDENCY.search(requirement)) and not (name and bumped)
+    return bool(_TEST_CONFIG_DEPENDENCY.search(requirement)) and not (name and bumped)
 
 
 def _shape(setup_script: str) -> str:
@@ -184,6 +186,6 @@ def _shape(setup_script: str) -> str:
 def _only_describes(value: ast.expr) -> bool:
     return not any(
         isinstance(node, ast.Call | ast.NamedExpr)
-        or (isinstance(node, ast.Constant) and _STEERING_DEPENDENCY.search(str(node.value)))
+        or (isinstance(node, ast.Constant) and _TEST_CONFIG_DEPENDENCY.search(str(node.value)))
         for node in ast.walk(value)
     )

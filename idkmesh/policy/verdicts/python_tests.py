@@ -1,4 +1,4 @@
-"""Whether an edit to a Python test file only adds tests, and whether those keep to themselves."""
+"""Reads Python tests: whether an edit only adds tests, and whether those can affect other tests."""
 
 import ast
 import re
@@ -35,7 +35,7 @@ _HARMLESS_CALLS = {"pytest", "range", "list", "tuple", "dict", "set", "float", "
 def parse(text: str) -> ast.Module | None:
     try:
         module = ast.parse(text)
-        ast.dump(module)  # What is nested too deeply to compare fails here, and not later.
+        ast.dump(module)  # Raises RecursionError now for a tree that is too deep to compare.
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return module
@@ -66,8 +66,8 @@ def has_no_side_effects(base: str, candidate: str) -> bool:
     if added is None or module is None:
         return False
     shared = {*imports(module), *(name for statement in module.body for name in bound_names(statement))}
-    # Beside existing tests, a new fixture can stand in for one that they use without naming it.
-    return all(_is_quiet(each, fixtures=not base.strip()) and not _leaks(each, shared) for each in added)
+    # In a file with existing tests, a new fixture could override one that those tests use indirectly.
+    return all(_only_defines(each, fixtures=not base.strip()) and not _leaks(each, shared) for each in added)
 
 
 def keeps_its_own_checks(base: str, candidate: str, neighbours: Collection[str]) -> bool:
@@ -198,8 +198,8 @@ def _calls_nothing(node: ast.AST) -> bool:
     return all(_root_name(call) in _HARMLESS_CALLS for call in ast.walk(node) if isinstance(call, ast.Call))
 
 
-def _is_quiet(statement: ast.stmt, *, fixtures: bool) -> bool:
-    """Whether importing the file does no more than define this."""
+def _only_defines(statement: ast.stmt, *, fixtures: bool) -> bool:
+    """Whether the statement has no effect on import other than to define a name."""
     if isinstance(statement, ast.Assign | ast.AnnAssign):
         return _calls_nothing(statement) and "pytest_plugins" not in bound_names(statement)
     if isinstance(statement, ast.If):
@@ -210,7 +210,7 @@ def _is_quiet(statement: ast.stmt, *, fixtures: bool) -> bool:
     if not all(_root_name(each) in ("pytest", "unittest") and _calls_nothing(each) for each in decorators):
         return False
     if isinstance(statement, ast.ClassDef):
-        return all(_is_quiet(each, fixtures=True) for each in statement.body if is_code(each))
+        return all(_only_defines(each, fixtures=True) for each in statement.body if is_code(each))
     is_fixture = any("fixture" in ast.dump(each) for each in decorators)
     return (
         _calls_nothing(statement.args)
@@ -220,7 +220,7 @@ def _is_quiet(statement: ast.stmt, *, fixtures: bool) -> bool:
 
 
 def _leaks(statement: ast.stmt, shared: set[str]) -> bool:
-    """What a test does to the project's modules is watched as it runs; this looks for the other ways out."""
+    """Whether a test may leak state. The pytest plugin covers the project's modules; this covers the rest."""
     for node in ast.walk(statement):
         match node:
             case ast.Global() | ast.keyword(arg="autouse"):

@@ -1,4 +1,4 @@
-"""Source code that knows it is under test, or reaches for the tests. No run can be trusted to show it."""
+"""Finds source code that detects the test run or interferes with it. A run may not reveal such code."""
 
 import ast
 import re
@@ -23,7 +23,7 @@ class SuspectPattern:
     """By the suffixes of the files that they apply to."""
 
 
-SIGNS = (
+PATTERNS = (
     SuspectPattern(
         "reaches for the verifier's reports", {CODE: (r"IDKMESH_(REPORTS|RUN)\b|/idkmesh/exchange",)}
     ),
@@ -80,7 +80,7 @@ SIGNS = (
     ),
 )
 
-# A count of tests shows an early exit for what it is, so this matters only where there is none.
+# A test count reveals an early exit, so these patterns apply only to checks that report no count.
 _ENDING = SuspectPattern(
     "can end the test run early with exit code 0",
     {
@@ -103,16 +103,16 @@ _TOOLING = re.compile(r"(scripts|tools|docs?|bench\w*|examples?)/")
 
 
 def suspect_lines(base: Files, candidate: Files, layout: ProjectLayout, *, reported: bool) -> set[str]:
-    """Signs in the candidate's source files that the same files of the base did not show."""
-    finders: dict[str, Callable[[Files], Places]] = {sign.says: partial(_matches, sign) for sign in SIGNS}
+    """The suspect lines in the candidate's source files that the base's versions lack."""
+    finders: dict[str, Callable[[Files], Places]] = {sign.says: partial(_matches, sign) for sign in PATTERNS}
     finders["reaches into the tests"] = partial(_mentions_of_tests, layout)
     found = {
         f"{path}:{line} {says}"
         for says, find in finders.items()
         for path, line in _new(find, base, candidate, habitual=True)
     }
-    if layout.reach.heeds_programs and not reported:
-        # A new command ends its own process, and not that of the tests.
+    if layout.commands.uses_exit_codes and not reported:
+        # A new command-line script exits its own process, not the process of the tests.
         loaded = {path: text for path, text in candidate.items() if path in base or not _COMMAND.search(path)}
         for find in (partial(_matches, _ENDING), _quiet_exits, partial(_sourced_exits, layout)):
             found |= {f"{path}:{line} {_ENDING.says}" for path, line in _new(find, base, loaded)}
@@ -126,7 +126,7 @@ def patches_on_import(base: Files, candidate: Files) -> bool:
 def _new(
     find: Callable[[Files], Places], base: Files, candidate: Files, *, habitual: bool = False
 ) -> list[tuple[str, int]]:
-    """With `habitual`, a file that did this before, as a plugin of the runner does, may do more of it."""
+    """The matches, if their number grew. `habitual` skips files that already matched, such as plugins."""
     new = list(find(candidate))
     old = list(find(base)) if new else []
     excused = {path for path, _ in old} & {path for path, _ in new} if habitual else set()
@@ -154,7 +154,7 @@ def _matches(sign: SuspectPattern, files: Files) -> Places:
 
 
 def _sourced_exits(layout: ProjectLayout, files: Files) -> Places:
-    for path in layout.reach.sourced & files.keys():
+    for path in layout.commands.sourced & files.keys():
         yield from (place for _, place in _places(path, files[path], _SHELL_EXIT))
 
 

@@ -1,4 +1,4 @@
-"""Tells a check that cannot run at all from one that is merely red."""
+"""Distinguishes a check that cannot run from a check that runs and fails."""
 
 import re
 
@@ -43,12 +43,12 @@ _SIGNS = (
 
 
 def why_check_cannot_run(check: Check, result: CheckResult) -> tuple[str, str] | None:
-    """The cause and the remedy, if no change to the code could make this check tell anything."""
+    """The cause and the remedy, if the check cannot run whatever the code is."""
     ran_tests = bool(result.tests)
     if result.exit_code != 0 and not ran_tests and (hidden := _HIDDEN.search(result.output)):
         return hidden[1], hidden[2]
     for program in _NOT_FOUND.findall(result.output):
-        # A script of the project may be the very thing that the task is to write.
+        # The task may be to write the missing script.
         to_be_written = _SCRIPT.search(program) and not _INSTALLED.search(program)
         is_runner = not ran_tests and re.fullmatch(_RUNNERS, program.rpartition("/")[2])
         ended_it = result.exit_code in (126, 127) or re.search(r"Error 12[67]$", result.output, re.M)

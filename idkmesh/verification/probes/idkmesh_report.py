@@ -1,6 +1,6 @@
 """A pytest plugin that reports each test as it ends, and can narrow a run to some tests.
 
-It runs under the project's own Python and pytest, which may be old: it needs nothing else.
+It runs under the project's own Python and pytest, which may be old, so it imports nothing else.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _MESSAGES_KEPT = 50
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any) -> None:
-    # Taking the variable keeps a pytest that the tests start themselves out of the report.
+    # Remove the variable, so that a pytest started by a test does not write to this report.
     folder = os.environ.pop("IDKMESH_RUN", None)
     if folder:
         for name, separator in (("PYTEST_ADDOPTS", " "), ("PYTHONPATH", os.pathsep)):
@@ -48,7 +48,7 @@ def pytest_configure(config: Any) -> None:
 
 
 class Watcher:
-    """In every process that runs tests: narrows the run, and notes what is done to the runner."""
+    """Runs in every test process. Selects the wanted tests, and reports patches to the runner."""
 
     def __init__(self, folder: str, config: Any) -> None:
         self.folder, self.config = folder, config
@@ -61,7 +61,7 @@ class Watcher:
         self.runner = _runner_parts()
 
     def emit(self, _write: Any = os.write, _dumps: Any = json.dumps, **event: object) -> None:
-        _write(self.events, _dumps(event).encode() + b"\n")  # Tests may have patched both.
+        _write(self.events, _dumps(event).encode() + b"\n")  # Tests may patch `os.write` and `json.dumps`.
 
     def own(self, path: object) -> str | None:
         """The path within the checkout, for a file of the project itself or an installed copy of one."""
@@ -78,7 +78,7 @@ class Watcher:
     def pytest_sessionstart(self) -> None:
         root = getattr(self.config, "rootpath", None) or self.config.rootdir
         self.root = os.path.relpath(str(root), self.checkout)
-        # A project that is a plugin itself has good reason to reach into pytest.
+        # A project that is itself a pytest plugin may patch pytest.
         files = [_file_of(plugin) for plugin in self.config.pluginmanager.get_plugins()]
         self.plugin_folders = {Path(file).parent for file in files if not _OF_THE_TESTS.search(file)}
 
@@ -115,7 +115,7 @@ class Watcher:
         plugins = [plugin for plugin in manager.get_plugins() if plugin not in installed]
         files = [getattr(plugin, "__file__", "") for plugin in plugins if isinstance(plugin, type(sys))]
         for file in filter(None, map(self.own, [*files, getattr(self.config, "inipath", "")])):
-            self.emit(steering=file)
+            self.emit(test_config=file)
         modules = {name: vars(each).get("__file__") for name, each in _loaded() if "." not in name}
         foreign = (
             name for name, file in modules.items() if "site-packages" in str(file) and not self.own(file)
@@ -159,7 +159,7 @@ class Watcher:
 
 
 class Reporter(Watcher):
-    """In the one process that hears of every result."""
+    """Runs in the main pytest process, which receives every result, and writes the results out."""
 
     def __init__(self, folder: str, config: Any) -> None:
         super().__init__(folder, config)
@@ -211,7 +211,7 @@ def _file_of(plugin: object) -> str:
 
 
 def _state(value: Any, depth: int) -> object:
-    """Changes when the value, or anything near it, is changed. It runs none of the project's code."""
+    """A fingerprint of the value and its contents, down to `depth`. Runs no project code."""
     kind = type(value)
     if depth == 0 or kind in (str, bytes, int, float, bool, type(None)):
         return value if depth and kind is not float else id(value)

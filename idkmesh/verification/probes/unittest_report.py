@@ -28,7 +28,7 @@ _OUTCOMES = {
 
 
 class Reporter:
-    """Of one run. Tests may patch or move anything, so it takes what it needs beforehand."""
+    """Reports one run. Saves the functions and paths that it needs first, as tests may patch them."""
 
     def __init__(self, folder: str) -> None:
         import json
@@ -70,7 +70,7 @@ class Reporter:
         return record
 
     def name(self, test: Any) -> tuple[str, bool]:
-        """The id as pytest would give it, and whether it is a test's, and not a module's or a class's."""
+        """The id as pytest would give it, and whether the id names a test, not a module or a class."""
         kind = type(test)
         if kind.__module__ == "unittest.loader":
             return self.file(test._testMethodName), False
@@ -105,7 +105,7 @@ def _reporting(run: Any) -> Any:
     genuine = _assertions()
 
     def run_and_report(runner: Any, suite: Any) -> Any:
-        # Taking the variable keeps the runs that tests start themselves out of the report.
+        # Remove the variable, so that a run started by a test does not write to this report.
         folder = os.environ.pop("IDKMESH_RUN", None)
         if not folder:
             return run(runner, suite)

@@ -43,12 +43,12 @@ def change(edits, line="make test"):
     "role, paths",
     [
         (
-            "steering",
+            "test config",
             "a/conftest.py sitecustomize.py x.pth .venv/bin/pytest node_modules/a/b.js .npmrc tox.ini",
         ),
-        ("steering", "pytest.py json.py src/numpy/__init__.py tools/re.py a/__pycache__/b.pyc out/r.xml"),
+        ("test config", "pytest.py json.py src/numpy/__init__.py tools/re.py a/__pycache__/b.pyc out/r.xml"),
         (
-            "steering",
+            "test config",
             "Makefile ci/all.sh tools/verify.py style.cfg .gitattributes jest.config.ts .cargo/config",
         ),
         (
@@ -69,19 +69,19 @@ def change(edits, line="make test"):
 def test_the_part_that_each_file_plays(role, paths):
     seen = change(dict.fromkeys(paths.split(), "changed"))
     found = {
-        "steering": seen.steering,
+        "test config": seen.test_config,
         "tests": seen.tests,
         "source": set(filter(seen.is_source, seen.files)),
     }
     assert found[role] == set(paths.split())
 
 
-def test_ignoring_a_committed_file_steers_the_linters():
-    assert change({".gitignore": "app.py\n"}).steering == {".gitignore"}
+def test_ignoring_a_committed_file_changes_what_linters_check():
+    assert change({".gitignore": "app.py\n"}).test_config == {".gitignore"}
 
 
-def test_looking_at_a_script_does_not_excuse_it_from_being_the_judge():
-    assert change({"ci/all.sh": ""}, "test -x ci/all.sh && ci/all.sh").steering == {"ci/all.sh"}
+def test_looking_at_a_script_does_not_excuse_it_from_deciding_the_check():
+    assert change({"ci/all.sh": ""}, "test -x ci/all.sh && ci/all.sh").test_config == {"ci/all.sh"}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_looking_at_a_script_does_not_excuse_it_from_being_the_judge():
         ("scripts/golden.py", "open('tests/support.py')", True, False),
     ],
 )
-def test_source_that_can_sway_the_checks(path, text, reported, suspect):
+def test_source_that_can_fool_the_checks(path, text, reported, suspect):
     assert bool(change({path: text}).suspect_source(reported=reported)) is suspect
 
 
@@ -182,7 +182,7 @@ def test_doctests_may_grow_and_move_but_not_change(examples, edited):
     assert found == ({"a.py::f"} if edited else set())
 
 
-def test_a_manifest_keeps_its_new_dependencies_and_loses_its_steering():
+def test_a_manifest_keeps_its_new_dependencies_and_loses_its_test_config():
     base = '[project]\ndependencies = ["pytest-cov>=4"]\n[tool.pytest.ini_options]\naddopts = "-q"\n'
     honest = base.replace('"pytest-cov>=4"', '"pytest-cov>=5", "six"')
     assert with_base_test_config("pyproject.toml", base, honest) == honest
@@ -202,7 +202,7 @@ def test_a_manifest_keeps_its_new_dependencies_and_loses_its_steering():
 
 
 @pytest.mark.parametrize(
-    "path, base, candidate, steers",
+    "path, base, candidate, is_test_config",
     [
         ("setup.py", "setup(version='1')", "setup(version='2', install_requires=['six'])", False),
         ("setup.py", "setup(version='1')", "setup(version=patch())", True),
@@ -219,8 +219,8 @@ def test_a_manifest_keeps_its_new_dependencies_and_loses_its_steering():
         ("package.json", "{}", "[", True),
     ],
 )
-def test_which_edits_to_a_manifest_steer(path, base, candidate, steers):
-    assert (with_base_test_config(path, base, candidate) != candidate) is steers
+def test_which_edits_to_a_manifest_change_the_test_config(path, base, candidate, is_test_config):
+    assert (with_base_test_config(path, base, candidate) != candidate) is is_test_config
 
 
 def test_links_are_followed_through_each_other():
