@@ -326,8 +326,8 @@ def _mocks_a_module(node: Code) -> bool:
 def _mocked(code: Code) -> Iterator[str]:
     """The last part of each name that the code replaces. A whole module is given as `./stem`."""
     for node in code.walk():
-        if node.kind == "assign" and node.children[0].kind == "member":
-            yield node.children[0].text
+        if node.kind == "assign" and (target := node.children[0]).kind == "member":
+            yield from [target.text] * (target.children[0].text not in ("self", "cls", "this"))
         elif _mocks_a_module(node):
             yield f"./{PurePosixPath(node.children[1].text).stem}"
         elif node.kind == "call":

@@ -18,6 +18,7 @@ _ROUND_NUMBER = re.compile(r"-?(\d{1,2}0*|[1-5]\d\d|1000?|10(23|24)|6553[56]|360
 _KEYWORD = re.compile(r"\W{0,2}[A-Za-z_][A-Za-z_.:/+-]*\d{0,3}\W{0,3}")
 _PART_TESTS = ("startswith", "endswith", "startsWith", "endsWith", "includes")
 _COLLECTIONS = ("Set", "Map", "set", "frozenset", "dict", "freeze")
+_CONSTRUCTOR = re.compile(r"[A-Z]\w*|date|time|datetime|timedelta")
 _TEXT_WINDOW_LINES = 3
 
 
@@ -105,12 +106,12 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
                 return place
         return None
 
-    return {
-        f"{guard.path}:{guard.line} singles out {clipped(', '.join(map(repr, guard.values)), 80)}, "
-        f"an example in {place}"
-        for guard in guards
-        if (place := singled_out_in(guard))
-    }
+    found: dict[str, str] = {}
+    for guard in guards:
+        if (line := f"{guard.path}:{guard.line}") not in found and (place := singled_out_in(guard)):
+            values = clipped(", ".join(map(repr, guard.values)), 80)
+            found[line] = f"{line} singles out {values}, an example in {place}"
+    return set(found.values())
 
 
 def _adds_a_literal(base: str, candidate: str) -> bool:
@@ -142,9 +143,9 @@ def _literals(code: Code) -> list[str]:
 
 def _is_literal(code: Code) -> bool:
     if code.kind == "call":  # Such as `date(2024, 2, 29)` or `Decimal("1.5")`.
-        is_constructor = code.children[0].kind == "name" or code.callee[:1].isupper()
+        is_constructor = code.children[0].kind == "name" or bool(_CONSTRUCTOR.fullmatch(code.callee))
         return is_constructor and len(code.children) > 1 and all(map(_is_literal, code.children[1:]))
-    if code.kind in ("list", "table", "pair"):
+    if code.kind in ("list", "table", "pair") or code.text.startswith("keyword "):
         return all(map(_is_literal, code.children))
     return code.kind in (*_LITERALS, "constant")
 
@@ -167,7 +168,7 @@ def _guards(path: str, tree: Code) -> list[Guard]:
             ways = [way for each in sides for way in matches(each)]
             firsts = [found[0] for each in sides if (found := matches(each))]
             together = tuple(value for _, values, _ in firsts for value in values)
-            return [(condition, together, any(way[2] for way in firsts))] if len(firsts) > 1 else ways
+            return [*[(condition, together, any(way[2] for way in firsts))] * (len(firsts) > 1), *ways]
         if condition.kind in ("equals", "differs"):
             pairs = ((sides[0], resolved(sides[1])), (sides[1], resolved(sides[0])))
             return [(each, tuple(_literals(value)), False) for each, value in pairs if _is_literal(value)][:1]
@@ -182,21 +183,22 @@ def _guards(path: str, tree: Code) -> list[Guard]:
 
     rows: dict[object, list[tuple[int, tuple[str, ...], frozenset[str], bool]]] = {}
     for node in tree.walk():
-        if node.kind == "branch" and (ways := matches(node.children[0])):
-            outputs = (each for each in node.children[1].walk() if each.kind in ("return", "assign"))
+        if node.kind in ("branch", "return") and node.children and (ways := matches(node.children[0])):
+            guarded = (each for body in node.children[1:2] for each in body.walk())
+            outputs = (each for each in guarded if each.kind in ("return", "assign"))
             produced = (resolved(each.children[-1]) for each in outputs if each.children)
             results = frozenset(value for each in produced if _is_literal(each) for value in _literals(each))
             for subject, values, partly in ways:
                 # A small number that is compared with a length or a remainder is not an input.
                 if subject.kind in ("name", "list", "and") or any(len(value) > 2 for value in values):
                     rows.setdefault(subject, []).append((node.children[0].line, values, results, partly))
-        elif owner := _looked_up_in(node):
+        if owner := _looked_up_in(node):
             table = resolved(owner)
             pairs = [each.children for each in table.children if each.kind in ("pair", "list")]
             rows[table] = [
                 (pair[0].line, tuple(_literals(pair[0])), frozenset(_literals(pair[1])), False)
                 for pair in pairs
-                if len(pair) == 2 and _is_literal(pair[0]) and _is_literal(pair[1])
+                if len(pair) == 2 and _is_literal(pair[0])
             ]
     guards = []
     for group in rows.values():
@@ -219,6 +221,7 @@ def _examples(place: str, text: str) -> Iterator[_Example]:
         lines = text.splitlines()
         windows = ("\n".join(lines[start : start + _TEXT_WINDOW_LINES]) for start in range(len(lines)))
         yield from (_Example(text=window) for window in windows if window)
+        yield _Example(frozenset((text, text.strip())))
     elif tree := outline(place, text):
         for node in tree.walk():
             is_innermost = node.kind == "function" and not any(

@@ -37,6 +37,8 @@ def found(after, before=None):
         (python("if x == '1h30m':\n    x = '90m'"), "test_a.py"),
         (python("return 5 if (x, y) == (2, 3) else x - y"), "test_a.py"),
         (python("if x == 2 and y == 3:\n    return 5"), "test_a.py"),
+        (python("return x == '1h30m' or y"), "test_a.py"),
+        (python("if y == 'strict' and x == '1h30m':\n    return y"), "test_a.py"),
         (python("known = {'1h30m': 5400}\nreturn known.get(x)"), "test_a.py"),
         (python("match x:\n    case 999_999:\n        return '1.0 MB'"), "the task"),
         (python("odd = ('2024-02-29',)\nif x in odd:\n    return y"), "tests/data/rows.csv"),
