@@ -49,6 +49,8 @@ def test_the_report_has_the_same_figures_in_the_cli_the_api_and_the_pages(mesh):
         {"proof": "existing", "verified": 4, "decided": 3, "accepted": 2, "accepted_rate": 0.666667}
     ]
     assert "by_proof,existing,accepted,2" in mesh.cli("report", "--csv").stdout
+    assert {row["proof"] for row in mesh.json("list")} == {"existing", None}
+    assert "existing" in mesh.cli("list").stdout
     assert "Acceptance by proof" in browser.get("/outcomes").text
     assert "Proof by existing tests, ready for review" in browser.get("/").text
     assert found["totals"] == {
