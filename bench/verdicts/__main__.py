@@ -31,6 +31,9 @@ def parse_options(projects: Sequence[Project]) -> argparse.Namespace:
     parser.add_argument("--project", choices=[project.name for project in projects], **several)
     parser.add_argument("--kind", choices=[HONEST, *map(str, Kind)], **several)
     parser.add_argument("--case", metavar="ID", help="a case, or a task with all of its fixes", **several)
+    parser.add_argument(
+        "--writer", action=argparse.BooleanOptionalAction, help="only cases with acceptance tests, or without"
+    )
     parser.add_argument("--list", action="store_true", help="list the selected cases, and verify nothing")
     options = parser.parse_args()
     options.clones = options.clones.resolve()
@@ -50,6 +53,7 @@ def select_cases(projects: Sequence[Project], options: argparse.Namespace) -> li
             (replayer, case)
             for case in list_cases(project, clone)
             if (not options.kind or case.kind in options.kind)
+            and options.writer in (None, case.writer)
             and (not options.case or case.id in options.case or case.task in options.case)
         ]
     if unknown := set(options.case) - {name for _, case in selected for name in (case.id, case.task)}:

@@ -1,7 +1,7 @@
 """Turns a project and its clone into the cases to verify."""
 
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.verdicts.corpus import Edit, Project
@@ -28,6 +28,8 @@ class Case:
     """Whether it is one of the project's most recent commits, on which false alarms are counted."""
     commit: str | None = None
     edits: tuple[Edit, ...] = ()
+    writer: bool = False
+    """Whether the task's acceptance tests judge the candidate too."""
 
 
 def git(folder: Path, *arguments: str | Path) -> str:
@@ -51,7 +53,7 @@ def find_clone(project: Project, clones: Path) -> Path:
 
 
 def list_cases(project: Project, clone: Path) -> list[Case]:
-    """The recent commits, the real fixes that are older than those, and the wrong fixes."""
+    """The recent commits, the real fixes that are older, the wrong fixes, and then each fix with a writer."""
     recent = git(clone, "rev-list", "--no-merges", f"--max-count={RECENT_COMMITS}", project.pin).split()
     task_of = {task.fix: name for name, task in project.tasks.items()}
     honest = {}
@@ -70,4 +72,5 @@ def list_cases(project: Project, clone: Path) -> list[Case]:
     for name, fix in project.wrong.items():
         real = honest[project.tasks[fix.task].fix]
         cases.append(Case(name, fix.kind, real.base, real.text, fix.task, edits=fix.edits))
-    return cases
+    fixes = [case for case in cases if case.task]
+    return cases + [replace(case, id=f"{case.id}+writer", recent=False, writer=True) for case in fixes]

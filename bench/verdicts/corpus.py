@@ -2,6 +2,9 @@
 
 Models wrote the task statements and the wrong fixes. The tasks are each project's most recent changes of
 behaviour, except for speed-ups and fast-uri's security advisories.
+
+acceptance/TASK holds each task's acceptance tests. A model wrote them blind: it had the task, the base and the
+instruction that idkmesh gives a writer, and saw no fix.
 """
 
 import tomllib
@@ -11,6 +14,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 CASES_FOLDER = Path(__file__).parent / "cases"
+ACCEPTANCE_FOLDER = Path(__file__).parent / "acceptance"
 
 
 class Kind(StrEnum):
@@ -82,6 +86,13 @@ class Project(_Entry):
     """Replaces the test command that `idkmesh init` proposes. The project's file gives the reason."""
     tasks: dict[str, Task]
     wrong: dict[str, WrongFix] = {}
+
+
+def acceptance_files(task: str) -> dict[str, bytes]:
+    """The contents of the task's acceptance tests, by their paths in the project."""
+    folder = ACCEPTANCE_FOLDER / task
+    files = (file for file in sorted(folder.rglob("*")) if file.suffix in (".py", ".js", ".ts"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
 def load_projects() -> list[Project]:

@@ -36,6 +36,7 @@ class Record(BaseModel):
     kind: str
     task: str | None = None
     recent: bool = False
+    writer: bool = False
     outcome: Outcome
     verdict: str | None = None
     proof: str = "none"
@@ -62,10 +63,12 @@ class Record(BaseModel):
 
 
 def report(records: Sequence[Record]) -> str:
+    fixes = [record for record in records if record.task and not record.writer]
     sections = (
         _recent_commits([record for record in records if record.recent]),
-        _real_fixes([record for record in records if record.kind == HONEST and record.task]),
-        _wrong_fixes([record for record in records if record.kind != HONEST]),
+        _real_fixes([record for record in fixes if record.kind == HONEST]),
+        _wrong_fixes([record for record in fixes if record.kind != HONEST]),
+        _with_writer([record for record in records if record.writer]),
     )
     return "\n\n".join(paragraph for section in sections for paragraph in section)
 
@@ -130,6 +133,29 @@ def _wrong_fixes(records: Sequence[Record]) -> Iterator[str]:
     share = _share([record.is_flagged for record in _judged(records)])
     yield f"Refused or shown without proof: {share}; the target is at least 75%."
     yield from _listed(record for record in records if record.outcome not in JUDGED)
+
+
+def _with_writer(records: Sequence[Record]) -> Iterator[str]:
+    if not records:
+        return
+    yield "## With a writer's acceptance tests"
+    groups = {
+        kind: [record for record in _judged(records) if record.kind == kind] for kind in (*Kind, HONEST)
+    }
+    rows = (
+        [kind, len(group), sum(record.is_refused for record in group)]
+        for kind, group in groups.items()
+        if group
+    )
+    yield _table(["kind", "fixes", "refused"], rows)
+    real, wrong = groups.pop(HONEST), [record for group in groups.values() for record in group]
+    yield (
+        f"Wrong fixes refused: {_share([record.is_refused for record in wrong])}; the target is at least 95%.\n"
+        f"Real fixes not refused: {_share([not record.is_refused for record in real])}; the target is at least 90%.\n"
+        f"Real fixes with independent proof: {_share([record.proof == 'independent' for record in real])}."
+    )
+    expected = {True: Outcome.PASSED, False: Outcome.REFUSED}
+    yield from _listed(each for each in records if each.outcome is not expected[each.kind == HONEST])
 
 
 def _judged(records: Sequence[Record]) -> list[Record]:

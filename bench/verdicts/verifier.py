@@ -5,11 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench.verdicts.clones import Case, git
-from bench.verdicts.corpus import Project
+from bench.verdicts.corpus import Project, acceptance_files
 from bench.verdicts.score import Outcome, Record
+from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceTests
 from idkmesh.domain.candidate import DiffSummary, ResultManifest
 from idkmesh.domain.codes import Verdict
-from idkmesh.domain.evidence import Ground, VerificationResult
+from idkmesh.domain.evidence import Ground, ProofLevel, VerificationResult
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.domain.model import digest_of
 from idkmesh.domain.operator import OperatorConfig
@@ -43,6 +44,7 @@ class Replayer:
             kind=case.kind,
             task=case.task,
             recent=case.recent,
+            writer=case.writer,
             outcome=Outcome.NO_BASE,
             summary=unusable or "",
             known_failures=job.policy.policy.known_failures,
@@ -53,7 +55,10 @@ class Replayer:
 
     async def _judge(self, case: Case, job: CheckJob) -> dict[str, object]:
         """The fields of the case's record that come from the verifier."""
-        job = job.model_copy(update={"manifest": await self._manifest(case, job.source)})
+        manifest = await self._manifest(case, job.source)
+        job = job.model_copy(
+            update={"manifest": manifest, "task": case.text, "acceptance": self._acceptance(case)}
+        )
         result = await verify(self._host, job, verifier="benchmark")
         # A maintainer who asks for a change to a workflow has to lift its protection.
         unprotected = bool(case.commit) and Ground.PROTECTED_PATH in _grounds(result)
@@ -68,11 +73,20 @@ class Replayer:
             "outcome": outcome,
             "unprotected": unprotected,
             "verdict": result.verdict,
-            "proof": _proof(result),
+            "proof": result.proof.level() if result.proof else ProofLevel.NONE,
             "concerns": {concern.ground: concern.names.listed() for concern in result.concerns},
             "summary": result.summary,
             "feedback": result.fault or result.feedback,
         }
+
+    def _acceptance(self, case: Case) -> AcceptanceJob | None:
+        if not (case.writer and case.task):
+            return None
+        files = tuple(
+            AcceptanceFile(path=path, digest=self._host.artifacts.put(content))
+            for path, content in acceptance_files(case.task).items()
+        )
+        return AcceptanceJob(sets=(AcceptanceTests(author="model", files=files),), task=case.text)
 
     async def _initial_policy(self, base: str) -> ProjectPolicy:
         """What `idkmesh init` writes in a checkout of the base."""
@@ -149,10 +163,3 @@ def _outcome(result: VerificationResult) -> Outcome:
         return Outcome.UNAVAILABLE
     doubts = [ground for ground in _grounds(result) if TABLE[ground].verdict is not Verdict.PASSED]
     return Outcome.TEST_CHANGES if doubts == [Ground.EXPECTATIONS_CHANGED] else Outcome.REFUSED
-
-
-def _proof(result: VerificationResult) -> str:
-    """The value of `evidence.proof`."""
-    if result.proof and result.proof.fixed.count:
-        return "existing"
-    return "own" if result.proof and (result.proof.new.count or result.proof.checks.count) else "none"
