@@ -257,6 +257,8 @@ class VerificationResult(Model):
     """The host resources that the operator granted to the checks."""
     acceptance: tuple[AcceptanceResult, ...] = ()
     """One for each author of acceptance tests. Empty if the candidate failed before they ran."""
+    doubts_only_test_edits: bool = False
+    """The verdict is `inconclusive` only because the change edits existing tests."""
 
     @property
     def failing_output(self) -> str:

@@ -20,7 +20,8 @@ from idkmesh.domain.evidence import (
 from idkmesh.domain.model import Model
 from idkmesh.domain.review import Review
 from idkmesh.domain.run_outcome import proof_of
-from idkmesh.domain.states import RunState
+from idkmesh.domain.states import NEEDS_A_PERSON, RunState
+from idkmesh.presentation import acceptance
 
 _OUTPUT_BYTES = 3000
 _ONLY_NAME_FILES = (Ground.TESTS_EDITED, Ground.EXPECTED_FAILURES_DROPPED)
@@ -103,10 +104,18 @@ def evidence_of(delegation: Delegation) -> Evidence:
         headline=headline(result.verdict, proof),
         summary=result.summary,
         proven=_proven(result.proof) if result.proof else (),
-        attention=(*_attention(result), *_left_out(run), *_granted(result), *_override(delegation, run)),
+        attention=(
+            *_attention(result),
+            *_acceptance(delegation, result),
+            *_left_out(run),
+            *_granted(result),
+            *_override(delegation, run),
+        ),
         review=_review(run),
-        checks=(*map(_check_line, result.checks), *_checks_not_listed(result)),
-        output=shortened(result.failing_output, _OUTPUT_BYTES),
+        checks=(*map(_check_line, result.checks), *_checks_not_listed(result), *_acceptance_lines(result)),
+        output=shortened(
+            f"{acceptance.failing_output(result)}\n\n{result.failing_output}".strip(), _OUTPUT_BYTES
+        ),
         diff=diff,
         attempts=attempts,
         cost_usd=delegation.cost_usd,
@@ -153,6 +162,24 @@ def _attention(result: VerificationResult) -> list[Item]:
         if lines or edits or concern.ground is not Ground.TESTS_EDITED:
             items.append(Item(summary=concern.summary, lines=lines, edits=edits))
     return items
+
+
+def _acceptance(delegation: Delegation, result: VerificationResult) -> list[Item]:
+    items = []
+    # A hosted agent can read a forge's status comment, so the tests are quoted only while no agent is at work.
+    if (sources := acceptance.failing_sources(result)) and delegation.state in NEEDS_A_PERSON:
+        items.append(
+            Item(summary="The failing acceptance tests, under the names that `strike` takes", edits=sources)
+        )
+    if any(each.failed and each.author == "model" for each in result.acceptance):
+        words = acceptance.both_agents_words(delegation)
+        items.append(Item(summary="What the two agents say, which nothing has checked", lines=words))
+    return items + [Item(summary=summary, lines=lines) for summary, lines in acceptance.uncounted(result)]
+
+
+def _acceptance_lines(result: VerificationResult) -> list[CheckLine]:
+    rows = acceptance.status_rows(result)
+    return [CheckLine(name=name, status=status, detail=detail) for name, status, detail in rows]
 
 
 def _left_out(run: Run) -> list[Item]:

@@ -23,9 +23,11 @@ from idkmesh.policy.verdicts.acceptance.screening import (
     CheckScreening,
     Screening,
     narrowed_to,
+    tests_beside,
 )
 from idkmesh.policy.verdicts.acceptance.sources import TestSources
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of
+from idkmesh.policy.verdicts.classified_change import ClassifiedChange
 from idkmesh.policy.verdicts.commands import runs_no_code
 from idkmesh.policy.verdicts.host_faults import hints_at_host
 from idkmesh.util.disk import in_thread, write_atomically
@@ -76,7 +78,7 @@ async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: Acceptan
             findings.note_any(Ground.ACCEPTANCE_DISPUTED, hints)
         found.hints |= hints
         found.independent |= card.independent()
-        files = await asyncio.to_thread(runs.store_passing_files, card)
+        files = await asyncio.to_thread(runs.store_passing_files, card, plan.assessment.change)
         found.results.append(result.model_copy(update={"passing_files": files}))
 
 
@@ -103,13 +105,15 @@ class _AuthorRuns:
     def _left_to_run(self, without: Collection[str]) -> TestSources | None:
         return self._sources(without) if set(self._sources(()).test_files) - set(without) else None
 
-    def store_passing_files(self, card: Scorecard) -> tuple[AcceptanceFile, ...]:
+    def store_passing_files(self, card: Scorecard, change: ClassifiedChange) -> tuple[AcceptanceFile, ...]:
+        """A path that the change or the base has is left alone, so adding these replaces nothing."""
         put, texts = self.runner.host.artifacts.put, card.sources.texts
         return tuple(
             AcceptanceFile(
                 path=path, digest=put(self.contents[path] if text == texts[path] else text.encode())
             )
             for path, text in card.passing_texts().items()
+            if path not in change.files and path not in change.layout.files
         )
 
     @asynccontextmanager
@@ -207,8 +211,19 @@ class _AuthorRuns:
                     return {}, broken, True
                 unit = CheckScreening(by_exit_code=True, required=frozenset(sources.test_files[:1]))
                 checks[name] = trial.by_cases(result, in_base) if reporting else unit
+        for name, screened in checks.items():
+            if screened.by_exit_code and results[name].red(name) and await self._fails_alone(name, sources):
+                checks[name] = CheckScreening(by_exit_code=True, required=screened.guards | screened.required)
         failing = {name: each for name, each in checks.items() if each.by_exit_code and each.required}
         return failing or checks, {}, is_reliable
+
+    async def _fails_alone(self, check: str, sources: TestSources) -> bool:
+        """For a check that fails on the base anyway: whether these files fail it with the other tests emptied."""
+        base = self.runner.job.source.base
+        emptied = dict.fromkeys(tests_beside(sources, await self.runner.mirror.list_files(base)), b"")
+        if not emptied or await self._any_check_fails(base, emptied, [check], same_setup=False):
+            return False
+        return await self._any_check_fails(base, emptied | self._files(sources), [check], same_setup=False)
 
     async def _in_base(self, names: Collection[str]) -> set[str]:
         if not names:
@@ -243,7 +258,7 @@ class _AuthorRuns:
                         card.drop(sources.test_files[0], f"the check `{name}` fails without it too")
                         continue
                     others = {*(self.base.by_check[name].tests or ())}
-                    others |= {*(own.tests or ())} if own and keeps_own else set()
+                    others |= {*(own.tests or ())} if own and keeps_own and not sources.functions else set()
                     result = await self._run(checkout, name, sources, is_base=False)
                     failing = again = await asyncio.to_thread(card.failures_in, name, result, others)
                     if failing and not result.stopped_by:

@@ -12,6 +12,7 @@ from idkmesh.execution.git import Mirror
 from idkmesh.execution.host import Host
 from idkmesh.policy.verdicts.assessment import Assessment
 from idkmesh.policy.verdicts.check_results import CheckResult
+from idkmesh.policy.verdicts.edited_tests import doubts_only_test_edits
 from idkmesh.policy.verdicts.feedback import failure_excerpt, feedback
 from idkmesh.policy.verdicts.findings import Findings
 from idkmesh.verification.acceptance_runs import AcceptanceFindings, run_acceptance_tests
@@ -75,6 +76,7 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
             effort=effort,
             fault=failure_excerpt(fault, _FAULT_BYTES),
             granted=Names.of(granted),
+            doubts_only_test_edits=bool(assessment and doubts_only_test_edits(concerns, assessment.change)),
             acceptance=tuple(acceptance.results),
         )
 

@@ -183,6 +183,16 @@ async def test_a_check_with_only_an_exit_code(tmp_path):
     assert "acceptance_no_proof" in grounds(await judge(project, right, {"tests/true.sh": "true\n"}))
 
 
+@pytest.mark.long
+async def test_a_check_with_only_an_exit_code_that_fails_on_the_base_anyway(tmp_path):
+    files = {"add.sh": "echo $(($1 - $2))\n", "tests/one.sh": '[ "$(sh add.sh 1 1)" = 2 ]\n'}
+    project = Project.make(tmp_path, files, 'for test in tests/*.sh; do sh "$test" || exit 1; done')
+    right = {"add.sh": "echo $(($1 + $2))\n"}
+    for inputs, proof in {"701 10": "independent", "711 0": "existing"}.items():
+        result = await judge(project, right, {"tests/sum.sh": f'[ "$(sh add.sh {inputs})" = 711 ]\n'})
+        assert (result.verdict, result.proof.level()) == ("passed", proof)
+
+
 async def runner_is_supported(project, right, wrong, sound, mistaken):
     """`sound` tests a fix and a new function, with the inputs 701 and 303 first, and 802 and 404 second."""
     result = await judge(project, wrong, sound | mistaken, "model")

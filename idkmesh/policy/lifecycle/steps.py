@@ -10,7 +10,7 @@ from idkmesh.domain.jobs import CheckJob, ReviewJob, RunJob
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.task_queues import WorkerRole
-from idkmesh.policy.lifecycle import pull_requests
+from idkmesh.policy.lifecycle import acceptance, pull_requests
 
 VERIFIER_BACKOFF = timedelta(seconds=2)
 
@@ -128,6 +128,7 @@ def check_job(d: Delegation) -> CheckJob:
         policy=d.policy,
         ignore_failing=d.request.ignore_failing,
         manifest=judging.manifest if judging else None,
+        acceptance=acceptance.job_of(d) if judging else None,
         task=shortened("\n\n".join((d.request.work.text, *d.notes)), _TASK_BYTES) if judging else "",
     )
 

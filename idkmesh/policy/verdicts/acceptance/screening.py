@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from idkmesh.domain.acceptance import Author
 from idkmesh.domain.model import Model
 from idkmesh.policy.verdicts.acceptance.mistakes import load_mistake, missing_names, name_mistake
 from idkmesh.policy.verdicts.acceptance.sources import TestSources
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of
-from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_read_only
 
 SKIPPED = "it is skipped"
 FLAKY = "it is flaky"
@@ -56,6 +57,13 @@ def narrowed_to(sources: TestSources, base: CheckResult) -> list[str]:
     hosts = set(map(file_of, base.tests or ()))
     languages = [each for each in (PYTHON, JAVASCRIPT) if any(host.endswith(each) for host in hosts)]
     return [path for path in sources.test_files if any(path.endswith(each) for each in languages)]
+
+
+def tests_beside(sources: TestSources, files: Collection[str]) -> list[str]:
+    """The base's tests that share a folder and a language with these files."""
+    kinds = {(PurePosixPath(path).parent, PurePosixPath(path).suffix) for path in sources.test_files}
+    tests = (PurePosixPath(path) for path in files if is_read_only(path))
+    return [str(path) for path in tests if (path.parent, path.suffix) in kinds]
 
 
 def reported_cases(

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 _DECLARES_A_TEST = re.compile(r"(t\.)?x?(test|it|specify)\b(?!.*\.(extend|step|use|describe)\b)", re.S)
 _PLACEHOLDER = re.compile(r"%[sdifjop#]|\$[\w.]+")
-_SKIPS = re.compile(r"skip|xfail|expectedFailure|\btodo\b|\bx(it|test|describe)\b", re.I)
+_SKIPS = re.compile(
+    r"[.@](skip|Skip|todo|xfail|expectedFailure)(If|if|Unless|Test|Now|f)?\b|\b(skip|todo):|\bx(it|test|describe)\("
+)
 _ASSERTS = re.compile(
     r"(await )?(assert|self\.assert|self\.fail|with (pytest|self)\.(raises|warns|assert)"
     r"|expect\b|t\.assert|require\.|(strict|deep|deepStrict)?[eE]qual\(|if .*\bt\.(Error|Fatal))",
