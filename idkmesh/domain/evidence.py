@@ -22,7 +22,7 @@ _WITHOUT_CONTROLS = bytes(ord("?") if byte < 32 and byte not in b"\t\n" else byt
 
 
 def clipped(text: str, limit: int) -> str:
-    """Valid Unicode of at most `limit` bytes: the start and the end of the text."""
+    """Limit text to `limit` bytes of valid Unicode, by keeping its start and its end."""
     encoded = text.encode(errors="replace").translate(_WITHOUT_CONTROLS)
     if len(encoded) > limit:
         half = (limit - len(" … ".encode())) // 2
@@ -195,11 +195,11 @@ class Proof(Model):
     """What failed without the change and passes with it."""
 
     fixed: Names = Names()
-    """Tests of the base."""
+    """Tests that the base already had."""
     new: Names = Names()
     """Tests that the change adds or edits."""
     checks: Names = Names()
-    """Whole checks, by their exit code."""
+    """Whole checks, judged by their exit code."""
     fixed_checks: Names | None = None
     """Those of `checks` that fail on the unchanged base. None in a result stored by version 0.1.0."""
     independent: Names = Names()
