@@ -1,14 +1,15 @@
 """Step 2: admit. One transaction both finds a free slot and budget and reserves them."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import replace
 
 from temporalio import activity
 
 from idkmesh.activities.control import ControlActivities
 from idkmesh.connectors.registry import Registry
-from idkmesh.domain.codes import FailureCode
-from idkmesh.domain.connection import Fault
+from idkmesh.domain.codes import FailureCode, Rejection
+from idkmesh.domain.connection import ConnectionProfile, Fault
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Blocked
@@ -17,17 +18,20 @@ from idkmesh.domain.states import State
 from idkmesh.execution.base_sharing import share_base
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.host import Host
+from idkmesh.policy import admission
 from idkmesh.policy.admission import AdmissionContext, connections_to_probe
-from idkmesh.policy.lifecycle import groups, intake, steps
+from idkmesh.policy.lifecycle import groups, intake, steps, writers
 from idkmesh.store import batches, capacity
 from idkmesh.store.ledger import LedgerTransaction, queue_position
 
 
 def admission_context(
-    tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]
+    tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]], position: str | None = None
 ) -> AdmissionContext:
     d, config = tx.delegation, registry.config
-    observed = capacity.observe(tx.connection, config, d.policy, d.source.project, tx.now, queue_position(d))
+    observed = capacity.observe(
+        tx.connection, config, d.policy, d.source.project, tx.now, position or queue_position(d)
+    )
     budgets = (
         (*observed.budgets, batches.budget(tx.connection, d.request.batch))
         if d.request.batch
@@ -47,12 +51,37 @@ async def faults_for(d: Delegation, registry: Registry) -> dict[str, list[Fault]
 def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fault]]) -> None:
     d = tx.delegation
     after, batch = d.request.after, d.request.batch
-    if (
+    if d.request.parent:
+        intake.admit(
+            tx, _allowed(d.request.parent.connections, registry), admission_context(tx, registry, faults)
+        )
+    elif (
         d.state is State.QUEUED
         and not (after and groups.held_by_predecessor(tx, tx.other(after)))
         and not (batch and groups.held_by_batch(tx, batches.load(tx.connection, batch, d.id)))
     ):
+        if not d.writer and writers.is_configured(registry.profiles):
+            rivals = [tx.related(rival.id) for rival in tx.rivals()]
+            writers.plan(tx, rivals, registry.profiles, admission_context(tx, registry, faults))
         intake.admit(tx, registry.profiles, admission_context(tx, registry, faults))
+
+
+def admit_before_others(tx: LedgerTransaction, registry: Registry) -> None:
+    """Admit a queued writer ahead of the queue, if one of the connections that it last found full has room."""
+    d = tx.delegation
+    if d.state is not State.QUEUED or not d.route or not d.admission:
+        return
+    full = [r.connection for r in d.admission.rejected if r.reasons == (Rejection.CAPACITY_UNAVAILABLE,)]
+    connections, context = (
+        _allowed(full, registry),
+        admission_context(tx, registry, {}, capacity.FRONT_OF_QUEUE),
+    )
+    if admission.admit(d.route, connections, context).selected:
+        intake.admit(tx, connections, context)
+
+
+def _allowed(names: Collection[str], registry: Registry) -> list[ConnectionProfile]:
+    return [each for each in registry.profiles if each.name in names]
 
 
 async def _share_result(host: Host, predecessor: Delegation) -> None:

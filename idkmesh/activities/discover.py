@@ -7,8 +7,9 @@ from pathlib import Path
 from temporalio import activity
 
 from idkmesh.activities.worker import WorkerActivities
+from idkmesh.domain.acceptance import MAX_FILE_BYTES, AcceptanceFile
 from idkmesh.domain.candidate import CandidateReference, ChangedFile, DiffSummary, ResultManifest
-from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.codes import Duty, FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.evidence import Names
 from idkmesh.domain.jobs import SUBMITTED, Discovery, Dispatch, RunJob
@@ -16,7 +17,8 @@ from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.bundles import load_bundle, scratch, store_bundle
 from idkmesh.execution.git import FileChange
-from idkmesh.execution.git.entries import SUBMODULE
+from idkmesh.execution.git.entries import EXECUTABLE, FILE, SUBMODULE
+from idkmesh.policy.verdicts.written_tests import acceptance_paths
 from idkmesh.store.keys import Identity
 from idkmesh.util.aio import gather_or_cancel
 
@@ -55,8 +57,26 @@ class DiscoverActivities(WorkerActivities):
                 manifest=manifest,
                 failure=None if manifest else remains.refusal or _nothing_changed(remains),
                 remains=remains,
+                tests=await self._store_tests(manifest, dispatch) if dispatch.duty is Duty.TESTS else (),
             )
             return self.keys.sign(Identity.CONNECTOR, found)
+
+    async def _store_tests(
+        self, manifest: ResultManifest | None, dispatch: Dispatch
+    ) -> tuple[AcceptanceFile, ...]:
+        if not manifest:
+            return ()
+        mirror, commit = self.host.mirror(dispatch.source), manifest.candidate.commit
+        added = (
+            each.path
+            for each in await mirror.changes(manifest.base, commit)
+            if each.status == "added" and each.new_mode in (FILE, EXECUTABLE) and each.size <= MAX_FILE_BYTES
+        )
+        files = []
+        for path, content in (await mirror.read_files(commit, acceptance_paths(added))).items():
+            digest = await asyncio.to_thread(self.host.artifacts.put, content)
+            files.append(AcceptanceFile(path=path, digest=digest))
+        return tuple(files)
 
     async def _submitted(self, dispatch: Dispatch) -> Remains:
         assert dispatch.start_from

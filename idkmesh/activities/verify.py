@@ -23,7 +23,8 @@ from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.admission import AdmissionContext, possible_reviewers
-from idkmesh.policy.lifecycle import groups, intake, results, steps
+from idkmesh.policy.lifecycle import groups, intake, results, steps, writers
+from idkmesh.store import children
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction
@@ -86,18 +87,20 @@ class VerdictActivities(ControlActivities):
 
     @activity.defn
     async def record_discovery(self, signed: Signed[Discovery]) -> NextStep:
-        d = await self.transact_if_signed(
-            signed,
-            Role.WORKER,
-            lambda tx: results.record_discovery(tx, signed.message, self.connections),
-        )
-        return await self._request_verification(d)
+        def record(tx: LedgerTransaction) -> None:
+            results.record_discovery(tx, signed.message, self.connections)
+            if tx.delegation.request.parent:
+                writers.record_discovery(tx, signed.message)
+
+        return await self._request_verification(await self.transact_if_signed(signed, Role.WORKER, record))
 
     @activity.defn
     async def request_verification(self) -> NextStep:
         return await self._request_verification(await self.read())
 
     async def _request_verification(self, d: Delegation) -> NextStep:
+        if d.awaits_tests and (d := await self.transact(children.stop_waiting_if_late)).awaits_tests:
+            return self.next_step(d, Step.AWAIT_TESTS)
         if steps.next_step(d) is not Step.REQUEST_VERIFICATION:
             return self.next_step(d)
         registry, run = self.registry.last_valid(), d.candidate_run

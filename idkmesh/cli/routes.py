@@ -95,6 +95,13 @@ def _report(work: "WorkUnit", preview: "Preview", *, json: bool, many: bool) -> 
         _print(preview)
 
 
+def _writer_text(preview: "Preview") -> str:
+    if not (writer := preview.writer):
+        return preview.no_writer or ""
+    cost = f"up to ${writer.allowance_usd:.2f}" if writer.allowance_usd else "no charge"
+    return f"written by {writer.connections[0]} ({cost})"
+
+
 def _print(preview: "Preview") -> None:
     from rich.table import Table
     from rich.text import Text
@@ -106,7 +113,9 @@ def _print(preview: "Preview") -> None:
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="bold")
     facts.add_column(overflow="fold")
-    for name, value in (route_facts(preview.route) | {"Why": why}).items():
+    for name, value in (
+        route_facts(preview.route) | {"Acceptance tests": _writer_text(preview), "Why": why}
+    ).items():
         if value:
             facts.add_row(name, Text(escape_controls(value)))
     console().print(facts)

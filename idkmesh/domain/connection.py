@@ -118,6 +118,8 @@ class Load(Model):
 
     # Slots in use.
     held: int = 0
+    # How many of those slots test writers hold.
+    held_by_writers: int = 0
     # Delegations that are earlier in the connection's queue.
     ahead: int = 0
     runs_today: int = 0

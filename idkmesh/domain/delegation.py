@@ -29,6 +29,14 @@ class Race(Model):
     size: int
 
 
+class Parent(Model):
+    """The delegation that a child works for, and the limits that it sets the child."""
+
+    id: str
+    connections: tuple[str, ...]
+    allowance_usd: float
+
+
 class Request(Model):
     """What a user asked for: the task, the project's policy and the options of `run`."""
 
@@ -45,6 +53,8 @@ class Request(Model):
         default=None, description="The delegation whose approved result this builds on."
     )
     acceptance: AcceptanceTests | None = Field(default=None, description="The person's own tests.")
+    duty: Duty = Duty.CHANGE
+    parent: Parent | None = None
 
     @property
     def group(self) -> str | None:
@@ -174,7 +184,21 @@ class WriterOutcome(Model):
     tests: AcceptanceTests | None = None
     why_none: Literal["untestable", "writer_failed", "no_connection"] | None = None
     detail: str = Field(default="", description="With `why_none`, the reason in a sentence for the person.")
-    runs: tuple[Run, ...] = Field(default=(), description="The writer's runs, for display and cost.")
+
+
+class WriterPlan(Model):
+    """A delegation's writer of acceptance tests, as its parent knows it."""
+
+    connections: tuple[str, ...] = Field(description="Those that it may use, in order of preference.")
+    allowance_usd: float
+    shared_by: int = Field(default=1, description="Racers share one writer, and split its cost equally.")
+    delegation: str | None = Field(default=None, description="The writer's own delegation, once it exists.")
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def cost_usd(self) -> float:
+        """One parent's share of the cost so far."""
+        return sum(run.cost_usd for run in self.runs) / self.shared_by
 
 
 class Delegation(_Record):
@@ -204,6 +228,7 @@ class Delegation(_Record):
     shown: tuple[str, ...] = Field(
         default=(), description="The digests of the candidates that a person was asked about."
     )
+    writer: WriterPlan | None = None
     writer_outcome: WriterOutcome | None = None
     struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
     shown_cases: tuple[str, ...] = Field(default=(), description="Acceptance cases given as feedback.")
@@ -233,8 +258,32 @@ class Delegation(_Record):
     @property
     def acceptance_tests(self) -> tuple[AcceptanceTests, ...]:
         """The person's tests, then the writer's."""
-        written = self.writer_outcome.tests if self.writer_outcome else None
+        is_on = self.policy.policy.acceptance != "off"
+        written = self.writer_outcome.tests if self.writer_outcome and is_on else None
         return tuple(tests for tests in (self.request.acceptance, written) if tests)
+
+    @property
+    def writer_runs(self) -> tuple[Run, ...]:
+        return self.writer.runs if self.writer else ()
+
+    @property
+    def awaits_tests(self) -> bool:
+        """Whether a candidate is ready, and its verification waits for the writer."""
+        is_writing = (
+            self.writer is not None and self.writer.delegation is not None and not self.writer_outcome
+        )
+        return is_writing and self.state is State.CANDIDATE_READY
+
+    @property
+    def is_stopping_writer(self) -> bool:
+        return any(run.state is RunState.CANCEL_REQUESTED for run in self.writer_runs)
+
+    @property
+    def held_for_writer_usd(self) -> float:
+        """The part of the budget that the writer may still spend, and the implementer may not."""
+        if not self.writer or (self.writer_outcome and not any(run.is_live for run in self.writer.runs)):
+            return 0
+        return max(self.writer.allowance_usd / self.writer.shared_by - self.writer.cost_usd, 0)
 
     @property
     def live_run(self) -> Run | None:
@@ -261,7 +310,7 @@ class Delegation(_Record):
 
     @property
     def cost_usd(self) -> float:
-        return round(sum(run.cost_usd for run in self.runs), 6)
+        return round(sum(run.cost_usd for run in self.runs) + (self.writer.cost_usd if self.writer else 0), 6)
 
     @property
     def reserved_usd(self) -> float:
@@ -325,6 +374,10 @@ class Delegation(_Record):
         run = self.candidate_run
         verification = run.verification.fingerprint() if run and run.verification else None
         return digest_of(canonical([self.subject, verification, self.turn]))
+
+    def cost_of(self, run: Run) -> float:
+        """What the run cost this delegation. A racer pays a share of the writer's run."""
+        return run.cost_usd / (self.writer.shared_by if self.writer and run.duty is Duty.TESTS else 1)
 
     def run(self, run_id: str) -> Run:
         return next(run for run in self.runs if run.id == run_id)

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
-from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder, WriterOutcome
+from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder, WriterOutcome, WriterPlan
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.forge_events import ForgeMessage
 from idkmesh.domain.hosted import Publication, Push
@@ -219,6 +219,13 @@ class ResultNormalized(Model):
     manifest: ResultManifest
 
 
+class WriterUpdated(Model):
+    """A writer of acceptance tests was planned, or one of its runs has changed."""
+
+    type: Literal["acceptance.writer_updated"] = "acceptance.writer_updated"
+    writer: WriterPlan
+
+
 class AcceptanceWritten(Model):
     """The writer of acceptance tests has ended, with or without tests."""
 
@@ -412,6 +419,7 @@ Event = (
     | CandidateDiscovered
     | CandidateMissing
     | ResultNormalized
+    | WriterUpdated
     | AcceptanceWritten
     | VerificationRequested
     | VerificationCompleted

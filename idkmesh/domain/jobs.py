@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from idkmesh.domain.acceptance import AcceptanceJob
+from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.codes import Duty
@@ -98,6 +98,7 @@ class Discovery(Message):
     failure: Failed | None = None
     obstacle: str | None = Field(default=None, description="Why we cannot look yet. The work is still there.")
     remains: Remains = Remains()
+    tests: tuple[AcceptanceFile, ...] = Field(default=(), description="The new test files of a test writer.")
 
 
 class CheckJob(Message):

@@ -41,6 +41,7 @@ class Step(StrEnum):
     SEND_ANSWER = "send_answer"
     STOP = "stop"
     DISCOVER = "discover"
+    AWAIT_TESTS = "await_tests"
     REQUEST_VERIFICATION = "request_verification"
     VERIFY = "verify"
     REVIEW = "review"
@@ -62,7 +63,7 @@ _STEPS_IN = {
     Phase.DISPATCH: (Step.CHECK_BASE, Step.BIND, Step.DISPATCH, Step.START),
     Phase.AWAIT_WORKER: (Step.RECONCILE, Step.OBSERVE, Step.ANSWER, Step.SEND_ANSWER, Step.STOP),
     Phase.DISCOVER: (Step.DISCOVER,),
-    Phase.VERIFY: (Step.REQUEST_VERIFICATION, Step.VERIFY, Step.REVIEW, Step.PRESENT),
+    Phase.VERIFY: (Step.AWAIT_TESTS, Step.REQUEST_VERIFICATION, Step.VERIFY, Step.REVIEW, Step.PRESENT),
     Phase.AWAIT_HUMAN: (Step.AWAIT_HUMAN,),
     Phase.PUBLISH: (Step.PUBLISH, Step.PUSH),
 }

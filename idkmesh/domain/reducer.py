@@ -67,7 +67,9 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
         # Use up a refused signal's nonce too. Otherwise a replay could be accepted in a later state.
         delegation.nonces += (event.nonce,) if event.nonce and event.is_final else ()
         return
-    delegation.turn = delegation.seq
+    # A writer reports at any moment, which must not outdate its parent's jobs or a person's decision.
+    if delegation.request.parent or not isinstance(event, e.WriterUpdated | e.AcceptanceWritten):
+        delegation.turn = delegation.seq
     state = _apply_event(delegation, event, at)
     if state is not None and state is not delegation.state:
         if delegation.state in NEEDS_A_PERSON:
@@ -171,8 +173,13 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             run = d.run(event.run)
             run.manifest, run.artifacts = event.manifest, event.manifest.artifacts
             return State.CANDIDATE_READY
+        case e.WriterUpdated():
+            if not d.writer:  # A later run can get a writer although an earlier one found no connection.
+                d.writer_outcome = None
+            d.writer = event.writer
         case e.AcceptanceWritten():
             d.writer_outcome = event.outcome
+            return State.FINISHED if d.request.parent and d.is_open and not d.live_run else None
         case e.VerificationRequested():
             run = d.run(event.run)
             run.verification = run.failure = run.failure_detail = None

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from idkmesh.domain.codes import Duty, FailureCode
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.evidence import Ground, ProofLevel
 from idkmesh.domain.states import State
@@ -16,6 +17,7 @@ class RunOutcome(StrEnum):
     RETRIED = "retried"
     ESCALATED = "escalated"
     MOVED = "moved"
+    WROTE_TESTS = "wrote_tests"
 
 
 class ReviewOutcome(StrEnum):
@@ -47,6 +49,8 @@ def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
 
     The outcome of a rebased candidate counts for the run that first made it.
     """
+    if d.request.parent:
+        return RunOutcome.WROTE_TESTS
     if _is_move(d, index):
         return RunOutcome.MOVED
     while index + 1 < len(d.runs) and _is_move(d, index + 1):
@@ -74,6 +78,11 @@ def proof_of(d: Delegation, run: Run | None) -> ProofLevel | None:
     """None unless the run's candidate passed or was inconclusive: only such a candidate can have proof."""
     proof = run.verification.proof if run and run.verification else None
     return proof.level(d.baseline) if proof else None
+
+
+def found_nothing_to_test(run: Run) -> bool:
+    """A writer may leave no file, which is no failure of its connection."""
+    return run.duty is Duty.TESTS and run.failure is FailureCode.CANDIDATE_MISSING
 
 
 def is_flaky(run: Run) -> bool:

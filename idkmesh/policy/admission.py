@@ -125,7 +125,16 @@ def _kind(c: ConnectionProfile, route: RoutingDecision, context: AdmissionContex
 
 
 def _duty(c: ConnectionProfile, route: RoutingDecision, context: AdmissionContext) -> str | None:
-    return None if context.duty in c.duties else f'its `duties` lack "{context.duty}"'
+    if context.duty not in c.duties:
+        return f'its `duties` lack "{context.duty}"'
+    if context.duty is not Duty.TESTS:
+        return None
+    kept = Duty.CHANGE in c.duties
+    if kept and c.max_concurrency == 1:
+        return "its only slot is kept for making changes; raise `max_concurrency`"
+    if c.max_runs_per_day is not None and context.load(c).runs_today + kept >= c.max_runs_per_day:
+        return "`max_runs_per_day` leaves no run to spare"
+    return None
 
 
 def _tier(c: ConnectionProfile, route: RoutingDecision, context: AdmissionContext) -> str | None:
@@ -185,6 +194,12 @@ def _capacity(c: ConnectionProfile, route: RoutingDecision, context: AdmissionCo
         return "the service is draining; `idkmesh drain --off` resumes it"
     if load.held + load.ahead >= c.max_concurrency:
         return f"{load.held} of {c.max_concurrency} slots are in use, and {load.ahead} wait ahead"
+    if (
+        context.duty is Duty.TESTS
+        and Duty.CHANGE in c.duties
+        and load.held_by_writers + 1 >= c.max_concurrency
+    ):
+        return "its last slot is kept for making changes"
     if used_up := _run_cap(c, load.runs_today + load.ahead):
         return used_up
     if context.budgets_held_by_others(c):
@@ -300,11 +315,22 @@ def without_unasked_paid(connections: Sequence[ConnectionProfile]) -> list[Conne
     return list(connections)
 
 
-def admit(
-    route: RoutingDecision, connections: Sequence[ConnectionProfile], context: AdmissionContext
-) -> Admission:
-    faults = {c.name: faults_of(c, route, context) for c in connections}
-    suited = _ranked([c for c in connections if all(f.is_temporary for f in faults[c.name])], context)
+def _suited(
+    connections: Sequence[ConnectionProfile], faults: Mapping[str, Sequence[Fault]], context: AdmissionContext
+) -> list[ConnectionProfile]:
+    return _ranked([c for c in connections if all(f.is_temporary for f in faults[c.name])], context)
+
+
+def preferred(
+    connections: Sequence[ConnectionProfile], faults: Mapping[str, Sequence[Fault]], context: AdmissionContext
+) -> list[ConnectionProfile]:
+    """The connections that the task would use or wait for, best first."""
+    suited = _suited(connections, faults, context)
+    if context.duty is Duty.TESTS:
+        # A writer takes the cheapest, and waits for a server that is down only if there is no other.
+        suited = sorted(
+            [c for c in suited if not context.faults.get(c.name)] or suited, key=context.usd_per_run
+        )
     pool = [c for c in suited if c.name == context.named] if context.named else without_unasked_paid(suited)
     pool = [c for c in pool if c.families.model not in context.avoid] or pool
     if context.troubled and pool:
@@ -317,6 +343,15 @@ def admit(
             for c in pool
             if c.name not in context.down or equivalence_key(c, context.tier or Tier.T1) not in available_keys
         ]
+    return pool
+
+
+def admit(
+    route: RoutingDecision, connections: Sequence[ConnectionProfile], context: AdmissionContext
+) -> Admission:
+    faults = {c.name: faults_of(c, route, context) for c in connections}
+    suited = _suited(connections, faults, context)
+    pool = preferred(connections, faults, context)
     selected = next((c for c in pool if not faults[c.name]), None)
     route_set = None
     if selected and route.requirements.independent_review:

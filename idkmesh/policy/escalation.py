@@ -139,6 +139,10 @@ def _out_of_budget(failed: FailedRun) -> Escalated | Blocked:
         return failed.retry(
             "it asks the batch for more", resumed(d, failed.run, "used up its share of the budget")
         )
+    unspent = d.writer.allowance_usd / d.writer.shared_by - d.writer.cost_usd if d.writer else 0
+    if len(d.runs) == 1 and not d.held_for_writer_usd and unspent > failed.run.dispatch.allowance_usd / 10:
+        plan = resumed(d, failed.run, "used up its share of the budget")
+        return failed.retry("it gets what the test writer did not spend", plan)
     advice = "The work so far is kept. Raise `spend_usd_max`, then retry with --refresh-policy."
     return failed.block(
         Rejection.PROJECT_SPEND_EXCEEDED, advice, resumed(failed.delegation, failed.run, "used up its budget")

@@ -1,10 +1,14 @@
 """Builds the instruction that an agent is given."""
 
+from idkmesh.domain.codes import Duty
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Instruction
+from idkmesh.policy.writer_instruction import writer_instruction
 
 
 def instruction_for(delegation: Delegation) -> Instruction:
+    if delegation.request.duty is Duty.TESTS:
+        return writer_instruction(delegation)
     policy, baseline = delegation.policy, delegation.baseline
     goal = "Revise the change that is already in the files" if delegation.origin else "Change the files"
     plan = [f"`{check.run}` must pass." for check in policy.checks.values()]

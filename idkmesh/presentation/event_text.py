@@ -8,6 +8,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.states import RunState
 from idkmesh.domain.text import one_line
 
 DOING: Mapping[Step, str] = {
@@ -17,6 +18,7 @@ DOING: Mapping[Step, str] = {
     Step.OBSERVE: "the agent is working",
     Step.STOP: "stopping the agent",
     Step.DISCOVER: "collecting the change",
+    Step.REQUEST_VERIFICATION: "waiting for any acceptance tests",
     Step.VERIFY: "verifying in a clean checkout",
     Step.REVIEW: "an independent model is reviewing",
 }
@@ -134,6 +136,12 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
         case e.ResultNormalized(manifest=manifest):
             size = manifest.summary
             return f"Its candidate changes {counted(size.files, 'file')} (+{size.added} -{size.deleted})", ""
+        case e.WriterUpdated(writer=writer) if writer.runs and writer.runs[-1].state is RunState.DISPATCHED:
+            allowance, name = writer.runs[-1].dispatch.allowance_usd, writer.runs[-1].connection
+            cost = f"up to ${allowance:.2f}" if allowance else "no charge"
+            return f"{name} writes acceptance tests ({cost}); see `idkmesh logs {writer.delegation}`", ""
+        case e.WriterUpdated(writer=writer):
+            return f"The test writer is {writer.runs[-1].state.lower() if writer.runs else 'planned'}", "dim"
         case e.AcceptanceWritten(outcome=outcome) if tests := outcome.tests:
             return f"{tests.connection} wrote {counted(len(tests.files), 'file')} of acceptance tests", ""
         case e.AcceptanceWritten(outcome=outcome):

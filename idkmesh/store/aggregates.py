@@ -13,7 +13,7 @@ from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, runs
-from idkmesh.store.scope import Scope, in_scope
+from idkmesh.store.scope import IS_TOP_LEVEL, Scope, in_scope
 
 _d, _r = delegations.c, runs.c
 _UNDER_WAY = [state for state in State if state not in (*ENDED_STATES, State.APPROVED)]
@@ -34,8 +34,10 @@ _DAYS = select(
 ).group_by(_DAY, _d.state)
 _WAITS = select(_d.waited_seconds).where(_d.waited_seconds > 0).order_by(_d.waited_seconds)
 _KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate, _r.proof)
+# A test writer's run adds to its connection's cost, but is no attempt at a change.
+_ATTEMPTS = func.count().filter(_r.fate.is_distinct_from(RunOutcome.WROTE_TESTS)).label("number")
 _RUNS = (
-    select(*_KINDS, _COUNT, func.sum(_r.cost_usd).label("cost_usd"))
+    select(*_KINDS, _ATTEMPTS, func.sum(_r.cost_usd).label("cost_usd"))
     .where(_r.ended_at.is_not(None), _r.fate.is_distinct_from(RunOutcome.MOVED))
     .group_by(*_KINDS)
 )
@@ -66,6 +68,8 @@ def read_aggregates(
             query = query.where(table.c.created_at >= stamp(since))
         if repository:
             query = query.where(table.c.repository == repository)
+        if table is delegations:
+            query = query.where(IS_TOP_LEVEL)
         return list(connection.execute(query.where(*in_scope(table, scope))))
 
     with ledger.database.reading() as connection:

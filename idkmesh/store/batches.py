@@ -7,6 +7,7 @@ from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.policy.lifecycle.groups import BatchLoad
 from idkmesh.store.ledger import request_wake_up
 from idkmesh.store.schema import batches, delegations
+from idkmesh.store.scope import IS_TOP_LEVEL
 
 _NOT_STARTED = (State.CREATED, State.QUEUED)
 _NOT_UNREVIEWED = (*_NOT_STARTED, *ENDED_STATES, State.BLOCKED, State.APPROVED)
@@ -50,6 +51,6 @@ def load(connection: Connection, batch: str, excluded_id: str) -> BatchLoad:
         func.count().filter(delegations.c.state.in_(_NOT_STARTED), delegations.c.connection.is_(None)),
     )
     unreviewed, untried = connection.execute(
-        counts.where(delegations.c.group == batch, delegations.c.id != excluded_id)
+        counts.where(delegations.c.group == batch, delegations.c.id != excluded_id, IS_TOP_LEVEL)
     ).one()
     return BatchLoad(max_unreviewed=cap, unreviewed=unreviewed, untried=untried)

@@ -17,12 +17,14 @@ from idkmesh.store.ledger import WakeSet, draining
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, runs, waiters
 
-END_OF_QUEUE = "9999"
+FRONT_OF_QUEUE, END_OF_QUEUE = "0", "9999"
 RECENT_RUNS = 50
 OUTAGES_TO_DEGRADE = 3
 DEGRADED_FOR = timedelta(minutes=10)
 
-_HELD = select(delegations.c.slot, delegations.c.state).where(delegations.c.slot.is_not(None))
+_HELD = select(delegations.c.slot, delegations.c.state, delegations.c.parent).where(
+    delegations.c.slot.is_not(None)
+)
 _RESERVING = delegations.c.slot.is_not(None) | (delegations.c.state == State.VERIFIED)
 _AHEAD = (
     select(waiters.c.connection, func.count())
@@ -73,8 +75,9 @@ def loads(
         started_today = connection.scalar(_TODAY, {"name": name, "day": now.date().isoformat()}) or 0
         found[name] = Load(
             held=sum(row.slot == name for row in held),
+            held_by_writers=sum(row.slot == name and row.parent is not None for row in held),
             ahead=ahead.get(name, 0),
-            runs_today=started_today + sum(row == (name, State.ADMITTED) for row in held),
+            runs_today=started_today + sum((row.slot, row.state) == (name, State.ADMITTED) for row in held),
             judged=sum(run.failure is None or run.failure in BLAMED for run in recent),
             blamed=sum(run.failure in BLAMED for run in recent),
             degraded=sum(run.failure in OUTAGES for run in lately) == OUTAGES_TO_DEGRADE,
@@ -113,6 +116,18 @@ def first_of_each_queue(connection: Connection, freed: WakeSet | None = None) ->
         named = waiters.c.connection.in_(freed.queues)
         firsts = firsts.where(named | _FOR_A_CONNECTION if freed.connections else named)
     return {position.partition(" ")[2] for _, position in connection.execute(firsts)}
+
+
+def awaited_writers(connection: Connection) -> list[str]:
+    """The queued writers whose parent's agent has finished, oldest first."""
+    parents = delegations.alias()
+    query = (
+        select(delegations.c.id)
+        .join(parents, parents.c.id == delegations.c.parent)
+        .where(parents.c.state.in_((State.WORKER_COMPLETED, State.CANDIDATE_READY)))
+        .where(delegations.c.state == State.QUEUED)
+    )
+    return list(connection.scalars(query.order_by(delegations.c.number)))
 
 
 def all_queued(connection: Connection) -> list[str]:

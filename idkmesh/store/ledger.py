@@ -26,7 +26,7 @@ from idkmesh.store.database import Database
 from idkmesh.store.home import Home
 from idkmesh.store.rows import run_rows, stamp, summary_row
 from idkmesh.store.schema import census, delegations, events, runs, switches, waiters
-from idkmesh.store.scope import Scope, in_scope
+from idkmesh.store.scope import IS_LISTED, Scope, in_scope
 from idkmesh.telemetry import reporter
 
 T = TypeVar("T")
@@ -75,12 +75,48 @@ def _has_reservation(d: Delegation) -> bool:
 class LedgerTransaction(Journal):
     """A journal with the open database transaction that will store its events."""
 
-    def __init__(self, delegation: Delegation, connection: Connection) -> None:
+    def __init__(self, delegation: Delegation, connection: Connection, head: str = "") -> None:
         super().__init__(delegation, datetime.now(UTC))
         self.connection = connection
         self.may_wake_a_queue = False
         self._had_reservation = _has_reservation(delegation)
         self._waited_for = _waits_for(delegation)
+        self._head = head
+        self._runs_before = run_rows(delegation)
+        self._relatives: dict[str, LedgerTransaction] = {}
+        self.state_before, self.since_before = delegation.state, delegation.since
+        self.awaited_tests = delegation.awaits_tests
+
+    @classmethod
+    def load(cls, connection: Connection, delegation_id: str) -> "LedgerTransaction":
+        row = _load(connection, delegation_id)
+        return cls(Delegation.model_validate_json(row.snapshot), connection, row.head)
+
+    def related(self, delegation_id: str) -> "LedgerTransaction":
+        """The journal of a parent, child or rival. Its events are stored in the same transaction."""
+        if delegation_id == self.delegation.id:
+            return self
+        if delegation_id not in self._relatives:
+            self._relatives[delegation_id] = self.load(self.connection, delegation_id)
+        return self._relatives[delegation_id]
+
+    @property
+    def changed_relatives(self) -> list["LedgerTransaction"]:
+        return [each for each in self._relatives.values() if each.events]
+
+    def create_child(self, journal: Journal) -> None:
+        _insert(self.connection, f"child:{journal.delegation.id}", journal)
+
+    def save(self) -> None:
+        """Store the events and the rows that follow from them."""
+        d, connection = self.delegation, self.connection
+        head = _append(connection, self, self._head)
+        connection.execute(
+            _SAVE, summary_row(d) | {"wanted": d.id, "head": head, "snapshot": d.model_dump_json()}
+        )
+        _save_runs(connection, d, self._runs_before)
+        if self._waited_for != _waits_for(d):
+            _save_waiters(connection, d)
 
     @property
     def freed(self) -> WakeSet:
@@ -124,9 +160,7 @@ class Ledger:
             journal = Journal.begin(created, datetime.now(UTC))
             if holder := issues.holder(connection, journal.delegation):
                 raise issues.taken_by(holder)
-            row = summary_row(journal.delegation) | {"key": key, "head": _append(connection, journal, "")}
-            connection.execute(insert(delegations), row | {"snapshot": journal.delegation.model_dump_json()})
-            connection.execute(update(census).values(delegations=census.c.delegations + 1))
+            _insert(connection, key, journal)
             return journal.delegation, True
 
     @contextmanager
@@ -140,26 +174,23 @@ class Ledger:
         `caller_wakes_queues`, because it signals the waiting workflows directly.
         """
         with self.database.writing() as connection:
-            row = _load(connection, delegation_id)
-            d = Delegation.model_validate_json(row.snapshot)
-            tx, state_before, since_before = LedgerTransaction(d, connection), d.state, d.since
-            runs_before, waited_for = run_rows(d), _waits_for(d)
-            yield tx
+            yield (tx := LedgerTransaction.load(connection, delegation_id))
             if not tx.events:
                 return
-            head = _append(connection, tx, row.head)
-            connection.execute(
-                _SAVE, summary_row(d) | {"wanted": d.id, "head": head, "snapshot": d.model_dump_json()}
-            )
-            _save_runs(connection, d, runs_before)
-            if waited_for != _waits_for(d):
-                _save_waiters(connection, d)
+            if tx.delegation.writer or tx.delegation.request.parent:
+                from idkmesh.store import children  # It loads the router, which reading commands never need.
+
+                children.synchronise(tx)
+            for each in (changed := (tx, *tx.changed_relatives)):
+                each.save()
             if caller_wakes_queues:
                 tx.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
-            else:
+            # A writer that its parent ends may leave a queue or a slot.
+            if not caller_wakes_queues or any(each.delegation.request.parent for each in changed[1:]):
                 request_wake_up(connection)
         if report := reporter():
-            report.committed(tx, state_before, since_before)
+            for each in changed:
+                report.committed(each, each.state_before, each.since_before)
 
     async def commit(
         self,
@@ -250,7 +281,9 @@ class Ledger:
     def resolve(self, prefix: str, scope: Scope = None) -> str:
         prefix = prefix.encode(errors="replace").decode().strip().lower()
         within = delegations.c.id.startswith(prefix.replace("\0", "?"), autoescape=True)
-        query = select(delegations.c.id).where(within, *in_scope(delegations, scope))
+        query = select(delegations.c.id).where(
+            within, IS_LISTED | (delegations.c.id == prefix), *in_scope(delegations, scope)
+        )
         with self.database.reading() as connection:
             found = connection.scalars(query.order_by("id").limit(4)).all()
         if prefix and found and (len(found) == 1 or found[0] == prefix):
@@ -264,10 +297,17 @@ class Ledger:
         )
 
     def summaries(
-        self, states: Sequence[State] = (), limit: int | None = None, group: str | None = None
+        self,
+        states: Sequence[State] = (),
+        limit: int | None = None,
+        group: str | None = None,
+        *,
+        with_children: bool = False,
     ) -> list[dict[str, Any]]:
         """Summary rows of the delegations that match, newest first."""
         query = select(*(delegations.c[name] for name in _SUMMARY)).order_by(delegations.c.number.desc())
+        if not with_children:
+            query = query.where(IS_LISTED)
         if group:
             query = query.where(delegations.c.group == group)
         if states:
@@ -369,6 +409,12 @@ def _load(connection: Connection, delegation_id: str) -> Row[Any, Any]:
     raise UsageError(f"No delegation has the id `{delegation_id}`.", FailureCode.NOT_FOUND)
 
 
+def _insert(connection: Connection, key: str, journal: Journal) -> None:
+    row = summary_row(journal.delegation) | {"key": key, "head": _append(connection, journal, "")}
+    connection.execute(insert(delegations), row | {"snapshot": journal.delegation.model_dump_json()})
+    connection.execute(update(census).values(delegations=census.c.delegations + 1))
+
+
 def _append(connection: Connection, journal: Journal, head: str) -> str:
     rows = []
     for seq, event in enumerate(journal.events, journal.delegation.seq - len(journal.events) + 1):
@@ -411,8 +457,10 @@ def _waits_for(d: Delegation) -> frozenset[str]:
 def queue_position(d: Delegation) -> str:
     """The delegation's sort key in queues: its submission time.
 
-    In a batch, a retry goes behind the first attempts.
+    In a batch, a retry goes behind the first attempts. A test writer goes behind every implementer.
     """
+    if d.request.parent:
+        return f"writer-{stamp(d.created_at)} {d.id}"
     return f"{stamp(d.since if d.request.batch and d.runs else d.created_at)} {d.id}"
 
 

@@ -12,7 +12,7 @@ from idkmesh.domain.model import Model
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import delegations
-from idkmesh.store.scope import Scope, in_scope
+from idkmesh.store.scope import IS_LISTED, Scope, in_scope
 
 _c = delegations.c
 
@@ -74,7 +74,9 @@ def page(
 
     Delegations that are created meanwhile do not shift later pages.
     """
-    query = _SUMMARIES.where(*in_scope(delegations, scope)).order_by(_c.number.desc()).limit(limit + 1)
+    query = (
+        _SUMMARIES.where(IS_LISTED, *in_scope(delegations, scope)).order_by(_c.number.desc()).limit(limit + 1)
+    )
     if cursor is not None:
         query = query.where(_c.number < cursor)
     if states:
@@ -119,7 +121,7 @@ def waiting(
 def counts(ledger: Ledger, scope: Scope = None) -> dict[State, int]:
     with ledger.database.reading() as connection:
         found = connection.execute(
-            select(_c.state, func.count()).where(*in_scope(delegations, scope)).group_by(_c.state)
+            select(_c.state, func.count()).where(IS_LISTED, *in_scope(delegations, scope)).group_by(_c.state)
         )
         return {State(state): count for state, count in found}
 

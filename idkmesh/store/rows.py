@@ -6,7 +6,7 @@ from typing import Any
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import clipped
-from idkmesh.domain.run_outcome import is_flaky, outcome_of, proof_of, review_outcome
+from idkmesh.domain.run_outcome import found_nothing_to_test, is_flaky, outcome_of, proof_of, review_outcome
 from idkmesh.domain.states import State
 
 
@@ -25,7 +25,8 @@ def summary_row(d: Delegation) -> dict[str, Any]:
         "is_open": d.is_open,
         "tier": d.runs[-1].tier if d.runs else d.route and d.route.required_capability_tier,
         "connection": d.runs[-1].connection if d.runs else None,
-        "cost_usd": d.cost_usd,
+        "cost_usd": 0 if d.request.parent else d.cost_usd,  # A child's cost is in its parent's row.
+        "parent": d.request.parent and d.request.parent.id,
         "group": d.request.group,
         "issue": d.request.work.issue if d.source.hosted else None,
         "slot": d.reservation.connection.name if d.reservation else None,
@@ -59,7 +60,7 @@ def run_rows(d: Delegation) -> dict[str, dict[str, Any]]:
             "family": run.profile.families.model,
             "started_at": stamp(run.dispatch.dispatched_at),
             "ended_at": run.ended_at and stamp(run.ended_at),
-            "failure": run.failure,
+            "failure": None if found_nothing_to_test(run) else run.failure,
             "cost_usd": run.cost_usd,
             "verdict": run.verification and run.verification.verdict,
             "proof": proof_of(d, run),

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -34,6 +34,7 @@ delegations = Table(
     Column("waited_seconds", Float, nullable=False),
     # How often the same request was repeated. It is the only column that is not derived from events.
     Column("duplicates", Integer, nullable=False, default=0),
+    Column("parent", String, index=True),
     Column("head", String, nullable=False),
     Column("snapshot", Text, nullable=False),
     # Snapshots make the rows large. These covering indexes answer the inbox and the outcomes without reading

@@ -29,6 +29,7 @@ from idkmesh.workflows.runtime import NO_RETRY, RETRY_FOREVER, Activity, NoResul
 # An ordinary push ends within this time. Finishing it first keeps a decision from leaving a pull request that
 # the ledger does not know about. Only a longer transfer is interrupted.
 _PUSH_DEFERS_SIGNALS = timedelta(seconds=10)
+_WRITER_RECHECK = timedelta(seconds=16)
 
 
 @workflow.defn(name=WORKFLOW)
@@ -129,6 +130,8 @@ class DelegationWorkflow(WorkflowRuntime):
     async def verify(self) -> None:
         """Run the checks on the candidate, get any independent review, and ask for a decision."""
         match self.next.step:
+            case Step.AWAIT_TESTS:
+                await self._await_tests()
             case Step.REQUEST_VERIFICATION:
                 await self.run_control_activity(VerdictActivities.request_verification)
             case Step.VERIFY:
@@ -161,6 +164,13 @@ class DelegationWorkflow(WorkflowRuntime):
         await self.route()
         if isinstance(retry_at, datetime) and self.next.step is Step.PUBLISH:
             self.next = self.next.model_copy(update={"not_before": retry_at})
+
+    async def _await_tests(self) -> None:
+        """The writer's workflow signals when it ends. The timer lets the ledger give up on one that never starts."""
+        with suppress(TimeoutError):
+            await self.wait(lambda: self.room_made or self.has_pending_signals(), _WRITER_RECHECK)
+        self.room_made = False
+        await self.run_control_activity(VerdictActivities.request_verification)
 
     async def _run_checks(self, summary: str) -> None:
         report = await self.run_worker_activity(VerifyActivities.check, self.next.check_job, summary)

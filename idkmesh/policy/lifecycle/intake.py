@@ -16,6 +16,7 @@ from idkmesh.domain.reducer import Journal
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
+from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import Principal, denial
@@ -23,11 +24,14 @@ from idkmesh.policy.escalation import down_in
 from idkmesh.policy.lifecycle.holds import hold
 
 
-def route_of(d: Delegation, ceilings: Ceilings, paths: Sequence[str] = ()) -> RoutingDecision:
+def work_with_notes(d: Delegation) -> WorkUnit:
+    """The task, followed by the person's revisions and answers."""
     work = d.request.work
-    if d.notes:
-        work = work.model_copy(update={"body": "\n\n".join((work.body, *d.notes))})
-    return routing.route(work, d.policy, ceilings, paths=paths)
+    return work.model_copy(update={"body": "\n\n".join((work.body, *d.notes))}) if d.notes else work
+
+
+def route_of(d: Delegation, ceilings: Ceilings, paths: Sequence[str] = ()) -> RoutingDecision:
+    return routing.route(work_with_notes(d), d.policy, ceilings, paths=paths)
 
 
 def route(journal: Journal, ceilings: Ceilings, starter: Principal | None) -> None:
@@ -61,8 +65,10 @@ def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionC
     """Add this delegation's own tier, gates, budget and retry plan to what was observed of the connections."""
     assert d.route
     racers = d.request.race.size if d.request.race else 1
-    return replace(
+    cap = d.request.parent.allowance_usd if d.request.parent else d.route.requirements.spend_usd_max
+    context = replace(
         observed,
+        duty=d.request.duty,
         tier=tier_of(d),
         closed_gates=d.closed_gates(d.route),
         repository=d.source.repository,
@@ -70,9 +76,11 @@ def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionC
         avoid=d.plan.avoid,
         troubled=d.plan.troubled,
         down=frozenset() if d.plan.not_before else down_in(d),
-        budget_usd=min(d.route.requirements.spend_usd_max, ceilings.spend_usd_max) / racers - d.cost_usd,
+        budget_usd=min(cap, ceilings.spend_usd_max) / racers - d.cost_usd,
         external_processing=ceilings.external_processing,
     )
+    held = d.held_for_writer_usd
+    return replace(context, budget_usd=context.affordable_usd - held) if held else context
 
 
 def admit(journal: Journal, connections: Sequence[ConnectionProfile], context: AdmissionContext) -> None:
@@ -187,6 +195,7 @@ def _new_dispatch(
         delegation=d.id,
         run=run,
         connection=connection.name,
+        duty=d.request.duty,
         implementation=connection.driver,
         work_unit=d.request.work.fingerprint(),
         title=d.request.work.title[:200],

@@ -58,7 +58,7 @@ def request_verification(journal: Journal, ceilings: Ceilings, paths: Sequence[s
     The first route was estimated from the task's text, so route again by the changed paths.
     """
     d = journal.delegation
-    if d.state is State.CANDIDATE_READY and d.candidate_run:
+    if d.state is State.CANDIDATE_READY and d.candidate_run and not d.awaits_tests:
         if d.route and d.route.project_policy_revision != d.policy.fingerprint():
             journal.add(e.Routed(route=route_of(d, ceilings)))
         journal.add(e.Routed(route=route_of(d, ceilings, paths), run=d.candidate_run.id))

@@ -61,7 +61,7 @@ def _in_use(ledger: Ledger) -> tuple[set[str], float]:
     dispatches, oldest = set(), time.time()
     for name in {
         *ledger.open_ids(holding_a_slot=True),
-        *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED))),
+        *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED), with_children=True)),
         # `retry` can reopen a cancelled delegation that has a reason.
         *(row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]),
     }:

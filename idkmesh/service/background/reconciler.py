@@ -61,7 +61,7 @@ class WorkflowReconciler:
 
     async def announce_restart(self) -> None:
         """Tell busy workflows that their activities died with the last worker, so that none waits for a time-out."""
-        at_work = [row["id"] for row in self._ledger.summaries(tuple(AT_WORK))]
+        at_work = [row["id"] for row in self._ledger.summaries(tuple(AT_WORK), with_children=True)]
         names = {*at_work, *self._ledger.open_ids(holding_a_slot=True)}
         await start_workflows(self._ledger, self._temporal, names, Signal.WORKER_RESTARTED)
 

@@ -12,6 +12,7 @@ from idkmesh.domain.signed import Decision, Signed
 from idkmesh.service.background.merge_watcher import MergeWatcher
 from idkmesh.service.background.queue_waker import QueueWaker
 from idkmesh.service.background.reconciler import WorkflowReconciler
+from idkmesh.service.background.writer_waker import WriterWaker
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import LedgerTransaction, WakeSet
 from idkmesh.util.aio import gather_or_cancel, on_own_loop
@@ -40,6 +41,7 @@ class BackgroundTasks:
         self._temporal = temporal
         self.reconciler = WorkflowReconciler(installation.home, installation.ledger, temporal)
         self._queues = QueueWaker(installation.ledger, installation.live_registry, temporal)
+        self._writers = WriterWaker(installation.ledger, installation.live_registry, temporal)
 
     async def serve(self) -> None:
         await gather_or_cancel(
@@ -60,6 +62,7 @@ class BackgroundTasks:
         )
 
     async def after_commit(self, tx: LedgerTransaction) -> None:
+        await self._writers.after_commit(tx)
         if tx.may_wake_a_queue:
             await self.wake_queues(tx.freed)
 

@@ -69,3 +69,7 @@ async def _cancel_directly(installation: Installation, signal: Signed[Decision])
         ) from error
     if d.cancelling:
         await stop_agent()
+    if d.is_stopping_writer:
+        writing = d.writer_runs[-1].dispatch.model_copy(update={"handle": d.writer_runs[-1].handle})
+        with suppress(IdkmeshError, OSError):
+            await registry.agent(writing).cancel(writing)

@@ -170,7 +170,7 @@ def _failures(runs: Sequence[Group]) -> tuple[o.Failures, ...]:
             escalated=_count(groups, lambda g: g.fate == RunOutcome.ESCALATED),
             stopped=_count(groups, lambda g: g.fate not in (RunOutcome.RETRIED, RunOutcome.ESCALATED)),
         )
-        for cause, groups in _by("failure", (group for group in runs if group.failure))
+        for cause, groups in _by("failure", (group for group in runs if group.failure and group.number))
     )
     return tuple(sorted(found, key=lambda each: -each.runs))
 

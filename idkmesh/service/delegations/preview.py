@@ -7,13 +7,14 @@ from typing import Any
 
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.connection import BATCH_BUDGET, Admission, Budget, ConnectionProfile, Fault
-from idkmesh.domain.delegation import Request
+from idkmesh.domain.delegation import Request, WriterPlan
 from idkmesh.domain.events import Blocked
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing
 from idkmesh.policy.admission import AdmissionContext
+from idkmesh.policy.lifecycle import writers
 from idkmesh.policy.lifecycle.intake import blocked_by_admission
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -27,12 +28,18 @@ class Preview:
     admission: Admission
     blocked: Blocked | None
     connections: tuple[ConnectionProfile, ...]
+    writer: WriterPlan | None = None
+    no_writer: str | None = None
+    """Why there would be no writer of acceptance tests, although a connection has that duty."""
 
     def as_json(self) -> dict[str, Any]:
         return {
             "route": self.route.model_dump(mode="json"),
             "admission": self.admission.model_dump(mode="json"),
             "reason": self.blocked and self.blocked.reason,
+            "writer": self.writer
+            and {"connection": self.writer.connections[0], "allowance_usd": self.writer.allowance_usd},
+            "no_writer": self.no_writer,
         }
 
 
@@ -103,4 +110,16 @@ class Previewer:
             decided,
             blocked_by_admission(route, decided, profiles, context) if stuck else None,
             profiles,
+            *self._writer(work, route, decided, context),
         )
+
+    def _writer(
+        self, work: WorkUnit, route: RoutingDecision, decided: Admission, context: AdmissionContext
+    ) -> tuple[WriterPlan | None, str | None]:
+        profiles, name = self._registry.profiles, decided.selected or next(iter(decided.waiting_for), None)
+        if not name or not writers.is_configured(profiles):
+            return None, None
+        if why := writers.why_not_wanted(work, self._policy):
+            return None, f"None are written, because {why}."
+        chosen = writers.choose(route, profiles, context, [each for each in profiles if each.name == name])
+        return (chosen, None) if isinstance(chosen, WriterPlan) else (None, chosen.detail)

@@ -62,6 +62,7 @@ def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
         "merged_as_verified": d.merged_as_verified if d.merge else None,
         "group": d.request.group,
         "after": d.request.after,
+        "writer": d.writer and d.writer.delegation,
         "subject": d.subject,
         "evidence_digest": d.evidence,
         "cost_usd": d.cost_usd,
@@ -69,8 +70,9 @@ def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
         "merge_brings": merge.extra and merge.extra.model_dump(mode="json"),
         "base_dropped": merge.base_dropped,
         "runs": [
-            run.model_dump(mode="json", exclude=_RUN_INTERNALS) | {"duty": run.duty, "cost_usd": run.cost_usd}
-            for run in d.runs
+            run.model_dump(mode="json", exclude=_RUN_INTERNALS)
+            | {"duty": run.duty, "cost_usd": d.cost_of(run)}
+            for run in (*d.writer_runs, *d.runs)
         ],
         "evidence": evidence_of(d).model_dump(mode="json"),
         "next": [command for command, _ in next_commands(d, merge)],

@@ -17,6 +17,8 @@ _SERVICE_CHECK_SECONDS = 2
 
 def is_idle(d: Delegation) -> bool:
     """Whether the delegation has ended, or can go no further without a person."""
+    if d.is_stopping_writer:
+        return False
     stopping = d.live_run is not None and d.live_run.state is RunState.CANCEL_REQUESTED
     return not d.is_open or (
         d.state in NEEDS_A_PERSON and not stopping and not pull_requests.needs_publishing(d)

@@ -77,7 +77,11 @@ async def push(installation: Installation, folder: Path, remote: str, *, everyth
         raise UsageError(
             "This folder is in no repository. Change to one, or give --all to push the delegations of all."
         )
-    rows = [row for row in ledger.summaries() if everything or (checkout and checkout.has(row["repository"]))]
+    rows = [
+        row
+        for row in ledger.summaries(with_children=True)
+        if everything or (checkout and checkout.has(row["repository"]))
+    ]
     busy = Refused(f"A job is using {REF}. Try again when it has ended.", FailureCode.CONFLICT)
     async with _opened(installation.home, checkout, remote, done.notes) as ref:
         if ref.is_locked_by_another:

@@ -44,6 +44,8 @@ class IdleCheck:
             self.faults.pop(d.id, None)
         if is_on_this_machine(d):
             return False
+        if d.awaits_tests:  # The job stays for a local writer, and for the wait on one that has not started.
+            return any(run.is_live and run.profile.families.execution == "hosted" for run in d.writer_runs)
         if d.live_run:
             return await self._is_quiet(d, d.live_run)
         return await self._has_no_room(d) if d.state is State.QUEUED else is_idle(d)

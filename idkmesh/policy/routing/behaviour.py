@@ -1,0 +1,93 @@
+"""Whether a task changes what the program does, which decides whether acceptance tests are worth writing.
+
+A writer that finds nothing to test costs one run, and a missing writer can let a wrong fix pass. So a task
+counts as a change of behaviour unless it clearly asks only for other work.
+"""
+
+import re
+
+from idkmesh.domain.work import WorkUnit
+from idkmesh.policy.routing.sentences import read
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w-])(?:{'|'.join(patterns)})(?![\w-])", re.I)
+
+
+_DOCUMENT = (
+    r"(?:readme|changelog|contributing|licen[cs]e file|docs?|documentation|docstrings?|code comments?|tutorial"
+    r"|faq|guide|man page|release notes|[\w./-]+\.(?:md|rst|adoc))"
+)
+_EDIT = (
+    r"(?:add|write|update|fix|correct|improve|clarify|expand|rewrite|reword|translate|proofread|remove|edit)"
+)
+# A document must end the phrase: "fix the docstring parser" is about a parser.
+_PHRASE_END = r"(?=\s*$|[.,:;]|\s(?:for|of|to|on|about|in|with|so|section|page|examples?|wording)\b)"
+
+_KINDS = {
+    "documentation": _any(
+        r"^(?:docs?|documentation|readme)(?:\([^)]*\))?(?=:)",
+        r"^document (?:the|how|that|what|why|all|every|each|an?)",
+        rf"^{_EDIT}(?: \S+){{0,3}}? {_DOCUMENT}{_PHRASE_END}",
+        rf"(?:typos?|spelling|grammar|links?|badge|wording|section|paragraph|note)\b.* (?:in|to) "
+        rf"(?:\S+ ){{0,3}}(?:{_DOCUMENT}|comments?){_PHRASE_END}",
+        rf"^(?:explain|describe|mention|clarify)\b.* in (?:\S+ ){{0,2}}{_DOCUMENT}{_PHRASE_END}",
+        r"^(?:fix|correct) (?:an? |the |some )?(?:typos?|spelling|grammar)$",
+        r"^(?:add|update|improve|reword) (?:an? |the )?comments? (?:that explains?|explaining|above)",
+    ),
+    "formatting": _any(
+        r"^style(?:\([^)]*\))?(?=:)",
+        r"^(?:re)?format\b.* with (?:black|ruff|prettier|gofmt|rustfmt|clang-format|isort|biome)",
+        r"^(?:re)?format (?:the |all )*(?:code|codebase|sources?|source files|repo|repository)$",
+        r"^reformat [\w./-]+\.\w+$",
+        r"^(?:run|apply) (?:black|ruff format|prettier|gofmt|rustfmt|cargo fmt|isort|the formatter)",
+        r"^fix (?:the |all )*(?:lint(?:er|ing)?|flake8|ruff|eslint|clippy|pep ?8) (?:errors|warnings|violations)",
+        r"^sort (?:the )?imports",
+    ),
+    "a refactoring": _any(
+        r"^refactor(?:ing)?",
+        r"^rename (?:the |an? )?(?:local|private|internal|variables?)",
+        r"^(?:remove|delete|drop) (?:the |all |an? )*(?:unused|dead|commented-out) (?:code|imports?|variables?)",
+        r"^(?:add|improve|complete) (?:the |missing )*type (?:hints|annotations)",
+        r"^extract\b.* (?:into|to) (?:an? |its own )(?:\S+ )?(?:helper|function|method|module|class)",
+    ),
+    "tests": _any(
+        r"^tests?(?:\([^)]*\))?(?=:)",
+        r"^(?:add|write) (?:an? |more |some |missing |unit |regression |integration )*tests?(?: cases?)? "
+        r"(?:for|of|that|to cover|covering)",
+        r"^(?:improve|increase|raise) (?:the )?test coverage",
+    ),
+    "project upkeep": _any(
+        r"^(?:ci|chore\(deps[^)]*\))(?=:)",
+        r"^(?:bump|pin) (?:the )?(?:version|dependenc\w+|\S+ (?:from|to) v?\d[\w.]*\.\d+)",
+        r"^(?:add|update)\b.* \.gitignore",
+    ),
+}
+_LABELS = {
+    **dict.fromkeys(("docs", "documentation"), "documentation"),
+    **dict.fromkeys(("refactor", "refactoring"), "a refactoring"),
+    "formatting": "formatting",
+}
+_SAME_BEHAVIOUR = _any(
+    r"no (?:behaviou?r(?:al)?|functional) changes?",
+    r"no changes? (?:in|of|to) behaviou?r",
+    r"without (?:changing|altering) (?:its |the |any )?behaviou?r",
+    r"pure refactor(?:ing)?",
+)
+_OTHER_REQUEST = _any(
+    r"(?:and|also|then|plus) (?:fix|make|add|change|handle|support|implement|allow|reject|stop|return|raise)",
+    r"(?:should|must|to) (?:now |also |not )?(?:return|raise|throw|accept|reject|support|handle)",
+    r"so (?:that )?\S+ (?:returns|raises|throws|accepts|rejects|supports|handles)",
+    r"crash(?:es)?|bugs?",
+)
+
+
+def kind_without_behaviour(work: WorkUnit) -> str | None:
+    """The kind of work, such as "documentation", if the task asks for nothing that changes behaviour."""
+    title = work.title.replace("`", "").strip().rstrip(".")
+    kinds = [kind for kind, pattern in _KINDS.items() if pattern.search(title)]
+    kinds += filter(None, (_LABELS.get(label.lower()) for label in work.labels))
+    kinds += ["a refactoring"] * bool(_SAME_BEHAVIOUR.search(title))
+    if not kinds or any(_OTHER_REQUEST.search(sentence.text) for sentence in read(work).sentences):
+        return None
+    return kinds[0]

@@ -1,0 +1,44 @@
+"""Keeping a child delegation and its parents in step, within the transaction that changes either one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from idkmesh.policy.lifecycle import writers
+
+if TYPE_CHECKING:
+    from idkmesh.domain.delegation import Delegation
+    from idkmesh.store.ledger import LedgerTransaction
+
+
+def synchronise(tx: LedgerTransaction) -> None:
+    """Create, end or stop the writer as the change requires, and copy its state to its parents."""
+    d = tx.delegation
+    if d.request.parent:
+        writers.end_if_stuck(tx)
+        child, first = d, tx.related(d.request.parent.id)
+    elif writers.is_due(d):
+        created = writers.create(tx)
+        tx.create_child(created)
+        child, first = created.delegation, tx
+    elif d.writer and d.writer.delegation and not d.writer_outcome:
+        if writers.needs_tests(d) or any(map(writers.needs_tests, tx.rivals())):
+            return
+        writers.end(stopping := tx.related(d.writer.delegation), writers.STOPPED)
+        child, first = stopping.delegation, tx
+    else:
+        return
+    _report(tx, first, child)
+
+
+def stop_waiting_if_late(tx: LedgerTransaction) -> None:
+    """Let a finished candidate go on without tests if its writer has not started in time."""
+    d = tx.delegation
+    if d.awaits_tests and d.writer and d.writer.delegation and writers.has_waited_too_long(d, tx.now):
+        writers.give_up(child := tx.related(d.writer.delegation))
+        _report(tx, tx, child.delegation)
+
+
+def _report(tx: LedgerTransaction, first: LedgerTransaction, child: Delegation) -> None:
+    for parent in (first, *(tx.related(rival.id) for rival in first.rivals())):
+        writers.report(child, parent)

@@ -1,0 +1,130 @@
+"""A model writes the acceptance tests, beside the agent that makes the change."""
+
+import sys
+from pathlib import Path
+from shlex import quote
+
+import pytest
+
+from idkmesh.execution.sandbox import paths_needed_by_program
+from idkmesh.store.audit import audit
+from tests.support.mesh import eventually, toml_table
+from tests.support.repos import make_repo
+
+PYTHON = str(Path(sys.executable).resolve())
+TASK = "Make double(2) return 4"
+HEAD = "import unittest\nfrom sums import double\n\n\nclass Double(unittest.TestCase):\n"
+HIDDEN = HEAD + "    def test_other_numbers(self):\n        self.assertEqual(double(7), 14)\n"
+FIX = "printf 'def double(n):\\n    return 2 * n\\n' > sums.py; echo Doubled. > $IDKMESH_SUMMARY"
+WRITE = f"printf %s {quote(HIDDEN)} > test_hidden.py; echo One test. > $IDKMESH_SUMMARY"
+
+
+def project(mesh, *agents, policy=""):
+    files = {
+        "sums.py": "def double(n):\n    return n\n",
+        "test_sums.py": HEAD + "    def test_zero(self):\n        self.assertEqual(double(0), 0)\n",
+        "idkmesh.toml": toml_table("checks.tests", run=f"{PYTHON} -m unittest") + policy,
+    }
+    mesh.repo = make_repo(mesh.folder / "sums", files)
+    mesh.configure(toml_table("grants", read=[*map(str, paths_needed_by_program(PYTHON))]), *agents)
+
+
+def writer(mesh, script=WRITE, **keys):
+    return mesh.agent(script, name="writer", duties=["tests"], **keys)
+
+
+def test_the_writer_works_beside_the_implementer_and_neither_sees_the_other(warm):
+    implement = f"test $IDKMESH_DUTY = change && await_cue go && ! grep -rq other_numbers . && {FIX}"
+    write = f'test $IDKMESH_DUTY = tests && await_cue tests && ! grep -q "2 \\* n" sums.py && {WRITE}; touch stray.py'
+    project(warm, warm.agent(implement, cost_usd_per_run=1), writer(warm, write, cost_usd_per_run=0.25))
+    assert warm.run("--dry-run", task=TASK)["writer"] == {"connection": "writer", "allowance_usd": 0.25}
+    name = warm.start("--connection", "small", task=TASK)
+    warm.until(name, lambda d: [run.state for run in (*d.writer_runs, *d.runs)] == ["RUNNING"] * 2)
+    warm.cue("go")
+    warm.until(name, lambda d: d.awaits_tests)
+    warm.cue("tests")
+    d = warm.at_rest(name)
+
+    shown = warm.json("show", name)
+    runs = [(run["duty"], run["connection"], run["summary"], run["cost_usd"]) for run in shown["runs"]]
+    assert runs == [("tests", "writer", "One test.", 0.25), ("change", "small", "Doubled.", 1)]
+    assert (shown["state"], shown["cost_usd"]) == ("awaiting_human_decision", 1.25)
+    assert [file.path for file in d.writer_outcome.tests.files] == ["test_hidden.py"]
+    assert "test_hidden" not in warm.cli("diff", name).stdout
+    listed = [row for row in warm.json("list") if row["repository"] == d.source.repository]
+    assert [(row["id"], row["cost_usd"]) for row in listed] == [(name, 1.25)]
+    assert warm.get(shown["writer"]).state == "finished"
+
+
+@pytest.mark.parametrize(
+    ("script", "why_none", "words"),
+    [
+        ("echo It needs a person to look. > $IDKMESH_SUMMARY", "untestable", "It needs a person to look."),
+        ("echo broken; exit 3", "writer_failed", "exited with code 3"),
+        pytest.param("echo Which? > $IDKMESH_QUESTION", "writer_failed", "Which?", marks=pytest.mark.long),
+    ],
+)
+def test_the_delegation_goes_on_without_tests(warm, script, why_none, words):
+    project(warm, warm.agent(FIX), writer(warm, script))
+    d = warm.at_rest(warm.start(task=TASK))
+    assert (d.state, d.writer_outcome.why_none, len(d.writer_runs)) == (
+        "awaiting_human_decision",
+        why_none,
+        1,
+    )
+    assert words in d.writer_outcome.detail
+
+
+def test_cancelling_stops_the_writer_too(warm):
+    project(warm, warm.agent("await_cue never"), writer(warm, "await_cue never"))
+    name = warm.start(task=TASK)
+    eventually(lambda: len(warm.agents()) == 2)
+    shown = warm.json("cancel", name, code=None)
+    assert [run["state"] for run in shown["runs"]] == ["CANCELLED", "CANCELLED"]
+    assert warm.agents() == []
+
+
+@pytest.mark.long
+def test_racers_share_one_writer_and_its_cost(warm):
+    racers = (warm.agent(FIX, name="one"), warm.agent("await_cue never", name="two"))
+    project(warm, *racers, writer(warm, cost_usd_per_run=0.5))
+    won = warm.get(warm.run("--race", 2, task=TASK)["id"])
+    [lost] = warm.installation.ledger.rivals(won)
+    assert won.writer == lost.writer and won.acceptance_tests
+    assert (won.cost_usd, lost.cost_usd) == (0.25, 0.25)
+
+
+@pytest.mark.long
+def test_a_batch_on_one_connection_gets_tests_for_each_task_within_its_budget(warm):
+    both = f"if [ $IDKMESH_DUTY = tests ]; then {WRITE}; else {FIX}; fi"
+    project(warm, warm.agent(both, duties=["change", "tests"], cost_usd_per_run=0.5))
+    tasks = warm.folder / "tasks.jsonl"
+    tasks.write_text("".join(f'{{"title": "Make double({n}) return {2 * n}"}}\n' for n in range(1, 5)))
+    warm.cli("run", "--batch", tasks, "--budget", 20)
+    rows = [row for row in warm.json("list") if row["repository"] == str(warm.repo)]
+    assert [row["cost_usd"] for row in rows] == [1] * 4
+    assert all(warm.get(row["id"]).acceptance_tests for row in rows)
+    assert warm.json("report", "--repository", warm.repo)["totals"]["cost_usd"] == 4
+
+
+@pytest.mark.long
+def test_a_writer_without_room_does_not_hold_the_candidate(warm):
+    project(warm, warm.agent(FIX), writer(warm, "await_cue never", max_concurrency=1))
+    warm.until(warm.start(task=TASK), lambda d: d.writer_runs)
+    d = warm.at_rest(warm.start(task="Make double(3) return 6"))
+    assert (d.state, d.writer_outcome.why_none) == ("awaiting_human_decision", "no_connection")
+    assert "1 of 1 slots" in d.writer_outcome.detail
+
+
+@pytest.mark.long
+def test_the_writer_survives_a_kill_and_gc_keeps_its_tests(mesh):
+    project(mesh, mesh.agent(FIX), writer(mesh, f"await_cue go; {WRITE}"))
+    name = mesh.start(task=TASK)
+    mesh.until(name, lambda d: d.awaits_tests and d.writer_runs and d.writer_runs[0].state == "RUNNING")
+    mesh.kill("worker", "temporal")
+    mesh.cli("gc")
+    mesh.cue()
+    d = mesh.at_rest(name)
+    assert (d.state, len(d.writer_runs), len(d.acceptance_tests)) == ("awaiting_human_decision", 1, 1)
+    mesh.cli("gc")
+    assert audit(mesh.installation.ledger, mesh.installation.artifacts).faults == []
