@@ -23,8 +23,7 @@ from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.admission import AdmissionContext, possible_reviewers
-from idkmesh.policy.lifecycle import groups, intake, results, steps, writers
-from idkmesh.store import children
+from idkmesh.policy.lifecycle import children, groups, intake, results, steps, writers
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction

@@ -18,6 +18,7 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Created, Entry, Ignored
+from idkmesh.domain.linked_journal import LinkedJournal
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.states import State
 from idkmesh.policy.lifecycle.holds import hold_queue
@@ -72,7 +73,7 @@ def _has_reservation(d: Delegation) -> bool:
     return bool(d.reservation or d.reserved_usd)
 
 
-class LedgerTransaction(Journal):
+class LedgerTransaction(LinkedJournal):
     """A journal with the open database transaction that will store its events."""
 
     def __init__(self, delegation: Delegation, connection: Connection, head: str = "") -> None:
@@ -93,7 +94,6 @@ class LedgerTransaction(Journal):
         return cls(Delegation.model_validate_json(row.snapshot), connection, row.head)
 
     def related(self, delegation_id: str) -> "LedgerTransaction":
-        """The journal of a parent, child or rival. Its events are stored in the same transaction."""
         if delegation_id == self.delegation.id:
             return self
         if delegation_id not in self._relatives:
@@ -178,7 +178,7 @@ class Ledger:
             if not tx.events:
                 return
             if tx.delegation.writer or tx.delegation.request.parent:
-                from idkmesh.store import children  # It loads the router, which reading commands never need.
+                from idkmesh.policy.lifecycle import children  # It loads the router, which is slow to import.
 
                 children.synchronise(tx)
             for each in (changed := (tx, *tx.changed_relatives)):

@@ -2,6 +2,7 @@
 
 import json
 import time
+from shlex import quote
 
 import pytest
 
@@ -89,6 +90,7 @@ def prepare(mesh, server, agent, provider, *tables, size="standard", **keys):
     commit_files(mesh.repo, FILES)
     offer = catalog().providers[provider]
     model = model_table(mesh, server, offer.driver, name=offer.models[size])
+    keys = {name: value for name, value in ({"duties": ["change"]} | keys).items() if value is not None}
     mesh.configure(*tables, toml_table("connections.agent", driver=agent, model="llm", **keys), model)
 
 
@@ -119,6 +121,39 @@ def test_an_agent_fixes_a_bug_from_run_to_approve_and_never_sees_the_key(mesh, s
     assert "calc.py" in log
     assert "HTTPSConnectionPool" not in log
     assert '"type":' not in log
+
+
+@pytest.mark.parametrize("agent", [pytest.param("claude-code", marks=pytest.mark.pair), "codex"])
+def test_one_agent_writes_the_tests_and_the_change_and_the_tests_catch_its_first_fix(mesh, server, agent):
+    test = (
+        "import unittest, calc\nclass Add(unittest.TestCase):\n"
+        "    def test_negative_operand(self): self.assertEqual(calc.add(-4, 1), -3)\n"
+    )
+
+    def script(request):
+        if "Write acceptance tests for the task" in request.text:
+            command, words = f"printf %s {quote(test)} > test_add.py", "Wrote one test."
+        elif "test_negative_operand" in request.text:
+            command, words = "sed -i 's/abs(a)/a/' calc.py", "Negative numbers work now."
+        else:
+            command, words = "sed -i 's/a - b/abs(a) + b/' calc.py", "Fixed."
+        return Say(words) if "ran-42" in request.text else shell(agent, f"{command}; echo ran-$((6*7))")
+
+    server.script = script
+    prepare(mesh, server, agent, PROVIDER_OF[agent], duties=None)
+    visible = test.replace("negative_operand", "sum").replace("(-4, 1), -3", "(2, 3), 5")
+    check = toml_table("checks.tests", run="python3 -m unittest")
+    commit_files(mesh.repo, {"idkmesh.toml": check, "test_calc.py": visible})
+
+    done = mesh.run(task=TASK)
+
+    assert [(run["duty"], run["summary"]) for run in done["runs"]] == [
+        ("tests", "Wrote one test."),
+        ("change", "Fixed."),
+        ("change", "Negative numbers work now."),
+    ]
+    assert done["cost_usd"] == pytest.approx(0.01 * len(server.turns))
+    assert "test_add.py" not in mesh.cli("diff", done["id"]).stdout
 
 
 @pytest.mark.parametrize("size", ["small", "strong"])
@@ -214,5 +249,6 @@ def test_init_and_run_are_enough_with_an_agent_installed_and_a_key_exported(mesh
     assert "api.anthropic.com" not in (mesh.home / "config.toml").read_text()
     done = mesh.run(task=TASK)
 
-    assert done["runs"][0]["connection"] == "claude-code-small"
+    assert [(run["duty"], run["connection"]) for run in done["runs"]][-1] == ("change", "claude-code-small")
+    assert done["runs"][0]["duty"] == "tests"
     assert mesh.get(done["id"]).runs[0].usage.cost_usd > 0

@@ -1,17 +1,11 @@
 """Keeping a child delegation and its parents in step, within the transaction that changes either one."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.linked_journal import LinkedJournal
 from idkmesh.policy.lifecycle import writers
 
-if TYPE_CHECKING:
-    from idkmesh.domain.delegation import Delegation
-    from idkmesh.store.ledger import LedgerTransaction
 
-
-def synchronise(tx: LedgerTransaction) -> None:
+def synchronise(tx: LinkedJournal) -> None:
     """Create, end or stop the writer as the change requires, and copy its state to its parents."""
     d = tx.delegation
     if d.request.parent:
@@ -31,7 +25,7 @@ def synchronise(tx: LedgerTransaction) -> None:
     _report(tx, first, child)
 
 
-def stop_waiting_if_late(tx: LedgerTransaction) -> None:
+def stop_waiting_if_late(tx: LinkedJournal) -> None:
     """Let a finished candidate go on without tests if its writer has not started in time."""
     d = tx.delegation
     if d.awaits_tests and d.writer and d.writer.delegation and writers.has_waited_too_long(d, tx.now):
@@ -39,6 +33,6 @@ def stop_waiting_if_late(tx: LedgerTransaction) -> None:
         _report(tx, tx, child.delegation)
 
 
-def _report(tx: LedgerTransaction, first: LedgerTransaction, child: Delegation) -> None:
+def _report(tx: LinkedJournal, first: LinkedJournal, child: Delegation) -> None:
     for parent in (first, *(tx.related(rival.id) for rival in first.rivals())):
         writers.report(child, parent)
