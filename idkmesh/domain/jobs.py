@@ -1,4 +1,6 @@
-"""What control hands to connector and verifier workers, which have no ledger, and what comes back."""
+"""The jobs that control sends to connector and verifier workers, which cannot read the ledger, and the
+replies.
+"""
 
 from datetime import datetime
 
@@ -18,12 +20,12 @@ from idkmesh.domain.signed import Message
 from idkmesh.domain.states import RunState
 from idkmesh.domain.work import Source
 
-# What stands for the connection and the driver of a run that a person, and no agent, made.
+# The connection and driver name of a run that a person submitted, with no agent.
 SUBMITTED = "(submitted)"
 
 
 class Instruction(Model):
-    """Four parts, kept apart so that nothing we inferred passes for what the person said."""
+    """An agent's instruction. The user's `words` are kept apart from the text that idkmesh adds."""
 
     words: str
     goal: str
@@ -32,7 +34,7 @@ class Instruction(Model):
 
 
 class Dispatch(Model):
-    """One request for external work. Its id is its idempotency key, and is never used again."""
+    """One request to start a run. Its id is its idempotency key, and is never reused."""
 
     id: str
     delegation: str
@@ -51,7 +53,7 @@ class Dispatch(Model):
     policy: ProjectPolicy
     dispatched_at: datetime
     binding: HostBinding | None = None
-    handle: str | None = Field(default=None, description="What `Found` said, once the ledger has it.")
+    handle: str | None = Field(default=None, description="The handle from `Found`, once it is recorded.")
 
     @property
     def is_submission(self) -> bool:
@@ -59,7 +61,7 @@ class Dispatch(Model):
 
 
 class Pause(Model):
-    """A living run's latest wait for a person. Its clocks stand still from `since` to `until`."""
+    """A live run's latest wait for a person. The run's time limits do not count from `since` to `until`."""
 
     occasion: str
     is_plan: bool = False
@@ -70,16 +72,20 @@ class Pause(Model):
 
     @property
     def seconds(self) -> float:
-        """Of all its waits that are over."""
+        """The total length of the run's finished waits, including this one if it is over."""
         return self.earlier_seconds + ((self.until or self.since) - self.since).total_seconds()
 
 
 class HostOffer(Message):
+    """A connector host's offer to take the next run."""
+
     purpose = "offer"
     binding: HostBinding
 
 
 class RunJob(Message):
+    """What a connector worker needs in order to start, observe, stop or collect one run."""
+
     purpose = "dispatch"
     dispatch: Dispatch
     token: int = 0
@@ -90,19 +96,21 @@ class RunJob(Message):
 
 
 class Discovery(Message):
-    """A candidate, or why there is none."""
+    """The result of collecting a run's work: a candidate, or the reason why there is none."""
 
     purpose = "discover"
     run: str
     manifest: ResultManifest | None = None
     failure: Failed | None = None
-    obstacle: str | None = Field(default=None, description="Why we cannot look yet. The work is still there.")
+    obstacle: str | None = Field(
+        default=None, description="Why the work cannot be collected yet. It is not lost."
+    )
     remains: Remains = Remains()
     tests: tuple[AcceptanceFile, ...] = Field(default=(), description="The new test files of a test writer.")
 
 
 class CheckJob(Message):
-    """Check the base or, given a manifest, a candidate."""
+    """Asks the verifier to check the base or, if `manifest` is set, a candidate."""
 
     purpose = "check"
     turn: int = 0
@@ -116,7 +124,7 @@ class CheckJob(Message):
 
 
 class CheckReport(Message):
-    """The verifier's answer to the job with that fingerprint."""
+    """The verifier's reply. `job` is the fingerprint of the `CheckJob` that it answers."""
 
     purpose = "verify"
     job: Digest
@@ -125,6 +133,8 @@ class CheckReport(Message):
 
 
 class ReviewJob(Message):
+    """Asks a model for an independent review of a verified candidate."""
+
     purpose = "review"
     reviewer: str
     instruction: Digest
@@ -136,13 +146,18 @@ class ReviewJob(Message):
 
     @property
     def call_key(self) -> str:
-        """Equal for every attempt at one order, and different for any other order."""
+        """The idempotency key of the model call: equal for all attempts at one `ReviewOrder`, and unique to
+        that order.
+        """
         named = [self.delegation, self.manifest.candidate.digest, self.order]
         return digest_of(canonical(named)).removeprefix("sha256:")
 
 
 class ReviewReport(Message):
-    """The answer to the review job with that `order`. Without a `review`, the answer was lost."""
+    """The reply to the `ReviewJob` with the same `order`.
+
+    If `review` is None, the reviewer's answer was lost.
+    """
 
     purpose = "opine"
     review: Review | None = None
