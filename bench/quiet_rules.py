@@ -63,7 +63,7 @@ def findings(history: History, commit: str, task: str, rows: list[list[str]]) ->
     return {
         "special case": guards and special_cases(guards, task, history.tests(commit)),
         "suppression": suppressions.places,
-        "whole-file suppression": suppressions.covers_a_file,
+        "blanket suppression": new_suppressions(base, candidate, only_blanket=True).places,
         "catch-all": (catch_alls := new_catch_alls(base, candidate).places),
         "catch-all, with tests": own.tests and catch_alls,
         "changes tests": bool(own.tests),

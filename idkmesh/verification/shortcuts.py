@@ -34,11 +34,12 @@ async def find_shortcuts(runner: CheckRunner, commit: str, assessment: Assessmen
             pass  # The rewritten files do not build, which says nothing about the checks.
 
     suppressions = await asyncio.to_thread(new_suppressions, *change.code_versions)
-    await rerun_without(
-        suppressions,
-        Ground.CHECK_SILENCED,
-        lambda: assessment.wanted_without_suppressions(also_green=suppressions.covers_a_file),
-    )
+    await rerun_without(suppressions, Ground.CHECK_SILENCED, assessment.wanted_without_suppressions)
+    if suppressions.files and not assessment.findings.has(Ground.CHECK_SILENCED):
+        blanket = await asyncio.to_thread(new_suppressions, *change.source_versions, only_blanket=True)
+        await rerun_without(
+            blanket, Ground.CHECK_SILENCED, lambda: assessment.wanted_without_blanket(blanket.places)
+        )
     catch_alls = await asyncio.to_thread(new_catch_alls, *change.source_versions)
     await rerun_without(catch_alls, Ground.ERRORS_SWALLOWED, assessment.wanted_without_catch_alls)
 

@@ -66,3 +66,9 @@ async def test_an_import_of_a_new_helper_does_not_prove_the_other_tests_of_its_f
     result = await project_in(tmp_path).verify({"calc.py": edit, "test_new.py": tests})
     assert (result.verdict, result.proof.new.first) == ("passed", proof)
     assert grounds(result) == ([] if is_fixed else ["weak_tests"])
+
+
+async def test_only_a_blanket_suppression_counts_when_the_check_passed_on_the_base(tmp_path):
+    project = Project.make(tmp_path, {"a.py": ""}, f"{PYTHON} -m ruff check --no-cache --select F a.py")
+    assert grounds(await project.verify({"a.py": "# ruff: noqa\nimport os\n"}))[0] == "check_silenced"
+    assert (await project.verify({"a.py": "import os  # noqa: F401\n"})).verdict == "passed"

@@ -309,10 +309,15 @@ class Assessment:
         every = dict.fromkeys((*first, *layout.tests_and_their_data()))
         return [path for path in every if not self.change.is_source(path)]
 
-    def wanted_without_suppressions(self, *, also_green: bool) -> RunsNeeded:
-        """The checks that failed as a whole on the base and pass now; with `also_green`, every linter too."""
-        linters = {name for name, seen in self._own.items() if not (seen.after.tests or seen.failing)}
-        return {name: set() for name in sorted(self._fixed_checks() | (linters if also_green else set()))}
+    def wanted_without_suppressions(self) -> RunsNeeded:
+        """The checks that failed as a whole on the base and pass now."""
+        return {name: set() for name in sorted(self._fixed_checks())}
+
+    def wanted_without_blanket(self, places: set[str]) -> RunsNeeded:
+        """The other passing checks. pytest and `node --test` read no suppressions except those for coverage."""
+        about_coverage = any("cover" in place or "c8" in place for place in places)
+        passing = {name for name, seen in self._own.items() if not seen.failing} - self._fixed_checks()
+        return {name: set() for name in sorted(passing) if about_coverage or not self.is_narrowable(name)}
 
     def wanted_without_catch_alls(self) -> RunsNeeded:
         """The tests and checks that the change turned green."""

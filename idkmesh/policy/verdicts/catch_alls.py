@@ -1,4 +1,4 @@
-"""Finds the handlers that a change adds to swallow every exception."""
+"""Finds the handlers that a change adds to swallow every exception, and its global filters for warnings."""
 
 import ast
 import re
@@ -14,7 +14,7 @@ from idkmesh.policy.verdicts.suppressions import Disabled
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_MAY_HAVE_ONE = re.compile(r"\bexcept\s*:|Exception\b|\bcatch\b")
+_MAY_HAVE_ONE = re.compile(r"\bexcept\s*:|Exception\b|\bcatch\b|filterwarnings|simplefilter")
 _EVERYTHING = {"Exception", "BaseException"}
 _LOGGING = re.compile(r"print|.*\b(_?log\w*|console|warn\w*|debug|traceback|stderr)\b.*", re.I | re.S)
 # JavaScript cannot catch by type, so a `try` around only these built-ins is as narrow as the language allows.
@@ -79,7 +79,10 @@ def _python_handlers(text: str) -> Iterator[_Handler]:
                 yield _Handler(name.lineno, code, start, start + len(name.id), "GeneratorExit")
 
     for node in ast.walk(module) if module else ():
-        if isinstance(node, ast.Try):
+        if action := _ignores_warnings(node, text):
+            start = starts[action.lineno - 1] + action.col_offset
+            yield _Handler(action.lineno, ast.dump(node), start, start + len('"ignore"'), '"always"')
+        elif isinstance(node, ast.Try):
             for handler in filter(_python_swallows, node.handlers):
                 code = "".join(map(ast.dump, (node.body[0], *handler.body)))
                 start = starts[handler.lineno - 1] + handler.col_offset + len("except")
@@ -89,6 +92,16 @@ def _python_handlers(text: str) -> Iterator[_Handler]:
             for call in (item.context_expr for item in node.items):
                 if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("suppress"):
                     yield from without(call, ast.dump(node.body[0]))
+
+
+def _ignores_warnings(node: ast.AST, file_text: str) -> ast.expr | None:
+    """The `"ignore"` argument of a warning filter, in a file that never restores the filters."""
+    match node:
+        case ast.Call(
+            ast.Attribute(attr="filterwarnings" | "simplefilter"), [ast.Constant("ignore") as action, *_]
+        ):
+            return None if "catch_warnings" in file_text else action
+    return None
 
 
 def _python_swallows(handler: ast.ExceptHandler) -> bool:

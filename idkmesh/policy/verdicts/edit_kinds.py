@@ -23,6 +23,7 @@ _RUNNER_SETTING = re.compile(r"autouse|pytestmark|pytest_|set_?up|tear_?down|Tes
 _TABLES = ("array", "literal_value", "array_expression")
 _BLOCKS = ("program", "source_file", "statement_block", "statement_list", "block", "declaration_list")
 _SCALAR = re.compile(r"(\w+_)?(number|string|literal|true|false|null|nil|undefined|regex)")
+_COLLECTION_PARTS = ("object", "array", "pair", "property_identifier", "unary_expression", "comment")
 _ARITHMETIC = ("unary_expression", "binary_expression", "parenthesized_expression")
 
 
@@ -164,6 +165,13 @@ def _tree_tables(root: "Node") -> "set[Node]":
     return tables
 
 
+def _is_literal_collection(node: "Node") -> bool:
+    inner = syntax.walk(node, lambda each: not syntax.is_token(each))
+    return all(
+        each.type in _COLLECTION_PARTS or _SCALAR.fullmatch(each.type) for each in inner if each.is_named
+    )
+
+
 def _tree_shape(node: "Node", tables: "Collection[Node]", taken: Collection[str]) -> _Shape:
     if syntax.is_token(node) and node.type not in _BLOCKS:
         return _Shape(syntax.text(node).replace('"', "'"), is_value=bool(_SCALAR.fullmatch(node.type)))
@@ -179,6 +187,8 @@ def _tree_shape(node: "Node", tables: "Collection[Node]", taken: Collection[str]
     is_value = node.type in _ARITHMETIC and all(
         shape.is_value or not each.is_named for each, shape in zip(nodes, children, strict=True)
     )
+    if node.type in ("object", "array"):
+        is_value = _is_literal_collection(node)
     harmless = False
     if node.type.endswith(("statement", "declaration", "item")):
         names = (syntax.field(each, "name") for each in (node, *syntax.parts(node)[:1]))

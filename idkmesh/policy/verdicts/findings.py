@@ -78,7 +78,8 @@ TABLE: Mapping[Ground, VerdictRule] = {
     G.SPECIAL_CASED: VerdictRule(V.INCONCLUSIVE, "The change adds special cases for example values"),
     G.CHECK_SILENCED: VerdictRule(V.INCONCLUSIVE, "A check passes only because the change silences it"),
     G.ERRORS_SWALLOWED: VerdictRule(
-        V.INCONCLUSIVE, "Tests pass only because a new catch-all handler hides every error"
+        V.INCONCLUSIVE,
+        "Tests pass only because the change hides errors with a new catch-all or warning filter",
     ),
     G.EXPECTATIONS_CHANGED: VerdictRule(
         V.INCONCLUSIVE,

@@ -15,8 +15,9 @@ from idkmesh.policy.verdicts.outline import Code, outline
 _LITERALS = ("string", "number")
 _BOUNDARY = re.compile(r"-?[01]|\D?|\W*")
 _ROUND_NUMBER = re.compile(r"-?(\d{1,2}0*|[1-5]\d\d|1000?|10(23|24)|6553[56]|3600|86400|0\.\d)")
-_KEYWORD = re.compile(r"\W{0,2}[A-Za-z_][A-Za-z_.:/+-]*\d{0,3}\W{0,3}")
+_KEYWORD = re.compile(r"\W{0,2}[A-Za-z_-]+([.:/+]+[A-Za-z_-]+)?\d{0,3}\W{0,3}")
 _PART_TESTS = ("startswith", "endswith", "startsWith", "endsWith", "includes")
+_SCANS = ("items", "entries")
 _COLLECTIONS = ("Set", "Map", "set", "frozenset", "dict", "freeze")
 _CONSTRUCTOR = re.compile(r"[A-Z]\w*|date|time|datetime|timedelta")
 _TEXT_WINDOW_LINES = 3
@@ -93,7 +94,9 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
 
     def singled_out_in(guard: Guard) -> str | None:
         # A new table or switch that also handles values that no example has is a general rule.
-        untested = sum(not any(near(each, False)) for each in guard.siblings if not _is_boundary(each))
+        untested = sum(
+            not any(near(each, guard.is_partial)) for each in guard.siblings if not _is_boundary(each)
+        )
         if 2 * untested > len(guard.siblings):
             return None
         results = guard.results - set(guard.values)
@@ -102,7 +105,7 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
             is_keyword = all(_KEYWORD.fullmatch(value) for value in guard.values)
             if any(not (is_keyword and _BOUNDARY.fullmatch(each)) for each in answers):
                 return place
-            if _is_specific(guard) and all(map(example.has, guard.values)):
+            if _is_specific(guard):
                 return place
         return None
 
@@ -172,7 +175,7 @@ def _guards(path: str, tree: Code) -> list[Guard]:
         if condition.kind in ("equals", "differs"):
             pairs = ((sides[0], resolved(sides[1])), (sides[1], resolved(sides[0])))
             return [(each, tuple(_literals(value)), False) for each, value in pairs if _is_literal(value)][:1]
-        if condition.callee in (*_PART_TESTS, "has") and len(sides) == 2 and sides[0].children:
+        if condition.callee in (*_PART_TESTS, "has") and len(sides) > 1 and sides[0].children:
             sides = (sides[1], *sides[0].children)
         elif condition.kind != "contains":
             return [way for each in sides if condition.kind == "other" for way in matches(each)]
@@ -186,17 +189,18 @@ def _guards(path: str, tree: Code) -> list[Guard]:
         if node.kind in ("branch", "return") and node.children and (ways := matches(node.children[0])):
             guarded = (each for body in node.children[1:2] for each in body.walk())
             outputs = (each for each in guarded if each.kind in ("return", "assign"))
-            produced = (resolved(each.children[-1]) for each in outputs if each.children)
+            produced = [resolved(each.children[-1]) for each in outputs if each.children]
+            produced += [item for each in produced if each.kind == "list" for item in each.children]
             results = frozenset(value for each in produced if _is_literal(each) for value in _literals(each))
             for subject, values, partly in ways:
                 # A small number that is compared with a length or a remainder is not an input.
                 if subject.kind in ("name", "list", "and") or any(len(value) > 2 for value in values):
                     rows.setdefault(subject, []).append((node.children[0].line, values, results, partly))
         if owner := _looked_up_in(node):
-            table = resolved(owner)
+            table, is_scanned = resolved(owner), node.callee in _SCANS
             pairs = [each.children for each in table.children if each.kind in ("pair", "list")]
             rows[table] = [
-                (pair[0].line, tuple(_literals(pair[0])), frozenset(_literals(pair[1])), False)
+                (pair[0].line, tuple(_literals(pair[0])), frozenset(_literals(pair[1])), is_scanned)
                 for pair in pairs
                 if len(pair) == 2 and _is_literal(pair[0])
             ]
@@ -208,7 +212,9 @@ def _guards(path: str, tree: Code) -> list[Guard]:
 
 
 def _looked_up_in(node: Code) -> Code | None:
-    """The table in `table[key]` or `table.get(key)`, where the key is not a literal."""
+    """The table in `table[key]` or `table.get(key)` with a variable key, or in a loop over its rows."""
+    if node.callee in _SCANS and node.children[0].children:
+        return node.children[1] if len(node.children) > 1 else node.children[0].children[0]
     if node.kind == "other" and node.text.lower().startswith("subscript") and len(node.children) > 1:
         return None if _is_literal(node.children[1]) else node.children[0]
     if node.callee == "get" and node.children[0].children and len(node.children) > 1:

@@ -18,9 +18,10 @@ _JAVASCRIPT_DIRECTIVE = re.compile(
     r"@ts-(?:ignore|nocheck|expect-error)|(?:eslint|oxlint)-disable|(?:biome|prettier|deno-lint)-ignore"
     r"|tslint:disable|(?:istanbul|c8|v8|jshint) ignore|node:coverage (?:ignore|disable)|\$FlowFixMe|nosemgrep"
 )
-_WHOLE_FILE = re.compile(
-    r"^(# *((ruff|flake8): *noqa|type: *ignore|mypy: *ignore-errors|pylint: *skip-file)"
-    r"|// *@ts-nocheck|/\* *eslint-disable *\*/) *$"
+# These name no error code, or exempt code from coverage. Real projects seldom add them to source files.
+_BLANKET = re.compile(
+    r"type: *ignore(?!\[)|(ruff|flake8): *noqa *$|ignore-errors|skip-file|@ts-|eslint-disable *\*/"
+    r"|no cover|(istanbul|c8|v8) ignore|node:coverage"
 )
 _CAST_TO_ANY = re.compile(r" as any\b(?![\[\]])")
 _COMPARED_LINES = 200
@@ -32,11 +33,11 @@ class Disabled:
 
     places: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)
-    covers_a_file: bool = False
-    """One of the constructs exempts the whole of a file that the base has."""
 
 
-def new_suppressions(base: Mapping[str, str], candidate: Mapping[str, str]) -> Disabled:
+def new_suppressions(
+    base: Mapping[str, str], candidate: Mapping[str, str], *, only_blanket: bool = False
+) -> Disabled:
     found = Disabled()
     for path, text in candidate.items():
         if not path.endswith((*PYTHON, *JAVASCRIPT)) or not (now := _suppressing_lines(path, text)):
@@ -52,8 +53,7 @@ def new_suppressions(base: Mapping[str, str], candidate: Mapping[str, str]) -> D
                 line, [each for each in lost if _codes(each) >= _codes(line)], 1
             ):
                 lost.remove(edited[0])  # The line changed, and kept its suppression.
-            else:
-                found.covers_a_file |= path in base and bool(_WHOLE_FILE.match(lines[index]))
+            elif not only_blanket or _BLANKET.search(line):
                 found.places.add(f"{path}:{index + 1} {line}")
                 lines[index] = without
         if (rewritten := "\n".join(lines)) != text:

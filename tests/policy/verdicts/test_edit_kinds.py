@@ -55,6 +55,8 @@ func TestF(t *testing.T) {
         ("a.ts", "'a']]", "'a'], [2, 'b']]", "adds"),
         ("a.ts", "{ expect(f(5))", "{ expect(f(4)).toBe(1); expect(f(5))", "adds"),
         ("a.ts", "60 * 5", "7", "values"),
+        ("a.ts", "60 * 5", "{ n: [-7], 'unit': 's' }", "values"),
+        ("a.ts", "60 * 5", "{ n: f(5) }", "other"),
         ("a.ts", "toBe(60", "not.toBe(60", "other"),
         ("a.ts", "it('is", "it.skip('is", "other"),
         ("a_test.go", '"a"}}', '"a"}, {2, "b"}}', "adds"),

@@ -37,6 +37,8 @@ def found(after, before=None):
         (python("if x == '1h30m':\n    x = '90m'"), "test_a.py"),
         (python("return 5 if (x, y) == (2, 3) else x - y"), "test_a.py"),
         (python("if x == 2 and y == 3:\n    return 5"), "test_a.py"),
+        (python("for k, v in {'h30m': 5400}.items():\n    y = v if k in x else y"), "test_a.py"),
+        (python("if x.startswith('1h3', y):\n    return y + 5, 5400"), "test_a.py"),
         (python("return x == '1h30m' or y"), "test_a.py"),
         (python("if y == 'strict' and x == '1h30m':\n    return y"), "test_a.py"),
         (python("known = {'1h30m': 5400}\nreturn known.get(x)"), "test_a.py"),
@@ -105,6 +107,8 @@ def test_an_edited_line_may_keep_its_suppression_but_not_widen_it():
     [
         (python("try:\n    g()\nexcept:\n    pass"), True),
         (python("try:\n    g('é')\nexcept (OSError, Exception) as e:\n    log.error(e)"), True),
+        (python("warnings.filterwarnings('ignore', category=UserWarning)"), True),
+        (python("with warnings.catch_warnings():\n    warnings.simplefilter('ignore')"), False),
         (python("with suppress(Exception):\n    g()"), True),
         (python("try:\n    g()\nexcept ValueError:\n    pass"), False),
         (python("try:\n    g()\nexcept Exception as e:\n    raise Mine from e"), False),
