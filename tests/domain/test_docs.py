@@ -43,5 +43,25 @@ def test_links_and_anchors_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
+@pytest.mark.parametrize("name", ["architecture.md", "development.md"])
+def test_every_path_in_the_developer_pages_exists(name):
+    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / name).read_text())
+    paths = [span for span in spans if re.fullmatch(r"[\w.-]+/[\w./-]*|\w+\.py", span)]
+    assert paths
+    assert [
+        path for path in paths if not ((ROOT / path).exists() or (ROOT / "idkmesh" / path).exists())
+    ] == []
+
+
+def test_every_class_in_the_glossary_exists():
+    glossary = (
+        (ROOT / "docs" / "architecture.md").read_text().partition("## Glossary")[2].partition("\n## ")[0]
+    )
+    source = "".join(file.read_text() for file in (ROOT / "idkmesh").rglob("*.py"))
+    named = set(re.findall(r"`([A-Z][a-z]\w+)", glossary))
+    assert named
+    assert named - set(re.findall(r"^class (\w+)", source, re.M)) == set()
+
+
 if __name__ == "__main__":
     PAGE.write_text(with_diagrams(PAGE.read_text()))
