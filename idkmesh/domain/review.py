@@ -23,7 +23,7 @@ class Review(Model):
     reviewer: str | None = None
     missing: str | None = None
     lost: bool = False
-    """The reviewer was asked and its answer never arrived, so it may have objected."""
+    """The reviewer was asked and no readable answer arrived, so it may have objected."""
     findings: tuple[ReviewFinding, ...] = ()
     usage: Usage = Usage()
 

@@ -69,12 +69,20 @@ async def _write_heartbeats(folder: RunFolder) -> None:
         await asyncio.sleep(awake.TICK_SECONDS)
 
 
+async def _wait_for_full_disk(folder: RunFolder) -> None:
+    while not full_disk(folder.path):
+        await asyncio.sleep(awake.TICK_SECONDS)
+
+
 async def _run(spec: RunSpec) -> ProcessExit:
     terminated = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
     async with AsyncExitStack() as stack:
         halted = await stack.enter_async_context(spec.sidecar.serving()) if spec.sidecar else asyncio.Event()
         agent = asyncio.create_task(spec.sandbox.run(spec.launch))
+        # An agent that runs out of space often deletes its partial files before it exits.
+        disk_filled = asyncio.create_task(_wait_for_full_disk(spec.folder))
+        stack.callback(disk_filled.cancel)
         reasons = {
             asyncio.create_task(terminated.wait()): "signal",
             asyncio.create_task(halted.wait()): "companion",  # The stored name for the sidecar.
@@ -82,7 +90,7 @@ async def _run(spec: RunSpec) -> ProcessExit:
         }
         done, _ = await asyncio.wait([agent, *reasons], return_when=asyncio.FIRST_COMPLETED)
         if agent in done:
-            if agent.result().code and full_disk(spec.folder.path):
+            if agent.result().code and (disk_filled.done() or full_disk(spec.folder.path)):
                 return ProcessExit(stopped_by="full_disk")
             return ProcessExit(code=agent.result().code, stopped_by=agent.result().stopped_by)
         agent.cancel()

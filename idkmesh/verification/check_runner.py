@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
@@ -75,12 +75,26 @@ class CheckRunner:
                 if commit == self.job.source.base or not (downloads or hints_at_host(_as_result(error))):
                     raise
                 await self._require_working_base_setup()
-                # The host may have recovered since the first try.
-                workspace = await self._set_up(stack, commit, setup_of)
+                workspace = await self._set_up_again(stack, commit, setup_of)
             files = await self.mirror.list_files(commit)
             yield PreparedCheckout(
                 self, workspace, commit, await asyncio.to_thread(list, filter(is_read_only, files))
             )
+
+    async def _set_up_again(self, stack: AsyncExitStack, commit: str, setup_of: str | None) -> Workspace:
+        """Repeat a failed setup, since the host may have recovered.
+
+        TLS hides an index's errors from the proxy, so the proxy terminates TLS in a last try. Not every tool trusts
+        the proxy's certificate, so that try's own failure is not reported.
+        """
+        try:
+            return await self._set_up(stack, commit, setup_of)
+        except SetupFailed as error:
+            if error.step == "setup" and (network := self.recipe.network):
+                inspecting = replace(self.recipe, network=replace(network, inspects_tls=True))
+                with suppress(SetupFailed):
+                    return await replace(self, recipe=inspecting)._set_up(stack, commit, setup_of)
+            raise
 
     async def _set_up(self, stack: AsyncExitStack, commit: str, setup_of: str | None) -> Workspace:
         workspaces = Workspaces(self.mirror, await self.host.sandbox())
@@ -95,8 +109,7 @@ class CheckRunner:
         except SetupFailed as error:
             monitor.raise_if_at_fault(_as_result(error))
             if error.outages and commit != self.job.source.base:
-                cause = f"The package index failed during `setup`: {', '.join(sorted(error.outages))}."
-                raise HostFault(f"{cause}\n\n{failure_excerpt(error.output, _OUTPUT_BYTES)}") from error
+                raise _index_fault(error.outages, error.output) from error
             if error.commit != commit:  # The base's setup, which every other setup starts from.
                 raise HostFault(f"{error}\n\n{failure_excerpt(error.output, _OUTPUT_BYTES)}") from error
             raise
@@ -207,10 +220,18 @@ class PreparedCheckout:
             ending = await sandbox.run(launch)
             result = await in_thread(before_run.result, folder, log, ending, launch.redact)
         monitor.raise_if_at_fault(result)
+        if self.workspace.setup_outages and (result.exit_code != 0 or result.red("")):
+            # The output of acceptance tests must not reach the evidence.
+            raise _index_fault(self.workspace.setup_outages, "" if purpose == "acceptance" else result.output)
         runner.runs.append(_Run(name, purpose, bool(only), self.commit, log, result.ending, result.seconds))
         if runner.live_log and not only:
             await in_thread(_append, runner.live_log, f"$ {check.run}\n", log)
         return result
+
+
+def _index_fault(outages: Collection[str], output: str) -> HostFault:
+    cause = f"The package index failed during `setup`: {', '.join(sorted(outages))}."
+    return HostFault(f"{cause}\n\n{failure_excerpt(output, _OUTPUT_BYTES)}".strip())
 
 
 def _as_result(error: SetupFailed) -> CheckResult:

@@ -13,6 +13,7 @@ from idkmesh.execution.host import Host
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.host_faults import HostState, Volume, host_fault
 from idkmesh.verification import baseline
+from tests.support.tls_proxy import tls_relay
 from tests.verifier_cases.project import PYTEST, PYTHON, Project, grounds
 
 MB = 1024**2
@@ -140,13 +141,35 @@ def index():
         server.shutdown()
 
 
-def project_that_installs_from(index, tmp_path):
-    address = f"127.0.0.1:{index.server_port}"
-    install = f"import urllib.request as u\nfor name in open('needs'): u.urlopen('http://{address}/' + name.strip())"
-    project = Project.make(
-        tmp_path, {"needs": "old\n", "install.py": install}, "true", setup=f"{PYTHON} -S install.py"
-    )
-    return granting(project, hosts=[address])
+def project_that_installs_from(index, tmp_path, url=None, check="true", after_setup=""):
+    url = url or f"http://127.0.0.1:{index.server_port}"
+    install = f"import urllib.request as u\nfor name in open('needs'): u.urlopen('{url}/' + name.strip())"
+    files = {"needs": "old\n", "install.py": install}
+    project = Project.make(tmp_path, files, check, setup=f"{PYTHON} -S install.py{after_setup}")
+    return granting(project, hosts=[url.partition("//")[2]])
+
+
+@pytest.fixture(params=["http", pytest.param("https", marks=pytest.mark.long)])
+def index_url(request, index, tmp_path, monkeypatch):
+    """The address of `index`, set as the host's package index. It needs no credential."""
+    (tls := tmp_path / "tls").mkdir()
+    with tls_relay(tls, index.server_port) as port:
+        url = f"{request.param}://localhost:{port if request.param == 'https' else index.server_port}"
+        monkeypatch.setenv("PIP_INDEX_URL", url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tls / "relay.pem"))
+        yield url
+
+
+async def test_a_setup_that_hides_an_outage_is_not_cached_and_blames_nobody(tmp_path, index, index_url):
+    hiding = " && touch ~/installed || true"
+    project = project_that_installs_from(index, tmp_path, index_url, "test -e ~/installed", hiding)
+    index.errors["*"] = 503
+    assert "answered 503" in (await project.baseline()).cannot_run
+    index.errors = {"/new": 503}
+    assert (await project.baseline()).checks[0].passed
+    assert (await project.verify({"needs": "old\nnew\n"})).verdict == "verifier_unavailable"
+    index.errors = {}
+    assert (await project.verify({"needs": "old\nnew\n"})).verdict == "passed"
 
 
 async def test_an_index_that_is_down_is_not_the_candidates_fault(tmp_path, index):
@@ -161,10 +184,9 @@ async def test_an_index_that_is_down_is_not_the_candidates_fault(tmp_path, index
 
 
 async def test_an_index_that_fails_only_for_the_new_package_is_not_the_candidates_fault(
-    tmp_path, index, monkeypatch
+    tmp_path, index, index_url
 ):
-    monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{index.server_port}/")
-    project = project_that_installs_from(index, tmp_path)
+    project = project_that_installs_from(index, tmp_path, index_url)
     index.errors["/new"] = 503
     result = await project.verify({"needs": "old\nnew\n"})
     assert result.verdict == "verifier_unavailable" and "answered 503" in result.summary

@@ -71,6 +71,10 @@ class ReviewingModel(Protocol):
     async def upstream_with_key(self) -> Upstream: ...
 
 
+class _Unreadable(Refused):
+    """The reviewer answered in the wrong form, so its answer may hold an objection that cannot be read."""
+
+
 @dataclass
 class _Bill:
     """What the requests of one review cost."""
@@ -94,12 +98,12 @@ def highest_cost(tariff: Tariff, diff_bytes: int) -> float:
 async def review(connection: ReviewingModel, host: Host, job: ReviewJob) -> Review:
     bill = _Bill()
     findings: tuple[ReviewFinding, ...] = ()
-    missing = None
+    missing, is_unreadable = None, False
     try:
         async with awake.timeout(REVIEW_TIMEOUT_SECONDS):
             findings = await _findings(connection, host, job, bill)
     except IdkmeshError as error:
-        missing = str(error)
+        missing, is_unreadable = str(error), isinstance(error, _Unreadable)
     except TimeoutError:
         missing = f"The reviewer did not answer within {REVIEW_TIMEOUT_SECONDS} s."
     except Exception as error:
@@ -116,7 +120,7 @@ async def review(connection: ReviewingModel, host: Host, job: ReviewJob) -> Revi
         candidate=candidate,
         reviewer=job.reviewer,
         missing=missing,
-        lost=bill.is_cut_off,
+        lost=bill.is_cut_off or is_unreadable,
         findings=findings,
         usage=usage,
     )
@@ -221,7 +225,7 @@ def findings_in(answer: str, seal: str) -> tuple[ReviewFinding, ...]:
     answer = answer.rpartition("</think>")[2]
     document = parsed(answer[answer.find("{") : answer.rfind("}") + 1])
     listed = at(document, "findings")
-    unreadable = Refused("The reviewer did not answer in the form that it was asked for.")
+    unreadable = _Unreadable("The reviewer did not answer in the form that it was asked for.")
     if at(document, "review") != seal or not isinstance(listed, list):
         raise unreadable
     try:

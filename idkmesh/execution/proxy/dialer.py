@@ -39,8 +39,9 @@ class Dialer:
         self.refused: set[str] = set()
         self.notes: list[str] = []
         """Problems met so far, each with the setting that would fix it."""
-        self.outages: dict[tuple[Origin, str], str] = {}
-        """How a package index failed, by request target ("" for connecting). A later success removes the entry."""
+        self._failures: dict[tuple[Origin, str], str] = {}
+        """How a server failed, by request target ("" for connecting). A later success removes the entry."""
+        self._connected: set[tuple[str, int]] = set()
         self._own_ports = own_ports
         self._settings = settings
         self._only = None if only_hosts is None else list(map(host_and_port, only_hosts))
@@ -56,14 +57,27 @@ class Dialer:
             self.notes.append(words)
 
     def record_answer(self, origin: Origin, target: str, outage: str | None) -> None:
-        """Only a server that setup is meant to use counts, since a command can aim at any dead port."""
-        indexes = {(each.host, each.port) for each in self._settings.indexes}
-        reached_by_base = self._only is not None and origin.port == HTTPS_PORT
-        is_needed = reached_by_base or (origin.host, origin.port) in {*indexes, *self.listed}
         if not outage:
-            self.outages.pop((origin, target), None)
-        elif is_needed and len(self.outages) < MAX_HOSTS:
-            self.outages[origin, target] = f"{origin.authority()} {outage}"
+            self._failures.pop((origin, target), None)
+        elif len(self._failures) < MAX_HOSTS:
+            self._failures[origin, target] = f"{origin.authority()} {outage}"
+
+    @property
+    def has_working_server(self) -> bool:
+        return bool(self._connected - {(origin.host, origin.port) for origin, _ in self._failures})
+
+    def outages(self) -> frozenset[str]:
+        """The failures of servers that setup is meant to use. A command can also aim at any dead port.
+
+        Any HTTPS server counts if the base's setup reached it, or if no server worked at all.
+        """
+        needed = {*((each.host, each.port) for each in self._settings.indexes), *self.listed}
+        https_counts = self._only is not None or not self.has_working_server
+        return frozenset(
+            how
+            for (origin, _), how in self._failures.items()
+            if (origin.host, origin.port) in needed or (https_counts and origin.port == HTTPS_PORT)
+        )
 
     def proxy_for(self, origin: Origin) -> str | None:
         """The host's own proxy, if it has one for this origin."""
@@ -90,6 +104,7 @@ class Dialer:
                 )
             raise
         self.record_answer(origin, "", None)
+        self._connected.add((origin.host, origin.port))
         return stream
 
     async def _open(self, origin: Origin, tunnel: bool) -> Stream:

@@ -2,12 +2,14 @@
 
 TLS passes through untouched, except to a package index that the host has a credential for. The
 proxy terminates that connection, so the credential can be added while addresses and lock files stay as they are.
+It also terminates TLS when a failed setup is repeated in order to see the index's answers.
 """
 
 import asyncio
 import re
 import ssl
 import zlib
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -80,14 +82,15 @@ class _Route:
 class Proxy:
     """Serves a sandbox's HTTP and CONNECT requests, and adds package indexes' credentials to them."""
 
-    def __init__(self, settings: HostSettings, dialer: Dialer) -> None:
+    def __init__(self, settings: HostSettings, dialer: Dialer, inspected: Iterable[Origin] = ()) -> None:
+        """The proxy also reads the traffic of the `inspected` servers, to see whether they fail."""
         self.dialer = dialer
         self._credentials = settings.credentials
         self._indexes = settings.indexes
         self._tokens = settings.url_tokens
         origins = {each.origin for each in settings.credentials} | self._tokens.origins
-        self._intercepted = {(origin.host, origin.port): origin for origin in origins}
-        """The servers whose requests the proxy reads and adds a credential to."""
+        self._intercepted = {(origin.host, origin.port): origin for origin in (*inspected, *origins)}
+        """The servers whose requests the proxy reads, and adds any credential to."""
         self.ca_bundle: str | None = None
         """The host's CAs and the proxy's own, when the proxy terminates TLS for some server."""
         if hosts := {origin.host for origin in self._intercepted.values() if origin.scheme == "https"}:
@@ -136,10 +139,7 @@ class Proxy:
                     kept[1].writer.close()
                     kept = None
                 kept = kept or (route.origin, await self._connect(route.origin))
-                response = await _send_request(client, kept[1], self._outgoing(request, route))
-                is_outage = request.method in (b"GET", b"HEAD") and response.status_code in _OUTAGE_STATUSES
-                outage = f"answered {response.status_code}" if is_outage else None
-                self.dialer.record_answer(route.origin, route.asked_target, outage)
+                response = await self._ask(client, kept[1], request, route)
                 if response.status_code == HTTPStatus.UNAUTHORIZED:
                     self._note_rejection(route)
                 await self._reply(client, kept[1], response, route)
@@ -157,6 +157,20 @@ class Proxy:
         finally:
             if kept:
                 kept[1].writer.close()
+
+    async def _ask(self, client: _Peer, server: _Peer, request: h11.Request, route: _Route) -> h11.Response:
+        """Forward a request, and record whether the server failed to serve a download."""
+        outgoing, is_read = self._outgoing(request, route), request.method in (b"GET", b"HEAD")
+        try:
+            response = await _send_request(client, server, outgoing)
+        except (OSError, h11.RemoteProtocolError):
+            if is_read and client.http.their_state is not h11.ERROR:
+                self.dialer.record_answer(route.origin, route.asked_target, "closed the connection")
+            raise
+        is_outage = is_read and response.status_code in _OUTAGE_STATUSES
+        outage = f"answered {response.status_code}" if is_outage else None
+        self.dialer.record_answer(route.origin, route.asked_target, outage)
+        return response
 
     def _route(self, request: h11.Request, origin: Origin, target: str) -> _Route:
         method = request.method.decode()

@@ -20,6 +20,13 @@ _SECRET_WORD = re.compile(r"token|secret|passw|credential|(?<![a-z])(api)?key(?!
 _BEFORE_A_TOKEN = re.compile(r"t|priv|auth|tokens?|(api)?keys?|secret|entitlements?|access[-_]?token")
 _WORD = re.compile(r"(?:[a-z]{1,15}|[A-Z]{1,5}|(?:My|[a-z]{3,})?(?:[A-Z][a-z]{2,})+)\d{0,3}|\d{1,10}")
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy\d]{6}|^[\da-f]{8,}$(?<![\d]{8})", re.IGNORECASE)
+# Words that mark the name of a feed, a platform or a build, and that a passphrase is unlikely to contain.
+_INDEX_WORD = re.compile(
+    r"py(pi|thon|torch)?|torch|cu(da)?|rocm|whl|wheels?|npm|node|js|cargo|crates|go|html|ubuntu|debian|(many)?linux"
+    r"|index|repo(sitory)?|registry|packages?|feed|libs?|mirror|proxy|remote|local|virtual|group|hosted|all|project"
+    r"|public|private|internal|releases?|snapshots?|nightly|stable|staging|dev|test|prod(uction)?|team"
+)
+_PASSPHRASE_WORDS = 4
 _HTML_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _SHORTEST_TOKEN = 6
 _LONGEST_URL = 4096
@@ -33,7 +40,17 @@ def looks_like_token(text: str) -> bool:
     odd = [piece for piece in pieces if not _WORD.fullmatch(piece) or _UNPRONOUNCEABLE.search(piece)]
     numbers = sum(len(piece) for piece in pieces if piece.isdigit())
     is_name_with_abbreviation = len(odd) == 1 and len(odd[0]) <= 4  # Such as k8s-dev.
-    return bool(_SECRET_WORD.search(text) or numbers > 10 or (odd and not is_name_with_abbreviation))
+    is_random = numbers > 10 or (bool(odd) and not is_name_with_abbreviation)
+    return is_random or bool(_SECRET_WORD.search(text)) or _looks_like_passphrase(text)
+
+
+def _looks_like_passphrase(text: str) -> bool:
+    """Many words, or words with a long number that is no year. One or two plain words cannot be told from a name."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)]
+    if not words or any(map(_INDEX_WORD.fullmatch, words)):
+        return False
+    numbers = re.findall(r"\d{3,}", text)
+    return len(words) >= _PASSPHRASE_WORDS or any(not re.fullmatch(r"20\d\d(\d{4})?", n) for n in numbers)
 
 
 @dataclass(frozen=True)

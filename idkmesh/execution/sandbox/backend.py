@@ -142,7 +142,7 @@ class Backend(ABC):
             await _run_shielded(stack.aclose())
         code = None if stopped_by else running.process.returncode
         code = 128 - code if code and code < 0 else code
-        return Exit(code, stopped_by, time.monotonic() - began, *doors.hosts(), doors.outages())
+        return Exit(code, stopped_by, time.monotonic() - began, *doors.hosts(), *doors.outages())
 
     async def _open(
         self, launch: Launch, doors: PortForwards, stack: AsyncExitStack

@@ -36,6 +36,8 @@ class Network:
     """Private hosts that the operator listed."""
     only_hosts: frozenset[str] | None = None
     """When set, nothing else is reachable."""
+    inspects_tls: bool = False
+    """Whether the proxy terminates TLS for the indexes and `only_hosts`, so that it sees their errors."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Exit:
     """Refused hosts, rejected credentials and hidden programs, each with its remedy."""
     outages: frozenset[str] = frozenset()
     """Package indexes that the proxy saw fail and not recover, each with how it failed."""
+    had_working_server: bool = False
+    """Whether the command reached some server that did not fail."""
 
 
 def start_failure(cause: str) -> IdkmeshError:

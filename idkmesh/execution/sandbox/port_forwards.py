@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from idkmesh.execution.proxy.indexes import credentials_of, empty_credentials_for, with_indexes
 from idkmesh.execution.proxy.settings import CA_VARIABLES, SETTINGS_FOLDER, HostSettings
 from idkmesh.execution.proxy.streams import Handler, Stream, forward_to, splice
+from idkmesh.execution.proxy.urls import Origin
 from idkmesh.execution.sandbox.files import read_untrusted_file
 from idkmesh.execution.sandbox.launch import Launch, start_failure
 
@@ -74,7 +75,7 @@ class PortForwards:
         launch, network = self._launch, self._launch.network
         if not network:
             return
-        from idkmesh.execution.proxy.dialer import Dialer
+        from idkmesh.execution.proxy.dialer import HTTPS_PORT, Dialer
         from idkmesh.execution.proxy.server import Proxy
 
         if self._settings.problems:
@@ -87,7 +88,9 @@ class PortForwards:
             self._dialer = Dialer(self._settings, listed, network.only_hosts, launch.own_ports)
         except ValueError as error:
             raise start_failure(f"{error}. Write each of grants.hosts as `name` or `name:port`.") from error
-        proxy = Proxy(self._settings, self._dialer)
+        servers = [Origin("https", host, HTTPS_PORT) for host in network.only_hosts or ()]
+        servers += [origin for origin in self._settings.indexes if origin.scheme == "https"]
+        proxy = Proxy(self._settings, self._dialer, servers if network.inspects_tls else ())
         on_loopback = self._listed_loopback(self._dialer)
         if not host_port:
             for host, port in on_loopback:
@@ -123,8 +126,11 @@ class PortForwards:
             return frozenset(), frozenset(), ()
         return frozenset(dialer.reached), frozenset(dialer.refused), tuple(dialer.notes)
 
-    def outages(self) -> frozenset[str]:
-        return frozenset(self._dialer.outages.values() if self._dialer else ())
+    def outages(self) -> tuple[frozenset[str], bool]:
+        """How package indexes failed, and whether any server worked."""
+        if not (dialer := self._dialer):
+            return frozenset(), False
+        return dialer.outages(), dialer.has_working_server
 
 
 def _uv_lock_files(checkout: Path) -> str:

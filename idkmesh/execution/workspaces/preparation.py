@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import stat
 from contextlib import ExitStack, suppress
@@ -29,6 +30,10 @@ from idkmesh.util.disk import in_thread, locked
 SHARED, OWN = "setups/shared", "setups/own"
 KEPT_RESULTS = {SHARED: 8, OWN: 4}
 _OUTPUT_TAIL = 8192
+_FAILED_DOWNLOAD = re.compile(
+    r"(?i)service unavailable|bad gateway|gateway time-?out|too many requests|internal server error"
+    r"|\bE(429|50[0234])\b|no matching distribution|(failed to|could not) (fetch|download)"
+)
 # Part of every cache key. Results of the earlier format were made in checkouts that could read other branches, so
 # they must not be reused.
 _RESULT_FORMAT = 2
@@ -72,6 +77,7 @@ class Preparation:
         ready = replace(
             self.workspace,
             setup_hosts=tuple(sorted(setup.hosts)) if setup else (),
+            setup_outages=tuple(sorted(setup.outages)) if setup and setup.lacks_packages else (),
             secrets=await granted.secrets_not_in_base(self._objects, self.workspace.base, files),
         )
         granted.place(self._slot.root, files)
@@ -146,10 +152,21 @@ class Preparation:
         network, start = self._recipe.network, base_result.downloads() if base_result else None
         if network and base_result:
             network = replace(network, only_hosts=base_result.hosts)
+        logged = self.log.stat().st_size
         state = await self._reset(tree, start)
         ended = await self._run("setup", self.workspace, tree, network)
-        hosts = base_result.hosts if base_result else ended.hosts
-        return await in_thread(self._capture, cache_folder, tree, state, start, hosts)
+        if network and not ended.outages and _FAILED_DOWNLOAD.search(self._output_since(logged)):
+            # Setup may have ignored an index's error, which TLS hides from the proxy. A run that the proxy can read
+            # settles that. Not every tool trusts the proxy's certificate, so that run's files are not kept.
+            await self._reset(tree, start)
+            try:
+                seen = await self._run("setup", self.workspace, tree, replace(network, inspects_tls=True))
+            except SetupFailed as error:
+                seen = replace(ended, outages=error.outages, had_working_server=False)
+            state = await self._reset(tree, start)
+            ended = await self._run("setup", self.workspace, tree, network)
+            ended = seen if seen.outages else ended
+        return await in_thread(self._capture, cache_folder, tree, state, start, ended)
 
     def _capture(
         self,
@@ -157,8 +174,11 @@ class Preparation:
         tree: Tree,
         state: SlotState,
         start: SetupResult | None,
-        hosts: frozenset[str],
+        ended: Exit,
     ) -> SetupResult:
+        # One dead index beside a working one is often harmless, such as a company's index without the VPN.
+        # An outage that the base's setup did not meet concerns the packages that the candidate adds.
+        is_new = start is not None and not ended.outages <= start.outages
         found = self._scan(tree)
         changed, token = differing(state.stamps, found), f"setup {secrets.token_hex(8)}"
         touched = {path: token if found[path] > 0 else FOLDER for path in changed if path in found}
@@ -168,7 +188,9 @@ class Preparation:
             origin=tree.commit,
             touched=touched,
             removed=frozenset(changed - found.keys()),
-            hosts=hosts,
+            hosts=start.hosts if start else ended.hosts,
+            outages=ended.outages,
+            lacks_packages=bool(ended.outages) and (is_new or not ended.had_working_server),
             start=start,
             using=self.using,
         )
@@ -203,14 +225,17 @@ class Preparation:
         ended = await self.sandbox.run(launch)
         if ended.code == 0:
             return ended
-        output = b""
-        with suppress(FileNotFoundError), self.log.open("rb") as log:
-            log.seek(max(start, self.log.stat().st_size - _OUTPUT_TAIL))
-            output = log.read()
         raise SetupFailed(
             explain(step, ended, self._recipe),
             step=step,
-            output=output.decode(errors="replace"),
+            output=self._output_since(start),
             commit=tree.commit,
-            outages=ended.outages,
+            outages=ended.outages | frozenset(workspace.setup_outages),
         )
+
+    def _output_since(self, offset: int) -> str:
+        """The end of what was added to the log after `offset`."""
+        with suppress(FileNotFoundError), self.log.open("rb") as log:
+            log.seek(max(offset, self.log.stat().st_size - _OUTPUT_TAIL))
+            return log.read().decode(errors="replace")
+        return ""

@@ -39,6 +39,10 @@ class SetupResult:
     removed: frozenset[str]
     hosts: frozenset[str]
     time: float
+    outages: frozenset[str] = frozenset()
+    """How package indexes failed although setup exited with 0. Such a result is used once and never reused."""
+    lacks_packages: bool = False
+    """Whether the outages probably kept packages from being installed."""
     newer: frozenset[str] = frozenset()
     """The files that differ between `origin` and the commit for which the result is being reused."""
 
@@ -81,7 +85,7 @@ async def find_result(
             ):
                 continue
             result = SetupResult(folder, **marshal.loads((folder / _MANIFEST).read_bytes()))
-            if base and not await _is_ancestor(objects, result.origin, base):
+            if result.outages or (base and not await _is_ancestor(objects, result.origin, base)):
                 continue
             changed = [each.path for each in await raw_changes(objects, result.origin, commit)]
             newer = frozenset(CHECKOUT + path for path in changed)
@@ -119,6 +123,8 @@ def store_result(
     touched: ContentPlan,
     removed: frozenset[str],
     hosts: frozenset[str],
+    outages: frozenset[str],
+    lacks_packages: bool,
     start: SetupResult | None,
     using: ExitStack,
 ) -> SetupResult:
@@ -142,7 +148,16 @@ def store_result(
             fresh.append(path)
     for path in _copy_all(str(root), f"{partial}/files", fresh):
         del made[path]
-    result = SetupResult(cache_folder / secrets.token_hex(8), origin, made, removed, hosts, time.time())
+    result = SetupResult(
+        cache_folder / secrets.token_hex(8),
+        origin,
+        made,
+        removed,
+        hosts,
+        time.time(),
+        outages,
+        lacks_packages,
+    )
     fields = {name: value for name, value in vars(result).items() if name not in ("folder", "newer")}
     (partial / _MANIFEST).write_bytes(marshal.dumps(fields))
     using.enter_context(try_lock(partial, shared=True))

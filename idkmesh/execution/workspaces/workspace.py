@@ -56,6 +56,8 @@ class Workspace:
     """Distinguishes this use of the slot from every other use."""
     setup_hosts: tuple[str, ...] = ()
     """The hosts that the base's setup reached."""
+    setup_outages: tuple[str, ...] = ()
+    """How package indexes failed during a setup that exited with 0, if packages are probably missing."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """The secrets in the granted files. They are kept out of logs and snapshots."""
 
@@ -66,7 +68,7 @@ class Workspace:
             recipe = _recipes().validate_python(saved["recipe"])
         except (FileNotFoundError, ValueError):
             return None
-        lists = {name: tuple(saved.get(name, ())) for name in ("setup_hosts", "secrets")}
+        lists = {name: tuple(saved.get(name, ())) for name in ("setup_hosts", "setup_outages", "secrets")}
         return cls(objects, slot, **saved | lists | {"recipe": recipe})
 
     def save(self) -> None:

@@ -82,6 +82,8 @@ def test_a_token_that_reads_as_a_word_is_known_by_its_place_or_its_variable(tmp_
         "/root/k8s-staging/+simple/",
         "/repository/npm_group/",
         "/whl/torch-2.1.0+cu121.html",
+        "/acme-data-science/python311/simple",
+        "/acme-data-science-pypi/winter-2026/simple",
     ],
 )
 def test_an_ordinary_index_url_is_unchanged(path):
@@ -95,6 +97,14 @@ def test_random_tokens_are_recognised(alphabet):
     tokens = ["".join(chance.choices(alphabet, k=size)) for size in (16, 20, 32) for _ in range(300)]
     tokens += ["1b4e28ba-2fa1-11d2-883f-0016d3cca427", "tok-9f3a7c", "s3cr3t", "my-secret-path"]
     assert [token for token in tokens if not looks_like_token(token)] == []
+
+
+@pytest.mark.parametrize(
+    "passphrase",
+    ["correct-horse-battery-staple", "CorrectHorseBatteryStaple", "sunshine123", "blue-owl-4821"],
+)
+def test_a_passphrase_is_a_token(passphrase):
+    assert passphrase not in hidden(f"https://index.test/{passphrase}/simple")[1]
 
 
 def test_the_placeholder_outlives_a_rotation():
