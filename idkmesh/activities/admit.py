@@ -67,7 +67,7 @@ def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fau
 
 
 def admit_before_others(tx: LedgerTransaction, registry: Registry) -> None:
-    """Admit a queued writer ahead of the queue, if one of the connections that it last found full has room."""
+    """Admit a queued writer ahead of the queue, if a connection that it last found full is now free."""
     d = tx.delegation
     if d.state is not State.QUEUED or not d.route or not d.admission:
         return

@@ -189,7 +189,7 @@ class WriterOutcome(Model):
 class WriterPlan(Model):
     """A delegation's writer of acceptance tests, as its parent knows it."""
 
-    connections: tuple[str, ...] = Field(description="Those that it may use, in order of preference.")
+    connections: tuple[str, ...] = Field(description="The connections that it may use, best first.")
     allowance_usd: float
     shared_by: int = Field(default=1, description="Racers share one writer, and split its cost equally.")
     delegation: str | None = Field(default=None, description="The writer's own delegation, once it exists.")

@@ -150,7 +150,7 @@ def needs_tests(d: Delegation) -> bool:
 
 
 def has_waited_too_long(d: Delegation, now: datetime) -> bool:
-    """Whether the parent's candidate has used up its patience with a writer that has not started."""
+    """Whether the parent's candidate has waited the maximum time for a writer that has not started."""
     assert d.writer
     waiting = [run for run in d.writer.runs[-1:] if run.state is not RunState.FAILED]
     if not waiting:
@@ -161,7 +161,7 @@ def has_waited_too_long(d: Delegation, now: datetime) -> bool:
 
 
 def give_up(child: Journal) -> None:
-    """End a writer that found no room."""
+    """End a writer for which no connection or worker became free."""
     decided = child.delegation.admission
     reasons = {each.connection: each.details[0] for each in decided.rejected} if decided else {}
     waited = {each.connection: "no worker took the run" for each in child.delegation.runs if each.is_live}
