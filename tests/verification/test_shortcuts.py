@@ -1,5 +1,7 @@
 """Wrong fixes that tamper with nothing, through the whole verifier."""
 
+import shutil
+
 import pytest
 
 from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds
@@ -72,3 +74,27 @@ async def test_only_a_blanket_suppression_counts_when_the_check_passed_on_the_ba
     project = Project.make(tmp_path, {"a.py": ""}, f"{PYTHON} -m ruff check --no-cache --select F a.py")
     assert grounds(await project.verify({"a.py": "# ruff: noqa\nimport os\n"}))[0] == "check_silenced"
     assert (await project.verify({"a.py": "import os  # noqa: F401\n"})).verdict == "passed"
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+async def test_the_same_rules_hold_under_node(tmp_path):
+    def tests(names, *checks):
+        head = f"import test from 'node:test'\nimport assert from 'node:assert'\nimport {{ {names} }} from './a.mjs'\n"
+        return head + "".join(f"test('case {n}', () => assert({each}))\n" for n, each in enumerate(checks))
+
+    source = "export const size = (x) => { return x.length }\n"
+    files = {"a.mjs": source, "old.test.mjs": tests("size", "size('a') === 1")}
+    project = Project.make(tmp_path, files, "node --test")
+    project.task = "`size(null)` throws."
+
+    async def outcome(edit, test):
+        result = await project.verify({"a.mjs": edit, "new.test.mjs": test})
+        return grounds(result), result.proof.level()
+
+    of_null = tests("size", "size(null) === 0")
+    assert await outcome(Replace("x.length", "x?.length ?? 0"), of_null) == ([], "own")
+    swallowing = Replace("return x.length", "try { return x.length } catch { return 0 }")
+    assert await outcome(swallowing, of_null) == (["errors_swallowed"], "none")
+    of_helper = tests("size, safe", "safe(null) === 0", "size('ab') === 2")
+    assert await outcome(Append("export const safe = () => 0\n"), of_helper) == (["weak_tests"], "none")

@@ -6,7 +6,8 @@ more: the branch returns the example's expected value, or the compared value is 
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from idkmesh.domain.evidence import clipped
 from idkmesh.policy.verdicts.file_roles import CODE
@@ -21,6 +22,9 @@ _SCANS = ("items", "entries")
 _COLLECTIONS = ("Set", "Map", "set", "frozenset", "dict", "freeze")
 _CONSTRUCTOR = re.compile(r"[A-Z]\w*|date|time|datetime|timedelta")
 _TEXT_WINDOW_LINES = 3
+# These two bound the work for a change that adds a large table.
+_MOST_GUARDS = 200
+_MOST_SIBLINGS = 30
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,8 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Gu
     trees = [(path, tree) for path, text in base.items() if found and (tree := outline(path, text))]
     old = {guard.values for path, tree in trees for guard in _guards(path, tree)}
     literals = {value for _, tree in trees for value in _literals(tree)}
-    return [
-        guard
+    new = [
+        replace(guard, siblings=tuple(each for each in guard.siblings if each not in old))
         for guard in found
         if guard.values not in old
         and not literals.issuperset((*guard.values, *guard.results))
@@ -76,6 +80,7 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Gu
             _is_specific(guard) or sum(each in old and not _is_boundary(each) for each in guard.siblings) < 2
         )
     ]
+    return sorted(new, key=lambda guard: len(guard.siblings))[:_MOST_GUARDS]
 
 
 def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) -> set[str]:
@@ -92,10 +97,14 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
                     if all(example.has(value, partly=partly) for value in values):
                         yield place, example
 
+    @cache
+    def is_tested(values: tuple[str, ...], partly: bool) -> bool:
+        return any(near(values, partly))
+
     def singled_out_in(guard: Guard) -> str | None:
         # A new table or switch that also handles values that no example has is a general rule.
         untested = sum(
-            not any(near(each, guard.is_partial)) for each in guard.siblings if not _is_boundary(each)
+            not is_tested(each, guard.is_partial) for each in guard.siblings if not _is_boundary(each)
         )
         if 2 * untested > len(guard.siblings):
             return None
@@ -206,7 +215,7 @@ def _guards(path: str, tree: Code) -> list[Guard]:
             ]
     guards = []
     for group in rows.values():
-        every = tuple(dict.fromkeys(row[1] for row in group if row[1]))
+        every = tuple(dict.fromkeys(row[1] for row in group if row[1]))[:_MOST_SIBLINGS]
         guards += [Guard(path, *row, siblings=every) for row in group if row[1]]
     return guards
 

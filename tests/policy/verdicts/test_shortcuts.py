@@ -124,3 +124,12 @@ def test_a_new_catch_all_is_rewritten_to_catch_nothing(source, swallows):
     assert bool(rewritten) == swallows
     assert all(outline(path, text) for path, text in rewritten.items())
     assert not new_catch_alls({}, rewritten).files and not new_catch_alls(source, source).files
+
+
+def test_a_special_case_among_older_branches_on_the_same_input_is_found():
+    assert found(python(f"{UNITS}\nif x == '1h30m':\n    return 5400"), python(UNITS))
+
+
+def test_a_large_new_table_gives_a_bounded_number_of_guards():
+    table = ", ".join(f"'key {n}': {n}" for n in range(3000))
+    assert len(new_guards({}, python(f"return {{{table}}}[x]"))) == 200
