@@ -62,7 +62,7 @@ class LaunchResources:
     """The path at which the command sees `scratch / "tmp"`."""
     stdin: int
     output: int
-    doors: PortForwards
+    port_forwards: PortForwards
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Backend(ABC):
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str: ...
 
     @abstractmethod
-    async def _start(self, launch: Launch, wiring: LaunchResources) -> RunningCommand: ...
+    async def _start(self, launch: Launch, resources: LaunchResources) -> RunningCommand: ...
 
     def fingerprint(self, lines: Iterable[str]) -> str:
         indexes = {
@@ -127,11 +127,11 @@ class Backend(ABC):
 
     async def _run(self, launch: Launch) -> Exit:
         began = time.monotonic()
-        doors = PortForwards(launch, self.settings)
+        port_forwards = PortForwards(launch, self.settings)
         stack = AsyncExitStack()
         try:
             try:
-                running, meter, services = await self._open(launch, doors, stack)
+                running, meter, services = await self._open(launch, port_forwards, stack)
             except (OSError, OverflowError) as error:
                 raise start_failure(f"{error}.") from error
             if services:
@@ -142,10 +142,12 @@ class Backend(ABC):
             await _run_shielded(stack.aclose())
         code = None if stopped_by else running.process.returncode
         code = 128 - code if code and code < 0 else code
-        return Exit(code, stopped_by, time.monotonic() - began, *doors.hosts(), *doors.outages())
+        return Exit(
+            code, stopped_by, time.monotonic() - began, *port_forwards.hosts(), *port_forwards.outages()
+        )
 
     async def _open(
-        self, launch: Launch, doors: PortForwards, stack: AsyncExitStack
+        self, launch: Launch, port_forwards: PortForwards, stack: AsyncExitStack
     ) -> tuple[RunningCommand, ResourceMonitor, Services | None]:
         # The scratch folder lies beside the home, because the host's /tmp is often small or in memory.
         scratch = await stack.enter_async_context(scratch_folder(launch.home.absolute().parent))
@@ -155,7 +157,7 @@ class Backend(ABC):
         output = stack.enter_context(_pipe_to(log))
         stdin = stack.enter_context(_open_stdin(launch.stdin, scratch))
         temporary, services = self._temporary(scratch, stack), None
-        await doors.open_host_ports()
+        await port_forwards.open_host_ports()
         if launch.services:
             checkout = self.inside("checkout", launch.checkout)
             services = Services(launch, scratch / "tmp", checkout, stack)
@@ -163,11 +165,13 @@ class Backend(ABC):
             launch = replace(
                 launch, command=services.before(launch.command, temporary, shares_ports=shares_ports)
             )
-        running = await self._start(launch, LaunchResources(stack, scratch, temporary, stdin, output, doors))
+        running = await self._start(
+            launch, LaunchResources(stack, scratch, temporary, stdin, output, port_forwards)
+        )
         stack.push_async_callback(running.process.wait)
         stack.callback(running.kill)
         for port, listener in running.listeners.items():
-            await stack.enter_async_context(serving(listener, doors.handlers[port]))
+            await stack.enter_async_context(serving(listener, port_forwards.handlers[port]))
         return running, meter, services
 
     def _views(self, launch: Launch, needed: Sequence[Path]) -> tuple[VisiblePaths, VisiblePaths]:

@@ -31,31 +31,31 @@ class Bare(Backend):
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str:
         return str(scratch / "tmp")
 
-    def _confinement(self, launch: Launch, wiring: LaunchResources) -> list[str]:
+    def _confinement(self, launch: Launch, resources: LaunchResources) -> list[str]:
         """A prefix for the command that confines it. No earlier process sees the command's environment."""
         return []
 
-    async def _start(self, launch: Launch, wiring: LaunchResources) -> RunningCommand:
+    async def _start(self, launch: Launch, resources: LaunchResources) -> RunningCommand:
         def listen(port: int) -> socket.socket:
-            listener = wiring.stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            listener = resources.stack.enter_context(socket.create_server(("127.0.0.1", port)))
             # asyncio does not set TCP_NODELAY here, and without it a streamed reply stalls for 40 ms.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return listener
 
         listeners = {port: listen(port) for port in launch.forwards}
-        await _reserve_ports(launch, wiring.stack)
+        await _reserve_ports(launch, resources.stack)
         if launch.network:
             proxy = listen(0)
             port = proxy.getsockname()[1]
             listeners[port] = proxy
-            await wiring.doors.open_proxy(port)
-        for name, text in wiring.doors.files.items():
-            (wiring.scratch / name).parent.mkdir(exist_ok=True)
-            (wiring.scratch / name).write_text(text)
-        env = self._environment(launch) | wiring.doors.environment(str(wiring.scratch))
-        env |= {"TMPDIR": wiring.temporary, **launch.env}
+            await resources.port_forwards.open_proxy(port)
+        for name, text in resources.port_forwards.files.items():
+            (resources.scratch / name).parent.mkdir(exist_ok=True)
+            (resources.scratch / name).write_text(text)
+        env = self._environment(launch) | resources.port_forwards.environment(str(resources.scratch))
+        env |= {"TMPDIR": resources.temporary, **launch.env}
         command = [
-            *self._confinement(launch, wiring),
+            *self._confinement(launch, resources),
             "/bin/sh",
             "-c",
             'exec "$@"',
@@ -64,14 +64,14 @@ class Bare(Backend):
         ]
 
         if sys.platform != "linux":
-            wiring.stack.push_async_callback(asyncio.to_thread, kill_orphans, wiring.temporary)
+            resources.stack.push_async_callback(asyncio.to_thread, kill_orphans, resources.temporary)
         control, theirs = socket.socketpair()
-        wiring.stack.enter_context(control)
+        resources.stack.enter_context(control)
         with theirs:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", _PARENT_SCRIPT),
-                stdin=wiring.stdin,
-                stdout=wiring.output,
+                stdin=resources.stdin,
+                stdout=resources.output,
                 stderr=theirs.fileno(),
                 cwd=launch.checkout,
                 env={},

@@ -87,41 +87,41 @@ class Bubblewrap(Backend):
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str:
         return "/tmp"
 
-    async def _start(self, launch: Launch, wiring: LaunchResources) -> RunningCommand:
-        await wiring.doors.open_proxy()
-        ports = list(wiring.doors.handlers)
+    async def _start(self, launch: Launch, resources: LaunchResources) -> RunningCommand:
+        await resources.port_forwards.open_proxy()
+        ports = list(resources.port_forwards.handlers)
         control, child_end = socket.socketpair()
-        wiring.stack.enter_context(control)
+        resources.stack.enter_context(control)
         with ExitStack() as passed:
             passed.enter_context(child_end)
             info, info_out = os.pipe()
-            wiring.stack.callback(os.close, info)
+            resources.stack.callback(os.close, info)
             passed.callback(os.close, info_out)
             fds, files = [info_out], []
-            for path, text in self._files(wiring).items():
+            for path, text in self._files(resources).items():
                 fds.append(await _pipe_of(text, passed))
                 files += ["--file", str(fds[-1]), path]
-            options = ["--info-fd", str(info_out), *self._options(launch, wiring, files)]
+            options = ["--info-fd", str(info_out), *self._options(launch, resources, files)]
             # Options come through a pipe, since the environment among them may hold a secret.
             fds.append(await _pipe_of("".join(f"{option}\0" for option in options), passed))
             process = await asyncio.create_subprocess_exec(
                 *(str(self.program), "--args", str(fds[-1]), *_first_process(ports), *launch.command),
-                stdin=wiring.stdin,
-                stdout=wiring.output,
+                stdin=resources.stdin,
+                stdout=resources.output,
                 stderr=child_end.fileno(),
                 pass_fds=fds,
                 env={},
                 start_new_session=True,
             )
         try:
-            listeners = await _ready(control, wiring)
+            listeners = await _ready(control, resources)
             first_pid = json.loads(os.read(info, 4096))["child-pid"]
             _set_kernel_limits(first_pid, launch.limits)
             control.send(b"\n")
         except BaseException:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            wiring.stack.push_async_callback(process.wait)
+            resources.stack.push_async_callback(process.wait)
             raise
 
         def kill() -> None:
@@ -131,7 +131,7 @@ class Bubblewrap(Backend):
 
         return RunningCommand(process, first_pid, kill, dict(zip(ports, listeners, strict=True)))
 
-    def _options(self, launch: Launch, wiring: LaunchResources, files: list[str]) -> list[str]:
+    def _options(self, launch: Launch, resources: LaunchResources, files: list[str]) -> list[str]:
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
         options += ["--hostname", USER, "--proc", "/proc", "--dev", "/dev"]
         if os.getuid() == 0:
@@ -140,18 +140,18 @@ class Bubblewrap(Backend):
             options += ["--unshare-user", "--uid", str(_UNPRIVILEGED_ID), "--gid", str(_UNPRIVILEGED_ID)]
             options += ["--ro-bind", "/proc/sys", "/proc/sys"]
         # Every writable folder is on disk and not a tmpfs, so the disk limit counts it.
-        (wiring.scratch / "shm").mkdir()
-        options += ["--bind", str(wiring.scratch / "tmp"), "/tmp", "--symlink", "../tmp", "/var/tmp"]
-        options += ["--bind", str(wiring.scratch / "shm"), "/dev/shm", *files]
+        (resources.scratch / "shm").mkdir()
+        options += ["--bind", str(resources.scratch / "tmp"), "/tmp", "--symlink", "../tmp", "/var/tmp"]
+        options += ["--bind", str(resources.scratch / "shm"), "/dev/shm", *files]
         if launch.services:  # Where Debian's PostgreSQL and its clients expect the socket.
             options += ["--symlink", "../../tmp", "/var/run/postgresql"]
-        options += self._mounts(launch, needs_python=bool(wiring.doors.handlers))
+        options += self._mounts(launch, needs_python=bool(resources.port_forwards.handlers))
         for place, folder in writable_folders(launch).items():
             options += ["--bind", str(folder.absolute()), self.inside(place, folder)]
         options += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", f"{ROOT}/checkout"]
         for name, value in {
             **self._environment(launch),
-            **wiring.doors.environment(ROOT),
+            **resources.port_forwards.environment(ROOT),
             **launch.env,
         }.items():
             options += ["--setenv", name, value]
@@ -162,14 +162,14 @@ class Bubblewrap(Backend):
         masked = self.toolchains.masked | bound_sockets()
         return mount_arguments(usual, explicit, map(str, launch.hide), masked)
 
-    def _files(self, wiring: LaunchResources) -> dict[str, str]:
+    def _files(self, resources: LaunchResources) -> dict[str, str]:
         uid, gid = (os.getuid(), os.getgid()) if os.getuid() else (_UNPRIVILEGED_ID, _UNPRIVILEGED_ID)
         return {
             "/etc/passwd": f"{USER}:x:{uid}:{gid}::{ROOT}/home:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
             "/etc/group": f"{USER}:x:{gid}:\nnogroup:x:65534:\n",
             "/etc/hosts": f"127.0.0.1 localhost {USER}\n::1 localhost\n",
             "/etc/nsswitch.conf": "hosts: files\n",
-            **{f"{ROOT}/{name}": text for name, text in wiring.doors.files.items()},
+            **{f"{ROOT}/{name}": text for name, text in resources.port_forwards.files.items()},
         }
 
 
@@ -229,7 +229,7 @@ async def _pipe_of(text: str, passed: ExitStack) -> int:
     return read
 
 
-async def _ready(control: socket.socket, wiring: LaunchResources) -> list[socket.socket]:
+async def _ready(control: socket.socket, resources: LaunchResources) -> list[socket.socket]:
     """Wait for the first process, and return the listeners that it sent."""
     loop = asyncio.get_running_loop()
     readable = asyncio.Event()
@@ -245,7 +245,7 @@ async def _ready(control: socket.socket, wiring: LaunchResources) -> list[socket
                     data, fds, _, _ = socket.recv_fds(control, 4096, 1)
                     for fd in fds:
                         os.set_inheritable(fd, False)
-                        listeners.append(wiring.stack.enter_context(socket.socket(fileno=fd)))
+                        listeners.append(resources.stack.enter_context(socket.socket(fileno=fd)))
                     if not data:
                         last_line = received.decode(errors="replace").strip().rpartition("\n")[2]
                         raise start_failure(f"{last_line or 'bubblewrap exited with no message'}.")

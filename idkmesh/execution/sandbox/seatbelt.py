@@ -33,21 +33,23 @@ class Seatbelt(Bare):
     def _environment(self, launch: Launch) -> dict[str, str]:
         return super()._environment(launch) | {"LANG": "en_US.UTF-8"}  # Older systems have no C.UTF-8.
 
-    def _confinement(self, launch: Launch, wiring: LaunchResources) -> list[str]:
-        usual, explicit = self._views(launch, [wiring.scratch / name for name in wiring.doors.files])
-        writable = [*writable_folders(launch).values(), Path(wiring.temporary)]
+    def _confinement(self, launch: Launch, resources: LaunchResources) -> list[str]:
+        usual, explicit = self._views(
+            launch, [resources.scratch / name for name in resources.port_forwards.files]
+        )
+        writable = [*writable_folders(launch).values(), Path(resources.temporary)]
         real = [path for folder in writable if (path := explicit.follow(folder))]
         shows, links = visibility(usual, explicit, map(os.fspath, launch.hide), self.toolchains.masked)
         text = profile(
             shows=shows,
             links=links,
             writable=real,
-            reach=[*launch.forwards, *launch.host_ports, *filter(None, [wiring.doors.proxy_port])],
+            reach=[*launch.forwards, *launch.host_ports, *filter(None, [resources.port_forwards.proxy_port])],
             serve=[port for service in launch.services for port in service.ports],
             verifies_tls=launch.network is not None,
             shares_memory=bool(launch.services),
         )
-        file = wiring.scratch / "profile.sb"
+        file = resources.scratch / "profile.sb"
         file.write_text(text, encoding="utf-8")
         return [str(self.program), "-f", str(file)]
 
