@@ -11,7 +11,7 @@ from idkmesh.cli.terminal import notice, print_json, say
 if TYPE_CHECKING:
     from idkmesh.service.github_actions.backup import Transfer
 
-Remote = Annotated[str, typer.Argument(metavar="[REMOTE]", help="A git remote's name, or its URL.")]
+Remote = Annotated[str, typer.Argument(metavar="REMOTE", help="A git remote's name, or its URL.")]
 
 ledger = typer.Typer(help="Audit the ledger, and back it up.", no_args_is_help=True)
 
@@ -43,7 +43,7 @@ def verify(json: Json = False) -> None:
 @ledger.command()
 def export(
     delegation: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Default: all.", show_default=False)
+        str | None, typer.Argument(metavar="ID", help="Default: all.", show_default=False)
     ] = None,
     json: Annotated[
         bool, typer.Option("--json", help="Print one array instead of one event on each line.")

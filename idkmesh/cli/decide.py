@@ -50,7 +50,7 @@ def _parameters(verb: str) -> Iterator[Parameter]:
     if (text := verbs()[verb].text) and text.required:
         yield parameter("text", Annotated[str, typer.Argument(metavar=text.metavar)])
     elif text:
-        argument = typer.Argument(metavar=f"[{text.metavar}]", show_default=False)
+        argument = typer.Argument(metavar=text.metavar, show_default=False)
         yield parameter("text", Annotated[str | None, argument], None)
     yield parameter("subject", Subject, None)
     for option in options_of(verb):

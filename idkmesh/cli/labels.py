@@ -14,7 +14,7 @@ app = typer.Typer(help="Manage the labels that show each issue's route on a forg
 @app.command()
 def sync(
     repository: Annotated[
-        str | None, typer.Argument(metavar="[OWNER/NAME]", help="Default: this folder's.", show_default=False)
+        str | None, typer.Argument(metavar="OWNER/NAME", help="Default: this folder's.", show_default=False)
     ] = None,
     json: Json = False,
 ) -> None:

@@ -47,7 +47,7 @@ def checkout(
 def submit(
     delegation: Id,
     ref: Annotated[
-        str, typer.Argument(metavar="[REF]", help="A commit, or the folder that `checkout` made.")
+        str, typer.Argument(metavar="REF", help="A commit, or the folder that `checkout` made.")
     ] = "HEAD",
     include_dirty: Annotated[
         bool, typer.Option("--include-dirty", help="Take uncommitted changes too.")

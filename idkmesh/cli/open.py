@@ -13,7 +13,7 @@ from idkmesh.cli.terminal import print_json, say
 
 def open_tower(
     delegation: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Go straight to this delegation.", show_default=False)
+        str | None, typer.Argument(metavar="ID", help="Go straight to this delegation.", show_default=False)
     ] = None,
     token: Annotated[
         str | None, typer.Option("--as", metavar="NAME", help="Sign in as this API token, with its roles.")

@@ -26,7 +26,7 @@ Id = Annotated[
     typer.Argument(metavar="ID", help="A delegation's id, or a unique prefix of it.", autocompletion=_ids),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]
-Task = Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The task.", show_default=False)]
+Task = Annotated[str | None, typer.Argument(metavar="TEXT", help="The task.", show_default=False)]
 TaskFile = Annotated[
     Path | None, typer.Option("--file", help="Read the task from a file; - is standard input.")
 ]

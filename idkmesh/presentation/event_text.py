@@ -75,7 +75,7 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
         case e.Routed(route=route, run=run):
             gates = f", gated: {', '.join(route.gates)}" if route.gates else ""
             tier = route.required_capability_tier or "no tier"
-            words = f"{tier}, {route.authority_mode}, {route.risk_class} risk{gates}"
+            words = f"{tier}, {route.risk_class} risk{gates}; {_AUTHORITY[route.authority_mode]}"
             return (f"By its paths: {words}", "" if gates else "dim") if run else (f"Routed: {words}", "")
         case e.AdmissionDecided(admission=admission) if admission.hold:
             return f"Queued: {admission.hold}", "yellow"
