@@ -58,6 +58,8 @@ class Action(StrEnum):
     RETRY = "retry"
     RECONCILE = "reconcile"
     SUBMIT = "submit"
+    STRIKE = "strike"
+    ADD_TESTS = "add_tests"
 
 
 class Role(StrEnum):

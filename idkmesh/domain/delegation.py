@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from idkmesh.domain.acceptance import AcceptanceTests
+from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceTests
 from idkmesh.domain.candidate import Attestation, CandidateReference, ResultManifest
 from idkmesh.domain.codes import Duty, FailureCode, Tier, Verdict
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
@@ -80,6 +80,7 @@ class RetryPlan(Model):
     start_from: CandidateReference | None = None
     context: tuple[str, ...] = ()
     not_before: datetime | None = None
+    repair_of: str | None = Field(default=None, description="The run that failed a model's acceptance tests.")
 
 
 class Approval(Model):
@@ -88,6 +89,7 @@ class Approval(Model):
     by: str
     run: str
     override: str | None = None
+    test_changes: bool = False
 
 
 class ReviewOrder(Model):
@@ -174,6 +176,19 @@ class Run(_Record):
         return self.failure is FailureCode.CAPACITY_UNAVAILABLE and not self.handle
 
     @property
+    def doubts_only_test_edits(self) -> bool:
+        """Whether `approve --test-changes` can take its candidate. A required review has not happened yet."""
+        needs_review = self.reroute and self.reroute.requirements.independent_review
+        return bool(self.verification and self.verification.doubts_only_test_edits and not needs_review)
+
+    @property
+    def addable_tests(self) -> tuple[AcceptanceFile, ...]:
+        """The acceptance files that pass with its candidate, which lacks them. A person's file wins a path."""
+        results = self.verification.acceptance if self.verification else ()
+        files = {file.path: file for result in reversed(results) for file in result.passing_files}
+        return tuple(files.values())
+
+    @property
     def is_verified(self) -> bool:
         return self.verification is not None and self.verification.verdict is Verdict.PASSED
 
@@ -232,6 +247,10 @@ class Delegation(_Record):
     writer_outcome: WriterOutcome | None = None
     struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
     shown_cases: tuple[str, ...] = Field(default=(), description="Acceptance cases given as feedback.")
+    has_had_repair: bool = Field(default=False, description="A model's acceptance tests buy only one run.")
+    has_added_tests: bool = Field(
+        default=False, description="A person added the acceptance tests to a change."
+    )
     approval: Approval | None = None
     publishing: Push | None = None
     publication: Publication | None = None

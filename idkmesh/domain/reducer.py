@@ -119,6 +119,8 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
                     dispatch=dispatch,
                 )
             )
+            if d.has_added_tests:  # The run starts from a candidate that holds them.
+                _note_shown(d, [file.path for tests in d.acceptance_tests for file in tests.files])
             return State.DISPATCHED
         case e.Leased():
             run = _transition_run(d, event.run, RunState.LEASED)
@@ -148,6 +150,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             _record_end(_transition_run(d, event.run, RunState.SUCCEEDED), event.usage, at)
             return State.WORKER_COMPLETED
         case e.Submitted(dispatch=dispatch, profile=profile):
+            _end_repair(d)
             _cancel_unanswered_run(d)
             run = Run(
                 id=dispatch.run, connection=profile.name, tier=event.tier, profile=profile, dispatch=dispatch
@@ -188,6 +191,9 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
                 run.review = None
             return State.VERIFICATION_PENDING
         case e.VerificationCompleted():
+            _note_shown(d, [case for each in event.result.acceptance for case in each.shown])
+            if event.result.verdict is not Verdict.VERIFIER_UNAVAILABLE and not event.result.retryable:
+                _end_repair(d)
             return _record_verdict(d.run(event.run), event)
         case e.ReviewRequested():
             d.run(event.run).review_order = event.order
@@ -197,6 +203,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             _record_review(d, d.run(event.run), event.review)
         case e.Escalated():
             d.plan = event.plan
+            d.has_had_repair |= event.plan.repair_of is not None
             return State.QUEUED
         case e.DecisionRequested():
             return State.AWAITING_HUMAN_DECISION
@@ -236,6 +243,15 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case _:
             assert_never(event)
     return None
+
+
+def _note_shown(d: Delegation, cases: list[str]) -> None:
+    d.shown_cases = tuple(dict.fromkeys((*d.shown_cases, *cases)))
+
+
+def _end_repair(d: Delegation) -> None:
+    if d.plan.repair_of:
+        d.plan = RetryPlan(tier=d.plan.tier, avoid=d.plan.avoid, start_from=d.origin)
 
 
 def _transition_run(d: Delegation, run_id: str, state: RunState) -> Run:
@@ -385,7 +401,15 @@ def _record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
     if decision.action is Action.APPROVE and not d.is_in_review:
         assert candidate_run
         override = decision.text if decision.override else None
-        d.approval = Approval(by=event.by, run=candidate_run.id, override=override)
+        d.approval = Approval(
+            by=event.by,
+            run=candidate_run.id,
+            override=override,
+            test_changes=decision.test_changes and not candidate_run.is_verified,
+        )
+    if decision.action is Action.STRIKE:
+        d.struck_tests += (decision.text.strip(),)
+    d.has_added_tests |= decision.action is Action.ADD_TESTS
     if decision.action is Action.ANSWER:
         _record_answer(d, decision.text)
     if decision.action is Action.REVISE:

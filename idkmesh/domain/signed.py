@@ -70,6 +70,7 @@ class Decision(Relayable):
     evidence: Digest
     text: str = Field(default="", max_length=MAX_NOTE_CHARACTERS)
     override: bool = False
+    test_changes: bool = Field(default=False, description="The person accepts the edits to existing tests.")
     stopped: bool = Field(default=False, description="The person saw that the work is not running.")
     policy: Digest | None = Field(
         default=None, description="The digest of a refreshed policy in the artifact store."

@@ -125,9 +125,19 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         guard=effects.approve,
         verb="approve",
         help="Accept the verified candidate, and make the branch idkmesh/ID.",
-        options=(Option("override", "Take an unverified candidate.", metavar="REASON"),),
+        options=(
+            Option("override", "Take an unverified candidate.", metavar="REASON"),
+            Option("test_changes", "Take a candidate whose only doubt is its edits to existing tests."),
+        ),
         choices=(
             Choice("approve", "Approve", "approve", "put it on a branch; nothing is merged", "[a]pprove"),
+            Choice(
+                "test_changes",
+                "Approve with its test changes",
+                "approve --test-changes",
+                "agree to its edits to existing tests, and put it on a branch",
+                "approve its t[e]st changes",
+            ),
             Choice(
                 "override",
                 "Approve unverified",
@@ -188,6 +198,39 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
             Choice("stopped", "It has stopped", "reconcile --stopped", "only if you saw that it has stopped"),
         ),
         waits_for_result=True,
+    ),
+    Action.STRIKE: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=effects.strike,
+        verb="strike",
+        help="Strike a wrong acceptance test, and judge the candidate again.",
+        text=Text("TEST"),
+        choices=(
+            Choice(
+                "strike",
+                "Strike a test",
+                'strike "TEST"',
+                "stop counting a wrong acceptance test, and judge again at no cost",
+                "stri[k]e a test",
+                asks="Which test, case or file?",
+                needs_text=True,
+            ),
+        ),
+    ),
+    Action.ADD_TESTS: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=effects.add_tests,
+        verb="add-tests",
+        help="Add the passing acceptance tests to the candidate, and verify that.",
+        choices=(
+            Choice(
+                "add_tests",
+                "Add the acceptance tests",
+                "add-tests",
+                "add the passing acceptance tests to the change, and verify that at no cost",
+                "[i]nclude the acceptance tests",
+            ),
+        ),
     ),
     Action.REVISE: DecisionSpec(
         roles=(Role.REVIEWER,),

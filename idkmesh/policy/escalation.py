@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Tier
+from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Tier, Verdict
 from idkmesh.domain.connection import Billing, ConnectionProfile
 from idkmesh.domain.delegation import Delegation, RetryPlan, Run
 from idkmesh.domain.events import Blocked, Escalated
@@ -221,6 +221,12 @@ def escalate(
     if run.dispatch.is_submission:
         advice = "No agent is called for submitted work unless you ask for one with `revise`."
         return Blocked(reason=failure.code, detail=f"{failure.detail.rstrip('.')}. {advice}")
+    if delegation.plan.repair_of and failure.code in BLAMED:
+        # A model's acceptance test can be wrong, so the run that it bought never leads to another.
+        disputed = delegation.run(delegation.plan.repair_of).verification
+        detail = f"{disputed.summary if disputed else ''} The repair run did not help: {failure.detail}"
+        plan = RetryPlan(tier=delegation.plan.tier, avoid=delegation.plan.avoid, start_from=delegation.origin)
+        return Blocked(reason=Verdict.INCONCLUSIVE, detail=detail, plan=plan)
     failed = FailedRun(delegation, run, failure, _alternatives(delegation, run, connections), now)
     response = RESPONSES[failure.code](failed)
     if isinstance(response, Escalated) and delegation.runs_spent >= delegation.policy.limits.max_runs:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Literal
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.states import NEEDS_A_PERSON
+from idkmesh.domain.text import one_line
 from idkmesh.policy.decision_table import DECISIONS, Choice
 from idkmesh.policy.lifecycle.decisions import possible_actions
+from idkmesh.policy.lifecycle.effects import strikable
 
 CHOICES: Mapping[str, Choice] = {
     choice.name: choice for spec in DECISIONS.values() for choice in spec.choices
@@ -63,9 +65,12 @@ def choices(d: Delegation) -> dict[Choosable, Choice]:
     possible = possible_actions(d)
     likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON else None
     is_verified = bool(d.candidate_run and d.candidate_run.is_verified)
+    edits_tests = bool(d.candidate_run and d.candidate_run.doubts_only_test_edits)
     needless = {
         "approve": not is_verified or d.is_in_review,
-        "override": is_verified or d.is_in_review,
+        "test_changes": not edits_tests or d.is_in_review,
+        "override": is_verified or edits_tests or d.is_in_review,
+        "strike": is_verified,
         "cancel": Action.REJECT in possible,
         "retry": likeliest == "reject",
         "refresh": d.can_be_resumed
@@ -73,7 +78,7 @@ def choices(d: Delegation) -> dict[Choosable, Choice]:
         "revise": not d.runs or likeliest == "answer",
     }
     names = [c.name for action in possible for c in DECISIONS[action].choices if not needless.get(c.name)]
-    first = likeliest and CHOICES[likeliest].action
+    first = Action.APPROVE if "test_changes" in names else likeliest and CHOICES[likeliest].action
     names.sort(key=lambda name: (CHOICES[name].action is not first, CHOICES[name].is_drastic))
     return {name: _worded(d, name) for name in names}
 
@@ -83,6 +88,10 @@ def _worded(d: Delegation, name: Choosable) -> Choice:
     if d.can_be_resumed:
         undoes = choice.action is Action.RETRY
         return choice._replace(does="undo the cancellation" if undoes else "make the cancellation final")
+    if choice.action is Action.STRIKE:
+        return choice._replace(
+            asks=f"Which test, case or file? For example, {one_line(strikable(d)[0], 200)}"
+        )
     if choice.action is not Action.APPROVE or not d.source.hosted:
         return choice
     where = "accept it for the pull request" if d.publication else "push it and open a pull request"

@@ -72,5 +72,5 @@ def parse(body: str) -> Command:
 
 def as_comment(command_line: str, delegation: str) -> str | None:
     """The comment that does what a suggested shell command does, or None if comments lack that verb."""
-    found = re.fullmatch(rf"idkmesh (\w+) {delegation}(.*)", command_line)
+    found = re.fullmatch(rf"idkmesh ([\w-]+) {delegation}(.*)", command_line)
     return f"{PREFIX} {found[1]}{found[2]}" if found and found[1] in _grammar() else None

@@ -1,7 +1,12 @@
 """What acceptance tests add to a delegation's course: the verifier's job, and the one repair run."""
 
+from idkmesh.domain import events as e
 from idkmesh.domain.acceptance import AcceptanceJob
-from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.delegation import Delegation, RetryPlan, Run
+from idkmesh.domain.reducer import Journal
+from idkmesh.domain.signed import Submission
+from idkmesh.policy.lifecycle.intake import take_submission
 
 _TASK_CHARACTERS = 50_000
 
@@ -11,3 +16,36 @@ def job_of(d: Delegation) -> AcceptanceJob | None:
         return None
     task = d.request.work.text[:_TASK_CHARACTERS]
     return AcceptanceJob(sets=d.acceptance_tests, task=task, struck=d.struck_tests, shown=d.shown_cases)
+
+
+def repair(d: Delegation, run: Run) -> e.Escalated | None:
+    """One more run for a candidate that fails a model's tests, if the delegation has not had it yet.
+
+    The tests may be wrong, so the run stays on the same tier and `run` does not count as a failed attempt.
+    """
+    result = run.verification
+    if not result or not any(each.failed and each.author == "model" for each in result.acceptance):
+        return None
+    # A candidate that a person has seen is only being judged again, which costs nothing.
+    if d.has_had_repair or run.dispatch.is_submission or d.subject in d.shown:
+        return None
+    if d.runs_spent >= d.policy.limits.max_runs:
+        return None
+    note = (
+        f"An earlier attempt passes the project's checks. Its changes are in the files.\n\n{result.feedback}"
+    )
+    plan = RetryPlan(
+        tier=run.tier, avoid=d.plan.avoid, start_from=run.candidate, context=(note,), repair_of=run.id
+    )
+    why = "one repair run gets a failing case of each acceptance test that the change missed"
+    return e.Escalated(cause=FailureCode.VERIFICATION_FAILED, why=why, plan=plan)
+
+
+def undo_repair(journal: Journal) -> None:
+    """The repair run made the change worse, so the candidate from before it is submitted again."""
+    d = journal.delegation
+    assert d.plan.repair_of
+    disputed = d.run(d.plan.repair_of)
+    assert disputed.candidate
+    submission = Submission(base=disputed.source.base, work=disputed.candidate)
+    take_submission(journal, submission, disputed.dispatch.instruction)

@@ -17,7 +17,7 @@ from idkmesh.domain.states import RunState
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.lifecycle import intake, lease
-from idkmesh.policy.lifecycle.effects import Transition, can_stop
+from idkmesh.policy.lifecycle.effects import Transition, can_stop, strikable
 
 
 class DecisionAttachments(NamedTuple):
@@ -29,10 +29,10 @@ class DecisionAttachments(NamedTuple):
 
 def possible_actions(d: Delegation) -> list[Action]:
     """The decisions that a person with every role could make now, assuming that any required text is given."""
-    possible = []
+    possible, text = [], next(iter(strikable(d)), "?")
     for action, spec in DECISIONS.items():
         trial = Decision(
-            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text="?", override=True
+            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text=text, override=True
         )
         with suppress(Refused):
             spec.guard(d, trial)
@@ -86,7 +86,7 @@ def decide(
     )
     if decision.action is Action.CANCEL:
         cancel(journal, signer.name)
-    elif decision.action is Action.SUBMIT and decision.submission:
+    elif decision.action in (Action.SUBMIT, Action.ADD_TESTS) and decision.submission:
         intake.take_submission(journal, decision.submission, attachments.instruction)
     elif decision.action is Action.RECONCILE and decision.stopped:
         lease.record_stopped(journal, d.runs[-1], Remains(), connections)

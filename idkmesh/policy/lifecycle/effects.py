@@ -40,9 +40,18 @@ def approve(d: Delegation, decision: Decision) -> Transition:
         )
     if d.reason == BlockReason.HEAD_UNREADABLE:
         raise Refused("its pull request has commits that could not be read")
-    if not d.is_in_review and not run.is_verified and not (decision.override and decision.text.strip()):
-        raise Refused("its candidate is not verified; to take it all the same, add --override REASON")
-    return Transition(State.APPROVED)
+    is_overridden = decision.override and decision.text.strip()
+    takes_test_edits = decision.test_changes and run.doubts_only_test_edits
+    if d.is_in_review or run.is_verified or is_overridden or takes_test_edits:
+        return Transition(State.APPROVED)
+    if run.doubts_only_test_edits:
+        raise Refused("its candidate edits existing tests; if the task asks for that, add --test-changes")
+    why = "its candidate is not verified"
+    if decision.test_changes and run.verification and run.verification.doubts_only_test_edits:
+        why = "its route calls for an independent review, which only a verified candidate gets"
+    elif decision.test_changes:
+        why = "its edits to existing tests are not the only doubt about its candidate"
+    raise Refused(f"{why}; to take it all the same, add --override REASON")
 
 
 def open_gate(d: Delegation, decision: Decision) -> Transition:
@@ -117,6 +126,42 @@ def retry(d: Delegation, decision: Decision) -> Transition:
     if d.state is not State.BLOCKED:
         raise Refused("it is not blocked; use --refresh-policy to judge it again, or `revise` for a new run")
     return Transition(State.CREATED)
+
+
+def strikable(d: Delegation) -> list[str]:
+    """The acceptance tests that stand in the way of the newest candidate."""
+    result = d.candidate_run.verification if d.candidate_run else None
+    names = []
+    for each in result.acceptance if result else ():
+        names += [failure.test for failure in each.failures]
+        names += [test.test for test in each.uncounted if each.author == "person"]
+    return [name for name in names if not any(_covers(struck, name) for struck in d.struck_tests)]
+
+
+def _covers(name: str, test: str) -> bool:
+    from idkmesh.domain.acceptance import covers  # Imported late, because it loads pydantic.
+
+    return covers(name, test)
+
+
+def strike(d: Delegation, decision: Decision) -> Transition:
+    _require_waiting_for_person(d)
+    result = d.candidate_run.verification if d.candidate_run else None
+    if not result or not (names := strikable(d)):
+        raise Refused("no acceptance test is failing")
+    cases = [failure.case for each in result.acceptance for failure in each.failures]
+    files = [file.path for tests in d.acceptance_tests for file in tests.files]
+    name = decision.text.strip()
+    if not name or not (name in files or any(_covers(name, test) for test in (*names, *cases))):
+        raise Refused(f"no failing acceptance test has that name; choose from {', '.join(names)}")
+    return Transition(State.CANDIDATE_READY)
+
+
+def add_tests(d: Delegation, decision: Decision) -> Transition:
+    _require_waiting_for_person(d)
+    if not d.candidate_run or not d.candidate_run.addable_tests:
+        raise Refused("no acceptance test passes with its candidate, or the candidate has them already")
+    return Transition(None)
 
 
 def reconcile(d: Delegation, decision: Decision) -> Transition:

@@ -16,6 +16,7 @@ from idkmesh.domain.review import Review
 from idkmesh.domain.states import State
 from idkmesh.policy.admission import AdmissionContext, reviewer_for
 from idkmesh.policy.escalation import escalate
+from idkmesh.policy.lifecycle import acceptance
 from idkmesh.policy.lifecycle.intake import route_of
 
 VERIFIER_TRIES = 3
@@ -76,11 +77,13 @@ def record_verification(
         return
     if result.verdict is Verdict.VERIFIER_UNAVAILABLE and run.verifier_outages < VERIFIER_TRIES:
         return
-    if run.failure is FailureCode.VERIFICATION_FAILED:
+    if run.failure is FailureCode.VERIFICATION_FAILED and d.plan.repair_of:
+        acceptance.undo_repair(journal)
+    elif run.failure is FailureCode.VERIFICATION_FAILED:
         failure = Failed(code=run.failure, detail=result.summary)
         journal.add(escalate(d, run, failure, connections, journal.now))
     else:
-        journal.add(e.Blocked(reason=result.verdict, detail=result.summary))
+        journal.add(acceptance.repair(d, run) or e.Blocked(reason=result.verdict, detail=result.summary))
 
 
 def awaits_review(d: Delegation) -> bool:

@@ -75,9 +75,13 @@ def _subject(d: Delegation, request: DecisionRequest) -> str:
 
 
 async def prepare(installation: Installation, d: Delegation, request: DecisionRequest) -> DecisionRequest:
-    """Do the look-ups that `sign` needs: check the base before an approval, and fetch an issue's new policy."""
+    """Do the work that `sign` needs: check the base, add the acceptance tests, or fetch an issue's new policy."""
     if request.action is Action.APPROVE:
         await refuse_dropped_base(installation, d)
+    if request.action is Action.ADD_TESTS:
+        from idkmesh.service.delegations.manual_edits import with_acceptance_tests
+
+        return replace(request, submission=await with_acceptance_tests(installation, d))
     if not (REFRESH_POLICY.name in request.options and d.source.hosted):
         return request
     from idkmesh.service.forge import sources

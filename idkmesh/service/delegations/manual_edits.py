@@ -135,6 +135,18 @@ async def own_edits(
     return await _submission(registry, d, base, commit)
 
 
+async def with_acceptance_tests(installation: Installation, d: Delegation) -> Submission | None:
+    """The candidate with its passing acceptance tests added. None if there are none to add."""
+    run, host = d.candidate_run, installation.registry.host
+    if not run or not run.candidate or not run.addable_tests:
+        return None
+    await ensure_base(installation.registry, run.source)
+    files = {file.path: installation.artifacts.read(file.digest) for file in run.addable_tests}
+    joined = await host.mirror(run.source).graft(await load_bundle(host, run.source, run.candidate), files)
+    commit = await commit_on_base(host, run.dispatch, joined, commit_message(run.dispatch))
+    return await _submission(installation.registry, d, run.source.base, commit or joined)
+
+
 async def _from_diff(artifacts: Artifacts, registry: Registry, d: Delegation, base: str) -> str | None:
     """Apply the candidate's stored diff to `base`. Used when the old base is gone, since a bundle needs its base."""
     host, (run, diff) = registry.host, diff_file(artifacts, d)

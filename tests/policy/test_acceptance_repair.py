@@ -1,0 +1,100 @@
+"""What follows a failing acceptance test: the one repair run, striking a test, and `--test-changes`."""
+
+import pytest
+
+from idkmesh.domain.acceptance import AcceptanceFailure, AcceptanceFile, AcceptanceResult, AcceptanceTests
+from idkmesh.domain.codes import Action, FailureCode, Verdict
+from idkmesh.domain.operator import Ceilings
+from idkmesh.policy.lifecycle import results, steps
+from idkmesh.presentation.choices import choices
+from idkmesh.presentation.forge_report import commit_status
+from tests.support.lifecycle import DIGEST, Process, bundle, profile
+
+TEST = "tests/test_hidden.py::test_sums"
+DISPUTED = {
+    "feedback": "One failing case",
+    "acceptance": [
+        AcceptanceResult(
+            author="model",
+            required=2,
+            failed=1,
+            failures=[AcceptanceFailure(test=TEST, case=f"{TEST}[2-3]")],
+            shown=[f"{TEST}[2-3]"],
+        )
+    ],
+}
+
+
+@pytest.fixture
+def process():
+    """A delegation whose first candidate fails a model's test. One failed attempt would escalate it."""
+    tests = AcceptanceTests(
+        author="model", files=[AcceptanceFile(path="tests/test_hidden.py", digest=DIGEST)]
+    )
+    made = Process(
+        profile("small", tiers=["T1"]),
+        profile("large", tiers=["T2", "T3"]),
+        policy={"limits": {"max_attempts_per_tier": 1}},
+        acceptance=tests,
+    )
+    made.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
+    return made
+
+
+def test_a_models_test_buys_one_repair_run_and_then_a_person_decides(process):
+    d = process.d
+    assert (d.state, d.plan.start_from, d.runs[0].failure) == ("queued", d.runs[0].candidate, None)
+    assert "One failing case" in d.plan.context[0] and d.shown_cases == (f"{TEST}[2-3]",)
+    process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
+    assert (d.state, d.reason, process.path) == ("blocked", "inconclusive", [("small", "T1")] * 2)
+    process.decide(Action.REVISE, text="Try again")
+    process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
+    assert (d.reason, len(d.runs)) == ("inconclusive", 3)
+
+
+@pytest.mark.parametrize("code", [FailureCode.AGENT_FAILED, FailureCode.CANDIDATE_MISSING])
+def test_a_repair_run_that_fails_is_never_escalated(process, code):
+    process.fail(FailureCode.WORKER_LOST)
+    process.fail(code)
+    assert (process.d.reason, process.d.candidate_run.id) == ("inconclusive", "task-r1")
+    assert {connection for connection, _ in process.path} == {"small"} and "strike" in choices(process.d)
+
+
+def test_a_repair_that_breaks_the_checks_gives_way_to_the_earlier_candidate(process):
+    process.attempt(Verdict.FAILED)
+    d = process.d
+    assert d.runs[-1].dispatch.is_submission and d.runs[-1].dispatch.start_from == bundle("task-r1")
+    process.discover()
+    process.judge(Verdict.INCONCLUSIVE, **DISPUTED)
+    assert (d.reason, len(d.runs), len(d.shown)) == ("inconclusive", 3, 1)
+
+
+def test_after_a_repair_that_worked_failures_escalate_as_usual(process):
+    process.attempt(Verdict.PASSED)
+    process.decide(Action.REVISE, text="Rename it")
+    process.attempt(Verdict.FAILED)
+    assert (process.d.state, process.d.plan.tier) == ("queued", "T2")
+
+
+@pytest.mark.parametrize("name", [TEST, "test_sums", "test_sums[2-3]", "tests/test_hidden.py"])
+def test_striking_a_test_judges_the_same_candidate_again(process, name):
+    process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
+    d = process.d
+    process.decide(Action.STRIKE, text="test_sum")
+    assert d.state == "blocked" and TEST in process.journal.events[-1].why
+    process.decide(Action.STRIKE, text=name)
+    results.request_verification(process.journal, Ceilings(), [])
+    assert (steps.check_job(d).acceptance.struck, len(d.runs)) == ((name,), 2)
+
+
+@pytest.mark.parametrize("only_edits", [True, False])
+def test_test_changes_need_no_override_if_they_are_the_only_doubt(only_edits):
+    process = Process()
+    process.attempt(Verdict.INCONCLUSIVE, doubts_only_test_edits=only_edits)
+    d = process.d
+    assert (next(iter(choices(d))) == "test_changes") is only_edits is ("override" not in choices(d))
+    process.decide(Action.APPROVE)
+    assert d.state == "blocked"
+    process.decide(Action.APPROVE, test_changes=True)
+    assert (d.state == "approved") is only_edits
+    assert commit_status(d.runs[0], d.approval).state == ("success" if only_edits else "failure")
