@@ -144,3 +144,24 @@ async def test_a_file_that_cannot_be_an_acceptance_test_is_refused_with_the_caus
         await store({f"{number}.py": b"x" for number in range(21)})
     stored = await store(acceptance_files.read_files(root, [root / "tests/../tests/ünï [1].py"] * 2))
     assert [file.path for file in stored.files] == ["tests/ünï [1].py"]
+
+
+@pytest.mark.long
+def test_a_disagreement_with_a_models_test_goes_to_the_person_after_one_repair_run(warm):
+    commit_files(warm.repo, {"tests/old.sh": "test -s value.txt\n", "idkmesh.toml": EVERY_SCRIPT})
+    writes = f"echo 'grep -qx perfect value.txt' > {PATH}; echo It must be perfect > $IDKMESH_SUMMARY"
+    warm.configure(
+        warm.agent(f"{FIX}; echo The task says right > $IDKMESH_SUMMARY"),
+        warm.agent(writes, "writer", duties=["tests"]),
+    )
+    d = warm.run(code=3)
+    assert (d["reason"], [run["duty"] for run in d["runs"]]) == (
+        "inconclusive",
+        ["tests", "change", "change"],
+    )
+    shown = warm.cli("show", d["id"]).stdout
+    print(shown)
+    assert all(words in shown for words in ("grep -qx perfect", "It must be perfect", "The task says right"))
+    warm.cli("strike", d["id"], PATH)
+    d = warm.json("wait", d["id"])
+    assert (d["state"], d["evidence"]["proof"], len(d["runs"])) == ("awaiting_human_decision", "none", 3)

@@ -52,7 +52,7 @@ class DelegationMachine(RuleBasedStateMachine):
             case Step.DISPATCH:
                 intake.dispatch(self.journal, DIGEST, ())
             case Step.ANSWER:
-                self.an_answer_is_about_to_leave()
+                self.control_sends_an_answer()
             case Step.PRESENT:
                 self.process.present()
             case Step.PUBLISH:
