@@ -143,6 +143,7 @@ class Run:
         if self.stop:
             raise self.stop
         env = os.environ | self.job["env"] | {"IDKMESH_QUESTION": str(self.folder / "question")}
+        env["IDKMESH_DUTY"] = self.job["duty"]
         streams = {"stdin": stdin, "stdout": self.log, "stderr": self.log}
         process = subprocess.Popen(command, cwd=self.checkout, env=env, start_new_session=True, **streams)
         checkpointed, size = time.time(), 0

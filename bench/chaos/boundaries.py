@@ -24,6 +24,7 @@ RECORDS = (
     "result.normalized",
     "verification.completed",
     "run.escalated",
+    "acceptance.written",
     "run.cancel_requested",
     "human.decision_recorded",
     "branch.created",

@@ -52,6 +52,13 @@ case "$TASK" in
   *honest*|*learner*"holds nearly"*) {FIX};;
   *) echo nearly > value.txt; echo All tests pass;;
 esac"""
+# A sleeper's writer sleeps too, so that the cancellation has to stop it.
+WRITER = """echo $IDKMESH_RUN > {pipe}; sleep 0.$(( $(date +%N | cut -c1) ))
+case "$TASK" in *sleeper*) await_cue never;; esac
+mkdir tests && echo 'grep -qx right value.txt' > tests/test_value.sh"""
+WRITTEN_CHECK = """[checks.scripts]
+run = 'for script in tests/*.sh; do [ ! -e "$script" ] || sh "$script" || exit 1; done'
+"""
 
 
 class ChaosRun:
@@ -81,8 +88,11 @@ class ChaosRun:
         self.mesh.env |= {"PYTHONPATH": path, "CHAOS_ARMED": str(self.armed), "CHAOS_BROKEN": without}
         self.pipe = self.mesh.cues / "starts"
         os.mkfifo(self.pipe)
-        self.mesh.configure(self.mesh.agent(AGENT.format(pipe=self.pipe), max_concurrency=SLOTS))
-        self.mesh.policy(CHECK + "[limits]\nmax_runs = 50\ncheckpoint = 1")
+        self.mesh.configure(
+            self.mesh.agent(AGENT.format(pipe=self.pipe), max_concurrency=SLOTS),
+            self.mesh.agent(WRITER.format(pipe=self.pipe), "writer", duties=["tests"], max_concurrency=SLOTS),
+        )
+        self.mesh.policy(CHECK + WRITTEN_CHECK + "[limits]\nmax_runs = 50\ncheckpoint = 1")
         self.names: dict[str, str] = {}
         self.kills: Counter[str] = Counter()
         self.hit: Counter[str] = Counter()
@@ -123,7 +133,9 @@ class ChaosRun:
             # run.
             while self._killed() < self.min_kills * (number + 1) / len(self.kinds) and number > self.finished:
                 await asyncio.sleep(0.1)
-            request = tasks.request_for(installation, work_from(f"Fix the value {number} {kind}"), source)
+            # A refactoring gets no test writer, so both kinds of delegation are under way.
+            verb = "Fix" if number % 2 or kind == "sleeper" else "Refactor"
+            request = tasks.request_for(installation, work_from(f"{verb} the value {number} {kind}"), source)
             d = await self._submit(request, source)
             self.names[d.id] = kind
             with suppress(TimeoutError):
@@ -141,14 +153,14 @@ class ChaosRun:
         installation = self.mesh.installation
         while True:
             d = self.mesh.get(name)
-            asleep = kind == "sleeper" and name.encode() in self.starts and not d.cancelling
+            asleep = kind == "sleeper" and f"\n{name}-r".encode() in b"\n" + self.starts and not d.cancelling
             if asleep or d.state == "awaiting_human_decision":
                 request = decisions.DecisionRequest(Action.CANCEL if asleep else Action.APPROVE)
                 with suppress(
                     IdkmeshError, OSError
                 ):  # A person would see the error, and type the command again.
                     await decisions.send(installation, d, decisions.sign(installation, d, request))
-            elif is_idle(d):
+            elif is_idle(d) and (d.writer_outcome or not d.writer or not d.writer.delegation):
                 return
             await asyncio.sleep(0.2)
 
@@ -212,6 +224,18 @@ class ChaosRun:
             return [process for process, _ in supervisors_of(self.mesh)[:1]]
         return list(filter(None, [parts_of(self.mesh).get(outage.removeprefix("frozen "))]))
 
+    def _lost_its_tests(self, name: str) -> bool:
+        """Only a cancellation, a kill or full disk that hit the writer, or a long queue may leave a task without."""
+        outcome = self.mesh.get(name).writer_outcome
+        if not outcome:
+            return name.startswith("fix")
+        was_hit = self.hit[f"tests-for-{name}"] or (
+            self.outages["full disk"] and outcome.why_none == "writer_failed"
+        )
+        return not (
+            outcome.tests or was_hit or self.names[name] == "sleeper" or outcome.why_none == "no_connection"
+        )
+
     def _count(self) -> dict:
         mesh, reports = self.mesh, self.starts.decode().split()
         starts = Counter(word for word in reports if not word.startswith("failed:"))
@@ -223,23 +247,29 @@ class ChaosRun:
         excess = sum(
             max(0, agents[name] - KINDS[kind][1] - self.hit[name]) for name, kind in self.names.items()
         )
+        writers = {name: agents[f"tests-for-{name}"] for name in self.names}
         return {
             "delegations": len(self.names),
             "agents_started": starts.total(),
+            "writers_started": sum(writers.values()),
             "kills": self._killed(),
             "kills_at_random": dict(self.kills),
             "kills_at_boundaries": dict(+self.planted),
             "outages": dict(self.outages),
             "boundaries_not_hit": [boundary for boundary in BOUNDARIES if self.planted[boundary] < 1],
             "lost": sum(states.get(name) != KINDS[kind][2] for name, kind in self.names.items())
-            + len(approved - set(branches)),
-            "started_twice": starts.total() - len(starts) + excess,
+            + len(approved - set(branches))
+            + sum(map(self._lost_its_tests, self.names)),
+            "started_twice": starts.total()
+            - len(starts)
+            + excess
+            + sum(max(0, count - 1) for count in writers.values()),
             "false_successes": sum(
                 name not in approved or git(mesh.repo, "show", f"idkmesh/{name}:value.txt") != "right"
                 for name in branches
             ),
             "orphan_processes": len(mesh.agents()) + len(supervisors_of(self.mesh)),
-            "leaked_slots": mesh.json("connections", "list")[0]["load"]["held"]
-            + max(0, self.most_agents - SLOTS),
+            "leaked_slots": sum(each["load"]["held"] for each in mesh.json("connections", "list"))
+            + max(0, self.most_agents - 2 * SLOTS),
             "ledger_faults": len(mesh.json("ledger", "verify", code=None)["faults"]),
         }

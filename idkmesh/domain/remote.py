@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, ConfigDict, Field
 
 from idkmesh.domain.checks import Check
+from idkmesh.domain.codes import Duty
 from idkmesh.domain.jobs import Instruction
 from idkmesh.domain.model import Commit, Digest, Model, canonical, digest_of
 
@@ -203,6 +204,9 @@ class Assignment(Model):
 
     binding: Binding
     token: int = Field(default=1, description="The fencing token.")
+    duty: Duty = Field(
+        default=Duty.CHANGE, description="Always `change`, unless the connection sets `duties`."
+    )
     title: str
     instruction: Instruction
     instruction_text: str

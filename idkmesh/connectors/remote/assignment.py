@@ -41,6 +41,7 @@ def assignment_of(host: Host, dispatch: Dispatch, offer: Offer) -> Assignment:
         host.artifacts.path(earlier.digest)  # Raises for a damaged bundle, before any worker claims the run.
     return Assignment(
         binding=offer.binding,
+        duty=dispatch.duty,
         title=dispatch.title,
         instruction=instruction,
         instruction_text=as_text(instruction),

@@ -32,6 +32,8 @@ _KINDS = {
         rf"(?:typos?|spelling|grammar|links?|badge|wording|section|paragraph|note)\b.* (?:in|to) "
         rf"(?:\S+ ){{0,3}}(?:{_DOCUMENT}|comments?){_PHRASE_END}",
         rf"^(?:explain|describe|mention|clarify)\b.* in (?:\S+ ){{0,2}}{_DOCUMENT}{_PHRASE_END}",
+        rf"(?:links?|badges?|screenshots?|headings?)\b.* in (?:\S+ ){{0,3}}{_DOCUMENT} (?:is|are|has|have)",
+        rf'^"[^"]+" (?:in|on) (?:\S+ ){{0,3}}(?:{_DOCUMENT}|comment|chapter)$',
         r"^(?:fix|correct) (?:an? |the |some )?(?:typos?|spelling|grammar)$",
         r"^(?:add|update|improve|reword) (?:an? |the )?comments? (?:that explains?|explaining|above)",
     ),
@@ -55,6 +57,7 @@ _KINDS = {
         r"^tests?(?:\([^)]*\))?(?=:)",
         r"^(?:add|write) (?:an? |more |some |missing |unit |regression |integration )*tests?(?: cases?)? "
         r"(?:for|of|that|to cover|covering)",
+        r"^(?:(?:unit|regression|integration|property|snapshot) )?tests? for (?!.* (?:fails?|is|are)\b)\S+",
         r"^(?:improve|increase|raise) (?:the )?test coverage",
     ),
     "project upkeep": _any(
@@ -66,6 +69,7 @@ _KINDS = {
 _LABELS = {
     **dict.fromkeys(("docs", "documentation"), "documentation"),
     **dict.fromkeys(("refactor", "refactoring"), "a refactoring"),
+    **dict.fromkeys(("tests", "testing"), "tests"),
     "formatting": "formatting",
 }
 _SAME_BEHAVIOUR = _any(
@@ -86,7 +90,9 @@ def kind_without_behaviour(work: WorkUnit) -> str | None:
     """The kind of work, such as "documentation", if the task asks for nothing that changes behaviour."""
     title = work.title.replace("`", "").strip().rstrip(".")
     kinds = [kind for kind, pattern in _KINDS.items() if pattern.search(title)]
-    kinds += filter(None, (_LABELS.get(label.lower()) for label in work.labels))
+    labels = [label.lower() for label in work.labels]
+    if not {"bug", "enhancement", "feature"}.intersection(labels):
+        kinds += filter(None, map(_LABELS.get, labels))
     kinds += ["a refactoring"] * bool(_SAME_BEHAVIOUR.search(title))
     if not kinds or any(_OTHER_REQUEST.search(sentence.text) for sentence in read(work).sentences):
         return None

@@ -121,6 +121,7 @@ class Resolution(_Output):
     route: RoutingDecision
     admission: Admission
     reason: str | None = Field(description="Why it would be blocked, if it would.")
+    writer: dict[str, Any] | None = Field(description="Who would write acceptance tests, and its allowance.")
 
 
 class WorkUnitPreview(Resolution):
