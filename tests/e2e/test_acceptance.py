@@ -160,7 +160,6 @@ def test_a_disagreement_with_a_models_test_goes_to_the_person_after_one_repair_r
         ["tests", "change", "change"],
     )
     shown = warm.cli("show", d["id"]).stdout
-    print(shown)
     assert all(words in shown for words in ("grep -qx perfect", "It must be perfect", "The task says right"))
     warm.cli("strike", d["id"], PATH)
     d = warm.json("wait", d["id"])

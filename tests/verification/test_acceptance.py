@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceTests
+from idkmesh.policy.verdicts.acceptance.sources import TestSources
 from idkmesh.verification import verify
 from tests.verifier_cases.project import PYTEST, PYTHON, Project, grounds
 
@@ -126,6 +127,26 @@ async def test_a_models_failing_test_is_inconclusive_until_it_is_struck(project)
     assert "calc.double(404)" in failures[0].source and "assert 4 == 606" in failures[0].output
     result = await judge(project, WRONG, {PATH: HIDDEN}, "model", struck=[each.test for each in failures])
     assert (result.verdict, result.proof.level(), counts(result)) == ("passed", "none", (0, 1, 0, 0))
+
+
+ROWS = "(101, 1), (202, 2), (303, 3)"
+JS_ROWS = ROWS.replace("(", "[").replace(")", "]")
+GO_ROWS = ROWS.replace("(", "{").replace(")", "}")
+LOOPS = {
+    "inline.py": f"def test_f():\n    for a, b in [{ROWS}]:\n        assert f(a) == b\n",
+    "local.py": f"def test_f():\n    rows = ({ROWS})\n    for a, b in rows:\n        assert f(a) == b\n",
+    "global.py": "R = {101: 1, 202: 2, 303: 3}\ndef test_f():\n    for a, b in R.items():\n        assert f(a) == b\n",
+    "inline.js": f"it('f', () => {{ for (const [a, b] of [{JS_ROWS}]) assert.equal(f(a), b); }});",
+    "each.ts": f"const R = [{JS_ROWS}];\nit('f', () => {{ R.forEach(([a, b]) => expect(f(a)).toBe(b)); }});",
+    "table.go": f"package p\nfunc TestF(t *testing.T) {{\n r := []struct{{ a, b int }}{{{GO_ROWS}}}\n for _, c := range r {{\n  if f(c.a) != c.b {{ t.Error(c.a) }}\n }}\n}}\n",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("path", LOOPS)
+def test_of_a_table_only_the_failing_row_is_shown(path):
+    (function,) = TestSources({path: LOOPS[path]}).functions
+    shown = function.one_case(function.name, f"{LOOPS[path]}\nE   assert 0 == 2, where 0 = f(202)")
+    assert [number in shown for number in ("101", "202", "303")] == [False, True, False], shown
 
 
 IMPORTS_A_NEW_NAME = "from calc import double\n\ndef test_double():\n    assert double(303) == 606\n"

@@ -113,7 +113,7 @@ class Scorecard:
 
     def _output_of(self, test: str, outcomes: dict[str, ReportedOutcome], result: CheckResult) -> str:
         if outcomes.get(test) is ReportedOutcome.FAILED:
-            return result.messages.get(test) or result.output
+            return result.messages.get(test) or f"{result.output}\n[{result.ending}]"
         message = result.messages.get(self.sources.path_of(test)) or f"{result.output}\n[{result.ending}]"
         return f"{_DID_NOT_RUN}\n{message}"
 
@@ -204,7 +204,7 @@ class Scorecard:
                 uses = f" It uses: {', '.join(sorted(needed))}." if needed else ""
                 hints[name] = f"It did not load, was skipped, or did not finish with your change.{uses}"
             elif function:
-                hints[name] = shortened(function.one_case(name, lines), _SOURCE_BYTES)
+                hints[name] = shortened(function.one_case(name, output), _SOURCE_BYTES)
             else:
                 source = self.sources.texts[path].split("\n")
                 hints[name] = next((clipped(source[n - 1], 400) for n in lines if 0 < n <= len(source)), "")

@@ -6,9 +6,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 from idkmesh.policy.verdicts import python_tests, syntax
+from idkmesh.policy.verdicts.acceptance.tables import Table, python_tables, tree_sitter_tables
 from idkmesh.policy.verdicts.check_results import file_of, without_parameters
 from idkmesh.policy.verdicts.file_roles import CODE, JAVASCRIPT, PYTHON, is_test_file
 
@@ -34,6 +36,9 @@ class Statement:
     lines: range
     text: str
 
+    def holds_any(self, lines: Collection[int]) -> bool:
+        return any(line in self.lines for line in lines)
+
 
 @dataclass(frozen=True)
 class TestFunction:
@@ -52,23 +57,31 @@ class TestFunction:
     closing: str = ""
     rows: tuple[str, ...] = ()
     """The rows of its pytest parameters, if they are written out."""
+    tables: tuple[Table, ...] = ()
 
     @property
     def name(self) -> str:
         return f"{self.path}::{self.title}"
 
-    def one_case(self, case: str, failing_lines: Collection[int]) -> str:
-        """The function without its comments, its parameter table and every assertion but the failing one."""
-        assertions = [each for each in self.body if _ASSERTS.match(each.text)]
-        failing = (each for each in self.body if any(line in each.lines for line in failing_lines))
+    def one_case(self, case: str, output: str) -> str:
+        """The function with only the assertion and the table row that `output` points to, and no comments."""
+        loops = [table.loop_line for table in self.tables]
+        assertions = [each for each in self.body if _ASSERTS.match(each.text) or each.holds_any(loops)]
+        failing_lines = lines_named(self.path, output)
+        failing = (each for each in self.body if each.holds_any(failing_lines))
         last = next(failing, assertions[0] if assertions else None)
         kept = [
             each.text
             for each in self.body
             if each is last or (each not in assertions and (not last or each.lines[0] <= last.lines[0]))
         ]
-        body = ["    " + text.replace("\n", "\n    ") for text in kept]
-        return "\n".join(filter(None, [self._row_of(case), self.opening, *body, self.closing]))
+        body, heading = "\n".join(kept), self._row_of(case)
+        for table in sorted(self.tables, key=lambda table: not (last and table.loop_line in last.lines)):
+            row = table.failing_row(output) if last and table.loop_line in last.lines else "..."
+            if table.text not in body and row != "...":
+                heading = f"# With the row {row}"
+            body = body.replace(table.text, f"{table.text[0]}{row},{table.text[-1]}")
+        return "\n".join(filter(None, [heading, self.opening, indent(body, "    "), self.closing]))
 
     def _row_of(self, case: str) -> str:
         """pytest numbers the rows whose values it cannot print, and a row may have an id of its own."""
@@ -190,6 +203,7 @@ def _python_functions(
                 opening=ast.unparse(signature).rpartition("\n")[0],
                 body=tuple(Statement(range(s.lineno, _end(s)), ast.unparse(s)) for s in statements),
                 rows=_parameter_rows(module, node.decorator_list),
+                tables=tuple(python_tables(module, node)),
             )
 
 
@@ -224,6 +238,7 @@ def _javascript_functions(path: str, text: str) -> Iterator[TestFunction]:
                 opening=f"test({syntax.text(title)}, {syntax.text(parameters)} => {{",
                 body=_statements(syntax.field(callback, "body")),
                 closing="});",
+                tables=tuple(tree_sitter_tables(syntax.parse(path, text), node)),
             )
 
 
@@ -258,6 +273,7 @@ def _go_functions(path: str, text: str) -> Iterator[TestFunction]:
                 opening=f"func {name}{syntax.text(syntax.field(node, 'parameters'))} {{",
                 body=_statements(syntax.field(node, "body")),
                 closing="}",
+                tables=tuple(tree_sitter_tables(syntax.parse(path, text), node)),
             )
 
 
