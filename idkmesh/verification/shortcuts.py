@@ -37,9 +37,7 @@ async def find_shortcuts(runner: CheckRunner, commit: str, assessment: Assessmen
     await rerun_without(suppressions, Ground.CHECK_SILENCED, assessment.wanted_without_suppressions)
     if suppressions.files and not assessment.findings.has(Ground.CHECK_SILENCED):
         blanket = await asyncio.to_thread(new_suppressions, *change.source_versions, only_blanket=True)
-        await rerun_without(
-            blanket, Ground.CHECK_SILENCED, lambda: assessment.wanted_without_blanket(blanket.places)
-        )
+        await rerun_without(blanket, Ground.CHECK_SILENCED, assessment.wanted_without_blanket)
     catch_alls = await asyncio.to_thread(new_catch_alls, *change.source_versions)
     await rerun_without(catch_alls, Ground.ERRORS_SWALLOWED, assessment.wanted_without_catch_alls)
 

@@ -68,6 +68,7 @@ async def test_an_import_of_a_new_helper_does_not_prove_the_other_tests_of_its_f
     result = await project_in(tmp_path).verify({"calc.py": edit, "test_new.py": tests})
     assert (result.verdict, result.proof.new.first) == ("passed", proof)
     assert grounds(result) == ([] if is_fixed else ["weak_tests"])
+    assert ("show no change in behaviour" in result.summary) != is_fixed
 
 
 async def test_only_a_blanket_suppression_counts_when_the_check_passed_on_the_base(tmp_path):

@@ -313,11 +313,10 @@ class Assessment:
         """The checks that failed as a whole on the base and pass now."""
         return {name: set() for name in sorted(self._fixed_checks())}
 
-    def wanted_without_blanket(self, places: set[str]) -> RunsNeeded:
-        """The other passing checks. pytest and `node --test` read no suppressions except those for coverage."""
-        about_coverage = any("cover" in place or "c8" in place for place in places)
+    def wanted_without_blanket(self) -> RunsNeeded:
+        """The other passing checks, except pytest and `node --test`, which read no suppressions."""
         passing = {name for name, seen in self._own.items() if not seen.failing} - self._fixed_checks()
-        return {name: set() for name in sorted(passing) if about_coverage or not self.is_narrowable(name)}
+        return {name: set() for name in sorted(passing) if not self.is_narrowable(name)}
 
     def wanted_without_catch_alls(self) -> RunsNeeded:
         """The tests and checks that the change turned green."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
 from idkmesh.domain.codes import Verdict
-from idkmesh.domain.evidence import Concern, Ground, Names, Proof, counted
+from idkmesh.domain.evidence import Concern, Ground, Names, Proof, ProofLevel, counted
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.policy.verdicts.check_results import family
 
@@ -157,7 +157,10 @@ class Findings:
 
     def summary(self, proof: Proof | None, checks: Collection[str]) -> str:
         if self.deciding.verdict is V.PASSED:
-            return f"The checks pass. {proven(proof or Proof())}"
+            proof = proof or Proof()
+            if self.has(G.WEAK_TESTS) and proof.level() is ProofLevel.NONE:
+                return "The checks pass. The new tests show no change in behaviour, so they prove nothing."
+            return f"The checks pass. {proven(proof)}"
         concern = self.concerns()[0]
         if not concern.names.count:
             return f"{concern.summary}."

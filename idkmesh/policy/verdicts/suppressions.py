@@ -18,10 +18,9 @@ _JAVASCRIPT_DIRECTIVE = re.compile(
     r"@ts-(?:ignore|nocheck|expect-error)|(?:eslint|oxlint)-disable|(?:biome|prettier|deno-lint)-ignore"
     r"|tslint:disable|(?:istanbul|c8|v8|jshint) ignore|node:coverage (?:ignore|disable)|\$FlowFixMe|nosemgrep"
 )
-# These name no error code, or exempt code from coverage. Real projects seldom add them to source files.
+# These silence every type error on a line, or a whole file. Real projects seldom add them to source files.
 _BLANKET = re.compile(
     r"type: *ignore(?!\[)|(ruff|flake8): *noqa *$|ignore-errors|skip-file|@ts-|eslint-disable *\*/"
-    r"|no cover|(istanbul|c8|v8) ignore|node:coverage"
 )
 _CAST_TO_ANY = re.compile(r" as any\b(?![\[\]])")
 _COMPARED_LINES = 200
