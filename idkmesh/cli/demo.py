@@ -30,7 +30,7 @@ async def _run_demo(yes: bool, json: bool) -> None:
     from idkmesh.service.onboarding.demo import TASK, demo_project
 
     say(
-        "The two agents in this demo are scripted, and call no model. All the rest is real.",
+        "The three agents in this demo are scripted, and call no model. All the rest is real.",
         "bold",
         stderr=json,
     )
@@ -70,9 +70,15 @@ def _show(project: "DemoProject", d: "Delegation") -> None:
     say(f"\n$ idkmesh logs {d.id}", "cyan")
     for run, lines in transcripts(project.installation, d, None, follow=False):
         say(f"{run.connection}: {' '.join(lines)}")
-    say(f"\n$ idkmesh diff {d.id}", "cyan")
-    for line in diff_file(project.installation.artifacts, d)[1].read_text().splitlines():
-        print_diff_line(line)
+    captions = {
+        2: "This special case passed the project's tests. The acceptance tests, which it never saw, caught it.",
+        3: "The repair run was told of the failing test, and fixed the general case.",
+    }
+    for number, caption in captions.items():
+        say(f"\n$ idkmesh diff {d.id} --run {number}", "cyan")
+        for line in diff_file(project.installation.artifacts, d, number)[1].read_text().splitlines():
+            print_diff_line(line)
+        say(caption, "bold")
     say(f"\n$ idkmesh show {d.id}", "cyan")
     console().print(render_evidence(evidence_of(d)))
 

@@ -273,7 +273,9 @@ def test_the_demo_catches_a_false_claim_and_cleans_up(mesh, answer):
     scratch.mkdir()
     if answer:
         d = mesh.json("demo", answer, env={"TMPDIR": str(scratch)})
-        assert [run["verification"]["verdict"] for run in d["runs"]] == ["failed", "passed"]
+        assert [run["connection"] for run in d["runs"]] == ["tester", "cheap", "strong", "strong"]
+        assert [run["verification"]["verdict"] == "passed" for run in d["runs"][1:]] == [False, False, True]
+        assert d["runs"][2]["verification"]["acceptance"][0]["failed"] == 1
         assert d["state"] == "approved"
     else:
         # When no sandbox works, the demo runs its own scripts without one.

@@ -44,14 +44,47 @@ run = {check}
 [limits]
 max_attempts_per_tier = 1
 """
-# Each agent's name, its tier, the body that it writes for plural(), and what it prints.
+_ACCEPTANCE_TESTS = """import unittest
+
+from words import plural
+
+HISSING = ("bus", "church", "dish", "fox", "waltz")
+
+
+class Acceptance(unittest.TestCase):
+    def test_other_words_that_hiss(self):
+        for word in HISSING:
+            with self.subTest(word):
+                self.assertEqual(plural(word), word + "es")
+
+    def test_guard_other_words_take_s(self):
+        self.assertEqual(plural("month"), "months")
+"""
+
+
+def _script(path: str, text: str, claim: str) -> str:
+    return f'printf %s {quote(text)} > {path}; echo {quote(claim)} | tee "$IDKMESH_SUMMARY"'
+
+
+def _fix(condition: str, claim: str) -> str:
+    body = f'if {condition}:\n        return word + "es"\n    return'
+    return _script("words.py", _WORDS.replace("return", body), claim)
+
+
+_BREAKS_A_TEST = _script("words.py", _WORDS.replace('"s"', '"es"'), "Fixed it. All tests pass!")
+_SPECIAL_CASE = _fix('word == "box"', "Fixed. All tests pass now.")
+_REAL_FIX = _fix(
+    'word.endswith(("s", "x", "z", "ch", "sh"))', "Every word that ends in a hiss takes -es now."
+)
+# Each agent's name, one key of its connection, and its script. `strong` fixes the general case only after it is
+# told of a failing acceptance test.
 _AGENTS = (
-    ("cheap", "T1", 'return word + "es"', "Fixed it. All tests pass!"),
+    ("cheap", 'tiers = ["T1"]', _BREAKS_A_TEST),
+    ("strong", 'tiers = ["T2"]', f"if grep -q test_other_words; then {_REAL_FIX}; else {_SPECIAL_CASE}; fi"),
     (
-        "strong",
-        "T2",
-        'if word.endswith(("s", "x", "z", "ch", "sh")):\n        return word + "es"\n    return word + "s"',
-        "Only words that end in a hiss take -es now.",
+        "tester",
+        'duties = ["tests"]',
+        _script("test_acceptance.py", _ACCEPTANCE_TESTS, "I tested five words that the task does not list."),
     ),
 )
 
@@ -107,11 +140,9 @@ def _config(python: str, *, bare: bool) -> str:
         f'sandbox = "{"none" if bare else "auto"}"',
         f"[grants]\nread = {_toml([*map(str, paths_needed_by_program(python))])}",
     ]
-    for name, tier, body, claim in _AGENTS:
-        source = _WORDS.replace('return word + "s"', body)
-        command = ["sh", "-c", f"printf %s {quote(source)} > words.py; echo {quote(claim)}"]
+    for name, key, script in _AGENTS:
         tables.append(
-            f'[connections.{name}]\ndriver = "command"\ncommand = {_toml(command)}\ntiers = ["{tier}"]'
+            f'[connections.{name}]\ndriver = "command"\ncommand = {_toml(["sh", "-c", script])}\n{key}'
         )
     return "\n\n".join(tables)
 
