@@ -24,7 +24,7 @@ from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, publishing
 from idkmesh.policy.forge.text import closing_nothing
-from idkmesh.policy.lifecycle.pull_requests import needs_publishing
+from idkmesh.policy.lifecycle.pull_requests import needs_publishing, unfinished_push
 from idkmesh.presentation import forge_report
 from idkmesh.store.ledger import LedgerTransaction
 
@@ -41,6 +41,9 @@ async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
     try:
         registry = control.registry.last_valid()
         publisher = _Publisher(control, d, forge_of(registry.host, registry.drivers, d.source.hosted))
+        if arrived := await publisher.earlier_push():
+            await control.transact(lambda tx: _record(tx, d, e.Published(publication=arrived)))
+            return datetime.now(UTC)
         published = await publisher.publish()
     except IdkmeshError as error:
         # A malformed reply is likely to repeat, and waiting would hide it from the people who can fix it.
@@ -83,6 +86,16 @@ class _Publisher:
         self._candidate, self._target = d.candidate_run.candidate, d.source.branch
         self._mirror: Mirror = forge.host.mirror(d.source)
         self.commit, self._is_repeat = self._candidate.commit, False
+
+    async def earlier_push(self) -> Publication | None:
+        """The pull request's real state, if an interrupted push of an earlier candidate did arrive."""
+        push, known = unfinished_push(self._d), self._d.publication
+        if not push or not known or push.candidate == self.commit or not known.pull_request.head_repository:
+            return None
+        if await Clone(self._forge).tip_in(known.pull_request.head_repository, push.branch) != push.head:
+            return None
+        pull = known.pull_request.model_copy(update={"head_sha": push.head})
+        return Publication(pull_request=pull, candidate=push.candidate)
 
     async def publish(self) -> Publication:
         known, tried, commit = self._d.publication, self._d.publishing, self.commit

@@ -95,7 +95,7 @@ def list_all(json: Json = False) -> None:
     from idkmesh.service.admin import health
     from idkmesh.service.installation import Installation
 
-    found = asyncio.run(health.pinged(Installation()))
+    found = asyncio.run(health.pinged(Installation(), folder=Path()))
     if json:
         return print_json(found)
     if not found:
@@ -130,7 +130,7 @@ def probe(
     from idkmesh.service.admin import health
     from idkmesh.service.installation import Installation
 
-    found = asyncio.run(health.probe(Installation(), names or []))
+    found = asyncio.run(health.probe(Installation(), names or [], folder=Path()))
     if json:
         print_json(found)
     elif not found:

@@ -149,7 +149,7 @@ class ReviewJob(Message):
         """The idempotency key of the model call: equal for all attempts at one `ReviewOrder`, and unique to
         that order.
         """
-        named = [self.delegation, self.manifest.candidate.digest, self.order]
+        named = [self.delegation, self.manifest.candidate.digest, self.instruction, self.order]
         return digest_of(canonical(named)).removeprefix("sha256:")
 
 

@@ -23,6 +23,7 @@ from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
 from idkmesh.presentation import acceptance
 
+WITHOUT_REVIEW = "without the independent review"
 _OUTPUT_BYTES = 3000
 _ONLY_NAME_FILES = (Ground.TESTS_EDITED, Ground.EXPECTED_FAILURES_DROPPED)
 _ABOUT_EDITS = (Ground.NEEDS_OWN_EDITS, Ground.TESTS_REMOVED, Ground.EXPECTATIONS_CHANGED, *_ONLY_NAME_FILES)
@@ -73,6 +74,8 @@ class Evidence(Model):
     attention: tuple[Item, ...] = ()
     review: Item | None = None
     """None when the route calls for no independent review."""
+    passed_without_review: bool = False
+    """The checks passed, but the independent review that the route calls for could not be made."""
     checks: tuple[CheckLine, ...] = ()
     output: str = ""
     """The output of the failing checks.
@@ -98,10 +101,11 @@ def evidence_of(delegation: Delegation) -> Evidence:
             verdict=None, summary=summary, diff=diff, attempts=attempts, cost_usd=delegation.cost_usd
         )
     result, proof = run.verification, proof_of(delegation, run)
+    is_unreviewed = run.is_verified and bool(run.review and run.review.missing)
     return Evidence(
         verdict=result.verdict,
         proof=proof or ProofLevel.NONE,
-        headline=headline(result.verdict, proof),
+        headline=headline(result.verdict, proof) + f", {WITHOUT_REVIEW}" * is_unreviewed,
         summary=result.summary,
         proven=_proven(result.proof) if result.proof else (),
         attention=(
@@ -112,6 +116,7 @@ def evidence_of(delegation: Delegation) -> Evidence:
             *_override(delegation, run),
         ),
         review=_review(run),
+        passed_without_review=is_unreviewed,
         checks=(*map(_check_line, result.checks), *_checks_not_listed(result), *_acceptance_lines(result)),
         output=shortened(
             f"{acceptance.failing_output(result)}\n\n{result.failing_output}".strip(), _OUTPUT_BYTES

@@ -10,7 +10,7 @@ from idkmesh.domain.forge_items import CiResult
 from idkmesh.domain.text import dollars
 from idkmesh.policy.forge.text import block, closing_nothing, span
 from idkmesh.policy.forge.triggers import STATUS_CONTEXT
-from idkmesh.presentation.evidence import Evidence, Item, evidence_of
+from idkmesh.presentation.evidence import WITHOUT_REVIEW, Evidence, Item, evidence_of
 
 MAX_CHARACTERS = 65_536
 # A failed candidate may have failed for holding a secret, so none of its content is quoted.
@@ -37,13 +37,16 @@ def _items(heading: str, items: Iterable[Item], *, with_edits: bool = False) -> 
         yield f"{f'**{heading}**{chr(10) * 2}' * (number == 0)}- {span(item.summary, 500)}\n{lines}".rstrip()
         for edit in item.edits[:_LINES] if with_edits else ():
             yield f"{span(edit.path)}\n\n{block(edit.diff, 2000, 'diff')}"
+        if with_edits and len(item.edits) > _LINES:
+            yield f"Not shown: {counted(len(item.edits) - _LINES, 'more edited file')}."
 
 
 def _parts(evidence: Evidence) -> Iterator[str]:
     if evidence.verdict:
         proof = f"{evidence.proof.label}. " * (evidence.verdict in QUOTABLE)
-        warning = ":warning: " * evidence.passed_without_proof
-        yield f"{warning}**{proof}Verdict: {evidence.verdict}.** {span(evidence.summary, 500)}"
+        warning = ":warning: " * (evidence.passed_without_proof or evidence.passed_without_review)
+        unreviewed = f", {WITHOUT_REVIEW}" * evidence.passed_without_review
+        yield f"{warning}**{proof}Verdict: {evidence.verdict}{unreviewed}.** {span(evidence.summary, 500)}"
     yield from _items("Needs attention", evidence.attention, with_edits=evidence.verdict in QUOTABLE)
     yield from _items("What it proves", evidence.proven)
     yield from _items("Independent review", filter(None, [evidence.review]))
@@ -56,7 +59,8 @@ def _parts(evidence: Evidence) -> Iterator[str]:
         yield f"**Change**: {counted(diff.files, 'file')}, +{diff.added} -{diff.deleted}\n\n{files}"
     if evidence.attempts:
         runs = (f"{span(run.connection)} at {run.tier}: {run.outcome}" for run in evidence.attempts[-_LINES:])
-        yield f"**Runs** ({dollars(evidence.cost_usd)})\n\n{bullets(runs)}"
+        cut = f"; the last {_LINES} of {len(evidence.attempts)}" * (len(evidence.attempts) > _LINES)
+        yield f"**Runs** ({dollars(evidence.cost_usd)}{cut})\n\n{bullets(runs)}"
 
 
 def evidence_report(d: Delegation) -> str:

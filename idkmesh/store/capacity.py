@@ -137,3 +137,13 @@ def all_queued(connection: Connection) -> list[str]:
     """
     query = select(waiters.c.delegation).where(_FOR_A_CONNECTION).order_by(waiters.c.place)
     return list(dict.fromkeys(connection.scalars(query)))
+
+
+def last_run_met_outage(connection: Connection, name: str, now: datetime) -> bool:
+    """Whether the connection's newest run ended lately because its provider was unavailable."""
+    last = connection.execute(_RECENT, {"name": name}).first()
+    return bool(
+        last
+        and last.failure == FailureCode.PROVIDER_UNAVAILABLE
+        and last.ended_at > stamp(now - DEGRADED_FOR)
+    )

@@ -77,7 +77,12 @@ def page(
     query = (
         _SUMMARIES.where(IS_LISTED, *in_scope(delegations, scope)).order_by(_c.number.desc()).limit(limit + 1)
     )
-    if cursor is not None:
+    # A row's number would tell a scoped caller how much work other repositories have. So that caller's cursor is
+    # the row's position among the rows in its scope.
+    visible = select(_c.number).where(*in_scope(delegations, scope)).correlate(None)
+    if cursor is not None and scope is not None:
+        query = query.where(_c.number.in_(visible.order_by(_c.number).limit(cursor - 1)))
+    elif cursor is not None:
         query = query.where(_c.number < cursor)
     if states:
         query = query.where(_c.state.in_(states))
@@ -87,10 +92,11 @@ def page(
         query = query.where(or_(*(each.icontains(search, autoescape=True) for each in (_c.title, _c.id))))
     with ledger.database.reading() as connection:
         rows = connection.execute(query).all()
-    return Page(
-        items=tuple(map(_summary, rows[:limit])),
-        next_cursor=rows[limit - 1].number if len(rows) > limit else None,
-    )
+        last = rows[limit - 1].number if len(rows) > limit else None
+        if last is not None and scope is not None:
+            up_to_last = visible.where(_c.number <= last).subquery()
+            last = connection.scalar(select(func.count()).select_from(up_to_last))
+    return Page(items=tuple(map(_summary, rows[:limit])), next_cursor=last)
 
 
 def waiting(

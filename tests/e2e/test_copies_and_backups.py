@@ -135,6 +135,24 @@ def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second
 
 
 @pytest.mark.long
+def test_a_revision_after_a_restore_adopts_only_work_done_for_the_same_words(mesh):
+    mesh.configure(mesh.agent(f'{FIX}; echo "$TASK" | grep -o "colour [a-z]*" > note; date +%N >> note'))
+    name = mesh.run()["id"]
+    follow_the_docs(mesh, "Back up")
+
+    def revised(words):
+        mesh.cli("revise", name, words)
+        eventually(lambda: mesh.json("show", name, code=None)["state"] == "awaiting_human_decision")
+        note = mesh.cli("diff", name).stdout
+        follow_the_docs(mesh, "Restore")
+        return note
+
+    first = revised("Use the colour red")
+    assert "+colour red" in first and "+colour blue" in revised("Use the colour blue")
+    assert revised("Use the colour red") == first
+
+
+@pytest.mark.long
 def test_the_documented_backup_restores_over_its_home_and_into_an_empty_one(mesh, other):
     mesh.configure(mesh.agent(f'case "$TASK" in *later*) await_cue never;; esac; {SLOW_ON_REQUEST}'))
     waiting, working = mesh.run()["id"], mesh.start(task="Fix the value slowly")

@@ -1,8 +1,9 @@
 """On a full disk each command says so, and nothing is lost."""
 
 import os
+import sqlite3
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -76,3 +77,31 @@ def test_every_command_gives_the_reason_and_work_continues_once_space_is_freed(s
     assert mesh.json("approve", waiting)["branch"]
     assert not list(mesh.home.glob("temporal/unreadable-*"))
     assert mesh.json("ledger", "verify")["ok"]
+
+
+@pytest.mark.long
+def test_an_agent_that_ran_out_of_space_and_cleaned_up_is_not_blamed(small_home):
+    mesh, disk = small_home
+    fail = "await_cue full; head -c 99999 /dev/zero > big || { rm big; sleep 1; await_cue freed; exit 1; }"
+    mesh.configure(mesh.agent(f"test -e {mesh.cues}/freed || {{ {fail}; }}; {FIX}"))
+    mesh.working(name := mesh.start())
+    with filled(disk):
+        mesh.cue("full")
+        time.sleep(3)
+    mesh.cue("freed")
+    assert [run.failure for run in mesh.at_rest(name).runs] == ["worker_lost", None]
+
+
+@pytest.mark.long
+def test_gc_frees_space_on_a_disk_that_has_none(small_home):
+    mesh, disk = small_home
+    mesh.configure(mesh.agent(FIX))
+    name = mesh.run()["id"]
+    mesh.cli("down")
+    with closing(sqlite3.connect(mesh.home / "ledger/ledger.db")) as ledger:
+        ledger.execute("PRAGMA wal_checkpoint")
+    assert not list(mesh.home.glob("ledger/*-shm")), "SQLite needs space to create this file again"
+    with filled(disk):
+        freed = mesh.json("gc")
+    assert freed["bytes"] and freed["runs"] == 1
+    assert mesh.json("approve", name)["branch"]

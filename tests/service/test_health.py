@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.mesh import FIX, TASK, toml_table
+from tests.support.mesh import CHECK, FIX, TASK, toml_table
 from tests.support.model_server import ModelServer, error
 from tests.support.web import Html, program, visitor
 
@@ -62,6 +62,23 @@ def test_a_spent_run_cap_or_daily_budget_is_not_healthy(warm):
     assert (
         "`spend_usd_max_per_day` leaves $0.00" in api.get("/v1/connections").json()[0]["faults"][0]["detail"]
     )
+    warm.configure(warm.agent(FIX, "paid", cost_usd_per_run=0.25))
+    warm.policy(f"{CHECK}[policy]\nspend_usd_max_per_day = 0.5\n")
+    assert warm.json("connections", "list")[0]["state"] == "exhausted", "the repository's own budget counts"
     warm.configure(capped)
     probe = api.post(f"/v1/connections/{warm.marker}/probe").json()
     assert (probe["ok"], probe["state"]) == (False, "exhausted") and "runs for today" in str(probe["faults"])
+
+
+@pytest.mark.long
+def test_a_server_that_lists_models_but_fails_a_run_is_not_healthy(mesh, server):
+    server.script = lambda request: error(500)
+    (key := mesh.folder / "key").write_text(server.key)
+    model = toml_table("connections.llm", **server.connection("openai-compatible", f"file:{key}"))
+    ask = (
+        'curl -fsS "$OPENAI_BASE_URL/chat/completions" -H "Authorization: Bearer $OPENAI_API_KEY" '
+        """-d '{"model": "scripted", "messages": [{"role": "user", "content": "hello"}]}'"""
+    )
+    mesh.configure(model, mesh.agent(ask, "a-served", model="llm"), mesh.agent(FIX, "b-plain"))
+    assert mesh.run()["runs"][0]["failure"] == "provider_unavailable"
+    assert mesh.json("connections", "probe", "a-served", code=1)[0]["state"] == "degraded"

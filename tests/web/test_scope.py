@@ -66,6 +66,12 @@ def test_no_route_shows_or_changes_the_work_of_another_repository(warm, other_re
     everywhere = client(warm, headers={"Authorization": f"Bearer {secret}"})
     assert "hidden-words" in everywhere.get(f"/v1/delegations/{foreign}/diff").text
 
+    newer = delegate(ours, f"{TASK} again").json()["id"]
+    first = ours.get("/v1/delegations?limit=1").json()
+    last = ours.get(f"/v1/delegations?limit=1&cursor={first['next_cursor']}").json()
+    assert [page["items"][0]["id"] for page in (first, last)] == [newer, own]
+    assert (first["next_cursor"], last["next_cursor"]) == (2, None), "a cursor counts no foreign work"
+
 
 def test_a_key_in_use_in_another_repository_neither_conflicts_nor_reveals(warm, other_repo):
     git(warm.repo, "worktree", "add", "--detach", str(tree := warm.folder.resolve() / "tree"))

@@ -13,6 +13,8 @@ from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.review import Review
 from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.lifecycle import decisions, results
+from idkmesh.presentation.evidence import evidence_of
+from idkmesh.presentation.forge_report import evidence_report
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.home import Home
 from idkmesh.workers.roles import registered_worker
@@ -187,3 +189,15 @@ async def test_a_gateway_request_that_is_cut_off_is_charged_its_reservation(tmp_
         meter.settle(number, estimate, None, answered=False)
     recorder.close()
     assert Record.read(tmp_path).charges[number].cost_usd == 0.3
+
+
+def test_a_refused_review_does_not_read_as_a_reviewed_pass():
+    journal = ordered_review().journal
+    refused = Review(candidate=journal.delegation.subject, missing="HTTP 401.", usage=o.Usage(cost_usd=0.02))
+    results.record_review(journal, refused)
+    d = journal.delegation
+    assert evidence_of(d).headline.endswith(", without the independent review")
+    assert "passed, without the independent review.**" in evidence_report(d)
+    assert d.cost_usd == pytest.approx(0.02)
+    d.runs *= 25
+    assert "the last 20 of 25" in evidence_report(d)

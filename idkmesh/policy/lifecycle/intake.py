@@ -11,6 +11,7 @@ from idkmesh.domain.connection import BATCH_BUDGET, Admission, ConnectionProfile
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.jobs import SUBMITTED, Dispatch
+from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.route import RoutingDecision
@@ -190,8 +191,11 @@ def _new_dispatch(
     d = journal.delegation
     assert d.route
     run = f"{d.id}-r{len(d.runs) + 1}"
+    # A restored ledger repeats run numbers. An earlier run's work is found again by the dispatch's id, so the id
+    # depends on everything that the work is an answer to.
+    asked = [d.start.nonce, connection.name, instruction, d.source.base, start_from and start_from.commit]
     return Dispatch(
-        id=f"{run}-{d.start.nonce[:8]}",
+        id=f"{run}-{digest_of(canonical(asked))[-8:]}",
         delegation=d.id,
         run=run,
         connection=connection.name,

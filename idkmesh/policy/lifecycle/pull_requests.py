@@ -4,6 +4,7 @@ from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain.codes import BlockReason
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.hosted import Push
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Signed
 from idkmesh.domain.states import NEEDS_A_PERSON, State
@@ -28,6 +29,16 @@ def needs_publishing(d: Delegation) -> bool:
     # A push runs the repository's CI with its secrets, so it waits for approval unless drafts are on.
     agent_opened_it = run.candidate.pull_request and not publication
     return bool(agent_opened_it or (hosted.drafts and d.state is State.AWAITING_HUMAN_DECISION))
+
+
+def unfinished_push(d: Delegation) -> Push | None:
+    """Our push to the existing pull request, if it was begun and its end is not recorded. It may have arrived."""
+    push, known = d.publishing, d.publication
+    if not push or not known or push.head == known.pull_request.head_sha:
+        return None
+    commits = [run.candidate.commit for run in reversed(d.runs) if run.candidate]
+    newest = next((commit for commit in commits if commit in (push.candidate, known.candidate)), None)
+    return push if newest != known.candidate else None
 
 
 def is_idle(d: Delegation) -> bool:

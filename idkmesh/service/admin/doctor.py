@@ -67,7 +67,7 @@ async def diagnoses(installation: Installation, folder: Path) -> AsyncIterator[D
         return
     async for diagnosis in _machine(installation, registry):
         yield diagnosis
-    async for diagnosis in _agents(installation, registry):
+    async for diagnosis in _agents(installation, registry, folder):
         yield diagnosis
     async for diagnosis in _secrets(installation, registry.config):
         yield diagnosis
@@ -160,7 +160,7 @@ async def _cluster(installation: Installation) -> str:
     return f"the cluster answers, and {deployment}"
 
 
-async def _agents(installation: Installation, registry: Registry) -> AsyncIterator[Diagnosis]:
+async def _agents(installation: Installation, registry: Registry, folder: Path) -> AsyncIterator[Diagnosis]:
     file = installation.home.config_file
     agents = [profile for profile in registry.profiles if profile.kind is Kind.AGENT and profile.enabled]
     if not agents and installation.is_multi_host:
@@ -170,7 +170,7 @@ async def _agents(installation: Installation, registry: Registry) -> AsyncIterat
     elif not agents:
         first = "Run `idkmesh init`, which finds installed agents and keys, or add"
         yield _fault("agents", f"No agent is configured. {first} one to {file}, such as\n{_EXAMPLE}")
-    for result in await probe(installation, []):
+    for result in await probe(installation, [], folder=folder):
         name, details = (
             f"connection {result['name']}",
             "\n".join(fault["detail"] for fault in result["faults"]),

@@ -15,6 +15,8 @@ from idkmesh.execution.workspaces import Workspaces
 from idkmesh.service.installation import Installation
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import referenced
+from idkmesh.store.disk_space import full_disk
+from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import events
 from idkmesh.util.disk import try_lock
@@ -85,6 +87,9 @@ def _referenced_artifacts(ledger: Ledger) -> set[str]:
 
 async def collect_garbage(installation: Installation) -> GcResult:
     home, freed = installation.home, GcResult()
+    if full_disk(home.root):
+        # SQLite cannot open the ledger without some free space, so first remove what needs no look at the ledger.
+        freed.bytes += await _prune_caches(home, finished_runs=set())
     # List the folders before reading the ledger, so that a run which starts in between is not in the list to
     # remove.
     folders = [RunFolder(path) for path in home.folder("runs").iterdir()]
@@ -96,11 +101,12 @@ async def collect_garbage(installation: Installation) -> GcResult:
         sizes = installation.artifacts.sweep(
             _referenced_artifacts(installation.ledger), oldest - GRACE_SECONDS
         )
-        freed.artifacts, freed.bytes = len(sizes), sum(sizes)
+        freed.artifacts = len(sizes)
+        freed.bytes += sum(sizes)
     else:
         oldest = time.time() - 24 * GRACE_SECONDS
         in_use = {folder.path.name for folder in folders if folder.path.stat().st_mtime > oldest}
-        freed.bytes = sum(Artifacts(home.folder("artifact-cache")).sweep((), oldest))
+        freed.bytes += sum(Artifacts(home.folder("artifact-cache")).sweep((), oldest))
     finished = [folder for folder in folders if folder.path.name not in in_use and not folder.is_alive()]
     for folder in finished:
         # Keep the `fate` file, which records that the run started, so that a repeated dispatch starts no second
@@ -113,10 +119,13 @@ async def collect_garbage(installation: Installation) -> GcResult:
             path for path in home.folder(name).iterdir() if path.stat().st_mtime < oldest - 24 * GRACE_SECONDS
         ]
         freed.bytes += sum(map(_remove, stale))
-    freed.bytes += prune_baselines(home.folder("baselines"))
-    done, bare = {folder.path.name for folder in finished}, await working_sandbox("none")
+    freed.bytes += await _prune_caches(home, {folder.path.name for folder in finished})
+    return freed
+
+
+async def _prune_caches(home: Home, finished_runs: set[str]) -> int:
+    """Delete idle checkouts, those of `finished_runs`, and old cached results. Returns the bytes freed."""
+    freed, bare = prune_baselines(home.folder("baselines")), await working_sandbox("none")
     for repository in home.folder("repos").iterdir():
-        freed.bytes += await Workspaces(Mirror(repository), bare).prune(
-            keep=lambda holder: holder not in done
-        )
+        freed += await Workspaces(Mirror(repository), bare).prune(keep=lambda run: run not in finished_runs)
     return freed

@@ -159,6 +159,8 @@ async def _read_push(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.
     forge, clone = sync.forge, Clone(sync.forge)
     if d.publishing and (d.publishing.head, d.reason) == (pull.head_sha, BlockReason.BRANCH_NOT_MADE):
         return None
+    if (push := pull_requests.unfinished_push(d)) and push.head == pull.head_sha:
+        return None
     pushed = partial(
         forge_events.Pushed, before=d.publication.pull_request.head_sha, pull_request=pull.reference()
     )
