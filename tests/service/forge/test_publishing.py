@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import text
 
+from tests.support.mesh import FIX
+
 # A full or locked database fails with the same kind of error as this overflow does.
 FAIL_THE_INTENT = """CREATE TRIGGER failing BEFORE INSERT ON events WHEN NEW.type = 'pull_request.publishing'
 BEGIN SELECT abs(-9223372036854775808 + length(NEW.type) * 0); END"""
@@ -90,3 +92,29 @@ def test_a_malformed_reply_blocks_with_a_plain_reason_and_retry_finds_the_pull_r
     issue.comment("/idkmesh retry")
     scene.says(issue, "idkmesh: approved")
     assert len(scene.repo.pulls) == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("next_run", ["touch third", "echo 'Which one?' > $IDKMESH_QUESTION"])
+def test_an_interrupted_push_that_arrives_is_not_taken_for_a_persons(scene, next_run):
+    script = f'case "$TASK" in *Third*) await_cue go; {next_run};; *Second*) touch second;; *) {FIX};; esac'
+    scene.configure(script, publish="draft")
+    scene.passes(2)  # A poll that is under way still has the old settings.
+    d = scene.offers(scene.labelled())
+    (pull,) = scene.repo.pulls
+    first = pull.head_sha
+    with held_push(scene.hub) as arrived:
+        pull.comment(f"/idkmesh revise --subject {d.subject[:19]} Second")
+        assert arrived.wait(90)
+        scene.cli("revise", d.id, "Third", "--subject", scene.mesh.get(d.id).subject)
+        scene.mesh.working(d.id, runs=3)
+    scene.wait(lambda: pull.head_sha != first)
+    scene.mesh.cue()
+    scene.mesh.at_rest(d.id)
+    scene.passes()
+    d = scene.mesh.at_rest(d.id)
+    assert [run.connection for run in d.runs] == ["small"] * 3
+    if "third" in next_run:
+        assert (d.state, scene.repo.read("third", pull.head_sha)) == ("awaiting_human_decision", "")
+    else:
+        assert d.reason == "question_pending"
