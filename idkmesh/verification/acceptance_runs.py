@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceResult, AcceptanceTests
-from idkmesh.domain.evidence import Ground, Names, Proof
+from idkmesh.domain.evidence import Ground
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts.acceptance.judging import STRUCK, Scorecard
@@ -51,11 +51,9 @@ class AcceptanceFindings:
     hints: dict[str, str] = field(default_factory=dict)
     """For the implementer: one failing case of each test function that it missed."""
 
-    def added_to(self, proof: Proof | None) -> Proof | None:
+    def proving_tests(self) -> frozenset[str]:
         """While one acceptance test fails, the others do not show that the task is done."""
-        if not proof or any(result.failed for result in self.results):
-            return proof
-        return proof.model_copy(update={"independent": Names.of(self.independent)})
+        return frozenset(() if any(result.failed for result in self.results) else self.independent)
 
 
 async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: AcceptanceFindings) -> None:

@@ -53,7 +53,7 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
 
     def conclude() -> VerificationResult:
         row, concerns = findings.deciding, findings.concerns()
-        proof = acceptance.added_to(assessment.proof()) if assessment else None
+        proof = assessment.proof(acceptance.proving_tests()) if assessment else None
         outputs = assessment.outputs if assessment else {"the verifier": fault}
         checks = assessment.checks() if assessment else ()
         if len(checks) > _CHECKS_LISTED:

@@ -346,11 +346,13 @@ class Assessment:
             if seen.check in seen.base.red(seen.check) - seen.base.flaky and not seen.failing
         }
 
-    def proof(self) -> Proof | None:
+    def proof(self, independent: frozenset[str] = frozenset()) -> Proof | None:
+        """`independent` has the acceptance tests that prove the change. The change may contain them too."""
         if self.findings.settled:
             return None
         if self.findings.has(Ground.SPECIAL_CASED) or self.findings.has(Ground.SUSPECT_SOURCE):
-            return Proof(fixed_checks=Names())  # Any test may pass because of that code.
+            # Any test that the agent could read may pass because of that code.
+            return Proof(fixed_checks=Names(), independent=Names.of(independent))
         runs = self._own.values()
         fixed = {test for seen in runs for test in seen.fixed - seen.base.flaky}
         fixed_checks = self._fixed_checks()
@@ -363,7 +365,8 @@ class Assessment:
         test_proof = {test for test in self._proven_tests - self._doubted if family(test) not in doubted}
         return Proof(
             fixed=Names.of(fixed - self._doubted),
-            new=Names.of(test_proof),
+            new=Names.of(test_proof - independent),
+            independent=Names.of(independent),
             checks=Names.of((fixed_checks | self._proven_checks) - self._doubted),
             fixed_checks=Names.of(fixed_checks - self._doubted),
         )
