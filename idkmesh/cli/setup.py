@@ -121,7 +121,7 @@ def list_all(json: Json = False) -> None:
 
 @connections.command()
 def probe(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", show_default=False)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME", show_default=False)] = None,
     json: Json = False,
 ) -> None:
     """Try each connection's secret, program, sandbox and provider. Nothing is billed."""

@@ -16,3 +16,10 @@ def test_every_command_is_under_its_heading_with_its_whole_description():
         for name in names:
             description = commands[name].help.partition("\n\n")[0]
             assert description and name + "".join(description.split()) in listed[heading]
+
+
+def test_an_optional_argument_has_one_pair_of_brackets():
+    app = build_app()
+    for name, command in get_command(app).commands.items():
+        for words in (name, *(f"{name} {each}" for each in getattr(command, "commands", ()))):
+            assert "[[" not in CliRunner().invoke(app, f"{words} --help").output, words
