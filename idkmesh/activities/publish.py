@@ -156,7 +156,7 @@ class _Publisher:
         return head
 
     async def _set_status(self, head: str) -> None:
-        status = forge_report.commit_status(self._run)
+        status = forge_report.commit_status(self._run, self._d.approval)
         forge, issue = self._forge, self._d.request.work.issue
         assert issue
         posted = await forge.statuses(head) if self._is_repeat else []

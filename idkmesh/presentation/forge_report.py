@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from idkmesh.domain.codes import Verdict
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Approval, Delegation, Run
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.forge_items import CiResult
 from idkmesh.domain.text import dollars
@@ -97,11 +97,14 @@ def with_section(body: str, section: str) -> str:
     return f"{body[: MAX_CHARACTERS - len(section) - 2]}\n\n{section}".lstrip()
 
 
-def commit_status(run: Run) -> CiResult:
+def commit_status(run: Run, approval: Approval | None = None) -> CiResult:
     """The commit status for a run.
 
     It follows only the verdict, so approving by override does not turn it green.
     """
     verdict = run.verification.verdict if run.verification else "none"
+    if approval and approval.test_changes and approval.run == run.id and run.doubts_only_test_edits:
+        summary = f"The checks pass, and {approval.by} approved the test changes ({run.id})"
+        return CiResult(name=STATUS_CONTEXT, state="success", summary=summary[:140])
     state = "success" if run.is_verified else "failure"
     return CiResult(name=STATUS_CONTEXT, state=state, summary=f"Verdict: {verdict} ({run.id})"[:140])

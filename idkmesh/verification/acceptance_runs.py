@@ -4,6 +4,7 @@ A candidate can print the tests, so the output of these runs never becomes feedb
 """
 
 import asyncio
+import io
 import os
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -80,6 +81,11 @@ async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: Acceptan
         found.results.append(result.model_copy(update={"passing_files": files}))
 
 
+def _as_text(content: bytes) -> str:
+    """With every kind of line ending read as a newline, so that line numbers match the parsers'."""
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read()
+
+
 @dataclass
 class _AuthorRuns:
     runner: CheckRunner
@@ -98,7 +104,7 @@ class _AuthorRuns:
 
     def _sources(self, without: Collection[str]) -> TestSources:
         kept = (path for path in self.contents if path not in without)
-        return TestSources({path: self.contents[path].decode("utf-8-sig", "replace") for path in kept})
+        return TestSources({path: _as_text(self.contents[path]) for path in kept})
 
     def _left_to_run(self, without: Collection[str]) -> TestSources | None:
         return self._sources(without) if set(self._sources(()).test_files) - set(without) else None

@@ -7,6 +7,7 @@ from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.operator import Ceilings
 from idkmesh.policy.lifecycle import results, steps
 from idkmesh.presentation.choices import choices
+from idkmesh.presentation.forge_report import commit_status
 from tests.support.lifecycle import DIGEST, Process, bundle, profile
 
 TEST = "tests/test_hidden.py::test_sums"
@@ -96,3 +97,4 @@ def test_test_changes_need_no_override_if_they_are_the_only_doubt(only_edits):
     assert d.state == "blocked"
     process.decide(Action.APPROVE, test_changes=True)
     assert (d.state == "approved") is only_edits
+    assert commit_status(d.runs[0], d.approval).state == ("success" if only_edits else "failure")

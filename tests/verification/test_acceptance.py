@@ -104,7 +104,7 @@ async def test_an_acceptance_test_that_was_added_to_the_change_counts_once(proje
 
 async def test_a_models_mistakes_are_dropped(project):
     files = {
-        PATH: MISTAKES,
+        PATH: MISTAKES.replace("\n", "\r"),
         "tests/test_syntax.py": "def test_x(:\n",
         "tests/test_module.py": "import numpyy\n",
         "tests/test_second_name.py": "from calc import double, triple\n",

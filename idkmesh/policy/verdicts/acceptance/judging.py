@@ -23,7 +23,12 @@ from idkmesh.policy.verdicts.acceptance.screening import (
     calls_itself_a_guard,
     reported_cases,
 )
-from idkmesh.policy.verdicts.acceptance.sources import TestFunction, TestSources, lines_named
+from idkmesh.policy.verdicts.acceptance.sources import (
+    TestFunction,
+    TestSources,
+    has_syntax_error,
+    lines_named,
+)
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, without_parameters
 from idkmesh.policy.verdicts.feedback import failure_excerpt
 
@@ -233,7 +238,13 @@ class Scorecard:
         if kept and any(each.by_exit_code for each in self.screening.checks.values()):
             return dict(sources.texts)
         helpers = sources.texts.keys() - set(sources.test_files) if kept else set()
-        return {path: sources.without(path, functions) for path in sorted(kept | helpers)}
+        texts = {path: sources.without(path, functions) for path in sorted(kept | helpers)}
+        # A Python class that loses its only test no longer parses.
+        return {
+            path: text
+            for path, text in texts.items()
+            if text == sources.texts[path] or not has_syntax_error(path, text)
+        }
 
     def result(self) -> AcceptanceResult:
         failures = [
