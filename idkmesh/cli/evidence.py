@@ -32,14 +32,16 @@ def render_evidence(evidence: Evidence) -> RenderableType:
         style = "yellow" if evidence.passed_without_proof else _VERDICT_STYLES[evidence.verdict]
         verdict = Text.assemble((evidence.headline.upper(), f"bold {style}"), "  ", verdict)
     checks = [[_text(each.name), _status(each.status), _text(each.detail)] for each in evidence.checks]
+    labelled = [("Tests:", each) for each in evidence.writer_runs]
+    labelled += [(f"{number}.", each) for number, each in enumerate(evidence.attempts, 1)]
     attempts = [
         [
-            _text(f"{number}. {each.connection} ({each.tier})"),
+            _text(f"{label} {each.connection} ({each.tier})"),
             _status(each.outcome),
             _text(_spent(each)),
             Text("" if each.detail == evidence.summary else one_line(each.detail, 120), "dim"),
         ]
-        for number, each in enumerate(evidence.attempts, 1)
+        for label, each in labelled
     ]
     return Group(
         verdict,
@@ -48,8 +50,13 @@ def render_evidence(evidence: Evidence) -> RenderableType:
         *_section("Independent review", _items([evidence.review] if evidence.review else [])),
         *_section("Checks", _table(checks)),
         *_section("What failed", [Text(_block(evidence.output), "dim")] if evidence.output else []),
+        *_section(
+            "The agent's own claim, unchecked", [Text(_block(evidence.claim))] if evidence.claim else []
+        ),
         *(_change(evidence.diff) if evidence.diff else ()),
-        *_section(f"Attempts: {len(attempts)}, costing {dollars(evidence.cost_usd)}", _table(attempts)),
+        *_section(
+            f"Attempts: {len(evidence.attempts)}, costing {dollars(evidence.cost_usd)}", _table(attempts)
+        ),
     )
 
 

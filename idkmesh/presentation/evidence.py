@@ -83,7 +83,11 @@ class Evidence(Model):
     It can contain anything that they could read, so it is never sent to a forge.
     """
     diff: DiffSummary | None = None
+    claim: str | None = None
+    """The closing words of the agent that made the candidate. They are unchecked, and never sent to a forge."""
     attempts: tuple[Attempt, ...] = ()
+    writer_runs: tuple[Attempt, ...] = ()
+    """The runs that wrote acceptance tests. They have no run number."""
     cost_usd: float = 0
 
     @property
@@ -93,12 +97,21 @@ class Evidence(Model):
 
 def evidence_of(delegation: Delegation) -> Evidence:
     attempts = tuple(map(_attempt, delegation.runs))
+    writer_runs = tuple(
+        _attempt(run).model_copy(update={"cost_usd": delegation.cost_of(run)})
+        for run in delegation.writer_runs
+    )
     run = delegation.candidate_run
     diff = run.manifest.summary if run and run.manifest else None
     if not run or not run.verification:
         summary = "The candidate has not been verified yet." if run else "There is no candidate yet."
         return Evidence(
-            verdict=None, summary=summary, diff=diff, attempts=attempts, cost_usd=delegation.cost_usd
+            verdict=None,
+            summary=summary,
+            diff=diff,
+            attempts=attempts,
+            writer_runs=writer_runs,
+            cost_usd=delegation.cost_usd,
         )
     result, proof = run.verification, proof_of(delegation, run)
     is_unreviewed = run.is_verified and bool(run.review and run.review.missing)
@@ -122,7 +135,9 @@ def evidence_of(delegation: Delegation) -> Evidence:
             f"{acceptance.failing_output(result)}\n\n{result.failing_output}".strip(), _OUTPUT_BYTES
         ),
         diff=diff,
+        claim=run.summary,
         attempts=attempts,
+        writer_runs=writer_runs,
         cost_usd=delegation.cost_usd,
     )
 
@@ -171,6 +186,12 @@ def _attention(result: VerificationResult) -> list[Item]:
 
 def _acceptance(delegation: Delegation, result: VerificationResult) -> list[Item]:
     items = []
+    if (
+        (outcome := delegation.writer_outcome)
+        and outcome.why_none
+        and delegation.policy.policy.acceptance != "off"
+    ):
+        items.append(Item(summary="No acceptance tests were written", lines=(outcome.detail,)))
     # A hosted agent can read a forge's status comment, so the tests are quoted only while no agent is at work.
     if (sources := acceptance.failing_sources(result)) and delegation.state in NEEDS_A_PERSON:
         items.append(

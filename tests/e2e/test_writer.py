@@ -7,7 +7,9 @@ from shlex import quote
 import pytest
 
 from idkmesh.execution.sandbox import paths_needed_by_program
+from idkmesh.presentation.evidence import evidence_of
 from idkmesh.store.audit import audit
+from tests.e2e.test_copies_and_backups import follow_the_docs
 from tests.support.mesh import eventually, toml_table
 from tests.support.repos import make_repo
 
@@ -50,6 +52,7 @@ def test_the_writer_works_beside_the_implementer_and_neither_sees_the_other(warm
     assert runs == [("tests", "writer", "One test.", 0.25), ("change", "small", "Doubled.", 1)]
     assert (shown["state"], shown["cost_usd"]) == ("awaiting_human_decision", 1.25)
     assert [file.path for file in d.writer_outcome.tests.files] == ["test_hidden.py"]
+    assert shown["evidence"]["proof"] == "independent"
     assert "test_hidden" not in warm.cli("diff", name).stdout
     listed = [row for row in warm.json("list") if row["repository"] == d.source.repository]
     assert [(row["id"], row["cost_usd"]) for row in listed] == [(name, 1.25)]
@@ -72,7 +75,7 @@ def test_the_delegation_goes_on_without_tests(warm, script, why_none, words):
         why_none,
         1,
     )
-    assert words in d.writer_outcome.detail
+    assert any(words in "".join(item.lines) for item in evidence_of(d).attention)
 
 
 def test_cancelling_stops_the_writer_too(warm):
@@ -128,3 +131,30 @@ def test_the_writer_survives_a_kill_and_gc_keeps_its_tests(mesh):
     assert (d.state, len(d.writer_runs), len(d.acceptance_tests)) == ("awaiting_human_decision", 1, 1)
     mesh.cli("gc")
     assert audit(mesh.installation.ledger, mesh.installation.artifacts).faults == []
+
+
+def test_closing_words_are_bounded_free_of_secrets_and_shown_as_a_claim(warm):
+    (secret := warm.folder / "key").write_text("s3cret-value")
+    script = f"{FIX}; {{ echo The key is $KEY; seq 20000; }} > $IDKMESH_SUMMARY"
+    project(warm, warm.agent(script, secret=f"file:{secret}", secret_env="KEY"))
+    d = warm.at_rest(warm.start(task=TASK))
+    assert d.runs[0].summary.startswith("The key is [redacted]") and len(d.runs[0].summary) <= 8000
+    assert d.writer is d.writer_outcome is None
+    assert "own claim, unchecked\n  The key is [redacted]" in warm.cli("show", d.id).stdout
+
+
+@pytest.mark.long
+def test_a_restored_ledger_takes_up_the_writer_that_ran_since_the_backup(mesh):
+    write = f"await_cue go; {WRITE}; date +#%N >> test_hidden.py"
+    project(mesh, mesh.agent(FIX), writer(mesh, write))
+    name = mesh.start(task=TASK)
+    mesh.until(name, lambda d: d.awaits_tests and d.writer_runs and d.writer_runs[0].state == "RUNNING")
+    follow_the_docs(mesh, "Back up")
+    mesh.cue()
+    tests = mesh.at_rest(name).writer_outcome.tests
+
+    follow_the_docs(mesh, "Restore")
+    del mesh.installation.ledger
+    d = mesh.at_rest(name)
+    assert (d.writer_outcome.tests, len(d.writer_runs)) == (tests, 1)
+    assert mesh.json("ledger", "verify")["ok"]
