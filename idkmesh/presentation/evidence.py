@@ -226,6 +226,8 @@ def _override(delegation: Delegation, run: Run) -> list[Item]:
     approval = delegation.approval
     if approval and approval.override and approval.run == run.id:
         return [Item(summary=f"{approval.by} approved this by override", lines=(approval.override,))]
+    if approval and approval.test_changes and approval.run == run.id:
+        return [Item(summary=f"{approval.by} approved the changes to existing tests")]
     return []
 
 

@@ -100,7 +100,7 @@ def with_section(body: str, section: str) -> str:
 def commit_status(run: Run, approval: Approval | None = None) -> CiResult:
     """The commit status for a run.
 
-    It follows only the verdict, so approving by override does not turn it green.
+    It is green for a pass, or once a person has approved the test changes. An override leaves it red.
     """
     verdict = run.verification.verdict if run.verification else "none"
     if approval and approval.test_changes and approval.run == run.id and run.doubts_only_test_edits:
