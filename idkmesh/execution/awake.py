@@ -1,7 +1,8 @@
 """Time limits that leave out the time for which this process was asleep or frozen.
 
-No system clock does that: the monotonic clock stops for a suspended machine, but runs on through SIGSTOP, a frozen
-container or a paused virtual machine. So time is counted in short ticks, and a late tick counts as one tick.
+No system clock does that: the monotonic clock stops for a suspended machine, but keeps running through SIGSTOP, a
+frozen container or a paused virtual machine. This module therefore adds up short sleeps, called ticks. A tick that
+ends very late counts only for its planned length.
 """
 
 import asyncio
@@ -46,19 +47,22 @@ async def timeout(seconds: float | None) -> AsyncIterator[None]:
 
 
 def machine_load() -> float:
-    """Runnable processes for each core."""
+    """The one-minute load average, divided by the number of cores."""
     return os.getloadavg()[0] / (os.cpu_count() or 1)
 
 
 @dataclass
 class Silence:
-    """Measures how long another process has failed to answer, in one-second rounds for which the watcher was awake."""
+    """Measures how long a watched process has failed to answer, in checks made once a second while awake."""
 
     unanswered: float = 0
     stopped: int = 0
 
     def count(self, *, answered: bool, is_stopped: bool, load: float) -> None:
-        """Record one round. A missed answer counts 1/`load`, since an overloaded machine slows the process down."""
+        """Record one check.
+
+        A missed answer adds only 1/`load` seconds, because an overloaded machine slows the watched process down.
+        """
         self.unanswered = 0 if answered else self.unanswered + 1 / max(1, load)
         self.stopped = self.stopped + 1 if is_stopped else 0
 

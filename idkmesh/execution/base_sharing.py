@@ -1,4 +1,4 @@
-"""Gets a base commit into a host's mirror: from a cluster's store, or from the user's repository after a restore.
+"""Copies a base commit into a host's mirror, from a cluster's shared storage or from the user's repository.
 
 A commit id is a hash of everything in the commit, so neither source has to be trusted.
 """
@@ -63,9 +63,10 @@ async def _import_again(host: Host, source: Source) -> None:
 
 @dataclass(frozen=True)
 class _BaseStore:
-    """One project's bases in the cluster's store.
+    """Uploads and downloads one project's base commits, using the cluster's shared storage.
 
-    Projects are kept apart, so that a repository cannot get another's commit by naming it as a submodule.
+    Each project has its own folder there, so that a repository cannot get another project's commit by naming that
+    commit as a submodule.
     """
 
     bucket: "Bucket"
@@ -94,7 +95,10 @@ class _BaseStore:
             await asyncio.to_thread(self.bucket.upload, self.name(commit), scratch / "base")
 
     async def fetch(self, commit: str) -> bool:
-        """False if the commit was never shared. Such a submodule stays an empty folder, as on the user's machine."""
+        """Download a commit with its submodules and LFS files. Returns False if the commit was never uploaded.
+
+        A submodule that was never uploaded stays an empty folder, as it is on the user's machine.
+        """
         objects = self.mirror.objects
         if not objects.is_imported(commit):
             async with locked(objects.imports):

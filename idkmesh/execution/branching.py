@@ -23,7 +23,7 @@ async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:
                 f"{d.source.repository} is gone. If you moved it, put a symlink there, and retry."
             )
         repository = await Repository.find(Path(d.source.repository))
-        # A killed attempt may have made it.
+        # An earlier attempt may have created the branch before being killed.
         is_made = (await repository.branch_tips()).get(branch) == run.candidate.commit
         if not is_made and (why := await why_base_is_dropped(host, repository, d)):
             raise Refused(why)

@@ -50,7 +50,11 @@ class Host:
         return Cipher(self.home, self.artifacts)
 
     async def sandbox(self, kind: SandboxKind | None = None) -> Sandbox:
-        """The sandbox is cached briefly: finding the toolchains costs as much as a launch, and a run asks often."""
+        """A working sandbox.
+
+        The result is cached briefly, because a run asks often and finding the host's toolchains takes as long as
+        starting a command.
+        """
         kind = kind or self.config.sandbox
         sandbox, found_at = self._sandboxes.get(kind, (None, 0.0))
         if not sandbox or time.monotonic() - found_at > SANDBOX_CACHE_SECONDS:
@@ -70,7 +74,7 @@ class Host:
         return Network(allow_hosts=self.config.grants.hosts) if allowed else None
 
     def network_of_setup(self, workspace: Workspace) -> Network | None:
-        """A network limited to the hosts that the base's setup reached. None if it reached none."""
+        """Network access to only the hosts that the base's setup command contacted. None if it contacted no host."""
         network = self.public_network() if workspace.setup_hosts else None
         return replace(network, only_hosts=frozenset(workspace.setup_hosts)) if network else None
 

@@ -28,13 +28,14 @@ async def _committed_base(host: Host, d: Delegation, source: Source) -> str:
 
 
 async def why_base_is_dropped(host: Host, repository: Repository, d: Delegation) -> str | None:
-    """Explain that the user's history no longer contains the current candidate's base. None if it still does."""
+    """A message saying that the candidate's base has left the user's history, or None if the base is still there."""
     assert d.candidate_run and d.request.work.source
     source, first = d.candidate_run.source, d.request.work.source
     base, is_moved = await _committed_base(host, d, source), source.base != first.base
     where = await _missing_from(repository, base, source.branch, is_moved=is_moved)
     if where and is_moved and d.request.after and await repository.refs_with(base):
-        # The base is the predecessor's approved branch, so the check applies to the commit beneath both tasks.
+        # This task follows another task, and its base is that task's approved branch. Check the commit that both
+        # tasks started from instead.
         base = await repository.merge_base(base, await _committed_base(host, d, first)) or base
         where = await _missing_from(repository, base, source.branch, is_moved=False)
     return where and (
@@ -46,11 +47,12 @@ async def why_base_is_dropped(host: Host, repository: Repository, d: Delegation)
 async def _missing_from(
     repository: Repository, base: str, branch: str | None, *, is_moved: bool
 ) -> str | None:
-    """Names the branch or repository that should contain `base` and does not."""
+    """Name the branch or repository that should contain `base` but does not. None if `base` is not missing."""
     if branch and (tip := (await repository.branch_tips()).get(branch)):
         if tip == base or await repository.reaches(tip, base):
             return None
-        # `refresh --base` may have chosen a commit that the branch never had.
+        # Report the branch only if it once had the base, because `refresh --base` may have chosen a commit that was
+        # never on the branch.
         if not is_moved or await repository.was_tip(branch, base):
             return f"the branch {branch}"
     if any(not ref.startswith(_OUR_BRANCHES) for ref in await repository.refs_with(base)):
@@ -59,7 +61,7 @@ async def _missing_from(
 
 
 async def extra_of(host: Host, repository: Repository, d: Delegation) -> Extra | None:
-    """What merging into the checked-out branch brings that the diff does not show."""
+    """The commits and paths, besides the candidate's diff, that a merge into the checked-out branch would bring."""
     assert d.candidate_run
     source = d.candidate_run.source
     await fetch_base(host, source)

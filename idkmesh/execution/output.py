@@ -26,7 +26,8 @@ class Redactor:
         data = self._held + chunk
         undecided = [] if last else sorted(self._partial_secrets(data))
         pieces, done = [], 0
-        if any(secret in data for secret in self._secrets):  # Far faster than the pattern.
+        # Search for the plain bytes first, because that is far faster than running the regular expression.
+        if any(secret in data for secret in self._secrets):
             for match in self._pattern.finditer(data):
                 if any(done <= start <= match.start() for start in undecided):
                     break
@@ -47,7 +48,7 @@ class Redactor:
 class CappedLog:
     """A log file of limited size, which keeps the start and the end of a stream.
 
-    The start is written as it arrives. The end is written by `close`, after a marker for the omitted bytes.
+    The start is written as it arrives. `close` writes a line that says how many bytes were omitted, and then the end.
     """
 
     def __init__(self, path: Path, max_bytes: int, secrets: Iterable[str] = ()) -> None:
@@ -65,7 +66,7 @@ class CappedLog:
     def close(self) -> None:
         self._keep(self._redactor.feed(b"", last=True))
         if self._left_out:
-            # The marker counts against the cap too.
+            # The line that reports the omitted bytes counts towards the size limit too, so make room for it.
             self._drop(len(_MARKER % (self._left_out + self._tail_bytes)))
             self._append(_MARKER % self._left_out)
         self._append(self._tail)
@@ -89,7 +90,10 @@ class CappedLog:
         self._left_out += count
 
     def _append(self, data: bytes | bytearray) -> int:
-        """Return the number of bytes written. A full disk cuts the log short, and must not stall the command."""
+        """Write to the log, and return the number of bytes written.
+
+        Errors are ignored, so that a full disk shortens the log but does not stall the command.
+        """
         try:
             return os.write(self._fd, data)
         except OSError:

@@ -1,4 +1,4 @@
-"""The send-once guard for a paid call that has no run of its own, such as a review."""
+"""Makes sure that a paid model call outside any run, such as a review, is sent at most once."""
 
 import asyncio
 import io
@@ -12,15 +12,17 @@ from idkmesh.util.disk import locked
 from idkmesh.util.files import sync_folder, write_durably
 
 _POLL_SECONDS = 1
-# The event loop holds only weak references to tasks, and a call must outlive a cancelled caller.
+# Keeps each call's asyncio task alive after its caller is cancelled. The event loop itself holds only weak references
+# to tasks.
 _calls_in_flight: set[asyncio.Task[bytes | None]] = set()
 
 
 class PaidCall:
-    """One call, identified by its key. Its intent is stored before it is sent, and its answer on arrival.
+    """One paid call, identified by its key.
 
-    Both records are files in the home. In a cluster they are also in the artifact store, because a later
-    attempt may run on another host.
+    An `intent` file is written before the call is sent, and an `answer` file when the answer arrives. Both files are
+    in idkmesh's home. In a cluster they are also in the artifact store, because a later attempt may run on another
+    host.
     """
 
     def __init__(self, home: Home, artifacts: Artifacts, key: str) -> None:
@@ -58,13 +60,15 @@ class PaidCall:
         return answer
 
     def _store_intent(self, deadline: float) -> None:
-        # The shared store goes first: if the store is down, nothing is recorded and the call can be tried again.
+        # Upload to the cluster's storage before writing the local file. If the upload fails, nothing is recorded and
+        # the call can be tried again.
         self._upload("intent", str(deadline).encode())
         write_durably(self._folder / "intent", str(deadline).encode())
         sync_folder(self._folder.parent)
 
     def _store_answer(self, answer: bytes) -> None:
-        # The answer is paid for, so a full disk or an unreachable store must not keep it from the caller.
+        # Ignore errors in saving the answer. The call is already paid for, so the caller must get the answer even if
+        # the disk is full or the cluster's storage is down.
         with suppress(OSError):
             write_durably(self._folder / "answer", answer)
         with suppress(OSError):

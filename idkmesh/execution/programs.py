@@ -83,7 +83,8 @@ async def _download(pin: Pin, work: Path, prefix: Path, progress: bool) -> None:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress
 
-    # "system" trusts what the host trusts, SSL_CERT_FILE included; proxies come from the environment.
+    # "system" makes the download trust the host's CA certificates, including SSL_CERT_FILE. Proxy settings come from
+    # the environment.
     config = rattler.Config.from_toml('tls-root-certs = "system"')
     client = rattler.Client.from_config(config, timeout=STALLED_SECONDS)
     with Progress(

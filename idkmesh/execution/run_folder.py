@@ -50,7 +50,10 @@ class RunFolder:
 
     @property
     def start_record(self) -> Path:
-        """Written once: by the supervisor with its process id, or with "never" by a worker that rules the run out."""
+        """A file that is written only once, and decides whether the run starts.
+
+        Either the supervisor writes its process id, or a worker writes "never" first to forbid the start.
+        """
         return self.path / "fate"
 
     @property
@@ -63,7 +66,7 @@ class RunFolder:
 
     @property
     def remains(self) -> Path:
-        """The saved result of `collect`."""
+        """The file that saves the run's collected result."""
         return self.path / "remains.json"
 
     @property
@@ -85,14 +88,14 @@ class RunFolder:
 
     @property
     def _lifeline(self) -> Path:
-        """A named pipe that the supervisor holds open. The kernel closes the pipe however the supervisor ends.
+        """A named pipe that is open exactly while the supervisor lives, since the kernel closes it on any exit.
 
         The pipe's modification time is the last renewal of the lease.
         """
         return self.path / "lifeline"
 
     def claim(self) -> bool:
-        """Make this process the run's only supervisor. False if the run already has one, or was ruled out."""
+        """Make this process the run's only supervisor. False if the run already has one, or its start was forbidden."""
         with suppress(FileExistsError):
             os.mkfifo(self._lifeline, 0o600)
         os.open(self._lifeline, os.O_RDWR)
@@ -100,7 +103,11 @@ class RunFolder:
         return not self.start_record.exists() and write_once(self.start_record, pid) == pid
 
     def pid_or_forbid_start(self) -> int | None:
-        """The supervisor's process id. If there is none yet, rule out any start, even one in progress: None."""
+        """Return the supervisor's process id.
+
+        If no supervisor has claimed the run yet, forbid any from doing so, even one that is starting now, and return
+        None.
+        """
         self.path.mkdir(exist_ok=True)
         start_record = write_once(self.start_record, _NEVER)
         return None if start_record == _NEVER else int(start_record)
@@ -141,11 +148,12 @@ class RunFolder:
         return not self.is_alive()
 
     async def stop(self, grace_seconds: float = 5) -> bool:
-        """Stop the supervisor, which also ends its sandbox. True once the run is not running and never will."""
+        """Stop the supervisor, which also ends its sandbox. Returns True if the run has stopped or can never start."""
         if (supervisor := self.pid_or_forbid_start()) is None:
             return True
         for stop_signal in (signal.SIGTERM, signal.SIGKILL):
-            # While the lifeline is open the supervisor is alive, so its process id cannot have been reused.
+            # Signal only a supervisor that still holds its pipe open. Its process id cannot have been reused by
+            # another process.
             if self.is_alive():
                 with suppress(ProcessLookupError):
                     os.kill(supervisor, stop_signal)
@@ -155,7 +163,7 @@ class RunFolder:
         return False
 
     def beat(self, heartbeat: Heartbeat) -> None:
-        """Overwrites the file in place, which also works on a full disk."""
+        """Save the heartbeat. The file is overwritten in place, so that saving also works on a full disk."""
         with suppress(OSError):
             descriptor = os.open(self.path / "heartbeat", os.O_WRONLY | os.O_CREAT, 0o600)
             try:

@@ -24,7 +24,7 @@ from idkmesh.execution.sandbox import Launch, Sandbox
 from idkmesh.forkserver.client import Fork
 from idkmesh.store.disk_space import full_disk
 
-# Unlike the monotonic clock on Linux, this one counts time asleep.
+# Unlike Linux's monotonic clock, CLOCK_BOOTTIME keeps counting while the machine is suspended.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
@@ -80,12 +80,14 @@ async def _run(spec: RunSpec) -> ProcessExit:
     async with AsyncExitStack() as stack:
         halted = await stack.enter_async_context(spec.sidecar.serving()) if spec.sidecar else asyncio.Event()
         agent = asyncio.create_task(spec.sandbox.run(spec.launch))
-        # An agent that runs out of space often deletes its partial files before it exits.
+        # Watch for a full disk while the agent runs. A check afterwards is not enough, because an agent that runs out
+        # of space often deletes its partial files before it exits.
         disk_filled = asyncio.create_task(_wait_for_full_disk(spec.folder))
         stack.callback(disk_filled.cancel)
         reasons = {
             asyncio.create_task(terminated.wait()): "signal",
-            asyncio.create_task(halted.wait()): "companion",  # The stored name for the sidecar.
+            # "companion" is what stored run outcomes call the sidecar.
+            asyncio.create_task(halted.wait()): "companion",
             asyncio.create_task(_wait_for_lease_expiry(spec)): "lease",
         }
         done, _ = await asyncio.wait([agent, *reasons], return_when=asyncio.FIRST_COMPLETED)
@@ -104,7 +106,8 @@ async def _supervise(spec: RunSpec) -> None:
         outcome = await _run(spec)
     except (IdkmeshError, OSError) as error:
         outcome = ProcessExit(error=str(error))
-    # If the disk is full, retry for the recovery window, so that finished work is not reported as lost.
+    # If the disk is full, keep trying to save the outcome for `recovery_window_seconds`, so that finished work is not
+    # reported as lost.
     for _ in range(math.ceil(spec.recovery_window_seconds)):
         try:
             spec.folder.record(outcome)
@@ -121,7 +124,7 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     if spec.folder.claim():
-        # `launch` returns when standard input and output are closed.
+        # Close standard input and output, which tells `launch` that the run has been claimed.
         devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (sys.stdin, sys.stdout):
             os.dup2(devnull, stream.fileno())

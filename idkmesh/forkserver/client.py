@@ -14,7 +14,7 @@ _GREETING_SECONDS = 0.5
 
 @contextmanager
 def address_in(home: str) -> Iterator[str]:
-    """Yield a path of the fork server's socket that is short enough to bind, however long the home's path is."""
+    """Yield a path to the fork server's socket that fits the length limit for socket paths, for any home."""
     folder = os.open(f"{home}/service", os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/standby"
@@ -23,10 +23,7 @@ def address_in(home: str) -> Iterator[str]:
 
 
 def interpreter() -> list[object]:
-    """The interpreter settings that cannot change after start-up.
-
-    The client's must equal the fork server's.
-    """
+    """The Python settings that are fixed at start-up. A client uses the fork server only if theirs are equal."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith("PYTHON"))
     return [sys.prefix, __file__, settings, sys.getfilesystemencoding(), sys.stderr.encoding]
 
@@ -67,9 +64,9 @@ class Fork:
     def start(
         self, function: str, arguments: Sequence[str], descriptors: Mapping[int, int], folder: int
     ) -> None:
-        """Call `module:function` in the fork, with our environment.
+        """Call `function`, given as `module:name`, in the fork, with this process's environment.
 
-        `descriptors` maps the fork's fd numbers to ours.
+        `descriptors` maps each file descriptor number in the fork to a descriptor of this process.
         """
         request = function, list(arguments), dict(os.environb), list(descriptors)
         with suppress(ConnectionError):  # The fork was killed. The caller finds that out when it waits.
@@ -77,10 +74,7 @@ class Fork:
             self._connection.sendall(marshal.dumps(request))
 
     def has_started(self) -> bool:
-        """Whether the fork took over.
-
-        If not, it has done nothing, and the caller may run the command itself.
-        """
+        """Whether the fork has begun the command. If not, the fork did nothing, and the caller may run it instead."""
         with suppress(ConnectionError):
             return bool(self._connection.recv(1))
         return False

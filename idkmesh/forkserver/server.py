@@ -1,4 +1,4 @@
-"""The fork server's side: accept a connection, fork, and take on the caller's environment. Linux only."""
+"""The fork server itself: it accepts a connection, forks, and adopts the caller's environment. Linux only."""
 
 import atexit
 import fcntl
@@ -26,13 +26,13 @@ _PRIVILEGES = ("Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp", "Secco
 
 
 def serve(home: Path, load: Callable[[], None]) -> None:
-    """Serve commands.
+    """Fork a child for each client's command.
 
-    Returns in a fork when its command is done, and in the server when the installed code has changed.
+    In a child, this returns when the command is done. In the server, it returns when the installed code has changed.
     """
     started = time.time_ns()
-    # Import in a low-priority thread, so that the service starts first. Priority is per thread, so forks keep
-    # the normal one.
+    # Import in a low-priority thread, so that the imports do not slow the service's start. Priority is per thread, so
+    # forked children keep the normal priority.
     with ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as loader:
         loader.submit(load).result()
     ours = [module for name, module in sys.modules.items() if name.startswith("idkmesh.")]
@@ -167,7 +167,8 @@ def _install_descriptors(descriptors: dict[int, int], *own: int) -> list[int]:
     }.items():
         os.dup2(descriptor, number)
         os.close(descriptor)
-    # Reopen the standard streams, because the old objects cache the kind of file that they were opened on.
+    # Reopen the standard streams, because the old objects remember whether they were opened on a terminal, a pipe or
+    # a file.
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         old = getattr(sys, name)
         buffering = 1 if name == "stderr" or old.write_through or os.isatty(number) else -1

@@ -1,4 +1,4 @@
-"""API tokens, sign-in links and browser sessions. Of each random secret, only a hash is kept."""
+"""Stores API tokens, sign-in links and browser sessions. Only the hash of each secret is stored."""
 
 import secrets
 from contextlib import suppress

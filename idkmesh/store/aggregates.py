@@ -1,6 +1,4 @@
-"""Totals for the outcomes report, computed from the ledger's derived rows without reading snapshots or
-events.
-"""
+"""Totals for the outcomes report, computed in SQL from the ledger's summary columns without loading events."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -34,7 +32,7 @@ _DAYS = select(
 ).group_by(_DAY, _d.state)
 _WAITS = select(_d.waited_seconds).where(_d.waited_seconds > 0).order_by(_d.waited_seconds)
 _KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate, _r.proof)
-# A test writer's run adds to its connection's cost, but is no attempt at a change.
+# Do not count a run that wrote acceptance tests as an attempt at a change. Its cost is still included.
 _ATTEMPTS = func.count().filter(_r.fate.is_distinct_from(RunOutcome.WROTE_TESTS)).label("number")
 _RUNS = (
     select(*_KINDS, _ATTEMPTS, func.sum(_r.cost_usd).label("cost_usd"))

@@ -47,7 +47,7 @@ class Artifacts:
     """
 
     def __init__(self, folder: Path, bucket: "Bucket | None" = None) -> None:
-        """With a bucket, the artifacts are in the bucket, and the folder is only this host's cache."""
+        """If `bucket` is given, the artifacts are stored there, and `folder` is only this host's cache of them."""
         self._folder = folder
         self.bucket = bucket
 
@@ -120,8 +120,9 @@ class Artifacts:
         return self._local_path(digest)
 
     def leave_behind(self, digests: Iterable[str]) -> None:
-        """Mark artifacts that imported events refer to but that are never exported, so that their absence is
-        not reported as damage.
+        """Record that these artifacts were deliberately left out of an import, as logs are.
+
+        Imported events still refer to them, so their absence would otherwise be reported as damage.
         """
         for digest in digests:
             if not self._local_path(digest).is_file():
@@ -140,9 +141,9 @@ class Artifacts:
             yield f"sha256:{local.parent.name}{local.name}", local
 
     def sweep(self, keep: Container[str], before: float) -> list[int]:
-        """Delete artifacts older than `before` that are not in `keep`, and all cached copies that old.
+        """Delete the artifacts that are older than `before` and not in `keep`, and return their sizes.
 
-        Returns the deleted sizes.
+        Locally cached copies of a bucket's artifacts are deleted at that age even if they are in `keep`.
         """
         sizes = []
         for digest, file in self.stored():

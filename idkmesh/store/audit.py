@@ -18,7 +18,7 @@ from idkmesh.store.schema import census, delegations, events, runs
 
 @dataclass
 class Audit:
-    """The result of checking the ledger: how much was checked, and the faults that were found."""
+    """The result of checking the ledger: how much was checked, and a message for each problem found."""
 
     delegations: int = 0
     events: int = 0

@@ -1,4 +1,4 @@
-"""A batch's limits, and its spend and load against them."""
+"""Reads and sets a batch's limits, and counts the spend and the unreviewed tasks that they apply to."""
 
 from sqlalchemy import Connection, delete, func, insert, select
 

@@ -26,8 +26,10 @@ class Bucket:
 
     @contextmanager
     def _as_os_errors(self) -> Iterator[None]:
-        """Raise the store's errors as `OSError`, like a full disk, so that the step is retried and no run is
-        blamed.
+        """Convert the object store's errors to `OSError`.
+
+        Callers treat an `OSError` as a problem of the host, like a full disk: they retry the step and do not count it
+        against the agent.
         """
         try:
             yield

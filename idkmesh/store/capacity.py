@@ -1,4 +1,7 @@
-"""Queries for slots, queues, connection health and spend. Admission runs them inside its own transaction."""
+"""Queries for each connection's running and waiting tasks, health and spend.
+
+Admission runs these queries in the same transaction that reserves a connection.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -51,9 +54,9 @@ def observe(
     now: datetime,
     position: str = END_OF_QUEUE,
 ) -> AdmissionContext:
-    """Read the load and the daily budgets.
+    """Read each connection's load, the daily budgets, and whether the service is draining.
 
-    `position` is the delegation's queue position, by default behind all others.
+    Tasks that are queued before `position` count as ahead. By default, all queued tasks do.
     """
     caps = config.ceilings.spend_usd_max_per_day, policy.policy.spend_usd_max_per_day
     return AdmissionContext(
@@ -88,7 +91,7 @@ def loads(
 def _budgets(
     connection: Connection, now: datetime, overall_cap: float | None, project_cap: float | None, project: str
 ) -> tuple[Budget, ...]:
-    """Today's spend (UTC) under the operator's cap and under the repository's."""
+    """Today's (UTC) spend, for the operator's daily cap and for the repository's. An unset cap is left out."""
     found = []
     for cap, only in ((overall_cap, None), (project_cap, project)):
         if cap is None:
@@ -107,9 +110,9 @@ def _budgets(
 
 
 def first_of_each_queue(connection: Connection, freed: WakeSet | None = None) -> set[str]:
-    """The first delegation of each queue in `freed`, or of all queues.
+    """The id of the first delegation in each queue that `freed` names, or in every queue if `freed` is None.
 
-    When it leaves its queue, the next is woken.
+    Only the first needs waking, because the next one is woken when the first leaves the queue.
     """
     firsts = select(waiters.c.connection, func.min(waiters.c.place)).group_by(waiters.c.connection)
     if freed:
@@ -119,7 +122,7 @@ def first_of_each_queue(connection: Connection, freed: WakeSet | None = None) ->
 
 
 def awaited_writers(connection: Connection) -> list[str]:
-    """The queued writers whose parent's agent has finished, oldest first."""
+    """The queued acceptance-test writers whose parent task already has its agent's result, oldest first."""
     parents = delegations.alias()
     query = (
         select(delegations.c.id)
@@ -131,9 +134,9 @@ def awaited_writers(connection: Connection) -> list[str]:
 
 
 def all_queued(connection: Connection) -> list[str]:
-    """All delegations that wait for a connection, in order.
+    """The ids of all delegations that wait for a connection, in queue order.
 
-    A later one may fit a connection that earlier ones do not.
+    The whole queue is returned, because a later delegation may be able to use a connection that earlier ones cannot.
     """
     query = select(waiters.c.delegation).where(_FOR_A_CONNECTION).order_by(waiters.c.place)
     return list(dict.fromkeys(connection.scalars(query)))

@@ -38,9 +38,7 @@ def read_operator_config(path: Path) -> OperatorConfig:
 
 
 def read_cluster(home: Home) -> Cluster | None:
-    """Read only `[cluster]`, so that a mistake elsewhere in config.toml does not keep the ledger from
-    opening.
-    """
+    """Read only `[cluster]`, so that the ledger still opens if config.toml has a mistake elsewhere."""
     try:
         table = _table(home.config_file).get("cluster")
     except UsageError:
@@ -59,7 +57,7 @@ def validated(model: type[ModelT], table: Mapping[str, Any], path: Path, *under:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        # An unknown key is often the misspelling of a missing one, so it comes first.
+        # Report an unknown key before any other error, because it is often a misspelling of a key that is missing.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise UsageError(f"{path}: {described(model, fault, under)}") from None
 

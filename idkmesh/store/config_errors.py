@@ -62,7 +62,8 @@ def described(model: type[BaseModel], fault: ErrorDetails, under: Location = ())
 def syntax_remedy(text: str, error: ValueError) -> str:
     """Advice for a TOML syntax error.
 
-    It names a non-ASCII character, such as a curly quote, which looks correct.
+    If the error is at a non-ASCII character, such as a curly quote, the advice names it, because the line may look
+    correct.
     """
     place = re.search(r"at line (\d+), column (\d+)", str(error))
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""

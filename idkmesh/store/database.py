@@ -71,8 +71,8 @@ def _postgresql(address: str) -> _Backend:
         raise UsageError(
             "`cluster.ledger` needs more packages. Install idkmesh with its `cluster` extra."
         ) from None
-    # PostgreSQL ends a writer's session if it idles in its transaction, so a frozen host cannot block the
-    # others.
+    # A write transaction takes a lock that all hosts share. The timeout makes PostgreSQL end a session that idles
+    # while holding the lock, so that a frozen host cannot block the others.
     writing = (
         f"SELECT set_config('idle_in_transaction_session_timeout', '{_LOCK_WAIT_SECONDS}s', true), "
         "pg_advisory_xact_lock(hashtext('idkmesh ledger'))"
@@ -88,8 +88,8 @@ class Database:
 
     def __init__(self, folder: Path, address: str | None = None) -> None:
         self._backend = _postgresql(address) if address else _sqlite(folder / "ledger.db")
-        # SQLite waits for its lock by sleeping and polling. A thread lock is handed over at once within this
-        # process.
+        # This process's writers wait on a thread lock, which is handed over at once. Waiting for SQLite's own lock is
+        # slower, because SQLite sleeps and polls.
         self._writer = threading.Lock()
         if self._revision() != REVISION:
             self._migrate(folder)

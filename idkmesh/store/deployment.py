@@ -1,4 +1,4 @@
-"""The id that ties a ledger, an artifact store and task queues together."""
+"""The deployment id, which shows that a ledger, an artifact store and Temporal task queues belong together."""
 
 import io
 import secrets
@@ -29,7 +29,7 @@ def artifact_store_id(artifacts: Artifacts) -> str | None:
 def ledger_id(ledger: Ledger, artifacts: Artifacts) -> str:
     """The ledger's deployment id, created on first use.
 
-    Raises `UsageError` if the artifact store does not match it.
+    Raises `UsageError` if the artifact store belongs to another deployment.
     """
     with ledger.database.reading() as connection:
         known = connection.execute(select(deployment)).first()

@@ -30,7 +30,7 @@ def disabled_names(home: Home) -> frozenset[str]:
 
 
 def switched_at(home: Home) -> int:
-    """When any connection was last disabled or enabled. It differs even after a disable that was undone."""
+    """When any connection was last disabled or enabled, so that callers can notice even a change that was undone."""
     with suppress(FileNotFoundError):
         return (home.root / _FOLDER).stat().st_mtime_ns
     return 0

@@ -19,9 +19,7 @@ class DiskFull(IdkmeshError):
 
 
 def full_disk(home: Path) -> str | None:
-    """A message with the cause and the remedy if the disk that holds `home` is almost full, and otherwise
-    None.
-    """
+    """If the disk that holds `home` is almost full, a message with the cause and the remedy. Otherwise None."""
     try:
         disk = os.statvfs(next(folder for folder in (home, *home.parents) if folder.exists()))
     except OSError:

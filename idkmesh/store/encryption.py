@@ -38,7 +38,7 @@ class Cipher:
 
     @property
     def may_block(self) -> bool:
-        """Whether a call can wait for the network."""
+        """Whether encrypting or decrypting may wait for the network, to upload or download a key."""
         return self._bucket is not None
 
     @cached_property

@@ -12,7 +12,7 @@ from idkmesh.store.home_path import home_path
 class HomeGone(Exception):
     """The home was moved or deleted while a worker ran.
 
-    It is no `IdkmeshError`, which would be recorded against a run.
+    This is not an `IdkmeshError`, because such an error would be recorded as the failure of a run.
     """
 
 
@@ -22,7 +22,9 @@ class Home:
 
     root: Path
     may_be_made: bool = field(default=True, compare=False)
-    """False in the service's worker, which must not create an empty home after its own was moved or deleted.
+    """Whether a missing home is created.
+
+    False in the service's worker, which must not replace a home that was moved or deleted with an empty one.
     """
 
     @classmethod
@@ -56,9 +58,7 @@ class Home:
             ignore.write_text("*\n")
 
     def make_private(self) -> None:
-        """Restrict the home to its owner, unless it is a shared folder such as /tmp, or the user's own home
-        folder.
-        """
+        """Restrict the home to its owner, unless it is a shared folder such as /tmp or is the user's own `~`."""
         status = self.root.stat()
         if status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX and self.root != Path.home():
             self.root.chmod(0o700)

@@ -24,9 +24,9 @@ class Followed(NamedTuple):
 
 
 def holder(connection: Connection, new: Delegation) -> str | None:
-    """The id of the delegation that already has the new one's issue.
+    """The id of the delegation that is already working on the same issue as `new`, if any.
 
-    An issue has one at a time, until that one ends.
+    An issue can have only one unfinished delegation at a time.
     """
     if not new.source.hosted:
         return None
@@ -46,7 +46,7 @@ def latest(connection: Connection, project: str, issue: int) -> str | None:
 
 
 def followed(connection: Connection, ended_after: str) -> list[Followed]:
-    """The issues' delegations that have not ended or that ended after `ended_after`, oldest first."""
+    """The delegations started from issues that are unfinished or ended after `ended_after`, oldest first."""
     query = select(_c.id, _c.repository, _c.issue, _c.head).where(
         _c.issue > 0, _UNENDED | (_c.since > ended_after)
     )

@@ -79,7 +79,8 @@ class Keys:
     def _key_of(self, signer: Identity | ApiToken) -> Ed25519PrivateKey:
         """The signer's private key.
 
-        An API token's key is derived from the token, and is trusted until the token is revoked.
+        An API token's key is derived from the owner's key and the token's hash, and is trusted until the token is
+        revoked.
         """
         if isinstance(signer, Identity):
             return self._private[signer]
@@ -89,7 +90,7 @@ class Keys:
         return Ed25519PrivateKey.from_private_bytes(seed)
 
     def sign(self, signer: Signer, message: MessageT, nonce: str | None = None) -> Signed[MessageT]:
-        """Pass a comment's or review's key as `nonce`, so that it counts only once."""
+        """Sign a message. For a forge comment or review, pass its key as `nonce`, so that it is applied only once."""
         if isinstance(signer, Actor):
             return self.sign(Identity.FORGE, message.model_copy(update={"actor": signer}), nonce)
         key, nonce = self._key_of(signer), nonce or secrets.token_hex(16)
@@ -98,8 +99,9 @@ class Keys:
         return envelope(message=message, key=public_of(key), nonce=nonce, signature=signature)
 
     def signer(self, signed: Signed[Any], trusted: Mapping[str, TrustedKey]) -> Principal | None:
-        """The principal that signed, or None unless the signature is valid and the key is ours, an API
-        token's or in `[keys]`.
+        """Verify the signature, and return who signed.
+
+        Returns None if the signature is invalid, or if the key is not this home's, an API token's or one in `[keys]`.
         """
         known = {public: principal_of(name) for name, public in self.public.items()}
         known |= {key.public: Principal(name, key.roles) for name, key in trusted.items()}

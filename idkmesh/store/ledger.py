@@ -60,9 +60,10 @@ _ADD_EVENTS = insert(events)
 
 @dataclass(frozen=True)
 class WakeSet:
-    """The queues to wake after a commit.
+    """The queues whose first waiting delegation should be woken after a transaction commits.
 
-    A released slot also frees budget, so it wakes the queues of all connections.
+    `connections` means every connection's queue. It is set when a run releases its reservation, because that also
+    frees budget, which a task waiting for any connection may need.
     """
 
     connections: bool = False
@@ -74,7 +75,7 @@ def _has_reservation(d: Delegation) -> bool:
 
 
 class LedgerTransaction(LinkedJournal):
-    """A journal with the open database transaction that will store its events."""
+    """One delegation's new events, together with the open database transaction that will store them."""
 
     def __init__(self, delegation: Delegation, connection: Connection, head: str = "") -> None:
         super().__init__(delegation, datetime.now(UTC))
@@ -185,7 +186,8 @@ class Ledger:
                 each.save()
             if caller_wakes_queues:
                 tx.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
-            # A writer that its parent ends may leave a queue or a slot.
+            # Also request a wake-up if this transaction changed a child, such as a test writer. A child that its
+            # parent ends may give up its place in a queue or on a connection.
             if not caller_wakes_queues or any(each.delegation.request.parent for each in changed[1:]):
                 request_wake_up(connection)
         if report := reporter():
@@ -212,7 +214,8 @@ class Ledger:
         """Run a blocking query in a thread, as in `await ledger.read(ledger.get, name)`."""
         return await _in_pool(self._read_pool, lambda: query(*arguments))
 
-    # With asyncio's default pool, calls that wait for a locked ledger would take every thread from other work.
+    # The ledger has its own thread pools. In asyncio's default pool, calls that wait for a locked ledger could take
+    # every thread from other work.
     @cached_property
     def _write_pool(self) -> Executor:
         return _new_pool("ledger-write", 2)
@@ -222,9 +225,9 @@ class Ledger:
         return _new_pool("ledger-read", 4)
 
     def adopt(self, key: str, entries: Sequence[Entry], d: Delegation) -> bool:
-        """Import the entries of another ledger that this one lacks.
+        """Import the events from another ledger that this ledger lacks, and return whether there were any.
 
-        `d` is the delegation that all of `entries` produce.
+        `d` is the delegation's state after all of `entries`.
         """
         with self.database.writing() as connection:
             named = (delegations.c.id == d.id) | (delegations.c.key == key)
@@ -465,9 +468,10 @@ def queue_position(d: Delegation) -> str:
 
 
 def _position_in(queue: str, d: Delegation) -> str:
-    """The sort key in one queue.
+    """The delegation's sort key in one queue.
 
-    Only a queue's first entry is woken, so a retry sorts after the first attempts that it waits for.
+    In a batch's queue, a retry sorts after all first attempts. The retry waits for those attempts and only a queue's
+    first entry is woken, so a retry at the front would block the queue.
     """
     is_last = d.runs and d.request.batch and queue == hold_queue(d.request.batch)
     return f"retry-{queue_position(d)}" if is_last else queue_position(d)

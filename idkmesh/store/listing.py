@@ -43,9 +43,7 @@ class Page(Model):
 
 @dataclass(frozen=True)
 class Waiting:
-    """The delegations that wait for a person: counts for this user and for others, and one page of the user's
-    own.
-    """
+    """The delegations that wait for a person: how many are this user's or others', and a page of the user's."""
 
     mine: int
     others: int
@@ -77,8 +75,8 @@ def page(
     query = (
         _SUMMARIES.where(IS_LISTED, *in_scope(delegations, scope)).order_by(_c.number.desc()).limit(limit + 1)
     )
-    # A row's number would tell a scoped caller how much work other repositories have. So that caller's cursor is
-    # the row's position among the rows in its scope.
+    # A caller limited to some repositories must not see row numbers, which would reveal how much work the other
+    # repositories have. That caller's cursor is instead the row's position among the rows that it may see.
     visible = select(_c.number).where(*in_scope(delegations, scope)).correlate(None)
     if cursor is not None and scope is not None:
         query = query.where(_c.number.in_(visible.order_by(_c.number).limit(cursor - 1)))
@@ -106,9 +104,9 @@ def waiting(
     offset: int = 0,
     scope: Scope = None,
 ) -> Waiting:
-    """The waiting delegations, longest wait first.
+    """The delegations that wait for a person, longest wait first.
 
-    `is_mine` is called with a reason and a policy's `[roles]` as JSON.
+    `is_mine` says whether this user can act, given the reason for a wait and the policy's `[roles]` as JSON.
     """
     visible = (_WAITING, *in_scope(delegations, scope))
     kinds = select(_c.reason, _c.roles, func.count()).where(*visible).group_by(_c.reason, _c.roles)

@@ -25,9 +25,9 @@ class Claim(NamedTuple):
 
 
 def claim_next(ledger: Ledger, begun_after: datetime) -> Claim | None:
-    """Claim the oldest wait that has had no notification.
+    """Take the oldest delegation that waits for a person and has had no notification about this wait.
 
-    It is marked as notified at once, so it is sent only once.
+    The wait is marked as notified in the same transaction, so that no other caller sends a second notification.
     """
     query = (
         _NOT_NOTIFIED.where(delegations.c.since > stamp(begun_after)).order_by(delegations.c.since).limit(1)

@@ -1,4 +1,7 @@
-"""The JSON that `--print-signal` prints. Temporal's Web UI stores pasted JSON in history unencrypted."""
+"""Encrypts the text in the JSON that `--print-signal` prints, and decrypts it when the signal arrives.
+
+Temporal's Web UI stores pasted JSON in the workflow's history without encrypting it.
+"""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""The rows that are derived from a delegation, so that lists and reports need not load its snapshot."""
+"""Computes a delegation's summary rows, so that lists and reports need not load its full JSON state."""
 
 import json
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The ledger's tables. Events are the record; every other row is derived from them in the same transaction."""
+"""The ledger's tables. The events are the source of truth, and rows derived from them share their transaction."""
 
 from sqlalchemy import Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
 
@@ -6,7 +6,7 @@ REVISION = "0003"
 
 metadata = MetaData()
 
-# Times are ISO 8601 text in UTC: they sort, and hash the same on every database.
+# Times are stored as ISO 8601 text in UTC, which sorts correctly and hashes the same on every database.
 delegations = Table(
     "delegations",
     metadata,
@@ -37,8 +37,8 @@ delegations = Table(
     Column("parent", String, index=True),
     Column("head", String, nullable=False),
     Column("snapshot", Text, nullable=False),
-    # Snapshots make the rows large. These covering indexes answer the inbox and the outcomes without reading
-    # them.
+    # The `snapshot` column makes each row large. These indexes hold every column that the inbox and the outcomes
+    # report need, so those queries do not read the rows.
     Index("ix_delegations_waiting", "state", "reason", "roles", "since", "tier", "repository"),
     Index(
         "ix_delegations_outcomes",
@@ -104,7 +104,8 @@ notices = Table(
     Column("since", String, nullable=False),
 )
 
-# These two tables have one row each. The count lets an audit notice a delegation that was deleted entirely.
+# The next two tables have one row each. `census` counts the delegations ever created, so that `ledger verify` can
+# notice one that was deleted entirely.
 census = Table("census", metadata, Column("delegations", Integer, nullable=False))
 deployment = Table(
     "deployment",
@@ -113,7 +114,8 @@ deployment = Table(
     Column("is_shared", Boolean, nullable=False),
 )
 
-# `set_at` reveals a switch that was flipped and flipped back between two reads.
+# Global on/off settings, such as draining. `set_at` lets a reader notice a setting that was changed and changed back
+# between two reads.
 switches = Table(
     "switches",
     metadata,

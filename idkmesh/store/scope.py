@@ -12,10 +12,14 @@ Scope = Sequence[str] | None
 
 
 _all = delegations.alias()
-# Filtering by row number lets a query use its covering index, and not read each long row for `parent`.
+# Matches delegations that have no parent. The filter uses row numbers, so that a query can be answered from indexes
+# without reading each large row for its `parent`.
 IS_TOP_LEVEL = delegations.c.number.not_in(select(_all.c.number).where(_all.c.parent > ""))
 IS_LISTED = IS_TOP_LEVEL | (delegations.c.state == State.BLOCKED)
-"""A child is shown as part of its parent. It is listed only while an unknown outcome blocks it."""
+"""Matches the delegations that lists show: those with no parent, and any child that is blocked.
+
+Other children are shown only as part of their parent.
+"""
 
 
 def in_scope(table: Table, scope: Scope) -> list[ColumnElement[bool]]:

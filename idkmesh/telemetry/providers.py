@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from idkmesh.telemetry.settings import is_wanted
 
-# A command exports as it exits, so a collector that is down must not delay it for long.
+# A command sends its telemetry as it exits, so use a short timeout in case the collector is down.
 _EXPORT_SECONDS = 2
 
 root_ids: ContextVar[tuple[int, int] | None] = ContextVar("root_ids", default=None)

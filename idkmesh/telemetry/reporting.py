@@ -85,7 +85,8 @@ class Reporter:
     ) -> None:
         """Report a finished span.
 
-        Nothing is held open, so a span can last for weeks and outlive the process that began it.
+        The span is created only now, from its start and end times, so it can cover weeks and begin in another
+        process.
         """
         attributes = _attributes({"delegation": delegation, **(facts or {}), "error.type": error})
         span = self._tracer.start_span(

@@ -1,6 +1,7 @@
-"""Concurrent work that never outlives its caller.
+"""Async helpers that finish or cancel their tasks before returning.
 
-If a task is still starting a subprocess when the event loop closes, the whole process hangs.
+Leaving a task running is unsafe: if it is still starting a subprocess when the event loop closes, the whole process
+hangs.
 """
 
 import asyncio
@@ -15,12 +16,12 @@ else:
     async def gather_or_cancel(*work: Awaitable[Any]) -> list[Any]:
         """Like `asyncio.gather`, but the first error cancels the rest.
 
-        A task group would wrap that error in a group.
+        Unlike `asyncio.TaskGroup`, this raises the error itself and not an exception group.
         """
         tasks = [asyncio.ensure_future(each) for each in work]
         try:
-            # Not `gather`: it also cancels the tasks when the caller is cancelled, and a second cancellation
-            # interrupts their clean-up.
+            # Do not wait with `gather` here. If the caller is cancelled, `gather` cancels the tasks too, and the
+            # second cancellation below would interrupt their clean-up.
             for finished in asyncio.as_completed(tasks):
                 await finished
         except BaseException:
@@ -32,7 +33,7 @@ else:
 
 
 async def on_own_loop(work: Coroutine[Any, Any, None], name: str) -> None:
-    """Run a long-lived coroutine on an event loop in its own thread, so that its blocking calls stall only it."""
+    """Run a long-lived coroutine on its own event loop and thread, so that its blocking calls stall nothing else."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

@@ -15,9 +15,9 @@ T = TypeVar("T")
 
 @contextmanager
 def try_lock(folder: Path, *, shared: bool = False) -> Iterator[int | None]:
-    """The descriptor that holds a lock on `folder`, or None if it is taken or gone.
+    """Try to lock `folder`. Yields the lock's file descriptor, or None if the folder is locked already or is gone.
 
-    The kernel drops the lock with its holder, so none is ever stale. The holder may delete the folder.
+    The kernel releases the lock when its holder dies, so a lock is never stale. The holder may delete the folder.
     """
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -73,7 +73,10 @@ def read_words(path: Path) -> list[str]:
 
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Like `asyncio.to_thread`, but cancellation waits for the work, which a lock may be guarding."""
+    """Like `asyncio.to_thread`, but if the caller is cancelled, wait for the thread to finish first.
+
+    Otherwise the caller could release a lock while the thread still changes the files that the lock protects.
+    """
     task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
     try:
         return await asyncio.shield(task)

@@ -19,7 +19,8 @@ CLUSTER_REMEDY = "Check [cluster] in config.toml, and the TEMPORAL_* settings."
 ANSWER_SECONDS = 10
 
 _CLIENT_CERTIFICATE = "TEMPORAL_TLS_CLIENT_CERT_PATH and TEMPORAL_TLS_CLIENT_KEY_PATH"
-# The SDK distinguishes these faults only in the debug text of its Rust errors. The first match is reported.
+# Each row has a pattern for a connection error, its failure code and its message. The first match is reported.
+# Patterns are needed because the SDK tells these errors apart only in their text.
 _FAULTS = (
     (
         r"NotValidForName",
@@ -70,7 +71,8 @@ async def connect_to_cluster(cluster: Cluster) -> Client:
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
             client = await Client.connect(**settings)
-            # Connecting needs no permission. Only a call shows that the namespace exists and accepts this client.
+            # Connecting needs no permission, so also make a call, to check that the namespace exists and accepts this
+            # client.
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=client.namespace)
             )
@@ -87,7 +89,7 @@ async def _settings(cluster: Cluster) -> ClientConnectConfig:
     settings = _standard_settings()
     if cluster.api_key:
         settings["api_key"] = await secrets.resolve(cluster.api_key)
-    # The SDK silently omits a key that is not printable ASCII.
+    # Refuse a key that is not printable ASCII, because the SDK would silently connect without it.
     if not re.fullmatch(r"[ -~]*", settings.get("api_key", "")):
         raise UsageError(f"{cluster.api_key or 'TEMPORAL_API_KEY'} must hold only the key, on one line.")
     if cluster.namespace:
@@ -118,7 +120,7 @@ def _standard_settings() -> ClientConnectConfig:
             f"Cannot read {error.filename}: {error.strerror}. Fix the TEMPORAL_TLS_* setting that names it."
         ) from None
     except (RuntimeError, ValueError) as error:
-        # The error's later lines quote the file, which may hold a key.
+        # Keep only the error's first line, because later lines quote the settings file, which may hold a key.
         cause = str(error).partition("\n")[0]
         raise UsageError(f"Temporal's own settings are not valid ({cause}). {CLUSTER_REMEDY}") from None
 

@@ -13,12 +13,13 @@ from idkmesh.workflows.names import PublicText
 
 _ENCRYPTED = b"binary/idkmesh-encrypted"
 _PUBLIC_MARK = "idkmesh-public"
-# The Web UI queries this message for the signal names and the current details.
+# This message type stays unencrypted, because Temporal's Web UI reads it to show a workflow's signal names and
+# current details.
 _WORKFLOW_METADATA = b"temporal.api.sdk.v1.WorkflowMetadata"
 
 
 class _MarkingConverter(PydanticPayloadConverter):
-    """Marks the payload of each `PublicText`, because a codec sees only bytes."""
+    """Marks the payload of each `PublicText` to stay unencrypted. The codec sees only bytes, so it cannot tell."""
 
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
         payloads = super().to_payloads(values)
@@ -60,8 +61,9 @@ class EncryptingCodec(PayloadCodec):
         try:
             return Payload.FromString(self._cipher.decrypt(payload.data))
         except DecryptionError:
-            # Raising here would fail every later task of the workflow. With the payload left encrypted, the
-            # SDK drops a signal, and an activity result fails the workflow, which restarts from the ledger.
+            # Return the payload still encrypted, because raising here would make the workflow stick for ever. The SDK
+            # then drops the payload if it is a signal. If it is an activity's result, the workflow fails and is
+            # restarted from the ledger.
             return payload
 
 

@@ -42,7 +42,8 @@ _ACTIVITIES_BY_ROLE = {
     WorkerRole.CONNECTOR: (StartActivities, ObserveActivities, DiscoverActivities, ReviewActivities),
     WorkerRole.VERIFIER: (VerifyActivities,),
 }
-# Admission limits the number of runs, so this only needs to be large enough for all of them.
+# The most activities that a connector worker runs at once. Admission already limits the number of runs, so this only
+# needs to be large enough never to be the limit.
 _CONNECTOR_SLOTS = 1000
 
 
@@ -59,7 +60,8 @@ def _activities(steps: Iterable[object]) -> list[Callable[..., Any]]:
 def registered_worker(home: Home) -> Iterator[bool]:
     """Count this process as a live worker of the home. Yields whether no other worker was alive.
 
-    Only then is it certain that the activities which Temporal shows as running on this home are dead.
+    Only if no other worker was alive can the caller be sure that the activities which Temporal shows as running on
+    this home are dead.
     """
     with (home.folder("service") / "workers.lock").open("a") as lock:
         try:
@@ -80,15 +82,17 @@ def control_workers(
         task_queue=temporal.queue(WorkerRole.CONTROL),
         workflows=[DelegationWorkflow],
         activities=_activities(step(*shared) for step in _CONTROL_ACTIVITIES),
-        # Temporal's sandbox only detects mistakes in workflow code, and the replay tests run under it.
+        # Run without Temporal's workflow sandbox. That sandbox only detects mistakes in workflow code, and the replay
+        # tests already run under it.
         workflow_runner=UnsandboxedWorkflowRunner(),
         interceptors=interceptors(),
-        # A forged or unreadable result would otherwise fail the workflow task for ever. A failed workflow
-        # is started again from the ledger.
+        # Let any exception fail the workflow, which is then restarted from the ledger. Otherwise Temporal would retry
+        # for ever on a forged or unreadable activity result.
         workflow_failure_exception_types=[Exception],
         # Control activities write to the ledger, so another user's workflow must not be able to schedule them.
         no_remote_activities=True,
-        # A task's timeout starts when a worker takes the task. Hundreds that replay at once would all time out.
+        # Take only a few workflow tasks at a time. A task's timeout starts when the worker takes it, so hundreds that
+        # replay at once would all time out.
         max_concurrent_workflow_tasks=16,
         # A cached workflow takes about 150 kB. An evicted workflow is replayed at its next signal.
         max_cached_workflows=500,

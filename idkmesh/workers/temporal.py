@@ -26,7 +26,7 @@ from idkmesh.workers.embedded.service_info import read_service_info, service_log
 from idkmesh.workflows.names import WORKFLOW, PublicText, SearchAttribute, Signal, queue_name
 
 CONNECT_SECONDS = 90
-# A worker that dies in the middle of a workflow task holds its delegation up for this long.
+# The timeout of a workflow task. If a worker dies during one, the delegation waits this long for the retry.
 TASK_TIMEOUT = timedelta(seconds=7)
 
 
@@ -81,7 +81,7 @@ class Temporal:
             raise TemporalUnreachable(error, self.remedy) from error
 
     async def signal_best_effort(self, delegation_id: str, signal: Signal) -> None:
-        """Send a signal whose loss only costs time. Needs no ledger, and starts no workflow."""
+        """Send a signal and ignore failure, for signals whose loss only causes a delay. No workflow is started."""
         with suppress(RPCError):
             await self.client.get_workflow_handle(delegation_id).signal(signal)
 

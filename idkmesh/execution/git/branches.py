@@ -68,8 +68,8 @@ async def _create_ref(repository: Repository, ref: str, commit: str) -> None:
     try:
         await git(*create)
     except GitFailed:
-        # A killed attempt may have left its lock file. Remove a lock that outlasted the time-out, if the lock is
-        # empty or holds this commit.
+        # A killed attempt may have left the ref's lock file. Git has already waited a second for the lock, so remove
+        # the file and retry, but only if the file is empty or names this commit.
         lock = repository.git_dir / f"{ref}.lock"
         if not lock.is_file() or read_words(lock) not in ([], [commit]):
             raise
@@ -86,7 +86,7 @@ async def _with_user_objects(objects: Objects, repository: Repository) -> Git:
 async def missing_from(
     objects: Objects, repository: Repository, tip: str, commit: str
 ) -> tuple[list[str], list[str]]:
-    """The commits in the history of `commit` that `tip` lacks, in one line each, and the paths that they change."""
+    """One line for each commit that `commit` reaches and `tip` does not, and the paths that those commits change."""
     git, span = await _with_user_objects(objects, repository), (commit, f"^{tip}", "--")
     commits = split_records(await git("log", "-z", "--format=%h %s", *span))
     paths = (
@@ -98,7 +98,10 @@ async def missing_from(
 
 
 async def is_unrelated(objects: Objects, repository: Repository, commit: str) -> bool:
-    """Whether the commit shares no history with the repository. A shallow clone cannot tell."""
+    """Whether the commit shares no history with the repository.
+
+    False for a shallow clone, whose history is too incomplete to tell.
+    """
     if (repository.git_dir / "shallow").exists():
         return False
     tips = set((await repository.git("rev-parse", "--all", "HEAD", ok=(0, 128))).decode().split()) - {"HEAD"}
@@ -115,7 +118,8 @@ async def merges_cleanly(objects: Objects, repository: Repository, commit: str, 
         git = await _with_user_objects(objects, repository)
         if await _is_ancestor(git, tip, commit):
             return True
-        with suppress(GitFailed):  # git before 2.38, unrelated histories, or files that a partial clone lacks
+        # The trial merge fails with git before 2.38, with unrelated histories, or if a partial clone lacks files.
+        with suppress(GitFailed):
             return await _merged_tree(objects, repository, tip, commit) is not None
     return None
 
@@ -135,8 +139,8 @@ async def is_merged(objects: Objects, repository: Repository, base: str, commit:
         )
         if not paths or not touching_commits:
             return False
-        # The change is merged if one commit has the same patch, whatever came later, or if merging the candidate
-        # would now change nothing.
+        # The change counts as merged if a commit on the branch has the same patch (even if later commits altered
+        # those lines), or if merging the candidate now would change nothing.
         if await _patch_ids(git, lines([f"{commit} {base}"])) & await _patch_ids(git, touching_commits):
             return True
         return await _merged_tree(objects, repository, tip, commit) == await git.text(

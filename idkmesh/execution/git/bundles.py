@@ -53,8 +53,8 @@ async def read_bundle(
 ) -> str:
     """Validate an untrusted bundle, add it to the mirror, and return its head commit.
 
-    The objects stay in a temporary store until every check has passed. The bundle's LFS objects are appended to
-    `supplied`.
+    The objects stay in a temporary folder until every check has passed. A pointer to each LFS object in the bundle is
+    appended to `supplied`.
     """
     if base:
         await objects.commit(base)

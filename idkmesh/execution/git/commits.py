@@ -45,7 +45,7 @@ async def write_commit(
     author: GitUser | None = None,
     time: int | None = None,
 ) -> str | None:
-    """Write a commit on `parent` whose tree is that of `start` after `edits`. None if that is the parent's tree.
+    """Write a commit on `parent`, with the files of `start` plus `edits`. None if it equals the parent's tree.
 
     `time` defaults to the parent's time, so that the same arguments give the same commit.
     """
@@ -59,8 +59,8 @@ async def write_commit(
         parent.encode(),
         (await objects.commit(start)).tree.encode(),
     )
-    # Force loose objects. Two identical packs, written concurrently or after a kill, would collide on their .keep
-    # file.
+    # Make fast-import write loose objects, not a pack. Two identical packs, written concurrently or after a kill,
+    # would need the same .keep file, and the second write would fail.
     git = objects.git.with_config("fastimport.unpackLimit=2000000000")
     with objects.scratch() as scratch:
         await in_thread(_write_stream, scratch / "stream", header, edits)

@@ -1,4 +1,7 @@
-"""The settings outside a commit that decide what the user's `git add` stores. The mirror keeps a copy."""
+"""The git settings outside any commit, such as `core.autocrlf`, that change what `git add` stores.
+
+The mirror keeps a copy of the user's settings.
+"""
 
 import json
 import os
@@ -11,7 +14,8 @@ from idkmesh.execution.git.process import split_records
 from idkmesh.execution.git.repository import Repository
 from idkmesh.util.disk import write_atomically
 
-# Appended to the user's attributes, which must not hide a file from the diff or choose a merge driver.
+# This line is appended to the user's attributes. It clears `diff` and `merge`, so that the user's attributes cannot
+# hide a file from the diff or choose a merge driver.
 _CONVERSIONS_ONLY = "\n* !diff !merge\n"
 _FALSE = ("false", "no", "off", "0", "")
 
@@ -71,7 +75,9 @@ class Conversion:
         write_atomically(objects.settings / "git" / "attributes", os.fsencode(self.user_attributes))
         attributes = os.fsencode(self.repository_attributes + _CONVERSIONS_ONLY)
         write_atomically(objects.git_dir / "info" / "attributes", attributes)
-        for marker in objects.imports.glob("*.complete"):  # New attributes may put other files in LFS.
+        # New attributes may put other files in LFS, so delete the files that mark imports as complete. The next
+        # import of each commit then looks for LFS objects again.
+        for marker in objects.imports.glob("*.complete"):
             marker.unlink(missing_ok=True)
         write_atomically(objects.settings / "conversion.json", self.encode())
 

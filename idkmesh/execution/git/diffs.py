@@ -78,7 +78,7 @@ _diff_cache: dict[tuple[object, ...], bytes] = {}
 
 
 async def _diff_tree(objects: Objects, old: str, new: str, *options: str) -> bytes:
-    """Run `git diff-tree`. Recent results are cached, since collection, the verifier and checkouts repeat them."""
+    """Run `git diff-tree`. Recent results are cached, because a run asks for the same diff several times."""
     key = objects.folder, old, new, options
     if (output := _diff_cache.get(key)) is None:
         output = _diff_cache[key] = await objects.git("diff-tree", "-r", "-z", *options, old, new, "--")
@@ -88,7 +88,7 @@ async def _diff_tree(objects: Objects, old: str, new: str, *options: str) -> byt
 
 
 async def raw_changes(objects: Objects, old: str, new: str, *, folders: bool = False) -> list[RawChange]:
-    """The changed paths, without rename detection or line counts, so that no file's content is read."""
+    """List the changed paths. Renames and line counts are not computed, so git reads no file's content."""
     found = [] if old == new else parse_raw(await _diff_tree(objects, old, new, "-t"))[0]
     return [each for each in found if folders or TREE not in (each.old_mode, each.new_mode)]
 

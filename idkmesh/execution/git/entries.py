@@ -1,6 +1,6 @@
 """Tree entries, as the strings `<mode> <type> <object id>` that git prints.
 
-A string is cheap to keep for every file.
+Entries stay strings, because one is kept for every file in a commit and strings use little memory.
 """
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, TREE = "100644", "100755", "120000", "160000", "040000"

@@ -48,7 +48,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 async def refuse_filtered(objects: Objects, paths: Collection[str], base: Rules, candidate: Rules) -> None:
     """Raise if any of the changed `paths` has a filter in the base or in the candidate.
 
-    The base counts too, so that a change cannot avoid the refusal by removing the filter.
+    The base is checked too, so that a change cannot avoid the refusal by removing the filter.
     """
     is_set_outside = "filter=" in Conversion.load(objects).attributes
     for rules in (base, candidate) if base != candidate else (base,):

@@ -1,7 +1,7 @@
-"""One object store for each imported commit, holding that commit's history and nothing else.
+"""Builds a git object directory (a "store") for each imported commit, with only that commit's history.
 
-The mirror's main stores mix every branch and candidate, so a sandbox is given one of these stores instead. A
-commit's store consists of hard links to the packs of its nearest ancestor's store, plus one pack with the commits
+The mirror's main object directories mix every branch and candidate, so a sandbox is given a per-commit store instead.
+A commit's store consists of hard links to the packs of its nearest ancestor's store, plus one pack with the commits
 in between. A new base therefore costs only as much as the commits that it adds, however long the history is.
 """
 
@@ -16,8 +16,8 @@ from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import lines
 from idkmesh.util.disk import locked, try_lock
 
-# Ancestors at these distances also get a store, called an anchor, so that the store of an older commit or a sibling
-# branch has a nearby store to build on.
+# The ancestors this many commits back also get an object store, called an anchor. The store of an older commit or a
+# sibling branch can then reuse a nearby anchor's packs.
 _ANCHOR_DISTANCES = (8192, 512, 32)
 _ANCHOR = "anchor"
 _PACKS_BEFORE_REPACK = 24
@@ -56,7 +56,7 @@ class HistoryBuilder:
         """Whether the source may lack objects, as a partial clone does."""
 
     async def build(self, commit: str) -> bool:
-        """Build the commit's store and its anchors. False if the source lacks the commit."""
+        """Build the object stores of the commit and of a few of its ancestors. False if the source lacks the commit."""
         folder = self._objects.histories
         folder.mkdir(exist_ok=True)
         for depth in (_ANCHOR_DISTANCES[-1], _ANCHOR_DISTANCES[0]):
@@ -76,7 +76,7 @@ class HistoryBuilder:
         return bool(chain)
 
     async def build_tags(self, commit: str, tags: bytes) -> None:
-        """Annotated tags have a store of their own, so that a deleted tag is not inherited by later bases."""
+        """Put the commit's tags in a separate object store, so that later bases do not inherit a deleted tag."""
         if (store := _tag_store(self._objects, tags)) and not store.is_dir():
             with self._objects.scratch() as scratch:
                 revisions = [*_tag_ids(tags), f"^{commit}"]
@@ -131,9 +131,7 @@ class HistoryBuilder:
             store.rename(objects.histories / commit)
 
     def _add_to_mirror(self, store: Path) -> None:
-        """Link imported packs into the mirror's main store too, so that per-commit stores can be deleted and
-        rebuilt.
-        """
+        """Also link imported packs into the mirror's main store, so that deleting a per-commit store loses nothing."""
         if self._is_import:
             link_packs(store, self._objects.history)
 
@@ -156,12 +154,13 @@ async def link_history(objects: Objects, imported: str, target: Path) -> set[str
 
 
 def unused_histories(objects: Objects) -> Iterator[Path]:
-    """Move away the stores that no checkout has used for a week, and yield them for the caller to delete."""
+    """Move aside the per-commit object stores that were unused for a week, and yield each for the caller to delete."""
     with try_lock(objects.imports) as lock:
         if lock is None:
             return
         used = {store: store.stat().st_mtime for store in objects.histories.glob("*")}
-        for store in sorted(used, key=used.__getitem__)[:-2]:  # Keep the newest commit and tag stores.
+        # Always keep the two most recently used stores, normally one for a commit and one for its tags.
+        for store in sorted(used, key=used.__getitem__)[:-2]:
             if used[store] < time.time() - _UNUSED_SECONDS and not (store / _ANCHOR).exists():
                 with try_lock(store) as held, objects.scratch() as scratch:
                     if held is not None:

@@ -19,7 +19,8 @@ from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.disk import in_thread, locked, read_words, write_atomically
 
 _PACKS_BEFORE_REPACK = 50
-# The content of a commit's `.complete` marker if the commit has no submodule and no LFS file.
+# A file named `COMMIT.complete` records that a commit is fully imported. The file has this content if the commit has
+# no submodule and no LFS file.
 _PLAIN = b"plain"
 
 
@@ -39,8 +40,8 @@ class Importer:
             conversion.save(objects)
             if await self._is_still_plain(commit):
                 write_atomically(self._complete_marker(commit), _PLAIN)
-            # No marker is written while a part is missing, so the next call looks again. The user may have fetched
-            # the part by then.
+            # Mark the import as complete only if every submodule and LFS object was found. Otherwise the next call
+            # looks again, as the user may have fetched the missing ones by then.
             elif await self._import_parts(commit, self._repository.git_dir, self._repository.root):
                 listing = await list_commit(self._objects, commit)
                 write_atomically(
@@ -48,7 +49,7 @@ class Importer:
                 )
 
     async def _conversion(self) -> Conversion:
-        """The user's present settings, or the last known ones if the repository is gone."""
+        """The user's current line-ending and attribute settings, or the saved ones if the repository is gone."""
         exists = self._repository.root.is_dir()
         return await Conversion.of(self._repository) if exists else Conversion.load(self._objects)
 
@@ -65,9 +66,9 @@ class Importer:
             self._complete_marker(commit).touch()
 
     async def _is_still_plain(self, commit: str) -> bool:
-        """Whether a diff from the previous import shows that the commit has no submodule and no LFS file.
+        """True if the previous import had no submodule or LFS file, and the diff to `commit` cannot have added any.
 
-        That is faster than listing the commit.
+        Reading the diff is faster than listing the whole commit.
         """
         for earlier in read_words(self._objects.imports / "recent")[-2:-1]:
             if (

@@ -16,10 +16,11 @@ async def move_index(objects: Objects, git: Git, current: str | None, commit: st
         return
     found = await raw_changes(objects, current, commit, folders=True) if current else []
     changes = [each for each in found if TREE not in (each.old_mode, each.new_mode)]
-    # After `update-index`, the index's tree cache would still name a removed folder, and so leak a name from
-    # another branch.
+    # Use `read-tree` if a folder is removed. After `update-index`, the index's tree cache would still hold the
+    # folder's name, and would leak that name from another branch.
     drops_folder = any(each.old_mode == TREE and not each.new for each in found)
-    # `update-index` silently skips an invalid path, whereas `read-tree` refuses it.
+    # Also use `read-tree` if a path is invalid: `read-tree` raises an error, whereas `update-index` would silently
+    # skip the path.
     if (
         0 < len(changes) <= _MAX_EDITS
         and not drops_folder

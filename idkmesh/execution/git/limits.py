@@ -36,7 +36,11 @@ class ChangeLimits:
             raise _refusal(f"{count:,} files, over the limit of {self.files:,}", "max_changed_files")
 
     def check_sizes(self, sizes: Mapping[str, int], *, in_lfs: bool = False, replaced: int = 0) -> None:
-        """Check the total of `sizes`, which are keyed by path, less `replaced` bytes that the base may already have."""
+        """Raise if the change is too large.
+
+        `sizes` gives bytes by path, and `replaced` is subtracted from their total because the base may already have
+        that many bytes.
+        """
         limit, total = self.lfs_size if in_lfs else self.size, sum(sizes.values())
         if total - replaced > limit:
             largest = printable(max(sizes, key=sizes.__getitem__))[:200]

@@ -43,7 +43,7 @@ _remembered: dict[tuple[tuple[Path, str], str], Listing] = {}
 
 async def list_commit(objects: Objects, commit: str) -> Listing:
     """List a commit. The result is cached and shared by the whole process, so callers must not modify it."""
-    # The attributes decide which files are in LFS.
+    # The cache key includes the user's attributes, because they decide which files are in LFS.
     mirror = objects.folder, Conversion.load(objects).attributes
     listing = _remembered.pop((mirror, commit), None)
     if listing is None:
@@ -66,9 +66,9 @@ async def _list_in_full(objects: Objects, commit: str) -> Listing:
 
 
 async def _list_from_cached(objects: Objects, mirror: tuple[Path, str], commit: str) -> Listing | None:
-    """Derive the listing from the last cached one and a diff, which is fast since commits are usually close.
+    """Build the listing by applying a diff to the last cached listing, which is fast for nearby commits.
 
-    Not done if any cached listing has submodules, because the last one may then belong to another repository.
+    Returns None if any cached listing has submodules, because the last listing may then be a submodule's.
     """
     earlier = [(known, each) for (where, known), each in _remembered.items() if where == mirror]
     if not earlier or any(each.submodules for _, each in earlier):

@@ -1,4 +1,8 @@
-"""Converts and checks file names. Git's names are bytes: this package uses `os.fsdecode`, and returns valid Unicode."""
+"""Converts and checks file names.
+
+Git's file names are bytes. This package decodes them with `os.fsdecode`, and escapes any bytes that are not UTF-8
+before returning a name to its callers.
+"""
 
 import os
 import re
@@ -13,7 +17,7 @@ _IGNORABLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 
 def printable(name: str) -> str:
-    r"""Bytes that are not UTF-8 become `\xNN`. `original` undoes it."""
+    r"""Write each byte that is not UTF-8 as `\xNN`. `original` reverses the conversion."""
     if name.isascii() and "\\" not in name:  # A fast path, since this runs for every path in a repository.
         return name
     return _UNPRINTABLE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", name)

@@ -1,7 +1,7 @@
-"""The mirror's object stores.
+"""The mirror's two git object directories ("stores").
 
-`history` holds every commit that was imported from the user. The repository in `git` uses `history` as an
-alternate, and also holds the candidates. No sandbox sees either store; the module `histories` builds the stores for
+`history` holds every commit that was imported from the user. The repository in the folder `git` holds the candidates,
+and reads `history` as an alternate. No sandbox sees either store; the module `histories` builds the stores for
 sandboxes. Neither store has refs, so git never collects garbage and no ref's lock file can go stale.
 """
 

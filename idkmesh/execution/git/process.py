@@ -72,7 +72,7 @@ class Git:
             )
             code = await process.wait()
         except BaseException:
-            # SIGTERM lets git remove its lock files.
+            # Stop git with SIGTERM rather than SIGKILL, so that git can remove its lock files.
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGTERM)

@@ -16,10 +16,11 @@ _IDENTITY_VARIABLES = (
 
 
 async def on_top_of(mirror: Mirror, commit: str, base: str, head: str, reword: Callable[[str], str]) -> str:
-    """A descendant of both `head` and `base` with exactly the tree of `commit`. Repeated calls give the same one.
+    """Make a commit with exactly the files of `commit`, that descends from both `head` and `base`.
 
-    The result is `commit` itself if its parent is `head` and `reword` keeps its message. A candidate's earlier
-    commits are never included: nobody has verified them, and a secret that a later commit removed would leak.
+    Repeated calls give the same commit. The result is `commit` itself if its parent is `head` and `reword` keeps its
+    message. A candidate's earlier commits are never included: nobody has verified them, and a secret that a later
+    commit removed would leak.
     """
     git, tree = mirror.objects.git, await mirror.tree_of(commit)
     has_base = await is_ancestor(mirror, base, head)

@@ -32,7 +32,10 @@ async def add_worktree(mirror: Mirror, repository: Repository, commit: str, fold
 async def refuse_oversized(
     limits: ChangeLimits, repository: Repository, commit: str, bases: Iterable[str], *, with_dirty: bool
 ) -> None:
-    """Measure a person's change in their own repository, before the mirror has a copy of it."""
+    """Raise if a person's change exceeds `limits`.
+
+    The change is measured in their repository, so that an oversized change is never copied to the mirror.
+    """
     present = await read_sizes(repository.git, bases)
     if present and (base := await repository.merge_base(commit, *present)):
         await limits.check_commit(repository.git, base, commit)

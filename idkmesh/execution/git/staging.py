@@ -34,7 +34,7 @@ def entry_of(content: Content, like: str) -> str:
 
 @dataclass(frozen=True)
 class Blob:
-    """A changed file and its tree entry. With a `pointer`, the entry is the pointer's and the content goes to LFS."""
+    """A changed file and its git tree entry. If `pointer` is set, git stores the pointer and LFS stores the content."""
 
     entry: str
     content: Content

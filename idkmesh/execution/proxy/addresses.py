@@ -1,4 +1,4 @@
-"""Which hosts and addresses a sandbox may reach. Pure."""
+"""Decides which hosts and addresses a sandbox may reach. This module does no I/O."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
 
-# A deny list and not `is_global`, since mirrors and VPN clients use the documentation and benchmark ranges.
+# The denied ranges are listed explicitly. `is_global` would also deny the documentation and benchmark ranges, which
+# package mirrors and VPN clients use.
 DENIED = {
     "unspecified": ("0.0.0.0/8", "::/128"),
     "loopback": ("127.0.0.0/8", "::1/128"),
@@ -28,7 +29,7 @@ _MAX_HOST_LENGTH = 253
 
 
 def denied_kind(address: str, own: Collection[str] = ()) -> str | None:
-    """The kind of address that this is, if it is one that a sandbox may not reach."""
+    """Why a sandbox may not reach the address, such as "loopback" or "private". None if the address is allowed."""
     forms = _forms(_parsed(address))
     for form in forms:
         for network, kind in _DENIED:
@@ -38,7 +39,7 @@ def denied_kind(address: str, own: Collection[str] = ()) -> str | None:
 
 
 def is_local(address: str, own: Collection[str] = ()) -> bool:
-    """Whether a connection to it would end on this machine."""
+    """Whether the address belongs to this machine. `own` lists the addresses of the machine's interfaces."""
     forms = _forms(_parsed(address))
     return any(form.is_loopback or form.is_unspecified for form in forms) or any(
         _parsed(mine) in forms for mine in own
@@ -50,7 +51,7 @@ def _parsed(address: str) -> Address:
 
 
 def _forms(address: Address) -> list[Address]:
-    """The address, and each IPv4 address that it would be delivered to."""
+    """The address itself, and any IPv4 addresses embedded in it, as in IPv4-mapped, 6to4 or Teredo addresses."""
     if isinstance(address, IPv4Address):
         return [address]
     embedded = [address.sixtofour, *(address.teredo or ())]

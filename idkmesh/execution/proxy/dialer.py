@@ -1,4 +1,4 @@
-"""Opens a launch's connections to the outside, to addresses that have been checked."""
+"""Opens a sandboxed command's outgoing connections, after checking that each address is allowed."""
 
 import asyncio
 import socket
@@ -46,7 +46,9 @@ class Dialer:
         self._settings = settings
         self._only = None if only_hosts is None else list(map(host_and_port, only_hosts))
         self._resolved: dict[str, list[str]] = {}
-        self._lookups = asyncio.Semaphore(2)  # DNS look-ups share a thread pool with usage sampling.
+        # Limit concurrent DNS look-ups, so that they cannot fill the thread pool that also measures the sandbox's
+        # resource use.
+        self._lookups = asyncio.Semaphore(2)
 
     @cached_property
     def trust(self) -> ssl.SSLContext:
@@ -67,9 +69,11 @@ class Dialer:
         return bool(self._connected - {(origin.host, origin.port) for origin, _ in self._failures})
 
     def outages(self) -> frozenset[str]:
-        """The failures of servers that setup is meant to use. A command can also aim at any dead port.
+        """Describe the failures of the servers that setup needs: package indexes and hosts that the operator listed.
 
-        Any HTTPS server counts if the base's setup reached it, or if no server worked at all.
+        Other failures are ignored, because a command could cause one by connecting to any closed port. However, every
+        HTTPS server counts if the command is limited to the hosts that the base's setup reached, or if no server
+        worked at all.
         """
         needed = {*((each.host, each.port) for each in self._settings.indexes), *self.listed}
         https_counts = self._only is not None or not self.has_working_server
@@ -91,7 +95,11 @@ class Dialer:
         return proxy if "://" in proxy else f"http://{proxy}"
 
     async def open(self, origin: Origin, *, tunnel: bool = True) -> Stream:
-        """Connect to `origin`. Without `tunnel`, the stream may go to the host's proxy, for plain HTTP."""
+        """Connect to `origin`.
+
+        If `tunnel` is False and the host uses a proxy, return a connection to that proxy instead, for plain HTTP
+        requests.
+        """
         try:
             stream = await self._open(origin, tunnel)
         except OSError as error:
@@ -138,7 +146,8 @@ class Dialer:
         try:
             addresses = await self._resolve(host)
         except socket.gaierror:
-            # Behind a company's proxy, public names often resolve only there.
+            # Behind a company's proxy, often only that proxy can resolve public names, so leave the look-up to the
+            # proxy.
             if proxied and (listed or ("." in host and not host.endswith(_INTERNAL_NAMES))):
                 return []
             raise
@@ -151,7 +160,8 @@ class Dialer:
             return addresses
         refusals = {address: denied_kind(address, self._own_addresses) for address in addresses}
         permitted = [address for address, why in refusals.items() if not why]
-        # The host's proxy resolves the name again, and may pick any of its addresses.
+        # If the host uses a proxy, every address must be allowed, because that proxy resolves the name again and may
+        # pick any of them.
         if not permitted or (proxied and permitted != addresses):
             kind = next(filter(None, refusals.values()))
             raise Forbidden(

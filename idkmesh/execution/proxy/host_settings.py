@@ -147,7 +147,11 @@ class _SettingsReader:
                 self._add_credential(url, basic(user, base64.b64decode(value).decode()))
 
     def yarn(self) -> None:
-        """Yarn looks for these files in the checkout's parent folders, where the settings folder is."""
+        """Copy Yarn's registry settings.
+
+        The copies need no environment variable: Yarn searches the checkout's parent folders, and the sandbox's
+        settings folder is one of them.
+        """
         for text in self._read_files(self.home / ".yarnrc"):
             if lines := [self._for_sandbox(match[0]) for match in _YARN_CLASSIC_REGISTRY.finditer(text)]:
                 self.found.files[".yarnrc"] = "\n".join([*lines, ""])
@@ -211,7 +215,8 @@ class _SettingsReader:
                 self.configured[f"CARGO_REGISTRIES_{name}_INDEX"] = index
                 if registry.get("token") and index.startswith("sparse+"):
                     self._add_credential(index.removeprefix("sparse+"), registry["token"])
-                    # Cargo will not ask a private registry without a token of its own.
+                    # Cargo refuses to contact a private registry without a token, so give it a placeholder. The proxy
+                    # adds the real token.
                     self.found.env[f"CARGO_REGISTRIES_{name}_TOKEN"] = _PLACEHOLDER_TOKEN
                     self.found.env["CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS"] = "cargo:token"
         if sources := {name: _only(CARGO_SOURCE_KEYS, to) for name, to in config.get("source", {}).items()}:
@@ -239,7 +244,7 @@ class _SettingsReader:
                     self.found.env[name] = self._for_sandbox(value)
 
     def _for_sandbox(self, setting: Any) -> Any:
-        """The setting without its credentials, which are kept for the proxy."""
+        """Return the setting with the credentials removed from its URLs, and save those credentials for the proxy."""
         if isinstance(setting, dict):
             return {key: self._for_sandbox(value) for key, value in setting.items()}
         if isinstance(setting, list):
@@ -295,7 +300,7 @@ def _only(keys: tuple[str, ...], table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _version_only(tool: Any) -> Any:
-    """A mise tool's other options may hold a download URL with a token."""
+    """Keep only a mise tool's version, because its other options may hold a download URL with a token."""
     if isinstance(tool, list):
         return list(map(_version_only, tool))
     return tool.get("version", "latest") if isinstance(tool, dict) else tool

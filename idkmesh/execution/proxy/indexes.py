@@ -1,4 +1,4 @@
-"""Adds the operator's private indexes to the host's own settings, so that one mechanism serves both."""
+"""Merges the private package indexes from config.toml into the package settings that were read from the host."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -11,7 +11,8 @@ from idkmesh.store import secrets
 
 _TOKEN_USER = "__token__"
 _VARIABLES = {
-    # For pip and for uv: in place of the public index, and beside it.
+    # The variables for pip and uv. The key is True for an index that replaces the public one, and False for an
+    # additional index.
     True: ("PIP_INDEX_URL", "UV_DEFAULT_INDEX"),
     False: ("PIP_EXTRA_INDEX_URL", "UV_INDEX"),
 }
@@ -36,7 +37,7 @@ class Index:
 
 
 def with_indexes(indexes: Sequence[Index], settings: HostSettings) -> HostSettings:
-    """A copy of `settings` that points tools at `indexes`. It is the same with and without a network."""
+    """A copy of `settings` that points package managers at `indexes`, whether or not the sandbox has a network."""
     settings = deepcopy(settings)
     for index in reversed(indexes):
         url = settings.url_tokens.hide(index.url)
@@ -54,9 +55,14 @@ def with_indexes(indexes: Sequence[Index], settings: HostSettings) -> HostSettin
 
 
 def empty_credentials_for(withheld: Sequence[Index], settings: HostSettings) -> list[Credential]:
-    """Empty credentials for other repositories' indexes. The longest prefix wins, so these get none."""
+    """Make an empty credential for each index that this repository may not use.
+
+    The proxy picks the credential with the longest matching path, so the empty one stops it from sending another
+    credential for the same server to that index.
+    """
     origins = {each.origin for each in settings.credentials} | settings.url_tokens.origins
-    tokens = deepcopy(settings.url_tokens)  # The proxy must not learn the tokens of these indexes.
+    # Work on a copy, so that the proxy never gets the tokens of these indexes.
+    tokens = deepcopy(settings.url_tokens)
     return [Credential.of(tokens.hide(index.url), "") for index in withheld if index.origin in origins]
 
 

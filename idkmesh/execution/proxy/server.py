@@ -1,8 +1,8 @@
-"""The proxy of one launch: CONNECT and plain HTTP.
+"""The HTTP proxy for one sandboxed command. It serves CONNECT and plain HTTP requests.
 
-TLS passes through untouched, except to a package index that the host has a credential for. The
-proxy terminates that connection, so the credential can be added while addresses and lock files stay as they are.
-It also terminates TLS when a failed setup is repeated in order to see the index's answers.
+TLS passes through untouched, except to a package index that the host has a credential for. The proxy terminates that
+TLS connection and adds the credential, so URLs and lock files need not change. The proxy also terminates TLS when a
+setup is repeated to find out whether an index is answering with errors.
 """
 
 import asyncio
@@ -32,7 +32,10 @@ _SAFE_HEADERS = {
     b"if-modified-since", b"if-range", b"content-length", b"transfer-encoding", b"content-type",
     b"content-encoding", b"git-protocol",
 }  # fmt: skip
-"""Headers kept in a request with a credential. Others, like X-HTTP-Method-Override, could make it a write."""
+"""The only headers that are forwarded with a credential.
+
+Another header, such as X-HTTP-Method-Override, could turn a read into a write.
+"""
 _TEXT = re.compile(rb"text/|json|xml")
 
 
@@ -101,7 +104,10 @@ class Proxy:
         await self._serve_requests((reader, writer), None)
 
     def direct_to(self, host: str, port: int) -> Handler:
-        """A handler for a listed loopback port of the host, since clients bypass the proxy for loopback."""
+        """Make a handler that forwards to an allowed loopback port of the host.
+
+        Such a port needs its own handler, because clients do not send loopback requests to a proxy.
+        """
 
         async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             if origin := self._intercepted.get((host, port)):
@@ -149,7 +155,8 @@ class Proxy:
             await _send_error(client, HTTPStatus.FORBIDDEN, f"Refused: {error}")
         except (OSError, ValueError, h11.ProtocolError) as error:
             by_client = not isinstance(error, OSError) and (not kept or client.http.their_state is h11.ERROR)
-            # A protocol error's own message may quote a header or a target, and so a credential.
+            # Do not pass on a protocol error's message, because it may quote a header or URL that contains a
+            # credential.
             cause = "not valid HTTP" if isinstance(error, h11.ProtocolError) else str(error) or "timed out"
             await _send_error(
                 client, HTTPStatus.BAD_REQUEST if by_client else HTTPStatus.BAD_GATEWAY, f"Failed: {cause}"
@@ -189,7 +196,7 @@ class Proxy:
             reason, headers = mask.whole(reason), [(name, mask.whole(to)) for name, to in headers]
             if location := given.get(b"location"):
                 self._tokens.allow_redirect(route.asked_origin, mask.whole(location).decode("latin-1"))
-        # A package file passes unchanged, since its hash and length are checked.
+        # Do not replace tokens inside a package file, because the client checks the file's hash and length.
         is_file = status < 300 and is_package_file(route.asked_target)
         if not mask or (is_file and not _TEXT.search(given.get(b"content-type", b""))):
             await client.send(h11.Response(status_code=status, headers=headers, reason=reason))
@@ -246,7 +253,8 @@ class Proxy:
         origin, target = route.origin, route.target
         dropped = _HOP_HEADERS | {b"host", b"expect"}
         if route.asked_origin in self._tokens.origins:
-            # A token is not recognised in a compressed page, or in one that is fetched in pieces.
+            # Ask for the whole page, uncompressed. The proxy could not find and hide a token in a compressed page, or
+            # in a page that is fetched in pieces.
             dropped |= {b"accept-encoding"} | (set() if is_package_file(target) else {b"range"})
         headers = [
             (name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped
@@ -306,7 +314,11 @@ async def _pass_masked_body(server: _Peer, client: _Peer, mask: ResponseMask, is
 
 
 async def _send_error(client: _Peer, status: HTTPStatus, message: str) -> None:
-    """The message is the reason phrase too, which is all that most clients print of a refused CONNECT."""
+    """Send an error response.
+
+    The message is also used as the status line's reason phrase, because most clients print nothing else when a
+    CONNECT is refused.
+    """
     text = f"idkmesh sandbox: {' '.join(message.split())}".encode("ascii", errors="replace")
     headers = [
         ("Content-Type", "text/plain"),

@@ -46,12 +46,15 @@ class HostSettings:
     credentials: list[Credential] = field(default_factory=list)
     url_tokens: UrlTokens = field(default_factory=UrlTokens)
     proxies: dict[str, str] = field(default_factory=dict)
-    """By scheme; `no` lists the exceptions."""
+    """The host's proxy URL for each scheme. The key `no` lists the hosts that bypass the proxy."""
     problems: list[str] = field(default_factory=list)
-    """Settings that could not be read. They stop only a launch that needs the network."""
+    """Messages about settings that could not be read. They fail only a command that needs the network."""
 
     def show_urls_in(self, lock_files: str) -> None:
-        """Stop hiding the index URLs that the checkout's own lock files hold, and a command can read anyway."""
+        """Put the real index URLs back into the sandbox's settings if `lock_files` already contains those URLs.
+
+        Hiding such a URL's token protects nothing, because the command can read the checkout's lock files.
+        """
         if not (public := self.url_tokens.published_in(lock_files)):
             return
         shown = re.compile(f"(?:{'|'.join(map(re.escape, public))})" + r"""(?![^\s,|"])""")
@@ -62,7 +65,7 @@ class HostSettings:
 def authorization_for(
     credentials: Iterable[Credential], origin: Origin, method: str, target: str
 ) -> str | None:
-    """The credential for reading this package page or file, and none for anything else."""
+    """The Authorization header for a request that reads a package page or file. None for any other request."""
     path = unquote(target.partition("?")[0])
     if method not in READS or NOT_A_PACKAGE.search(path):
         return None

@@ -18,7 +18,7 @@ _MAX_SOCKET_PATH = 103  # The limit on macOS. Linux allows 107.
 
 @contextmanager
 def short_socket_path(path: Path) -> Iterator[str]:
-    """A name to bind or connect to a unix socket by, however deep its folder is."""
+    """Yield a path to the unix socket that fits the system's length limit, using a temporary symlink if needed."""
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
         yield str(path)
         return

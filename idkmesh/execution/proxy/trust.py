@@ -18,7 +18,9 @@ def host_trust(env: Mapping[str, str]) -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many corporate CAs fail the strict check.
     files = {env[name] for name in CA_VARIABLES if name in env}
-    if not context.get_ca_certs(binary_form=True):  # CAs in a folder load lazily, too late for `bundle`.
+    # Python loads CAs from a folder only on demand, so `bundle` could not list them. If no CA is loaded yet, load the
+    # system's bundle files.
+    if not context.get_ca_certs(binary_form=True):
         files.update(_SYSTEM_BUNDLES)
     for file in files:
         with suppress(OSError):

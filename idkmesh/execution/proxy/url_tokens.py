@@ -1,7 +1,7 @@
-"""Keeps a token in the path or query of a package index's URL out of the sandbox. Pure.
+"""Keeps a token in the path or query of a package index's URL out of the sandbox. This module does no I/O.
 
-Inside, a token in the path is replaced by a placeholder, and the query is left off. The proxy puts both back
-into requests that read packages, and replaces the token again wherever a response repeats it.
+Inside, a token in the path is replaced by a placeholder, and the query is left off. The proxy puts both back into
+requests that read packages, and replaces the token again wherever a response repeats it.
 """
 
 import hashlib
@@ -33,7 +33,10 @@ _LONGEST_URL = 4096
 
 
 def looks_like_token(text: str) -> bool:
-    """False only for what reads as a name: words, versions and numeric ids. In doubt it is a token."""
+    """Whether a part of a URL may be a token.
+
+    Only text that is clearly a name (words, versions and numeric ids) gives False.
+    """
     if len(text) < _SHORTEST_TOKEN:
         return False
     pieces = [piece for piece in re.split(r"[-_.+@~]", text) if piece]
@@ -45,7 +48,10 @@ def looks_like_token(text: str) -> bool:
 
 
 def _looks_like_passphrase(text: str) -> bool:
-    """Many words, or words with a long number that is no year. One or two plain words cannot be told from a name."""
+    """Whether the text has many words, or has words and a long number that is not a year or date.
+
+    One or two plain words give False, because they cannot be told apart from a name.
+    """
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)]
     if not words or any(map(_INDEX_WORD.fullmatch, words)):
         return False
@@ -59,10 +65,10 @@ class _TokenIndex:
 
     origin: Origin
     prefix: str
-    """The path beneath which its pages lie, as the sandbox sees it."""
+    """The path prefix of the index's pages, as the sandbox sees it."""
     query: str
     inside: str
-    """Its URL as the sandbox sees it."""
+    """The index's URL as the sandbox sees it."""
     real: str
 
 
@@ -72,9 +78,9 @@ class UrlTokens:
 
     indexes: list[_TokenIndex] = field(default_factory=list)
     tokens: dict[str, str] = field(default_factory=dict)
-    """From each placeholder to its token, spelt as in the URL."""
+    """Maps each placeholder to its token, spelt as in the URL."""
     _origins: dict[str, set[Origin]] = field(default_factory=dict)
-    """From each placeholder to the servers that may receive its token."""
+    """Maps each placeholder to the servers that may receive its token."""
     _redirects: set[tuple[Origin, str]] = field(default_factory=set)
 
     @property
@@ -82,7 +88,10 @@ class UrlTokens:
         return {index.origin for index in self.indexes}
 
     def hide(self, url: str, known_secrets: Iterable[str] = ()) -> str:
-        """The URL to show inside. `known_secrets` count as tokens whatever they look like."""
+        """Return the URL for the sandbox, without its query and with placeholders for its tokens.
+
+        `known_secrets` count as tokens whatever they look like.
+        """
         parts, origin, known = urlsplit(url), Origin.of(url), list(known_secrets)
         segments = parts.path.split("/")
         for place, segment in enumerate(segments):
@@ -93,7 +102,8 @@ class UrlTokens:
                 segments[place] = self._placeholder_for(segment, origin)
         for parameter in filter(None, parts.query.split("&")):
             name, _, value = parameter.partition("=")
-            # A value such as `json` may occur in any page, so it is replaced only together with its name.
+            # A short, ordinary value such as `json` may occur in any page, so hide the whole `name=value` pair in
+            # that case rather than the value alone.
             is_distinct = looks_like_token(unquote(value)) or (len(value) >= 8 and _SECRET_WORD.search(name))
             if len(token := value if is_distinct else parameter) >= _SHORTEST_TOKEN:
                 self._placeholder_for(token, origin)
@@ -106,7 +116,11 @@ class UrlTokens:
         return inside
 
     def _placeholder_for(self, token: str, origin: Origin) -> str:
-        """It does not depend on the token, so lock files and caches outlive a rotation and reveal nothing."""
+        """Find or make the placeholder for a token.
+
+        The placeholder is derived from the host name, so it reveals nothing about the token, and lock files and
+        caches stay valid when the token changes.
+        """
         name = next((name for name, known in self.tokens.items() if known == token), None)
         count = 0
         while name is None or self.tokens.get(name, token) != token:
@@ -117,16 +131,19 @@ class UrlTokens:
         return name
 
     def published_in(self, text: str) -> dict[str, str]:
-        """From the sandbox's URL to the real one, for each index whose real URL occurs in `text`."""
+        """Map the sandbox's URL to the real URL, for each index whose real URL occurs in `text`."""
         return {each.inside: each.real for each in self.indexes if each.real.rstrip("/") in text}
 
     def as_shown(self, target: str) -> str:
-        """A request target with placeholders for its tokens. A committed lock file may hold the real ones."""
+        """Replace real tokens in a request's path by their placeholders.
+
+        A client may have read the real tokens from a committed lock file.
+        """
         names = {token: name for name, token in self.tokens.items()}
         return "/".join(names.get(segment, segment) for segment in target.split("/"))
 
     def restore(self, origin: Origin, method: str, target: str) -> tuple[Origin, str]:
-        """Where a request really goes. Only a request that reads packages gets a token."""
+        """Return the real server and path for a request. Tokens are put back only if the request reads packages."""
         raw_path, _, query = target.partition("?")
         path = unquote(raw_path)
         is_git_fetch = method == "POST" and path.endswith("/git-upload-pack")  # Cargo's git indexes.
@@ -142,7 +159,9 @@ class UrlTokens:
         index = max(beneath, key=lambda each: len(each.prefix), default=None)
         if is_file:
             index, target = index or (None if query else indexes[0]), self._filled(target, origin)
-        elif index:  # Only the index's own placeholders, and not one that was put in a package's name.
+        elif index:
+            # Put tokens back only in the index's own path prefix and in the query. A placeholder that the command put
+            # in a package's name stays a placeholder.
             depth = index.prefix.count("/")
             head = "/".join(raw_path.split("/")[:depth])
             target = self._filled(head, origin) + raw_path[len(head) :]
@@ -154,7 +173,7 @@ class UrlTokens:
         return origin, target
 
     def allow_redirect(self, origin: Origin, location: str) -> None:
-        """The server itself sent the client to `location`, which may therefore have its token back."""
+        """Record a redirect from the server, so that the client's request for `location` gets the real token."""
         parts = urlsplit(location)
         if _PLACEHOLDER.search(location):
             self._redirects.add((origin, parts.path + (f"?{parts.query}" if parts.query else "")))
@@ -163,13 +182,16 @@ class UrlTokens:
         return ResponseMask(self, origin, unquote(request_target), is_error)
 
     def relayed(self, url: str, origin: Origin) -> str:
-        """A URL on `origin` that stands for `url` on another server, whose traffic the proxy cannot read."""
+        """Rewrite a link to another server as a link to `origin`, which the proxy will relay.
+
+        The proxy cannot read the other server's traffic, so it could not otherwise put the token back in the request.
+        """
         scheme, _, rest = url.partition("://")
         signature = self._signature(f"{scheme}://{rest.partition('/')[0]}")
         return f"{origin.scheme}://{origin.authority()}/idkmesh-relay/{signature}/{scheme}/{rest}"
 
     def _signature(self, server: str) -> str:
-        """Stops a command from naming a server of its own choice in a relay URL."""
+        """Sign a relay URL's server name, so that a command cannot send a token to a server of its own choice."""
         key = "\n".join(sorted(self.tokens.values())).encode()
         return hmac.new(key, server.encode(), "sha256").hexdigest()[:24]
 
@@ -184,7 +206,8 @@ class ResponseMask:
 
     def __init__(self, tokens: UrlTokens, origin: Origin, request_target: str, is_error: bool) -> None:
         self._tokens, self._origin, self._asked, self._is_error = tokens, origin, request_target, is_error
-        # A client that sent a token knows it: from a committed lock file, or because it is really a name.
+        # Do not hide a token that was in the request. The client already knows it, either from a committed lock file
+        # or because the supposed token is really a package's name.
         unknown = [name for name, token in tokens.tokens.items() if unquote(token) not in request_target]
         self._names = sorted(unknown, key=lambda name: -len(tokens.tokens[name]))
         spellings = (f"({''.join(_spellings(tokens.tokens[name]))})" for name in self._names)
@@ -197,7 +220,10 @@ class ResponseMask:
         return self._masked(data.decode("latin-1")).encode("latin-1")
 
     def feed(self, chunk: bytes, *, last: bool = False) -> bytes:
-        """What is safe to send now. The end is held back, since a token or link may continue in the next chunk."""
+        """Return the part of the body that can be sent now, with its tokens replaced.
+
+        The last bytes are held back, since a token or link may continue in the next chunk.
+        """
         text = self._held + chunk.decode("latin-1")
         cut = len(text) if last else max(0, len(text) - self._reach)
         for pattern in (self._token, self._link):
@@ -212,7 +238,8 @@ class ResponseMask:
         return self._link.sub(self._reachable, masked) if count and not self._is_error else masked
 
     def _reachable(self, link: re.Match[str]) -> str:
-        # A server name that the request held may be an echo, chosen by the command to receive the token.
+        # Do not relay a link to a server that the request itself named. The index may only be echoing that name,
+        # which the command could have chosen in order to receive the token.
         if not _PLACEHOLDER.search(link[0]) or link[1].lower() in self._asked.lower():
             return link[0]
         try:

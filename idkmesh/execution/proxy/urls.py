@@ -1,4 +1,4 @@
-"""The parts of a package index's URL, and which requests count as reading a package. Pure."""
+"""Parses a package index's URL, and decides which requests count as reading a package. This module does no I/O."""
 
 import re
 from typing import NamedTuple, Self
@@ -9,9 +9,13 @@ READS = ("GET", "HEAD")
 
 _INDEX_PAGES = re.compile(r"/(\+?simple|index)$")
 PACKAGE_FILE = re.compile(r"\.(whl|whl\.metadata|tgz|crate)$|/pypi/download/|/\d[^/]*/download$")
-"""An index often serves its files from another path of the same host."""
+"""Matches the path of a package file.
+
+Such a request gets the index's credential even outside the index's own path, because indexes often serve files from
+elsewhere on the same host.
+"""
 NOT_A_PACKAGE = re.compile(r"/\.\.?(/|$)|//|[\\;%#?]|/-/(npm|user|whoami|org|team)\b")
-"""Path traversal in its various spellings, and npm's account pages."""
+"""Matches paths that never get a credential: the various spellings of path traversal, and npm's account pages."""
 
 
 class Origin(NamedTuple):
@@ -34,5 +38,5 @@ class Origin(NamedTuple):
 
 
 def index_prefix(index_url: str) -> str:
-    """The path beneath which an index keeps its pages and files: its own, without a last `/simple`."""
+    """The path prefix of an index's pages and files: the path of its URL, without a final `/simple` or `/index`."""
     return _INDEX_PAGES.sub("", unquote(urlsplit(index_url).path).rstrip("/")) + "/"

@@ -33,7 +33,10 @@ from idkmesh.execution.sandbox.usage import ResourceMonitor
 USER = "idkmesh"
 _SEARCHED_OUTPUT_BYTES = 64 * 1024
 _VISIBILITY_VERSION = 2
-"""Part of the fingerprint. Raise it when the rules hide more, so that cached results are made again."""
+"""Part of the cache key of setup and check results.
+
+Increase it whenever the sandbox starts to hide more paths, so that the cached results are recomputed.
+"""
 BASE_ENV = {
     "LANG": "C.UTF-8",
     "TERM": "dumb",
@@ -117,7 +120,9 @@ class Backend(ABC):
         log_start = _file_size(launch.log)
         try:
             ended = await backend._run(launch)
-        except IdkmeshError as error:  # The message of a service that did not start holds its output.
+        except IdkmeshError as error:
+            # If a service failed to start, the error quotes its output. Search that output for programs that the
+            # sandbox hides.
             if notes := hidden_needs(str(error), backend.toolchains) if self.hides_host else []:
                 raise IdkmeshError("\n".join([str(error), *notes]), error.code) from error
             raise
@@ -175,7 +180,10 @@ class Backend(ABC):
         return running, meter, services
 
     def _views(self, launch: Launch, needed: Sequence[Path]) -> tuple[VisiblePaths, VisiblePaths]:
-        """The paths that show unless hidden, and the granted paths, which show even in a hidden folder."""
+        """Return two sets of host paths for the sandbox: the default ones, and the explicitly granted ones.
+
+        Only the granted paths stay visible inside a folder that the launch hides.
+        """
         usual = VisiblePaths(set(self.toolchains.view.shown), dict(self.toolchains.view.links))
         for setting in self.settings.read:
             if not self.toolchains.is_shared(Path(os.path.realpath(setting))):
@@ -189,12 +197,14 @@ class Backend(ABC):
         home = self.inside("home", launch.home)
         path = self.toolchains.visible_path() if self.hides_host else self.toolchains.path
         env = BASE_ENV | self.toolchains.env
-        if "MISE_DATA_DIR" in env:  # mise keeps trust in the real home, and this checkout's code runs anyway.
+        # mise's list of trusted folders is in the user's real home, which the sandbox lacks. Trusting the checkout
+        # adds no risk, because the sandbox runs the checkout's code anyway.
+        if "MISE_DATA_DIR" in env:
             env["MISE_TRUSTED_CONFIG_PATHS"] = self.inside("checkout", launch.checkout)
         return env | {"HOME": home, "PATH": os.pathsep.join([*path, f"{home}/.local/bin"])}
 
     def _report_hidden_needs(self, launch: Launch, log_start: int) -> list[str]:
-        """Append to the log the grant for each hidden program that the failed command looked for."""
+        """If the failed command missed a program that the sandbox hides, log how to make that program visible."""
         written = min(_file_size(launch.log) - log_start, _SEARCHED_OUTPUT_BYTES)
         notes = hidden_needs(tail(launch.log, max(written, 0)), self.toolchains)
         if notes:
@@ -234,7 +244,10 @@ def _validate(launch: Launch) -> None:
 
 @contextmanager
 def _open_stdin(path: Path | None, scratch: Path) -> Iterator[int]:
-    """Standard input is a copy, because the command could write to the original through /proc/self/fd/0."""
+    """Open a copy of `path` as standard input.
+
+    Given the original, the command could write to it through /proc/self/fd/0.
+    """
     with tempfile.TemporaryFile(dir=scratch) if path else Path(os.devnull).open("rb") as file:
         if path:
             with path.open("rb") as source:

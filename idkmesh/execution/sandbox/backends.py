@@ -29,7 +29,7 @@ BACKENDS: Mapping[str, BackendSpec] = {
     "seatbelt": BackendSpec(("Darwin",), seatbelt.find, seatbelt.remedy),
     "none": BackendSpec((), bare.find, isolates=False),
 }
-"""By the value of `sandbox` in config.toml. `auto` tries the rows for this system in order."""
+"""The backends, keyed by the value of `sandbox` in config.toml. `auto` tries this system's backends in order."""
 
 
 def check_backend_name(name: str) -> None:

@@ -32,7 +32,10 @@ class Bare(Backend):
         return str(scratch / "tmp")
 
     def _confinement(self, launch: Launch, resources: LaunchResources) -> list[str]:
-        """A prefix for the command that confines it. No earlier process sees the command's environment."""
+        """The arguments, such as `sandbox-exec`, to put before the command to confine it. This backend has none.
+
+        The confining program is the first process that gets the command's environment.
+        """
         return []
 
     async def _start(self, launch: Launch, resources: LaunchResources) -> RunningCommand:
@@ -100,7 +103,10 @@ async def _reserve_ports(launch: Launch, stack: AsyncExitStack) -> None:
 
 
 def kill_orphans(temporary: str) -> None:
-    """Kill a launch's orphans, found by its temporary folder. Only Linux has a subreaper to collect them."""
+    """Kill the processes that a command left behind, recognised by their TMPDIR or working directory.
+
+    Linux does not need this search, because there the parent process adopts orphans and kills them.
+    """
     import psutil
 
     real = os.path.realpath(temporary)

@@ -4,7 +4,7 @@ Standard error is a socket to idkmesh. The command and its environment arrive on
 closes (a cancellation, a limit, or idkmesh's death) all descendants of this process are killed.
 """
 
-# pathlib is slow to import.
+# This script avoids pathlib, which is slow to import.
 # ruff: noqa: PTH123, PTH208
 
 import marshal
@@ -18,7 +18,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> int:
-    if sys.platform == "linux":  # Orphans become our children, also those that left the session.
+    # Make this process adopt orphaned descendants, even those that started a new session, so that it can kill them.
+    if sys.platform == "linux":
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

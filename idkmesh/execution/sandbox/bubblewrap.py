@@ -45,7 +45,7 @@ _CONTAINER = (
 )
 _SWITCHED_OFF = "User namespaces are switched off. Run: sudo sysctl -w "
 _REMEDIES = (
-    # A file, what it holds when the remedy applies (None: anything), and the remedy.
+    # Each row has a file to check, the content that shows the problem (None for any content), and the remedy.
     ("/.dockerenv", None, _CONTAINER),
     ("/run/.containerenv", None, _CONTAINER),
     ("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", _APPARMOR),
@@ -102,7 +102,8 @@ class Bubblewrap(Backend):
                 fds.append(await _pipe_of(text, passed))
                 files += ["--file", str(fds[-1]), path]
             options = ["--info-fd", str(info_out), *self._options(launch, resources, files)]
-            # Options come through a pipe, since the environment among them may hold a secret.
+            # Pass the options through a pipe, not the command line, because they include environment variables that
+            # may hold secrets.
             fds.append(await _pipe_of("".join(f"{option}\0" for option in options), passed))
             process = await asyncio.create_subprocess_exec(
                 *(str(self.program), "--args", str(fds[-1]), *_first_process(ports), *launch.command),
@@ -135,8 +136,8 @@ class Bubblewrap(Backend):
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"]
         options += ["--hostname", USER, "--proc", "/proc", "--dev", "/dev"]
         if os.getuid() == 0:
-            # Tools that see uid 0 expect root's privileges or refuse to run. /proc/sys is read-only
-            # because the host's root may write kernel settings without any capability.
+            # Run as an ordinary user, because tools that see uid 0 expect root's privileges or refuse to run. Also
+            # make /proc/sys read-only, because the host's root may write kernel settings even without any capability.
             options += ["--unshare-user", "--uid", str(_UNPRIVILEGED_ID), "--gid", str(_UNPRIVILEGED_ID)]
             options += ["--ro-bind", "/proc/sys", "/proc/sys"]
         # Every writable folder is on disk and not a tmpfs, so the disk limit counts it.
@@ -174,7 +175,11 @@ class Bubblewrap(Backend):
 
 
 async def find(progress: bool) -> list[SandboxFactory]:
-    """The program in `IDKMESH_BWRAP` alone; else those on PATH and in /usr/bin; else a pinned download."""
+    """List the `bwrap` programs to try.
+
+    If `IDKMESH_BWRAP` is set, that is the only one. Otherwise use those on PATH and in /usr/bin, or download a pinned
+    version if there are none.
+    """
     from idkmesh.execution.programs import pinned
 
     if chosen := os.environ.get("IDKMESH_BWRAP"):
@@ -196,7 +201,7 @@ def remedy(root: Path = Path("/")) -> str:
 
 def own_python() -> list[Path]:
     """idkmesh's base Python interpreter, followed by its library folders."""
-    # A framework build, as on macOS, keeps its library in Python and its interpreter in Resources.
+    # A macOS framework build keeps its library in the file `Python` and its interpreter in the folder `Resources`.
     libraries = [
         Path(sys.base_prefix, name) for name in sorted({"lib", sys.platlibdir, "Python", "Resources"})
     ]
@@ -219,7 +224,7 @@ def _first_process(ports: Sequence[int]) -> list[str]:
 
 
 async def _pipe_of(text: str, passed: ExitStack) -> int:
-    """The reading end of a pipe that gives `text`, however long."""
+    """Return the read end of a pipe that delivers `text`, even if `text` is larger than the pipe's buffer."""
     read, write = os.pipe()
     passed.callback(os.close, read)
     loop = asyncio.get_running_loop()
@@ -230,7 +235,7 @@ async def _pipe_of(text: str, passed: ExitStack) -> int:
 
 
 async def _ready(control: socket.socket, resources: LaunchResources) -> list[socket.socket]:
-    """Wait for the first process, and return the listeners that it sent."""
+    """Wait until the sandbox's first process reports "ready", and return the listening sockets that it sent."""
     loop = asyncio.get_running_loop()
     readable = asyncio.Event()
     control.setblocking(False)
@@ -260,7 +265,10 @@ async def _ready(control: socket.socket, resources: LaunchResources) -> list[soc
 
 
 def _set_kernel_limits(pid: int, limits: Limits) -> None:
-    """Kernel limits against a burst between two usage samples. Child processes inherit them."""
+    """Set kernel limits, which child processes inherit.
+
+    They contain a burst, such as a fork bomb, that is too fast for the periodic measurement of usage.
+    """
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
     with suppress(OSError):

@@ -36,7 +36,10 @@ _working: dict[str, SandboxFactory] = {}
 
 
 async def working_sandbox(kind: str = AUTO, progress: bool | None = None) -> Sandbox:
-    """The self-test runs once in a process. Toolchains and package settings are read on every call."""
+    """Return a sandbox that has passed the self-test.
+
+    The self-test runs once in a process, but the host's toolchains and package settings are read on every call.
+    """
     toolchains, settings = await asyncio.to_thread(_read_host, dict(os.environ), Path.home())
     if kind not in _working:
         _working[kind] = await _first_working(kind, toolchains, settings, bool(progress))
@@ -76,7 +79,7 @@ async def _first_working(
 
 
 async def self_test(sandbox: Sandbox) -> None:
-    """Raises unless a command runs, and reaches neither a file nor a loopback port of the host."""
+    """Raise unless the sandbox can run a command, and blocks that command from a file and a port of the host."""
     with tempfile.TemporaryDirectory() as name, socket.create_server(("127.0.0.1", 0)) as port:
         folder = Path(name)
         canary, work, log = folder / "canary", folder / "work", folder / "log"

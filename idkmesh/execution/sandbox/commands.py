@@ -1,11 +1,11 @@
-"""Finds the programs that a command line runs, without running it. Pure."""
+"""Finds the programs that a command line would run, by parsing the line."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 PYTHON_MODULE = "-m "
-"""Prefix of a result that names a module run with `python -m`, in place of a program."""
+"""The prefix that marks a name in the results as a module run with `python -m`, rather than a program."""
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
@@ -18,7 +18,7 @@ _QUOTED = re.compile(r"'([^']*)'|\"((?:\\.|[^\"\\])*)\"|\\(.)", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\$\(([^()]*)\)")
 _NAME = re.compile(r"/[^\0\n$*]+|\w[\w.+@-]*")
 _NOT_THE_COMMAND = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?|[A-Z]+|\{\}", re.DOTALL)
-"""What may stand between a wrapper and its command: an option, an assignment, a duration or a signal."""
+"""Matches a word between a wrapper such as `timeout` and its command: an option, assignment, duration or signal."""
 _SHELL = re.compile(r"(ba|da|k|z)?sh")
 _PYTHON = re.compile(r"python[\d.]*")
 _KEYWORDS = ("if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec", "command")
@@ -34,7 +34,7 @@ _RUNNERS = (
 
 
 def programs_in_line(line: str) -> Iterator[str]:
-    """The bare names and absolute paths in command position. An argument does not count as a program."""
+    """Yield the names and absolute paths of the programs that a shell line runs. Arguments are not included."""
     words: list[str] = []
     for token in _TOKEN.finditer(f"{line}\n".replace("\\\n", " ")):
         if token["separator"]:
@@ -47,7 +47,7 @@ def programs_in_line(line: str) -> Iterator[str]:
 
 
 def programs_in_command(words: Sequence[str]) -> Iterator[str]:
-    """The same for an argument list, looking through wrappers such as `env`, `sh -c` and `uv run`."""
+    """Yield the programs that an argument list runs, including those behind `env`, `sh -c`, `uv run` and the like."""
     rest = list(map(str, words))
     while rest:
         word = rest.pop(0)

@@ -1,4 +1,7 @@
-"""Safe handling of what a command left in its folders: symlinks, FIFOs, mode 000, any depth."""
+"""Safely reads and deletes the files that a sandboxed command left behind.
+
+They may include symlinks, named pipes, folders without permissions and very deep trees.
+"""
 
 import asyncio
 import os
@@ -17,7 +20,8 @@ def read_untrusted_file(folder: Path, relative: str, max_bytes: int) -> bytes | 
     try:
         root = os.path.realpath(folder)
         *parents, name = Path(os.path.realpath(Path(root, relative), strict=True)).relative_to(root).parts
-        # The command may still be running, so each step refuses a link that has appeared since.
+        # Open one path component at a time without following symlinks, because the command may still be running and
+        # may have added a symlink since the path was resolved.
         with ExitStack() as opened:
             fd = os.open(root, _FOLDER)
             opened.callback(os.close, fd)
@@ -61,7 +65,7 @@ def remove_tree(path: Path) -> None:
 
 @asynccontextmanager
 async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
-    """A launch's temporary folder. Removing it also removes those that killed processes left in `parent`."""
+    """Make a temporary folder in `parent`. On exit, delete it and any such folders that dead processes left there."""
     scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH}.{os.getpid()}.", dir=parent))
     try:
         yield scratch
@@ -70,7 +74,10 @@ async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
 
 
 def _remove_scratch(scratch: Path) -> None:
-    """Errors are ignored, so that a folder that cannot be removed does not fail the launch."""
+    """Delete `scratch` and the temporary folders of dead processes.
+
+    Errors are ignored, so that a folder that cannot be deleted does not fail the command.
+    """
     with suppress(OSError):
         remove_tree(scratch)
     for other in scratch.parent.glob(f"{_SCRATCH}.*.*"):
@@ -88,7 +95,7 @@ def _enter_folder(fd: int, name: str) -> int:
 
 
 def _remove_files(fd: int) -> list[str]:
-    """Returns the folders that remain."""
+    """Delete everything in the open folder except its subfolders, and return the subfolders' names."""
     folders = []
     for entry in list(os.scandir(fd)):
         if entry.is_dir(follow_symlinks=False):

@@ -24,7 +24,7 @@ class Limits:
     memory_bytes: int = 8 * GIB
     processes: int = 2048
     disk_bytes: int = 20 * GIB
-    """Growth of the checkout, home, temporary and exchange folders together."""
+    """How much the checkout, home, temporary and exchange folders may grow in total."""
     output_bytes: int = 16 * MIB
 
 
@@ -35,7 +35,7 @@ class Network:
     allow_hosts: tuple[str, ...] = ()
     """Private hosts that the operator listed."""
     only_hosts: frozenset[str] | None = None
-    """When set, nothing else is reachable."""
+    """If set, the command can reach only these hosts."""
     inspects_tls: bool = False
     """Whether the proxy terminates TLS for the indexes and `only_hosts`, so that it sees their errors."""
 
@@ -58,9 +58,9 @@ class Launch:
 
     command: Sequence[str]
     checkout: Path
-    """Writable, and the working directory."""
+    """The command's working directory, which is writable."""
     home: Path
-    """Writable, and `HOME`."""
+    """The command's `HOME`, which is writable."""
     log: Path
     """Standard output and error, appended as they arrive."""
     timeout_seconds: float
@@ -70,23 +70,29 @@ class Launch:
     exchange: Path | None = None
     """A writable folder outside the checkout: for reports, the instruction, an agent's question."""
     read: Sequence[Path] = ()
-    """More read-only paths, at the same path inside. They show even beneath a hidden folder."""
+    """More host paths that the command may read, at the same location. They are visible even in a hidden folder."""
     project_commands: Sequence[str] = ()
-    """The project's setup, build and check lines. The host programs that they run show, so an agent can too."""
+    """The project's setup, build and check commands.
+
+    The host programs that they use are made visible, so that an agent can run these commands too.
+    """
     hide: Sequence[Path] = ()
-    """Paths that must not show, even beneath a toolchain or a `read` folder, or on `PATH`."""
+    """Host paths that the command must not see, even if they are in a toolchain, in a `read` folder or on `PATH`."""
     network: Network | None = None
     indexes: Sequence[Index] = ()
-    """Tools are pointed at these. With `network` they are reachable, and read with their credentials."""
+    """The package indexes that package managers are configured to use.
+
+    If `network` is set, the proxy allows these indexes and adds their credentials.
+    """
     withheld: Sequence[Index] = ()
-    """Other repositories' indexes. The proxy adds no credential beneath their paths."""
+    """Package indexes that only other repositories may use. The proxy adds no credential to requests for them."""
     services: Sequence[Service] = ()
-    """Ready before the command and its time limit start."""
+    """Servers to start first. The command and its time limit start once all of them are ready."""
     host_ports: Sequence[int] = ()
-    """Ports of the host's loopback that answer at the same port inside."""
+    """Loopback ports of the host that the command can reach, under the same port numbers."""
     own_ports: OwnPorts = field(default_factory=OwnPorts)
     forwards: Mapping[int, Path] = field(default_factory=dict)
-    """Loopback port inside -> unix socket outside."""
+    """Maps a loopback port in the sandbox to the host's unix socket that its connections are forwarded to."""
     redact: Sequence[str] = field(default=(), repr=False)
     """Secret values that are replaced in the log."""
     limits: Limits = Limits()
@@ -127,11 +133,15 @@ class Sandbox(Protocol):
         ...
 
     def inside(self, place: WritableFolder, host_path: Path) -> str:
-        """Where that folder appears to the command."""
+        """The path at which the command sees the host folder `host_path`."""
         ...
 
     def fingerprint(self, lines: Iterable[str]) -> str:
-        """Changes with the backend, the index settings, the usual toolchains and the programs in `lines`."""
+        """A hash for cache keys.
+
+        It changes with the backend, the package index settings, and the versions of common toolchains and of the
+        programs in the shell commands `lines`.
+        """
         ...
 
     async def run(self, launch: Launch) -> Exit:

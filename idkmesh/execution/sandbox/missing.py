@@ -20,7 +20,7 @@ _MAX_NAMES = 20
 
 
 def hidden_needs(output: str, toolchains: Toolchains) -> list[str]:
-    """One sentence for each hidden program or Python module that `output` misses, with its grant."""
+    """Find the hidden programs and Python modules that `output` reports as missing, and say how to grant each one."""
     return [
         f"`{name}` is on this machine, but hidden from the sandbox. To show it, add "
         f"{json.dumps(path, ensure_ascii=False)} to `read` under [grants] in config.toml."

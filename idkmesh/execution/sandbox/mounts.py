@@ -1,6 +1,6 @@
 """Works out which paths are visible, and turns the result into bubblewrap's mount arguments."""
 
-# os.path is faster than pathlib, and treats a folder that we may not enter as missing.
+# This module uses os.path, which is faster than pathlib and treats a folder that cannot be entered as missing.
 # ruff: noqa: PTH110, PTH112, PTH114, PTH115
 
 import os
@@ -13,7 +13,10 @@ _MAX_LINKS = 40
 
 @dataclass
 class VisiblePaths:
-    """Host paths to show at the same place inside. They are resolved, so no symlink bypasses a hidden path."""
+    """Host paths to make visible at the same location in the sandbox.
+
+    They are stored with symlinks resolved, so that a symlink cannot expose a hidden path.
+    """
 
     shown: set[str] = field(default_factory=set)
     links: dict[str, str] = field(default_factory=dict)
@@ -54,10 +57,10 @@ def within(path: str, folders: Iterable[str]) -> bool:
 def visibility(
     usual: VisiblePaths, explicit: VisiblePaths, hidden: Iterable[str], masked: Iterable[str]
 ) -> tuple[dict[str, bool], dict[str, str]]:
-    """Whether each path shows, and the links that do.
+    """Return whether each path is visible in the sandbox, and the symlinks to create there.
 
-    The innermost rule for a path wins, but only `explicit` paths show beneath a `hidden` one.
-    `masked` paths are credentials and sockets: they show only when `explicit` names them exactly.
+    The rule for the deepest enclosing path wins, except that only `explicit` paths are visible inside a `hidden`
+    folder. `masked` paths are credentials and sockets, which are visible only if `explicit` names them exactly.
     """
     hidden = [real for path in hidden if os.path.exists(real := os.path.realpath(path))]
     shows = {path: True for path in usual.shown if not within(path, hidden)}
@@ -92,7 +95,10 @@ def mount_arguments(
 
 
 def bound_sockets() -> set[str]:
-    """The host's unix sockets. They must be masked, since a read-only mount still allows connecting."""
+    """The paths of the host's unix sockets.
+
+    The sandbox must hide them, because a command can connect to a socket even on a read-only mount.
+    """
     rows = [row.split(maxsplit=7) for row in os.fsdecode(Path("/proc/net/unix").read_bytes()).split("\n")]
     paths = {row[7] for row in rows if len(row) == 8 and row[7].startswith("/")}
     return {os.path.realpath(path) for path in paths}

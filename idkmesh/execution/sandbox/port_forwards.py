@@ -71,7 +71,10 @@ class PortForwards:
         return forward
 
     async def open_proxy(self, host_port: int | None = None) -> None:
-        """Set up the proxy, if the launch has a network. `host_port` is its port on a shared loopback."""
+        """Set up the proxy, if the launch has a network.
+
+        A backend that shares the host's loopback passes the proxy's port as `host_port`.
+        """
         launch, network = self._launch, self._launch.network
         if not network:
             return
@@ -96,7 +99,8 @@ class PortForwards:
             for host, port in on_loopback:
                 self.handlers.setdefault(port, proxy.direct_to(host, port))
         elif on_loopback:
-            # The listed servers hold those ports themselves, so tools must reach them through the proxy.
+            # The sandbox shares the host's loopback, where the allowed servers already occupy their ports, so the
+            # ports cannot be forwarded. Change NO_PROXY to make tools reach those servers through the proxy.
             ours = (*self.handlers, *(port for service in launch.services for port in service.ports))
             direct = [host for host in LOOPBACK if host not in dict(on_loopback)]
             direct += [f"{host}:{port}" for host in LOOPBACK[:2] for port in ours]
@@ -109,7 +113,10 @@ class PortForwards:
             self._env |= dict.fromkeys(CA_VARIABLES, f"{SETTINGS_FOLDER}/ca.pem")
 
     def _listed_loopback(self, dialer: "Dialer") -> list[tuple[str, int]]:
-        """A host listed with no port opens the ports that the package indexes use."""
+        """The allowed loopback hosts and ports.
+
+        A host listed without a port allows the ports of its package indexes.
+        """
         indexes = [(host, port) for _, host, port in self._settings.indexes if (host, None) in dialer.listed]
         return [
             (host, port)
@@ -134,7 +141,10 @@ class PortForwards:
 
 
 def _uv_lock_files(checkout: Path) -> str:
-    """uv refuses a lock file that names another index URL than its settings do. Other tools accept one."""
+    """The text of the checkout's uv.lock files.
+
+    Only uv's lock files matter, because only uv refuses a lock file whose index URL differs from its settings.
+    """
     names = ["uv.lock", *(f"{entry.name}/uv.lock" for entry in os.scandir(checkout) if entry.is_dir())]
     return "".join(
         os.fsdecode(read_untrusted_file(checkout, name, _LOCK_FILE_BYTES) or b"") for name in names

@@ -1,4 +1,4 @@
-"""Seatbelt's profile for one launch. Pure. It denies by default, and the last matching rule wins."""
+"""Builds the macOS Seatbelt profile for one command. The profile denies by default, and its last matching rule wins."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -13,7 +13,7 @@ _BASE_RULES = (
     "(allow process-info* (target same-sandbox))",
     '(allow file-read* (literal "/"))',  # The dynamic loader opens the root folder.
 )
-# Only part of `kern.`, because the rest reveals other processes' arguments and environments.
+# Allow only some `kern.` sysctls, because the others reveal other processes' arguments and environments.
 _SYSCTL_PREFIXES = (
     "hw.", "machdep.cpu.", "vm.loadavg", "sysctl.proc_", "kern.os", "kern.version", "kern.hostname",
     "kern.argmax", "kern.max", "kern.ngroups", "kern.boottime", "kern.usrstack", "kern.secure_kernel",
@@ -34,7 +34,11 @@ def profile(
     verifies_tls: bool = False,
     shares_memory: bool = False,
 ) -> str:
-    """Paths must be resolved. The command may connect to the loopback ports in `reach`, and listen on `serve`."""
+    """Return the profile's text.
+
+    The paths must already have their symlinks resolved. The command may connect to the loopback ports in `reach`, and
+    listen on those in `serve`.
+    """
     daemons = [_USER_LOOKUP_SERVICE, *([_TRUST_SERVICE] if verifies_tls else [])]
     rules = [
         *_BASE_RULES,
@@ -45,7 +49,7 @@ def profile(
         '(allow file-read* file-write* file-ioctl (require-all (regex #"^/dev/ttys[0-9]+$")'
         ' (extension "com.apple.sandbox.pty")))',
     ]
-    if shares_memory:  # PostgreSQL needs both kinds.
+    if shares_memory:  # PostgreSQL needs both POSIX and System V shared memory.
         rules.append("(allow ipc-posix-shm ipc-sysv-shm ipc-sysv-sem)")
     for path in sorted(shows):  # A folder sorts before what it holds, so the innermost rule wins.
         rules += _rule(f"{'allow' if shows[path] else 'deny'} file-read*", "subpath", [path])
@@ -66,7 +70,7 @@ def _on_loopback(ports: Iterable[int]) -> list[str]:
 
 
 def _rule(action: str, kind: str, values: Iterable[str]) -> list[str]:
-    """No rule if there are no values, since a rule with no filter matches everything."""
+    """Format one rule. Returns no rule if `values` is empty, because a rule without a filter matches everything."""
     filters = " ".join(f"({kind} {_quoted(value)})" for value in values)
     return [f"({action} {filters})"] if filters else []
 

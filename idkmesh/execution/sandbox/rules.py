@@ -1,4 +1,4 @@
-"""Tables of the host paths that a sandbox shows. A path that no rule names does not exist inside."""
+"""Tables of the host paths that are visible in a sandbox. Any other host path does not exist there."""
 
 import re
 from dataclasses import dataclass
@@ -13,14 +13,17 @@ SYSTEM_FILES = (
     "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/var/lib/ca-certificates",
     "/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/python3*", "/etc/php*", "/etc/R",
     "/sys/devices/system/cpu",
-    # macOS. Not all of /System, beneath which the whole disk is mounted again.
+    # macOS paths. Only parts of /System are listed, because the whole disk is also mounted beneath /System.
     "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/Library/Apple",
     "/Library/Developer/CommandLineTools", "/Library/Frameworks", "/Library/Java/JavaVirtualMachines",
     "/Applications/Xcode*.app", "/Library/Preferences/com.apple.dt.Xcode.plist", "/var/select",
     "/var/db/xcode_select_link", "/var/db/timezone", "/private/var/db/dyld", "/private/etc/hosts",
 )  # fmt: skip
 SERVER_FOLDERS = ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
-"""Debian and Red Hat keep these off PATH. They come last on the sandbox's PATH, newest version first."""
+"""Folders of server programs that Debian and Red Hat leave off PATH.
+
+They are added to the end of the sandbox's PATH, newest version first.
+"""
 
 SHARED_FOLDERS = (
     "/tmp", "/var/tmp", "/dev/shm", "/run", "/etc", "/var", "/opt", "/srv", "/mnt", "/home",
@@ -36,12 +39,12 @@ HOME_CREDENTIALS = (
     ".local/share/keyrings", ".local/share/uv/credentials", ".m2/settings.xml", ".gradle/gradle.properties",
     ".yarnrc", ".yarnrc.yml", ".config/go", ".config/mise", "Library/Keychains", "Library/Application Support/pip",
 )  # fmt: skip
-"""No toolchain rule shows these. They are masked in case a `read` folder would."""
+"""Credential files in the user's home. They stay hidden even if `read` grants a folder that contains them."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A kind of installation: how to recognise its root folder, and which paths beneath that root show."""
+    """A kind of toolchain installation: how to recognise its root folder, and which of its paths the sandbox sees."""
 
     marks: tuple[str, ...]
     """Globs that must all match beneath the root."""
@@ -50,7 +53,10 @@ class Layout:
     root_variables: tuple[str, ...] = ()
     """Environment variables that are set to the root."""
     on_demand: bool = False
-    """It may belong to another project, so it shows only when a command runs one of its programs."""
+    """Whether the installation is visible only when a command runs one of its programs.
+
+    This is set for an installation, such as a virtualenv, that may belong to another project.
+    """
 
 
 LIBRARIES = ("lib", "lib64", "libexec", "include")
@@ -92,7 +98,8 @@ LAYOUTS = {
     "gradle": Layout(("bin/gradle", "lib/gradle-*.jar"), ("bin", "lib")),
     "dotnet": Layout(("host/fxr", "dotnet"), ("dotnet", "host", "sdk*", "shared", "packs", "templates")),
     "zig": Layout(("zig", "lib/std"), ("zig", "lib")),
-    # These may share a prefix, such as ~/.local, with the user's own files. Only their own parts show.
+    # The toolchains below may share a folder, such as ~/.local, with the user's own files, so only the toolchain's
+    # own files are made visible.
     "python": Layout(
         ("bin/python3", "lib/python3*/os.py"),
         ("bin/python", "bin/python3*", "bin/pip", "bin/pip3*", "include/python3*", "lib/python3*", "lib/*.so*",
@@ -118,7 +125,7 @@ MANAGED_VERSION = re.compile(
     r"|uv/python|\.rustup/toolchains|\.rvm/(rubies|gems)|\.rubies|\.ghcup/[^/]+|\.opam|\.elan/toolchains"
     r"|juliaup|hostedtoolcache/[^/]+)/[^/]+(?=/|$)"
 )
-"""The folder in which a version manager keeps one version of one tool. It shows whole."""
+"""Matches the folder in which a version manager keeps one version of one tool. The whole folder is made visible."""
 MANAGED_VERSION_CREDENTIALS = (
     *PREFIX_CREDENTIALS,
     "*/etc/npmrc",
@@ -139,22 +146,28 @@ DEVELOPMENT_TOOLS = re.compile(
     r"|ruby|php|zig|(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?|make|cmake|ctest|ninja|meson|bazel(isk)?|just"
     r"|git|git-lfs|rg|fd|jq|shellcheck"
 )
-"""These show from any folder on PATH, if compiled or installed as a package. A script of that name does not."""
+"""Programs that are made visible from any folder on PATH, if they are compiled or were installed as a package.
+
+A user's own script with one of these names stays hidden.
+"""
 
 USER_BASE_FOLDERS = (".local", ".local/bin", ".local/lib", ".local/libexec", ".local/share")
-"""Folders of the home in which unrelated programs keep their files. No rule shows one whole."""
+"""Folders in the user's home that hold the files of unrelated programs, and so are never made visible whole."""
 
 
 @dataclass(frozen=True)
 class ToolchainStore:
-    """The folder in which a program on PATH keeps its toolchains: `variable`, or else `default` in the home."""
+    """Where a tool such as rustup keeps toolchains: the folder in the variable `variable`, or else `~/default`."""
 
     program: str
     variable: str
     default: str
     show: tuple[str, ...]
     on_path: bool = False
-    """Add each one's `bin` to PATH and leave `variable` unset, so the program can install more in its home."""
+    """Whether to add each toolchain's `bin` to PATH instead of setting `variable`.
+
+    The tool can then still install more toolchains in the sandbox's home.
+    """
 
 
 STORES = (
@@ -167,7 +180,7 @@ VERSION_VARIABLES = (
     "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN", "GOTOOLCHAIN", "TZ",
 )  # fmt: skip
 FOLDER_VARIABLES = ("JAVA_HOME", "GOROOT", "DOTNET_ROOT")
-"""Each names an installation, which shows as if its `bin` were on PATH."""
+"""Environment variables that name an installation, which is treated as if its `bin` folder were on PATH."""
 
 TOOLS = (
     "python", "python3", "pip", "uv", "poetry", "node", "npm", "pnpm", "yarn", "bun", "cargo", "rustc", "go",
@@ -183,4 +196,7 @@ VERSION_FILES = {
     "VOLTA_HOME": ("tools/user/platform.json",),
     "RUSTUP_HOME": ("settings.toml", "toolchains/*/bin/rustc"),
 }
-"""Files that reveal an upgrade when the program on PATH is only a shim, by the variable for the manager's root."""
+"""Files that change when a version manager upgrades a tool, keyed by the variable that names the manager's folder.
+
+The program on PATH cannot reveal the upgrade, because it is only a shim that never changes.
+"""

@@ -1,4 +1,4 @@
-"""The macOS backend: a bare command, under a Seatbelt profile that denies by default."""
+"""The macOS backend. It runs a command as the `none` backend does, but under a restrictive Seatbelt profile."""
 
 import os
 import tempfile
@@ -25,7 +25,10 @@ class Seatbelt(Bare):
     program: Path
 
     def _temporary(self, scratch: Path, stack: AsyncExitStack) -> str:
-        """A short name with no space in it: a unix socket's path may have only 103 bytes."""
+        """Return a short symlink to the temporary folder, with no spaces.
+
+        Commands create unix sockets there, and a socket's path may have only 103 bytes.
+        """
         link = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="idkmesh-", dir="/tmp")), "t")
         link.symlink_to(scratch / "tmp")
         return str(link)

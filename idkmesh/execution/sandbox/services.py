@@ -49,7 +49,8 @@ _TAKEN = "its `ready` succeeds before it is started, so another process answers 
 class Services:
     """Starts a launch's services and waits for them.
 
-    The pipes are opened before the sandbox starts, so a file that a command puts in their place is never read.
+    The named pipes to the services are opened before the sandbox starts, so if a command replaces a pipe with a file,
+    idkmesh never reads that file.
     """
 
     def __init__(self, launch: Launch, temporary: Path, checkout: str, stack: AsyncExitStack) -> None:
@@ -62,7 +63,8 @@ class Services:
         top, entries = temporary / _FOLDER, [entry.name for entry in os.scandir(launch.checkout)]
         for number, service in enumerate(launch.services):
             folder = top / str(number)
-            # The links let relative paths find the project's files, while new files stay out of the checkout.
+            # Run each service in a folder of symlinks to the checkout's entries. Relative paths then find the
+            # project's files, while new top-level files stay out of the checkout.
             (folder / "work").mkdir(parents=True)
             for name in entries:
                 (folder / "work" / name).symlink_to(f"{checkout}/{name}")
@@ -73,7 +75,10 @@ class Services:
         self._go = self._pipe(top / "go")
 
     def before(self, command: Sequence[str], temporary: str, *, shares_ports: bool) -> list[str]:
-        """Wrap `command` to start the services first. `shares_ports`: host servers may answer on the loopback."""
+        """Wrap `command` in a script that starts the services first.
+
+        Pass `shares_ports` if the host's own servers are reachable on the sandbox's loopback.
+        """
         settings = (f"{temporary}/{_FOLDER}", str(len(self._services)), "yes" if shares_ports else "")
         return ["/bin/sh", "-c", _SCRIPT, "sandbox", *settings, *command]
 

@@ -6,7 +6,10 @@ from pathlib import Path
 
 SITE_PACKAGES = "lib/python*/site-packages"
 _IMPORTS_THE_PROJECT = ("pytest", "coverage", "mypy", "pylint")
-"""These load plugins and the project's own dependencies, which their metadata does not list."""
+"""Tools that need the whole site-packages folder.
+
+They load plugins and the project's dependencies, which their own metadata does not list.
+"""
 
 
 def find_module(name: str, prefix: str) -> list[Path]:

@@ -1,6 +1,6 @@
-"""Decides which of the host's programs a sandbox shows: recognised toolchains, and what its commands run."""
+"""Decides which host programs are visible in a sandbox: recognised toolchains, and programs that its commands run."""
 
-# os.path is faster than pathlib, and treats a folder that we may not enter as missing.
+# This module uses os.path, which is faster than pathlib and treats a folder that cannot be entered as missing.
 # ruff: noqa: PTH110, PTH112, PTH113, PTH115, PTH117, PTH118, PTH119, PTH120, PTH207
 
 import os
@@ -20,11 +20,15 @@ _ROOT_DEPTH = 3
 """How far above a folder of programs its installation's root may be."""
 _SCRIPT_BYTES = 64 * 1024
 _SHEBANG = re.compile(r"#! ?(/.*)(?:\n'''exec' ['\"]?(/[^'\"\n]+?)['\"]? \"\$0\")?")
-"""The second form is what pip and uv write when the interpreter's path is long or has spaces."""
+"""Matches a `#!` line, and the `exec` line that pip and uv add if the interpreter's path is long or has spaces."""
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|k|z)?sh\b")
 _BINARY_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _NPM_PACKAGES = re.compile(r".*?(?:/lib/node_modules/(?:@[^/]+/)?[^/]+|/node_modules)(?=/)")
-"""A global package holds its own dependencies. Elsewhere they lie beside it in node_modules."""
+"""Matches the folder that an npm program needs.
+
+For a global package that is the package's own folder, which contains its dependencies. Otherwise it is the whole
+node_modules folder.
+"""
 _SHARED_LIBRARIES = ("lib*/*.so*", "lib/*.dylib")
 
 
@@ -35,16 +39,16 @@ class Toolchains:
     home: Path
     view: VisiblePaths = field(default_factory=VisiblePaths)
     masked: set[str] = field(default_factory=set)
-    """Credential files inside folders that show."""
+    """Credential files to hide, although their folders are visible."""
     path: list[str] = field(default_factory=list)
-    """The host's PATH, including folders of which nothing shows."""
+    """The host's PATH, including folders that are entirely hidden from the sandbox."""
     env: dict[str, str] = field(default_factory=dict)
     user_base: str = ""
     """The prefix of `pip install --user`."""
     _seen: set[str] = field(default_factory=set)
 
     def for_launch(self, programs: Iterable[str], read: Iterable[Path], hide: Iterable[Path]) -> "Toolchains":
-        """A copy that also shows `programs`, and whatever the programs among the `read` paths need."""
+        """Return a copy in which `programs` are visible too, as are the dependencies of any program in `read`."""
         granted, hidden = ([os.path.realpath(path) for path in paths] for paths in (read, hide))
         reopened = [path for path in granted if within(path, hidden)]
 
@@ -70,7 +74,8 @@ class Toolchains:
                     if _is_executable(entry.path):
                         found.add_program(entry.path)
         for name in dict.fromkeys(programs):
-            # A project's file may name any path, so an absolute one must be on PATH or granted.
+            # A project's commands could name any file on the host, so an absolute path is made visible only if it is
+            # granted or is in a folder on PATH.
             if name[0] == "/" and within(os.path.realpath(name), granted):
                 found.add_program(name)
             else:
@@ -85,13 +90,13 @@ class Toolchains:
         return next(filter(_is_executable, places), None)
 
     def shows(self, path: str) -> bool:
-        """Whether `path` exists inside: its target shows, and so does the link, if it is one."""
+        """Whether the sandbox can see `path`. For a symlink, both the link and its target must be visible."""
         place = f"{os.path.realpath(os.path.dirname(path))}/{os.path.basename(path)}"
         is_listed = place in self.view.links or within(place, self.view.shown)
         return is_listed and within(os.path.realpath(path), self.view.shown)
 
     def visible_path(self) -> list[str]:
-        """PATH without the folders of which nothing shows, whose names would reveal other projects."""
+        """The sandbox's PATH. Entirely hidden folders are left out, because their names could reveal other projects."""
         used = set(map(os.path.dirname, (*self.view.shown, *self.view.links)))
         real = {folder: os.path.realpath(folder) for folder in self.path}
         return [folder for folder, to in real.items() if to in used or within(to, self.view.shown)]
@@ -135,7 +140,8 @@ class Toolchains:
         if not os.path.isfile(program) or not self._first_visit(f"program {program}"):
             return
         folder, real = os.path.realpath(os.path.dirname(program)), self.view.follow(program)
-        # A virtualenv's Python is a link to another, but finds its packages from the link's own folder.
+        # Look for an installation around both the symlink and its target. A virtualenv's Python is a symlink to
+        # another Python, but finds its packages from the symlink's folder.
         for each in dict.fromkeys((folder, os.path.dirname(real or folder))):
             if not within(each, rules.SYSTEM_FOLDERS):
                 self._add_installation(each, on_demand=True)
@@ -165,7 +171,11 @@ class Toolchains:
                 self._add_named(name)
 
     def _add_called_programs(self, program: str, script: str) -> None:
-        """Follow a wrapper script of the host. A script in the checkout is never followed: an agent can edit it."""
+        """Make visible the programs that a shell script on the host calls.
+
+        This is never done for a script in the checkout, because an agent could edit that script to expose any
+        program.
+        """
         for name in programs_in_line(script):
             if name[0] != "/":
                 self._add_named(name)
@@ -198,7 +208,10 @@ class Toolchains:
         self.mask(prefix, rules.PREFIX_CREDENTIALS)
 
     def _add_installation(self, folder: str, *, on_demand: bool = False) -> bool:
-        """Show the recognised installation that `folder` is part of. Returns whether `folder` shows whole."""
+        """Make visible the recognised installation that contains `folder`.
+
+        Returns whether all of `folder` is visible.
+        """
         version = rules.MANAGED_VERSION.match(folder)
         if version and self._first_visit(f"version {version[0]}"):
             self._show(Path(version[0]), (".",))
@@ -253,14 +266,15 @@ class Toolchains:
     def versions(self, lines: Iterable[str]) -> list[tuple[str, int, int]]:
         """The path, size and modification time of the usual tools, and of each program that these shell lines name."""
         names = {*rules.TOOLS, *(word for line in lines for word in re.findall(r"[\w./+-]+", line))}
-        # A relative path is in the checkout, whose content is fingerprinted elsewhere.
+        # Skip relative paths. They are in the checkout, whose content is a separate part of the cache key.
         places = [
             [name] if name[0] == "/" else [f"{folder}/{name}" for folder in self.path]
             for name in names
             if "/" not in name or name[0] == "/"
         ]
         files = {next(filter(_is_executable, each), "") for each in places} - {""}
-        files.update(f"{folder}/python3" for folder in self.path)  # uv may pick any of them.
+        # Include every python3 on PATH, because uv may pick any of them.
+        files.update(f"{folder}/python3" for folder in self.path)
         for variable in rules.VERSION_FILES.keys() & self.env.keys():
             files.update(_matches(Path(self.env[variable]), rules.VERSION_FILES[variable]))
         found = set()
@@ -271,7 +285,7 @@ class Toolchains:
         return sorted(found)
 
     def is_shared(self, folder: Path) -> bool:
-        """Whether `folder` holds unrelated files, so that no rule may show it whole."""
+        """Whether `folder` holds unrelated files, as /tmp does, and so must never be made visible as a whole."""
         in_home = (f"{self.home}/{name}" for name in rules.USER_BASE_FOLDERS)
         return self.home.is_relative_to(folder) or str(folder) in (*rules.SHARED_FOLDERS, *in_home)
 
@@ -282,7 +296,7 @@ class Toolchains:
 
 
 def discover_toolchains(environ: Mapping[str, str], home: Path) -> Toolchains:
-    """The system and the recognised toolchains, which every launch shows."""
+    """Find the system folders and recognised toolchains, which are visible to every sandboxed command."""
     found = Toolchains(home.resolve(), user_base=environ.get("PYTHONUSERBASE") or _default_user_base(home))
     for path in (*rules.SYSTEM_FOLDERS, *_matches(Path("/"), rules.SYSTEM_FILES)):
         found.view.add(path)
@@ -306,14 +320,14 @@ def discover_toolchains(environ: Mapping[str, str], home: Path) -> Toolchains:
 
 
 def _default_user_base(home: Path) -> str:
-    """A framework build of Python on macOS installs beneath ~/Library/Python, in a folder for each version."""
+    """Where `pip install --user` installs: the newest folder in ~/Library/Python on macOS, or else ~/.local."""
     return max(_matches(home, ("Library/Python/3.*",)), key=_numbers, default=str(home / ".local"))
 
 
 def paths_needed_by_program(executable: str) -> tuple[Path, ...]:
     """What must be readable for a program to run: the file, what it links to, its virtualenv or package.
 
-    Nothing for a bare name, which PATH finds, or for a program that is not there.
+    Returns no paths for a bare name, which is looked up on PATH later, or for a program that does not exist.
     """
     if not os.path.isabs(executable) or not os.path.isfile(executable):
         return ()

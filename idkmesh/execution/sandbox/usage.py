@@ -63,7 +63,11 @@ class ResourceMonitor:
         return "disk" if self.disk_exceeded([process.pid for process in processes]) else None
 
     def disk_exceeded(self, pids: Sequence[int] = ()) -> bool:
-        """The folders are walked only when their volumes have grown enough, and once a minute."""
+        """Whether the command has written more than its disk limit.
+
+        Adding up the files is slow, so that is done only once a minute, or when the file systems have grown enough
+        that the limit may have been passed.
+        """
         with suppress(OSError):  # A folder may be deleted under the command.
             before, self._used = self._used, [shutil.disk_usage(volume).used for volume in self._volumes]
             self._written_upper_bound += sum(

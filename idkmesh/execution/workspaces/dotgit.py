@@ -37,7 +37,7 @@ async def write_git_dirs(objects: Objects, slot: Slot, tree: Tree, plan: Content
     (packs := slot.history / "pack").mkdir(parents=True, exist_ok=True)
     wanted: set[str] = set()
     for part in tree.parts:
-        # Setup may have replaced a submodule's folder with a symlink.
+        # Write `.git` only into a real folder, because setup may have replaced a submodule's folder with a symlink.
         if plan.get(part.prefix[:-1]) == FOLDER:
             imported = await objects.nearest_import(part.commit)
             wanted |= await link_history(objects, imported, slot.history) if imported else set()

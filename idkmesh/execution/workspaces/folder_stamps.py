@@ -12,10 +12,10 @@ import sys
 
 Stamps = dict[str, int]
 Entries = tuple[Stamps, list[str]]
-"""The stamp of each entry of one folder, and the entries that are folders themselves."""
+"""The stamp (metadata hash) of each entry in one folder, and the paths of the subfolders."""
 
 UNREADABLE = 0
-"""The stamp of a folder that cannot be entered, or that is nested too deeply."""
+"""The value used in place of a metadata hash for a folder that cannot be entered, or that is nested too deeply."""
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 """The errors of a system call whose file has just been deleted, or replaced by another kind of file."""
@@ -26,7 +26,8 @@ def stamp_from(status: os.stat_result, root: str, path: str) -> int:
     if not stat.S_ISDIR(status.st_mode):
         return hash((status.st_ctime_ns, status.st_ino, status.st_size)) & _POSITIVE | 1
     try:
-        extended = len(os.listxattr(f"{root}/{path}", follow_symlinks=False))  # such as a default ACL
+        # Count extended attributes, so that adding one, such as a default ACL, counts as a change to the folder.
+        extended = len(os.listxattr(f"{root}/{path}", follow_symlinks=False))
     except (OSError, AttributeError):  # macOS has no listxattr
         extended = 0
     return -(status.st_mode | extended << 16)

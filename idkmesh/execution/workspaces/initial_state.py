@@ -37,9 +37,9 @@ class InitialState:
 def record_initial_state(
     objects: Objects, slot: Slot, tree: Tree, state: SlotState, built: Stamps, setup: SetupResult | None
 ) -> None:
-    """Save the initial state.
+    """Save the checkout's state after setup and build, so that the agent's edits can be found later.
 
-    `built` has the stamps after the build, and only those that differ from `state` are written.
+    `built` has each path's stamp (metadata hash) after the build. Only the stamps that differ from `state` are saved.
     """
     by_build = set() if built is state.stamps else differing(state.stamps, built)
     made = by_build.union(setup.made if setup else ())
@@ -54,7 +54,8 @@ def record_initial_state(
         slot.initial_state_file, marshal.dumps((stamps, rewritten, str(setup.folder) if setup else None))
     )
     if made:
-        # The build could modify .git, so this folder may be missing or be a symlink.
+        # Rewrite .git/info/exclude. Ignore errors, because the build may have removed .git/info or replaced it with a
+        # symlink.
         with suppress(OSError), opened_folder(slot.root, f"{CHECKOUT}.git/info") as info:
             os.unlink("exclude", dir_fd=info)
             with os.fdopen(

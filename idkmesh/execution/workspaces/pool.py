@@ -1,4 +1,7 @@
-"""The pool of checkouts. A slot is in use while a process holds its lock or while it contains a claim file."""
+"""The pool of reusable checkouts, called slots.
+
+A slot is in use while a process holds its lock, or while it contains a claim file that reserves it for a run.
+"""
 
 import itertools
 import os
@@ -94,7 +97,7 @@ class Workspaces:
         )
         yield from unused_histories(objects)
         packs = (store.glob("pack/tmp_*") for store in (objects.history, objects.private))
-        # Killed processes leave these behind.
+        # Also yield temporary files that are over a day old, which killed processes left behind.
         for path in [*objects.scratch_root.glob("*"), *itertools.chain(*packs)]:
             with suppress(FileNotFoundError):
                 if path.stat().st_mtime < now - _DAY:

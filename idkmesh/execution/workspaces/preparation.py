@@ -1,4 +1,4 @@
-"""Fills a claimed slot: checks out a commit, adds the result of setup, and runs the build."""
+"""Prepares a checkout: checks out a commit, adds the files that setup produced, and runs the build."""
 
 import hashlib
 import json
@@ -41,7 +41,7 @@ _RESULT_FORMAT = 2
 
 @dataclass(frozen=True)
 class Preparation:
-    """One preparation of a slot. Call `run`."""
+    """Prepares one checkout for use by an agent or a check. `run` performs all the steps."""
 
     sandbox: Sandbox
     workspace: Workspace
@@ -113,7 +113,10 @@ class Preparation:
         return await self._find(SHARED, tree) or await self._find_or_make(OWN, tree, base_result)
 
     async def _cache_folder(self, kind: str, tree: Tree) -> Path:
-        """The cache folder for this setup. The results in one folder differ at most in their declared inputs."""
+        """The folder for cached results of this setup.
+
+        Results share a folder if everything that setup depends on is equal, apart from the files in `setup_inputs`.
+        """
         recipe = self._recipe
         key = [
             _RESULT_FORMAT,
@@ -127,7 +130,8 @@ class Preparation:
 
     async def _find(self, kind: str, tree: Tree, key_tree: Tree | None = None) -> SetupResult | None:
         cache_folder = await self._cache_folder(kind, key_tree or tree)
-        # A candidate's cache folder is specific to its commit, so only shared results need the ancestry check.
+        # A shared result must come from the base or one of its ancestors. A candidate's own result needs no such
+        # check, because its cache folder is specific to its commit.
         base = self.workspace.base if kind == SHARED else None
         return await find_result(
             self._objects, cache_folder, tree.commit, self._recipe.setup_inputs, self.using, base
@@ -156,8 +160,9 @@ class Preparation:
         state = await self._reset(tree, start)
         ended = await self._run("setup", self.workspace, tree, network)
         if network and not ended.outages and _FAILED_DOWNLOAD.search(self._output_since(logged)):
-            # Setup may have ignored an index's error, which TLS hides from the proxy. A run that the proxy can read
-            # settles that. Not every tool trusts the proxy's certificate, so that run's files are not kept.
+            # Setup succeeded, but its output mentions a failed download, and TLS hid the index's answers from the
+            # proxy. Run setup again with the proxy decrypting TLS, to learn whether an index is down. Some tools
+            # reject the proxy's certificate, so discard that run's files and run setup a third time normally.
             await self._reset(tree, start)
             try:
                 seen = await self._run("setup", self.workspace, tree, replace(network, inspects_tls=True))
@@ -176,8 +181,9 @@ class Preparation:
         start: SetupResult | None,
         ended: Exit,
     ) -> SetupResult:
-        # One dead index beside a working one is often harmless, such as a company's index without the VPN.
-        # An outage that the base's setup did not meet concerns the packages that the candidate adds.
+        # Decide whether an index outage left packages missing. An outage is often harmless if another server worked,
+        # as with a company's index when the VPN is off. However, if the base's setup did not meet the outage, the
+        # failed downloads were for packages that the candidate adds.
         is_new = start is not None and not ended.outages <= start.outages
         found = self._scan(tree)
         changed, token = differing(state.stamps, found), f"setup {secrets.token_hex(8)}"
@@ -206,7 +212,10 @@ class Preparation:
         return result
 
     def _scan(self, tree: Tree) -> Stamps:
-        """Stamp every path, and make unreadable folders readable. Call only while nothing runs in the slot."""
+        """Return a number for each path that changes when the path does, and restore the owner's access to folders.
+
+        A folder's number is its negated mode. Call this only while no command runs in the checkout.
+        """
 
         def enter(path: str, stamp: int) -> bool:
             if -stamp & stat.S_IRWXU != stat.S_IRWXU:

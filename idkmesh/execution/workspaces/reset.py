@@ -46,7 +46,7 @@ class Reset:
         return state
 
     def _begin(self) -> SlotState:
-        """Load the slot's state and delete the state file, so that a crash during the reset forces a full reset."""
+        """Load the checkout's saved state, then delete its file, so that a crash in this reset forces a full reset."""
         slot = self._slot
         before = slot.load()
         slot.forget()
@@ -57,8 +57,8 @@ class Reset:
         return before
 
     async def _read_trees(self, before: SlotState) -> None:
-        # A state without this key was written by version 0.1.0, whose indexes may still name another branch's
-        # folders.
+        # Do not reuse git indexes that version 0.1.0 wrote, because they may still name another branch's folders.
+        # That version's saved state lacks this key.
         reusable = before.indexes if _OUTSIDE_ATTRIBUTES in before.indexes else {}
         for part in self._tree.parts:
             index = self._slot.index_file(part)

@@ -40,9 +40,9 @@ class SetupResult:
     hosts: frozenset[str]
     time: float
     outages: frozenset[str] = frozenset()
-    """How package indexes failed although setup exited with 0. Such a result is used once and never reused."""
+    """The package index failures that setup met, although it exited with 0. A result with any is never reused."""
     lacks_packages: bool = False
-    """Whether the outages probably kept packages from being installed."""
+    """Whether those index failures probably kept some packages from being installed."""
     newer: frozenset[str] = frozenset()
     """The files that differ between `origin` and the commit for which the result is being reused."""
 
@@ -73,9 +73,10 @@ async def find_result(
     using: ExitStack,
     base: str | None,
 ) -> SetupResult | None:
-    """Find a cached result whose inputs are unchanged at `commit`. It is kept on disk while `using` is open.
+    """Find a cached setup result whose input files are unchanged at `commit`.
 
-    Setup may have copied anything from its checkout, so the result must come from an ancestor of `base`.
+    The result cannot be evicted while `using` is open. If `base` is given, the result must come from `base` or an
+    ancestor, because setup may have copied files from its checkout, which would leak another branch.
     """
     for folder in _by_last_use(cache_folder, "*"):
         with ExitStack() as attempt:
@@ -100,7 +101,7 @@ _ancestry: dict[tuple[str, str], bool] = {}
 
 
 async def _is_ancestor(objects: Objects, ancestor: str, commit: str) -> bool:
-    """The answer is cached, since the agent's checkout and each of the verifier's checkouts ask the same question."""
+    """Whether `commit` descends from `ancestor`. Cached, because every checkout for one task asks the same."""
     if (answer := ancestor == commit or _ancestry.get((ancestor, commit))) is None:
         if len(_ancestry) > _ANCESTRY_CACHE_SIZE:
             _ancestry.clear()
@@ -219,7 +220,7 @@ def _copy_file(source: str, target: str, status: os.stat_result) -> None:
 
 def _by_last_use(folder: Path, pattern: str) -> dict[Path, float]:
     used = {}
-    # `Path.glob` fails when another process removes a folder meanwhile.
+    # Use `glob.glob`, because `Path.glob` raises if another process removes a folder during the search.
     for result in map(folder.joinpath, glob.glob(pattern, root_dir=folder)):  # noqa: PTH207
         with suppress(FileNotFoundError):
             if result.name != _PARTIAL:

@@ -1,4 +1,4 @@
-"""A slot is one reusable checkout with its home folder, and a record of what the two contain."""
+"""Defines a slot: one reusable checkout with its home folder, and a record of the files that the two contain."""
 
 import hashlib
 import marshal
@@ -14,14 +14,18 @@ from idkmesh.execution.workspaces.tree import CHECKOUT, HOME, ContentPlan, Part
 from idkmesh.util.disk import write_atomically
 
 _CACHED_SLOTS = 2
-# How long a snapshot's folder listings may be reused. This is enough for a candidate to reach the verifier. It is
-# no longer, because a program on the host may modify an idle checkout.
+# For how long the next reset may reuse the folder listings made while collecting an agent's edits. The time is enough
+# for a candidate to reach the verifier, and is kept short because a program on the host may modify an idle checkout.
 _LISTINGS_VALID_SECONDS = 3
 
 
 @dataclass
 class SlotState:
-    """What a slot contains. A path whose stamp still equals `stamps[path]` has the content in `plan[path]`."""
+    """What a reusable checkout contains.
+
+    `stamps` has a hash of each path's metadata, and `plan` identifies its content. While a path's hash is unchanged,
+    the path still has that content.
+    """
 
     plan: ContentPlan = field(default_factory=dict)
     stamps: Stamps = field(default_factory=dict)
@@ -32,7 +36,7 @@ class SlotState:
         return SlotState(dict(self.plan), dict(self.stamps), dict(self.indexes))
 
     def encode(self) -> bytes:
-        """Join the paths first, since marshal writes a few long strings several times faster than many short ones."""
+        """Serialise the state. Paths are joined, because marshal writes one long string faster than many short ones."""
         texts = map("\0".join, (self.plan, self.plan.values(), self.stamps))
         return marshal.dumps((*texts, list(self.stamps.values()), self.indexes), 2)
 
@@ -45,7 +49,7 @@ class SlotState:
 
 @dataclass
 class _CachedSlot:
-    """This process's copy of a slot's state. It is valid while the state file is the one that this process wrote."""
+    """An in-memory copy of a checkout's saved state. It is valid until another process rewrites the state file."""
 
     file_stamp: int
     state: SlotState
@@ -106,7 +110,7 @@ class Slot:
         self.wait_for_clock_tick()
 
     def keep_listings(self, listings: FolderListings) -> None:
-        """Keep a snapshot's folder listings, so that the next reset need not list those folders again."""
+        """Keep the folder listings made while finding an agent's edits, so that the next reset can reuse them."""
         if cached := self._cached():
             cached.listings, cached.listed_at = listings, time.time()
 

@@ -33,10 +33,10 @@ _IGNORE = ".gitignore"
 
 
 class Snapshot:
-    """One comparison of a checkout with its initial state.
+    """Finds an agent's edits by comparing a checkout with its state when the agent started.
 
-    Paths are relative to the slot (`checkout/...`), except for those passed to or from the `Stage`, which are
-    relative to the repository.
+    Paths start with `checkout/`, except for those passed to or from the `Stage`, which are relative to the
+    repository's root.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Snapshot:
         return removed, blobs
 
     def left_out(self, forbidden: Sequence[str]) -> list[str]:
-        """After `find`: what the agent made or changed that is not among the edits, each with the reason."""
+        """List the agent's changes that `find` excluded from the edits, each with the reason. Call after `find`."""
         return self._left_out.described(self._is_tracked, forbidden)
 
     def _without(self, why: LeftOutReason, paths: list[str], unwanted: set[str]) -> list[str]:
@@ -95,17 +95,18 @@ class Snapshot:
     async def _refuse_early(
         self, tracked: list[str], new: list[str], has_attributes: bool, forbidden: Sequence[str]
     ) -> None:
-        """Refuse by names and sizes alone, before any file is read."""
+        """Raise if file names and sizes alone show that the change is too large or leaks a secret. Reads no file."""
         limits = self._limits
         limits.check_count(len(new))
         if any(secret in _repository_path(path) for path in new for secret in forbidden):
-            raise secret_found("A file's name")  # Checked first, since a later message could quote the name.
+            # Check names first, because a later error message could quote a name and so reveal the secret.
+            raise secret_found("A file's name")
         sizes = await in_thread(self._sizes, [*tracked, *new])
         self._bytes_left += sum(sizes.values())
         if sum(sizes.values()) <= limits.size:
             return
-        # Allow for the old size of tracked files, which may only have been touched or moved. Allow it twice, since
-        # a working-tree encoding can double a file's size.
+        # Subtract the old size of tracked files from the total, because those files may only have been touched or
+        # moved. Subtract it twice, because a working-tree encoding such as UTF-16 can double a file's size.
         ids = [id_of(entry) for path in tracked if (entry := self._tree.files.get(path))]
         old = await self._stage.objects.sizes(ids)
         pointers = self._tree.parts[0].listing.lfs
@@ -143,7 +144,8 @@ class Snapshot:
     async def _refuse_filtered(self, removed: list[str], blobs: Mapping[str, Blob]) -> None:
         """Refuse changes to paths with a git filter.
 
-        The whole change from the base is checked, since this run may add a filter for a file of an earlier run.
+        The whole change from the base is checked, because this run may add a filter to a file that an earlier run
+        changed.
         """
         objects, base, start = self._stage.objects, self._base.parts[0].listing, self._tree.parts[0].listing
         earlier = await raw_changes(objects, self._base.commit, self._tree.commit)

@@ -1,7 +1,7 @@
 """Finds the paths that a sandbox modified, without reading any content or following any symlink.
 
-A path's stamp includes its change time (ctime), which no program can set. So after `wait_for_clock_tick`, every
-write, chmod, link and rename alters a stamp.
+Each file has a "stamp": a hash of its metadata, including the change time (ctime), which no program can set. After
+`wait_for_clock_tick`, any write, chmod, link or rename therefore changes the stamp.
 """
 
 import marshal
@@ -45,9 +45,10 @@ def stamp_of(root: Path, path: str) -> int:
 
 
 def scan(root: Path, enter: Callable[[str, int], bool], listings: FolderListings | None = None) -> Stamps:
-    """Stamp every path under `root`, entering the folders that `enter` accepts. Files may change meanwhile.
+    """Return the metadata hash of each path under `root`, descending only into the folders that `enter` accepts.
 
-    A folder that is already in `listings` is not listed again. The others are added to `listings`.
+    Files may change during the scan. A folder that is already in `listings` is not listed again. The others are added
+    to `listings`.
     """
     listings = {} if listings is None else listings
     top, pending = entries_of(str(root), "")
@@ -71,7 +72,10 @@ def scan(root: Path, enter: Callable[[str, int], bool], listings: FolderListings
 
 
 def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> FolderListings:
-    """List folders that hold about `paths` entries, with one process for each core. The GIL makes threads useless."""
+    """List `folders`, which hold about `paths` entries, with up to one process for each core.
+
+    Threads would not help, because of the GIL. Returns nothing if there are too few entries to share out.
+    """
     shares = min(os.cpu_count() or 1, _MAX_PROCESSES, paths // PATHS_PER_PROCESS)
     if shares < 2:
         return {}

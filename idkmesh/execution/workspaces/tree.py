@@ -7,13 +7,13 @@ from idkmesh.execution.git.entries import id_of
 from idkmesh.execution.git.listing import Listing, list_commit
 from idkmesh.execution.git.objects import Objects
 
-# Every path in a slot starts with one of these prefixes.
+# The two top folders of a pooled checkout. Every path in this package starts with one of them.
 CHECKOUT, HOME = "checkout/", "home/"
 
 ContentPlan = dict[str, str]
-"""Maps each path of a slot to a token for its intended content, such as a git entry.
+"""Maps each path in a pooled checkout to a string that identifies its intended content, such as a git entry.
 
-Equal tokens mean equal content.
+Equal strings mean equal content.
 """
 FOLDER = "folder"
 
@@ -29,11 +29,11 @@ class Part:
 
 @dataclass(frozen=True)
 class Tree:
-    """A commit and its available submodules, with every path written relative to the slot."""
+    """A commit and its available submodules. Every path starts with `checkout/` or `home/`."""
 
     commit: str
     parts: tuple[Part, ...]
-    """A repository comes before its submodules."""
+    """The repository and its submodules, with each repository listed before the submodules that it contains."""
 
     @classmethod
     async def of(cls, objects: Objects, commit: str) -> "Tree":
@@ -68,4 +68,4 @@ class Tree:
 
 
 _cached_tree = lru_cache(maxsize=2)(Tree)
-"""A base and its candidate are each requested several times, and building their path tables is slow."""
+"""Caches two trees, because a base and its candidate are each requested several times and are slow to build."""

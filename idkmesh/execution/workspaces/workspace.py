@@ -45,7 +45,7 @@ def _recipes() -> TypeAdapter[Recipe]:
 
 @dataclass(frozen=True)
 class Workspace:
-    """One use of a slot: a prepared checkout, in which commands can be launched and edits can be snapshotted."""
+    """A prepared checkout, for one use. It builds the commands to run there, and commits the edits afterwards."""
 
     objects: Objects
     slot: Slot
@@ -53,11 +53,11 @@ class Workspace:
     commit: str
     recipe: Recipe
     claimed_at: int = field(default_factory=time.time_ns)
-    """Distinguishes this use of the slot from every other use."""
+    """When the checkout was claimed, in nanoseconds. The value tells this use of the folder from any other."""
     setup_hosts: tuple[str, ...] = ()
     """The hosts that the base's setup reached."""
     setup_outages: tuple[str, ...] = ()
-    """How package indexes failed during a setup that exited with 0, if packages are probably missing."""
+    """The package index failures during a setup that exited with 0. Set only if packages are probably missing."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """The secrets in the granted files. They are kept out of logs and snapshots."""
 
@@ -149,7 +149,7 @@ class Workspace:
             if left_out is not None:
                 left_out += await in_thread(snapshot.left_out, forbidden)
             if is_final:
-                # Releasing the checkout deletes these, so their folders must be listed again.
+                # Releasing the checkout deletes the granted files, so do not keep the listings of their folders.
                 for path in self.recipe.files:
                     snapshot.listings.pop(f"{CHECKOUT}{path}".rpartition("/")[0], None)
                 self.slot.keep_listings(snapshot.listings)
@@ -171,7 +171,7 @@ class Workspace:
         return commit
 
     def _require_still_claimed(self) -> None:
-        """Raise if the slot has been given to another run, whose files must not be stored as this run's."""
+        """Raise if the checkout has been given to another run, whose files must not be stored as this run's."""
         present = self.load(self.objects, self.slot)
         if present is None or present.claimed_at != self.claimed_at:
             raise checkout_gone()

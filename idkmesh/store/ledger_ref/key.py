@@ -1,4 +1,4 @@
-"""The single secret of a ledger ref. Every key that a GitHub Actions job uses is derived from it."""
+"""The one secret for a ledger that is stored on a git ref. A GitHub Actions job derives all of its keys from it."""
 
 import hmac
 import re
@@ -43,7 +43,7 @@ class LedgerKey:
     def install_keys(self, home: Home) -> None:
         """Write the derived signing keys into the home.
 
-        Every job gets the same ones, so it trusts earlier jobs' signatures.
+        Every job derives the same keys, so each job trusts the signatures of earlier jobs.
         """
         for identity in Identity:
             write_durably(home.folder("keys") / f"{identity}.key", self._derived(f"identity {identity}"))
@@ -59,9 +59,9 @@ class LedgerKey:
         return True
 
     def file_name(self, name: str) -> str:
-        """A keyed hash of the name.
+        """The file name under which `name` is stored on the ref: a keyed hash of `name`.
 
-        An id contains words of its task, and a plain digest would let a reader test guesses.
+        A delegation's id contains words from its task, and an unkeyed hash would let a reader test guesses at them.
         """
         return self._derived(f"name {name}").hex()[:32]
 

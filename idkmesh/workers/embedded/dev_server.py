@@ -20,7 +20,8 @@ USUAL_PORTS = (7233, 8233)
 START_SECONDS = 60
 
 _SETTINGS = {
-    # At the default of 20 polls a second, each hand-over between workflow and activity waits 50 ms.
+    # Poll more often. At the default of 20 polls a second, each hand-over between a workflow and an activity waits 50
+    # ms.
     "history.transferProcessorMaxPollRPS": 1000,
     "history.visibilityProcessorMaxPollRPS": 200,
     "matching.numTaskqueueReadPartitions": 1,
@@ -28,11 +29,11 @@ _SETTINGS = {
     "history.sendRawHistoryBetweenInternalServices": "true",
     # Our search attributes are registered at start-up, so the server need not query its database at each use.
     "system.forceSearchAttributesCacheRefreshOnRead": "false",
-    # Otherwise the server keeps in memory every workflow that waits for a person.
+    # Limit the cache, or the server would keep in memory every workflow that waits for a person.
     "history.hostLevelCacheMaxSize": 1000,
 }
-# The server has one database connection, so more threads do not help, and they cost a fifth of its CPU on 2
-# cores.
+# Limit the server to half the cores. It has one database connection, so more threads do not help, and on 2 cores they
+# add about a fifth to its CPU use.
 GO_SETTINGS = {"GOGC": "300", "GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 2))}
 TUNING = (
     *(f"--sqlite-pragma={pragma}" for pragma in ("journal_mode=WAL", "synchronous=FULL")),
@@ -74,9 +75,9 @@ class DevServer:
         return f"http://{LOOPBACK}:{self._ports[1]}"
 
     async def start(self, on_spawn: Callable[[int], None]) -> asyncio.subprocess.Process:
-        """Start the server: on its last ports, then on free ports, and then with a new database.
+        """Start the server on its previous ports. If that fails, try free ports, and then a new database as well.
 
-        Another home may take a port first, and the database may be damaged or from another version.
+        Another installation may have taken a port, and the database may be damaged or from another version.
         """
         for ports, fresh in ((self._ports, False), ((0, 0), False), ((0, 0), True)):
             # Fail here on a full disk, so that the database is not mistaken for a damaged one.

@@ -37,7 +37,8 @@ async def fetch_programs(config: OperatorConfig) -> Path | None:
     Returns the path of `temporal`, or None with a cluster.
     """
     if config.sandbox != "none" and sys.platform == "linux" and not shutil.which("bwrap"):
-        with suppress(IdkmeshError):  # Admission reports a missing sandbox, with its remedy.
+        # Ignore a failed download. The missing sandbox is reported, with its remedy, when a task needs it.
+        with suppress(IdkmeshError):
             await pinned("bwrap", progress=True)
     if config.cluster:
         return None
@@ -77,9 +78,10 @@ async def ensure_running(home: Home, config: OperatorConfig) -> ServiceInfo:
 
 
 async def _end_unless_it_recovers(service: ServiceInfo) -> None:
-    """End a supervisor that stays frozen or whose home has moved, so that a new one can start.
+    """Wait briefly for a frozen or misplaced service supervisor to recover, and end it if it does not.
 
-    Nothing else monitors it.
+    A supervisor is misplaced if its home has moved. No other process monitors the supervisor, and a new one cannot
+    start until the old one ends.
     """
     with suppress(TimeoutError):
         async with awake.timeout(awake.STOPPED_SECONDS):

@@ -86,9 +86,7 @@ class ServiceInfo(Model):
 
     @property
     def is_supervised(self) -> bool:
-        """Whether the supervisor is responsive and still serves this home, so that it will restart a failed
-        process.
-        """
+        """Whether the supervisor can restart a failed process: it is not frozen, and its home has not moved."""
         return not self.keeper.is_stopped() and (self.home is None or self.home.is_in_place())
 
     @property
@@ -102,7 +100,7 @@ class ServiceInfo(Model):
 
 
 def installed_code() -> str:
-    """A digest of idkmesh's source files. The version number would not do, because commits share it."""
+    """A digest of idkmesh's source files. Unlike the version number, it differs between commits of one version."""
     sources = sorted(Path(__file__).parents[2].rglob("[!.]*.py"))
     return digest_of(b"".join(map(Path.read_bytes, sources)))
 
@@ -120,8 +118,7 @@ def service_log(home: Home) -> Path:
 
 
 def read_service_info(home: Home) -> ServiceInfo | None:
-    """Read the file that this home's service last wrote. It remains after a crash, but not after a clean
-    stop.
+    """Read the file that this home's service last wrote. A crash leaves the file, and a clean stop deletes it.
 
     A file that was copied from another home names that home's processes, and is ignored.
     """
@@ -133,9 +130,10 @@ def read_service_info(home: Home) -> ServiceInfo | None:
 
 
 def _is_locked(home: Home) -> bool:
-    """Whether the home's lock is held.
+    """Whether a supervisor holds this home's lock.
 
-    The service of 0.1.0 does not record its home, but a copy of a home never has a held lock.
+    Version 0.1.0 does not record its home in the service's file. The lock shows instead that the file belongs to this
+    home, because no process holds the lock in a copy of a home.
     """
     with supervisor_lock(home).open("rb") as lock:
         try:

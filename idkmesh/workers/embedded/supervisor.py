@@ -34,7 +34,7 @@ from idkmesh.workers.embedded.service_info import (
 )
 
 STOP_SECONDS = 5
-# A probe of a healthy part is repeated after this long, which keeps an idle service cheap.
+# Seconds between health checks of a process that answers. The long pause keeps an idle service's CPU use low.
 _PROBE_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -45,14 +45,14 @@ def end_processes(processes: Iterable[Process], timeout_seconds: float = STOP_SE
         for process in filter(None, (each.find() for each in processes)):
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal_number)
-                process.resume()  # A stopped process handles no signal.
+                process.resume()  # Resume a frozen process, so that it can handle the signal.
         deadline = time.monotonic() + timeout_seconds
         while any(each.find() for each in processes) and time.monotonic() < deadline:
             time.sleep(0.01)
 
 
 class ServiceSupervisor:
-    """The service's first process. It starts the other parts, and restarts each that dies or hangs."""
+    """The service's first process. It starts the service's other processes, and restarts any that dies or hangs."""
 
     def __init__(self, home: Home, settings: ServiceSettings, temporal: Path | None) -> None:
         self._home = home
@@ -134,15 +134,15 @@ class ServiceSupervisor:
                 self._announce()
 
     async def _await_answer(self, name: str, probe: Callable[[], Awaitable[bool]]) -> None:
-        """Returns once the part answers. Kills the part if it hangs, so that it restarts like one that died."""
+        """Probe the named process until it answers. If it hangs, kill it, so that it is restarted."""
 
         async def ask_until_answered() -> None:
             while not await probe():
                 await asyncio.sleep(1)
 
         asking = asyncio.create_task(ask_until_answered())
-        # `silence` restarts with each new process. `overall` does not, so it also detects one that fails at
-        # every start.
+        # Both count unanswered time. `silence` is reset for each new process, and decides when to kill it. `overall`
+        # is never reset, so a process that fails at every start is still reported as not answering.
         watched, silence, overall = None, awake.Silence(), awake.Silence()
         try:
             while not (await asyncio.wait([asking], timeout=1))[0]:
@@ -164,9 +164,9 @@ class ServiceSupervisor:
         return name in self._children and self._children[name].is_stopped()
 
     async def _fork_server_answers(self) -> bool:
-        """Whether the fork server is not frozen.
+        """Whether the fork server is healthy, which only means that no signal has frozen it.
 
-        It only accepts and forks, so it cannot hang in any other way.
+        The server only accepts connections and forks, so it cannot hang in any other way.
         """
         return not self._is_stopped("fork server")
 
@@ -202,7 +202,7 @@ class ServiceSupervisor:
     async def _run_fork_server(self) -> None:
         """Restart the fork server when it exits after a package change or is killed.
 
-        It is optional, so after a crash it stays down.
+        After a crash it is not restarted, because commands also work without it.
         """
         while await (await self._start("fork server", "idkmesh.cli.fork_server")).wait() <= 0:
             await asyncio.sleep(1)
@@ -249,8 +249,9 @@ class ServiceSupervisor:
         return False
 
     def _listen(self) -> socket.socket:
-        """Open the web socket, on the previous port if that is free, because remote workers are configured
-        with it.
+        """Open the web server's listening socket.
+
+        The previous port is reused if it is free, because remote workers are configured with that port.
         """
         host, remembered = self._settings.web_host, self._home.folder("service") / "web-port"
         wanted = self._settings.web_port or (int(remembered.read_text()) if remembered.exists() else 0)
