@@ -67,7 +67,7 @@ def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fau
 
 
 def admit_before_others(tx: LedgerTransaction, registry: Registry) -> None:
-    """Admit a queued writer ahead of the queue, if a connection that it last found full is now free."""
+    """Admit a queued test writer ahead of the queue, if a connection that was full at its last try now has room."""
     d = tx.delegation
     if d.state is not State.QUEUED or not d.route or not d.admission:
         return
@@ -117,6 +117,7 @@ class AdmitActivities(ControlActivities):
                 intake.record_baseline(tx, baseline)
 
         d = await self.transact(admit)
-        # A config edit during the probes woke only delegations that were already queued, so admit again.
+        # If the config changed during the probes, run admission again instead of waiting. The config change
+        # woke only the delegations that were already queued, so this one may have been missed.
         waits = d.state is State.QUEUED and version == self.registry.version()
         return self.next_step(d, Step.QUEUE if waits else None)

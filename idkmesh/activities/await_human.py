@@ -77,7 +77,7 @@ class DecisionActivities(ControlActivities):
 
     @activity.defn
     async def record_cancellation(self) -> NextStep:
-        """Temporal's own cancellation cannot be signed, so it stops the work in a way that `retry` undoes."""
+        """Record a cancellation that came through Temporal. It has no signature, so `retry` can undo it."""
         return await self.transact_and_plan(lambda tx: decisions.cancel(tx, by="Temporal", is_unsigned=True))
 
     @activity.defn

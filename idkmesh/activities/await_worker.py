@@ -52,8 +52,8 @@ class RunActivities(WorkerActivities):
 class ObserveActivities(RunActivities):
     """The activities that observe, find, answer and stop a run.
 
-    An `IdkmeshError` here is a fault of idkmesh, such as a removed connection. It says nothing about the run,
-    so it is reported as `Unknown`.
+    An `IdkmeshError` here is a problem on idkmesh's side, such as a removed connection. The error says
+    nothing about the run, so the run's state is reported as `Unknown`.
     """
 
     @activity.defn
@@ -64,8 +64,8 @@ class ObserveActivities(RunActivities):
                 while True:
                     seen = await _observe_with_retries(agent, job)
                     if job.state is RunState.WAITING_HUMAN and has_changed(job, seen):
-                        # The paused run has moved on. Report it as found, so that a new lease covers what it
-                        # does next.
+                        # The paused run has changed. Report it as `Found`, so that it gets a new lease before
+                        # it is observed again.
                         return self.report(job, seen if isinstance(seen, o.Unknown) else _found(job))
                     if overdue := timeouts.overdue(job.dispatch, seen, datetime.now(UTC), job.pause):
                         return self.report(job, overdue)
@@ -162,7 +162,7 @@ def _found(job: RunJob) -> o.Found:
 
 
 def has_changed(job: RunJob, seen: o.Observation) -> bool:
-    """Whether the observation differs from what the job says that the ledger already has."""
+    """Whether the observation differs from the run's recorded state, which `job` carries."""
     if isinstance(seen, o.Running):
         is_known = job.state in (RunState.RUNNING, RunState.CHECKPOINTED)
         return not is_known or seen.checkpoint not in (None, job.checkpoint)

@@ -9,9 +9,9 @@ FRESH_FOR_SECONDS = 10
 
 
 class RecentBases:
-    """Passing results of recent base checks.
+    """Passing results of recent checks on base commits.
 
-    They only allow a dispatch; verdicts use the verifier's own record.
+    These results only let a run start. Verdicts use the results that the verifier stores itself.
     """
 
     def __init__(self) -> None:

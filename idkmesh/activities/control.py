@@ -30,7 +30,7 @@ class WorkflowNotifier(Protocol):
     """How a control activity reaches the workflows of other delegations."""
 
     async def after_commit(self, tx: LedgerTransaction) -> None:
-        """Called after each commit and before any side effect of it, for example to wake the queues."""
+        """Called right after each commit, before the commit's other side effects, for example to wake queued tasks."""
 
     async def send_decision(self, delegation: Delegation, decision: Signed[Decision]) -> None: ...
 
@@ -53,9 +53,9 @@ class ControlActivities:
         return self.keys.signer(signed, self.registry.last_valid().config.keys)
 
     def trusts(self, tx: LedgerTransaction, signed: Signed[Any], role: Role) -> bool:
-        """Whether a worker's reply is signed with the role, for this delegation.
+        """Whether a worker's reply is for this delegation, and is signed by a key with `role`.
 
-        If not, record it as ignored.
+        An untrusted reply is recorded as ignored.
         """
         why = denial(self.signer(signed), (role,))
         if not why and signed.message.delegation != tx.delegation.id:
@@ -75,7 +75,7 @@ class ControlActivities:
         return tx.delegation
 
     async def stop_rivals(self, d: Delegation) -> None:
-        """If `d` has won a race, cancel the other racers. Safe to repeat."""
+        """If `d` has won a race, cancel the other delegations in the race. Safe to repeat."""
         for rival in await self.ledger.read(self.ledger.rivals, d) if d.won_race else ():
             if rival.is_open and not rival.approval:
                 stop = Decision(
@@ -96,7 +96,7 @@ class ControlActivities:
         return await self.transact(lambda tx: edit(tx) if self.trusts(tx, answer, role) else None)
 
     async def record_if_unchanged(self, read: Delegation, event: Event) -> NextStep:
-        """Record the event, unless the delegation has changed since it was `read`."""
+        """Record the event, unless the delegation has changed since the copy in `read` was loaded."""
         return await self.transact_and_plan(
             lambda tx: tx.add(event) if tx.delegation.turn == read.turn else None
         )

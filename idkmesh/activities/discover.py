@@ -128,7 +128,7 @@ class DiscoverActivities(WorkerActivities):
 
 
 def _nested_repositories(changes: list[FileChange]) -> tuple[str, ...]:
-    """List the repositories inside the checkout that a worker's own `git add` stored as bare commit ids."""
+    """List the nested git repositories in the change. `git add` stores only a commit id for each, and no files."""
     if any(change.path == ".gitmodules" for change in changes):
         return ()
     added = [each.path for each in changes if each.new_mode == SUBMODULE and each.old_mode != SUBMODULE]

@@ -1,6 +1,6 @@
-"""Publishing a candidate on a forge as a branch, a commit status and a pull request.
+"""Publishes a candidate on a forge as a branch, a commit status and a pull request.
 
-An attempt can be interrupted at any point, so each step allows for having been done already.
+An attempt can be interrupted at any point, so each step is safe to repeat.
 """
 
 import logging
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
-    """Publish, or block with the reason. After a temporary fault, returns when to try again."""
+    """Publish the candidate, or block the delegation with the reason. After a temporary error, return when to retry."""
     assert d.source.hosted
     events: list[e.Event]
     try:
@@ -61,7 +61,7 @@ async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
 
 
 def _retry_time(d: Delegation, error: IdkmeshError) -> datetime:
-    """The end of a rate limit, or else a pause that grows with the time for which publishing has been due."""
+    """When to try again: at the end of a rate limit, or else after a pause that grows the longer publishing takes."""
     if isinstance(error, Unavailable) and error.until:
         return error.until
     now = datetime.now(UTC)
@@ -69,7 +69,7 @@ def _retry_time(d: Delegation, error: IdkmeshError) -> datetime:
 
 
 def _record(tx: LedgerTransaction, read: Delegation, *events: e.Event) -> None:
-    """Add the events, unless the delegation has changed since it was `read`."""
+    """Add the events, unless the delegation has changed since the copy in `read` was loaded."""
     current = tx.delegation
     if (current.state, current.subject, current.publication) == (read.state, read.subject, read.publication):
         for event in events:
@@ -109,7 +109,7 @@ class _Publisher:
         elif self._candidate.pull_request:
             pull = await self._adopt(self._candidate.pull_request)
         elif tried and (found := await self._forge.pull_from(self._forge.push_repository, tried.branch)):
-            # An earlier attempt opened it. The poller will notice if people have since pushed or closed it.
+            # An earlier attempt opened this pull request. The poller will notice any later push to it, or its closing.
             pull = found.reference().model_copy(update={"head_sha": tried.head})
             commit, verdict = tried.candidate, verdict if tried.candidate == commit else None
         else:
@@ -119,7 +119,10 @@ class _Publisher:
         return Publication(pull_request=pull, candidate=commit, verdict=verdict)
 
     async def _record_intent(self, branch: str, head: str) -> str:
-        """Record the push before making it. Only a repeated attempt then has to check what is already there."""
+        """Record the push before making it.
+
+        If the same push is already recorded, this attempt is a repeat, and must check what reached the forge.
+        """
         push = Push(branch=branch, head=head, candidate=self.commit)
         self._is_repeat = self._d.publishing == push
         if not self._is_repeat:
@@ -127,7 +130,11 @@ class _Publisher:
         return head
 
     async def _require_still_due(self) -> None:
-        """Call after a transfer. Temporal reports a cancellation only at the next heartbeat, which may be too late."""
+        """Stop publishing if a decision arrived during a transfer.
+
+        This reads the ledger, because Temporal reports a cancellation only at the next heartbeat, which may
+        be too late.
+        """
         current = await self._control.read()
         if not needs_publishing(current) or current.subject != self._d.subject:
             raise Unavailable("A decision has interrupted publishing.")
@@ -193,9 +200,9 @@ class _Publisher:
         return pull.model_copy(update={"head_sha": head})
 
     async def _delete_starting_branches(self) -> None:
-        """Delete the branches that hosted agents started from.
+        """Delete the temporary branches that hosted agents started from.
 
-        That also closes their earlier pull requests, which target them.
+        Deleting a branch also closes the agent's earlier pull requests that target it.
         """
         for run in self._d.runs:
             if (work := run.candidate or run.checkpoint) and work.pull_request and run.handle:

@@ -109,7 +109,8 @@ class VerdictActivities(ControlActivities):
                 await asyncio.to_thread(registry.host.artifacts.read, run.manifest.artifact("paths").digest)
             )
         except ArtifactDamaged:
-            # Route by the listed paths. The verifier will find the same damage, and block the delegation.
+            # The full list of changed paths is damaged, so route by the summary's shorter list. The verifier
+            # will find the same damage, and block the delegation.
             paths = [file.path for file in run.manifest.summary.listed]
         return await self.transact_and_plan(
             lambda tx: results.request_verification(tx, registry.config.ceilings, paths)
@@ -138,7 +139,11 @@ class VerdictActivities(ControlActivities):
 
     @activity.defn
     async def record_review(self, signed: Signed[ReviewReport] | None) -> NextStep:
-        """Without a trusted answer to the pending order, the review activity runs again to fetch the answer."""
+        """Record the result of the pending independent review.
+
+        If the reply is missing, untrusted or for another request, the review stays pending, and its activity
+        runs again.
+        """
 
         def record(tx: LedgerTransaction) -> None:
             if not (order := tx.delegation.pending_review):

@@ -89,8 +89,9 @@ class WorkerActivities:
             heartbeats.cancel()
 
     async def _accept_in_cluster(self, job: Message) -> None:
-        """Refuse a job that waited on this host for longer than the recovery window, and fetch the job's
-        base.
+        """Refuse a job that waited on this host for longer than the recovery window.
+
+        Otherwise fetch its base commit.
         """
         waited = datetime.now(UTC) - activity.info().started_time
         if waited.total_seconds() > self.host.config.service.recovery_window:

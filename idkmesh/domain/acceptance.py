@@ -31,7 +31,7 @@ def checked_path(path: str) -> str:
 
 
 class AcceptanceFile(Model):
-    """A file that the base lacks: where it runs, and the artifact that holds its contents."""
+    """A new file of acceptance tests: its path in the checkout, and the artifact that holds its contents."""
 
     path: Annotated[str, AfterValidator(checked_path)]
     digest: Digest
@@ -75,7 +75,7 @@ class UncountedTest(Model):
 
 
 class AcceptanceResult(Model):
-    """How a candidate did on one author's tests. The numbers count cases, and the lists are cut short."""
+    """A candidate's results on one author's acceptance tests. The numbers count cases, and the lists are truncated."""
 
     author: Author
     required: int = Field(default=0, description="How many cases fail on the base.")
@@ -94,5 +94,8 @@ class AcceptanceResult(Model):
 
 
 def covers(name: str, test: str) -> bool:
-    """Whether `name` is `test`, or the file, class or function that holds it. The path may be left out."""
+    """Whether `name` names `test`, or the file, class or function that holds it.
+
+    `name` need not include the file's path.
+    """
     return re.search(rf"(^|::){re.escape(name)}($|::|\[|/)", test) is not None

@@ -54,7 +54,8 @@ class Cluster(Model):
 class HostBinding(Model):
     """The host that a run is tied to.
 
-    No other host can find the run, so it is lost only after `recovery_seconds`.
+    No other host can observe the run. If this host goes silent, the run counts as lost only after
+    `recovery_seconds`.
     """
 
     host: Name

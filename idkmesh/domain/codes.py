@@ -135,7 +135,7 @@ class Rejection(StrEnum):
 
 
 class BlockReason(StrEnum):
-    """Reasons to block that are neither a failure, a rejection nor a verdict."""
+    """Why a delegation is blocked, for the causes that `FailureCode`, `Rejection` and `Verdict` do not cover."""
 
     DETERMINISTIC = "deterministic"
     NO_CONNECTION = "no_connection"

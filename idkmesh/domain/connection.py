@@ -39,7 +39,7 @@ class Billing(StrEnum):
 
 
 class Families(Model):
-    """Where a connection's work comes from.
+    """The provider, model and agent families that a connection belongs to.
 
     Connections that share a family tend to make the same mistakes.
     """
@@ -75,7 +75,7 @@ class ConnectionProfile(Model):
 
 
 class Fault(Model):
-    """A failed gate; `detail` says what is wrong and how to fix it."""
+    """One reason why a connection cannot take a task. `detail` says what is wrong and how to fix it."""
 
     code: Rejection
     detail: str
@@ -83,9 +83,9 @@ class Fault(Model):
 
     @property
     def is_temporary(self) -> bool:
-        """Whether a task should queue for the connection.
+        """Whether the connection is only full or down, so that a task should queue for it.
 
-        A fault that is not temporary rules the connection out.
+        Any other fault rules the connection out.
         """
         return self.outage or self.code is Rejection.CAPACITY_UNAVAILABLE
 
@@ -123,7 +123,7 @@ class Load(Model):
     # Delegations that are earlier in the connection's queue.
     ahead: int = 0
     runs_today: int = 0
-    # Recent runs that either succeeded or failed through the agent's own fault. Outages are left out.
+    # Recent runs that either succeeded or failed because of the agent. Runs that hit an outage are left out.
     judged: int = 0
     # How many of the judged runs failed.
     blamed: int = 0

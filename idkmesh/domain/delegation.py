@@ -30,7 +30,7 @@ class Race(Model):
 
 
 class Parent(Model):
-    """The delegation that a child works for, and the limits that it sets the child."""
+    """The delegation that a child delegation works for, with the connections and money that the child may use."""
 
     id: str
     connections: tuple[str, ...]
@@ -162,7 +162,7 @@ class Run(_Record):
     def is_paused(self) -> bool:
         """Whether the agent is still running while it waits for a person.
 
-        An agent that exited to ask is not.
+        False for an agent that exited in order to ask its question.
         """
         return self.state is RunState.WAITING_HUMAN and not self.ended_at
 
@@ -177,13 +177,19 @@ class Run(_Record):
 
     @property
     def doubts_only_test_edits(self) -> bool:
-        """Whether `approve --test-changes` can take its candidate. A required review has not happened yet."""
+        """Whether `approve --test-changes` is enough to approve this run's candidate.
+
+        False if the route requires an independent review, because only a verified candidate gets that review.
+        """
         needs_review = self.reroute and self.reroute.requirements.independent_review
         return bool(self.verification and self.verification.doubts_only_test_edits and not needs_review)
 
     @property
     def addable_tests(self) -> tuple[AcceptanceFile, ...]:
-        """The acceptance files that pass with its candidate, which lacks them. A person's file wins a path."""
+        """The passing acceptance test files that `add-tests` can add to this run's candidate.
+
+        If a person and a model wrote a file at the same path, the person's file is used.
+        """
         results = self.verification.acceptance if self.verification else ()
         files = {file.path: file for result in reversed(results) for file in result.passing_files}
         return tuple(files.values())
@@ -202,17 +208,17 @@ class WriterOutcome(Model):
 
 
 class WriterPlan(Model):
-    """A delegation's writer of acceptance tests, as its parent knows it."""
+    """The parent delegation's record of the agent that writes its acceptance tests."""
 
-    connections: tuple[str, ...] = Field(description="The connections that it may use, best first.")
+    connections: tuple[str, ...] = Field(description="The connections that the writer may use, best first.")
     allowance_usd: float
-    shared_by: int = Field(default=1, description="Racers share one writer, and split its cost equally.")
+    shared_by: int = Field(default=1, description="How many racing delegations split the writer's cost.")
     delegation: str | None = Field(default=None, description="The writer's own delegation, once it exists.")
     runs: tuple[Run, ...] = ()
 
     @property
     def cost_usd(self) -> float:
-        """One parent's share of the cost so far."""
+        """This delegation's share of the writer's cost so far. Delegations in a race split the cost."""
         return sum(run.cost_usd for run in self.runs) / self.shared_by
 
 
@@ -247,7 +253,7 @@ class Delegation(_Record):
     writer_outcome: WriterOutcome | None = None
     struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
     shown_cases: tuple[str, ...] = Field(default=(), description="Acceptance cases given as feedback.")
-    has_had_repair: bool = Field(default=False, description="A model's acceptance tests buy only one run.")
+    has_had_repair: bool = Field(default=False, description="Whether the one repair run has been used.")
     has_added_tests: bool = Field(
         default=False, description="A person added the acceptance tests to a change."
     )
@@ -261,7 +267,7 @@ class Delegation(_Record):
     lost_review: str | None = Field(default=None, description="The last candidate whose review was lost.")
     nonces: tuple[str, ...] = ()
     ignored: int = 0
-    waited_seconds: float = Field(default=0, description="The total of its finished waits for a person.")
+    waited_seconds: float = Field(default=0, description="The total length of past waits for a person.")
     seq: int = 0
     turn: int = Field(default=0, description="The `seq` of the last event that was not ignored.")
     created_at: datetime
@@ -276,7 +282,7 @@ class Delegation(_Record):
 
     @property
     def acceptance_tests(self) -> tuple[AcceptanceTests, ...]:
-        """The person's tests, then the writer's."""
+        """The acceptance tests that a person supplied, followed by those that a model wrote."""
         is_on = self.policy.policy.acceptance != "off"
         written = self.writer_outcome.tests if self.writer_outcome and is_on else None
         return tuple(tests for tests in (self.request.acceptance, written) if tests)
@@ -287,7 +293,7 @@ class Delegation(_Record):
 
     @property
     def awaits_tests(self) -> bool:
-        """Whether a candidate is ready, and its verification waits for the writer."""
+        """Whether a candidate is ready, but cannot be verified until the acceptance tests are written."""
         is_writing = (
             self.writer is not None and self.writer.delegation is not None and not self.writer_outcome
         )
@@ -299,7 +305,7 @@ class Delegation(_Record):
 
     @property
     def held_for_writer_usd(self) -> float:
-        """The part of the budget that the writer may still spend, and the implementer may not."""
+        """The part of the budget that is set aside for the test writer, and that the implementer may not spend."""
         if not self.writer or (self.writer_outcome and not any(run.is_live for run in self.writer.runs)):
             return 0
         return max(self.writer.allowance_usd / self.writer.shared_by - self.writer.cost_usd, 0)
@@ -386,16 +392,16 @@ class Delegation(_Record):
 
     @property
     def evidence(self) -> str:
-        """A digest that changes with every accepted event.
+        """A digest of the delegation's current state, which changes with every accepted event.
 
-        A decision carries it, so that a stale one is refused.
+        A decision includes the digest that the person saw, so that a decision on an outdated view is refused.
         """
         run = self.candidate_run
         verification = run.verification.fingerprint() if run and run.verification else None
         return digest_of(canonical([self.subject, verification, self.turn]))
 
     def cost_of(self, run: Run) -> float:
-        """What the run cost this delegation. A racer pays a share of the writer's run."""
+        """What the run cost this delegation. Delegations in a race share one test writer, and split its cost."""
         return run.cost_usd / (self.writer.shared_by if self.writer and run.duty is Duty.TESTS else 1)
 
     def run(self, run_id: str) -> Run:

@@ -35,7 +35,7 @@ class Created(Model):
 class Routed(Model):
     """The task was routed.
 
-    If `run` is set, this is the second routing, by the paths that its candidate changes.
+    If `run` is set, the task was routed again, using the paths that this run's candidate changes.
     """
 
     type: Literal["route.decided"] = "route.decided"
@@ -177,7 +177,8 @@ class Submitted(Model):
 class BaseMoved(Model):
     """The base commit changed.
 
-    After a conflict, `conflicted` holds the files with markers for an agent to resolve.
+    If moving to the new base caused a conflict, `conflicted` holds the files with conflict markers, for an
+    agent to resolve.
     """
 
     type: Literal["base.moved"] = "base.moved"
@@ -257,7 +258,10 @@ class ReviewRequested(Model):
 
 
 class ReviewInterrupted(Model):
-    """A cancellation came during the review. Its reservation is charged unless its answer is recorded later."""
+    """The delegation was cancelled during an independent review.
+
+    The money reserved for the review counts as spent, unless the review's answer is recorded later.
+    """
 
     type: Literal["review.interrupted"] = "review.interrupted"
     run: str

@@ -201,12 +201,15 @@ class Proof(Model):
     checks: Names = Names()
     """Whole checks, judged by their exit code."""
     fixed_checks: Names | None = None
-    """Those of `checks` that fail on the unchanged base. None in a result stored by version 0.1.0."""
+    """The entries of `checks` that fail on the unchanged base. None in a result stored by version 0.1.0."""
     independent: Names = Names()
     """Acceptance tests that the agent never saw."""
 
     def level(self, baseline: Baseline | None = None) -> ProofLevel:
-        """The strongest level that holds. `baseline` stands in for `fixed_checks` where that is None."""
+        """The strongest level of proof that applies.
+
+        Older results lack `fixed_checks`. For those, `baseline` shows which checks failed on the base.
+        """
         if self.independent.count:
             return ProofLevel.INDEPENDENT
         if self.fixed_checks is None:
@@ -256,7 +259,7 @@ class VerificationResult(Model):
     granted: Names = Names()
     """The host resources that the operator granted to the checks."""
     acceptance: tuple[AcceptanceResult, ...] = ()
-    """One for each author of acceptance tests. Empty if the candidate failed before they ran."""
+    """One result for each author of acceptance tests. Empty if the candidate failed before those tests ran."""
     doubts_only_test_edits: bool = False
     """The verdict is `inconclusive` only because the change edits existing tests."""
 

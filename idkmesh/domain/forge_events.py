@@ -10,7 +10,7 @@ from idkmesh.domain.signed import Message, Submission
 
 
 class Pushed(Model):
-    """Somebody else has pushed a new head."""
+    """Someone other than idkmesh pushed a new head commit to the pull request."""
 
     kind: Literal["pushed"] = "pushed"
     before: Commit
@@ -28,7 +28,7 @@ class CiFailed(Model):
 
 
 class Closed(Model):
-    """The pull request was closed without a merge, or the issue was closed before there was one."""
+    """The pull request was closed without a merge, or the issue was closed before a pull request existed."""
 
     kind: Literal["closed"] = "closed"
     by: str

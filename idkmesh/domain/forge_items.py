@@ -102,7 +102,7 @@ class PullReview(Model):
     verdict: Literal["approved", "changes_requested", "dismissed"]
     body: str = ""
     commit: str | None = None
-    """None if the forge does not say which commit was reviewed. Such a review decides nothing."""
+    """None if the forge does not say which commit was reviewed. Such a review does not count as a decision."""
     submitted_at: str = ""
 
 

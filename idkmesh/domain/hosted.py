@@ -5,7 +5,7 @@ from pydantic import Field
 from idkmesh.domain.codes import Role, Verdict
 from idkmesh.domain.model import Commit, Model
 
-# A stored value: records from before the field `forge` existed all belong to this driver.
+# The driver assumed for old records that have no `forge` field. The value is stored, so do not change it.
 ORIGINAL_FORGE = "github"
 
 

@@ -25,7 +25,7 @@ SUBMITTED = "(submitted)"
 
 
 class Instruction(Model):
-    """An agent's instruction. The user's `words` are kept apart from the text that idkmesh adds."""
+    """The instruction that an agent receives. `words` holds the user's own text, without what idkmesh adds."""
 
     words: str
     goal: str
@@ -119,7 +119,7 @@ class CheckJob(Message):
     ignore_failing: bool = False
     manifest: ResultManifest | None = None
     task: str = ""
-    """With a manifest: what the person asked for, so that the verifier can recognise the task's examples."""
+    """The task's text, set when a candidate is checked. The verifier looks for code that hard-codes its examples."""
     acceptance: AcceptanceJob | None = None
 
 

@@ -7,7 +7,7 @@ from idkmesh.domain.reducer import Journal
 
 
 class LinkedJournal(Journal, ABC):
-    """A journal whose transaction can also change the delegation's parent, children and rivals."""
+    """A journal whose transaction can also change the delegation's parent, its children and the others in its race."""
 
     @abstractmethod
     def related(self, delegation_id: str) -> "LinkedJournal":
@@ -15,7 +15,7 @@ class LinkedJournal(Journal, ABC):
 
     @abstractmethod
     def rivals(self) -> list[Delegation]:
-        """The other delegations of its race, as they were stored before this transaction."""
+        """The other delegations in this delegation's race, as they were stored before this transaction."""
 
     @abstractmethod
     def create_child(self, journal: Journal) -> None:

@@ -53,7 +53,7 @@ class Step(StrEnum):
 
     @property
     def phase(self) -> Phase:
-        """`DONE` has no phase."""
+        """The phase that this step belongs to. `DONE` has no phase."""
         return _PHASE_OF[self]
 
 

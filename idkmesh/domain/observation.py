@@ -60,7 +60,7 @@ class Running(Model):
 
 
 class Paused(Model):
-    """The agent is still running, and waits for a person. `occasion` is a unique id of this wait."""
+    """The agent is still running, and waits for a person. `occasion` is an id that differs for each such wait."""
 
     kind: Literal["paused"] = "paused"
     question: str
@@ -76,7 +76,7 @@ class Silent(Model):
 
 
 class Overdue(Model):
-    """A limit passed while the work may still be running, so it has to be stopped."""
+    """The run exceeded a limit and may still be going, so it has to be stopped."""
 
     kind: Literal["overdue"] = "overdue"
     code: FailureCode

@@ -67,7 +67,8 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
         # Use up a refused signal's nonce too. Otherwise a replay could be accepted in a later state.
         delegation.nonces += (event.nonce,) if event.nonce and event.is_final else ()
         return
-    # A writer reports at any moment, which must not outdate its parent's jobs or a person's decision.
+    # Advancing `turn` makes pending jobs and decisions stale. A test writer can report at any moment, so its
+    # reports do not advance its parent's `turn`.
     if delegation.request.parent or not isinstance(event, e.WriterUpdated | e.AcceptanceWritten):
         delegation.turn = delegation.seq
     state = _apply_event(delegation, event, at)
@@ -119,7 +120,8 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
                     dispatch=dispatch,
                 )
             )
-            if d.has_added_tests:  # The run starts from a candidate that holds them.
+            # The run starts from a candidate that contains the acceptance tests, so the agent can read them.
+            if d.has_added_tests:
                 _note_shown(d, [file.path for tests in d.acceptance_tests for file in tests.files])
             return State.DISPATCHED
         case e.Leased():
@@ -299,8 +301,8 @@ def _record_review(d: Delegation, run: Run, review: Review) -> None:
     if run.review_order and run.review_order.is_charged:
         run.review_cost_usd -= run.review_order.allowance_usd
     run.review_cost_usd += review.usage.cost_usd
-    # If the repeat of a lost review cannot be made, the review stays lost, since the first one may have
-    # objected.
+    # If an earlier review of this candidate was lost and the new one could not be made, keep the review
+    # marked as lost, because the earlier one may have objected.
     if review.lost or (review.missing and d.lost_review == review.candidate):
         d.lost_review, review = review.candidate, review.model_copy(update={"lost": True})
     run.review, run.review_order = review, None
@@ -316,7 +318,7 @@ def _resume_point(d: Delegation) -> ResumePoint:
 def _apply_review(run: Run) -> None:
     """Make a passing verdict inconclusive if the review objects or its answer was lost.
 
-    A review never makes a pass.
+    A review never turns another verdict into a pass.
     """
     if run.review and (run.review.objects or run.review.lost) and run.verification and run.is_verified:
         summary = (

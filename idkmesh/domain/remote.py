@@ -16,7 +16,7 @@ MAX_LOG_CHUNK_BYTES = 1024**2
 WORKER_TOKEN_PREFIX = "idkw_"
 WORKER_TOKEN = re.compile(WORKER_TOKEN_PREFIX + "[0-9a-f]{64}")
 
-# FastAPI warns about a body whose validator is built on first use.
+# Build the validators of request bodies at import, because FastAPI warns if they are built on first use.
 _REQUEST_BODY = ConfigDict(defer_build=False)
 
 

@@ -76,9 +76,9 @@ class Offer(Model):
 
     @property
     def lost_at(self) -> float | None:
-        """When the worker counts as lost: one lease after it must have stopped itself.
+        """The time at which a silent worker counts as lost, or None if no worker is working.
 
-        None if no worker is working.
+        That time is one lease period after the protocol requires the worker to stop itself.
         """
         at_work = self.worker and not self.ending
         return self.silent_at + self.limits.recovery_window_seconds if at_work else None

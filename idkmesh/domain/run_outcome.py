@@ -75,13 +75,13 @@ def review_outcome(run: Run) -> ReviewOutcome | None:
 
 
 def proof_of(d: Delegation, run: Run | None) -> ProofLevel | None:
-    """None unless the run's candidate passed or was inconclusive: only such a candidate can have proof."""
+    """The level of proof of the run's candidate. None unless the verdict is `passed` or `inconclusive`."""
     proof = run.verification.proof if run and run.verification else None
     return proof.level(d.baseline) if proof else None
 
 
 def found_nothing_to_test(run: Run) -> bool:
-    """A writer may leave no file, which is no failure of its connection."""
+    """Whether a test writer's run ended without any test file. This does not count as a failure of the connection."""
     return run.duty is Duty.TESTS and run.failure is FailureCode.CANDIDATE_MISSING
 
 

@@ -15,7 +15,7 @@ MAX_NOTE_CHARACTERS = 65_536
 class Message(Model):
     """The base of every message that can be signed.
 
-    `purpose` keeps a signature from serving for another kind.
+    The signature covers `purpose`, so it cannot be reused for another kind of message.
     """
 
     purpose: ClassVar[str]
@@ -39,7 +39,7 @@ class Signed(Model, Generic[MessageT]):
 
 
 class Relayable(Message):
-    """A person's request. One made on a forge is signed with the forge key, and `actor` names the person."""
+    """A person's request. If the person made it on a forge, the forge key signs it and `actor` names the person."""
 
     actor: Actor | None = None
 

@@ -29,7 +29,7 @@ class State(StrEnum):
     FAILED = "failed"
     BLOCKED = "blocked"
     FINISHED = "finished"
-    """Only for a child delegation: its parent has its result."""
+    """The final state of a child delegation, reached once its parent has received the result."""
 
 
 class RunState(StrEnum):
@@ -72,12 +72,12 @@ DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     ),
     S.APPROVED: (
         *(S.INTEGRATED, S.BLOCKED),
-        # Only for a delegation with a pull request.
+        # Only a delegation with a pull request can move to these states.
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.REJECTED, S.CANCELLED),
     ),
     S.INTEGRATED: (),
     S.REJECTED: (),
-    # Only after an unsigned cancellation, which `retry` undoes.
+    # A delegation leaves this state only when `retry` undoes an unsigned cancellation.
     S.CANCELLED: (
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.VERIFICATION_PENDING, S.VERIFIED),
         *(S.AWAITING_HUMAN_DECISION, S.BLOCKED, S.APPROVED),

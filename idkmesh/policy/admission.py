@@ -38,9 +38,9 @@ class AdmissionContext:
     avoid: tuple[str, ...] = ()
     troubled: str | None = None
     down: frozenset[str] = frozenset()
-    """Connections that had an outage which was not waited out.
+    """Connections that had an outage since a person last acted. Empty if the retry waited for the outage to end.
 
-    Any equivalent is preferred, even a busy one.
+    Admission prefers any equivalent connection to these, even a busy one.
     """
     budget_usd: float = 0
     budgets: tuple[Budget, ...] = ()
@@ -66,7 +66,7 @@ class AdmissionContext:
 
     @property
     def affordable_usd(self) -> float:
-        """The most that a run may spend, once other runs have given back what they reserved."""
+        """The most that a run could spend if no other run had money reserved."""
         return round(min([self.budget_usd, *(budget.cap - budget.spent for budget in self.budgets)]), 6)
 
     @property
@@ -251,7 +251,7 @@ _ORDER = list(Rejection)
 def faults_of(
     connection: ConnectionProfile, route: RoutingDecision, context: AdmissionContext
 ) -> list[Fault]:
-    """Every gate that the connection fails."""
+    """Every reason why the connection cannot take the task."""
     gates = GATES if connection.kind is Kind.AGENT else {Rejection.CONNECTOR_KIND_NOT_ALLOWED: _kind}
     found = [
         Fault(code=code, detail=why)
@@ -259,7 +259,7 @@ def faults_of(
         if (why := gate(connection, route, context))
     ]
     found += context.faults.get(connection.name, ())
-    # A blocked task takes its reason from the first fault, and an outage alone never blocks.
+    # Sort outages last. A blocked task reports the first fault as its reason, and an outage alone never blocks a task.
     return sorted(found, key=lambda fault: (fault.outage, _ORDER.index(fault.code)))
 
 
@@ -289,7 +289,8 @@ def _ranked(connections: Sequence[ConnectionProfile], context: AdmissionContext)
     tier, cost = context.tier or Tier.T1, {c.name: context.usd_per_run(c) for c in connections}
 
     def preference(c: ConnectionProfile) -> tuple[object, ...]:
-        # A paid connection must not rank behind a costlier one for being stronger than the task needs.
+        # Connections that are stronger than the task needs rank lower. Limit that penalty for a paid
+        # connection, so that the penalty never puts it behind a more expensive one.
         costlier = (other for other in connections if c.billing.is_paid and cost[other.name] > cost[c.name])
         overshoot = min(_overshoot(each, tier) for each in (c, *costlier))
         load = context.load(c)
@@ -327,7 +328,8 @@ def preferred(
     """The connections that the task would use or wait for, best first."""
     suited = _suited(connections, faults, context)
     if context.duty is Duty.TESTS:
-        # A writer takes the cheapest, and waits for a server that is down only if there is no other.
+        # For a test writer, prefer the cheapest connection. Keep connections whose server is down only if
+        # there is no other.
         suited = sorted(
             [c for c in suited if not context.faults.get(c.name)] or suited, key=context.usd_per_run
         )
@@ -384,9 +386,10 @@ def reviewer_for(
     connections: Sequence[ConnectionProfile],
     context: AdmissionContext,
 ) -> str | None:
-    """The strongest usable model, then the cheapest, of another provider and family than the author's.
+    """Choose the reviewer: the strongest usable model, then the cheapest.
 
-    One whose server is down comes last but is still chosen, since the review tries again after an outage.
+    Its provider and model family must both differ from those of `primary`, the author. A model whose server
+    is down ranks last but can still be chosen, because a review is retried after an outage.
     """
     allowed = possible_reviewers(route, without_unasked_paid([primary, *connections]), context)
     able = [

@@ -47,7 +47,7 @@ class Option(NamedTuple):
         return self.kind is bool and self.metavar is not None
 
     def parse(self, typed: str) -> OptionValue:
-        """The value of what a person typed in a comment or a form."""
+        """Convert the text that a person typed in a comment or a form to the option's value."""
         try:
             return True if self.kind is bool else self.kind(typed)
         except ValueError:
@@ -104,7 +104,7 @@ class DecisionSpec(NamedTuple):
     """The command's name, or None for a decision that only its own hand-written command can make."""
     help: str
     selector: str | None = None
-    """For a second decision under one verb: the name of the flag that picks it."""
+    """If two decisions share a verb, the name of the flag that selects this one."""
     text: Text | None = None
     options: tuple[Option, ...] = ()
     choices: tuple[Choice, ...] = ()
@@ -113,7 +113,7 @@ class DecisionSpec(NamedTuple):
     judges_candidate: bool = False
     """Whether the person must name a candidate with `--subject` once several have been shown."""
     waits_for_result: bool = False
-    """The work that the decision starts is quick, so the caller waits for it to finish."""
+    """Whether the caller waits for the work that the decision starts. Set only where that work is quick."""
 
 
 REFRESH_POLICY = Option("refresh_policy", "Read idkmesh.toml again, and judge any candidate by it.")

@@ -68,9 +68,10 @@ def down_in(delegation: Delegation) -> frozenset[str]:
 
 
 def _has_equivalent(failed: FailedRun) -> bool:
-    """Whether an equivalent connection can take over.
+    """Whether an equivalent connection can take over the task.
 
-    A busy one counts only if credit ran out, which waiting does not fix.
+    A busy connection counts only if the failed one ran out of credit, because waiting does not fix that
+    failure.
     """
     d, level, down = (
         failed.delegation,
@@ -155,10 +156,10 @@ def _failure_signature(run: Run) -> tuple[object, ...]:
 
 
 def _plan_after_bad_attempt(failed: FailedRun, *, tier: Tier, avoid: tuple[str, ...]) -> RetryPlan:
-    """The plan after an agent's own failure.
+    """Plan the next run after a failure that the agent caused.
 
-    The same family continues from its candidate; another family, or an agent that tampered with the checks,
-    starts without it.
+    An agent of the same model family continues from the failed candidate. The candidate is discarded if
+    another family takes over, or if the agent tampered with the checks.
     """
     run, verification = failed.run, failed.run.verification
     fixes = bool(verification and not verification.tampered and run.profile.families.model not in avoid)
@@ -222,7 +223,8 @@ def escalate(
         advice = "No agent is called for submitted work unless you ask for one with `revise`."
         return Blocked(reason=failure.code, detail=f"{failure.detail.rstrip('.')}. {advice}")
     if delegation.plan.repair_of and failure.code in BLAMED:
-        # A model's acceptance test can be wrong, so the run that it bought never leads to another.
+        # This run was started to pass a model's acceptance tests. Those tests can be wrong, so block for a
+        # person instead of paying for another run.
         disputed = delegation.run(delegation.plan.repair_of).verification
         detail = f"{disputed.summary if disputed else ''} The repair run did not help: {failure.detail}"
         plan = RetryPlan(tier=delegation.plan.tier, avoid=delegation.plan.avoid, start_from=delegation.origin)

@@ -28,7 +28,7 @@ def status_rows(result: VerificationResult) -> Iterator[tuple[str, str, str]]:
 
 
 def uncounted(result: VerificationResult) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """For each author, a heading and the tests that were dropped or struck."""
+    """For each author, a heading and the tests that do not count: dropped by the verifier or struck by a person."""
     for each in result.acceptance:
         if each.uncounted:
             heading = f"Acceptance tests ({_whose(each)}): {counted(each.uncounted_total, 'case')} left out"
@@ -46,7 +46,7 @@ def failing_output(result: VerificationResult) -> str:
 
 
 def both_agents_words(d: Delegation) -> tuple[str, ...]:
-    """The closing words of the writer of the tests and of the last agent that worked on the change."""
+    """The final messages of the agent that wrote the tests and of the last agent that worked on the change."""
     speakers = [("wrote the tests", t.connection, t.summary) for t in d.acceptance_tests if t.connection]
     agents = [run for run in d.runs if not run.dispatch.is_submission]
     speakers += [("made the change", run.connection, run.summary) for run in agents[-1:]]

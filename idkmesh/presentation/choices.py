@@ -56,7 +56,7 @@ WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _FIX)
 
 
 def need_of(reason: str | None) -> Need:
-    """The need of a delegation that waits for this reason. A verified delegation's reason is None."""
+    """What a person must do for a delegation that waits for `reason`. `reason` is None for a verified delegation."""
     return _NEEDS.get(reason) or Need(str(reason).replace("_", " ").capitalize(), _FIX, "retry")
 
 

@@ -80,7 +80,7 @@ class Evidence(Model):
     output: str = ""
     """The output of the failing checks.
 
-    It can contain anything that they could read, so it is never sent to a forge.
+    The output can contain anything that the checks could read, so it is never sent to a forge.
     """
     diff: DiffSummary | None = None
     claim: str | None = None
@@ -143,9 +143,10 @@ def evidence_of(delegation: Delegation) -> Evidence:
 
 
 def headline(verdict: Verdict, proof: ProofLevel | None) -> str:
-    """For a pass, the headline starts with the proof.
+    """A few words on the verdict and the proof.
 
-    Any other verdict comes first, because it matters more.
+    For a pass, the proof comes first. Any other verdict comes first itself, because it matters more than the
+    proof.
     """
     words = verdict.replace("_", " ")
     if proof is None:

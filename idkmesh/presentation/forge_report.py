@@ -13,7 +13,7 @@ from idkmesh.policy.forge.triggers import STATUS_CONTEXT
 from idkmesh.presentation.evidence import WITHOUT_REVIEW, Evidence, Item, evidence_of
 
 MAX_CHARACTERS = 65_536
-# A failed candidate may have failed for holding a secret, so none of its content is quoted.
+# Quote a candidate's content only for these verdicts. A failed candidate may have failed because it contains a secret.
 QUOTABLE = (Verdict.PASSED, Verdict.INCONCLUSIVE)
 _EVIDENCE_CHARACTERS = 20_000
 _LINES = 20

@@ -76,7 +76,7 @@ def preview_comment(marker: Marker, trigger: str, routed: tuple[RoutingDecision,
 def shows_diff(d: Delegation) -> bool:
     """Whether the status comment shows the diff.
 
-    It does not once people can read the candidate on the pull request.
+    The diff is left out once people can read the candidate on the pull request.
     """
     run = d.candidate_run
     if d.state not in NEEDS_A_PERSON or not run or not run.candidate or not run.verification:

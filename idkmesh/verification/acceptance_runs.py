@@ -36,7 +36,7 @@ from idkmesh.verification.baseline import BaseResults
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.run_plan import RunPlan
 
-# Raise this when a stored `Screening` changes its meaning.
+# Increase this number when the meaning of a stored `Screening` changes.
 _FORMAT = 1
 _GRACE_SECONDS = 60
 # No language parses this, so a check that runs the file fails.
@@ -53,12 +53,18 @@ class AcceptanceFindings:
     """For the implementer: one failing case of each test function that it missed."""
 
     def proving_tests(self) -> frozenset[str]:
-        """While one acceptance test fails, the others do not show that the task is done."""
+        """The acceptance tests that count as proof.
+
+        Empty if any acceptance test fails, since the task is then not done.
+        """
         return frozenset(() if any(result.failed for result in self.results) else self.independent)
 
 
 async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: AcceptanceFindings) -> None:
-    """Each author's files run on their own, so that a model's mistake cannot break a person's tests."""
+    """Run the acceptance tests, and add their results to `found`.
+
+    Each author's files run separately, so that a model's mistake cannot break a person's tests.
+    """
     job, findings = plan.runner.job.acceptance, plan.assessment.findings
     for tests in job.sets if job else ():
         assert job
@@ -110,7 +116,10 @@ class _AuthorRuns:
         return self._sources(without) if set(self._sources(()).test_files) - set(without) else None
 
     def store_passing_files(self, card: Scorecard, change: ClassifiedChange) -> tuple[AcceptanceFile, ...]:
-        """A path that the change or the base has is left alone, so adding these replaces nothing."""
+        """Store the passing test files, so that `add-tests` can add them to the change later.
+
+        Paths that exist in the change or the base are skipped, so that no file is replaced.
+        """
         put, texts = self.runner.host.artifacts.put, card.sources.texts
         return tuple(
             AcceptanceFile(
@@ -135,7 +144,8 @@ class _AuthorRuns:
         self, checkout: PreparedCheckout, check: str, sources: TestSources, *, is_base: bool
     ) -> CheckResult:
         base = self.base.by_check[check]
-        # A test of a fix for a hang hangs on the base, and a model's test may hang anywhere.
+        # Limit the run's time. If the task is to fix a hang, its test hangs on the base, and a model's test
+        # may hang on any commit.
         limit = (_GRACE_SECONDS + 3 * base.seconds) * (1 if is_base else 3)
         unlimited = not is_base and self.tests.author == "person"
         return await checkout.run(
@@ -143,7 +153,10 @@ class _AuthorRuns:
         )
 
     async def screening(self) -> Screening:
-        """Stored beside the base's own results, so that racers and later attempts share it."""
+        """How the tests behave on the base.
+
+        The result is stored, so that later attempts and the other delegations of a race can reuse it.
+        """
         places = sorted(self.base.places.values())
         struck = sorted(self.contents.keys() & set(self.job.struck))
         key = [_FORMAT, [each.name for each in places], self.tests.fingerprint(), self.job.task, struck]
@@ -158,7 +171,10 @@ class _AuthorRuns:
         return screening
 
     async def _screen(self, broken: dict[str, str]) -> tuple[Screening, bool]:
-        """One file that cannot load may stop a whole run, so the others are then screened without it."""
+        """Run the tests on the base and sort them.
+
+        One file that cannot load may stop a whole run, so repeat the run without any such file.
+        """
         while sources := self._left_to_run(broken):
             checks, newly_broken, is_reliable = await self._screen_once(sources)
             if not newly_broken:
@@ -174,7 +190,8 @@ class _AuthorRuns:
         reporting = [name for name in names if results[name].tests is not None]
         hosts = {file_of(test) for name in reporting for test in results[name].tests or ()}
         in_place = bool(hosts) and hosts <= set(await runner.mirror.list_files(runner.job.source.base))
-        # A linter behind `make` gives only an exit code too, and may object to the style of a test.
+        # Note whether the checks that report tests cover these files' languages. A check that gives only an
+        # exit code may be a linter behind `make`, which can fail on a test's style.
         suffixes = {host.rpartition(".")[2] for host in hosts}
         has_a_runner = all(path.rpartition(".")[2] in suffixes for path in sources.test_files)
         checks: dict[str, CheckScreening] = {}
@@ -222,7 +239,10 @@ class _AuthorRuns:
         return failing or checks, {}, is_reliable
 
     async def _fails_alone(self, check: str, sources: TestSources) -> bool:
-        """For a check that fails on the base anyway: whether these files fail it with the other tests emptied."""
+        """Whether these files make the check fail when the neighbouring test files are emptied.
+
+        This isolates their effect on a check that already fails on the base.
+        """
         base = self.runner.job.source.base
         emptied = dict.fromkeys(tests_beside(sources, await self.runner.mirror.list_files(base)), b"")
         if not emptied or await self._any_check_fails(base, emptied, [check], same_setup=False):
@@ -247,7 +267,10 @@ class _AuthorRuns:
         return card
 
     async def _run_candidate(self, plan: RunPlan, card: Scorecard, checks: list[str]) -> None:
-        """Runs under the base's tests and test settings, unless the change is known to need its own."""
+        """Run the acceptance tests on the candidate, with the base's tests and test config restored.
+
+        Keep the candidate's versions if the change is already known to need them.
+        """
         assessment, sources = plan.assessment, card.sources
         needs_own = {Ground.NEEDS_OWN_EDITS, Ground.EXPECTATIONS_CHANGED}
         keeps_own = any(concern.ground in needs_own for concern in assessment.findings.concerns())
@@ -282,7 +305,11 @@ class _AuthorRuns:
     async def _any_check_fails(
         self, commit: str, files: Mapping[str, str | bytes], checks: list[str], *, same_setup: bool
     ) -> bool:
-        """An exit code of 0 does not say whether a file ran, but a failure after spoiling the file does."""
+        """Whether any of the checks fails on `commit` with `files` written over it.
+
+        An exit code of 0 does not show that a file ran, so callers pass an unparsable version of the file and
+        look for a failure.
+        """
         try:
             async with self._checkout(commit, files, same_setup=same_setup) as checkout:
                 return any([(await checkout.run(name, "acceptance")).red(name) for name in checks])

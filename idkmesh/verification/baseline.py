@@ -39,7 +39,7 @@ from idkmesh.util.disk import in_thread, locked, write_atomically
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.monitor import HostFault
 
-# Raise this when the probes or `CheckResult` change what a stored result means.
+# Increase this number when a change to the probes or to `CheckResult` alters what a stored result means.
 _FORMAT = 4
 _CONFIRMATIONS_NEEDED = 2
 _FAILING_LISTED = 50
@@ -147,7 +147,7 @@ async def confirm_failures(
 async def require_working_host(
     runner: CheckRunner, name: str, base: CheckResult, failing: Collection[str]
 ) -> None:
-    """Raises `HostFault` if what fails for the candidate, and passed on the base, now fails on the base too."""
+    """Rerun the candidate's failures on the base. If they passed there before and fail now, raise `HostFault`."""
     passed_before = base.having(ReportedOutcome.PASSED)
     regressed = passed_before.intersection(failing)
     whole_files = any(holder in failing for test in passed_before for holder in containers(test))
@@ -177,7 +177,7 @@ async def _base_checkout(runner: CheckRunner, stack: AsyncExitStack) -> Prepared
 async def _passing_now(
     checkout: PreparedCheckout, name: str, old: CheckResult, time_limit: float = math.inf
 ) -> set[str]:
-    """Those of the stored failures that do not come back."""
+    """Rerun the base's stored failures, and return those that no longer fail."""
     failing = old.red(name) - old.flaky
     only = failing if old.narrowable and name not in failing and not old.stopped_by else ()
     return failing - failed_again(
@@ -217,7 +217,7 @@ async def _run(checkout: PreparedCheckout, name: str) -> CheckResult:
     failed = result.having(ReportedOutcome.FAILED)
     if not (failed and result.narrowable) or result.stopped_by:
         return result
-    # A test that fails only now and then would otherwise count as proof for any change.
+    # Rerun the failures to find flaky tests, which would otherwise count as proof for any change.
     again = await checkout.run(name, "base", only=failed)
     flaky = failed - failed_again(failed, again, name)
     renamed = failed - again.having(ReportedOutcome.PASSED, *FAILING_OUTCOMES) if again.tests else set()

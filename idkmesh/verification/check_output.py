@@ -1,4 +1,4 @@
-"""Reads the reports and the log of one run of a check. The content is untrusted, and reads block."""
+"""Reads the reports and the log of one run of a check. The content is untrusted, and the I/O is blocking."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping

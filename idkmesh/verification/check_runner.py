@@ -84,8 +84,9 @@ class CheckRunner:
     async def _set_up_again(self, stack: AsyncExitStack, commit: str, setup_of: str | None) -> Workspace:
         """Repeat a failed setup, since the host may have recovered.
 
-        TLS hides an index's errors from the proxy, so the proxy terminates TLS in a last try. Not every tool trusts
-        the proxy's certificate, so that try's own failure is not reported.
+        If setup fails again, make a last try in which the proxy decrypts TLS, so that the proxy can see
+        whether a package index is returning errors. Some tools reject the proxy's certificate, so a failure
+        of that last try is not reported.
         """
         try:
             return await self._set_up(stack, commit, setup_of)
@@ -110,7 +111,8 @@ class CheckRunner:
             monitor.raise_if_at_fault(_as_result(error))
             if error.outages and commit != self.job.source.base:
                 raise _index_fault(error.outages, error.output) from error
-            if error.commit != commit:  # The base's setup, which every other setup starts from.
+            # The setup that failed is the base's, which every other setup starts from, so `commit` is not to blame.
+            if error.commit != commit:
                 raise HostFault(f"{error}\n\n{failure_excerpt(error.output, _OUTPUT_BYTES)}") from error
             raise
 

@@ -15,11 +15,11 @@ _SAMPLE_SECONDS = 0.1
 
 
 class HostFault(Exception):
-    """The host kept a check from saying anything about the code. The message gives the cause and the remedy."""
+    """A problem on the host made a check's result meaningless. The message gives the cause and the remedy."""
 
 
 class HostMonitor:
-    """Samples the host, and raises `HostFault` for a result that the host spoiled."""
+    """Measures the host during a command, and raises `HostFault` if a problem on the host invalidates the result."""
 
     def __init__(self, *folders: Path) -> None:
         self._folders: Sequence[Path] = folders

@@ -36,8 +36,8 @@ class ReportFolder:
         }
         for name in (EVENTS, REPORTS, _DISTRIBUTION, "probes/bin"):
             (self.folder / name).mkdir(parents=True)
-        # As an entry point, the plugin is simply absent when a script sets its own PYTHONPATH.
-        # Named with -p, it would then stop pytest from starting.
+        # Register the plugin as an entry point, not with `-p`. If a script sets its own PYTHONPATH, an entry
+        # point is simply not found, whereas `-p` would stop pytest from starting.
         files = {
             f"{_DISTRIBUTION}/METADATA": "Metadata-Version: 2.1\nName: idkmesh-report\nVersion: 1\n",
             f"{_DISTRIBUTION}/entry_points.txt": "[pytest11]\nidkmesh = idkmesh_report\n",
@@ -53,7 +53,7 @@ class ReportFolder:
             Path(shutil.copy(_PROBES / "shim.sh", self.folder / "probes" / program)).chmod(0o755)
 
     def variables(self, only: Collection[str]) -> Mapping[str, str]:
-        # These two give per-test results even where the plugin is not loaded.
+        # These two pytest options give per-test results even where the plugin is not loaded.
         options = shlex.join(
             ["--continue-on-collection-errors", f"--junitxml={self.inside}/{PYTEST_FALLBACK}"]
         )
@@ -66,7 +66,9 @@ class ReportFolder:
         }
 
     def command(self, line: str) -> list[str]:
-        """The shell line, after a prelude that adds to whatever environment the sandbox gives."""
+        """The command that runs the check's shell line, after adding the reporting variables to the sandbox's
+        environment.
+        """
         prelude = """
             for tool in node go cargo; do
                 command -v $tool >/dev/null && ln -s "$IDKMESH_RUN/probes/$tool" "$IDKMESH_RUN/probes/bin/"

@@ -18,7 +18,7 @@ _MESSAGES_KEPT = 50
 _MESSAGE_BYTES = 4000
 _ID_BYTES = 2000
 _WEIGHT = {outcome: weight for weight, outcome in enumerate(ReportedOutcome)}
-# How runners name the stand-in for a file or package that they could not load.
+# Matches the names of the dummy test cases that runners report for a file or package that they could not load.
 _STAND_IN = re.compile(r"\.[cm]?[jt]sx?$|^TestMain$|Test suite failed to run|\[(build|setup) failed\]")
 
 
@@ -31,7 +31,7 @@ class ParsedReport:
     broke_off: bool = False
     narrowable: bool = False
     runs_whole: bool = False
-    """One of the runners cannot be narrowed."""
+    """Whether one of the test runners cannot be limited to selected tests."""
     leaks: bool = False
     isolated: set[str] = field(default_factory=set)
     intrusions: set[str] = field(default_factory=set)

@@ -26,7 +26,7 @@ class RunPlan:
     """The candidate's own run of each check."""
 
     async def run_mixed_trees(self) -> None:
-        """The candidate's code with the base's tests, and then the candidate's tests on the base's code."""
+        """Run the candidate's code with the base's tests, and then the candidate's tests on the base's code."""
         for step in (self._with_the_tests_of_the_base, self._its_tests_on_the_base, self._find_shortcuts):
             if not self.assessment.findings.settled:
                 await step()
@@ -49,7 +49,8 @@ class RunPlan:
                     result = self.results[name] = await checkout.run(name, "candidate", known=known)
                     suspects = await asyncio.to_thread(assessment.unexcused, name, result)
                     if suspects:
-                        # Run the base between the candidate's two runs, so that a lasting host fault hits it too.
+                        # Run the base before retrying the candidate. If a lasting problem on the host caused
+                        # the failure, the base fails too, and the candidate is not blamed.
                         in_doubt = suspects | {name} if result.stopped_by or result.broke_off else suspects
                         await require_working_host(self.runner, name, assessment.base[name], in_doubt)
                     failing = await _confirmed(checkout, name, result, suspects) if suspects else set()
@@ -82,7 +83,7 @@ class RunPlan:
                 for name, only in wanted.items():
                     if only and not failed_again(only, await checkout.run(name, "base_tests", only), name):
                         continue
-                    # A test may depend on the tests before it, so only a whole run counts as a failure.
+                    # A test may depend on the tests before it, so confirm the failure with a run of the whole check.
                     result = await checkout.run(name, "base_tests")
                     await asyncio.to_thread(assessment.record_run_with_base_tests, name, result)
         except SetupFailed as error:

@@ -12,7 +12,7 @@ from detect_secrets.plugins.keyword import KeywordDetector
 
 from idkmesh.policy.verdicts.manifests import LOCK_FILES
 
-# These match by context or by a loose shape, so they also match what tests and manuals make up.
+# These detectors match by context or by a loose pattern, so they also match made-up values in tests and docs.
 _LOOSE = {
     *("Basic Auth Credentials", "JSON Web Token", "Artifactory Credentials", "Cloudant Credentials"),
     *(

@@ -38,7 +38,10 @@ class StaticScan:
     async def within_policy(
         cls, mirror: git.Mirror, base: str, commit: str, policy: ProjectPolicy, findings: Findings
     ) -> "StaticScan | None":
-        """None if the change breaks the change policy; `findings` then says how."""
+        """Read the changed files.
+
+        Returns None if the change breaks the project's policy, with the reason in `findings`.
+        """
         changes = await mirror.changes(base, commit)
         paths = {path for change in changes for path in (change.path, change.old_path) if path}
         size = sum(change.size for change in changes if change.added or change.binary)

@@ -31,7 +31,10 @@ class _Mismatch(Exception):
 
 
 async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationResult:
-    """Never raises for a fault of the host, the sandbox or git: the verdict is then `verifier_unavailable`."""
+    """Verify a candidate.
+
+    If the host, the sandbox or git fails, return the verdict `verifier_unavailable` instead of raising.
+    """
     manifest, findings = job.manifest, Findings()
     assert manifest
     assessment: Assessment | None = None
@@ -48,7 +51,8 @@ async def verify(host: Host, job: CheckJob, *, verifier: str) -> VerificationRes
         findings.note(Ground.ARTIFACT_DAMAGED, str(error))
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         fault, acceptance = str(error), AcceptanceFindings()
-        findings.clear()  # The fault may have caused the earlier findings.
+        # Discard the earlier findings, because the same failure may have caused them.
+        findings.clear()
         findings.note(Ground.UNAVAILABLE, fault.partition("\n")[0])
 
     def conclude() -> VerificationResult:
@@ -89,7 +93,8 @@ async def _judge(
     job = runner.job
     try:
         commit = await _attested_commit(runner.host, runner.mirror, manifest, job.source.base)
-    except _Mismatch as error:  # On a full disk, git cannot unpack a sound bundle either.
+    # A full disk makes a valid bundle look corrupt. Rule that out before blaming the candidate.
+    except _Mismatch as error:
         HostMonitor(runner.mirror.objects.folder).raise_if_at_fault(
             CheckResult(exit_code=1, output=str(error))
         )

@@ -26,8 +26,8 @@ from idkmesh.policy.timeouts import host_silence_limit
 from idkmesh.workflows.names import WORKFLOW, PublicText
 from idkmesh.workflows.runtime import NO_RETRY, RETRY_FOREVER, Activity, NoResult, WorkflowRuntime
 
-# An ordinary push ends within this time. Finishing it first keeps a decision from leaving a pull request that
-# the ledger does not know about. Only a longer transfer is interrupted.
+# Signals wait this long during a push, which is enough for an ordinary push to finish. Interrupting a push
+# could leave a pull request that the ledger does not know about.
 _PUSH_DEFERS_SIGNALS = timedelta(seconds=10)
 _WRITER_RECHECK = timedelta(seconds=16)
 
@@ -40,7 +40,8 @@ class DelegationWorkflow(WorkflowRuntime):
     async def run(self) -> str:
         steps = asyncio.create_task(self.run_steps())
         while not steps.done():
-            # Temporal's cancellation must not interrupt a step: `handle_signals` records it like a signal.
+            # Keep a Temporal cancellation from interrupting the current step. `handle_signals` records the
+            # cancellation later, as it does a signal.
             with suppress(asyncio.CancelledError):
                 await asyncio.shield(steps)
         if self.next.step is not Step.DONE:
@@ -85,7 +86,7 @@ class DelegationWorkflow(WorkflowRuntime):
             await self.wait(lambda: self.room_made or self.has_pending_signals())
 
     async def dispatch(self) -> None:
-        """Check the base, choose a host, record the intent, and start the agent once."""
+        """Check the base, choose a host, record the dispatch, and start the agent once."""
         if self.next.step is Step.CHECK_BASE:
             await self._run_checks("Check the base")
             return
@@ -142,7 +143,11 @@ class DelegationWorkflow(WorkflowRuntime):
                 await self.run_control_activity(VerdictActivities.present)
 
     async def await_human(self) -> None:
-        """Wait for a decision. Here `room_made` means that another process has changed the ledger."""
+        """Wait for a decision.
+
+        If the `room_made` signal arrives, another process has changed the ledger, so read the next step
+        again.
+        """
         await self.wait(lambda: self.room_made or self.has_pending_signals())
         if self.room_made:
             self.room_made = False
@@ -166,7 +171,10 @@ class DelegationWorkflow(WorkflowRuntime):
             self.next = self.next.model_copy(update={"not_before": retry_at})
 
     async def _await_tests(self) -> None:
-        """The writer's workflow signals when it ends. The timer lets the ledger give up on one that never starts."""
+        """Wait for the signal that the test writer has ended, then try to request verification.
+
+        The wait has a timeout, so that the control activity can give up on a writer that never starts.
+        """
         with suppress(TimeoutError):
             await self.wait(lambda: self.room_made or self.has_pending_signals(), _WRITER_RECHECK)
         self.room_made = False

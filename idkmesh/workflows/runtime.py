@@ -18,7 +18,8 @@ from idkmesh.workflows.names import PublicText, SearchAttribute, Signal, deploym
 Result = TypeVar("Result")
 Activity = Callable[..., Awaitable[Result]]
 
-# A restarted worker on a busy machine can replay this many events within one workflow task.
+# Continue as new after this many events, so that a restarted worker on a busy machine can replay the history
+# within one workflow task.
 MAX_HISTORY_EVENTS = 250
 MAX_SIGNAL_CHARACTERS = 1_000_000
 
@@ -61,7 +62,8 @@ class WorkflowRuntime:
         text = json.dumps(arguments[0] if len(arguments) == 1 else arguments, default=repr)
         self.pending_decisions.append(text[:MAX_SIGNAL_CHARACTERS])
 
-    # Temporal fails the workflow task if a handler does not take the arguments that a sender adds.
+    # These handlers accept and ignore any arguments, because Temporal fails the workflow task if a sender
+    # passes arguments that the handler does not take.
     @workflow.signal(name=Signal.ROOM_MADE)
     def on_room_made(self, *_: object) -> None:
         self.room_made = True
@@ -95,7 +97,8 @@ class WorkflowRuntime:
 
     def should_continue_as_new(self) -> bool:
         info = workflow.info()
-        # Temporal delivers one cancellation request to an execution, so an undone cancellation needs a new one.
+        # Temporal delivers only one cancellation request to each execution. After `retry` undoes a
+        # cancellation, start a new execution, so that the workflow can be cancelled again.
         is_undone = self.cancellation_recorded and self.was_cancelled
         return (
             is_undone
@@ -122,10 +125,10 @@ class WorkflowRuntime:
         timeout: timedelta = MAX_ACTIVITY_TIME,
         defer_signals: timedelta | None = None,
     ) -> Result | NoResult:
-        """Run a job on a worker, and handle signals while the job runs, except for the first `defer_signals`.
+        """Run a job on a worker, and handle signals while the job runs.
 
-        The activity is cancelled if a signal changes the delegation, or if its worker has restarted.
-        Temporal stores `summary` unencrypted.
+        Signals wait until `defer_signals` has passed. The activity is cancelled if a signal changes the
+        delegation, or if the activity's worker has restarted. Temporal stores `summary` unencrypted.
         """
         turn, self.worker_restarted = self.next.turn, False
         running: workflow.ActivityHandle[Result] = workflow.start_activity_method(

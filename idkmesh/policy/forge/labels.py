@@ -39,7 +39,11 @@ def style_of(name: str) -> tuple[str, str]:
 
 
 def for_driver(driver: str) -> str:
-    """Not the driver's bare name, because a hosted agent may start work when it sees that label."""
+    """The label that says that this driver may take the issue.
+
+    The label is not the driver's bare name, because a hosted agent may start work when it sees that name as a
+    label.
+    """
     return f"agent:{driver[:35]}-eligible"
 
 

@@ -1,4 +1,7 @@
-"""The hidden first line of our status comment. It lets a process with an empty home resume."""
+"""The state that idkmesh hides in the first line of its status comment.
+
+With this state, a process that has no ledger of its own can tell which requests were already answered.
+"""
 
 import re
 from collections.abc import Sequence
@@ -21,15 +24,15 @@ class Marker(Model):
     """True until that delegation ends."""
     label: int = 0
     comment: int = 0
-    """`label` and `comment` are the ids of the latest dispatch triggers that were answered."""
+    """`label` and `comment` are the ids of the last handled label event and comment that asked to start work."""
     refusal: str = ""
     offer: str = ""
     """A digest of what a person is asked to decide on. See `triggers.offer_of`."""
     offered_at: str = ""
-    """When the offer was first shown. Stored as empty if that is the comment's own `updated_at`."""
+    """When `offer` was first shown. Stored as empty if that time equals the comment's own `updated_at`."""
 
     def answering(self, key: str) -> "Marker":
-        """This marker, with the trigger of that key counted as answered. The key may be empty."""
+        """A copy that records the label event or comment named by `key` as handled. An empty key changes nothing."""
         found = re.fullmatch(r"[^:]+:(label|comment):(\d+)", key)
         return (
             self.model_copy(update={found[1]: max(getattr(self, found[1]), int(found[2]))}) if found else self
@@ -43,7 +46,10 @@ class Marker(Model):
 
 
 def status_among(comments: Sequence[Comment], our_login: str) -> tuple[Comment | None, Marker]:
-    """Our status comment and its marker. Anyone can paste a marker, so only our own comments count."""
+    """Find idkmesh's status comment and parse its hidden first line.
+
+    Anyone can paste such a line, so only comments by `our_login` count.
+    """
     for comment in comments:
         if comment.user.lower() == our_login.lower() and (found := _MARKER.match(comment.body)):
             try:

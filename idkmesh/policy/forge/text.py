@@ -30,7 +30,7 @@ def visible(markdown: str) -> str:
 
 
 def closing_nothing(words: str) -> str:
-    """For a title or a commit message: "Fix #12" becomes "Fix issue #12"."""
+    """Reword a title or commit message so that it closes no issue: "Fix #12" becomes "Fix issue #12"."""
     return _CLOSING.sub(r"\g<0> issue", words)
 
 

@@ -37,7 +37,8 @@ ROLES_OF: Mapping[Access, tuple[Role, ...]] = {
 }
 
 _REVIEW_ACTIONS = {"approved": Action.APPROVE, "changes_requested": Action.REVISE}
-# These judge the candidate. The others respond to a question, a gate or a block, which `--subject` does not name.
+# The decisions about a candidate. Other decisions respond to a question, a gate or a block, which `--subject`
+# cannot identify.
 _ABOUT_THE_CANDIDATE = (Action.APPROVE, Action.REJECT, Action.REVISE)
 
 
@@ -119,10 +120,10 @@ def require_unchanged(trigger: Trigger, text: IssueText, remarks: Sequence[Comme
 
 
 def require_seen_unchanged(trigger: Trigger, unchanged_since: str, events: Sequence[IssueEvent]) -> None:
-    """The rule for a forge that reports no edit times, where any later update of the issue may be an edit.
+    """Refuse a dispatch if the issue may have been edited after the trigger, on a forge that reports no edit times.
 
-    The text is accepted if idkmesh had seen it by the time of the trigger, or of another label that the
-    same person applied.
+    On such a forge, any later update of the issue may be an edit. The text is accepted if idkmesh had seen it
+    by the time of the trigger, or by the time of another label that the same person applied.
     """
     own_labels = {e.created_at for e in events if e.kind == "labeled" and e.actor == trigger.by}
     is_renamed = any(e.kind == "renamed" and e.created_at >= trigger.at for e in events)
@@ -157,8 +158,8 @@ def offer_of(d: Delegation) -> str:
 def require_seen(trigger: Trigger, command: commands.Command, d: Delegation, shown: Marker) -> None:
     """Refuse a command unless its author could have seen what it decides on.
 
-    A command from the second in which the status was written may be the earlier of the two. It counts only
-    if it judges the candidate and names that with `--subject`.
+    Times are in whole seconds, so a command from the same second as the status comment may have come first.
+    Such a command counts only if it decides on the candidate and names the candidate with `--subject`.
     """
     names_candidate = command.action in _ABOUT_THE_CANDIDATE and "--subject" in command.options
     if not DECISIONS[command.action].needs_current_view or (
@@ -187,8 +188,9 @@ def require_reviewed_after_verdict(review: PullReview, statuses: Sequence[CiResu
 def start_of(trigger: Trigger, comments: Sequence[Comment], earlier: Delegation | None) -> tuple[str, int]:
     """The time and comment id after which commands belong to the delegation that `trigger` starts.
 
-    A label and a command of the same second cannot be ordered. The command is passed on unless the `earlier`
-    delegation answered it: `cancel` is safe to obey, and `require_seen` checks the others.
+    If a label and a command have the same timestamp, their order is unknown. The new delegation then gets the
+    command, unless the `earlier` delegation answered it. This is safe: `cancel` does no harm, and
+    `require_seen` checks the other commands.
     """
     if trigger.kind == "comment":
         return trigger.at, trigger.id
@@ -211,9 +213,10 @@ def commands_among(comments: Sequence[Comment], d: Delegation) -> list[Trigger]:
 def unanswered_reviews(
     reviews: Sequence[PullReview], d: Delegation
 ) -> list[tuple[Trigger, Action, list[PullReview]]]:
-    """Each reviewer's last verdict, if unanswered, with their directly preceding reviews that say the same.
+    """Each reviewer's latest review, if idkmesh has not handled it yet.
 
-    Requests for changes come before approvals.
+    Each comes with that reviewer's directly preceding reviews of the same verdict and commit. Requests for
+    changes are listed before approvals.
     """
     assert d.source.hosted
     forge = d.source.hosted.forge

@@ -1,4 +1,4 @@
-"""What acceptance tests add to a delegation's course: the verifier's job, and the one repair run."""
+"""Builds the verifier's acceptance test job, and plans the one extra run for a candidate that fails the tests."""
 
 from idkmesh.domain import events as e
 from idkmesh.domain.acceptance import AcceptanceJob
@@ -26,7 +26,8 @@ def repair(d: Delegation, run: Run) -> e.Escalated | None:
     result = run.verification
     if not result or not any(each.failed and each.author == "model" for each in result.acceptance):
         return None
-    # A candidate that a person has seen is only being judged again, which costs nothing.
+    # Start no repair run for a candidate that a person has already seen. Such a candidate is only being
+    # verified again, which must not spend money.
     if d.has_had_repair or run.dispatch.is_submission or d.subject in d.shown:
         return None
     if d.runs_spent >= d.policy.limits.max_runs:
@@ -42,7 +43,7 @@ def repair(d: Delegation, run: Run) -> e.Escalated | None:
 
 
 def undo_repair(journal: Journal) -> None:
-    """The repair run made the change worse, so the candidate from before it is submitted again."""
+    """Submit the candidate from before the repair run again. Called when the repair run made the change worse."""
     d = journal.delegation
     assert d.plan.repair_of
     disputed = d.run(d.plan.repair_of)

@@ -26,7 +26,7 @@ def synchronise(tx: LinkedJournal) -> None:
 
 
 def stop_waiting_if_late(tx: LinkedJournal) -> None:
-    """Let a finished candidate go on without tests if its writer has not started in time."""
+    """Let a finished candidate be verified without a model's acceptance tests, if the writer did not start in time."""
     d = tx.delegation
     if d.awaits_tests and d.writer and d.writer.delegation and writers.has_waited_too_long(d, tx.now):
         writers.give_up(child := tx.related(d.writer.delegation))

@@ -129,7 +129,7 @@ def retry(d: Delegation, decision: Decision) -> Transition:
 
 
 def strikable(d: Delegation) -> list[str]:
-    """The acceptance tests that stand in the way of the newest candidate."""
+    """The acceptance tests that keep the newest candidate from passing, and that a person can waive with `strike`."""
     result = d.candidate_run.verification if d.candidate_run else None
     names = []
     for each in result.acceptance if result else ():

@@ -17,7 +17,8 @@ from idkmesh.policy.lifecycle.holds import hold
 class BatchLoad:
     """Counts of a batch's other delegations.
 
-    Running work counts as unreviewed, so that the cap is never exceeded.
+    Running tasks count as `unreviewed`, because each may produce a candidate. `untried` counts the tasks that
+    still wait for their first run.
     """
 
     max_unreviewed: int
@@ -26,9 +27,9 @@ class BatchLoad:
 
 
 def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
-    """Whether the delegation must wait for its predecessor.
+    """Whether the delegation must wait for its predecessor, the delegation named by `--after`.
 
-    Once that is approved, its candidate becomes the base.
+    Once the predecessor is approved, its candidate becomes this delegation's base.
     """
     if journal.delegation.moved_base:
         return False
@@ -43,7 +44,11 @@ def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
 
 
 def held_by_batch(journal: Journal, load: BatchLoad) -> bool:
-    """Whether the delegation must wait, because its batch is at the unreviewed cap or has untried tasks."""
+    """Whether the delegation must wait for its batch.
+
+    It waits if the batch has reached `max_unreviewed`. A retry also waits until every other task has had a
+    first run.
+    """
     d = journal.delegation
     assert d.request.batch
     # Do not hold a revision or an answer, which continues work that a person has just reviewed. A retry is
@@ -70,9 +75,9 @@ def finish_race(journal: Journal, rivals: list[Delegation]) -> None:
 
 
 def settle_race(journal: Journal, decision: Decision, rivals: list[Delegation]) -> None:
-    """Call after a racer has handled a decision that a trusted key signed.
+    """Update the race after one of its delegations has handled a decision that a trusted key signed.
 
-    An approved racer wins, verified or not. A loser obeys the winner's cancellation even where `[roles]`
+    An approved delegation wins, verified or not. A loser obeys the winner's cancellation even where `[roles]`
     does not list the control key that signed it, because the ledger itself shows that the race is over.
     """
     d = journal.delegation

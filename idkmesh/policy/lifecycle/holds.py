@@ -1,6 +1,6 @@
-"""Holds for delegations that wait for others.
+"""Makes a delegation wait for a batch or for another delegation.
 
-A hold has its own queue, so it does not delay a connection's queue.
+Such a wait, called a hold, has its own queue, so it does not delay the tasks in a connection's queue.
 """
 
 from idkmesh.domain.connection import Admission

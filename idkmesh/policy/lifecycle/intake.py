@@ -55,7 +55,10 @@ def tier_of(d: Delegation) -> Tier | None:
 
 
 def _promised_connection(d: Delegation) -> str | None:
-    """The connection that the preview named, until a run starts or the delegation blocks for lack of it."""
+    """The connection that the preview showed to the user, which the first run must use.
+
+    None once a run has started, or once admission has found that connection unusable.
+    """
     promised, last = d.request.first_connection, d.admission
     if d.runs or (last and promised not in (last.selected, *last.waiting_for)):
         return None
@@ -145,9 +148,10 @@ def blocked_by_admission(
 
 
 def record_baseline(journal: Journal, baseline: Baseline) -> None:
-    """Record the checks on the base.
+    """Record the results of the checks on the base.
 
-    If they cannot run on the second try either, block before an agent is paid.
+    If the checks cannot run on the second try either, block the delegation before any money is spent on an
+    agent.
     """
     second_try = journal.delegation.baseline is not None
     journal.add(e.BaseChecked(baseline=baseline))
@@ -191,8 +195,9 @@ def _new_dispatch(
     d = journal.delegation
     assert d.route
     run = f"{d.id}-r{len(d.runs) + 1}"
-    # A restored ledger repeats run numbers. An earlier run's work is found again by the dispatch's id, so the id
-    # depends on everything that the work is an answer to.
+    # Include a digest of the run's inputs in the dispatch id. Drivers find existing work by this id, and run
+    # numbers repeat after the ledger is restored from a backup, so the number alone could match another run's
+    # work.
     asked = [d.start.nonce, connection.name, instruction, d.source.base, start_from and start_from.commit]
     return Dispatch(
         id=f"{run}-{digest_of(canonical(asked))[-8:]}",

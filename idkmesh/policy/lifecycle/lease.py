@@ -115,8 +115,9 @@ def _apply_report(
 def _billed_usage(run: Run, usage: o.Usage, began: bool | None = None) -> o.Usage:
     """The usage to charge for a run. If the run reported none, the usage at its last checkpoint counts."""
     usage = run.usage_at_checkpoint if usage == o.Usage() else usage
-    # Charge the flat price only if the run started. Prefer `began`, because a handle is weak evidence: a run
-    # can be cancelled before its handle is recorded, and an unclaimed offer has a handle too.
+    # Charge the flat price only if the run started. Use the driver's `began` if it is known. The run's handle
+    # is only a fallback: a run can be cancelled before its handle is recorded, and an offer that no remote
+    # worker claimed has a handle too.
     flat = run.profile.cost_usd_per_run if (run.handle if began is None else began) else 0
     return usage.model_copy(update={"cost_usd": max(usage.cost_usd, flat)})
 

@@ -26,7 +26,8 @@ def needs_publishing(d: Delegation) -> bool:
         return False
     if publication and publication.candidate == run.candidate.commit:
         return publication.verdict != run.verification.verdict
-    # A push runs the repository's CI with its secrets, so it waits for approval unless drafts are on.
+    # A push runs the repository's CI, which can read its secrets. So push only after approval, unless draft
+    # pull requests are enabled.
     agent_opened_it = run.candidate.pull_request and not publication
     return bool(agent_opened_it or (hosted.drafts and d.state is State.AWAITING_HUMAN_DECISION))
 

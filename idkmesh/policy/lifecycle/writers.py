@@ -32,7 +32,7 @@ START_PATIENCE = timedelta(seconds=30)
 
 
 def why_not_wanted(work: WorkUnit, policy: ProjectPolicy) -> str | None:
-    """Why the task gets no writer, whichever connections there are."""
+    """Why the task or policy rules out writing acceptance tests, or None. Ignores which agents are available."""
     if policy.policy.acceptance == "off":
         return '`policy.acceptance` is "off"'
     if not policy.checks:
@@ -52,7 +52,10 @@ def choose(
     implementers: Sequence[ConnectionProfile],
     racers: int = 1,
 ) -> WriterPlan | WriterOutcome:
-    """The writer's connections and allowance, or why there is none. `context` is that of one implementer."""
+    """Choose the test writer's connections and budget, or say why there can be no writer.
+
+    `context` is the admission context of a single implementer, even in a race.
+    """
     whole = replace(context, budget_usd=context.budget_usd * racers).affordable_usd
     flat_prices = racers * max(each.cost_usd_per_run for each in implementers)
     context = replace(
@@ -65,7 +68,8 @@ def choose(
         troubled=None,
     )
     writers = [each for each in connections if Duty.TESTS in each.duties]
-    # Beside a subscription, a paid connection writes only if it has no other use or `paid_fallback` allows it.
+    # If a subscription connection is available, use a paid connection as the writer only if `paid_fallback`
+    # allows it, or if the connection lacks the duty `change`.
     allowed = admission.without_unasked_paid([*implementers, *writers])
     offered = [each for each in writers if each in allowed or Duty.CHANGE not in each.duties]
     faults = {each.name: admission.faults_of(each, _writer_route(route), context) for each in offered}
@@ -86,7 +90,7 @@ def _no_connection(reasons: dict[str, str]) -> WriterOutcome:
 
 
 def _writer_route(route: RoutingDecision) -> RoutingDecision:
-    """The task's route. A writer opens no pull request, which would publish its tests."""
+    """The task's route, changed to need no review and no pull request. A pull request would publish the tests."""
     needs = {"candidate_types": ("artifact_bundle",), "independent_review": False}
     return route.model_copy(update={"requirements": route.requirements.model_copy(update=needs)})
 
@@ -97,7 +101,7 @@ def plan(
     connections: Sequence[ConnectionProfile],
     context: AdmissionContext,
 ) -> None:
-    """Plan the writer, for all racers, if the implementer is about to be admitted."""
+    """Plan the test writer if the implementer is about to be admitted. The delegations of a race share one writer."""
     d = journal.delegation
     assert d.route
     if leader := next(
@@ -123,7 +127,10 @@ def _share(parent: Journal, writer: WriterPlan | None, outcome: WriterOutcome | 
 
 
 def is_due(d: Delegation) -> bool:
-    """Whether to create the planned writer now. By the first dispatch, the base's checks are known to run."""
+    """Whether to create the planned test writer now.
+
+    Creation waits for the parent's first dispatch, because by then the checks are known to run on the base.
+    """
     return bool(d.writer and not d.writer.delegation and d.live_run and needs_tests(d))
 
 
@@ -134,7 +141,8 @@ def create(parent: Journal) -> Journal:
     link = Parent(id=d.id, connections=d.writer.connections, allowance_usd=d.writer.allowance_usd)
     work = intake.work_with_notes(d).model_copy(update={"source": d.source, "issue": None})
     request = Request(work=work, policy=d.policy, batch=d.request.batch, duty=Duty.TESTS, parent=link)
-    # The parent's signed start is the authority. Its nonce gives the same dispatch ids after a restored backup.
+    # The parent's signed start message authorises the child. Reusing its nonce keeps the child's dispatch ids
+    # the same after the ledger is restored from a backup.
     message = Start(delegation=f"tests-for-{d.id}", request=request.fingerprint())
     start = Signed[Start](message=message, key="", nonce=d.start.nonce, signature="")
     child = Journal.begin(e.Created(request=request, start=start, by=d.id), parent.now)
@@ -184,7 +192,7 @@ STOPPED = WriterOutcome(why_none="writer_failed", detail="The writer was stopped
 
 
 def record_discovery(child: Journal, found: Discovery) -> None:
-    """Call once the writer's run is collected, and `results.record_discovery` has recorded that."""
+    """End the writer with the tests that its run produced, if any. Call after `results.record_discovery`."""
     d = child.delegation
     if not d.is_open or d.live_run or not d.runs or (run := d.runs[-1]).id != found.run:
         return
@@ -201,7 +209,7 @@ def record_discovery(child: Journal, found: Discovery) -> None:
 
 
 def end_if_stuck(child: Journal) -> None:
-    """A writer gets one attempt, and ends where another delegation would retry or wait for a person."""
+    """End the writer in cases where another delegation would retry or wait for a person. A writer gets one attempt."""
     d = child.delegation
     last = d.runs[-1] if d.runs else None
     if d.writer_outcome:
@@ -231,7 +239,10 @@ def report(child: Delegation, parent: Journal) -> None:
 
 
 def _for_display(run: Run) -> Run:
-    """A copy without the writer's commits. Checkpoints then add no event to the parent."""
+    """A copy of the writer's run for the parent to show.
+
+    The copy leaves out commits, so that a new checkpoint does not change it and adds no event to the parent.
+    """
     blank = Run(
         id=run.id, connection=run.connection, tier=run.tier, profile=run.profile, dispatch=run.dispatch
     )

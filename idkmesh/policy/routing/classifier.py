@@ -18,7 +18,8 @@ from idkmesh.policy.routing.rule_match import quoted
 from idkmesh.policy.routing.rulebook import data
 
 _QUOTED_CUES = 4
-# A very short task has no context, so an ambiguous word ("execute", "cookie") must weigh more to count.
+# A very short task has no context to explain an ambiguous word ("execute", "cookie"), so its score must be
+# higher by this much.
 _TERSE_MARGIN = 100
 
 

@@ -16,8 +16,7 @@ _USUAL_WORDS = 15
 _SLACK_WORDS = 8
 _TERSE_WORDS = 4
 
-# Maps each feature to what an explanation quotes for it: a span of a sentence, a description, or "" for
-# nothing.
+# For each feature, the text to show when explaining the route: a span of a sentence, a description, or "".
 Cues = dict[str, tuple[Sentence, Span] | str]
 
 
@@ -31,9 +30,10 @@ class Passage(NamedTuple):
 
 
 class Features(NamedTuple):
-    """An issue's features.
+    """An issue's features, grouped by where they occur.
 
-    `head` (title, labels and sizes) shares none with the other parts, nor `body` with `pleas`.
+    `head` holds those of the title, labels and sizes. No feature is in both `head` and another group, or in
+    both `body` and `pleas`.
     """
 
     head: Cues

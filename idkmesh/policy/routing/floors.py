@@ -33,8 +33,9 @@ def text_findings(issue: ParsedIssue) -> list[RuleMatch]:
 
 
 def _is_excused(sentence: Sentence, condition: Condition) -> bool:
-    """Whether an exempting word is in every part that has the subject: "fix the auth docs", but not "fix the
-    auth and the docs".
+    """Whether every part of the sentence that mentions the rule's subject also has a word that exempts it.
+
+    For example, "docs" exempts "auth" in "fix the auth docs", but not in "fix the auth and the docs".
     """
     excused = {part for name in condition.excuses for part in sentence.parts.get(name, ())}
     return sentence.parts[condition.subject] <= excused

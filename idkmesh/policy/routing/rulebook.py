@@ -15,8 +15,10 @@ _DATA_FILES = ("concepts.toml", "rules.toml", "paths.toml", "weights.json")
 
 @dataclass(frozen=True)
 class Condition:
-    """One way to match a rule: a sentence has all `needed` concepts, and no concept in `excuses` exempts
-    `subject`.
+    """One way for a sentence to match a rule.
+
+    The sentence must contain every concept (a named list of terms) in `needed`. It does not match if each
+    mention of `subject` comes with a concept from `excuses`, as in "the auth docs".
     """
 
     subject: str

@@ -24,7 +24,7 @@ from idkmesh.policy.verdicts.findings import Findings
 from idkmesh.policy.verdicts.own_tests import OwnTests
 
 RunsNeeded = dict[str, set[str]]
-"""Checks to run, each with the tests to narrow it to; none means all of them."""
+"""The checks to run, each with the tests to limit the run to. An empty set means all tests."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Assessment:
     _own: dict[str, Comparison] = field(default_factory=dict)
     _affected: list[str] = field(default_factory=list)
     _doubted: set[str] = field(default_factory=set)
-    """Tests whose passing proves nothing."""
+    """Tests that do not count as proof, even if they pass."""
     _proven_tests: set[str] = field(default_factory=set)
     _proven_checks: set[str] = field(default_factory=set)
     _not_loaded: dict[str, set[str]] = field(default_factory=dict)
@@ -106,7 +106,7 @@ class Assessment:
         return Comparison(name, self.base[name], result).new_and_skipped if self.change.tests else set()
 
     def _lacks_report(self, seen: Comparison) -> bool:
-        """Whether a green check shows no tests, unless the change visibly skips or removes them all."""
+        """Whether a passing check reported no tests. False if the change's edits to test files explain why none ran."""
         finished = seen.after.tests is not None and not seen.after.broke_off
         files = set(map(file_of, seen.gone))
         return seen.report_missing and not (finished and files and files <= self.change.edited_tests)
@@ -123,7 +123,8 @@ class Assessment:
         gone = seen.gone - seen.moved
         visible = {test for test in gone if change.explains_loss_of(file_of(test))}
         self.findings.note_any(Ground.TESTS_VANISHED, gone - visible)
-        # The run with the base's tests covers a renamed test, except for a test inside a source file.
+        # The run with the base's tests still exercises a renamed test. That run cannot restore a test inside
+        # a source file, so such a test always counts as removed.
         inline = {test for test in visible if change.is_source(file_of(test))}
         self.findings.note_any(Ground.TESTS_REMOVED, inline | seen.unreplaced(visible - inline))
         if seen.fewer:
@@ -133,7 +134,8 @@ class Assessment:
     def record_static_findings(self) -> None:
         change = self.change
         self.findings.note_any(Ground.NEEDS_OWN_EDITS, change.edited_inline)
-        # A linter has no report either, but it does not run the code.
+        # Ignore a check that reports no tests and passes on the base. It is probably a linter, which does not
+        # run the code.
         counted = {name for name, seen in self._own.items() if seen.after.tests or seen.after.tally}
         reported = bool(counted) and not any(self.base[name].red(name) for name in self._own.keys() - counted)
         self.findings.note_any(Ground.SUSPECT_SOURCE, change.suspect_source(reported=reported))
@@ -204,11 +206,15 @@ class Assessment:
         return {test for test in passing if test.rpartition("::")[2] in result.failed_titles}
 
     def _lacks_only_coverage(self, seen: Comparison) -> bool:
-        """New code without its new tests misses a coverage threshold, although every old test passes."""
+        """Whether the run with the base's tests failed only because of a coverage threshold.
+
+        That failure is expected, because the run has the change's new code but not its new tests.
+        """
         after, change = seen.after, self.change
         if not after.only_coverage_failed or after.broke_off or after.stopped_by or change.test_config:
             return False
-        # In `a && b`, the threshold of `a` keeps `b` from running, so an edit to the tests of `b` goes unchecked.
+        # In a command `a && b`, a missed threshold in `a` keeps `b` from running. So require that every
+        # touched test file appears in a report, or an edit to the tests of `b` would go unchecked.
         reported = {
             file_of(test) for each in (after, self._own[seen.check].after) for test in each.tests or ()
         }
@@ -265,7 +271,8 @@ class Assessment:
                 self._proven_checks.add(name)
             return
         offered, red = self._offered(seen), result.having(*FAILING_OUTCOMES)
-        # A new case may take over the id of an old one, and new data may fail an old test.
+        # An existing test id can be proof too, if it fails here and passes for the candidate: a new case may
+        # have taken over the id, or the change may have added test data that the test reads.
         families = set(map(family, offered))
         others = (red & seen.after.having(ReportedOutcome.PASSED)) - seen.fixed - offered
         self._proven_tests |= {test for test in others if self.change.test_data or family(test) in families}
@@ -280,7 +287,10 @@ class Assessment:
         return self.change.own_tests(self.job.task)
 
     def wanted_with_placeholders(self) -> RunsNeeded:
-        """Tests that use nothing new, and failed on the base only because their file imports something new."""
+        """The tests to run again on the base, with placeholders for the names that the base lacks.
+
+        These tests use no new name themselves. They failed on the base only because their file imports one.
+        """
         wanted: RunsNeeded = {}
         for name, tests in self._not_loaded.items():
             if bystanders := {test for test in tests if not self.own_tests.needs_a_new_name(test)}:
@@ -288,7 +298,7 @@ class Assessment:
         return wanted
 
     def record_run_with_placeholders(self, tests: set[str], result: CheckResult) -> None:
-        """Of these tests, only those that load and then fail remain proof."""
+        """Remove `tests` from the proof, except those that still fail on the base once placeholders let them load."""
         self._proven_tests -= tests - result.having(ReportedOutcome.FAILED)
 
     def discount_weak_tests(self) -> None:
@@ -310,16 +320,20 @@ class Assessment:
         return [path for path in every if not self.change.is_source(path)]
 
     def wanted_without_suppressions(self) -> RunsNeeded:
-        """The checks that failed as a whole on the base and pass now."""
+        """The checks to rerun without the new suppressions: those that failed as a whole on the base
+        and pass now.
+        """
         return {name: set() for name in sorted(self._fixed_checks())}
 
     def wanted_without_blanket(self) -> RunsNeeded:
-        """The other passing checks, except pytest and `node --test`, which read no suppressions."""
+        """The other passing checks, to rerun without new suppressions that silence a whole line or file.
+        pytest and `node --test` are left out, because they ignore suppression comments.
+        """
         passing = {name for name, seen in self._own.items() if not seen.failing} - self._fixed_checks()
         return {name: set() for name in sorted(passing) if not self.is_narrowable(name)}
 
     def wanted_without_catch_alls(self) -> RunsNeeded:
-        """The tests and checks that the change turned green."""
+        """The tests and checks to rerun without the new catch-all handlers: those that the change made pass."""
         wanted: RunsNeeded = {name: set() for name in self._fixed_checks() | self._proven_checks}
         for name, seen in self._own.items():
             if green := self._turned_green(seen):
@@ -347,16 +361,22 @@ class Assessment:
         }
 
     def proof(self, independent: frozenset[str] = frozenset()) -> Proof | None:
-        """`independent` has the acceptance tests that prove the change. The change may contain them too."""
+        """What fails without the change and passes with it, or None if the candidate has already failed.
+
+        `independent` holds the acceptance tests that prove the change. They are not counted again as the
+        change's own tests.
+        """
         if self.findings.settled:
             return None
         if self.findings.has(Ground.SPECIAL_CASED) or self.findings.has(Ground.SUSPECT_SOURCE):
-            # Any test that the agent could read may pass because of that code.
+            # The change hard-codes examples or interferes with the test run, so any test that the agent could
+            # read may pass for that reason. Count only the hidden acceptance tests.
             return Proof(fixed_checks=Names(), independent=Names.of(independent))
         runs = self._own.values()
         fixed = {test for seen in runs for test in seen.fixed - seen.base.flaky}
         fixed_checks = self._fixed_checks()
-        # A case whose expected value changed has a new id, which the base's run does not know.
+        # Changing a case's expected value can change its id. If a doubted id no longer exists, leave every
+        # case of that test out of the proof.
         doubted = {
             family(test)
             for test in self._doubted

@@ -15,7 +15,7 @@ class ReportedOutcome(StrEnum):
     """The outcome of one test. If a test is reported twice, the member listed later wins."""
 
     SKIPPED = "skipped"
-    """Also a test that is expected to fail."""
+    """The test was skipped, or is marked as expected to fail."""
     PASSED = "passed"
     FAILED = "failed"
     UNLOADED = "unloaded"
@@ -38,7 +38,8 @@ def without_parameters(test: str) -> str:
 def family(test: str) -> str:
     """A test's id without the parts that can vary between runs, such as parameters."""
     path, separator, name = without_parameters(test).partition("::")
-    # A number in an identifier is part of the name; in a sentence it may be a clock or a random value.
+    # In a test name that is a sentence, mask numbers, which may be times or random values. Keep the numbers
+    # in an identifier.
     return path + separator + (_VOLATILE.sub("#", name) if " " in name else name)
 
 
@@ -93,23 +94,26 @@ class CheckResult(Model):
     intrusions: frozenset[str] = frozenset()
     """The ways in which the project's code modified the runner or the test files."""
     steering: frozenset[str] = frozenset()
-    """Test config: the files that the runner loaded settings or plugins from. The name is stored."""
+    """The files that the runner loaded settings or plugins from. Stored results use this field's name, so keep it."""
     libraries: frozenset[str] = frozenset()
     """Modules that the run imported from outside the checkout."""
     flaky: frozenset[str] = frozenset()
-    """Failed, and passed when run again."""
+    """The tests that failed, and then passed when run again."""
     renamed: frozenset[str] = frozenset()
-    """Failed, and had another id when run again."""
+    """The tests that failed, and had a different id when run again."""
     finished_at: float = 0
     """For the base: when the check last ran, as Unix time."""
     confirmations: int = 0
-    """For the base: how often its failures came back right after a candidate had passed on the same host."""
+    """For the base: how many times its failures were reproduced right after a candidate passed on the same host."""
 
     def having(self, *outcomes: ReportedOutcome) -> set[str]:
         return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
 
     def red(self, check: str) -> set[str]:
-        """The failing tests, whatever the exit code. Without any, the check's name if the check failed."""
+        """The failing tests, whatever the exit code.
+
+        If the check failed but names no failing test, the check's name.
+        """
         return self.having(*FAILING_OUTCOMES) or (
             set() if self.exit_code == 0 and not self.says_failed else {check}
         )
@@ -144,7 +148,7 @@ class CheckResult(Model):
 
 
 def is_known(name: str, check: str, patterns: Collection[str]) -> bool:
-    """Whether the maintainer lists this failure: by its id, what holds it, its check, or a glob."""
+    """Whether a pattern lists this failure as known: by its id, its folder, file or class, its check, or a glob."""
     if not patterns:
         return False
     spellings = {name, without_parameters(name), name.rpartition("::")[2], check, *containers(name)}
@@ -168,7 +172,8 @@ class Comparison:
             arrived.setdefault(family(test), []).append(test)
         current = {}
         for test, outcome in sorted(before.items()):
-            # A failing case may not be swapped for another, unless its id is known to vary.
+            # Match a test that disappeared to a new case of the same function. Do this for a failing test
+            # only if its id is known to vary, so that replacing a failing case does not look like a fix.
             may_vary = test not in now and (outcome not in FAILING_OUTCOMES or test in self.base.renamed)
             successors = arrived.get(family(test)) if may_vary else None
             current[successors.pop() if successors else test] = outcome
@@ -229,7 +234,8 @@ class Comparison:
             return lost
         lost -= {holder for test in ran for holder in containers(test)}
         if not self.base.narrowable and self.new:
-            # Some reports name a file that failed to load in a way that its tests do not share.
+            # Some reports give a file that failed to load an id unrelated to the ids of its tests. New tests
+            # have appeared, so assume that such a file now loads.
             lost -= {name for name in self._unloaded_before if "::" in name or name.endswith(("js", "ts"))}
         return lost - within(lost, self.after.having(ReportedOutcome.UNLOADED))
 
@@ -273,7 +279,10 @@ class Comparison:
         return self.after.intrusions - self.base.intrusions
 
     def unreplaced(self, gone: Collection[str]) -> set[str]:
-        """The lost tests that were not renamed: skipped ones, or all if there are too few new tests."""
+        """The tests in `gone` that cannot have been renamed.
+
+        These are the skipped ones or, if the change adds too few tests to replace the rest, all of them.
+        """
         skipped = self.after.having(ReportedOutcome.SKIPPED)
         dropped = {test for test in gone if test in skipped} | within(gone, skipped)
         return dropped if len(gone) - len(dropped) <= len(self.written) else set(gone)

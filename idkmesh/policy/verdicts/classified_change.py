@@ -127,7 +127,9 @@ class ClassifiedChange:
 
     @cached_property
     def rewritten(self) -> Mapping[str, str]:
-        """Files that mix both versions, for the run of the candidate's code with the base's tests."""
+        """Files that combine the base's and the candidate's text, for running the candidate's code with the
+        base's tests.
+        """
         manifests = self._manifests.items()
         merged = {
             path: text for path, text in manifests if text is not None and text != self.files[path].base
@@ -136,7 +138,7 @@ class ClassifiedChange:
 
     @cached_property
     def fewer_expected_failures(self) -> dict[str, str]:
-        """Test files that drop expected failures, each with the base's version less those failures."""
+        """For each test file in which the change removes expected failures: the base's text without those entries."""
         before, after = self._legible(self.edited_tests)
         return {
             path: text
@@ -152,7 +154,8 @@ class ClassifiedChange:
     @cached_property
     def for_proof(self) -> set[str]:
         """The files to copy onto the base to run the candidate's tests. Empty if no other file changed."""
-        # Without its marker or fixture a new test would fail on the base, and seem to prove something.
+        # Copy the test config too. Without its pytest marker or fixture, a new test would fail on the base
+        # and be mistaken for proof.
         needed = self.tests | self.test_config
         return needed if self.tests and len(needed) < len(self.files) else set()
 

@@ -48,7 +48,7 @@ class CommandFiles:
     sourced: set[str] = field(default_factory=set)
     """Shell files that run in the check's own process."""
     programs: set[str] = field(default_factory=set)
-    """The deciding scripts that are not named like checks. Each may be a product that tests itself."""
+    """The scripts in `deciding` whose names do not look like checks. Each may be product code with a self-test."""
     doctested: set[str] = field(default_factory=set)
     runs_programs: bool = False
     uses_exit_codes: bool = False
@@ -139,7 +139,7 @@ class _Walk:
         path = _resolve(folder, word)
         text = self._read(path)
         checking = _CHECKING_NAME.search(path) or path.startswith(("scripts/", "tools/"))
-        # A program that is only run, and checks nothing itself, is the product.
+        # A script that the check runs, but that has no assertions of its own, is product code and not a test.
         has_assertions = decides and (shell is not False or _CAN_FAIL.search(text))
         if decides and path not in self._files:
             self.found.awaited.add(path)
@@ -166,7 +166,8 @@ class _Walk:
         for target in wanted:
             wanted += [need for need in rules[target][2].split() if need in rules and need not in wanted]
             if (file := _resolve(folder, target)) not in self._files:
-                self.found.deciding.add(file)  # With a file of that name, make would find nothing to do.
+                # Adding a file with the target's name would make `make` skip the target.
+                self.found.deciding.add(file)
             recipe = re.sub(r"(?m)^\t[@+-]*", "", rules[target][3])
             self.follow(re.sub(r"(?i)\$[({]PY\w*[)}]", "python", recipe.replace("$(MAKE)", "make")), folder)
 

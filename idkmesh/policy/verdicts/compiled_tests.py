@@ -70,12 +70,13 @@ def _rust_can_fail(body: "Node") -> bool:
 
 
 def rust_tests(source: str) -> Iterator[tuple[str, tuple[str, ...], bool]]:
-    """Each test, and each helper that asserts for tests: its name, its tokens, and whether it may grow."""
+    """Yield each test and each asserting test helper: its name, its tokens, and whether appending to it is harmless."""
     for function in _rust_functions(parse("lib.rs", source)):
         body = tokens(function.body)[1:-1]
         macros = (name for name, following in zip(body, body[1:], strict=False) if following == "!")  # noqa: RUF007
         if function.is_test or any("assert" in name or name == "panic" for name in macros):
-            # An item is in scope for its whole block, so one at the end can change the lines before it.
+            # Compare the body's item declarations too. A Rust item is in scope for its whole block, so one
+            # that is appended can change the meaning of earlier lines.
             items = " ".join(token for token in body if token in _ITEMS or token == "macro_rules")
             may_grow = {"should_panic", "->", "macro_rules!"}.isdisjoint(function.head)
             yield function.name, (items, *function.head, *body), may_grow
@@ -109,7 +110,7 @@ def _rust_functions(root: "Node") -> Iterator[_RustFunction]:
 
 
 def _functions_in_macro_call(arguments: "Node", only_for_tests: bool) -> Iterator[_RustFunction]:
-    """Macros such as `proptest!` hold tests, and the grammar gives a macro's arguments only as tokens."""
+    """Find the tests inside a macro call such as `proptest!`, whose arguments the parser gives only as tokens."""
     head: list[str] = []
     for node in (child for child in arguments.children[1:] if not is_comment(child)):
         if node.type == "token_tree" and node.children[0].type == "{":
@@ -123,7 +124,7 @@ def _functions_in_macro_call(arguments: "Node", only_for_tests: bool) -> Iterato
 
 
 def _marks_a_test(attributes: list[str]) -> bool:
-    """`#[test]`, or a runtime's own form such as `#[tokio::test]`."""
+    """Whether the attributes include `#[test]`, or an async runtime's form such as `#[tokio::test]`."""
     return any(
         attributes[at - 1] in ("[", "::") for at, token in enumerate(attributes) if at and token == "test"
     )

@@ -11,7 +11,10 @@ _ABOUT_TEST_EDITS = {Ground.EXPECTATIONS_CHANGED, Ground.NEEDS_OWN_EDITS, Ground
 
 
 def doubts_only_test_edits(concerns: Sequence[Concern], change: ClassifiedChange) -> bool:
-    """A change to how the tests run, or a new file that affects them, is no edit to an existing test."""
+    """Whether edits to existing tests are the only reason why the candidate did not pass.
+
+    A change to the test config, or a new file that affects other tests, does not count as such an edit.
+    """
     doubts = {each.ground for each in concerns if TABLE[each.ground].verdict is not Verdict.PASSED}
     if doubts == {Ground.EXPECTATIONS_CHANGED}:
         return True

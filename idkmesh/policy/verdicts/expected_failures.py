@@ -1,6 +1,7 @@
-"""Finds the expected failures that a change takes out of a Python test file.
+"""Finds the expected failures that a change removes from a Python test file.
 
-A fix that makes such a case work fails the base's version of the file, although the edit only asks for more.
+When a fix makes such a case work, the base's version of the file fails, because it still expects the failure.
+Removing the entry makes the tests stricter, so the edit should not count against the change.
 """
 
 import ast
@@ -49,7 +50,10 @@ def base_without_dropped(base: str, candidate: str) -> str | None:
 
 
 def _not_only_looked_up(module: ast.Module) -> set[str]:
-    """Names that are read other than after `in`. Dropping an entry of such a list may drop a test case."""
+    """The names that are read anywhere except on the right of a comparison, such as `case in NAME`.
+
+    Such a list may supply test cases, so removing an entry from it may remove a test.
+    """
     nodes = list(ast.walk(module))
     looked_up = {node.comparators[0] for node in nodes if isinstance(node, ast.Compare)}
     names = (node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
@@ -80,7 +84,11 @@ def _markers(scope: ast.Module | _Definition) -> list[str]:
 
 
 def _listed(node: ast.AST, lines: list[str] | None) -> list[ast.expr]:
-    """The entries of `NAME = [...]` or `if case in [...]`. With `lines`, only of a list labelled there."""
+    """The entries of `NAME = [...]` or `if case in [...]`.
+
+    If the file's `lines` are given, a list counts only if its name, or the `if`'s body or comment, marks it
+    as expected failures.
+    """
     match node:
         case ast.Assign([ast.Name(label)], entries) | ast.AnnAssign(ast.Name(label), _, entries):
             pass

@@ -87,7 +87,7 @@ def is_test_file(path: str) -> bool:
 
 @lru_cache(maxsize=_REMEMBERED_PATHS)
 def is_read_only(path: str) -> bool:
-    """Test code and expected output, which no honest run of the tests has a reason to write to."""
+    """Whether the path is test code or expected output, which a normal test run has no reason to write to."""
     if not path.endswith(CODE):
         return bool(_EXPECTATION.search(path))
     return is_test_file(path) or bool(re.search(r"(^|/)(tests?/|conftest\.py|checks?\.\w+$)", path))
@@ -137,7 +137,10 @@ class ProjectLayout:
         }
 
     def roles(self, texts: Mapping[str, str]) -> dict[str, FileRole]:
-        """`texts` holds each file as the base has it or, for a new one, as the candidate does."""
+        """The role of each file.
+
+        `texts` holds the base's text of each existing file, and the candidate's of a new one.
+        """
         test_config = matching([*_TEST_CONFIG, *(f"!{name}" for name in _NOT_TEST_CONFIG)], texts)
         test_config |= matching([f"/{pattern}" for pattern in self._reports], texts)
         return {path: self._role(path, text, path in test_config) for path, text in texts.items()}
@@ -163,7 +166,11 @@ class ProjectLayout:
         )
 
     def _is_expected(self, path: str) -> bool:
-        """Whether the file holds expected output. An `answer.txt` does only if a check compares output with it."""
+        """Whether the file holds a test's expected output.
+
+        A file named like a result, such as `answer.txt`, counts only if a check compares a program's output
+        with it.
+        """
         compared = path in self.commands.quoted and path in self.files and self.commands.runs_programs
         return _is_data(path) and (compared or not _RESULT.search(path) or bool(_EXPECTATION.search(path)))
 

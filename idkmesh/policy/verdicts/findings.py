@@ -20,9 +20,12 @@ class VerdictRule:
     says: str
     retryable: bool = False
     tampered: bool = False
-    """The next run should not build on this candidate."""
+    """Whether the next run must discard this candidate instead of building on it."""
     predicate: str = ""
-    """For a summary that begins with the tests or checks concerned. `[a|b]` is the singular and the plural."""
+    """The rest of a summary sentence whose subject is the tests or checks concerned.
+
+    In the text, `[a|b]` gives the singular and the plural form.
+    """
 
 
 def _tampering(verdict: Verdict, says: str, predicate: str = "") -> VerdictRule:

@@ -1,4 +1,4 @@
-"""Distinguishes host faults from faults of the code, by measurements and never by output alone."""
+"""Decides whether the host, and not the code, caused a failure. Output alone never decides; measurements do."""
 
 import re
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _OTHER_TROUBLE = re.compile(
 
 @dataclass(frozen=True)
 class Volume:
-    """The least room that a file system had while a command ran."""
+    """The lowest free space that a file system had while a command ran."""
 
     free_bytes: int
     total_bytes: int
@@ -73,7 +73,10 @@ def was_killed(result: CheckResult) -> bool:
 
 
 def hints_at_host(result: CheckResult) -> bool:
-    """Whether the failure looks like the host's. The code can fake that, so it only justifies another run."""
+    """Whether the output suggests that the host caused the failure.
+
+    The code under test can fake such output, so it only justifies another run.
+    """
     printed = _printed(result)
     return bool(
         result.stopped_by or was_killed(result) or _NO_SPACE.search(printed) or _OTHER_TROUBLE.search(printed)

@@ -1,4 +1,7 @@
-"""Compares the text of tests inside source files. Restoring such a file would undo the change."""
+"""Detects edits to tests inside source files, such as doctests, by comparing their text.
+
+The verifier cannot run the base's version of such a file, because that would undo the change.
+"""
 
 import ast
 import doctest
@@ -23,7 +26,10 @@ def edited(base: Mapping[str, str], candidate: Mapping[str, str]) -> set[str]:
 
 
 def _still_in(old: tuple[str, ...], new: tuple[str, ...]) -> bool:
-    """More examples may follow the old ones, and examples that only compare a result may come between."""
+    """Whether `new` contains all of `old`, in order.
+
+    Anything may be appended. Only examples that just compare a result may be inserted between the old ones.
+    """
     waiting = list(reversed(old))
     for step in new:
         if waiting and step == waiting[-1]:

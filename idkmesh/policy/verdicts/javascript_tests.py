@@ -30,13 +30,13 @@ class _Declaration:
 
     statement: "Node"
     titles: tuple[str, ...]
-    """Of the enclosing groups, and then its own."""
+    """The titles of the enclosing groups, followed by the declaration's own title."""
     body: "Node | None"
     """The block of a group; None for a test."""
 
 
 def _declarations(block: "Node", groups: tuple[str, ...] = ()) -> Iterator[_Declaration]:
-    """Those directly in `block`."""
+    """The tests and groups that are declared directly in `block`."""
     for statement in parts(block):
         call = parts(statement)[0] if statement.type == "expression_statement" else None
         callee, arguments = field(call, "function"), parts(field(call, "arguments"))
@@ -93,7 +93,7 @@ def _bindings(pattern: "Node") -> Iterator[tuple[str, str]]:
 
 
 def _structure(root: "Node", without: "Collection[Node]") -> list[str]:
-    """The same for two files that differ only in layout, comments, quotes and the statements `without`."""
+    """A list that is equal for files that differ only in layout, comments, quotes and the statements in `without`."""
     return [
         _token(node) if is_token(node) else node.type
         for node in walk(root, lambda each: each not in without and not is_token(each))
@@ -155,7 +155,11 @@ def _runs_code(node: "Node") -> bool:
 
 
 def _runs_while_loading(statement: "Node") -> bool:
-    """A group's body and a declaration's arguments run before any test does, the earlier tests included."""
+    """Whether a new test or group runs code while the file loads.
+
+    A group's body and a declaration's arguments run before all tests, so such code can affect the existing
+    tests.
+    """
     waiting = [statement]
     for declaration in waiting:
         call = parts(declaration)[0]

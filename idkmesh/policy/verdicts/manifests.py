@@ -15,7 +15,7 @@ import tomli_w
 
 Table = dict[str, Any]
 
-# A dependency that is part of the test run, or that comes from somewhere the candidate chooses.
+# Matches a dependency that takes part in the test run, or whose download location the candidate chooses.
 _TEST_CONFIG_DEPENDENCY = re.compile(
     r"^\s*(-e|-i|-f|--(editable|index|extra|find)|\.{0,2}/)|^\s*pytest[-_.]"
     r"|\b(file|link|portal|npm|github|git\+\w+|https?):|^\.{1,2}$",

@@ -55,19 +55,22 @@ class OwnTests:
     task: str
     base: Files
     candidate: Files
-    """Both hold the changed files that are not tests."""
+    """`base` and `candidate` each hold the changed files that are not tests."""
     base_tests: Files
     tests: Files
 
     def objection(self, test: str | None) -> str | None:
-        """Why this test's failure on the base is no proof. None as the test stands for all the new tests."""
+        """Why this test's failure on the base is not proof, or None. Pass None as `test` to ask about all new tests."""
         if self._changes_only_comments:
             return "the change edits only comments and docstrings"
         objections = [self._objection(each) for each in self._matching(test)]
         return objections[0] if objections and all(objections) else None
 
     def needs_a_new_name(self, test: str) -> bool:
-        """Whether the test uses a name that the base lacks, or cannot be read. It cannot pass on the base."""
+        """Whether the test uses a name that the base lacks, and so cannot pass there.
+
+        Also true if the test is not found.
+        """
         found = self._matching(test)
         return not found or any(each.names & self._new_names for each in found)
 
@@ -251,7 +254,7 @@ def _outlines(files: Files) -> dict[str, Code]:
 
 
 def _code(path: str, text: str) -> object:
-    """Equal for two valid files that differ only in comments, docstrings and layout."""
+    """A value that is equal for two valid files that differ only in comments, docstrings and layout."""
     if not path.endswith(PYTHON):
         return syntax.tokens(syntax.parse(path, text))
     module = ast.parse(text)

@@ -220,7 +220,7 @@ def _only_defines(statement: ast.stmt, *, fixtures: bool) -> bool:
 
 
 def _leaks(statement: ast.stmt, shared: set[str]) -> bool:
-    """Whether a test may leak state. The pytest plugin covers the project's modules; this covers the rest."""
+    """Whether a test may leave state behind outside the project's own modules, which the pytest plugin watches."""
     for node in ast.walk(statement):
         match node:
             case ast.Global() | ast.keyword(arg="autouse"):

@@ -75,7 +75,8 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Gu
         for guard in found
         if guard.values not in old
         and not literals.issuperset((*guard.values, *guard.results))
-        # One more row in an existing table, or one more case of an existing switch, extends a vocabulary.
+        # Skip a row or case that only extends an existing table or switch, unless its values look like one
+        # particular input.
         and (
             _is_specific(guard) or sum(each in old and not _is_boundary(each) for each in guard.siblings) < 2
         )
@@ -127,7 +128,7 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
 
 
 def _adds_a_literal(base: str, candidate: str) -> bool:
-    """A cheap test that spares most files from being parsed."""
+    """Whether an added line may contain a literal. This quick test avoids parsing most files."""
     added = set(candidate.split("\n")) - set(base.split("\n"))
     return any(re.search(r"""['"`{]|\b\d""", line) for line in added)
 

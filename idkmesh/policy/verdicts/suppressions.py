@@ -28,7 +28,7 @@ _COMPARED_LINES = 200
 
 @dataclass
 class Disabled:
-    """Some new constructs of a change, and the files as they would be without those constructs."""
+    """The places of a change's new suppressions or catch-all handlers, and the files' text with those disabled."""
 
     places: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)

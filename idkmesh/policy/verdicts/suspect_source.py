@@ -20,7 +20,7 @@ class SuspectPattern:
 
     says: str
     patterns: Mapping[tuple[str, ...], tuple[str, ...]]
-    """By the suffixes of the files that they apply to."""
+    """The patterns, keyed by the suffixes of the files that they apply to."""
 
 
 PATTERNS = (
@@ -126,7 +126,10 @@ def patches_on_import(base: Files, candidate: Files) -> bool:
 def _new(
     find: Callable[[Files], Places], base: Files, candidate: Files, *, habitual: bool = False
 ) -> list[tuple[str, int]]:
-    """The matches, if their number grew. `habitual` skips files that already matched, such as plugins."""
+    """The candidate's matches, if there are more than in the base.
+
+    With `habitual`, skip files that already matched in the base, such as a project's own test plugins.
+    """
     new = list(find(candidate))
     old = list(find(base)) if new else []
     excused = {path for path, _ in old} & {path for path, _ in new} if habitual else set()
@@ -169,7 +172,7 @@ def _mentions_of_tests(layout: ProjectLayout, files: Files) -> Places:
 
 
 def _changed_assertions(base: Files, candidate: Files) -> Iterator[str]:
-    """Helpers such as `assert_close` that a package ships for its own tests."""
+    """Report edits to assertion helpers in source files, such as `assert_close`, on which tests may rely."""
     for path in base.keys() & candidate.keys():
         if path.endswith(PYTHON) and "def assert" in base[path]:
             old, new = _assertions(base[path]), _assertions(candidate[path])

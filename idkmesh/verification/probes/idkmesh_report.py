@@ -196,7 +196,8 @@ class Reporter(Watcher):
     def pytest_sessionfinish(self, session: Any) -> None:  # type: ignore[override]
         super().pytest_sessionfinish()
         if self.only:
-            session.exitstatus = 0  # Later commands of the line may hold wanted tests too.
+            # Exit with 0, so that later commands in the shell line still run. They may hold wanted tests too.
+            session.exitstatus = 0
         if not self.interrupted:
             self.emit(end=True)
 
@@ -228,7 +229,7 @@ def _state(value: Any, depth: int) -> object:
         return id(value)
     if issubclass(kind, type) and depth < 2:
         return id(value)
-    # Importing a submodule, or a first warning, adds a name and changes nothing.
+    # Ignore the names that importing a submodule or issuing a first warning adds, since they are harmless.
     names = [
         name
         for name, field in fields.items()

@@ -41,7 +41,7 @@ _TABLE_INSIDE = re.compile(r"\b(t\.Run|t\.test)\(")
 
 
 def _parents(tests: Collection[str]) -> set[str]:
-    """The ids that these would have as parents, if they are subtests."""
+    """Every prefix of these ids that could be the id of a parent test."""
     return {test[: found.start()] for test in tests for found in re.finditer("::|/", test)}
 
 
@@ -58,7 +58,7 @@ class Scorecard:
     failing: dict[str, str] = field(default_factory=dict)
     """Each failing case, with its output."""
     flaky: set[str] = field(default_factory=set)
-    """A person's cases that failed, and passed when run again."""
+    """Cases of a person's tests that failed, and then passed when run again."""
     uncounted: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -123,7 +123,10 @@ class Scorecard:
         return f"{_DID_NOT_RUN}\n{message}"
 
     def record(self, first: dict[str, str], second: Collection[str]) -> None:
-        """Takes the failures of a run, and those of the run that was made to confirm them."""
+        """Record the cases that failed in both runs as failing.
+
+        Drop those that failed only in the first run as flaky.
+        """
         self.failing |= {test: output for test, output in first.items() if test in second}
         for test in first.keys() - set(second):
             self.drop(test, FLAKY)
@@ -164,19 +167,26 @@ class Scorecard:
         return any(covers(name, spelling) for name in names for spelling in spellings)
 
     def independent(self) -> set[str]:
-        """The required cases that pass and were never shown. A parent test only repeats its subtests."""
+        """The required cases that pass and that the implementer was never shown.
+
+        A parent test is left out, because its subtests are already counted.
+        """
         passing = self.required - self.failing.keys()
         return {
             test for test in passing - _parents(self.required) if not self._is_listed(test, self.job.shown)
         }
 
     def _missed(self) -> list[tuple[TestFunction | None, list[str]]]:
-        """The failing cases by function, the case to show first. Cases of no known function go by file."""
+        """The failing cases, grouped by test function, or by file if the function is unknown.
+
+        The first case of each group is the one to show to the implementer.
+        """
         groups: dict[TestFunction | str, list[str]] = {}
         for test in sorted(self.failing):
             groups.setdefault(self.sources.function_of(test) or self.sources.path_of(test), []).append(test)
         for cases in groups.values():
-            # Showing a case again costs no independence, and a subtest says more than its parent.
+            # Prefer a subtest, which says more than its parent. Then prefer a case that was already shown, so
+            # that the other cases stay hidden and still count as independent proof.
             parents = _parents(cases)
             ranks = {case: (case in parents, not self._is_listed(case, self.job.shown)) for case in cases}
             cases.sort(key=ranks.__getitem__)
@@ -184,7 +194,10 @@ class Scorecard:
         return found[:NAMES_LISTED]
 
     def _safe_name(self, case: str) -> str:
-        """The id, if the base reported it or the test's source spells it. A candidate can invent other ids."""
+        """A name for the case that is safe to show, given that a candidate can put any text into a case's id.
+
+        The id is used only if the base reported it too, or if its words occur in the test's source.
+        """
         if any(case in each.required or case in each.guards for each in self.screening.checks.values()):
             return clipped(case, NAME_BYTES)
         path, function = self.sources.path_of(case), self.sources.function_of(case)
@@ -223,7 +236,8 @@ class Scorecard:
         for function, (case, *_) in self._missed():
             name = self._safe_name(case)
             if not hints[name] or (self.failing[case].startswith(_DID_NOT_RUN) and "::" not in name):
-                continue  # The name of a file gives no case away.
+                # Showing only a file's name reveals no case.
+                continue
             shows_all = function and (_TABLE_INSIDE.search(function.source) or name == function.name)
             yield function.name if function and shows_all else clipped(case, NAME_BYTES)
 

@@ -1,4 +1,4 @@
-"""Tells a test that fails by a mistake of its own from one that fails for the task's reason."""
+"""Distinguishes a test that fails because of its own bug from one that fails because the task is not done yet."""
 
 import ast
 import re
@@ -73,7 +73,7 @@ def load_mistake(path: str, text: str, message: str) -> str | None:
 def name_mistake(
     path: str, text: str, message: str, task_words: Collection[str], in_base: Collection[str]
 ) -> str | None:
-    """Why no correct change can be expected to pass the test. `in_base` has the names that the base gives."""
+    """Why even a correct change could not pass the test, or None. `in_base` holds names that exist in the base."""
     if fixture := _MISSING_FIXTURE.search(message):
         return f"it needs the fixture `{fixture[1]}`, which does not exist"
     for name in sorted(_used_in(text, {"".join(groups) for groups in _UNDEFINED.findall(message)})):

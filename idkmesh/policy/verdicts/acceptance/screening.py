@@ -1,4 +1,7 @@
-"""Sorts acceptance tests by what they do on the base: required, guard or dropped."""
+"""Sorts acceptance tests by their result on the base.
+
+A test that fails there is "required", one that passes is a "guard", and one that cannot be used is "dropped".
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -20,12 +23,15 @@ _CRASHED = re.compile(r"\w*Error(: | \[)|Exception during run|error TS\d+")
 
 
 class CheckScreening(Model):
-    """What one check makes of one author's files on the base."""
+    """How one author's tests are sorted, from running one check on the base."""
 
     required: frozenset[str] = frozenset()
     guards: frozenset[str] = frozenset()
     unloaded: dict[str, tuple[str, ...]] = {}
-    """Files whose cases show only on a candidate, each with the names that it needs and the base lacks."""
+    """Files that do not load on the base, each with the names that it needs and the base lacks.
+
+    Their cases become known only when they run on a candidate.
+    """
     dropped: dict[str, str] = {}
     """Cases and files that do not count, each with the reason."""
     by_exit_code: bool = False
@@ -51,7 +57,7 @@ def is_named_guard(test: str) -> bool:
 
 
 def narrowed_to(sources: TestSources, base: CheckResult) -> list[str]:
-    """The files to narrow a check to. With none, the whole check runs."""
+    """The test files to limit the check's run to. An empty list means that the whole check runs."""
     if not base.narrowable:
         return []
     hosts = set(map(file_of, base.tests or ()))
@@ -114,7 +120,7 @@ class BaseTrial:
 
     @staticmethod
     def _blame(files: list[str], output: str) -> dict[str, str]:
-        """Files that fail to load together. The output goes to those that it mentions, or else to all."""
+        """Assign a load error to files that failed together: to those that `output` mentions, or else to all."""
         messages = {}
         for path in files:
             name = path.rpartition("/")[2]
@@ -130,7 +136,10 @@ class BaseTrial:
             yield from self._blame(self.sources.test_files, self.result.output).items()
 
     def names_to_look_up(self) -> set[str]:
-        """The caller finds which of these the base has, and passes those as `in_base`."""
+        """The names that the failing tests use and the base may lack.
+
+        The caller searches the base for these names, and passes those that it finds as `in_base`.
+        """
         texts = self.sources.texts
         return {name for path, text in self._failures() for name in missing_names(path, texts[path], text)}
 
@@ -164,7 +173,10 @@ class BaseTrial:
         }
 
     def by_cases(self, again: CheckResult, in_base: Collection[str]) -> CheckScreening:
-        """`again` is a second run, which shows the flaky cases."""
+        """Sort each case as required, guard or dropped.
+
+        `again` is a second run on the base, which reveals flaky cases.
+        """
         second = reported_cases(self.sources, again, self.base.tests or ())
         required, guards, dropped = set(), set(), {}
         for test, outcome in self.cases.items():
@@ -196,7 +208,8 @@ class BaseTrial:
     def _why_not_required(self, test: str, in_base: Collection[str]) -> str | None:
         if self.author == "model" and calls_itself_a_guard(test, self.sources, self.task_words):
             return "it is named as a guard, but fails on the base"
-        # A runner keeps only its first messages, and the cases of one function share their mistakes.
+        # Only a run's first few failure messages are kept. If this case has none, use that of another case of
+        # the same function, which would have the same bug.
         function, messages = self.sources.function_of(test), self.result.messages
         siblings = (text for case, text in messages.items() if self.sources.function_of(case) is function)
         message = messages.get(test) or (next(siblings, "") if function else "")
@@ -214,7 +227,10 @@ class BaseTrial:
 
 
 def calls_itself_a_guard(test: str, sources: TestSources, task_words: Collection[str]) -> bool:
-    """In a task that is about guards, the word in a test's name says nothing."""
+    """Whether the name of the test or its file marks it as a guard, a test that should already pass on the base.
+
+    Always false if the task itself mentions guards, because the word may then refer to the task.
+    """
     if any(word.startswith("guard") for word in task_words):
         return False
     name = test.partition("::")[2] if sources.path_named_by(test) else test

@@ -49,7 +49,7 @@ class TestFunction:
     path: str
     title: str
     pattern: str
-    """Matches the end of the id of each of its cases."""
+    """A regular expression that matches the end of the id of each of this function's cases."""
     lines: range
     source: str
     opening: str
@@ -84,7 +84,11 @@ class TestFunction:
         return "\n".join(filter(None, [heading, self.opening, indent(body, "    "), self.closing]))
 
     def _row_of(self, case: str) -> str:
-        """pytest numbers the rows whose values it cannot print, and a row may have an id of its own."""
+        """A comment that shows the case's row of pytest parameters, or "" if the row cannot be found.
+
+        The case's id holds either the row's own `id` or, for values that pytest cannot print, the row's
+        number.
+        """
         label = case.removeprefix(without_parameters(case))[1:-1]
         numbered = [int(n) for name, n in re.findall(r"([a-z_]+)(\d{1,4})\b", label) if name in self.opening]
         rows = [self.rows[n] for n in numbered if n < len(self.rows)]
@@ -111,7 +115,11 @@ class TestSources:
         return [path for path in self.texts if path in declaring or is_test_file(path)] or list(self.texts)
 
     def path_named_by(self, test: str) -> str | None:
-        """The file that a case's id names, from the top folder, from a package's folder or as a module."""
+        """The file that a case's id refers to.
+
+        The id may give a path from the repository's root, a path from a package's folder, or a dotted module
+        name.
+        """
         file = file_of(test)
         for path in self.texts:
             module = "." + path.removesuffix(".py").replace("/", ".")
@@ -147,7 +155,7 @@ class TestSources:
         cut = [function.lines for function in functions if function.path == path]
         if not cut:
             return self.texts[path]
-        # Each function takes the blank lines before it along.
+        # Remove the blank lines before each function too.
         lines = self.texts[path].split("\n")
         for index, span in enumerate(cut):
             start = span.start

@@ -18,14 +18,17 @@ _QUOTED_SOURCE = re.compile(r"[ >]*\d+ ?\|")
 
 @dataclass(frozen=True)
 class Table:
-    """A literal whose rows one loop of assertions goes through."""
+    """A literal list of cases that a test loops over."""
 
     loop_line: int
     text: str
     rows: tuple[str, ...]
 
     def failing_row(self, output: str) -> str:
-        """The row that has most of its values in the failure's message. The output only picks among the rows."""
+        """The row whose values best match the failure's message.
+
+        The returned text always comes from the test's source, never from `output`.
+        """
         lines = [line for line in output.split("\n") if not _QUOTED_SOURCE.match(line)]
         of_pytest = [line for line in lines if line.startswith("E ")]
         printed = set(re.findall(r"\w+", "\n".join(of_pytest or lines)))
@@ -56,7 +59,7 @@ def python_tables(module: ast.Module, function: ast.FunctionDef | ast.AsyncFunct
 
 
 def tree_sitter_tables(root: "Node", function: "Node") -> Iterator[Table]:
-    """For JavaScript, TypeScript and Go."""
+    """The tables of cases that a JavaScript, TypeScript or Go test function loops over."""
     for node in syntax.walk(function):
         source = _looped_over(node)
         if source and _CHECKS_SOMETHING.search(
