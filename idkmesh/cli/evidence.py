@@ -29,7 +29,8 @@ _DIFF_STYLES = {"+": "green", "-": "red", "…": "dim"}
 def render_evidence(evidence: Evidence) -> RenderableType:
     verdict = Text(escape_controls(evidence.summary))
     if evidence.verdict:
-        style = "yellow" if evidence.passed_without_proof else _VERDICT_STYLES[evidence.verdict]
+        is_weak = evidence.passed_without_proof or evidence.passed_without_review
+        style = "yellow" if is_weak else _VERDICT_STYLES[evidence.verdict]
         verdict = Text.assemble((evidence.headline.upper(), f"bold {style}"), "  ", verdict)
     checks = [[_text(each.name), _status(each.status), _text(each.detail)] for each in evidence.checks]
     labelled = [("Tests:", each) for each in evidence.writer_runs]

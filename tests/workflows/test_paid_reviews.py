@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -20,6 +21,7 @@ from idkmesh.store.home import Home
 from idkmesh.workers.roles import registered_worker
 from tests.connectors.gateway.test_end_to_end import SENSITIVE
 from tests.policy.test_escalation import STATISTICS
+from tests.support.freezing import frozen, parts_of
 from tests.support.lifecycle import Process, profile
 from tests.support.mesh import FIX, eventually
 from tests.support.model_server import ModelServer, review
@@ -112,6 +114,15 @@ def test_a_review_that_a_crash_cuts_off_is_charged_and_blocks_until_asked_for_ag
         pytest.approx(reserved + 0.01),
     )
     assert mesh.json("ledger", "verify")["ok"]
+
+
+@pytest.mark.long
+def test_an_answer_survives_a_freeze_past_the_heartbeat_timeout(mesh, reviewer):
+    name = under_review(mesh, reviewer)
+    with frozen(*parts_of(mesh).values()):
+        time.sleep(30)
+    time.sleep(5)
+    assert_one_paid_objection(mesh, reviewer, name)
 
 
 def ordered_review():
