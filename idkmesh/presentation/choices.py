@@ -1,15 +1,17 @@
 """What a person can decide now, in the words that the terminal, the pages and status comments all use."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.errors import Refused
+from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.domain.text import one_line
 from idkmesh.policy.decision_table import DECISIONS, Choice
-from idkmesh.policy.lifecycle.decisions import possible_actions
 from idkmesh.policy.lifecycle.effects import strikable
 
 CHOICES: Mapping[str, Choice] = {
@@ -58,6 +60,19 @@ WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _FIX)
 def need_of(reason: str | None) -> Need:
     """What a person must do for a delegation that waits for `reason`. `reason` is None for a verified delegation."""
     return _NEEDS.get(reason) or Need(str(reason).replace("_", " ").capitalize(), _FIX, "retry")
+
+
+def possible_actions(d: Delegation) -> list[Action]:
+    """The decisions that a person with every role could make now, assuming that any required text is given."""
+    possible, text = [], next(iter(strikable(d)), "?")
+    for action, spec in DECISIONS.items():
+        trial = Decision(
+            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text=text, override=True
+        )
+        with suppress(Refused):
+            spec.guard(d, trial)
+            possible.append(action)
+    return possible
 
 
 def choices(d: Delegation) -> dict[Choosable, Choice]:

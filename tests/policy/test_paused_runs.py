@@ -9,8 +9,8 @@ from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.next_step import Step
 from idkmesh.policy import timeouts
 from idkmesh.policy.lifecycle import intake, lease
-from idkmesh.policy.lifecycle.decisions import possible_actions
 from idkmesh.policy.lifecycle.steps import next_step, run_job
+from idkmesh.presentation.choices import possible_actions
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
 from tests.support.lifecycle import DIGEST, NOW, Process, bundle

@@ -1,7 +1,6 @@
 """Handles a person's decisions. A refused decision is recorded, and has no other effect."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from idkmesh.domain import events as e
@@ -17,7 +16,7 @@ from idkmesh.domain.states import RunState
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.lifecycle import intake, lease
-from idkmesh.policy.lifecycle.effects import Transition, can_stop, strikable
+from idkmesh.policy.lifecycle.effects import Transition, can_stop
 
 
 class DecisionAttachments(NamedTuple):
@@ -25,19 +24,6 @@ class DecisionAttachments(NamedTuple):
 
     policy: ProjectPolicy | None = None
     instruction: str = ""
-
-
-def possible_actions(d: Delegation) -> list[Action]:
-    """The decisions that a person with every role could make now, assuming that any required text is given."""
-    possible, text = [], next(iter(strikable(d)), "?")
-    for action, spec in DECISIONS.items():
-        trial = Decision(
-            delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text=text, override=True
-        )
-        with suppress(Refused):
-            spec.guard(d, trial)
-            possible.append(action)
-    return possible
 
 
 def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None) -> Transition:
