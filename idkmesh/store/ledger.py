@@ -323,11 +323,12 @@ class Ledger:
         with self.database.reading() as connection:
             return list(connection.scalars(select(delegations.c.id).order_by(delegations.c.number)))
 
-    def open_ids(self, *, holding_a_slot: bool = False) -> list[str]:
+    def open_ids(self, *, holding_a_slot: bool = False, with_children: bool = True) -> list[str]:
         wanted = delegations.c.slot.is_not(None) if holding_a_slot else delegations.c.is_open
+        conditions = [wanted] if with_children else [wanted, IS_LISTED]
         with self.database.reading() as connection:
             return list(
-                connection.scalars(select(delegations.c.id).where(wanted).order_by(delegations.c.number))
+                connection.scalars(select(delegations.c.id).where(*conditions).order_by(delegations.c.number))
             )
 
     def entries(self, delegation_id: str, after: int = 0) -> list[Entry]:

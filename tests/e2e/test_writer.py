@@ -12,6 +12,7 @@ from idkmesh.store.audit import audit
 from tests.e2e.test_copies_and_backups import follow_the_docs
 from tests.support.mesh import eventually, toml_table
 from tests.support.repos import make_repo
+from tests.support.web import Html, visitor
 
 PYTHON = str(Path(sys.executable).resolve())
 TASK = "Make double(2) return 4"
@@ -57,6 +58,10 @@ def test_the_writer_works_beside_the_implementer_and_neither_sees_the_other(warm
     listed = [row for row in warm.json("list") if row["repository"] == d.source.repository]
     assert [(row["id"], row["cost_usd"]) for row in listed] == [(name, 1.25)]
     assert warm.get(shown["writer"]).state == "finished"
+    browser = visitor(warm)
+    page = Html(browser.get(f"/delegations/{name}")).text
+    assert "Doubled." in page and "Acceptance tests: writer" in page
+    assert browser.get(f"/delegations/{shown['writer']}").status_code == 200
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def status_of(installation: Installation) -> dict[str, Any]:
         "home": str(installation.home.root),
         "log": str(service_log(installation.home)),
         "draining": ledger.is_draining(),
-        "open": len(ledger.open_ids()),
+        "open": len(ledger.open_ids(with_children=False)),
         "at_work": len(ledger.open_ids(holding_a_slot=True)),
     }
 
