@@ -47,7 +47,7 @@ def job(
 
 
 def _show(outcome: "Outcome", json: bool) -> None:
-    """Prints only ids and states, since a public repository's job log is public."""
+    """Print the job's outcome, with only ids and states, since anyone can read a public repository's job log."""
     from dataclasses import asdict
 
     if json:

@@ -61,5 +61,5 @@ def open_tower(
 
 
 def _has_display() -> bool:
-    """Without a graphical display, a text browser would take over the terminal and use up the sign-in link."""
+    """Whether a graphical display exists. Without one, a text browser could open and use up the sign-in link."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

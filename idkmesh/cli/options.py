@@ -47,8 +47,8 @@ def task_from(text: str | None, file: Path | None) -> "WorkUnit":
     if file is not None and text is None:
         return work_from(read_text(Path("/dev/stdin") if str(file) == "-" else file, MAX_TASK_CHARACTERS))
     if text is not None and file is None:
-        # Catch two mistakes, an issue's URL or a file's name as the text. Either would pay an agent for an empty
-        # task.
+        # Refuse a task whose text is only an issue's URL or a file's name. The agent would get no description of
+        # the work, and the run would still cost money.
         if re.fullmatch(r"https?://\S+/issues/\d+\S*", text):
             raise UsageError(f"That is only an issue's address. To use the issue, write --issue {text}")
         if re.fullmatch(r"\S+\.(md|txt|jsonl?)", text) and isfile(text):  # noqa: PTH113 - it never raises

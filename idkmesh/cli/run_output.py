@@ -28,7 +28,7 @@ async def follow_and_present(
     timeout: float | None = None,
     after: int = 0,
 ) -> int:
-    """Returns the exit code."""
+    """Follow a delegation unless `detach` is set, print the result, and return the exit code."""
     from idkmesh.cli.follow import follow
     from idkmesh.cli.present import EXIT_CODES, TIMED_OUT, present
     from idkmesh.service.delegations.views import refreshed

@@ -1,4 +1,4 @@
-"""Makes sure that the mirror has a base, whether its repository is local or on a forge."""
+"""Makes sure that the local git mirror has a task's base commit, whether its repository is local or on a forge."""
 
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.work import Source

@@ -10,7 +10,8 @@ from idkmesh.domain.connection import Fault
 
 Probe = Callable[[], Coroutine[Any, Any, list[Fault]]]
 
-# How long admission waits for a new probe of a server that was down. A hanging server costs no more than this.
+# How long admission waits for a new probe of a server that was down. A server that hangs delays admission by no
+# more than this.
 RECHECK_WAIT_SECONDS = 0.25
 MAX_RECHECK_INTERVAL_SECONDS = 60
 
@@ -23,7 +24,10 @@ class _Outage:
 
 
 class ProbeCache:
-    """Caches healthy results and outages. Other faults are probed every time, so that a fix shows at once."""
+    """Caches probes that found a connection healthy or its server down.
+
+    Other problems, such as a missing secret, are probed every time, so that a fix shows at once.
+    """
 
     def __init__(self) -> None:
         self.recovered_at: float | None = None

@@ -102,11 +102,11 @@ class Answerable(Protocol):
     """An agent whose work can pause for a person's answer, which `observe` reports as `Paused`."""
 
     async def answer(self, dispatch: Dispatch, occasion: str, text: str) -> None:
-        """Send the answer once, and only if the work is still in the wait that `occasion` identifies."""
+        """Send the answer at most once, and only if the work still waits on the question that `occasion` identifies."""
 
 
 def _normalized_repository(repository: str) -> str:
-    """Spell a folder or a web address from `repositories` as `Source.repository` does, so that the two compare."""
+    """Normalise a folder or URL from `repositories` to the form of `Source.repository`, so they can be compared."""
     if "://" in repository:
         return web_address(repository)
     return str(expanded(repository).resolve())

@@ -79,8 +79,8 @@ class WorkerService:
         self, token: str, claim: Claim, seconds: float, hung_up: Callable[[], Awaitable[bool]]
     ) -> Assignment | None:
         deadline = time.monotonic() + seconds
-        # Stop when the client disconnects: an offer given to an absent worker would be stuck for the whole recovery
-        # window.
+        # Stop waiting when the worker disconnects. A run assigned to a worker that has gone would be stuck until
+        # `recovery_window` has passed.
         while not await hung_up():
             if assignment := await asyncio.to_thread(self._claim, token, claim):
                 self._claimed.set()
@@ -172,9 +172,9 @@ class WorkerService:
         return offer
 
     def _close_if_settled(self, offer: Offer) -> None:
-        """Close an offer whose run has ended.
+        """Close an offer if the ledger says that its run has ended.
 
-        `idkmesh reconcile --stopped` ends a run without telling the connector.
+        This is needed because `idkmesh reconcile --stopped` ends a run without updating the offer.
         """
         runs = () if offer.ending else self._ledger.get(offer.binding.delegation).runs
         if any(run.id == offer.binding.run and not run.is_live for run in runs):

@@ -1,1 +1,1 @@
-"""HTTP: a thin face on the service."""
+"""The HTTP API and the pages: a thin layer over `service`."""

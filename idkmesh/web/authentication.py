@@ -44,7 +44,7 @@ class AuthenticatedRequest:
     caller: Caller
 
     def find(self, prefix: str) -> Delegation:
-        """Handlers look delegations up only through this, which limits them to the caller's repositories."""
+        """Find a delegation in the caller's repositories. Handlers must use this for every look-up."""
         return access.find(self.installation, self.caller, prefix)
 
 

@@ -33,7 +33,7 @@ def in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 
 
 def on_side_loop(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Run a coroutine on a second event loop. The service's coroutines block on SQL between awaits."""
+    """Run a coroutine on a second event loop, so that its blocking SQL calls do not stall the main loop."""
 
     @wraps(function)
     async def call(*arguments: P.args, **keywords: P.kwargs) -> T:

@@ -12,7 +12,8 @@ from idkmesh.store.home import Home
 from idkmesh.web.limits import limited
 from idkmesh.web.problems import problem
 
-# The events that we use are far smaller. If a larger one is refused, the next poll finds the change.
+# The webhook events that we use are far smaller than this. If a larger one is refused, the next poll finds the
+# change.
 MAX_BODY_BYTES = 2 * 1024**2
 
 

@@ -46,7 +46,7 @@ Token = Annotated[str, Depends(_token)]
 
 def _authenticating_route(reception: WorkerService) -> type[APIRoute]:
     class WorkerRoute(APIRoute):
-        """Checks the worker's token first. A dependency would run only after FastAPI has read the body."""
+        """A route that checks the worker's token before reading the body, which a FastAPI dependency cannot do."""
 
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handle = super().get_route_handler()

@@ -51,7 +51,11 @@ class Clone:
             await self._fetch(f"+{commit}:refs/bases/{commit}", "--no-tags")
 
     async def fetch_pull(self, number: int, head: str) -> None:
-        """Fetch the pull ref, which also works for deleted forks. If that lags behind a push, fetch by SHA."""
+        """Fetch a pull request's head commit.
+
+        The forge's pull request ref is tried first, because it works even if the fork was deleted. If that ref does
+        not have the latest push yet, the commit is fetched by its SHA.
+        """
         ref = self._forge.pull_ref(number)
         try:
             await self._fetch(f"+{ref}:{ref}", "--no-tags")
@@ -62,7 +66,7 @@ class Clone:
             await self._fetch(f"+{head}:{ref}", "--no-tags")
 
     async def fetch_submodules(self, commit: str, into: Path | None = None) -> None:
-        """Fetch the submodules on the same forge to where the mirror imports them from. Others stay empty."""
+        """Fetch the submodules that are on the same forge, for the mirror to import. Other submodules stay empty."""
         into, blob = into or self._folder / "modules", f"--blob={commit}:.gitmodules"
         listed = await self._git(
             "config", "-z", blob, "--get-regexp", r"^submodule\..*\.(path|url)$", ok=(0, 1, 128)
@@ -105,7 +109,8 @@ class Clone:
         except _PushRejected as refusal:
             if "[remote rejected]" not in str(refusal):
                 return False
-            # curl repeats a request whose reply was lost. The repeat is rejected if the first moved the branch.
+            # Check whether the push succeeded after all. Git's HTTP library resends a request whose reply was lost,
+            # and the forge rejects the second request if the first one already moved the branch.
             if await self.tip_in(name, branch) != commit:
                 raise Refused(
                     f"{self._forge.driver.title} refused the push: {refusal}", FailureCode.AUTHORIZATION_ERROR
@@ -113,7 +118,7 @@ class Clone:
         return True
 
     async def tip_in(self, name: str, branch: str) -> str:
-        """Empty if that repository has no such branch."""
+        """The commit at the tip of `branch` in the repository `name`, or an empty string if there is no such branch."""
         listed = await self.online(await self._clone(), "ls-remote", self._url(name), f"refs/heads/{branch}")
         return listed.partition("\t")[0]
 
@@ -142,7 +147,8 @@ class Clone:
     async def _fetch(self, refspec: str, *options: str) -> None:
         git = (await self._clone()).with_config("gc.auto=0", "maintenance.auto=false")
         async with locked(self._folder) as lock:
-            # Every writer holds our lock, so any git lock file here was left by a killed process.
+            # Delete git's leftover lock files. Every process that writes to this clone holds our own lock, so a git
+            # lock file here can only come from a process that was killed.
             for stale in Path(self._folder, "refs").rglob("*.lock"):
                 stale.unlink()
             fetch = ("fetch", "--quiet", "--no-write-fetch-head", "--update-head-ok", *options)
@@ -151,7 +157,9 @@ class Clone:
     async def online(self, git: Git, *arguments: str) -> str:
         """Run git with the forge's credentials.
 
-        One argument must be HOST/OWNER/NAME.git. If git fails there, the forge is asked for another address.
+        One argument must be the repository's URL, as HOST/OWNER/NAME.git. It is replaced by the last known git
+        address. If git fails, the forge's API is asked for the current address, and git is run again if that
+        differs.
         """
         usual = next(each for each in arguments if each.startswith(self._forge.driver.web_url))
         name = usual.removeprefix(f"{self._forge.driver.web_url}/").removesuffix(".git")

@@ -19,7 +19,7 @@ class ForgeDriver(ForgeSettings):
     """A connection to a server that hosts repositories, pull requests and issues."""
 
     def forge(self, host: Host, name: str, before_write: BeforeWrite | None = None) -> Forge:
-        """`before_write` is awaited before each API request that changes something."""
+        """Create the client for the repository `name`. It awaits `before_write` before each API write."""
         raise NotImplementedError
 
     def tracker(self, host: Host, name: str, before_write: BeforeWrite | None = None) -> IssueTracker:
@@ -34,7 +34,10 @@ class ForgeDriver(ForgeSettings):
         raise NotImplementedError
 
     async def confirmed_name(self, host: Host, url: str) -> str | None:
-        """OWNER/NAME, if the API lists `url` as an address of that repository, as behind a gateway."""
+        """The OWNER/NAME of the repository at `url`, if the forge's API confirms that address, or else None.
+
+        Behind a reverse proxy, a repository's addresses can be on another host than the API.
+        """
         return None
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:

@@ -1,4 +1,4 @@
-"""Git LFS transfers through the batch API at the repository's own address. `.lfsconfig` is ignored."""
+"""Git LFS transfers, always through the LFS batch API at the repository's own address. `.lfsconfig` is ignored."""
 
 from __future__ import annotations
 

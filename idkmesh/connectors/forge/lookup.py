@@ -28,7 +28,10 @@ async def match_remotes(host: Host, folder: Path, drivers: Mapping[str, Driver])
 
 
 async def match_urls(host: Host, urls: list[str], drivers: Mapping[str, Driver]) -> list[tuple[str, str]]:
-    """The connection and OWNER/NAME of each URL. An API is asked only if no URL is simply HOST/OWNER/NAME."""
+    """The connection and OWNER/NAME of each URL that is on a configured forge.
+
+    The forges' APIs are asked only if none of the URLs has the plain form HOST/OWNER/NAME.
+    """
     pairs = [(url, *each) for url in urls for each in forge_connections(drivers).items()]
     direct = [(connection, name) for url, connection, driver in pairs if (name := _direct_name(driver, url))]
     return direct or [

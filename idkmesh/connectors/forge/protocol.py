@@ -51,7 +51,7 @@ class Forge(Protocol):
 
     @property
     def folder(self) -> Path:
-        """Holds the clone and the poller's cursor. It can be deleted without loss."""
+        """The local folder for the clone and the record of polling progress. It can be deleted without loss."""
         return self.host.home.folder(self.driver.driver) / self.project
 
     @property
@@ -71,13 +71,13 @@ class Forge(Protocol):
         """The last known git address of the repository OWNER/NAME on this forge."""
 
     async def refresh_git_url(self, name: str) -> None:
-        """Ask the API for that address. Called after git has failed at the known one."""
+        """Ask the API for the repository's current git address. Called after git has failed at the known address."""
 
     async def git_credentials(self) -> tuple[str, str]:
         """The user name and password for git and LFS over HTTP."""
 
     def forget_credentials(self) -> None:
-        """Git was refused, so read the secret again on the next call."""
+        """Drop the cached credentials after the forge refused them, so that the next call reads the secret again."""
 
     def pull_ref(self, number: int) -> str:
         """The ref at which the forge keeps a pull request's head. The ref may lag behind a push."""
@@ -85,7 +85,7 @@ class Forge(Protocol):
     async def pull(self, number: int) -> Pull: ...
 
     async def open_pulls(self, *, first_page: bool = False) -> list[Pull]:
-        """Newest first."""
+        """The open pull requests, newest first."""
 
     async def pull_from(self, repository: str, branch: str) -> Pull | None:
         """The newest pull request from that branch, open or not."""
@@ -93,7 +93,10 @@ class Forge(Protocol):
     async def create_pull(
         self, repository: str, branch: str, *, base: str, title: str, body: str, draft: bool
     ) -> Pull:
-        """Raises `Unavailable` if the branch already has one, which `pull_from` will find later."""
+        """Open a pull request.
+
+        Raises `Unavailable` if the branch already has one. A later call of `pull_from` will find it.
+        """
 
     async def retarget_pull(self, number: int, base: str) -> None: ...
 
@@ -101,17 +104,21 @@ class Forge(Protocol):
         """Replace the description. Does nothing if the forge does not allow that."""
 
     async def close_pull(self, number: int) -> None:
-        """Does nothing if the forge does not allow that."""
+        """Close the pull request. Does nothing if the forge does not allow that."""
 
     async def pull_overview(self, number: int, recent: Mapping[int, Issue]) -> Issue:
-        """`recent` is the tracker's latest listing, which saves a request if it includes pull requests."""
+        """The pull request's summary, in the form of an `Issue`.
+
+        `recent` holds the recently updated issues by number. If the pull request is among them, no request is
+        needed.
+        """
 
     async def pull_comments(self, overview: Issue) -> list[Comment]: ...
 
     async def pull_events(self, number: int) -> list[IssueEvent]: ...
 
     async def reviews(self, number: int) -> list[PullReview]:
-        """Oldest first, without the reviews that only comment."""
+        """The pull request's reviews, oldest first, without the reviews that only comment."""
 
     async def line_comments(self, number: int) -> list[LineComment]: ...
 
@@ -136,35 +143,38 @@ class IssueTracker(Protocol):
         """What that user may do in the repository now."""
 
     async def recent(self, since: str | None = None) -> list[Issue]:
-        """The issues updated last, open or not: one page, or all back to and including the time `since`."""
+        """The most recently updated issues, open or closed: one page, or all those updated at or after `since`."""
 
     async def open_issues(self, label: str | None = None) -> list[Issue]:
-        """Oldest first, without pull requests. A label that does not exist matches no issue."""
+        """The open issues, oldest first, without pull requests. A label that does not exist matches no issue."""
 
     async def issue(self, number: int) -> Issue:
         """Fails with the code `not_found` if the issue was deleted or moved."""
 
     async def issue_text(self, number: int) -> IssueText | None:
-        """None if the forge does not report when an issue's text was edited."""
+        """The issue's text and the time of its last edit, or None if the forge does not report edit times."""
 
     async def events(self, number: int) -> list[IssueEvent]:
-        """Oldest first."""
+        """The issue's history, such as labels being applied, oldest first."""
 
     async def comments(self, issue: Issue) -> list[Comment]:
-        """Oldest first, without system notes and without comments that some readers cannot see."""
+        """The issue's comments, oldest first, without system notes or comments that some readers cannot see."""
 
     async def write_comment(
         self, issue: Issue, thread: list[Comment], old: Comment | None, body: str
     ) -> Issue:
-        """Edit `old`, or add a comment to `thread`. Returns the issue as it is after the write."""
+        """Edit the comment `old`, or add a comment if `old` is None. Returns the issue as it is after the write.
+
+        `thread` is the list of the issue's comments before the write.
+        """
 
     async def labels(self) -> list[str]: ...
 
     async def create_label(self, name: str, color: str, description: str) -> bool:
-        """False if the label already exists."""
+        """Create a label in the repository. Returns False if the label already exists."""
 
     async def add_labels(self, number: int, names: Sequence[str]) -> bool:
-        """False if the forge wants `create_label` to be called for them first."""
+        """Add labels to an issue. Returns False if the forge requires `create_label` to be called for them first."""
 
     async def remove_label(self, number: int, name: str) -> None:
-        """Does nothing if the issue lacks the label."""
+        """Remove a label from an issue. Does nothing if the issue lacks the label."""

@@ -28,7 +28,7 @@ class ForgeSettings(Driver):
     title: ClassVar[str]
     """The forge's name in messages."""
     requests_per_second: ClassVar[float] = 10
-    """The poller keeps its average below this rate."""
+    """The poller keeps its average rate of API requests below this number."""
 
     secret: SecretReference
     base_url: BaseUrl

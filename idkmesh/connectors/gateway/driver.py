@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from idkmesh.execution.host import Host
     from idkmesh.execution.run_folder import RunFolder
 
-# A run that fails with one of these codes is never blamed on an error in the gateway's record.
+# Failures that this machine caused. A run keeps such a code even if the gateway also logged a failed model request.
 _HOST_FAILURES = (FailureCode.WORKER_LOST, FailureCode.SANDBOX_FAILURE)
 
 
@@ -149,7 +149,8 @@ class GatewayDriver(LocalDriver):
         failed = by_exit if isinstance(by_exit, Failed) else None
         failure = record.halt
         if not failure and not isinstance(by_exit, Asked) and not (failed and failed.code in _HOST_FAILURES):
-            # Some agents exit with code 0 after the server refused their request, so check the record too.
+            # Look for a failed request in the gateway's log even if the agent reported success, because some agents
+            # exit with code 0 after the model server refused their request.
             failure = record.last_failure if record.charges else record.denial
         if not failure:
             return by_exit

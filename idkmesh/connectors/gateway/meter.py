@@ -32,18 +32,22 @@ class SpendMeter:
         self._failing_since: float | None = None
 
     async def open(self, estimate: Charge) -> int:
-        """Reserve a request's estimated cost, and return its number. Near the allowance, requests go one at a time."""
+        """Reserve a request's estimated cost, and return the request's number.
+
+        When the run has nearly spent its allowance, a request waits until the earlier ones have finished.
+        """
         while self._in_flight and self._spent + sum(self._in_flight.values()) >= self._allowance:
             await self._next_settlement()
-        # Only the next request is refused. The reply that exceeded the allowance was delivered, because it may be
-        # the last one that the agent needs.
+        # Refuse this request if earlier ones have used up the allowance. The reply that went over the allowance was
+        # still delivered, because it might have been the last one that the agent needed.
         if round(self._spent, 9) >= self._allowance:
             detail = f"The agent spent ${self._spent:.2f} of the ${self._allowance:.2f} that it was allowed"
             self._halt(ModelError(FailureCode.BUDGET_EXHAUSTED, detail))
         if self.halted.is_set():
             raise Denied(402, "This run has been stopped.")
         number = next(self._numbers)
-        # If the supervisor dies before `settle`, the request is charged this reserved amount.
+        # Log an estimated cost now. If this process dies before `settle` logs the real cost, the estimate is
+        # charged.
         reserved = replace(estimate, cost_usd=max(estimate.cost_usd, self._highest_cost))
         try:
             self._recorder.write("sent", number, reserved)
@@ -68,7 +72,8 @@ class SpendMeter:
             return
         self._failing_since = self._failing_since or time.monotonic()
         failing_for = time.monotonic() - self._failing_since + (failure.retry_after_seconds or 0)
-        # Leave a short outage to the agent's own retries, which keep the agent's context.
+        # Stop the run only for a permanent failure or a long outage. During a short outage the agent retries by
+        # itself and keeps its conversation, which a new run would lose.
         if failure.code in PERMANENT_FAILURES or failing_for >= self._max_outage_seconds:
             self._halt(failure)
 

@@ -84,7 +84,10 @@ class Record:
 
 
 def trace_requests(folder: Path, delegation: str, run: str) -> None:
-    """Export a span for each logged request. The gateway cannot, because the supervisor loads no telemetry."""
+    """Export a trace span for each request in the gateway's log.
+
+    The gateway cannot export spans itself, because its process, the run's supervisor, loads no telemetry library.
+    """
     if not (report := reporter()):
         return
     sent: dict[int, float] = {}

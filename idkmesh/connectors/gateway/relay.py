@@ -30,7 +30,7 @@ class Relay:
     ) -> None:
         self.usage_reader = UsageReader(call.protocol, len(call.body))
         self.billed = True
-        """False once it is certain that the server did no work."""
+        """Whether the request may be billed. False once it is certain that the model server did no work."""
         self._upstream = upstream
         self._call = call
         self._agent = agent

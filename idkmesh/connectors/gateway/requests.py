@@ -15,7 +15,8 @@ _FORWARDED_HEADERS = re.compile(
     r"|(session|thread|conversation)[-_]id|(anthropic|x-stainless|x-claude-code|x-codex|x-openai)-[\w-]+"
 )
 _FORWARDED_QUERIES = ("alt=sse", "beta=true")
-# These fields could reach another model or server, or cause charges after the reply has ended.
+# Request fields that are refused, because they could select another model or server, or cause charges after the
+# reply has ended.
 _FORBIDDEN_FIELDS = ("background", "preset", "prompt", "api_base", "base_url")
 _FALLBACK_FIELDS = ("models", "fallbacks")
 _PROVIDER_TOOL_FIELDS = ("web_search_options", "search_parameters", "plugins", "mcp_servers", "container")
@@ -95,7 +96,7 @@ def _parse_request(body: bytes, web: bool) -> dict[str, Any]:
     def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         part = dict(pairs)
         if len(part) < len(pairs):
-            # The gateway would check one of the values, and the server might use the other.
+            # Refuse a repeated JSON field: the gateway would check one value, and the server might use the other.
             raise Denied(400, "The request repeats a field.")
         if not web and _is_link(part):
             raise Denied(403, "The provider may not fetch a URL for this run. Send the content itself.")
@@ -117,7 +118,7 @@ def _is_link(part: dict[str, Any]) -> bool:
     values = (
         text(each, *path) for each in containers for path in ((), ("url",), ("fileUri",), ("file_uri",))
     )
-    # Base64 data has no colon, and every URL has one.
+    # Treat a value with a colon as a URL, since base64 data has no colon. A `data:` URL is inline content.
     return any(":" in value and not value.startswith("data:") for value in values)
 
 

@@ -1,4 +1,4 @@
-"""A repository's addresses. Behind a gateway, its git and web addresses do not follow from `base_url`."""
+"""A repository's git and web addresses. Behind a reverse proxy, they cannot be derived from `base_url`."""
 
 import re
 from contextlib import suppress
@@ -24,7 +24,7 @@ async def fetch(client: Client, name: str) -> Addresses:
 
 
 def _addresses(name: str, reply: object) -> Addresses:
-    """Empty if the reply is malformed, or if a redirect led to a repository of another name."""
+    """Parse the addresses in an API reply. They are empty if it is malformed or describes another repository."""
     with suppress(MalformedReply):
         found = parse(f"GET /repos/{name}", Addresses, reply)
         if (found.full_name or name).lower() == name.lower():
@@ -35,8 +35,8 @@ def _addresses(name: str, reply: object) -> Addresses:
 def git_url(client: Client, driver: GitHubSettings, name: str) -> str:
     """The cached `clone_url` if it is safe to use, or else HOST/OWNER/NAME.git.
 
-    Git sends the token there, so plain HTTP is allowed only on a private network. Only a server on this
-    machine may name a local folder.
+    Git sends the token to this address, so a plain HTTP address is accepted only on a private network. The path of
+    a local folder is accepted only from an API server that runs on this machine.
     """
     cached = client.cached(f"/repos/{name}")
     url, api = _addresses(name, cached.body).clone_url if cached else "", urlsplit(driver.base_url)
@@ -49,7 +49,7 @@ def git_url(client: Client, driver: GitHubSettings, name: str) -> str:
 
 
 async def confirmed_name(host: Host, driver: GitHubSettings, url: str) -> str | None:
-    """OWNER/NAME, if `url` ends with that and the API lists `url` as an address of that repository."""
+    """The OWNER/NAME at the end of `url`, if GitHub's API lists `url` as an address of that repository."""
     name = "/".join(host_and_path(url).split("/")[-2:])
     if driver.web_url == "https://github.com" or not re.fullmatch(REPOSITORY, name):
         return None

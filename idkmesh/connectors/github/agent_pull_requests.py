@@ -1,4 +1,4 @@
-"""What a hosted agent needs of GitHub: its repository, a branch to start from, and proof of its pull request.
+"""The GitHub operations for a hosted agent: find its repository, create its starting branch, check its pull request.
 
 Each function is safe to repeat. `Unavailable` means "try later"; any other `IdkmeshError` is final.
 """
@@ -65,7 +65,11 @@ async def confirm_pull_request(
     bases: Collection[str] = (),
     limits: ChangeLimits | None = None,
 ) -> tuple[CandidateReference, Attestation]:
-    """Check an agent's pull request URL with GitHub. The target must be the source's branch or in `bases`."""
+    """Check the pull request that an agent reported, and store its head as a candidate.
+
+    The pull request must be open, be in this repository, start from the task's base commit, and target either the
+    task's branch or a branch in `bases`.
+    """
     parts = re.fullmatch(rf"(\S+/{re.escape(repo.name)})/pull/(\d{{1,9}})/?", url.strip(), re.I)
     if not parts or not (
         parts[1].lower() == repo.url or await addresses.confirmed_name(repo.host, repo.driver, parts[1])

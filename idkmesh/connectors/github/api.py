@@ -39,7 +39,7 @@ class RepositoryApi:
         return parse(f"{verb} {self.url(path)}", shape, await self.write(verb, path, **content))
 
     async def if_supported(self, feature: str, call: Callable[[], Awaitable[T]]) -> T | None:
-        """None if an older server, a gateway or the token's permissions rule the feature out."""
+        """Return the result of `call`, or None if the server, a proxy or the token's permissions lack the feature."""
         if (key := f"{self.name} {feature}") not in self.client.unsupported:
             try:
                 return await call()

@@ -31,7 +31,7 @@ T = TypeVar("T")
 GITHUB = GitHubSettings.title
 API_VERSION = "2022-11-28"
 TIMEOUT_SECONDS = 30
-# GitHub allows 80.
+# Stay below GitHub's limit of 80 writes a minute.
 WRITES_A_MINUTE = 75
 _RENEWAL = timedelta(minutes=10)
 _CACHE_DAYS = 30
@@ -72,7 +72,7 @@ class Client:
         self._writes: deque[float] = deque([-60.0] * WRITES_A_MINUTE, WRITES_A_MINUTE)
         self.sent = 0
         self.unsupported: set[str] = set()
-        """The optional features that GitHub has refused. Each refusal costs quota, so a process asks once."""
+        """The optional features that GitHub has refused. They are not tried again, as each try uses API quota."""
 
     async def token(self) -> str:
         if not self._token or self._expiry - _RENEWAL < datetime.now(UTC):
@@ -110,7 +110,11 @@ class Client:
         return self._login
 
     async def get(self, url: str, version: str | None = None) -> Page:
-        """An unchanged reply costs no quota. If the cached reply has this `version`, no request is sent."""
+        """Send a conditional GET, which uses no API quota if the cached reply is still current.
+
+        `version` is a value that the caller changes whenever the resource changes. If the cached reply was stored
+        with the same `version`, no request is sent.
+        """
         known = self.cached(url)
         if known and version and known.version == version:
             return known
@@ -127,7 +131,8 @@ class Client:
     async def get_all(self, url: str, version: str | None = None) -> list[Any]:
         """The items of all pages. `url` must ask for 100 a page."""
         pages = [await self._get_list(url, version)]
-        # A cached full page has no `next` link if the following page was added after it was cached.
+        # Ask for the next page after any full page, even without a `next` link. A cached page lacks that link if
+        # the following page came into existence later.
         while pages[-1].next_url or len(pages[-1].body) == 100:
             page = await self._get_list(pages[-1].next_url or f"{url}&page={len(pages) + 1}", version)
             if any(page.body == each.body for each in pages):  # The server ignores the `page` parameter.
@@ -201,7 +206,8 @@ class Client:
         request = f"{verb} {url.partition('?')[0]}"
         asked = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
         with self._lock:
-            # The limit's end is kept on disk, so that all processes obey it, also after a restart.
+            # Send nothing while a rate limit lasts. The time at which it ends is kept on disk, so that all
+            # processes obey the limit, also after a restart.
             if (until := max(map(float, read_words(self._folder / "limited")), default=0)) > time.time():
                 raise RateLimited(GITHUB, until)
             self.sent += 1
@@ -209,7 +215,7 @@ class Client:
                 status, headers, text = self._requester.requestJson(
                     verb, url, headers=asked | ({"If-None-Match": etag} if etag else {}), input=content
                 )
-            # PyGithub raises the last two for a link or redirect to another host.
+            # PyGithub raises RuntimeError or AssertionError for a link or redirect to another host.
             except (RequestException, RuntimeError, AssertionError) as error:
                 raise Unavailable(
                     f"{self._driver.base_url} did not answer {request} ({type(error).__name__}). "
@@ -235,5 +241,8 @@ def _client(home: Home, driver: GitHubSettings, repository: str) -> Client:
 
 
 def client_for(home: Home, driver: GitHubSettings, repository: str) -> Client:
-    """One client per token, so that its writes share one pace. An App has one token per repository."""
+    """The shared client for a token, so that all writes with that token count towards one rate limit.
+
+    A GitHub App has a separate token, and so a separate client, for each repository.
+    """
     return _client(home, driver, repository if driver.app_id else "")

@@ -103,7 +103,7 @@ class GitHubForge(Forge):
         await self._edit_if_allowed(number, state="closed")
 
     async def _edit_if_allowed(self, number: int, **fields: str) -> None:
-        """If GitHub refuses the edit, this process does not send the same edit again."""
+        """Edit a pull request. If GitHub refuses, this process does not send the same edit again."""
         feature = f"pull {number} {digest_of(canonical(fields))}"
         await self._api.if_supported(feature, lambda: self._api.write("PATCH", f"pulls/{number}", **fields))
 

@@ -7,7 +7,7 @@ from pydantic import AliasPath, AwareDatetime, BeforeValidator, ConfigDict, Fiel
 from idkmesh.domain import forge_items as items
 from idkmesh.domain.model import Commit, Model
 
-# GitHub shows a deleted user under this name, and sends null for them.
+# GitHub's API sends null in place of a deleted user. Its website shows such a user under this name.
 _DELETED_USER = "ghost"
 _FAILED = ("failure", "error", "timed_out")
 _EVENTS: dict[str, Literal["labeled", "renamed", "closed"]] = {
@@ -260,7 +260,7 @@ class CheckRuns(Reply):
 
 
 class Permission(Reply):
-    """A user's permission. `permission` reports maintain as write and triage as read."""
+    """A user's access to a repository. `permission` gives the role "maintain" as "write", and "triage" as "read"."""
 
     permission: str
     role_name: Text = ""

@@ -20,6 +20,6 @@ class GitHubSettings(ForgeSettings):
 
     @property
     def web_url(self) -> str:
-        """Enterprise Server has its API under /api/v3. The others have theirs on the host `api.HOST`."""
+        """The website's address, derived from the API's: HOST/api/v3 on Enterprise Server, and api.HOST elsewhere."""
         url = urlsplit(self.base_url.lower())
         return f"{url.scheme}://{url.netloc if url.path else url.netloc.removeprefix('api.')}"

@@ -24,7 +24,7 @@ ISSUE_TEXT = """query($owner: String!, $name: String!, $number: Int!) {
 
 
 def _comments_version(issue: Issue) -> str:
-    """Changes whenever the issue's comments do, so that unchanged comments need no request."""
+    """A cache key that changes whenever the issue's comments do, so that unchanged comments need no request."""
     return f"{issue.updated_at} {issue.comment_count}"
 
 
@@ -72,7 +72,7 @@ class GitHubTracker(IssueTracker):
         return issue.item()
 
     async def issue_text(self, number: int) -> IssueText | None:
-        """Only GraphQL reports edit times, and some servers and tokens do not offer it."""
+        """Fetch the text and its edit time through GraphQL. None if the server or token does not offer GraphQL."""
         (owner, _, name), data = self._api.name.partition("/"), None
         with suppress(Rejected):
             data = await self._api.if_supported(
@@ -100,7 +100,8 @@ class GitHubTracker(IssueTracker):
         self, issue: Issue, thread: list[Comment], old: Comment | None, body: str
     ) -> Issue:
         url = self._api.list_url(path := f"issues/{issue.number}/comments")
-        # If the reply is lost, this entry makes `comments` ask GitHub, even if the issue's count lags.
+        # Put an empty entry in the cache before writing. If the reply to the write is lost, the entry makes
+        # `comments` ask GitHub even while the issue still reports zero comments.
         self._client.cache(url, Page([]))
         verb, path = ("PATCH", f"issues/comments/{old.id}") if old else ("POST", path)
         new = (await self._api.write_and_parse(replies.Comment, verb, path, body=body)).item()
@@ -121,14 +122,14 @@ class GitHubTracker(IssueTracker):
         )
 
     async def add_labels(self, number: int, names: Sequence[str]) -> bool:
-        """GitHub usually creates the labels that the repository lacks, but does not promise to."""
+        """Add labels. Returns False if GitHub refuses, as it may when the repository lacks one of them."""
         return await self._write_unless((404, 422), "POST", f"issues/{number}/labels", labels=list(names))
 
     async def remove_label(self, number: int, name: str) -> None:
         await self._write_unless((404,), "DELETE", f"issues/{number}/labels/{quote(name, safe='')}")
 
     async def _write_unless(self, statuses: tuple[int, ...], verb: str, path: str, **content: object) -> bool:
-        """False if GitHub refuses with one of those statuses."""
+        """Send a write request. Returns False, instead of raising, if GitHub refuses with one of `statuses`."""
         try:
             await self._api.write(verb, path, **content)
         except Rejected as refusal:

@@ -45,7 +45,9 @@ class JulesAgent:
         await launcher.send()
         try:
             launch = await launcher.resolve()
-        except IdkmeshError as error:  # An `IdkmeshError` from `start` would claim that nothing started.
+        except IdkmeshError as error:
+            # Report the outcome as unknown, since the session may exist. An `IdkmeshError` from `start` would tell
+            # the caller that nothing started.
             raise Outage(str(error)) from None
         if launch.session:
             return o.Found(handle=launch.session)
@@ -110,7 +112,10 @@ class JulesAgent:
         )
 
     async def cancel(self, dispatch: Dispatch) -> bool:
-        """Archive the session, since Jules cannot cancel one. That frees its slot, but only an ending proves a stop."""
+        """Archive the session, since Jules cannot cancel one. Returns True only if it has ended or was never created.
+
+        Archiving frees the session's slot at Jules, but does not prove that the work has stopped.
+        """
         launcher = self._launcher(dispatch)
         await launcher.forbid_create()
         try:
@@ -121,7 +126,8 @@ class JulesAgent:
                 await self._api.call_method(name, "archive")
                 state = await self._refresh_state(launcher.folder, name)
                 if not state.has_ended:
-                    # Delete the branch now: if a person settles the run, `collect` may never be called.
+                    # Delete the starting branch now. `collect` normally deletes it, but may never be called if a
+                    # person declares the run stopped.
                     await launcher.branch.remove()
         except Outage as outage:
             raise IdkmeshError(str(outage), FailureCode.PROVIDER_UNAVAILABLE) from None
@@ -146,7 +152,8 @@ class JulesAgent:
             except Unavailable as outage:
                 raise Outage(str(outage)) from None
             await write(folder.remains, remains)
-        # Deleting the branch would close a pull request that targets the branch.
+        # Keep the starting branch if the result is a pull request: deleting the branch that a pull request targets
+        # would close the pull request.
         if not (remains.work and remains.work.pull_request):
             await launcher.branch.remove()
         return remains
@@ -165,7 +172,8 @@ class JulesAgent:
             if known and known.has_ended and not after_end:
                 return known
             session = await self._api.session(name)
-            # A message can restart an ended session, but the run's ending is final.
+            # Once a session has been seen to end, keep that state. A message can restart the session at Jules, but
+            # a run that has ended must stay ended.
             if known and known.has_ended:
                 session = known.session.model_copy(update={"outputs": session.outputs})
             state = known.model_copy(update={"session": session}) if known else SessionState(session=session)
@@ -195,7 +203,10 @@ class JulesAgent:
         return state
 
     async def _answer(self, launcher: SessionLauncher, occasion: str, text: str) -> None:
-        """Raises `Outage` only if the answer has certainly not arrived."""
+        """Send a person's answer if the session still waits on the question that `occasion` identifies.
+
+        Raises `Outage` only if the answer has certainly not arrived.
+        """
         if not (name := (await launcher.resolve()).session):
             return
         now = observation_of(

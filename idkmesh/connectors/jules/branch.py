@@ -18,8 +18,8 @@ from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.host import Host
 
-# `[skip ci]`, because nobody has approved these files, and a push would run CI on them with the repository's
-# secrets.
+# The commit message has `[skip ci]` because nobody has approved these files. Without it, the push would run CI on
+# them with the repository's secrets.
 _MESSAGE = "Work in progress, for Jules to go on from [skip ci]"
 _WORKFLOWS = ".github/workflows/"
 
@@ -44,7 +44,10 @@ class StartingBranch:
         return await agent_pull_requests.repository_of(self.host, self.drivers, self.dispatch.source)
 
     async def commit(self) -> str:
-        """The base, or one commit on the base with an earlier run's files. Every host computes the same commit."""
+        """The commit to start from: the base, or a commit on top of it with an earlier run's files.
+
+        Every host computes the same commit id.
+        """
         source, earlier = self.dispatch.source, self.dispatch.start_from
         if not earlier:
             return source.base

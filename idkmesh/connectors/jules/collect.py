@@ -34,7 +34,11 @@ class Collector:
     branch: StartingBranch
 
     async def checkpoint(self, state: SessionState) -> CandidateReference | None:
-        """Save the newest patch, because a session can hang with its work done and `collect` needs an ended session."""
+        """Save the session's newest patch as a checkpoint.
+
+        A session can hang after finishing its work, and `collect` reads only ended sessions, so the work would
+        otherwise be lost.
+        """
         last, patch = read(self.folder.checkpoint, Checkpoint) or Checkpoint(), state.final_patch
         is_recent = abs(time.time() - last.made_at) < self.dispatch.policy.limits.checkpoint
         if not patch.unidiff_patch or is_recent or patch.fingerprint() == last.patch:

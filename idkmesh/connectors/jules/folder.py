@@ -1,4 +1,4 @@
-"""The local cache of a session's state. It only saves requests: a host without it reaches the same answers."""
+"""The local cache of a Jules session's state. It only reduces API requests: the results are the same without it."""
 
 import time
 from collections.abc import AsyncIterator

@@ -1,7 +1,7 @@
 """Creates exactly one session for a dispatch, although Jules's create request is not idempotent.
 
-The request is sent once, with a marker in its title, and only within `settle` of the dispatch. So after twice
-`settle`, any process on any host can tell from the list of sessions whether the session exists.
+The request is sent once, within `settle` seconds of the dispatch, with the dispatch's id in the session's title. If
+no session has that id after twice that time, any process on any host can conclude that none was created.
 """
 
 import asyncio
@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 def wants_pull_request(driver: JulesSettings, dispatch: Dispatch) -> bool:
     """Whether Jules should open the pull request.
 
-    Only an issue's pull request is followed, and only the first run opens it, since later runs must update it.
+    Only the first run of a task from an issue may. idkmesh follows pull requests only for such tasks, and
+    later runs must update the existing pull request.
     """
     is_first = dispatch.source.hosted and not dispatch.start_from
     is_allowed = "pull_request" in dispatch.requirements.candidate_types
@@ -65,7 +66,7 @@ class SessionLauncher:
         return time.time() - self.dispatch.dispatched_at.timestamp()
 
     async def send(self) -> None:
-        """Send the create request, unless it was already sent, is forbidden or would be too late."""
+        """Send the create request, unless it was already sent, `forbid_create` was called, or `settle` has passed."""
         async with self.folder.locked_launch() as launch:
             if not launch.may_send or self.dispatch.handle or self._age > self.driver.settle:
                 return
@@ -126,7 +127,8 @@ class SessionLauncher:
         request = await self._create_request(source)
         try:
             await self.branch.pin(repo)
-            # Create one session at a time: Jules refuses concurrent creates, with errors that blame the source.
+            # Create one session at a time. Jules refuses concurrent create requests, with errors that wrongly
+            # suggest a problem with the repository.
             async with locked(self.host.home.folder("jules")):
                 await write(self.folder.launch_file, LaunchState(may_send=False))
                 if self._age > self.driver.settle:

@@ -97,8 +97,9 @@ class LocalAgent:
             *folder.path.glob("*.jsonl"),
         )
         usage = self._driver.usage(folder) if checkpoint else Usage()
-        # Time asleep is left out of `timeout`, and `progress` starts again on waking. After a sleep the worker may
-        # run before the supervisor does, so the last heartbeat is advanced to the present here.
+        # Do not count time that the machine was suspended: move the start time later by that much, and count waking
+        # up as progress. Just after waking, the supervisor may not have recorded the suspension yet, so it is
+        # computed here from the supervisor's last heartbeat.
         sleep = (folder.heartbeat() or Heartbeat(time.time())).advanced_to(time.time())
         return Running(
             started_at=_modified(folder.start_record) + timedelta(seconds=sleep.slept_seconds),
@@ -128,7 +129,8 @@ class LocalAgent:
                 remains = await self._collect_once(dispatch, folder)
                 await asyncio.to_thread(write_durably, saved, remains.model_dump_json().encode())
                 trace_requests(folder.path, dispatch.delegation, dispatch.run)
-            # The agent could write anything to the exchange folder, including a secret, so delete the folder.
+            # Delete the folder through which the agent got its instruction and left its messages. The agent could
+            # have written anything there, including a secret.
             await asyncio.to_thread(remove_tree, folder.exchange)
             ResolvedSecrets(self._host.home, folder).forget()
             await (await self._workspaces(dispatch)).release(dispatch.id)
@@ -174,7 +176,8 @@ class LocalAgent:
     async def _summary(self, dispatch: Dispatch, folder: RunFolder) -> str | None:
         if not (words := _message(folder, "summary").strip() or self._driver.closing_words(folder)):
             return None
-        # Control characters are removed first, since their removal could join the parts of a secret.
+        # Remove control characters before redacting secrets. In the other order, removing them could join the
+        # pieces of a secret that the redaction had missed.
         words = clipped(words, 4 * _MESSAGE_BYTES)
         words = self._without_secrets(words, folder, await self._workspace(dispatch))
         return clipped(words, MAX_SUMMARY_BYTES) or None

@@ -36,7 +36,7 @@ async def prepare(
         log=folder.path / "setup.log",
     )
     exchange = sandbox.inside("exchange", folder.exchange)
-    # A cluster's store is remote.
+    # Read in a thread, because in a cluster the artifact store is reached over the network.
     stored = await asyncio.to_thread(host.artifacts.read, dispatch.instruction)
     instruction = as_text(Instruction.model_validate_json(stored))
     network = host.public_network() if driver.network == "public" else None

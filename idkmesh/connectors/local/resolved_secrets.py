@@ -1,4 +1,4 @@
-"""The secret values that one run was given. They are saved because a reference may later resolve differently."""
+"""The secret values that one run was given. They are saved because a secret may change before the run ends."""
 
 import json
 from collections.abc import Sequence

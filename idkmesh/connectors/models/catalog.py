@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from idkmesh.execution.proxy.addresses import denied_kind
 
-# Models with closed weights cannot be self-hosted, so a private server that offers one is a relay to its maker.
+# Name patterns of models with closed weights, by maker. These models cannot be self-hosted, so a private server
+# that offers one must be forwarding requests to the maker.
 _CLOSED_WEIGHTS = {"anthropic": r"claude", "openai": r"gpt-(?!oss)|o\d|codex", "google": r"gemini"}
 _OPEN_WEIGHTS = {
     "openai": r"gpt-oss",

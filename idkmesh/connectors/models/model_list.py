@@ -64,7 +64,8 @@ async def listing(upstream: Upstream, path: str) -> ModelList:
         document = parsed(body)
         return ModelList(tuple(items(document, "data") or items(document, "models")))
     failure = model_error_of(response.status_code, response.headers, body)
-    # A restricted key may lack the scope to list models but still be able to use one, so it is not "refused".
+    # Do not treat an error about the key's scope as a refused key. A restricted key may be allowed to use a model
+    # but not to list models.
     if failure.code is FailureCode.AUTHENTICATION_ERROR and b"scope" not in body:
         return ModelList(unavailable=failure.detail, key_refused=True)
     is_failing = failure.code in TEMPORARY_FAILURES or failure.code is FailureCode.QUOTA_EXHAUSTED

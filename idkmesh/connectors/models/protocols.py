@@ -18,9 +18,10 @@ class ModelProtocol(ABC):
     name: ClassVar[ProtocolName]
     title: ClassVar[str]
     paths: ClassVar[re.Pattern[str]]
-    """The paths that the gateway serves.
+    """The URL paths that the gateway serves.
 
-    The group `rest` is appended to the base URL, and `free` marks unbilled paths.
+    The text of the regex group `rest` is appended to the server's base URL. If the group `free` matches, the
+    request is not billed.
     """
 
     @abstractmethod

@@ -35,8 +35,8 @@ _CONTEXT_BYTES = 40_000
 _ANSWER_TOKENS = (16_000, 8000, 4000, 2000, 1000)
 _PAUSES_SECONDS = (1, 4)
 _LONGEST_PAUSE_SECONDS = 60
-# Ollama silently truncates a long prompt. No tokenizer averages this many bytes of a diff per token, so a lower
-# token count reveals truncation.
+# If the server reports more prompt bytes per token than this, the prompt was truncated, which Ollama does silently.
+# No tokenizer reaches this ratio on a whole diff.
 _IMPLAUSIBLE_BYTES_A_TOKEN = 12
 _SMALLEST_WINDOW_TOKENS = 2000
 
@@ -131,8 +131,9 @@ async def _findings(
 ) -> tuple[ReviewFinding, ...]:
     connection.require_price()
     upstream, protocol = await connection.upstream_with_key(), connection.review_protocol
-    # The diff's author cannot guess these random values. So the diff cannot forge the delimiter that ends it
-    # (`fence`), or contain a ready-made answer that would be accepted (`seal`).
+    # Make two random values that the diff's author cannot guess. `fence` is part of the delimiters around the diff,
+    # so the diff cannot fake its own end. The answer must repeat `seal`, so a ready-made answer inside the diff is
+    # not accepted.
     fence, seal = token_hex(8), token_hex(4)
     system, user = (
         _SYSTEM.format(fence=fence, seal=seal),

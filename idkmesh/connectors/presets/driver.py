@@ -66,7 +66,7 @@ class PresetDriver(GatewayDriver):
         return []
 
     def default_duties(self) -> tuple[Duty, ...]:
-        """A subscription has few runs a day, so it writes tests only when `duties` says so."""
+        """A subscription allows few runs a day, so by default it is not used for writing acceptance tests."""
         return (Duty.CHANGE, Duty.PLAN) if self.login else tuple(Duty)
 
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:

@@ -11,7 +11,7 @@ from idkmesh.store.secrets import SecretUnavailable
 
 
 def token_in(login: Login, saved: str) -> str:
-    """The login's token. Empty if the value is really an API key, because use of an API key must be metered."""
+    """The token in a saved login. Empty if the value is an API key, whose use must be metered like any other key's."""
     token = text(parsed(saved), *login.token_at) if login.token_at else saved
     return "" if login.api_key_prefix and token.startswith(login.api_key_prefix) else token
 

@@ -37,7 +37,8 @@ async def repo_instructions(setting: Setting, read_by_itself: Collection[str], p
     names = {*INSTRUCTION_FILES, *read_by_itself}
     found = await setting.host.mirror(source).read_files(source.base, sorted(names))
     texts = {name: content.decode("utf-8-sig", errors="replace").strip() for name, content in found.items()}
-    # Include each text once: AGENTS.md is often a symlink to CLAUDE.md, an import of it or a copy, or the reverse.
+    # Include each text only once. One of AGENTS.md and CLAUDE.md is often a symlink to the other, a copy of it, or
+    # just an `@` import of it.
     points_to = {name: text.removeprefix("@").removeprefix("./") for name, text in texts.items()}
     seen = {texts.get(points_to[name], texts[name]) for name in read_by_itself if name in texts}
     sections = {}

@@ -51,8 +51,8 @@ class RemoteAgent:
         try:
             assignment = await asyncio.to_thread(assignment_of, self._host, dispatch, offer)
         except IdkmeshError:
-            # An `IdkmeshError` promises that nothing started. `find` makes that true by ruling the run out, unless
-            # a concurrent call has already offered the run.
+            # Raising `IdkmeshError` tells the caller that nothing started or will start. So call `find` first,
+            # which records that this run may never be offered, unless a concurrent call has already offered it.
             if isinstance(found := await self.find(dispatch), o.Found):
                 return found
             raise
@@ -95,7 +95,7 @@ class RemoteAgent:
     async def _offer_or_rule_out(
         self, dispatch: Dispatch, rule: Callable[[Offer], Offer] | None = None
     ) -> Offer:
-        """The dispatch's offer, after applying `rule`. If there is none, record that none may ever be made."""
+        """Return the dispatch's offer after applying `rule`. If it has no offer, record that it may never get one."""
         offer = await asyncio.to_thread(self._save_if_new, rules.ruled_out(offer_of(self._host, dispatch)))
         return await asyncio.to_thread(self._store.update, dispatch.id, rule) if rule else offer
 
@@ -113,8 +113,8 @@ class RemoteAgent:
         with self._store.reading() as transaction:
             offer = transaction.offer(dispatch.id)
         if offer and offer.ending:
-            # A lost worker is inferred from the clock. Store that ending before reporting it, so that a late
-            # message from the worker cannot undo it.
+            # The worker counts as lost because its time ran out, which is not stored yet. Store that before
+            # reporting it, so that a late message from the worker cannot revive the run.
             offer = self._store.update(dispatch.id, lambda offer: offer)
         if not offer:
             return o.Unknown(detail=f"{self._host.home.root} has no record of its offer"), None

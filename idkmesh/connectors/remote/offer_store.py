@@ -1,4 +1,4 @@
-"""The SQLite file in which activities store offers and the HTTP server stores remote workers' messages.
+"""The SQLite file of offers, which are runs that remote workers may claim, and of those workers' messages.
 
 The file is outside the run folders, which `gc` deletes, so a finished dispatch is never offered again.
 """
@@ -47,7 +47,10 @@ ON CONFLICT (dispatch) DO UPDATE SET (is_open, worker, claim, lost_at, state) =
 
 
 class OfferStoreUnavailable(Exception):
-    """The database cannot be used. This is not an `IdkmeshError`, which from an agent means a definite answer."""
+    """The database cannot be used.
+
+    This is not an `IdkmeshError`, because callers take that as a final answer, and this failure should be retried.
+    """
 
 
 class OfferTransaction:
@@ -129,7 +132,10 @@ class OfferStore:
             return transaction.save(rule(offer))
 
     def tick(self) -> bool:
-        """Advance the uptime clock, which runs only while workers can reach the server. False if none holds a run."""
+        """Advance the clock by which leases expire. Returns False if no worker holds a run.
+
+        The clock runs only while workers can reach the server.
+        """
         # A tick lost in a crash only gives the workers more time, so this write need not wait for the disk.
         with self._transaction("BEGIN IMMEDIATE", synchronous="NORMAL") as transaction:
             transaction.database.execute(

@@ -14,9 +14,10 @@ from idkmesh.store.ledger import Ledger
 
 
 def require_manager(installation: Installation, caller: Caller, name: str | None = None) -> None:
-    """Check that the caller may probe and switch connections, or the connection `name`.
+    """Check that the caller may probe, enable and disable connections, or the connection `name`.
 
-    Connections serve the whole home, so a token must be a dispatcher in every repository that it was given.
+    All repositories share the connections, so a token needs the dispatcher role in every repository that it has
+    access to.
     """
     caller.require(Role.DISPATCHER)
     if not isinstance(caller.signer, ApiToken):

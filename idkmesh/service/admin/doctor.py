@@ -197,7 +197,10 @@ async def _secrets(installation: Installation, config: OperatorConfig) -> AsyncI
 
 
 def _wrong_grants(registry: Registry) -> Iterator[str]:
-    """Grants that name a missing path or an invalid host. They would silently do nothing, or fail during a task."""
+    """Describe each setting in config.toml that gives access to a missing path or an invalid host.
+
+    Such a setting would silently do nothing, or fail during a task.
+    """
     config = registry.config
     named = {
         *config.repositories,

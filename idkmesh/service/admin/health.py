@@ -41,7 +41,10 @@ _LAST_RUN_FAILED = Fault(
 def _run_faults(
     installation: Installation, profile: ConnectionProfile, context: AdmissionContext
 ) -> list[Fault]:
-    """What recent runs showed. A free probe cannot see a server that lists its models but fails to run them."""
+    """The problems that the connection's recent runs revealed.
+
+    A probe sends no billed request, so it cannot detect a server that lists its models but fails to run them.
+    """
     if context.load(profile).degraded:
         return [_DEGRADED]
     with installation.ledger.database.reading() as connection:
@@ -49,7 +52,7 @@ def _run_faults(
 
 
 class _Project(NamedTuple):
-    """The repository whose daily budget counts beside the operator's."""
+    """The repository whose daily budget applies in addition to the operator's budget."""
 
     policy: ProjectPolicy
     id: str
@@ -162,7 +165,7 @@ async def probe(
 
 
 def _may_name_repositories(profile: ConnectionProfile) -> bool:
-    """Whether the probe's text can name repositories, as a forge's or a hosted agent's does for its account."""
+    """Whether a probe's output may contain repository names, as it does for a forge or a hosted agent."""
     return profile.kind is Kind.SOURCE or (
         profile.kind is Kind.AGENT and profile.families.execution == "hosted"
     )

@@ -64,7 +64,7 @@ def _in_use(ledger: Ledger) -> tuple[set[str], float]:
     for name in {
         *ledger.open_ids(holding_a_slot=True),
         *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED), with_children=True)),
-        # `retry` can reopen a cancelled delegation that has a reason.
+        # Include cancelled delegations that have a `reason`, because `retry` can reopen those.
         *(row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]),
     }:
         d = ledger.get(name)
@@ -109,8 +109,7 @@ async def collect_garbage(installation: Installation) -> GcResult:
         freed.bytes += sum(Artifacts(home.folder("artifact-cache")).sweep((), oldest))
     finished = [folder for folder in folders if folder.path.name not in in_use and not folder.is_alive()]
     for folder in finished:
-        # Keep the `fate` file, which records that the run started, so that a repeated dispatch starts no second
-        # agent.
+        # Keep the file that records that the run started, so that a repeated dispatch starts no second agent.
         removable = [path for path in folder.path.iterdir() if path != folder.start_record]
         freed.runs += bool(removable)
         freed.bytes += sum(map(_remove, removable))

@@ -18,7 +18,8 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
 from idkmesh.store.ledger import Ledger
 
-# A preview probes connections, which resolves their secrets.
+# The roles that may preview a task. Reading access is not enough, because a preview probes connections and so reads
+# their secrets.
 PREVIEWERS = (Role.PROPOSER, Role.DISPATCHER)
 
 
@@ -107,7 +108,8 @@ async def preview(
 def _ledger_key(ledger: Ledger, caller: Caller, shared_key: str, request: Request) -> str:
     """The idempotency key to store the request under.
 
-    Keys are unique in a home, so a key that is taken in a repository that the caller cannot see gets a suffix.
+    A key must be unique across all repositories. If a repository that the caller cannot see already uses the key, a
+    suffix is added.
     """
     assert request.work.source
     own_key, holder = f"{shared_key} {request.work.source.repository}", ledger.by_key(shared_key)
@@ -131,7 +133,8 @@ async def create(
 ) -> tuple[Delegation, bool]:
     caller.require(Role.DISPATCHER)
     request, pinned = await _build_request(installation, caller, task)
-    # The routing step would also refuse this caller, but only after the task's idempotency key was used up.
+    # Check the role before storing the request. Routing checks it too, but by then the refused request would have
+    # used up the task's idempotency key.
     caller.require(Role.DISPATCHER, under=request.policy)
     shared_key = submit.key_for(request, key, again)
     # The loop repeats only if a request of another repository took the key at the same moment.

@@ -1,4 +1,4 @@
-"""Posting to a webhook when a delegation needs a person, once for each wait."""
+"""Posting to a webhook, once each time that a delegation starts to wait for a person."""
 
 import asyncio
 import html
@@ -15,7 +15,8 @@ from idkmesh.service.installation import Installation
 from idkmesh.store import notices, secrets
 from idkmesh.workers.embedded.service_info import read_service_info
 
-# Older waits are skipped, so that a new or long-broken webhook is not sent the whole backlog.
+# A delegation that has waited longer than this is not announced, so that a new or repaired webhook does not receive
+# the whole backlog.
 MAX_AGE = timedelta(days=1)
 SEND_SECONDS = 10
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 2, 300

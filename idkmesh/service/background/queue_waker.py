@@ -23,7 +23,7 @@ class QueueWaker:
         self._request_served: str | None = None
 
     async def wake_heads(self, freed: WakeSet | None = None) -> None:
-        """Wake the first delegation in each queue that `freed` concerns, or in every queue."""
+        """Wake the first delegation in each queue that can use the capacity in `freed`, or in every queue if None."""
         try:
             heads = await self._ledger.read(self._heads, freed)
             await start_workflows(self._ledger, self._temporal, heads, Signal.ROOM_MADE)
@@ -36,7 +36,8 @@ class QueueWaker:
         drain_set_at, requested_at = await self._ledger.read(
             lambda: (self._ledger.drain_set_at(), self._ledger.wake_up_requested_at())
         )
-        # These values never repeat, so even a change that was undone between two calls is noticed.
+        # Compare versions and timestamps, not the settings themselves, so that a setting which was changed and
+        # changed back between two calls is still noticed.
         conditions = (
             self._registry.version(),
             datetime.now(UTC).date(),

@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Difference(NamedTuple):
-    """A delegation whose state differs between the ledger and its workflow. None means not open, or not running."""
+    """A delegation whose state differs between the ledger and its workflow.
+
+    A state of None means that the ledger has no such open delegation, or that no workflow is running.
+    """
 
     delegation: str
     in_ledger: str | None
@@ -116,7 +119,8 @@ class WorkflowReconciler:
     async def is_stuck(self, difference: Difference) -> bool:
         """Whether a difference needs repair.
 
-        A workflow updates its state only when it waits, so a busy one is not stuck.
+        A workflow publishes its state only when it starts to wait. One that still has a task or an activity pending
+        may just not have published it yet, and is not stuck.
         """
         try:
             workflow = await self._temporal.client.get_workflow_handle(difference.delegation).describe()
@@ -158,7 +162,8 @@ class WorkflowReconciler:
     def _may_need(self, name: str) -> bool:
         """Whether the delegation may still use its agent.
 
-        A busy one may repeat the dispatch and reattach to the agent.
+        Even with no live run in the ledger, an active delegation may repeat its dispatch and take over the running
+        agent.
         """
         if not self._ledger.has(name):
             return False

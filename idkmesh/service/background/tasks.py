@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 ROUND_SECONDS = 2
 FALLBACK_WAKE_SECONDS = 300
 MERGE_SECONDS = 5
-# Slack takes one message a second.
+# Send at most one notification a second, which is Slack's limit.
 NOTICE_SECONDS = 1
 FORGE_SECONDS = 0.25
 
@@ -48,9 +48,11 @@ class BackgroundTasks:
             self.reconciler.start_announced(),
             _every(ROUND_SECONDS, self.reconciler.reconcile),
             _every(ROUND_SECONDS, self._queues.wake_on_change),
-            # A fallback for lost wake-ups, as when a control host dies just after it has freed a slot.
+            # Wake the queues periodically in case a signal was lost, as when a control host dies just after it has
+            # freed a slot.
             _every(FALLBACK_WAKE_SECONDS, self.wake_queues),
-            # These call the ledger directly and may wait for its lock, which must not delay heartbeats.
+            # Run the merge, notification and forge tasks on their own event loop. They can block on the ledger's
+            # lock, which must not delay this loop's heartbeats.
             on_own_loop(self._serve_outside_world(), "background"),
         )
 

@@ -41,7 +41,7 @@ async def _connect(installation: Installation, roles: Collection[WorkerRole]) ->
 
 
 async def _announce_own_runs(home: Home, temporal: Temporal) -> None:
-    """Tell workflows that this host restarted. Its run folders show which runs it has not yet collected."""
+    """Tell the workflows of this host's uncollected runs, found in its run folders, that the host restarted."""
     for folder in map(RunFolder, home.folder("runs").iterdir()):
         if folder.is_uncollected():
             await temporal.signal_best_effort(folder.delegation, Signal.WORKER_RESTARTED)
@@ -61,7 +61,8 @@ async def _until_own_server_is_gone(home: Home, temporal: Temporal) -> None:
             break
         if not service.keeper.find() and not (server and server.process.find()):
             break
-        # Every second, check only for a clean stop, which removes the file. The full check costs more.
+        # Each second, check only whether the service's file was removed by a clean stop. The slower check of the
+        # server itself runs every tenth time.
         for _ in range(10):
             await asyncio.sleep(1)
             if not file.exists():

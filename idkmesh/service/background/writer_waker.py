@@ -12,7 +12,7 @@ from idkmesh.workflows.names import Signal
 
 
 class WriterWaker:
-    """Wakes a writer after its parent's transaction, and the parents after the writer's."""
+    """Signals a test writer's workflow when the delegation that it works for changes, and the other way round."""
 
     def __init__(self, ledger: Ledger, registry: LiveRegistry, temporal: Temporal) -> None:
         self._ledger = ledger
@@ -20,7 +20,11 @@ class WriterWaker:
         self._temporal = temporal
 
     async def after_commit(self, tx: LedgerTransaction) -> None:
-        """Goes by states where it can, so that a retried activity, which adds no event, signals again."""
+        """Signal the workflows that this transaction affects.
+
+        Where possible this looks at the delegation's state and not at the new events. A retried activity adds no
+        event, but must still send the signal.
+        """
         d = tx.delegation
         if d.writer and d.writer.delegation:
             await self._wake_writer(d, d.writer.delegation, tx)
@@ -40,7 +44,10 @@ class WriterWaker:
             await self._temporal.signal_best_effort(name, Signal.ROOM_MADE)
 
     async def _hand_over_slot(self) -> None:
-        """Writers queue behind all implementers, except when a finished candidate waits for their tests."""
+        """Give a freed slot to a test writer whose tests a finished candidate is waiting for.
+
+        Otherwise test writers get a slot only after all queued implementers.
+        """
         registry = self._registry.last_valid()
         if not writers.is_configured(registry.profiles):
             return

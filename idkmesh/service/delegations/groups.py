@@ -130,7 +130,7 @@ async def submit_race(
 ) -> list[Delegation]:
     race = Race(id=name_for("race", [key_for(request, key, again), size]), size=size)
     keys = [f"{race.id}:{lane}" for lane in range(min(size, len(installation.registry.profiles)))]
-    # A repeated command keeps the connections that it first raced, even if others would be chosen now.
+    # If this race was already started, reuse its connections, even if others would be chosen now.
     entered = [d.request.connection for d in map(installation.ledger.by_key, keys) if d]
     names = list(dict.fromkeys((*entered, *await _one_connection_per_family(installation, request))))
     if len(names) < size:
@@ -178,7 +178,10 @@ def _is_held(d: Delegation) -> bool:
 async def watch_until_idle(
     installation: Installation, members: Sequence[Delegation]
 ) -> AsyncIterator[Delegation]:
-    """Yield each member when it becomes idle. Stops early if the rest are held until a person reviews some."""
+    """Yield each delegation when it ends or needs a person.
+
+    Stops early if the remaining ones cannot start because the batch has too many unreviewed candidates.
+    """
     ledger, groups = installation.ledger, {d.request.group for d in members}
     active: dict[str, Delegation | None] = dict.fromkeys((d.id for d in members), None)
     heads: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""The figures of `idkmesh report`: each count of runs or delegations, beside its results and cost."""
+"""The figures of `idkmesh report`: how many runs and delegations there were, with their results and cost."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

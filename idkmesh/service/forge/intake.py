@@ -52,10 +52,10 @@ async def intake_once(
 
 
 def _may_hide_a_label(sync: RepoSync, issue: Issue) -> bool:
-    """Whether the label could be removed and applied again without changing the issue's fingerprint.
+    """Whether the label could have been removed and applied again without the issue appearing to have changed.
 
-    That is possible within the second of `updated_at`. Only a later update in the repository shows that this
-    second is over, so until then each pass reads the issue's events again.
+    `updated_at` counts whole seconds, so it misses further changes within the same second. Each poll therefore
+    rereads the issue's events until a later update in the repository shows that this second is over.
     """
     return issue.is_open and issue.updated_at >= sync.newest and triggers.has_label(issue, sync.driver.label)
 
@@ -89,12 +89,16 @@ async def _process(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool
     is_previewed = thread.status or (is_new and driver.preview)
     if is_previewed and not marker.delegation and not sync.delegation(issue.number):
         await projection.show(sync, thread, marker)
-    # An issue can show the label before the label's event appears in its history.
+    # Process the issue again on the next poll if it has the label but its history does not show the labelling yet,
+    # which can lag behind.
     return not is_labelled or triggers.last_applied(events, driver.label) is not None
 
 
 async def _require_ended_before(sync: RepoSync, earlier: Delegation, trigger: triggers.Trigger) -> None:
-    """Refuse while `earlier` is open. Recording that keeps the trigger refused after `earlier` ends."""
+    """Refuse to start a new delegation while the issue's `earlier` one is open.
+
+    The refusal is recorded, so that the same label event or comment does not start one after `earlier` ends.
+    """
     if trigger.key in earlier.nonces:
         raise taken_by(earlier.id)
     if not earlier.has_ended:

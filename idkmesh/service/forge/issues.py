@@ -27,7 +27,10 @@ _NUMBER = r"([1-9]\d{0,8})"
 
 
 async def sync_for(installation: Installation, folder: Path, name: str | None = None) -> RepoSync:
-    """`name` is OWNER/NAME or a URL. The default is the git remote of `folder`, or the only watched one."""
+    """Create the `RepoSync` for the repository `name`, given as OWNER/NAME or a URL.
+
+    Without `name`, use the git remote of `folder`, or else the only repository that is configured for polling.
+    """
     drivers = forge_connections(installation.registry.drivers)
     if not drivers:
         raise UsageError(
@@ -74,7 +77,7 @@ async def _named(sync: RepoSync, issue: Issue, connection: str | None) -> NamedI
 async def one(
     installation: Installation, folder: Path, text: str, connection: str | None = None
 ) -> NamedIssue:
-    """`text` is a number, OWNER/NAME#NUMBER or a URL."""
+    """Look up the issue that `text` names, as a number, OWNER/NAME#NUMBER or a URL."""
     found = re.fullmatch(rf"({REPOSITORY}(?=#))?#?{_NUMBER}", text.strip()) or re.fullmatch(
         rf"(https?://\S+)/(?:issues|pull)/{_NUMBER}/?(?:[?#]\S*)?", text.strip()
     )
@@ -105,7 +108,9 @@ async def _require_free(named: NamedIssue, *, again: bool) -> None:
     if not issue.is_open:
         raise Refused(f"{sync.forge.name}#{issue.number} is closed. Reopen it first.", FailureCode.CONFLICT)
     if not again:
-        with suppress(Rejected):  # A person chose this issue, so this check is optional.
+        # Go on if the forge refuses this query. Its result only serves a check for duplicate work, which is
+        # optional when a person chose the issue.
+        with suppress(Rejected):
             text = await sync.issue_text(issue)
     require_unclaimed(sync, named.thread, text)
 

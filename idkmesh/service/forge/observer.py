@@ -37,7 +37,10 @@ def followed(ledger: Ledger) -> list[issues.Followed]:
 
 
 async def observe_once(sync: RepoSync, only: Collection[str] | None = None) -> None:
-    """One pass over the repository's delegations, or over those in `only`. Signals need a control worker."""
+    """Poll the forge once for the repository's delegations, or for those in `only`.
+
+    What is found is sent to the workflows as signals, so a control worker must be running.
+    """
     async with sync.locked():
         rows = {
             row.issue: row for row in followed(sync.installation.ledger) if row.repository == sync.forge.url
@@ -54,7 +57,7 @@ async def observe_once(sync: RepoSync, only: Collection[str] | None = None) -> N
 
 
 def _takes_input(d: Delegation) -> bool:
-    """While publishing is due, the pull request is about to change, so input waits for a later pass."""
+    """Whether to read comments and reviews now. They wait while the pull request is about to be updated."""
     return not d.has_ended and not pull_requests.needs_publishing(d)
 
 
@@ -84,7 +87,7 @@ async def _observe(sync: RepoSync, d: Delegation, number: int) -> Delegation:
 
 
 def _closed(sync: RepoSync, events: Sequence[IssueEvent]) -> forge_events.Closed:
-    """Names whoever closed it last or, if the history does not say, the forge itself."""
+    """Build the `Closed` event. It names the last user who closed the item, or the forge if no user is recorded."""
     forge, closers = sync.driver.driver, [event.actor for event in events if event.kind == "closed"]
     return forge_events.Closed(by=user_name(forge, closers[-1]) if closers else forge)
 
@@ -142,7 +145,8 @@ async def _request_of_review(
     ):
         raise Refused("it is about another commit than the present candidate")
     if action is Action.APPROVE:
-        # With only one candidate so far, the pull request has had no other head to review.
+        # With several candidates, check that the review came after the current one's verdict. With only one, the
+        # reviewer cannot have been looking at an older candidate.
         if sum(run.candidate is not None for run in d.runs) > 1:
             triggers.require_reviewed_after_verdict(reviews[-1], await sync.forge.statuses(pull.head_sha))
         return DecisionRequest(action, subject=d.subject)

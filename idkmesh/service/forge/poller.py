@@ -1,4 +1,4 @@
-"""The service's loop over `observe_once` and `intake_once`. A webhook only makes a pass start sooner."""
+"""The loop that polls each repository. One poll is called a pass. A webhook only makes a pass start sooner."""
 
 import asyncio
 import logging
@@ -33,9 +33,9 @@ class _Repository:
     due: float = 0
     """When the next full pass should start."""
     not_before: float = 0
-    """No pass starts earlier, because of a rate limit or our own pace."""
+    """No pass starts before this time, which the forge's rate limit or our own request rate sets."""
     paid_until: float = 0
-    """When the requests sent so far would have ended at the allowed rate."""
+    """The time at which the requests sent so far would have finished, had they been sent at the allowed rate."""
     backoff: float = 0
     cause: object = None
     """The settings and the last webhook's time. A change of either starts a full pass."""

@@ -19,7 +19,10 @@ from idkmesh.service.forge.sync import RepoSync, Thread
 
 
 async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | None = None) -> bool:
-    """Update the issue. False if its delegation is in a passing state, so that nothing was written."""
+    """Update the issue's labels and status comment.
+
+    Returns False, and writes nothing, if the delegation is in a brief intermediate state, such as just created.
+    """
     if not (d := d or sync.delegation(thread.issue.number)):
         await _show_preview(sync, thread, marker)
         return True
@@ -54,7 +57,8 @@ async def show(sync: RepoSync, thread: Thread, marker: Marker, d: Delegation | N
 async def _show_preview(sync: RepoSync, thread: Thread, marker: Marker) -> None:
     marker = Marker(label=marker.label, comment=marker.comment, refusal=marker.refusal)
     routed, wanted = None, []
-    with suppress(UsageError):  # The comment says that idkmesh.toml is not valid.
+    # If idkmesh.toml is invalid, leave `routed` as None. The status comment then reports the invalid file.
+    with suppress(UsageError):
         preview = await sync.preview(await sync.work(thread))
         routed = preview.route, preview.admission
         wanted = labels.labels_for(*routed, preview.connections, blocked=preview.blocked is not None)
@@ -64,7 +68,10 @@ async def _show_preview(sync: RepoSync, thread: Thread, marker: Marker) -> None:
 
 
 def _refused(sync: RepoSync, d: Delegation) -> list[Ignored]:
-    """The triggers refused since the last one that was taken. Refused dispatches are in the marker instead."""
+    """The commands and reviews that were refused since the last accepted one.
+
+    Refused requests to start a delegation are left out, because the status comment's hidden data records them.
+    """
     found: list[Ignored] = []
     for entry in reversed(sync.installation.ledger.entries(d.id)) if d.ignored else ():
         match event := entry.event():

@@ -1,4 +1,4 @@
-"""Sending what happened on a forge to the workflow as signed signals. Each trigger is answered once."""
+"""Sending what happened on a forge to the workflow as signed signals. Each command or review is handled once."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -28,7 +28,10 @@ async def send_forge_event(
 async def relay(
     sync: RepoSync, d: Delegation, trigger: Trigger, make_request: Callable[[], Awaitable[DecisionRequest]]
 ) -> Delegation:
-    """`make_request` raises `Refused` or `UsageError` if the trigger is stale or invalid."""
+    """Send a comment's command or a review to the workflow as a decision, or record why it was refused.
+
+    `make_request` builds the decision, and raises `Refused` or `UsageError` if it is outdated or invalid.
+    """
     installation, actor = sync.installation, await sync.actor(trigger.by, trigger.key)
     try:
         if not actor.roles:

@@ -51,7 +51,7 @@ async def pin_again(registry: Registry, d: Delegation) -> PinnedSource:
 
 
 async def target_of(registry: Registry, d: Delegation) -> tuple[Repository, str, str]:
-    """Our clone, the branch that the delegation is for, and its tip."""
+    """Our clone of the forge's repository, the delegation's target branch, and the commit at that branch's tip."""
     assert d.source.branch
     forge = forge_of(registry, d.source)
     tip = await Clone(forge).fetch_branch(d.source.branch)
@@ -67,7 +67,10 @@ def request_of(
     since: tuple[str, int],
     connection: str | None,
 ) -> Request:
-    """Checks that already fail on the base are ignored, so that a broken main branch causes no retries."""
+    """Build the request for an issue.
+
+    Checks that already fail on the base are ignored, so that a broken main branch causes no retries.
+    """
     assert pinned.source.hosted
     hosted = pinned.source.hosted.model_copy(update={"since": since[0], "last_comment": since[1]})
     timed = replace(pinned, source=pinned.source.model_copy(update={"hosted": hosted}))

@@ -1,4 +1,4 @@
-"""The state of one polling pass over one repository. What is kept between passes only saves requests."""
+"""The state of one poll (a pass) of one repository. Data kept between passes only reduces API requests."""
 
 import logging
 from collections.abc import AsyncIterator, Iterator
@@ -38,7 +38,7 @@ class SyncCursor(BaseModel):
     """How far the earlier passes over a repository got."""
 
     label: str = ""
-    """The dispatch label at the last pass. If it changes, all issues with the new one are read."""
+    """The label that started delegations at the last pass. If it changes, all issues with the new label are read."""
     began: str | None = None
     """When polling began. Issues that were opened later get a preview."""
     reached: str | None = None
@@ -47,12 +47,12 @@ class SyncCursor(BaseModel):
     """The fingerprint of each issue that needs no further look until it changes."""
     unfinished: list[int] = []
     settled: dict[str, str] = {}
-    """The ledger head of each ended delegation whose final status has been posted."""
+    """For each ended delegation whose final status has been posted, the digest of its last event at that time."""
 
 
 @dataclass(frozen=True)
 class Thread:
-    """An issue with its comments, our status comment among them, and that comment's marker."""
+    """An issue with its comments, our status comment among them, and the data hidden in that comment (`marker`)."""
 
     issue: Issue
     comments: list[Comment]
@@ -152,7 +152,7 @@ class RepoSync:
         return self._heads.get(number)
 
     def update_cached(self, issue: Issue) -> None:
-        """Call after our own write, so that the rest of the pass sees its result."""
+        """Replace the cached issue after we changed it, so that the rest of the pass sees the change."""
         if self._recent is not None and issue.number in self._recent:
             self._recent[issue.number] = issue
 
@@ -177,7 +177,11 @@ class RepoSync:
         return issue.updated_at
 
     async def issue_text(self, issue: Issue, trigger: Trigger | None = None) -> IssueText:
-        """If the forge reports no edit times, raises `Refused` unless the text is known to predate `trigger`."""
+        """The issue's text and the time of its last edit.
+
+        If the forge reports no edit times, raises `Refused` unless the text is known to be unchanged since the
+        label or command in `trigger`.
+        """
         if reported := await self.tracker.issue_text(issue.number):
             return reported
         if trigger:
@@ -201,7 +205,7 @@ class RepoSync:
         return Actor(login=login, forge=self.driver.driver, roles=roles, act=trigger_key)
 
     async def remarks(self, thread: Thread, trigger: Trigger | None = None) -> list[Comment]:
-        """The comments that become part of the task. Those from people without a role never do."""
+        """The comments that become part of the task. Comments from people without a role are left out."""
         policy = (await self.pinned_source()).policy
         remarks = triggers.remarks_among(thread.comments, trigger)
         return [each for each in remarks if triggers.may_propose(await self.actor(each.user), policy)]

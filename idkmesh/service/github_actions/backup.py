@@ -57,7 +57,7 @@ async def _checkout(folder: Path) -> Checkout | None:
 async def _opened(
     home: Home, checkout: Checkout | None, remote: str, notes: list[str] | None = None
 ) -> AsyncIterator[Ref]:
-    """If `notes` is given, a missing key is created and a note says so."""
+    """Open a local copy of the remote's ledger ref. If `notes` is given, create a missing key and add a note."""
     key, file, is_new = key_for(home, checkout, may_make=notes is not None)
     if is_new and notes is not None:
         notes.append(f"A new key is in {file}. Keep a copy elsewhere: the backup cannot be read without it.")

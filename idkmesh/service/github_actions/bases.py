@@ -9,7 +9,7 @@ from idkmesh.service.installation import Installation
 
 
 async def import_bases(installation: Installation, delegations: Iterable[Delegation]) -> dict[str, str]:
-    """Returns an error message for each delegation whose base could not be fetched."""
+    """Fetch the delegations' base commits. Returns an error message for each delegation where that failed."""
     faults = {}
     for d in delegations:
         try:

@@ -17,7 +17,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import LedgerTransaction
 
 WORTH_WAITING = timedelta(minutes=1)
-# A run enters these states only through an observation.
+# The run states that only a call of the agent's `observe` can lead to.
 _OBSERVED = (RunState.RUNNING, RunState.CHECKPOINTED, RunState.WAITING_HUMAN, RunState.UNKNOWN)
 
 
@@ -44,7 +44,9 @@ class IdleCheck:
             self.faults.pop(d.id, None)
         if is_on_this_machine(d):
             return False
-        if d.awaits_tests:  # The job stays for a local writer, and for the wait on one that has not started.
+        # Leave the delegation to the next job only if a hosted agent is writing its tests. This job must keep
+        # running if the writer is local or has not started.
+        if d.awaits_tests:
             return any(run.is_live and run.profile.families.execution == "hosted" for run in d.writer_runs)
         if d.live_run:
             return await self._is_quiet(d, d.live_run)
@@ -60,7 +62,7 @@ class IdleCheck:
         return not trial.events
 
     async def _is_quiet(self, d: Delegation, run: Run) -> bool:
-        """Observe a hosted run once per job. False if the workflow has something to do about the result."""
+        """Check a hosted run's state, once per job. Returns False if the workflow must act on that state."""
         if steps.next_step(d) is not Step.OBSERVE and run.state is not RunState.UNKNOWN:
             return False
         if run.state in _OBSERVED and d.turn != self.first_turns.get(d.id):

@@ -86,7 +86,7 @@ class _Job:
         self._unobserved: dict[str, str] = {}
 
     async def _save_ledger(self) -> None:
-        """Runs before each write to GitHub, so that no comment or label shows an event that could be lost."""
+        """Push the ledger before each write to GitHub, so that GitHub never shows an event that could be lost."""
         await self._lock.save()
 
     def _new_sync(self) -> RepoSync:
@@ -104,7 +104,8 @@ class _Job:
         finally:
             all_stopped = await runtime.down()
             renewing.cancel()
-            # If an agent may still run, keep the lock. It expires after the agent's supervisor has stopped it.
+            # Keep the lock if an agent may still be running. The lock expires only after the agent's supervisor has
+            # had time to stop the agent.
             await (self._lock.release() if all_stopped else self._lock.save())
         moved = (name for name, head in heads(runtime.ledger).items() if self._first_heads.get(name) != head)
         outcome.moved = {name: runtime.ledger.get(name).state for name in moved}
@@ -176,13 +177,17 @@ class _Job:
         if missing and (self._first_heads or self._cursor_file.exists()):
             await sync_labels(self._new_sync())
             return
-        # In the first job no issue has our labels yet, and reading all issues could use up the hourly quota.
+        # In the first job, only create the labels. No issue has them yet, and `sync_labels` reads every issue,
+        # which could use up the hourly API quota.
         for name in missing:
             await self._tracker.create_label(name, *styles[name])
 
 
 async def _finishes(work: Coroutine[Any, Any, None], renewing: asyncio.Task[None], deadline: float) -> bool:
-    """False if the time is up or the job is cancelled. Raises if the work fails or the ledger is lost."""
+    """Run `work`, and return whether it finished before the deadline and before the job was cancelled.
+
+    Raises if the work fails, or if `renewing` fails to keep the lock on the ledger.
+    """
     working, stop = asyncio.create_task(work), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

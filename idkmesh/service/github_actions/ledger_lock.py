@@ -18,8 +18,9 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.ledger_ref.records import Record, heads
 from idkmesh.util.disk import write_atomically
 
-# These are multiples of `recovery_window`. When a job dies or gives up, its last push is at most
-# RENEW + PUSH_TIMEOUT old. Its supervisors stop their agents within one more window, before HOLD is over.
+# How often the lock is renewed, how long a push may take, and how long the lock lasts, as multiples of
+# `recovery_window`. When a job dies or gives up, its last push is at most RENEW + PUSH_TIMEOUT old. Its supervisors
+# stop their agents within one more window, so the agents are gone before the lock expires.
 RENEW, PUSH_TIMEOUT, HOLD = 0.25, 1, 2.5
 _CURSOR_PATH = "memo"
 
@@ -38,7 +39,7 @@ class LedgerLock:
         self._mutex = asyncio.Lock()
 
     async def take(self, wait_seconds: float) -> bool:
-        """False if another job still holds the lock after that time."""
+        """Acquire the lock. Returns False if another job still holds it after `wait_seconds`."""
         ref, deadline = self._ref, time.monotonic() + wait_seconds
         while True:
             await ref.read()
@@ -103,7 +104,8 @@ class LedgerLock:
                 self._lost = Refused("This job has released its ledger lock.", FailureCode.CONFLICT)
 
     async def _push(self, hold_seconds: float) -> None:
-        # Read the cursor first, so that it never marks an issue as done whose events are not saved.
+        # Read the polling progress before the events. In the other order, the saved progress could mark an issue as
+        # handled although its events were not saved.
         cursor = self._cursor_file.read_bytes() if self._cursor_file.exists() else self._saved_cursor
         ledger, began = self._installation.ledger, time.time()
         moved = (name for name, head in heads(ledger).items() if head != self._saved.get(name))

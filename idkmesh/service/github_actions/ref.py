@@ -56,7 +56,7 @@ class Ref:
         return bool(self.seal and self.seal.writer != self.writer and self.seal.until > time.time())
 
     async def read(self) -> None:
-        """Find the newest sealed commit."""
+        """Find the newest commit whose message has a valid signature."""
         if not (self._folder / "HEAD").exists():
             await self._git("init", "--quiet", "--bare", "--template=")
         listed = (await self._online(self._git, "ls-remote", "--", self.url, REF)).splitlines()
@@ -79,7 +79,10 @@ class Ref:
         return await self._git.text("rev-parse", REF)
 
     async def _newest(self, commits: Iterable[str]) -> tuple[Seal | None, str]:
-        """The valid seal with the highest serial, and its commit's parents. A replayed seal has a lower one."""
+        """Among `commits`, find the validly signed statement with the highest serial number, and its commit's parents.
+
+        An old statement that someone copied into a new commit has a lower number, so it is not chosen.
+        """
         found: list[tuple[Seal, str]] = []
         async for content in self._objects(commits):
             head, _, message = content.decode(errors="replace").partition("\n\n")
@@ -98,7 +101,7 @@ class Ref:
                 yield output.read(int(header.split()[2]) + 1)[:-1]
 
     async def open(self) -> None:
-        """Load the files of the newest sealed commit into the index."""
+        """Load the files of the newest signed commit into git's index."""
         await self._git("read-tree", self.seal.tree if self.seal else "--empty")
         self._tree = await self._git.text("write-tree")
         self.paths = set(split_records(await self._git("ls-files", "-z")))
@@ -135,7 +138,8 @@ class Ref:
                 return True
             except IdkmeshError as error:
                 fault = error
-            # The push may have succeeded with its reply lost, or someone without the key may have moved the tip.
+            # After a failed push, read the ref again. The push may have succeeded with its reply lost, or someone
+            # without the key may have moved the ref.
             with suppress(IdkmeshError):
                 await self.read()
             if self.seal and self.seal != known and self.seal.writer != self.writer:

@@ -33,7 +33,7 @@ async def _records(ref: Ref) -> AsyncIterator[Record]:
 
 
 async def records(ref: Ref) -> list[Record]:
-    """Oldest first."""
+    """The delegations stored on the ref, oldest first."""
     return sorted([record async for record in _records(ref)], key=lambda record: record.entries[0].at)
 
 
@@ -59,7 +59,7 @@ async def put(ref: Ref, changed: Iterable[Record], artifacts: Artifacts) -> None
 
 
 def _sendable(artifacts: Artifacts, digest: str) -> Path | None:
-    """None for a damaged or oversized artifact, which is left out so that the events can still be pushed."""
+    """The artifact's path, or None if it is damaged or too large. The events are then pushed without it."""
     try:
         if (file := artifacts.path(digest)).stat().st_size <= MAX_ARTIFACT_BYTES:
             return file

@@ -37,16 +37,20 @@ from idkmesh.workers.embedded.service_info import (
 from idkmesh.workers.roles import control_workers, job_workers
 from idkmesh.workers.temporal import Temporal
 
-# Each of these is followed by an irreversible action, so it must be on the ref first.
+# Each of these events is followed by an irreversible action, so the ledger is pushed before that action.
 _INTENTS = (e.Dispatched, e.AnswerSent, e.ReviewRequested, e.PublicationStarted)
-# Each of these records paid work, and the next step, such as running checks, could crash the machine.
+# Each of these events records the result of paid work. The ledger is pushed at once, because the next step, such as
+# running checks, could crash the machine.
 _RESULTS = (e.CandidateDiscovered, e.CandidateMissing, e.RunEnded, e.ReviewCompleted)
 _COLLECT_SECONDS = 30
 _SHUTDOWN_SECONDS = 5
 
 
 def _log_through_python() -> None:
-    """Otherwise Temporal's core prints failures, which can quote an agent, to the public job log."""
+    """Route Temporal's own logs through Python's logging.
+
+    Otherwise Temporal prints failures, which can quote an agent, straight to the public job log.
+    """
     forwarding = runtime.LogForwardingConfig(
         logging.getLogger("temporalio"), append_log_fields_to_message=False
     )
@@ -97,7 +101,7 @@ class JobRuntime(Installation):
         return [self.ledger.get(name) for name in self.ledger.open_ids() if name not in self.faults]
 
     async def record_lost_work(self) -> None:
-        """Record the previous job's local runs and reviews as lost. That job no longer holds the lock."""
+        """Record the previous job's local runs and reviews as lost, since that job has ended or lost its lock."""
         for d in filter(is_on_this_machine, self.open_delegations()):
             why = "The job that ran the agent ended first"
             with self.ledger.transaction(d.id) as change:
@@ -154,7 +158,7 @@ class JobRuntime(Installation):
 
     async def advance(self, d: Delegation) -> None:
         await self.up()
-        # No signal announces a new day's budget, so check the queue again.
+        # Signal a queued delegation to try again, since nothing else tells it when a daily budget has reset.
         if self._notifier and d.state is State.QUEUED and d.admission and d.admission.waiting_for:
             await self._notifier.wake_queues()
 

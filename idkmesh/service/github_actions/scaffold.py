@@ -18,7 +18,7 @@ from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import VARIABLE, LedgerKey, new_secret
 from idkmesh.util.files import write_once
 
-# The default of `protected` keeps candidates from changing this folder.
+# Files here are covered by the default `protected` setting, so a candidate cannot change them.
 FOLDER = ".github/workflows"
 CONFIG_FILE = f"{FOLDER}/idkmesh-config.toml"
 # Allows no password, and no character that is special in YAML, an Actions expression or a shell.
@@ -57,7 +57,10 @@ class Scaffold:
 
 
 def _key_file(home: Home, checkout: Checkout | None) -> Path:
-    """Whoever can write to a repository can read its Actions secrets, so each repository has its own key."""
+    """The path of this repository's ledger key.
+
+    Each repository has its own key, because anyone who can write to a repository can read its Actions secrets.
+    """
     return (
         home.folder("keys") / f"ledger-{digest_of(os.fsencode(checkout.root if checkout else ''))[-12:]}.key"
     )

@@ -79,7 +79,8 @@ class Settings:
 
     async def _require_usable(self, registry: Registry) -> None:
         config = registry.config
-        # With the wrong key the ledger would look empty, and hosted runs would be started again.
+        # Refuse a key that the config does not list. With the wrong key the ledger would look empty, and hosted
+        # runs would be started again.
         if self.key.public not in (key.public for key in config.keys.values()):
             raise UsageError(
                 f"[keys] does not list {VARIABLE}, whose public half is {self.key.public}. "
@@ -98,7 +99,8 @@ class Settings:
     async def _require_secrets_hidden(self, name: str, driver: LocalDriver, registry: Registry) -> None:
         if driver.sandbox == "none":
             raise UsageError(f"The agent could read the job's secrets. Remove connections.{name}.sandbox.")
-        with suppress(SecretUnavailable):  # Admission reports that.
+        # Skip this check if a secret is missing. Admission reports the missing secret later.
+        with suppress(SecretUnavailable):
             resolved = {each: await resolve(each) for each in driver.secrets(registry.drivers)}
             if set(driver.exposed(resolved)) & set(self.secrets):
                 raise UsageError(f"The job's token and key never enter the sandbox. Fix connections.{name}.")

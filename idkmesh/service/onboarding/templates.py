@@ -96,5 +96,5 @@ def _comment(text: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Detection gives only printable text, for which JSON's strings are TOML's."""
+    """Quote text as a TOML string. JSON quoting is valid TOML here, because the text is always printable."""
     return f"'{text}'" if '"' in text and "'" not in text else json.dumps(text, ensure_ascii=False)

@@ -24,7 +24,8 @@ router = api_router("delegations")
 
 RunNumber = Annotated[int | None, Query(ge=1, description="The Nth run, instead of the newest.")]
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
-# Refusals name command-line flags. This maps each flag or phrase to what an API client must send instead.
+# The service's error messages name command-line flags. This maps each flag or phrase to what an API client must
+# send instead.
 _API_SPELLINGS = {
     **{
         option.flag: f'`"{option.name}": {"true" if option.kind is bool else option.metavar}`'
@@ -85,7 +86,7 @@ def read_log(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
 @router.post("/delegations/{id}/decisions", response_model=shapes.Delegation)
 @on_side_loop
 async def decide(visit: Authenticated, id: Id, decision: shapes.Decision) -> JSONResponse:
-    """Apply a decision. If the delegation has changed since you read it, the reply is a `conflict`, `stale`."""
+    """Apply a decision. If the delegation has changed since you read it, the reply is a `conflict` marked `stale`."""
     return await _decided(visit, id, decision.decision_request())
 
 

@@ -13,6 +13,7 @@ def add_pages(app: FastAPI) -> None:
     app.include_router(sign_in.public_router)
     for router in ROUTERS:
         app.include_router(router, prefix=SESSION_ROOT)
-    # Without a session's path, each page answers 401, with a script that goes on to the browser's session.
+    # Serve each page without the session's secret path prefix too. There it answers 401, with a script that
+    # redirects to the same page in the browser's session, if it has one.
     for router in ROUTERS:
         app.include_router(router)

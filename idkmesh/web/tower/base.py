@@ -28,7 +28,7 @@ SESSION_ROOT = "/s/{session}"
 
 
 def cookie_name(session_path: str) -> str:
-    """Derived from the secret path, so that another server on this host cannot overwrite the cookie."""
+    """The session cookie's name. It depends on the secret path, so other servers on this host cannot overwrite it."""
     return f"idkmesh-{digest_of(session_path.encode(errors='replace'))[-16:]}"
 
 

@@ -23,7 +23,7 @@ async def show(visit: Authenticated) -> Response:
 @router.post("/connections")
 @on_side_loop
 async def probe(visit: Authenticated) -> Response:
-    """A provider can take a minute to answer, so the page loads first and its script then posts here."""
+    """Probe the connections. The page's script calls this after the page has loaded, as a probe can take a minute."""
     connections.require_manager(visit.installation, visit.caller)
     names = _manageable(visit, visit.installation.registry.drivers)
     return await _page(visit, await health.probe(visit.installation, names, visit.caller) if names else [])

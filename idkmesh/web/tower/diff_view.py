@@ -32,7 +32,7 @@ class DiffView:
         return cls(run, d.runs.index(run) + 1, patch, files_of(patch))
 
     def shown(self, first: int) -> list[tuple[int, File, int]]:
-        """Each file with its number, and how many of its pieces come with the page."""
+        """Each file with its index, and how many chunks of its diff are in the page before the user scrolls."""
         found, rows, size = [], PIECE_ROWS, PIECE_BYTES
         for number, file in enumerate(self.files[first : first + FILES_A_PAGE], first):
             at_once = 0

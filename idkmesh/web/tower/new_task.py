@@ -35,9 +35,9 @@ class Draft(BaseModel):
     accept_text: str = ""
     again: bool = False
     once: str = ""
-    """A random value for each form. With `again` it is the idempotency key, so a double click delegates once."""
+    """A random value for each form. If `again` is set, it goes in the idempotency key, so a double click runs once."""
     dispatch: str = ""
-    """The identity of the previewed request and, after a space, the connection that the button named."""
+    """The previewed request's `identity()`, a space, and the connection that the preview said would run the task."""
 
     def task_request(self) -> authorized_actions.TaskRequest:
         # A browser sends every line break of a text area as CRLF.
@@ -66,7 +66,8 @@ async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form
         identity, _, promised = draft.dispatch.partition(" ")
         if identity == request.identity():
             key = f"{draft.once} {identity}" if draft.again else None
-            # After a double click, the first click's own run may be what has filled the promised connection.
+            # Start only if the previewed connection would still be chosen. A repeated click is also accepted,
+            # because the first click's run may have taken that connection's last slot.
             if promised in ("", preview.admission.selected) or authorized_actions.is_delegated(
                 visit.installation.ledger, visit.caller, request, key
             ):

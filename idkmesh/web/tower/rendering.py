@@ -94,7 +94,7 @@ def page(visit: AuthenticatedRequest, template: str, status: int = 200, **values
 
 
 def notice_page(status: int, title: str, detail: str, root: str, *, resumes: bool) -> HTMLResponse:
-    """An error page. Its style and script are inline, since static files need a session."""
+    """An error page. Its style and script are inline, because static files are served only after sign-in."""
     style, script = (Markup(asset(name).decode()) for name in ("base.css", "resume.js"))
     html = _TEMPLATES.get_template("notice.html").render(
         status=status, title=title, detail=detail, root=root, style=style, script=script if resumes else None

@@ -14,7 +14,8 @@ from idkmesh.web.thread_offload import in_thread
 from idkmesh.web.tower.base import SESSION_ROOT, PageRoute, cookie_name, page_router, redirect, session_key
 from idkmesh.web.tower.rendering import ASSETS, asset
 
-# Other servers on this host receive this cookie. It only groups a browser's sessions for signing out.
+# Browsers send cookies to every port of a host, so this cookie grants no access. It only lets sign-out find all of
+# this browser's sessions.
 _BROWSER_COOKIE = "idkmesh-browser"
 
 

@@ -33,7 +33,7 @@ class EventLine:
 
 
 def bars(d: Delegation, attempts: tuple[Attempt, ...]) -> list[Bar]:
-    """`left` and `width` are percentages of the time from the first dispatch to the last run's end."""
+    """A bar for each run. `left` and `width` are percentages of the time from first dispatch to last run's end."""
     times = [(run.dispatch.dispatched_at, run.ended_at or datetime.now(UTC)) for run in d.runs]
     whole = max((times[-1][1] - times[0][0]).total_seconds(), 0.001) if times else 0
     found = []

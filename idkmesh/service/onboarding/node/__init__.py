@@ -40,7 +40,10 @@ def plan(files: Files, context: Context) -> ProjectPlan:
 
 
 def _checks(top: Package, members: list[Package], manager: Manager) -> list[Command]:
-    """One check for each workspace member where possible, so that reports stay apart and all run when one fails."""
+    """One check for each workspace member where possible.
+
+    Each member then has its own report, and one member's failure does not keep the others' tests from running.
+    """
     own = [replace(check, folder=each.folder) for each in members if (check := check_of(each, manager))]
     whole = check_of(top, manager)
     if whole and (searches_every_folder(top) or len(own) > _MAX_MEMBER_CHECKS):

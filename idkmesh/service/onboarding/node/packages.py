@@ -50,10 +50,10 @@ class Package:
 
     @property
     def build_script(self) -> str | None:
-        """The script to run before the checks on every tree.
+        """The package.json script to run before the checks, on the base and on each candidate.
 
-        An install runs `prepare` and `postinstall` too, but only on the base, so one that compiles must run
-        again.
+        Installing runs `prepare` and `postinstall` too, but only on the base. If one of those compiles the code, it
+        must run again for each candidate.
         """
         on_install = (name for name in ("prepare", "postinstall") if _COMPILES.search(self.script(name)))
         wanted = self.script("build") and self.lacks_entry_point

@@ -39,7 +39,8 @@ def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context)
     locked = "uv.lock" in package.files
     options = ["--frozen"] * locked + ["--all-packages"] * package.is_workspace
     options += [*_each("--extra", needs.extras), *_each("--group", needs.groups)]
-    # Setup runs only on the base, so packages that compile are installed by `build`, which runs on every tree.
+    # Setup runs only on the base, so packages that need compiling are installed by `build`, which also runs on each
+    # candidate.
     built = (member.name for member in package.members if member.needs_building)
     options += _each("--no-install-package", valid_requirements(built))
     return ProjectPlan(
@@ -83,7 +84,8 @@ def _pip(package: Package, needs: Needs, tools: list[str], context: Context) -> 
     by_uv = context.has("uv") and not context.pip_has_own_index
     install = _UV_PIP if by_uv else _PIP
     itself = f".[{','.join(needs.extras)}]" if needs.extras else "."
-    # An editable install would compile in place, and leave the base's binaries among the sources.
+    # Install a package that needs compiling as a copy. An editable install would compile in place, and leave the
+    # base's binaries among the sources.
     target = [itself] if package.needs_building else ["-e", itself] if package.installable else []
     files = list(dict.fromkeys([*runtime_files(package), *needs.files]))
     # Install files with hashes separately: if one requirement has a hash, pip demands one for all in that command.

@@ -43,7 +43,11 @@ class Needs:
 
 
 def needs_of(package: Package) -> Needs:
-    """The first that exists of: the test dependencies, what tox or a similar tool installs, the dev dependencies."""
+    """What to install for the tests.
+
+    Uses the first of these that the project declares: test dependencies, the dependencies of tox or a similar tool,
+    dev dependencies.
+    """
     tox = _tox(package)
     hinted = [*_listed_elsewhere(package), *strings(tox, "deps")]
     included = _included("\n".join(hinted).replace("{toxinidir}/", ""), "", package.files)
@@ -93,8 +97,8 @@ def loose_dependencies(package: Package, extras: Iterable[str]) -> list[str]:
         *(requirement for each in lists for requirement in each),
         *_pipfile(package.files),
     ]
-    # An extra may require the project itself. Drop that: the package of that name on an index may be someone
-    # else's.
+    # An extra may require the project itself. Drop that requirement, because a package with the same name on a
+    # package index may belong to someone else.
     return [each for each in valid_requirements(found) if name_in(each) != name_in(package.name)]
 
 

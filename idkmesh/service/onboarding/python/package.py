@@ -35,7 +35,7 @@ _VERSION_VARIABLES = (
 )
 _VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
 _NEWER_THAN_ANY = "9999"
-"""The version to pretend when none is known. It meets the lower bound of anything that depends on the project."""
+"""The version to use when none is known. It is high enough for any minimum version that a dependent requires."""
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 PROJECT_MARKERS = (*_MANIFESTS, "requirements.txt", "Pipfile", "manage.py")
 
@@ -150,7 +150,7 @@ class Package:
 
     @property
     def needs_building(self) -> bool:
-        """Whether even an editable install compiles or copies files, so that it must be repeated on every tree."""
+        """Whether even an editable install compiles or copies files, and so must be repeated for each candidate."""
         return self.installable and bool(
             _COMPILING_TOOLS.search(" ".join(self.build_requirements))
             or any(keyword in self.setup_keywords for keyword in _COPYING_KEYWORDS)
