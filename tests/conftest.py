@@ -31,7 +31,7 @@ def _shared_home(tmp_path_factory):
 
 
 @pytest.fixture
-def warm(tmp_path, _shared_home):
+def shared_mesh(tmp_path, _shared_home):
     """A new repository and config.toml for this test, on a shared service that is already running."""
     from tests.support.mesh import Mesh
 

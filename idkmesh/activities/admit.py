@@ -20,7 +20,7 @@ from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.host import Host
 from idkmesh.policy import admission
 from idkmesh.policy.admission import AdmissionContext, connections_to_probe
-from idkmesh.policy.lifecycle import groups, intake, steps, writers
+from idkmesh.policy.lifecycle import before_run, groups, steps, writers
 from idkmesh.store import batches, capacity
 from idkmesh.store.ledger import LedgerTransaction, queue_position
 
@@ -38,13 +38,13 @@ def admission_context(
         else observed.budgets
     )
     observed = replace(observed, faults=faults, budgets=budgets, metered_prices=registry.metered_prices())
-    return intake.admission_context_of(d, config.ceilings, observed)
+    return before_run.admission_context_of(d, config.ceilings, observed)
 
 
 async def faults_for(d: Delegation, registry: Registry) -> dict[str, list[Fault]]:
     assert d.route
     await registry.load_prices()
-    known = intake.admission_context_of(d, registry.config.ceilings, AdmissionContext())
+    known = before_run.admission_context_of(d, registry.config.ceilings, AdmissionContext())
     return await registry.health_for_admission(connections_to_probe(d.route, registry.profiles, known))
 
 
@@ -52,7 +52,7 @@ def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fau
     d = tx.delegation
     after, batch = d.request.after, d.request.batch
     if d.request.parent:
-        intake.admit(
+        before_run.admit(
             tx, _allowed(d.request.parent.connections, registry), admission_context(tx, registry, faults)
         )
     elif (
@@ -63,7 +63,7 @@ def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fau
         if not d.writer and writers.is_configured(registry.profiles):
             rivals = [tx.related(rival.id) for rival in tx.rivals()]
             writers.plan(tx, rivals, registry.profiles, admission_context(tx, registry, faults))
-        intake.admit(tx, registry.profiles, admission_context(tx, registry, faults))
+        before_run.admit(tx, registry.profiles, admission_context(tx, registry, faults))
 
 
 def admit_before_others(tx: LedgerTransaction, registry: Registry) -> None:
@@ -77,7 +77,7 @@ def admit_before_others(tx: LedgerTransaction, registry: Registry) -> None:
         admission_context(tx, registry, {}, capacity.FRONT_OF_QUEUE),
     )
     if admission.admit(d.route, connections, context).selected:
-        intake.admit(tx, connections, context)
+        before_run.admit(tx, connections, context)
 
 
 def _allowed(names: Collection[str], registry: Registry) -> list[ConnectionProfile]:
@@ -114,7 +114,7 @@ class AdmitActivities(ControlActivities):
             decide(tx, registry, faults)
             is_due = steps.next_step(tx.delegation) is Step.CHECK_BASE
             if is_due and (baseline := self.bases.of(tx.delegation, version)):
-                intake.record_baseline(tx, baseline)
+                before_run.record_baseline(tx, baseline)
 
         d = await self.transact(admit)
         # If the config changed during the probes, run admission again instead of waiting. The config change

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from idkmesh.activities.bases import RecentBases
+from idkmesh.activities.baseline_cache import RecentBases
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain.codes import Action, FailureCode, Role
 from idkmesh.domain.connection import ConnectionProfile

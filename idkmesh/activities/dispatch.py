@@ -15,7 +15,7 @@ from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.observation import Failed, Report
 from idkmesh.domain.signed import Signed
 from idkmesh.policy.instruction import instruction_for
-from idkmesh.policy.lifecycle import intake, steps
+from idkmesh.policy.lifecycle import before_run, steps
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction, draining
 
@@ -49,7 +49,7 @@ class DispatchActivities(ControlActivities):
                 tx.add(Requeued(why=f"the connection {admitted.name} was changed"))
             else:
                 credentials = registry.drivers[admitted.name].secrets(registry.drivers)
-                intake.dispatch(tx, instruction, credentials, offer.message.binding if offer else None)
+                before_run.dispatch(tx, instruction, credentials, offer.message.binding if offer else None)
                 recorded = True
 
         d = await self.transact(record)

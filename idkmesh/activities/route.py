@@ -4,7 +4,7 @@ from temporalio import activity
 
 from idkmesh.activities.control import ControlActivities
 from idkmesh.domain.next_step import NextStep
-from idkmesh.policy.lifecycle import intake
+from idkmesh.policy.lifecycle import before_run
 
 
 class RouteActivities(ControlActivities):
@@ -15,5 +15,5 @@ class RouteActivities(ControlActivities):
         """Route the task. For a delegation that is past this step, only read the ledger."""
         ceilings = self.registry.last_valid().config.ceilings
         return await self.transact_and_plan(
-            lambda tx: intake.route(tx, ceilings, self.signer(tx.delegation.start))
+            lambda tx: before_run.route(tx, ceilings, self.signer(tx.delegation.start))
         )

@@ -23,7 +23,7 @@ from idkmesh.domain.review import REVIEW_TIMEOUT_SECONDS, Review
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.admission import AdmissionContext, possible_reviewers
-from idkmesh.policy.lifecycle import children, groups, intake, results, steps, writers
+from idkmesh.policy.lifecycle import before_run, children, groups, results, steps, writers
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction
@@ -132,7 +132,7 @@ class VerdictActivities(ControlActivities):
             if result:
                 results.record_verification(tx, result, self.connections)
             elif baseline:
-                intake.record_baseline(tx, baseline)
+                before_run.record_baseline(tx, baseline)
                 self.bases.remember(tx.delegation, self.registry.version(), baseline)
 
         return await self._present(await self.transact(record))
@@ -170,7 +170,7 @@ class VerdictActivities(ControlActivities):
             return self.next_step(d)
         registry, names = self.registry.last_valid(), []
         if results.awaits_review(d) and d.candidate_run and d.candidate_run.reroute:
-            known = intake.admission_context_of(d, registry.config.ceilings, AdmissionContext())
+            known = before_run.admission_context_of(d, registry.config.ceilings, AdmissionContext())
             names = possible_reviewers(d.candidate_run.reroute, registry.profiles, known)
         faults = await registry.health_for_admission(names)
         costs = await asyncio.to_thread(_highest_review_costs, d, registry, names) if names else {}

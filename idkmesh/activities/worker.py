@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from idkmesh.connectors.bases import ensure_base
+from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.protocol import Agent
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain.codes import FailureCode, Role

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from idkmesh.connectors.gateway.driver import GatewayDriver
-from idkmesh.connectors.local.program import Program, Setting
+from idkmesh.connectors.local.program import Program, ProgramContext
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
 from idkmesh.domain.codes import Rejection
 from idkmesh.domain.connection import ConnectionProfile, Fault
@@ -63,7 +63,7 @@ class CommandDriver(GatewayDriver):
             faults.append(Fault(code=Rejection.CONNECTOR_UNAVAILABLE, detail=detail))
         return faults
 
-    async def program(self, setting: Setting) -> Program:
+    async def program(self, setting: ProgramContext) -> Program:
         from idkmesh.execution.sandbox import paths_needed_by_program
 
         executable, *arguments = self._arguments

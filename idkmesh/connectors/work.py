@@ -11,8 +11,8 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import GitUser
+from idkmesh.execution.git.commit_checks import apply_attributes
 from idkmesh.execution.git.commits import write_commit
-from idkmesh.execution.git.intake import apply_attributes
 from idkmesh.execution.host import Host
 
 

@@ -11,7 +11,7 @@ from idkmesh.domain.hosted import PullRequest
 from idkmesh.domain.model import Commit, Model
 
 
-class Access(StrEnum):
+class RepositoryPermission(StrEnum):
     """What a user may do in a repository. Read access counts as none, since anyone can read a public one."""
 
     WRITE = "write"

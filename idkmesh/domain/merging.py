@@ -8,7 +8,7 @@ from idkmesh.domain.evidence import NAME_BYTES, NAMES_LISTED, Names, clipped
 from idkmesh.domain.model import Model
 
 
-class Extra(Model):
+class ExtraCommits(Model):
     """Commits of the candidate's base that the checked-out branch lacks, and the files that they change."""
 
     summary: str
@@ -16,7 +16,7 @@ class Extra(Model):
     files: Names
 
     @classmethod
-    def of(cls, summary: str, commits: Sequence[str], files: Collection[str]) -> "Extra":
+    def of(cls, summary: str, commits: Sequence[str], files: Collection[str]) -> "ExtraCommits":
         newest = tuple(clipped(commit, NAME_BYTES) for commit in commits[:NAMES_LISTED])
         return cls(summary=summary, commits=Names(count=len(commits), first=newest), files=Names.of(files))
 
@@ -30,6 +30,6 @@ class MergePreview(Model):
 
     is_clean: bool | None = None
     """None when there is nothing to merge, or no way to tell."""
-    extra: Extra | None = None
+    extra: ExtraCommits | None = None
     base_dropped: str | None = None
     """Why approval is refused until the candidate is refreshed."""

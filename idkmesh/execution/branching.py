@@ -9,7 +9,7 @@ from idkmesh.domain.events import Blocked, BranchCreated
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.host import Host
-from idkmesh.execution.landing import why_base_is_dropped
+from idkmesh.execution.merge_preview import why_base_is_dropped
 
 
 async def branch_outcome(host: Host, d: Delegation) -> BranchCreated | Blocked:

@@ -2,12 +2,13 @@
 
 The command line, the HTTP API, the Control Tower and a forge's comment commands are all built from it.
 
-- To add a decision: add an `Action`, write its guard in `lifecycle/effects.py`, and add a row here. If it does more
+- To add a decision: add an `Action`, write its guard in `lifecycle/decision_guards.py`, and add a row here. If it
+   does more
   than move to the guard's state, add that to `lifecycle/decisions.py`.
 - To add an option: list it in its row, add a field of that name to `signed.Decision`, and read it in the guard.
 
 `tests/policy/test_decision_table.py` reports what is missing. Every command imports this module, so neither it nor
-`lifecycle/effects.py` may import pydantic.
+`lifecycle/decision_guards.py` may import pydantic.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from idkmesh.domain.codes import Action, Role
 from idkmesh.domain.errors import UsageError
-from idkmesh.policy.lifecycle import effects
+from idkmesh.policy.lifecycle import decision_guards
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
@@ -95,7 +96,7 @@ class DecisionSpec(NamedTuple):
     """Who may make a decision, when it fits, and how it is asked for."""
 
     roles: tuple[Role, ...]
-    guard: Callable[[Delegation, Decision], effects.Transition]
+    guard: Callable[[Delegation, Decision], decision_guards.Transition]
     """Checks the decision against the delegation.
 
     Returns the transition, or raises `Refused` with the reason.
@@ -122,7 +123,7 @@ REFRESH_POLICY = Option("refresh_policy", "Read idkmesh.toml again, and judge an
 DECISIONS: Mapping[Action, DecisionSpec] = {
     Action.APPROVE: DecisionSpec(
         roles=(Role.REVIEWER,),
-        guard=effects.approve,
+        guard=decision_guards.approve,
         verb="approve",
         help="Accept the verified candidate, and make the branch idkmesh/ID.",
         options=(
@@ -154,7 +155,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.OPEN_GATE: DecisionSpec(
         roles=(Role.REVIEWER,),
-        guard=effects.open_gate,
+        guard=decision_guards.open_gate,
         verb="approve",
         selector="gate",
         help="Open the pending gate instead.",
@@ -171,7 +172,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.ANSWER: DecisionSpec(
         roles=(Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER),
-        guard=effects.answer,
+        guard=decision_guards.answer,
         verb="answer",
         help="Answer an agent's question.",
         text=Text("TEXT"),
@@ -189,7 +190,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.RECONCILE: DecisionSpec(
         roles=(Role.DISPATCHER,),
-        guard=effects.reconcile,
+        guard=decision_guards.reconcile,
         verb="reconcile",
         help="Settle a run whose outcome is unknown.",
         options=(Option("stopped", "You saw for yourself that it is not running."),),
@@ -201,7 +202,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.STRIKE: DecisionSpec(
         roles=(Role.REVIEWER,),
-        guard=effects.strike,
+        guard=decision_guards.strike,
         verb="strike",
         help="Strike a wrong acceptance test, and judge the candidate again.",
         text=Text("TEST"),
@@ -219,7 +220,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.ADD_TESTS: DecisionSpec(
         roles=(Role.REVIEWER,),
-        guard=effects.add_tests,
+        guard=decision_guards.add_tests,
         verb="add-tests",
         help="Add the passing acceptance tests to the candidate, and verify that.",
         choices=(
@@ -234,7 +235,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.REVISE: DecisionSpec(
         roles=(Role.REVIEWER,),
-        guard=effects.revise,
+        guard=decision_guards.revise,
         verb="revise",
         help="Ask for another run, starting from the last candidate.",
         text=Text("TEXT"),
@@ -253,7 +254,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.RETRY: DecisionSpec(
         roles=(Role.DISPATCHER,),
-        guard=effects.retry,
+        guard=decision_guards.retry,
         verb="retry",
         help="Go on after you fixed what blocked a delegation.",
         options=(REFRESH_POLICY,),
@@ -270,7 +271,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.REJECT: DecisionSpec(
         roles=(Role.REVIEWER,),
-        guard=effects.reject,
+        guard=decision_guards.reject,
         verb="reject",
         help="Close a delegation that waits for you, and take nothing from it.",
         text=Text("REASON", required=False),
@@ -289,7 +290,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.CANCEL: DecisionSpec(
         roles=(Role.DISPATCHER, Role.REVIEWER),
-        guard=effects.cancel,
+        guard=decision_guards.cancel,
         verb="cancel",
         help="Stop a delegation, and any agent that works on it.",
         choices=(
@@ -307,7 +308,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
     ),
     Action.SUBMIT: DecisionSpec(
         roles=(Role.DISPATCHER, Role.REVIEWER),
-        guard=effects.submit,
+        guard=decision_guards.submit,
         verb=None,
         help="Hand in a commit as the next candidate, as `submit` and `refresh` do.",
     ),

@@ -12,7 +12,7 @@ from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.domain.text import one_line
 from idkmesh.policy.decision_table import DECISIONS, Choice
-from idkmesh.policy.lifecycle.effects import strikable
+from idkmesh.policy.lifecycle.decision_guards import strikable
 
 CHOICES: Mapping[str, Choice] = {
     choice.name: choice for spec in DECISIONS.values() for choice in spec.choices

@@ -16,7 +16,7 @@ _NOT_NOTIFIED = select(delegations.c.id, delegations.c.since).where(
 )
 
 
-class Claim(NamedTuple):
+class NoticeToSend(NamedTuple):
     """A waiting delegation that the caller is now responsible for sending a notification about."""
 
     delegation: str
@@ -24,7 +24,7 @@ class Claim(NamedTuple):
     """The start of the previous wait that a notification was sent for, if any."""
 
 
-def claim_next(ledger: Ledger, begun_after: datetime) -> Claim | None:
+def claim_next(ledger: Ledger, begun_after: datetime) -> NoticeToSend | None:
     """Take the oldest delegation that waits for a person and has had no notification about this wait.
 
     The wait is marked as notified in the same transaction, so that no other caller sends a second notification.
@@ -42,7 +42,7 @@ def claim_next(ledger: Ledger, begun_after: datetime) -> Claim | None:
         earlier = connection.scalar(select(notices.c.since).where(own))
         connection.execute(delete(notices).where(own))
         connection.execute(insert(notices), {"delegation": wait.id, "since": wait.since})
-    return Claim(wait.id, datetime.fromisoformat(earlier) if earlier else None)
+    return NoticeToSend(wait.id, datetime.fromisoformat(earlier) if earlier else None)
 
 
 def release(ledger: Ledger, delegation: str) -> None:

@@ -12,11 +12,11 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from idkmesh.activities.admit import AdmitActivities
 from idkmesh.activities.await_human import DecisionActivities
 from idkmesh.activities.await_worker import LeaseActivities, ObserveActivities
-from idkmesh.activities.bases import RecentBases
+from idkmesh.activities.baseline_cache import RecentBases
 from idkmesh.activities.control import WorkflowNotifier
 from idkmesh.activities.discover import DiscoverActivities
 from idkmesh.activities.dispatch import DispatchActivities, StartActivities
-from idkmesh.activities.push import PublishActivities
+from idkmesh.activities.publish import PublishActivities
 from idkmesh.activities.route import RouteActivities
 from idkmesh.activities.verify import ReviewActivities, VerdictActivities, VerifyActivities
 from idkmesh.activities.worker import HEARTBEAT_SECONDS

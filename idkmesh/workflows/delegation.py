@@ -18,7 +18,7 @@ from idkmesh.activities.await_human import DecisionActivities
 from idkmesh.activities.await_worker import LeaseActivities, ObserveActivities
 from idkmesh.activities.discover import DiscoverActivities
 from idkmesh.activities.dispatch import DispatchActivities, StartActivities
-from idkmesh.activities.push import PublishActivities
+from idkmesh.activities.publish import PublishActivities
 from idkmesh.activities.route import RouteActivities
 from idkmesh.activities.verify import ReviewActivities, VerdictActivities, VerifyActivities
 from idkmesh.domain.next_step import Phase, Step

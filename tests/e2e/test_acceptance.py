@@ -19,10 +19,10 @@ HIDDEN = "# canary-text\ngrep -qx right value.txt\n"
 
 
 @pytest.fixture
-def project(warm):
-    commit_files(warm.repo, {"tests/old.sh": "test -s value.txt\n", "idkmesh.toml": EVERY_SCRIPT})
-    write_files(warm.repo, {PATH: HIDDEN})
-    return warm
+def project(shared_mesh):
+    commit_files(shared_mesh.repo, {"tests/old.sh": "test -s value.txt\n", "idkmesh.toml": EVERY_SCRIPT})
+    write_files(shared_mesh.repo, {PATH: HIDDEN})
+    return shared_mesh
 
 
 # The candidate's `build` runs during verification, and spreads every test that it finds.
@@ -63,7 +63,7 @@ def test_the_tests_join_the_branch_after_they_were_shown_and_verified(project):
     refused = api.post("/v1/delegations", json={"title": TASK, "accept": [{"path": "../x", "content": "x"}]})
     assert problem(refused)[0] in (400, 422) and "from the root of the repository" in refused.text
     created = api.post("/v1/delegations", json={"title": TASK, "accept": [{"path": PATH, "content": HIDDEN}]})
-    name = project.at_rest(created.json()["id"]).id
+    name = project.wait_until_idle(created.json()["id"]).id
     digest = project.get(name).request.acceptance.files[0].digest
     assert digest in referenced(project.entries(name)[0].data), "`gc` and backups keep the file"
 
@@ -84,7 +84,7 @@ def test_a_test_from_the_page_fails_the_candidate_until_it_is_struck(project):
     draft = {"text": TASK, "repository": str(project.repo.resolve())}
     draft |= {"accept_path": PATH, "accept_text": HIDDEN.replace("\n", "\r\n")}
     page = browser.post("/new", data=Html(browser.post("/new", data=draft)).forms[-1] | draft).url.path
-    d = project.at_rest(name := page.rpartition("/")[2])
+    d = project.wait_until_idle(name := page.rpartition("/")[2])
     assert (d.reason, d.runs[-1].verification.verdict) == ("attempts_exhausted", "failed")
     shown = Html(browser.get(f"/delegations/{name}"))
     assert "grep -qx right value.txt" in shown.text
@@ -95,13 +95,15 @@ def test_a_test_from_the_page_fails_the_candidate_until_it_is_struck(project):
 
 
 @pytest.mark.long
-def test_a_changed_expectation_is_approved_with_no_override(warm):
-    commit_files(warm.repo, {"tests/old.sh": "grep -qx wrong value.txt\n", "idkmesh.toml": EVERY_SCRIPT})
-    warm.configure(warm.agent(f"{FIX}; sed -i s/wrong/right/ tests/old.sh"))
-    d = warm.run(code=3)
+def test_a_changed_expectation_is_approved_with_no_override(shared_mesh):
+    commit_files(
+        shared_mesh.repo, {"tests/old.sh": "grep -qx wrong value.txt\n", "idkmesh.toml": EVERY_SCRIPT}
+    )
+    shared_mesh.configure(shared_mesh.agent(f"{FIX}; sed -i s/wrong/right/ tests/old.sh"))
+    d = shared_mesh.run(code=3)
     assert any(command.endswith("--test-changes") for command in d["next"])
-    assert "--test-changes" in warm.cli("approve", d["id"], code=1).stderr
-    assert warm.json("approve", d["id"], "--test-changes")["branch"]
+    assert "--test-changes" in shared_mesh.cli("approve", d["id"], code=1).stderr
+    assert shared_mesh.json("approve", d["id"], "--test-changes")["branch"]
 
 
 async def test_a_file_that_cannot_be_an_acceptance_test_is_refused_with_the_cause(tmp_path):
@@ -147,20 +149,20 @@ async def test_a_file_that_cannot_be_an_acceptance_test_is_refused_with_the_caus
 
 
 @pytest.mark.long
-def test_a_disagreement_with_a_models_test_goes_to_the_person_after_one_repair_run(warm):
-    commit_files(warm.repo, {"tests/old.sh": "test -s value.txt\n", "idkmesh.toml": EVERY_SCRIPT})
+def test_a_disagreement_with_a_models_test_goes_to_the_person_after_one_repair_run(shared_mesh):
+    commit_files(shared_mesh.repo, {"tests/old.sh": "test -s value.txt\n", "idkmesh.toml": EVERY_SCRIPT})
     writes = f"echo 'grep -qx perfect value.txt' > {PATH}; echo It must be perfect > $IDKMESH_SUMMARY"
-    warm.configure(
-        warm.agent(f"{FIX}; echo The task says right > $IDKMESH_SUMMARY"),
-        warm.agent(writes, "writer", duties=["tests"]),
+    shared_mesh.configure(
+        shared_mesh.agent(f"{FIX}; echo The task says right > $IDKMESH_SUMMARY"),
+        shared_mesh.agent(writes, "writer", duties=["tests"]),
     )
-    d = warm.run(code=3)
+    d = shared_mesh.run(code=3)
     assert (d["reason"], [run["duty"] for run in d["runs"]]) == (
         "inconclusive",
         ["tests", "change", "change"],
     )
-    shown = warm.cli("show", d["id"]).stdout
+    shown = shared_mesh.cli("show", d["id"]).stdout
     assert all(words in shown for words in ("grep -qx perfect", "It must be perfect", "The task says right"))
-    warm.cli("strike", d["id"], PATH)
-    d = warm.json("wait", d["id"])
+    shared_mesh.cli("strike", d["id"], PATH)
+    d = shared_mesh.json("wait", d["id"])
     assert (d["state"], d["evidence"]["proof"], len(d["runs"])) == ("awaiting_human_decision", "none", 3)

@@ -45,7 +45,7 @@ def test_another_host_resumes_a_lost_hosts_run_and_only_connector_hosts_have_the
     hosts.kill("two")
     hosts.roles = ROLES
     hosts.start("two")
-    d = person.at_rest(name)
+    d = person.wait_until_idle(name)
     assert [(hosts.host_of(run), run.failure) for run in d.runs] == [("one", "worker_lost"), ("two", None)]
     branch = person.json("approve", name)["branch"]
     assert git(person.repo, "diff", "--name-only", "HEAD", branch).split() == ["half.txt", "value.txt"]

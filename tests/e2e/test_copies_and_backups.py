@@ -76,12 +76,12 @@ def test_a_copy_of_a_running_home_acts_only_on_itself(mesh, other):
     other.cli("down")
     assert other.json("approve", waiting)["state"] == "approved"
     other.cli("cancel", working)
-    assert other.at_rest(working).state == "cancelled"
+    assert other.wait_until_idle(working).state == "cancelled"
     other.cli("down")
     assert (parts_of(mesh), mesh.agents()) == (parts, agents)
     assert mesh.get(waiting).state == "awaiting_human_decision"
     mesh.cue()
-    assert [run.is_verified for run in mesh.at_rest(working).runs] == [True]
+    assert [run.is_verified for run in mesh.wait_until_idle(working).runs] == [True]
 
     mesh.close()
     shutil.rmtree(mesh.home)
@@ -111,26 +111,26 @@ def test_a_home_that_is_moved_in_mid_run_keeps_its_agent(mesh, other):
     other.cli("up")
     assert not parts["service supervisor"].is_running() or parts["service supervisor"].status() == "zombie"
     mesh.cue()
-    assert [run.is_verified for run in other.at_rest(name).runs] == [True]
+    assert [run.is_verified for run in other.wait_until_idle(name).runs] == [True]
     assert other.json("approve", name)["branch"]
 
 
-def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second_run(warm):
-    warm.configure(warm.agent(SLOW_ON_REQUEST))
-    ledger, backup = warm.home / "ledger" / "ledger.db", warm.folder / "backup.db"
-    name = warm.start(task="Fix the value slowly")
-    warm.working(name)
+def test_a_ledger_that_goes_back_in_time_is_noticed_and_goes_on_without_a_second_run(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(SLOW_ON_REQUEST))
+    ledger, backup = shared_mesh.home / "ledger" / "ledger.db", shared_mesh.folder / "backup.db"
+    name = shared_mesh.start(task="Fix the value slowly")
+    shared_mesh.working(name)
     copy_database(ledger, backup)
-    warm.cue()
-    candidate, parts = warm.at_rest(name).candidate_run.candidate, parts_of(warm)
-    eventually(lambda: warm.json("doctor", code=None)["ok"])
+    shared_mesh.cue()
+    candidate, parts = shared_mesh.wait_until_idle(name).candidate_run.candidate, parts_of(shared_mesh)
+    eventually(lambda: shared_mesh.json("doctor", code=None)["ok"])
     with frozen(
         parts["service supervisor"], parts["worker"]
     ):  # Freeze the service, or the worker would repair the difference before `doctor` sees it.
         copy_database(backup, ledger)
-        said = warm.cli("doctor", code=1).stdout
+        said = shared_mesh.cli("doctor", code=1).stdout
     assert f"{name} is waiting_for_agent in the ledger, but its workflow is at" in " ".join(said.split())
-    d = warm.at_rest(name)
+    d = shared_mesh.wait_until_idle(name)
     assert ([run.candidate for run in d.runs], d.reservation) == ([candidate], None)
 
 
@@ -159,12 +159,12 @@ def test_the_documented_backup_restores_over_its_home_and_into_an_empty_one(mesh
     mesh.working(working)
     follow_the_docs(mesh, "Back up")
     mesh.cue()
-    candidate = mesh.at_rest(working).candidate_run.candidate
+    candidate = mesh.wait_until_idle(working).candidate_run.candidate
     mesh.working(later := mesh.start(task="Fix the value later"))
 
     follow_the_docs(mesh, "Restore")
     del mesh.installation.ledger  # The cached ledger still has the old database open.
-    d = mesh.at_rest(working)
+    d = mesh.wait_until_idle(working)
     assert ([run.candidate for run in d.runs], d.reservation) == ([candidate], None)
     assert not mesh.installation.ledger.has(later)
     eventually(lambda: not mesh.agents())
@@ -175,7 +175,7 @@ def test_the_documented_backup_restores_over_its_home_and_into_an_empty_one(mesh
     shutil.copy(mesh.folder / "idkmesh-backup.tar.gz", other.folder)
     other.repo = mesh.repo
     follow_the_docs(other, "Restore")
-    assert [run.failure for run in other.at_rest(working).runs] == ["worker_lost", None]
+    assert [run.failure for run in other.wait_until_idle(working).runs] == ["worker_lost", None]
     assert "+right" in other.cli("diff", waiting).stdout
     for name in (waiting, working):
         assert git(mesh.repo, "show", other.json("approve", name)["branch"] + ":value.txt") == "right"

@@ -32,8 +32,8 @@ def fork_server_of(mesh):
 
 
 @pytest.fixture
-def fork_server(warm):
-    return fork_server_of(warm)
+def fork_server(shared_mesh):
+    return fork_server_of(shared_mesh)
 
 
 def catches(pid, signal_number):
@@ -41,13 +41,13 @@ def catches(pid, signal_number):
     return int(mask, 16) >> (signal_number - 1) & 1
 
 
-def start_waiting(warm, fork_server, **options):
+def start_waiting(shared_mesh, fork_server, **options):
     """Start `idkmesh wait`. Returns the command's process, and the fork that does its work."""
-    warm.configure(warm.agent("await_cue never"))
-    name = warm.start()
-    warm.working(name)
+    shared_mesh.configure(shared_mesh.agent("await_cue never"))
+    name = shared_mesh.start()
+    shared_mesh.working(name)
     eventually(lambda: not fork_server.children())
-    command = warm.spawn("wait", name, **options)
+    command = shared_mesh.spawn("wait", name, **options)
     assert "Following" in command.stderr.readline()
     [fork] = fork_server.children()
     # The fork can print before its caller is ready to forward signals. SIGTSTP's handler is the last to be set.
@@ -55,79 +55,86 @@ def start_waiting(warm, fork_server, **options):
     return command, fork
 
 
-def test_a_fork_has_the_callers_folder_files_and_exit_code(warm, fork_server):
-    warm.configure(warm.agent(FIX))
+def test_a_fork_has_the_callers_folder_files_and_exit_code(shared_mesh, fork_server):
+    shared_mesh.configure(shared_mesh.agent(FIX))
     task, writer = os.pipe()
-    command = warm.spawn("run", "--file", f"/dev/fd/{task}", "--json", pass_fds=[task])
+    command = shared_mesh.spawn("run", "--file", f"/dev/fd/{task}", "--json", pass_fds=[task])
     os.close(task)
     eventually(fork_server.children)
     os.write(writer, f"{TASK} in é".encode())
     os.close(writer)
     shown = json.loads(command.communicate()[0])
-    assert (command.returncode, shown["title"], shown["repository"]) == (0, f"{TASK} in é", str(warm.repo))
-    assert "No delegation has the id" in warm.cli("show", "nothing", code=2).stderr
+    assert (command.returncode, shown["title"], shown["repository"]) == (
+        0,
+        f"{TASK} in é",
+        str(shared_mesh.repo),
+    )
+    assert "No delegation has the id" in shared_mesh.cli("show", "nothing", code=2).stderr
 
 
-def test_a_fork_has_the_callers_environment_and_terminal(warm, fork_server):
-    warm.configure(warm.agent(FIX))
-    name = warm.run()["id"]
+def test_a_fork_has_the_callers_environment_and_terminal(shared_mesh, fork_server):
+    shared_mesh.configure(shared_mesh.agent(FIX))
+    name = shared_mesh.run()["id"]
 
     def on_a_terminal(**env):
         ours, theirs = pty.openpty()
-        assert warm.spawn("diff", name, stdout=theirs, env={"TERM": "xterm"} | env).wait() == 0
+        assert shared_mesh.spawn("diff", name, stdout=theirs, env={"TERM": "xterm"} | env).wait() == 0
         os.close(theirs)
         with open(ours, "rb", buffering=0) as screen:  # noqa: PTH123
             return screen.read(4096)
 
     assert b"\x1b[32m+right" in on_a_terminal()
     assert b"\x1b[32m" not in on_a_terminal(NO_COLOR="1")
-    east, west = (warm.cli("events", name, env={"TZ": zone}).stdout for zone in ("EAST-5", "WEST+5"))
+    east, west = (shared_mesh.cli("events", name, env={"TZ": zone}).stdout for zone in ("EAST-5", "WEST+5"))
     assert east != west
 
 
-def test_a_command_fails_if_its_output_cannot_be_written(warm, fork_server):
-    warm.configure(warm.agent(FIX))
-    name = warm.run()["id"]
+def test_a_command_fails_if_its_output_cannot_be_written(shared_mesh, fork_server):
+    shared_mesh.configure(shared_mesh.agent(FIX))
+    name = shared_mesh.run()["id"]
     reader, unread = os.pipe()
     os.close(reader)
     with Path("/dev/full").open("w") as full, os.fdopen(unread, "w") as closed:
         for arguments in (("diff", name), ("list", "--json")):
-            said = warm.cli(*arguments, stdout=full, code=1).stderr
+            said = shared_mesh.cli(*arguments, stdout=full, code=1).stderr
             assert said.startswith("No space left")
             assert said.count("\n") == 1
-        assert not warm.cli("diff", name, stdout=closed, code=1).stderr
+        assert not shared_mesh.cli("diff", name, stdout=closed, code=1).stderr
 
 
 @pytest.mark.parametrize("unusual", ["63</dev/null", ">&- 2>&-"])
-def test_a_caller_with_unusual_descriptors_runs_without_the_fork_server(warm, fork_server, unusual):
+def test_a_caller_with_unusual_descriptors_runs_without_the_fork_server(shared_mesh, fork_server, unusual):
     line = ["bash", "-c", f'ulimit -n 64; exec "$0" -m idkmesh list {unusual}', sys.executable]
-    assert subprocess.run(line, env=warm.env, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    assert (
+        subprocess.run(line, env=shared_mesh.env, stdin=subprocess.DEVNULL, capture_output=True).returncode
+        == 0
+    )
 
 
-def test_a_secrets_command_can_ask_on_the_terminal(warm, fork_server):
-    asked = warm.folder / "asked"
+def test_a_secrets_command_can_ask_on_the_terminal(shared_mesh, fork_server):
+    asked = shared_mesh.folder / "asked"
     secret = f"cmd:sh -c ': </dev/tty && touch {asked}'"
-    warm.configure(toml_table("cluster", ledger=secret, artifacts=warm.folder.as_uri()))
+    shared_mesh.configure(toml_table("cluster", ledger=secret, artifacts=shared_mesh.folder.as_uri()))
     ours, theirs = pty.openpty()
     try:
         line = ["setsid", "--ctty", "--wait", sys.executable, "-m", "idkmesh", "list"]
-        subprocess.run(line, env=warm.env, stdin=theirs, capture_output=True)
+        subprocess.run(line, env=shared_mesh.env, stdin=theirs, capture_output=True)
     finally:
-        warm.configure()
+        shared_mesh.configure()
         os.close(ours)
         os.close(theirs)
     assert asked.exists()
 
 
-def test_ctrl_c_detaches(warm, fork_server):
-    command, _ = start_waiting(warm, fork_server)
+def test_ctrl_c_detaches(shared_mesh, fork_server):
+    command, _ = start_waiting(shared_mesh, fork_server)
     command.send_signal(signal.SIGINT)
     assert "Detached" in command.communicate()[1]
     assert command.returncode == 130
 
 
-def test_a_fork_pauses_and_dies_with_the_caller(warm, fork_server):
-    command, fork = start_waiting(warm, fork_server)
+def test_a_fork_pauses_and_dies_with_the_caller(shared_mesh, fork_server):
+    command, fork = start_waiting(shared_mesh, fork_server)
     command.send_signal(signal.SIGTSTP)
     eventually(lambda: fork.status() == psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
     command.send_signal(signal.SIGCONT)
@@ -137,26 +144,26 @@ def test_a_fork_pauses_and_dies_with_the_caller(warm, fork_server):
     eventually(lambda: not fork.is_running())
 
 
-def test_a_command_fails_if_its_fork_is_killed(warm, fork_server):
-    command, fork = start_waiting(warm, fork_server)
+def test_a_command_fails_if_its_fork_is_killed(shared_mesh, fork_server):
+    command, fork = start_waiting(shared_mesh, fork_server)
     fork.kill()
     assert "was killed" in command.communicate()[1]
     assert command.returncode == 1
 
 
-def test_a_frozen_fork_server_holds_nothing_up(warm, fork_server):
-    warm.configure(warm.agent(FIX))
+def test_a_frozen_fork_server_holds_nothing_up(shared_mesh, fork_server):
+    shared_mesh.configure(shared_mesh.agent(FIX))
     with frozen(fork_server):
-        assert warm.run()["state"] == "awaiting_human_decision"
+        assert shared_mesh.run()["state"] == "awaiting_human_decision"
 
 
-def test_the_fork_server_refuses_a_caller_with_other_privileges_or_settings(warm, fork_server):
+def test_the_fork_server_refuses_a_caller_with_other_privileges_or_settings(shared_mesh, fork_server):
     def is_served(first="", **env):
-        ask = f"{first}\nfrom {Fork.__module__} import Fork\nprint(bool(Fork.of({str(warm.home)!r})))"
-        return subprocess.check_output([sys.executable, "-c", ask], env=warm.env | env) == b"True\n"
+        ask = f"{first}\nfrom {Fork.__module__} import Fork\nprint(bool(Fork.of({str(shared_mesh.home)!r})))"
+        return subprocess.check_output([sys.executable, "-c", ask], env=shared_mesh.env | env) == b"True\n"
 
     eventually(is_served)
-    assert not is_served(PYTHONPATH=str(warm.folder))
+    assert not is_served(PYTHONPATH=str(shared_mesh.folder))
     assert not is_served("import ctypes; ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)")  # no_new_privs
 
 

@@ -66,7 +66,7 @@ def test_every_command_gives_the_reason_and_work_continues_once_space_is_freed(s
         mesh.cue()
         mesh.kill("temporal", "worker")
         time.sleep(3)
-    assert [run.is_verified for run in mesh.at_rest(working).runs] == [True]
+    assert [run.is_verified for run in mesh.wait_until_idle(working).runs] == [True]
     eventually(lambda: not mesh.json("status")["faults"])
     with filled(disk):
         mesh.cli("down", code=None)
@@ -89,7 +89,7 @@ def test_an_agent_that_ran_out_of_space_and_cleaned_up_is_not_blamed(small_home)
         mesh.cue("full")
         time.sleep(3)
     mesh.cue("freed")
-    assert [run.failure for run in mesh.at_rest(name).runs] == ["worker_lost", None]
+    assert [run.failure for run in mesh.wait_until_idle(name).runs] == ["worker_lost", None]
 
 
 @pytest.mark.long

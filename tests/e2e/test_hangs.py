@@ -24,36 +24,36 @@ def faults_of_doctor(mesh):
     return " ".join(check["detail"] for check in checks if check["status"] == "fault")
 
 
-def test_with_the_service_frozen_status_says_so_and_a_cancel_stops_the_agent(warm, monkeypatch):
+def test_with_the_service_frozen_status_says_so_and_a_cancel_stops_the_agent(shared_mesh, monkeypatch):
     monkeypatch.setattr(cancelling, "SERVICE_SECONDS", 0.1)
-    warm.configure(warm.agent("await_cue never"))
-    d, parts = warm.working(warm.start()), parts_of(warm)
-    [(supervisor, _)] = supervisors_of(warm)
-    signal = decisions.sign(warm.installation, d, decisions.DecisionRequest(Action.CANCEL))
+    shared_mesh.configure(shared_mesh.agent("await_cue never"))
+    d, parts = shared_mesh.working(shared_mesh.start()), parts_of(shared_mesh)
+    [(supervisor, _)] = supervisors_of(shared_mesh)
+    signal = decisions.sign(shared_mesh.installation, d, decisions.DecisionRequest(Action.CANCEL))
     # With the service supervisor frozen too, nothing is restarted, so the cancel cannot have gone through the service.
     with frozen(parts["service supervisor"], parts["temporal"], parts["worker"], supervisor):
-        said = warm.cli("status").stdout
+        said = shared_mesh.cli("status").stdout
         assert all(
             words in said for words in ("not healthy", "temporal process", "worker process", d.runs[0].id)
         )
-        assert asyncio.run(decisions.send(warm.installation, d, signal)).cancelling
-        assert warm.agents() == []
-    d = warm.until(d.id, lambda d: not d.is_open)
+        assert asyncio.run(decisions.send(shared_mesh.installation, d, signal)).cancelling
+        assert shared_mesh.agents() == []
+    d = shared_mesh.until(d.id, lambda d: not d.is_open)
     assert (d.state, [run.state for run in d.runs], d.reservation) == ("cancelled", ["CANCELLED"], None)
-    assert parts_of(warm)["service supervisor"] == parts["service supervisor"]
+    assert parts_of(shared_mesh)["service supervisor"] == parts["service supervisor"]
 
 
-def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so(warm, monkeypatch):
+def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so(shared_mesh, monkeypatch):
     monkeypatch.setattr(cancelling, "SERVICE_SECONDS", 0.1)
     monkeypatch.setattr(database, "_LOCK_WAIT_SECONDS", 0.1)
-    warm.configure(warm.agent("await_cue never"))
-    d, installation = warm.working(warm.start()), Installation(warm.installation.home)
+    shared_mesh.configure(shared_mesh.agent("await_cue never"))
+    d, installation = shared_mesh.working(shared_mesh.start()), Installation(shared_mesh.installation.home)
     signal = decisions.sign(installation, d, decisions.DecisionRequest(Action.CANCEL))
-    with closing(sqlite3.connect(warm.home / "ledger" / "ledger.db", isolation_level=None)) as other:
+    with closing(sqlite3.connect(shared_mesh.home / "ledger" / "ledger.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(IdkmeshError, match="agent was stopped, but the cancellation is not recorded"):
             asyncio.run(decisions.send(installation, d, signal))
-        assert warm.agents() == []
+        assert shared_mesh.agents() == []
 
 
 async def test_a_part_that_is_not_stopped_but_never_answers_is_reported_and_killed(mesh, monkeypatch):
@@ -88,7 +88,7 @@ def test_each_frozen_part_is_restarted_and_the_same_agent_finishes(mesh):
         mesh.cue()
         eventually(lambda: not folder.is_stopped())
     assert mesh.agents() in (agents, [])
-    assert [run.is_verified for run in mesh.at_rest(name).runs] == [True]
+    assert [run.is_verified for run in mesh.wait_until_idle(name).runs] == [True]
     assert faults_of_doctor(mesh) == ""
 
 
@@ -100,7 +100,7 @@ def test_the_cancel_command_with_temporal_frozen(mesh):
     with frozen(parts_of(mesh)["temporal"]):
         mesh.cli("cancel", name)
         assert mesh.agents() == []
-        assert mesh.at_rest(name).state == "cancelled"
+        assert mesh.wait_until_idle(name).state == "cancelled"
 
 
 @pytest.mark.long
@@ -130,7 +130,7 @@ def test_sleep_past_every_limit_ends_no_agent_and_no_check_and_restarts_nothing(
     time.sleep(1.2)  # A limit that counted the sleep would end the work now.
     mesh.cue()
     for name in (working, checked):
-        [run] = mesh.at_rest(name).runs
+        [run] = mesh.wait_until_idle(name).runs
         assert (run.verification.verdict, run.verifier_outages) == ("passed", 0)
     assert running(mesh.installation.home).parts == before.parts
 

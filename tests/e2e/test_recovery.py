@@ -60,16 +60,16 @@ def test_one_agent_goes_on_through_every_kind_of_restart(mesh):
     mesh.kill("temporal")
     mesh.cue()
     for each in (name, queued):
-        assert [run.is_verified for run in mesh.at_rest(each).runs] == [True]
+        assert [run.is_verified for run in mesh.wait_until_idle(each).runs] == [True]
     assert mesh.json("approve", name)["branch"]
     assert mesh.json("ledger", "verify")["ok"]
 
 
-async def test_a_reset_in_temporal_starts_nothing_again(warm):
-    warm.configure(warm.agent(f"await_cue go; {FIX}"))
-    name = warm.start()
-    warm.working(name)
-    agents, client = warm.agents(), (await warm.installation.temporal()).client
+async def test_a_reset_in_temporal_starts_nothing_again(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(f"await_cue go; {FIX}"))
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    agents, client = shared_mesh.agents(), (await shared_mesh.installation.temporal()).client
 
     async def reset(to):
         history = await client.get_workflow_handle(name).fetch_history()
@@ -89,26 +89,26 @@ async def test_a_reset_in_temporal_starts_nothing_again(warm):
 
     for to in (-2, 0):
         await reset(to)
-    assert warm.agents() == agents
-    warm.cue()
-    warm.at_rest(name)
+    assert shared_mesh.agents() == agents
+    shared_mesh.cue()
+    shared_mesh.wait_until_idle(name)
     await reset(0)
-    assert [run["state"] for run in warm.json("approve", name)["runs"]] == ["SUCCEEDED"]
+    assert [run["state"] for run in shared_mesh.json("approve", name)["runs"]] == ["SUCCEEDED"]
 
 
-def test_when_the_supervisor_dies_a_new_run_resumes_from_the_checkpoint(warm):
-    warm.configure(warm.agent(HALF_THEN_WAIT))
-    warm.policy(CHECK + "[limits]\ncheckpoint = 0.1")
-    name = warm.start()
-    warm.until(name, lambda d: d.runs and d.runs[0].state == "CHECKPOINTED")
-    os.kill(warm.run_folder(name).pid_or_forbid_start(), signal.SIGKILL)
-    d = warm.at_rest(name)
+def test_when_the_supervisor_dies_a_new_run_resumes_from_the_checkpoint(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(HALF_THEN_WAIT))
+    shared_mesh.policy(CHECK + "[limits]\ncheckpoint = 0.1")
+    name = shared_mesh.start()
+    shared_mesh.until(name, lambda d: d.runs and d.runs[0].state == "CHECKPOINTED")
+    os.kill(shared_mesh.run_folder(name).pid_or_forbid_start(), signal.SIGKILL)
+    d = shared_mesh.wait_until_idle(name)
     assert [(run.state, run.failure, run.tier) for run in d.runs] == [
         ("FAILED", "worker_lost", "T1"),
         ("SUCCEEDED", None, "T1"),
     ]
-    assert "resumes from the last checkpoint" in warm.cli("diff", name).stdout
-    assert warm.agents() == []
+    assert "resumes from the last checkpoint" in shared_mesh.cli("diff", name).stdout
+    assert shared_mesh.agents() == []
 
 
 def test_an_agent_that_no_worker_comes_back_for_is_stopped_and_later_resumed(mesh):
@@ -118,64 +118,69 @@ def test_an_agent_that_no_worker_comes_back_for_is_stopped_and_later_resumed(mes
     parts = parts_of(mesh)
     with frozen(parts["service supervisor"], parts["worker"]):
         eventually(lambda: not mesh.agents())
-    assert [run.failure for run in mesh.at_rest(name).runs] == ["worker_lost", None]
+    assert [run.failure for run in mesh.wait_until_idle(name).runs] == ["worker_lost", None]
 
 
 @pytest.mark.parametrize("limit", ["timeout", "progress"])
-def test_an_agent_that_waits_for_ever_ends_at_its_limit_and_its_work_is_kept(warm, limit):
-    warm.configure(
-        warm.agent("test -e half.txt && echo more > more.txt; echo half > half.txt; await_cue never")
+def test_an_agent_that_waits_for_ever_ends_at_its_limit_and_its_work_is_kept(shared_mesh, limit):
+    shared_mesh.configure(
+        shared_mesh.agent("test -e half.txt && echo more > more.txt; echo half > half.txt; await_cue never")
     )
-    warm.policy(CHECK + f'[limits]\n{limit} = "1.5s"')
-    d = warm.run(code=3)
+    shared_mesh.policy(CHECK + f'[limits]\n{limit} = "1.5s"')
+    d = shared_mesh.run(code=3)
     assert [(run["state"], run["failure"]) for run in d["runs"]] == [("EXHAUSTED", "timeout")] * 2
     assert limit in d["detail"] and "split the task" in d["detail"]
     assert len({run["checkpoint"]["tree"] for run in d["runs"]}) == 2
-    assert warm.agents() == []
+    assert shared_mesh.agents() == []
 
 
-def test_an_agent_that_dies_or_loses_its_checkout_fails_with_a_cause_and_frees_its_slot(warm):
-    warm.configure(warm.agent("await_cue never", max_concurrency=1))
-    warm.policy(CHECK + "[limits]\nmax_runs = 2")
-    name = warm.start()
-    warm.working(name)
-    os.kill(warm.agents()[0], signal.SIGKILL)
-    d = warm.working(name, runs=2)
-    workspaces = asyncio.run(warm.installation.registry.host.workspaces(d.source))
+def test_an_agent_that_dies_or_loses_its_checkout_fails_with_a_cause_and_frees_its_slot(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent("await_cue never", max_concurrency=1))
+    shared_mesh.policy(CHECK + "[limits]\nmax_runs = 2")
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    os.kill(shared_mesh.agents()[0], signal.SIGKILL)
+    d = shared_mesh.working(name, runs=2)
+    workspaces = asyncio.run(shared_mesh.installation.registry.host.workspaces(d.source))
     shutil.rmtree(workspaces.held_by(d.runs[1].dispatch.id).checkout)
-    d = warm.at_rest(name)
+    d = shared_mesh.wait_until_idle(name)
     assert [run.failure for run in d.runs] == ["agent_failed", "sandbox_failure"]
-    assert (d.reason, d.reservation, warm.agents()) == ("runs_exhausted", None, [])
+    assert (d.reason, d.reservation, shared_mesh.agents()) == ("runs_exhausted", None, [])
 
 
 @pytest.mark.parametrize("source", ["command", "temporal"])
-async def test_cancelling_leaves_no_process(warm, source):
-    warm.configure(
-        warm.agent(
-            f"trap '' TERM; setsid sh -c 'sleep 1000; :' {warm.marker} & echo half > half.txt; await_cue never"
+async def test_cancelling_leaves_no_process(shared_mesh, source):
+    shared_mesh.configure(
+        shared_mesh.agent(
+            f"trap '' TERM; setsid sh -c 'sleep 1000; :' {shared_mesh.marker} & echo half > half.txt; await_cue never"
         )
     )
-    name = warm.start()
-    warm.working(name)
+    name = shared_mesh.start()
+    shared_mesh.working(name)
     if source == "command":
-        warm.cli("cancel", name)
+        shared_mesh.cli("cancel", name)
     else:
-        await (await warm.workflow(name)).cancel()
-    d = warm.at_rest(name)
-    assert (d.state, d.runs[0].state, d.reservation, warm.agents()) == ("cancelled", "CANCELLED", None, [])
+        await (await shared_mesh.workflow(name)).cancel()
+    d = shared_mesh.wait_until_idle(name)
+    assert (d.state, d.runs[0].state, d.reservation, shared_mesh.agents()) == (
+        "cancelled",
+        "CANCELLED",
+        None,
+        [],
+    )
     assert d.runs[0].checkpoint
-    assert warm.types(name).index("run.cancel_requested") < warm.types(name).index("run.ended")
+    assert shared_mesh.types(name).index("run.cancel_requested") < shared_mesh.types(name).index("run.ended")
 
 
-def test_a_question_waits_for_its_answer(warm):
+def test_a_question_waits_for_its_answer(shared_mesh):
     ask = "touch half.txt; echo Which colour? > $IDKMESH_QUESTION"
     asks = f'case "$TASK" in *"Use blue"*) test -e half.txt && {FIX};; *) {ask};; esac'
-    warm.configure(warm.agent(asks))
-    d = warm.run(code=3)
+    shared_mesh.configure(shared_mesh.agent(asks))
+    d = shared_mesh.run(code=3)
     assert (d["reason"], d["runs"][0]["state"]) == ("question_pending", "WAITING_HUMAN")
     assert "Which colour?" in d["detail"]
-    warm.cli("answer", d["id"], "Use blue")
-    assert len(warm.json("wait", d["id"])["runs"]) == 2
+    shared_mesh.cli("answer", d["id"], "Use blue")
+    assert len(shared_mesh.json("wait", d["id"])["runs"]) == 2
 
 
 async def backs_off_since_the_last_signal(mesh, name):
@@ -185,25 +190,25 @@ async def backs_off_since_the_last_signal(mesh, name):
     return next(kind for kind in kinds if kind in (timer, signal)) == timer
 
 
-def test_a_run_with_an_unknown_outcome_keeps_its_slot_until_reconciled(warm):
-    working = warm.agent(f"await_cue go; {FIX}")
-    warm.configure(working)
-    warm.policy(CHECK + "[limits]\ncheckpoint = 0.1")
-    name = warm.start()
-    warm.working(name)
-    warm.configure()
-    warm.run_folder(name).connection.unlink()
-    d = warm.json("cancel", name)
+def test_a_run_with_an_unknown_outcome_keeps_its_slot_until_reconciled(shared_mesh):
+    working = shared_mesh.agent(f"await_cue go; {FIX}")
+    shared_mesh.configure(working)
+    shared_mesh.policy(CHECK + "[limits]\ncheckpoint = 0.1")
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    shared_mesh.configure()
+    shared_mesh.run_folder(name).connection.unlink()
+    d = shared_mesh.json("cancel", name)
     assert (d["reason"], d["runs"][0]["state"]) == ("outcome_unknown", "UNKNOWN")
-    assert warm.get(name).reservation
-    assert "reconcile" in warm.cli("retry", name, code=1).stderr
+    assert shared_mesh.get(name).reservation
+    assert "reconcile" in shared_mesh.cli("retry", name, code=1).stderr
     # Any signal makes the workflow query the run again. Wait until it backs off before restoring the connection.
-    eventually(lambda: asyncio.run(backs_off_since_the_last_signal(warm, name)))
-    warm.configure(working)
-    warm.cli("reconcile", name)
+    eventually(lambda: asyncio.run(backs_off_since_the_last_signal(shared_mesh, name)))
+    shared_mesh.configure(working)
+    shared_mesh.cli("reconcile", name)
     # Without `reconcile`, the workflow would ask again only after a minute.
-    assert warm.until(name, lambda d: not d.is_open, seconds=40).runs[0].state == "CANCELLED"
-    assert warm.agents() == []
+    assert shared_mesh.until(name, lambda d: not d.is_open, seconds=40).runs[0].state == "CANCELLED"
+    assert shared_mesh.agents() == []
 
 
 def test_a_run_survives_a_renamed_connection_and_an_invalid_config(mesh):
@@ -220,31 +225,31 @@ def test_a_run_survives_a_renamed_connection_and_an_invalid_config(mesh):
     assert "config.toml" in mesh.cli("run", TASK, code=2).stderr
 
 
-def test_a_secret_that_changes_at_each_reading_still_stays_out_of_the_candidate(warm):
-    warm.configure(
-        warm.agent(f"echo $KEY > note.txt; {FIX}", secret="cmd:date +dummy-%s%N", secret_env="KEY")
+def test_a_secret_that_changes_at_each_reading_still_stays_out_of_the_candidate(shared_mesh):
+    shared_mesh.configure(
+        shared_mesh.agent(f"echo $KEY > note.txt; {FIX}", secret="cmd:date +dummy-%s%N", secret_env="KEY")
     )
-    assert warm.run(code=3)["reason"] == "policy_denied"
+    assert shared_mesh.run(code=3)["reason"] == "policy_denied"
 
 
-def test_a_flood_of_hostile_output_is_capped_and_never_interpreted(warm):
+def test_a_flood_of_hostile_output_is_capped_and_never_interpreted(shared_mesh):
     flood = "printf '\\033]0;title\\007\\033[2J\\377\\n'; head -c 50000000 /dev/zero | tr '\\0' x; echo; echo the end"
-    warm.configure(warm.agent(f"{flood}; {FIX}"))
-    warm.policy(CHECK + '[limits]\noutput = "64KB"')
-    log = warm.cli("logs", warm.run(task="Fix \x1b[31m the value")["id"]).stdout
+    shared_mesh.configure(shared_mesh.agent(f"{flood}; {FIX}"))
+    shared_mesh.policy(CHECK + '[limits]\noutput = "64KB"')
+    log = shared_mesh.cli("logs", shared_mesh.run(task="Fix \x1b[31m the value")["id"]).stdout
     assert len(log) < 80_000 and log.endswith("the end\n")
-    assert "\x1b" not in log + warm.cli("list").stdout and "\x07" not in log
+    assert "\x1b" not in log + shared_mesh.cli("list").stdout and "\x07" not in log
 
 
-def test_a_locked_ledger_delays_work_and_loses_none(warm):
-    warm.configure(warm.agent(f"await_cue go; {FIX}"))
-    name = warm.start()
-    warm.working(name)
-    with closing(sqlite3.connect(warm.home / "ledger" / "ledger.db", isolation_level=None)) as other:
+def test_a_locked_ledger_delays_work_and_loses_none(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(f"await_cue go; {FIX}"))
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    with closing(sqlite3.connect(shared_mesh.home / "ledger" / "ledger.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        warm.cue()
-        assert warm.json("wait", name, "--timeout", "2", code=4)["state"] == "waiting_for_agent"
-    assert [run.is_verified for run in warm.at_rest(name).runs] == [True]
+        shared_mesh.cue()
+        assert shared_mesh.json("wait", name, "--timeout", "2", code=4)["state"] == "waiting_for_agent"
+    assert [run.is_verified for run in shared_mesh.wait_until_idle(name).runs] == [True]
 
 
 async def test_canaries_are_out_of_reach_and_a_granted_secret_is_stored_nowhere(mesh):
@@ -285,6 +290,6 @@ def test_gc_frees_disk_and_keeps_evidence_and_running_work(mesh):
     freed = mesh.json("gc")
     assert (freed["artifacts"], freed["runs"], stray.exists()) == (1, 1, False)
     mesh.cue()
-    assert [run.is_verified for run in mesh.at_rest(running).runs] == [True]
+    assert [run.is_verified for run in mesh.wait_until_idle(running).runs] == [True]
     assert mesh.json("ledger", "verify")["ok"]
     assert git(mesh.repo, "show", mesh.json("approve", waiting)["branch"] + ":value.txt") == "right"

@@ -8,7 +8,7 @@ from idkmesh.domain.operator import Ceilings
 from idkmesh.policy.lifecycle import results, steps
 from idkmesh.presentation.choices import choices
 from idkmesh.presentation.forge_report import commit_status
-from tests.support.lifecycle import DIGEST, Process, bundle, profile
+from tests.support.lifecycle import DIGEST, DelegationDriver, bundle, profile
 
 TEST = "tests/test_hidden.py::test_sums"
 DISPUTED = {
@@ -31,7 +31,7 @@ def process():
     tests = AcceptanceTests(
         author="model", files=[AcceptanceFile(path="tests/test_hidden.py", digest=DIGEST)]
     )
-    made = Process(
+    made = DelegationDriver(
         profile("small", tiers=["T1"]),
         profile("large", tiers=["T2", "T3"]),
         policy={"limits": {"max_attempts_per_tier": 1}},
@@ -89,7 +89,7 @@ def test_striking_a_test_judges_the_same_candidate_again(process, name):
 
 @pytest.mark.parametrize("only_edits", [True, False])
 def test_test_changes_need_no_override_if_they_are_the_only_doubt(only_edits):
-    process = Process()
+    process = DelegationDriver()
     process.attempt(Verdict.INCONCLUSIVE, doubts_only_test_edits=only_edits)
     d = process.d
     assert (next(iter(choices(d))) == "test_changes") is only_edits is ("override" not in choices(d))

@@ -11,7 +11,7 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import GATES, AdmissionContext, admit, faults_of, reviewer_for
 from idkmesh.policy.routing import route
-from tests.support.lifecycle import Process, profile
+from tests.support.lifecycle import DelegationDriver, profile
 
 PLAIN = route(WorkUnit(title="Fix the value"), ProjectPolicy(), Ceilings())
 NO_SECRET = [Fault(code=Rejection.SECRET_UNAVAILABLE, detail="KEY is not set")]
@@ -126,10 +126,10 @@ def test_escalation_takes_the_cheapest_of_the_next_tier_and_of_the_equivalents()
 
 
 def test_a_promised_connection_takes_the_first_run_even_if_it_has_filled_up():
-    process = Process(
+    process = DelegationDriver(
         flat("promised", 0.05, max_concurrency=1), flat("other", 0.75), first_connection="promised"
     )
-    assert process.d.request.identity() == Process().d.request.identity()
+    assert process.d.request.identity() == DelegationDriver().d.request.identity()
     process.admit(loads={"promised": Load(held=1)})
     assert (process.d.admission.selected, process.d.admission.waiting_for) == (None, ("promised",))
     process.fail("provider_unavailable")
@@ -138,7 +138,9 @@ def test_a_promised_connection_takes_the_first_run_even_if_it_has_filled_up():
 
 
 def test_a_promised_connection_that_is_rejected_blocks_once():
-    process = Process(profile("promised", enabled=False), profile("other"), first_connection="promised")
+    process = DelegationDriver(
+        profile("promised", enabled=False), profile("other"), first_connection="promised"
+    )
     process.admit()
     assert (process.d.state, process.d.reason) == ("blocked", "connector_disabled")
     process.decide("retry")

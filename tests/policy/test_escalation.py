@@ -7,7 +7,7 @@ from idkmesh.domain.review import Review, ReviewFinding
 from idkmesh.policy.authority import Principal
 from idkmesh.policy.instruction import as_text, instruction_for
 from idkmesh.policy.lifecycle import results
-from tests.support.lifecycle import NOW, Process, bundle, profile
+from tests.support.lifecycle import NOW, DelegationDriver, bundle, profile
 
 SMALL, STRONG = profile("small", tiers=["T1", "T2"]), profile("strong", tiers=["T3"])
 STATISTICS = "Choose the statistical method for the significance test and correct for multiple comparisons"
@@ -17,14 +17,14 @@ STATISTICS = "Choose the statistical method for the significance test and correc
     "code", ["provider_unavailable", "rate_limited", "capacity_unavailable", "worker_lost"]
 )
 def test_an_outage_never_raises_the_tier(code):
-    process = Process(SMALL, STRONG)
+    process = DelegationDriver(SMALL, STRONG)
     while process.d.state != "blocked":
         process.fail(code)
     assert (process.path, process.d.reason) == ([("small", "T1")] * 8, "runs_exhausted")
 
 
 def test_after_an_outage_an_equivalent_takes_over_or_the_task_waits():
-    process = Process(SMALL, profile("twin", tiers=["T1", "T2"]), STRONG)
+    process = DelegationDriver(SMALL, profile("twin", tiers=["T1", "T2"]), STRONG)
     process.fail("provider_unavailable")
     assert process.d.plan.not_before is None
     process.fail("rate_limited", retry_after_seconds=90)
@@ -45,7 +45,7 @@ def test_after_an_outage_an_equivalent_takes_over_or_the_task_waits():
     ],
 )
 def test_failures_that_another_agent_would_not_fix_block_and_keep_the_work(code, runs, reason):
-    process = Process(SMALL, STRONG)
+    process = DelegationDriver(SMALL, STRONG)
     while process.d.state != "blocked":
         process.fail(code, work=bundle("half"))
     assert (process.path, process.d.reason) == ([("small", "T1")] * runs, reason)
@@ -55,7 +55,7 @@ def test_failures_that_another_agent_would_not_fix_block_and_keep_the_work(code,
 
 
 def test_a_subscription_waits_for_its_quota_and_never_falls_back_to_a_key():
-    process = Process(profile("plan", billing="subscription"), profile("key", billing="metered"))
+    process = DelegationDriver(profile("plan", billing="subscription"), profile("key", billing="metered"))
     process.fail("quota_exhausted")
     assert process.d.plan.not_before > NOW
     while process.d.state != "blocked":
@@ -64,7 +64,7 @@ def test_a_subscription_waits_for_its_quota_and_never_falls_back_to_a_key():
 
 
 def test_an_agent_fixes_its_own_candidate_and_a_stronger_one_starts_clean():
-    process = Process(SMALL, STRONG)
+    process = DelegationDriver(SMALL, STRONG)
     process.attempt("failed", feedback="test_plural failed")
     assert "test_plural failed" in as_text(instruction_for(process.d))
     process.attempt("failed")
@@ -74,13 +74,13 @@ def test_an_agent_fixes_its_own_candidate_and_a_stronger_one_starts_clean():
 
 
 def test_no_run_builds_on_a_candidate_that_tampered():
-    process = Process()
+    process = DelegationDriver()
     process.attempt("failed", tampered=True)
     assert process.d.plan.start_from is None
 
 
 def test_repeated_failure_in_one_family_switches_family():
-    process = Process(
+    process = DelegationDriver(
         profile("a1", "a"), profile("a2", "a"), profile("b"), policy={"limits": {"max_attempts_per_tier": 3}}
     )
     for verdict in ("failed", "failed", "passed"):
@@ -90,7 +90,7 @@ def test_repeated_failure_in_one_family_switches_family():
 
 def test_attempts_are_bounded_in_all_and_a_named_connection_is_never_left():
     by_tier = [profile(f"rung{number}", tiers=[f"T{number}"]) for number in (1, 2, 3)]
-    free, named = Process(*by_tier), Process(*by_tier, connection="rung2")
+    free, named = DelegationDriver(*by_tier), DelegationDriver(*by_tier, connection="rung2")
     for process in (free, named):
         while process.d.state != "blocked":
             process.attempt("failed")
@@ -100,7 +100,7 @@ def test_attempts_are_bounded_in_all_and_a_named_connection_is_never_left():
 
 
 def test_an_unavailable_verifier_is_asked_again_and_the_agent_is_not():
-    process = Process()
+    process = DelegationDriver()
     process.attempt("verifier_unavailable")
     assert process.d.state == "verification_pending"
     process.judge("verifier_unavailable")
@@ -113,7 +113,7 @@ def test_an_unavailable_verifier_is_asked_again_and_the_agent_is_not():
 
 def test_disagreement_at_the_peak_tier_goes_to_a_person():
     kin, stranger = profile("kin", "peak", kind="model"), profile("stranger", kind="model")
-    process = Process(profile("peak", tiers=["T4"]), kin, stranger, title=STATISTICS)
+    process = DelegationDriver(profile("peak", tiers=["T4"]), kin, stranger, title=STATISTICS)
     process.attempt("passed")
     assert (
         process.d.admission.route_set.reviewer == process.d.candidate_run.review_order.reviewer == "stranger"
@@ -135,14 +135,14 @@ def test_disagreement_at_the_peak_tier_goes_to_a_person():
     "roles", [{Role.PROPOSER}, {Role.REVIEWER, Role.WORKER}, {Role.REVIEWER, Role.VERIFIER}]
 )
 def test_only_a_reviewer_who_is_no_worker_or_verifier_approves(roles):
-    process = Process()
+    process = DelegationDriver()
     process.attempt("passed")
     process.decide("approve", signer=Principal("other", frozenset(roles)))
     assert (process.d.state, process.d.ignored) == ("awaiting_human_decision", 1)
 
 
 def test_a_revision_is_routed_again_and_can_meet_a_gate():
-    process = Process(profile("peak", tiers=["T1", "T4"], max_risk="high"))
+    process = DelegationDriver(profile("peak", tiers=["T1", "T4"], max_risk="high"))
     process.attempt("passed")
     process.decide("revise", text="Also rotate the production signing keys")
     process.admit()

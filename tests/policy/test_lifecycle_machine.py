@@ -10,11 +10,11 @@ from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.reducer import Journal, apply
 from idkmesh.domain.states import LEASED_STATES, NEEDS_A_PERSON, RunState, State
-from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.policy.lifecycle.steps import next_step
 from idkmesh.presentation.choices import choices
 from idkmesh.presentation.next_commands import next_commands
-from tests.support.lifecycle import DIGEST, NOW, PERSON, Process, bundle, profile
+from tests.support.lifecycle import DIGEST, NOW, PERSON, DelegationDriver, bundle, profile
 
 FOUND, COMPLETED = o.Found(handle="handle"), o.Completed(evidence="exit code 0")
 RUNNING = o.Running(started_at=NOW, progress_at=NOW)
@@ -35,7 +35,9 @@ PRESENTED = {State.VERIFIED, State.AWAITING_HUMAN_DECISION}
 class DelegationMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.process = Process(profile("small"), profile("other"), policy={"limits": {"max_runs": 20}})
+        self.process = DelegationDriver(
+            profile("small"), profile("other"), policy={"limits": {"max_runs": 20}}
+        )
         self.d, self.journal = self.process.d, self.process.journal
         self.in_flight = []
         # The test's own record of the runs whose completion arrived under their current lease.
@@ -50,7 +52,7 @@ class DelegationMachine(RuleBasedStateMachine):
             case Step.ROUTE | Step.ADMIT:
                 self.process.admit()
             case Step.DISPATCH:
-                intake.dispatch(self.journal, DIGEST, ())
+                before_run.dispatch(self.journal, DIGEST, ())
             case Step.ANSWER:
                 self.control_sends_an_answer()
             case Step.PRESENT:
@@ -178,9 +180,9 @@ def test_every_run_state_is_reachable():
     ]
     seen = set()
     for path in paths:
-        process = Process()
+        process = DelegationDriver()
         process.admit()
-        intake.dispatch(process.journal, DIGEST, ())
+        before_run.dispatch(process.journal, DIGEST, ())
         for news in (o.Waiting(), FOUND, *path):
             process.report(news)
             seen.add(process.d.runs[0].state)

@@ -8,12 +8,12 @@ from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.next_step import Step
 from idkmesh.policy import timeouts
-from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.policy.lifecycle.steps import next_step, run_job
 from idkmesh.presentation.choices import possible_actions
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
-from tests.support.lifecycle import DIGEST, NOW, Process, bundle
+from tests.support.lifecycle import DIGEST, NOW, DelegationDriver, bundle
 
 FOUND, RUNNING = o.Found(handle="handle"), o.Running(started_at=NOW, progress_at=NOW)
 PAUSED = o.Paused(question="Which?", occasion="first", since=NOW)
@@ -21,7 +21,7 @@ FULL = o.Failed(code="capacity_unavailable", detail="At capacity")
 
 
 def paused(observation=PAUSED):
-    process = Process()
+    process = DelegationDriver()
     process.start()
     process.report(observation)
     return process, process.d, process.d.runs[0]
@@ -89,10 +89,10 @@ def test_a_cancellation_without_proof_keeps_the_slot_and_sends_no_answer():
 
 
 def test_a_refusal_for_capacity_uses_no_run_and_backs_off():
-    process = Process(policy={"limits": {"max_runs": 2}})
+    process = DelegationDriver(policy={"limits": {"max_runs": 2}})
     for _ in range(12):
         process.admit()
-        intake.dispatch(process.journal, DIGEST, ())
+        before_run.dispatch(process.journal, DIGEST, ())
         process.report(FULL)
         assert process.d.state == "queued"
     assert process.d.plan.not_before - NOW == timedelta(seconds=512)
@@ -103,7 +103,7 @@ def test_a_refusal_for_capacity_uses_no_run_and_backs_off():
 
 
 def test_a_run_that_ended_on_a_question_is_not_shown_as_cancelled_once_answered():
-    process = Process()
+    process = DelegationDriver()
     process.start()
     process.report(o.Asked(question="Which?"))
     process.decide(Action.ANSWER, text="That one")
@@ -111,6 +111,6 @@ def test_a_run_that_ended_on_a_question_is_not_shown_as_cancelled_once_answered(
 
 
 def test_work_that_stopped_short_of_a_candidate_can_be_finished_by_hand():
-    process = Process()
+    process = DelegationDriver()
     process.fail(FailureCode.BUDGET_EXHAUSTED, work=bundle("half"))
     assert next_commands(process.d)[-1][0] == "idkmesh checkout task DIR"

@@ -5,14 +5,14 @@ import pytest
 from idkmesh.domain import observation as o
 from idkmesh.domain.connection import Budget, Load
 from idkmesh.domain.signed import Submission
-from idkmesh.policy.lifecycle import intake
-from tests.support.lifecycle import DIGEST, NOW, Process, bundle, profile
+from idkmesh.policy.lifecycle import before_run
+from tests.support.lifecycle import DIGEST, NOW, DelegationDriver, bundle, profile
 
 B_IS_FULL = {"b": Load(held=1)}
 
 
 def equivalents(names):
-    return Process(*(profile(name, max_concurrency=1) for name in names))
+    return DelegationDriver(*(profile(name, max_concurrency=1) for name in names))
 
 
 def meet_outage(process, code, **observed):
@@ -55,7 +55,7 @@ def test_an_avoided_family_does_not_count_as_an_equivalent():
 
 @pytest.mark.parametrize("cancelled", [False, True])
 def test_confirming_that_a_run_stopped_keeps_its_recorded_cost(cancelled):
-    process = Process(profile("key", billing="metered"))
+    process = DelegationDriver(profile("key", billing="metered"))
     process.start()
     spent = o.Usage(requests=9, cost_usd=4)
     process.report(o.Running(started_at=NOW, progress_at=NOW, checkpoint=bundle("half"), usage=spent))
@@ -67,9 +67,9 @@ def test_confirming_that_a_run_stopped_keeps_its_recorded_cost(cancelled):
 
 
 def test_retry_judges_submitted_work_again_and_calls_no_agent():
-    process = Process()
+    process = DelegationDriver()
     process.attempt("passed")
-    intake.take_submission(process.journal, Submission(base="1" * 40, work=bundle("moved")), DIGEST)
+    before_run.take_submission(process.journal, Submission(base="1" * 40, work=bundle("moved")), DIGEST)
     process.discover()
     process.judge("failed")
     process.decide("retry")
@@ -79,7 +79,7 @@ def test_retry_judges_submitted_work_again_and_calls_no_agent():
 @pytest.mark.parametrize("code", ["timeout", "budget_exhausted"])
 @pytest.mark.parametrize("has_a_candidate", [False, True])
 def test_a_revision_goes_on_from_work_that_was_cut_short(code, has_a_candidate):
-    process, half = Process(), bundle("half")
+    process, half = DelegationDriver(), bundle("half")
     if has_a_candidate:
         process.attempt("passed")
         process.decide("revise", text="More")
@@ -95,6 +95,6 @@ def test_a_revision_goes_on_from_work_that_was_cut_short(code, has_a_candidate):
 
 @pytest.mark.parametrize(("ahead", "is_admitted"), [(0, True), (1, True), (2, False)])
 def test_a_free_slot_does_not_take_the_budget_that_earlier_tasks_need(ahead, is_admitted):
-    process = Process(profile("flat", billing="per_run", cost_usd_per_run=1, max_concurrency=5))
+    process = DelegationDriver(profile("flat", billing="per_run", cost_usd_per_run=1, max_concurrency=5))
     process.admit(loads={"flat": Load(ahead=ahead)}, budgets=(Budget(cap=2.5),))
     assert process.d.state == ("admitted" if is_admitted else "queued")

@@ -10,10 +10,10 @@ from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.work import work_from
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.instruction import as_text, instruction_for
-from idkmesh.policy.lifecycle import intake, writers
+from idkmesh.policy.lifecycle import before_run, writers
 from idkmesh.policy.routing.behaviour import kind_without_behaviour
 from idkmesh.policy.verdicts.written_tests import acceptance_paths
-from tests.support.lifecycle import DIGEST, PERSON, Process, profile
+from tests.support.lifecycle import DIGEST, PERSON, DelegationDriver, profile
 
 CHECKS = {"checks": {"unit": {"run": "pytest -q"}}}
 BOTH = ["change", "tests"]
@@ -25,21 +25,24 @@ def writer(name, price=0, **fields):
 
 
 def admitted(*connections, observed=None, policy=None, **request):
-    process, observed = Process(*connections, policy=CHECKS | (policy or {}), **request), observed or {}
-    intake.route(process.journal, Ceilings(), PERSON)
-    writers.plan(process.journal, (), connections, process.situation(**observed))
+    process, observed = (
+        DelegationDriver(*connections, policy=CHECKS | (policy or {}), **request),
+        observed or {},
+    )
+    before_run.route(process.journal, Ceilings(), PERSON)
+    writers.plan(process.journal, (), connections, process.admission_context(**observed))
     process.admit(**observed)
     return process
 
 
 def child_of(process, **observed):
     """The writer's delegation after its own admission."""
-    intake.record_baseline(process.journal, Baseline())
-    intake.dispatch(process.journal, DIGEST, ())
+    before_run.record_baseline(process.journal, Baseline())
+    before_run.dispatch(process.journal, DIGEST, ())
     child = writers.create(process.journal)
-    context = intake.admission_context_of(child.delegation, Ceilings(), AdmissionContext(**observed))
+    context = before_run.admission_context_of(child.delegation, Ceilings(), AdmissionContext(**observed))
     allowed = [c for c in process.connections if c.name in process.d.writer.connections]
-    intake.admit(child, allowed, context)
+    before_run.admit(child, allowed, context)
     return child.delegation
 
 

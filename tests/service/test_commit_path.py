@@ -13,7 +13,7 @@ from sqlalchemy import Engine, event
 
 import idkmesh
 from idkmesh.domain.operator import Ceilings
-from idkmesh.policy.lifecycle import decisions, groups, intake
+from idkmesh.policy.lifecycle import before_run, decisions, groups
 from idkmesh.service.background import tasks
 from idkmesh.service.installation import Installation
 from idkmesh.store import batches
@@ -32,7 +32,7 @@ def installation(tmp_path):
     ledger.create("first", created("first"))
     ledger.create("second", created("second", after="first"))
     with ledger.transaction("second", caller_wakes_queues=True) as change:
-        intake.route(change, Ceilings(), PERSON)
+        before_run.route(change, Ceilings(), PERSON)
         assert groups.held_by_predecessor(change, change.other("first"))
     return installation
 
@@ -125,5 +125,5 @@ async def test_a_locked_ledger_costs_a_healthy_run_no_lease(mesh):
         await asyncio.sleep(15)
     mesh.until(approved["id"], lambda d: d.state == "integrated")
     mesh.cue()
-    assert mesh.at_rest(name).state == "awaiting_human_decision"
+    assert mesh.wait_until_idle(name).state == "awaiting_human_decision"
     assert not [kind for kind in mesh.types(name) if "expired" in kind]

@@ -40,9 +40,9 @@ def test_the_report_has_the_same_figures_in_the_cli_the_api_and_the_pages(mesh):
         (unwanted, "reject"),
         (opened, "open_gate"),
     ):
-        mesh.at_rest(name)
+        mesh.wait_until_idle(name)
         browser.post(f"/delegations/{name}", data=Html(browser.get(f"/delegations/{name}")).choices[choice])
-    waited = sorted(mesh.at_rest(name).waited_seconds for name in names)[1:]
+    waited = sorted(mesh.wait_until_idle(name).waited_seconds for name in names)[1:]
 
     found = mesh.json("report")
     assert found["by_proof"] == [
@@ -105,14 +105,14 @@ def test_the_report_has_the_same_figures_in_the_cli_the_api_and_the_pages(mesh):
     assert outcomes(installation.ledger, repository="/elsewhere").totals.delegations == 0
 
 
-def test_a_change_that_was_moved_to_a_newer_base_still_counts_for_its_agent(warm):
-    warm.configure(warm.agent(FIX))
-    name = warm.run()["id"]
-    commit_files(warm.repo, {"other.txt": ""})
-    warm.cli("refresh", name)
-    warm.cli("approve", name, "--subject", warm.at_rest(name).subject)
-    found = outcomes(warm.installation.ledger, repository=str(warm.repo.resolve()))
-    assert len(warm.get(name).runs) == 2
+def test_a_change_that_was_moved_to_a_newer_base_still_counts_for_its_agent(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(FIX))
+    name = shared_mesh.run()["id"]
+    commit_files(shared_mesh.repo, {"other.txt": ""})
+    shared_mesh.cli("refresh", name)
+    shared_mesh.cli("approve", name, "--subject", shared_mesh.wait_until_idle(name).subject)
+    found = outcomes(shared_mesh.installation.ledger, repository=str(shared_mesh.repo.resolve()))
+    assert len(shared_mesh.get(name).runs) == 2
     assert [(each.name, each.runs, each.accepted) for each in found.by_connection] == [("small", 1, 1)]
 
 

@@ -11,7 +11,7 @@ from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.operator import Ceilings, OperatorConfig
 from idkmesh.domain.reducer import MAX_IGNORED
-from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.store import aggregates, capacity, deployment, listing
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import audit
@@ -51,9 +51,9 @@ def home(request, tmp_path, monkeypatch):
 def admit(ledger, name):
     with ledger.transaction(name) as tx:
         d = tx.delegation
-        intake.route(tx, Ceilings(), PERSON)
+        before_run.route(tx, Ceilings(), PERSON)
         seen = capacity.observe(tx.connection, CONFIG, d.policy, d.source.project, tx.now, queue_position(d))
-        intake.admit(tx, [SMALL], intake.admission_context_of(d, Ceilings(), seen))
+        before_run.admit(tx, [SMALL], before_run.admission_context_of(d, Ceilings(), seen))
     return d
 
 
@@ -62,7 +62,7 @@ def dispatched(home, name):
     ledger.create(name, created(name))
     admit(ledger, name)
     with ledger.transaction(name) as tx:
-        intake.dispatch(tx, home.artifacts().put(name.encode()), ())
+        before_run.dispatch(tx, home.artifacts().put(name.encode()), ())
     return ledger
 
 

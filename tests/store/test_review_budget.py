@@ -5,12 +5,12 @@ import pytest
 from idkmesh.domain import observation as o
 from idkmesh.domain.operator import Ceilings, OperatorConfig
 from idkmesh.domain.review import Review
-from idkmesh.policy.lifecycle import intake, results
+from idkmesh.policy.lifecycle import before_run, results
 from idkmesh.store import capacity
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from tests.policy.test_escalation import STATISTICS
-from tests.support.lifecycle import Process, profile
+from tests.support.lifecycle import DelegationDriver, profile
 
 CONFIG = OperatorConfig(ceilings=Ceilings(spend_usd_max_per_day=6))
 
@@ -26,7 +26,7 @@ def verified(ledger, name, billing="metered"):
     Returns a function that presents it and gives the review's allowance, if ordered.
     """
     connections = profile("peak", tiers=["T4"]), profile("stranger", kind="model", billing=billing)
-    process = Process(*connections, name=name, title=STATISTICS)
+    process = DelegationDriver(*connections, name=name, title=STATISTICS)
     process.start()
     process.report(o.Completed(evidence="exit code 0"))
     process.discover()
@@ -41,7 +41,7 @@ def verified(ledger, name, billing="metered"):
         with ledger.transaction(name) as tx:
             d = tx.delegation
             seen = capacity.observe(tx.connection, CONFIG, d.policy, d.source.project, tx.now)
-            results.present(tx, connections, intake.admission_context_of(d, CONFIG.ceilings, seen))
+            results.present(tx, connections, before_run.admission_context_of(d, CONFIG.ceilings, seen))
         return d.candidate_run.review_order and d.candidate_run.review_order.allowance_usd
 
     return present

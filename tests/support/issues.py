@@ -8,7 +8,7 @@ NAME = "octo/app"
 LABEL = "idkmesh"
 
 
-class Scene:
+class ForgeScenario:
     """Drives issues through the fake GitHub.
 
     The repository starts like `mesh.repo`, with a failing check on value.txt.

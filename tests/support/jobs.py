@@ -14,12 +14,12 @@ from idkmesh.service.github_actions.scaffold import CONFIG_FILE
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import LedgerKey, new_secret
-from tests.support.issues import Scene
+from tests.support.issues import ForgeScenario
 from tests.support.mesh import toml_table
 from tests.support.repos import git
 
 
-class Actions(Scene):
+class Actions(ForgeScenario):
     """Starts `idkmesh job` processes as GitHub Actions would, each in an empty folder."""
 
     def __init__(self, mesh):

@@ -18,7 +18,7 @@ from idkmesh.domain.signed import Decision, Signed, Start
 from idkmesh.domain.work import Source, WorkUnit
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import Principal
-from idkmesh.policy.lifecycle import decisions, intake, lease, results
+from idkmesh.policy.lifecycle import before_run, decisions, lease, results
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 DIGEST = digest_of(b"")
@@ -48,7 +48,7 @@ def created(name="task", title="Fix the value", policy=None, **options):
     return Created(request=request, start=Signed[Start](message=start, key="", nonce="nonce", signature=""))
 
 
-class Process:
+class DelegationDriver:
     """One delegation in memory, with a method for each step that a test can take it through."""
 
     def __init__(self, *connections, **request):
@@ -56,12 +56,12 @@ class Process:
         self.journal = Journal.begin(created(**request), NOW)
         self.d = self.journal.delegation
 
-    def situation(self, **observed):
-        return intake.admission_context_of(self.d, Ceilings(), AdmissionContext(**observed))
+    def admission_context(self, **observed):
+        return before_run.admission_context_of(self.d, Ceilings(), AdmissionContext(**observed))
 
     def admit(self, **observed):
-        intake.route(self.journal, Ceilings(), PERSON)
-        intake.admit(self.journal, self.connections, self.situation(**observed))
+        before_run.route(self.journal, Ceilings(), PERSON)
+        before_run.admit(self.journal, self.connections, self.admission_context(**observed))
 
     def report(self, observation, **remains):
         run = self.d.runs[-1]
@@ -72,7 +72,7 @@ class Process:
 
     def start(self, **observed):
         self.admit(**observed)
-        intake.dispatch(self.journal, DIGEST, ())
+        before_run.dispatch(self.journal, DIGEST, ())
         self.report(o.Found(handle="handle"))
 
     def fail(self, code, work=None, **details):
@@ -109,7 +109,7 @@ class Process:
         results.record_verification(self.journal, result, self.connections)
 
     def present(self):
-        results.present(self.journal, self.connections, self.situation())
+        results.present(self.journal, self.connections, self.admission_context())
 
     def attempt(self, verdict, **fields):
         self.start()

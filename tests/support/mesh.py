@@ -142,7 +142,7 @@ class Mesh:
         )
         return self.get(name)
 
-    def at_rest(self, name):
+    def wait_until_idle(self, name):
         return self.until(name, is_idle)
 
     def working(self, name, runs=1):

@@ -14,21 +14,26 @@ def delegate(token, title, key=None, **fields):
 
 
 @pytest.fixture
-def other_repo(warm):
-    return make_repo(warm.folder / "hidden-repo", {"value.txt": "wrong\n", "idkmesh.toml": CHECK}).resolve()
+def other_repo(shared_mesh):
+    return make_repo(
+        shared_mesh.folder / "hidden-repo", {"value.txt": "wrong\n", "idkmesh.toml": CHECK}
+    ).resolve()
 
 
-def test_no_route_shows_or_changes_the_work_of_another_repository(warm, other_repo):
+def test_no_route_shows_or_changes_the_work_of_another_repository(shared_mesh, other_repo):
     """It walks the routers, so a new route is tested without being listed here."""
     work = f'{FIX}; case "$TASK" in *hidden*) echo hidden-words | tee notes.txt;; esac'
-    served = [str(other_repo), str(warm.repo)]
-    warm.configure(warm.agent(work, cost_usd_per_run=0.01, repositories=served))
-    ours, theirs = program(warm, *EVERY_ROLE), program(warm, *EVERY_ROLE, repositories=[other_repo])
+    served = [str(other_repo), str(shared_mesh.repo)]
+    shared_mesh.configure(shared_mesh.agent(work, cost_usd_per_run=0.01, repositories=served))
+    ours, theirs = (
+        program(shared_mesh, *EVERY_ROLE),
+        program(shared_mesh, *EVERY_ROLE, repositories=[other_repo]),
+    )
     own = delegate(ours, TASK).json()["id"]
     foreign = delegate(theirs, f"{TASK} of the hidden-title").json()["id"]
-    warm.at_rest(own)
-    before = warm.at_rest(foreign)
-    browser = visitor(warm, ours.name)
+    shared_mesh.wait_until_idle(own)
+    before = shared_mesh.wait_until_idle(foreign)
+    browser = visitor(shared_mesh, ours.name)
 
     decision = {"action": "reject", "subject": before.subject, "evidence_digest": before.evidence}
     form = {"choice": "reject", "subject": before.subject, "evidence": before.evidence, "on": "true"}
@@ -42,7 +47,7 @@ def test_no_route_shows_or_changes_the_work_of_another_repository(warm, other_re
             text = response.text.replace(foreign, "") if foreign in path else response.text
             assert "hidden-" not in text and foreign not in text, path
             assert f"/delegations/{foreign}" not in path or response.status_code == 404, path
-    assert warm.get(foreign).seq == before.seq
+    assert shared_mesh.get(foreign).seq == before.seq
 
     for query in ("search=hidden", f"search={foreign}", f"repository={other_repo}"):
         assert ours.get(f"/v1/delegations?{query}").json()["items"] == []
@@ -58,12 +63,16 @@ def test_no_route_shows_or_changes_the_work_of_another_repository(warm, other_re
     for _, path in routes(tower.ROUTERS, name=own, file=0, piece=0):
         if path != "/sign-out" and "html" in (page := browser.get(path)).headers["content-type"]:
             values = (value for _, given in Html(page).elements for value in given.values() if value)
-            links = [value for value in values if value.startswith("/") and value != str(warm.repo.resolve())]
+            links = [
+                value
+                for value in values
+                if value.startswith("/") and value != str(shared_mesh.repo.resolve())
+            ]
             assert all(value.startswith(browser.root) for value in links), path
 
-    assert program(warm, repositories=[]).get("/v1/delegations").json()["items"] == []
-    secret = warm.json("tokens", "api", "add", warm.marker, "--all-repositories")["token"]
-    everywhere = client(warm, headers={"Authorization": f"Bearer {secret}"})
+    assert program(shared_mesh, repositories=[]).get("/v1/delegations").json()["items"] == []
+    secret = shared_mesh.json("tokens", "api", "add", shared_mesh.marker, "--all-repositories")["token"]
+    everywhere = client(shared_mesh, headers={"Authorization": f"Bearer {secret}"})
     assert "hidden-words" in everywhere.get(f"/v1/delegations/{foreign}/diff").text
 
     newer = delegate(ours, f"{TASK} again").json()["id"]
@@ -73,32 +82,34 @@ def test_no_route_shows_or_changes_the_work_of_another_repository(warm, other_re
     assert (first["next_cursor"], last["next_cursor"]) == (2, None), "a cursor counts no foreign work"
 
 
-def test_a_key_in_use_in_another_repository_neither_conflicts_nor_reveals(warm, other_repo):
-    git(warm.repo, "worktree", "add", "--detach", str(tree := warm.folder.resolve() / "tree"))
-    places = (warm.repo.resolve(), other_repo, tree)
-    tokens = [program(warm, "dispatcher", repositories=[place]) for place in places]
-    for key in (warm.marker, None):
+def test_a_key_in_use_in_another_repository_neither_conflicts_nor_reveals(shared_mesh, other_repo):
+    git(shared_mesh.repo, "worktree", "add", "--detach", str(tree := shared_mesh.folder.resolve() / "tree"))
+    places = (shared_mesh.repo.resolve(), other_repo, tree)
+    tokens = [program(shared_mesh, "dispatcher", repositories=[place]) for place in places]
+    for key in (shared_mesh.marker, None):
         first = [delegate(token, TASK, key) for token in tokens]
         assert [(each.status_code, each.json()["repository"]) for each in first] == [
             (201, str(place)) for place in places
         ]
         again = [delegate(token, TASK, key).json()["id"] for token in tokens]
         assert again == [each.json()["id"] for each in first]
-    assert problem(delegate(tokens[1], "Other work", warm.marker)) == (409, "conflict")
+    assert problem(delegate(tokens[1], "Other work", shared_mesh.marker)) == (409, "conflict")
 
 
-def test_managing_a_connection_takes_the_role_in_each_of_the_tokens_repositories(warm, other_repo):
-    warm.configure(warm.agent("true"), warm.agent("true", "theirs", repositories=[str(other_repo)]))
-    allowed, denied = program(warm, "dispatcher"), program(warm, "dispatcher")
-    warm.policy(f'{CHECK}[roles]\ndispatcher = ["{allowed.name}"]\n')
-    nowhere = program(warm, "dispatcher", repositories=[])
+def test_managing_a_connection_takes_the_role_in_each_of_the_tokens_repositories(shared_mesh, other_repo):
+    shared_mesh.configure(
+        shared_mesh.agent("true"), shared_mesh.agent("true", "theirs", repositories=[str(other_repo)])
+    )
+    allowed, denied = program(shared_mesh, "dispatcher"), program(shared_mesh, "dispatcher")
+    shared_mesh.policy(f'{CHECK}[roles]\ndispatcher = ["{allowed.name}"]\n')
+    nowhere = program(shared_mesh, "dispatcher", repositories=[])
     for token, name in ((denied, "small"), (nowhere, "small"), (allowed, "theirs")):
         for action in ("disable", "enable", "probe"):
             assert problem(token.post(f"/v1/connections/{name}/{action}")) == (403, "authorization_error")
-        browser = visitor(warm, token.name)
+        browser = visitor(shared_mesh, token.name)
         assert browser.post(f"/connections/{name}", data={"on": "false"}).status_code == 403
         assert f"Disable {name}" not in browser.get("/connections").text
-    task = {"title": TASK, "repository": str(warm.repo.resolve())}
+    task = {"title": TASK, "repository": str(shared_mesh.repo.resolve())}
     assert problem(denied.post("/v1/routes/resolve", json=task)) == (403, "authorization_error")
     switched = [allowed.post(f"/v1/connections/small/{action}") for action in ("disable", "enable")]
     assert [each.json()["enabled"] for each in switched] == [False, True]

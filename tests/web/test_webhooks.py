@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from idkmesh.store.home import Home
 from idkmesh.web.problems import answer_errors_as_problems
 from idkmesh.web.webhooks import MAX_BODY_BYTES, webhook_router
-from tests.support.issues import Scene
+from tests.support.issues import ForgeScenario
 from tests.support.mesh import toml_table
 
 # The example from GitHub's documentation.
@@ -49,13 +49,15 @@ async def test_only_a_signed_and_relevant_event_wakes_the_poller(tmp_path, event
     assert woken == ["hooked"] * (status == 202)
 
 
-def test_a_doubled_webhook_dispatches_once_long_before_the_next_poll(warm):
-    scene = Scene(warm)
-    (secret := warm.folder / "secret").write_text(SECRET)
-    with scene.hub:
-        scene.configure(poll="1h", webhook_secret=f"file:{secret}")
-        scene.wait(lambda: len(scene.hub.requests) >= 2)
-        scene.hub.hook(f"{scene.json('status')['web'].rstrip('/')}/webhooks/github", SECRET, lambda _: 2)
-        scene.approve(scene.labelled())
-        assert (len(scene.delegations()), len(scene.repo.pulls)) == (1, 1)
-        warm.configure()
+def test_a_doubled_webhook_dispatches_once_long_before_the_next_poll(shared_mesh):
+    scenario = ForgeScenario(shared_mesh)
+    (secret := shared_mesh.folder / "secret").write_text(SECRET)
+    with scenario.hub:
+        scenario.configure(poll="1h", webhook_secret=f"file:{secret}")
+        scenario.wait(lambda: len(scenario.hub.requests) >= 2)
+        scenario.hub.hook(
+            f"{scenario.json('status')['web'].rstrip('/')}/webhooks/github", SECRET, lambda _: 2
+        )
+        scenario.approve(scenario.labelled())
+        assert (len(scenario.delegations()), len(scenario.repo.pulls)) == (1, 1)
+        shared_mesh.configure()

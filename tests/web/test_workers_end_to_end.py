@@ -38,8 +38,8 @@ class Farm:
 
 
 @pytest.fixture
-def farm(warm):
-    farm = Farm(warm)
+def farm(shared_mesh):
+    farm = Farm(shared_mesh)
     yield farm
     farm.close()
 
@@ -51,80 +51,88 @@ def own_farm(mesh):
     farm.close()
 
 
-def test_the_example_worker_goes_from_run_to_approve(warm, farm):
+def test_the_example_worker_goes_from_run_to_approve(shared_mesh, farm):
     farm.example()
-    warm.cue()
-    done = warm.run()
+    shared_mesh.cue()
+    done = shared_mesh.run()
     assert done["runs"][0]["verification"]["verdict"] == "passed"
-    assert "began" in warm.cli("logs", done["id"]).stdout
-    branch = warm.json("approve", done["id"])["branch"]
-    assert git(warm.repo, "show", f"{branch}:value.txt") == "right"
+    assert "began" in shared_mesh.cli("logs", done["id"]).stdout
+    branch = shared_mesh.json("approve", done["id"])["branch"]
+    assert git(shared_mesh.repo, "show", f"{branch}:value.txt") == "right"
 
 
 @pytest.mark.long
-def test_a_workers_files_follow_the_users_attributes_and_a_nested_repository_is_named(warm, farm):
-    write_files(warm.repo, {".git/info/attributes": "*.md text"})
+def test_a_workers_files_follow_the_users_attributes_and_a_nested_repository_is_named(shared_mesh, farm):
+    write_files(shared_mesh.repo, {".git/info/attributes": "*.md text"})
     commit = "git -C nested -c user.name=a -c user.email=a@example.invalid commit -qm x --allow-empty"
     farm.example(f"printf 'a\\r\\n' > notes.md; git init -q nested; {commit}")
-    warm.cue()
-    done = warm.run()
+    shared_mesh.cue()
+    done = shared_mesh.run()
     assert "nested/ (a nested repository" in str(done["evidence"]["attention"])
-    assert git(warm.repo, "cat-file", "-s", f"{warm.json('approve', done['id'])['branch']}:notes.md") == "2"
-
-
-@pytest.mark.long
-def test_a_worker_that_goes_silent_reattaches_and_finishes_the_same_run(warm, farm):
-    farm.limits(lease=2)
-    worker, name = farm.example(), warm.start()
-    warm.until(name, lambda _: (warm.cues / "starts").exists())
-    warm.working(name)
-    worker.process.send_signal(signal.SIGSTOP)
-    warm.until(name, lambda d: d.runs[0].state == "RECOVERING")
-    worker.process.send_signal(signal.SIGCONT)
-    warm.cue()
-    assert [run["state"] for run in warm.json("wait", name)["runs"]] == ["SUCCEEDED"]
-    assert farm.starts() == 1
-    assert any(
-        "lease_expired" in entry.data["why"] for entry in warm.entries(name) if not entry.authoritative
+    assert (
+        git(
+            shared_mesh.repo,
+            "cat-file",
+            "-s",
+            f"{shared_mesh.json('approve', done['id'])['branch']}:notes.md",
+        )
+        == "2"
     )
 
 
 @pytest.mark.long
-def test_a_worker_that_is_told_to_stop_hands_its_checkpoint_to_the_next(warm, farm):
-    farm.limits(lease=3, checkpoint=1)
-    first, name = farm.example("echo half >half.txt"), warm.start()
-    warm.until(name, lambda d: d.runs and d.runs[0].checkpoint)
-    first.process.terminate()
-    assert first.process.wait(60) == 0
-    warm.cue()
-    farm.example()
-    assert [run["failure"] for run in warm.json("wait", name)["runs"]] == ["worker_lost", None]
-    assert "+half" in warm.cli("diff", name).stdout
+def test_a_worker_that_goes_silent_reattaches_and_finishes_the_same_run(shared_mesh, farm):
+    farm.limits(lease=2)
+    worker, name = farm.example(), shared_mesh.start()
+    shared_mesh.until(name, lambda _: (shared_mesh.cues / "starts").exists())
+    shared_mesh.working(name)
+    worker.process.send_signal(signal.SIGSTOP)
+    shared_mesh.until(name, lambda d: d.runs[0].state == "RECOVERING")
+    worker.process.send_signal(signal.SIGCONT)
+    shared_mesh.cue()
+    assert [run["state"] for run in shared_mesh.json("wait", name)["runs"]] == ["SUCCEEDED"]
+    assert farm.starts() == 1
+    assert any(
+        "lease_expired" in entry.data["why"] for entry in shared_mesh.entries(name) if not entry.authoritative
+    )
 
 
 @pytest.mark.long
-def test_an_acknowledged_cancellation_leaves_no_process(warm, farm):
-    worker, name = farm.example(), warm.start()
-    warm.until(name, lambda _: (warm.cues / "starts").exists())
-    warm.cli("cancel", name)
-    assert warm.until(name, lambda d: d.state == "cancelled").runs[0].state == "CANCELLED"
+def test_a_worker_that_is_told_to_stop_hands_its_checkpoint_to_the_next(shared_mesh, farm):
+    farm.limits(lease=3, checkpoint=1)
+    first, name = farm.example("echo half >half.txt"), shared_mesh.start()
+    shared_mesh.until(name, lambda d: d.runs and d.runs[0].checkpoint)
+    first.process.terminate()
+    assert first.process.wait(60) == 0
+    shared_mesh.cue()
+    farm.example()
+    assert [run["failure"] for run in shared_mesh.json("wait", name)["runs"]] == ["worker_lost", None]
+    assert "+half" in shared_mesh.cli("diff", name).stdout
+
+
+@pytest.mark.long
+def test_an_acknowledged_cancellation_leaves_no_process(shared_mesh, farm):
+    worker, name = farm.example(), shared_mesh.start()
+    shared_mesh.until(name, lambda _: (shared_mesh.cues / "starts").exists())
+    shared_mesh.cli("cancel", name)
+    assert shared_mesh.until(name, lambda d: d.state == "cancelled").runs[0].state == "CANCELLED"
     assert not worker.agents()
 
 
 @pytest.mark.long
-def test_an_unacknowledged_cancellation_keeps_its_slot_until_a_person_settles_it(warm, farm):
+def test_an_unacknowledged_cancellation_keeps_its_slot_until_a_person_settles_it(shared_mesh, farm):
     farm.limits(lease=2)
-    worker, name = Client(farm.url, farm.token), warm.start()
-    warm.until(name, lambda _: worker.claim(wait=5).status_code == 200)
-    warm.cli("cancel", name)
-    unknown = warm.until(name, lambda d: d.runs[0].state == "UNKNOWN")
+    worker, name = Client(farm.url, farm.token), shared_mesh.start()
+    shared_mesh.until(name, lambda _: worker.claim(wait=5).status_code == 200)
+    shared_mesh.cli("cancel", name)
+    unknown = shared_mesh.until(name, lambda d: d.runs[0].state == "UNKNOWN")
     assert unknown.reason == "outcome_unknown" and unknown.reservation
-    warm.cli("reconcile", name, "--stopped")
-    assert not warm.until(name, lambda d: d.state == "cancelled").reservation
-    warm.cli("gc")
+    shared_mesh.cli("reconcile", name, "--stopped")
+    assert not shared_mesh.until(name, lambda d: d.state == "cancelled").reservation
+    shared_mesh.cli("gc")
     assert worker.send("complete", bundle=None).json()["reason"] == "over"
-    assert warm.entries(name)[-1].data["kind"] == "worker.complete"
-    warm.cli("ledger", "verify")
+    assert shared_mesh.entries(name)[-1].data["kind"] == "worker.complete"
+    shared_mesh.cli("ledger", "verify")
 
 
 @pytest.mark.long

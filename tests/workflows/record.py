@@ -35,7 +35,7 @@ async def play(mesh):
 
     asked = mesh.run(task="Make the value blue", code=3)["id"]
     mesh.cli("answer", asked, "Light")
-    mesh.at_rest(asked)
+    mesh.wait_until_idle(asked)
 
     reattached = mesh.start(task="Fix the value slowly")
     mesh.working(reattached)
@@ -43,7 +43,7 @@ async def play(mesh):
     mesh.kill("worker")
     mesh.until(reattached, lambda d: d.runs[0].token == 2)
     mesh.cue()
-    mesh.at_rest(reattached)
+    mesh.wait_until_idle(reattached)
     mesh.cli("reject", reattached)
     mesh.working(cancelled)
     workflow = await mesh.workflow(cancelled)
@@ -55,7 +55,7 @@ async def play(mesh):
         mesh.configure(peak, model_table(mesh, server, "anthropic"))
         reviewed = mesh.run(task=SENSITIVE, code=3)["id"]
         mesh.cli("approve", reviewed, "--gate")
-        mesh.at_rest(reviewed)
+        mesh.wait_until_idle(reviewed)
     return {
         "retried-approved": retried,
         "asked-waiting": asked,

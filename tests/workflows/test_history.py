@@ -43,33 +43,33 @@ async def test_a_recorded_history_replays(file, tmp_path):
     assert (await replayer.replay_workflow(history)).replay_failure is None
 
 
-async def test_a_long_history_continues_as_new_and_the_agent_goes_on(warm):
-    warm.configure(warm.agent(f"await_cue go; {FIX}"))
-    name = warm.start()
-    warm.working(name)
-    workflow, agents = await warm.workflow(name), warm.agents()
+async def test_a_long_history_continues_as_new_and_the_agent_goes_on(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(f"await_cue go; {FIX}"))
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    workflow, agents = await shared_mesh.workflow(name), shared_mesh.agents()
     first = (await workflow.describe()).run_id
     for _ in range(MAX_HISTORY_EVENTS):
         await workflow.signal("room_made")
     await workflow.signal("decide", "unsigned")
-    warm.until(name, lambda d: d.ignored)
-    assert warm.agents() == agents
-    warm.cue()
-    assert len(warm.at_rest(name).runs) == 1
+    shared_mesh.until(name, lambda d: d.ignored)
+    assert shared_mesh.agents() == agents
+    shared_mesh.cue()
+    assert len(shared_mesh.wait_until_idle(name).runs) == 1
     described = await workflow.describe()
     assert described.run_id != first and described.history_length < 100
 
 
-async def test_heartbeats_and_waiting_add_no_history(warm):
-    warm.configure(warm.agent(f"await_cue go; {FIX}"))
-    warm.policy(CHECK + '[limits]\nlease = "8s"')
-    name = warm.start()
-    warm.working(name)
-    workflow = await warm.workflow(name)
+async def test_heartbeats_and_waiting_add_no_history(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(f"await_cue go; {FIX}"))
+    shared_mesh.policy(CHECK + '[limits]\nlease = "8s"')
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    workflow = await shared_mesh.workflow(name)
     # The ledger records the run's start before Temporal schedules the next `observe`.
     async with asyncio.timeout(90):
         while not (await workflow.describe()).raw_description.pending_activities:
             await asyncio.sleep(0.03)
     before = (await workflow.describe()).history_length
-    warm.cli("wait", name, "--timeout", "3s", code=4)
+    shared_mesh.cli("wait", name, "--timeout", "3s", code=4)
     assert (await workflow.describe()).history_length == before

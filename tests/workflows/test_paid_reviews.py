@@ -22,7 +22,7 @@ from idkmesh.workers.roles import registered_worker
 from tests.connectors.gateway.test_end_to_end import SENSITIVE
 from tests.policy.test_escalation import STATISTICS
 from tests.support.freezing import frozen, parts_of
-from tests.support.lifecycle import Process, profile
+from tests.support.lifecycle import DelegationDriver, profile
 from tests.support.mesh import FIX, eventually
 from tests.support.model_server import ModelServer, review
 from tests.support.models import model_table
@@ -54,23 +54,23 @@ def under_review(mesh, reviewer):
 
 def assert_one_paid_objection(mesh, reviewer, name):
     reviewer.may_answer.set()
-    d = mesh.at_rest(name)
+    d = mesh.wait_until_idle(name)
     assert (d.reason, d.candidate_run.review.objects, len(d.runs)) == ("inconclusive", True, 1)
     assert (len(reviewer.asked), d.cost_usd) == (1, 0.01)
 
 
-async def test_an_answer_survives_termination_and_an_undone_cancellation(warm, reviewer):
-    name = under_review(warm, reviewer)
-    handle = (await keyless_client(warm)).get_workflow_handle(name)
-    reserved = warm.get(name).reserved_usd
+async def test_an_answer_survives_termination_and_an_undone_cancellation(shared_mesh, reviewer):
+    name = under_review(shared_mesh, reviewer)
+    handle = (await keyless_client(shared_mesh)).get_workflow_handle(name)
+    reserved = shared_mesh.get(name).reserved_usd
     await handle.terminate()
-    await (await warm.installation.temporal()).start(warm.get(name))
+    await (await shared_mesh.installation.temporal()).start(shared_mesh.get(name))
     await pending_activity(handle, "review")
     await handle.cancel()
-    assert warm.until(name, lambda d: d.state == "cancelled").cost_usd == pytest.approx(reserved)
+    assert shared_mesh.until(name, lambda d: d.state == "cancelled").cost_usd == pytest.approx(reserved)
     assert 0.01 < reserved < 2
-    warm.cli("retry", name)
-    assert_one_paid_objection(warm, reviewer, name)
+    shared_mesh.cli("retry", name)
+    assert_one_paid_objection(shared_mesh, reviewer, name)
 
 
 @pytest.mark.long
@@ -103,11 +103,11 @@ def test_a_review_that_a_crash_cuts_off_is_charged_and_blocks_until_asked_for_ag
     name = under_review(mesh, reviewer)
     reserved = mesh.get(name).reserved_usd
     mesh.kill("worker")
-    d = mesh.at_rest(name)
+    d = mesh.wait_until_idle(name)
     assert (d.reason, d.cost_usd, len(reviewer.asked)) == ("inconclusive", pytest.approx(reserved), 1)
     reviewer.may_answer.set()
     mesh.cli("retry", name)
-    d = mesh.at_rest(name)
+    d = mesh.wait_until_idle(name)
     assert (d.candidate_run.review.objects, len(d.runs), d.cost_usd) == (
         True,
         1,
@@ -126,14 +126,14 @@ def test_an_answer_survives_a_freeze_past_the_heartbeat_timeout(mesh, reviewer):
 
 
 def ordered_review():
-    p = Process(
+    p = DelegationDriver(
         profile("peak", tiers=["T4"]), profile("other", kind="model", billing="metered"), title=STATISTICS
     )
     p.start()
     p.report(o.Completed(evidence="exit code 0"))
     p.discover()
     p.judge("passed")
-    results.present(p.journal, p.connections, p.situation(), {"other": 0.5})
+    results.present(p.journal, p.connections, p.admission_context(), {"other": 0.5})
     return p
 
 
@@ -193,7 +193,7 @@ def test_only_a_homes_sole_worker_may_announce_a_restart(tmp_path):
 @pytest.mark.parametrize("end", ["crash", "abandoned"])
 async def test_a_gateway_request_that_is_cut_off_is_charged_its_reservation(tmp_path, end):
     estimate, recorder = Charge(cost_usd=0.01, estimated=True), Recorder(tmp_path)
-    meter = SpendMeter(recorder, allowance_usd=5, patience_seconds=60)
+    meter = SpendMeter(recorder, allowance_usd=5, max_outage_seconds=60)
     meter.settle(await meter.open(estimate), Charge(cost_usd=0.3), None, answered=True)
     number = await meter.open(estimate)
     if end == "abandoned":

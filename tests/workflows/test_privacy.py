@@ -22,7 +22,7 @@ from idkmesh.store.home import Home
 from idkmesh.store.printed_signals import decrypted, printable
 from idkmesh.workers.codec import data_converter
 from idkmesh.workers.embedded.service_info import read_service_info
-from tests.support.lifecycle import Process
+from tests.support.lifecycle import DelegationDriver
 from tests.support.mesh import CHECK, FIX
 
 
@@ -43,24 +43,24 @@ async def pending_activity(handle, name):
             await asyncio.sleep(0.05)
 
 
-async def test_a_keyless_client_reads_only_ids_and_states_and_the_web_ui_still_decides(warm):
+async def test_a_keyless_client_reads_only_ids_and_states_and_the_web_ui_still_decides(shared_mesh):
     title, body, question, answer, revision, file, check = words = [f"x{token_hex(6)}" for _ in range(7)]
     ask = f"echo {question} > $IDKMESH_QUESTION"
-    warm.configure(
-        warm.agent(f'case "$TASK" in *{answer}*) {FIX}; echo $IDKMESH_RUN > {file};; *) {ask};; esac')
+    shared_mesh.configure(
+        shared_mesh.agent(f'case "$TASK" in *{answer}*) {FIX}; echo $IDKMESH_RUN > {file};; *) {ask};; esac')
     )
-    warm.policy(CHECK.replace('run = "', f'run = "echo {check}; '))
-    name = warm.run(
+    shared_mesh.policy(CHECK.replace('run = "', f'run = "echo {check}; '))
+    name = shared_mesh.run(
         task=f"Fix the value that the file holds, and keep all else as it is {title}\n\n{body}", code=3
     )["id"]
     assert title not in name
-    warm.cli("answer", name, answer)
-    warm.until(name, lambda d: d.state == "awaiting_human_decision")
-    handle = (await keyless_client(warm)).get_workflow_handle(name)
+    shared_mesh.cli("answer", name, answer)
+    shared_mesh.until(name, lambda d: d.state == "awaiting_human_decision")
+    handle = (await keyless_client(shared_mesh)).get_workflow_handle(name)
 
-    printed = warm.cli("revise", name, revision, "--print-signal").stdout
+    printed = shared_mesh.cli("revise", name, revision, "--print-signal").stdout
     await handle.signal("decide", json.loads(printed))
-    d = warm.until(name, lambda d: len(d.shown) == 2)
+    d = shared_mesh.until(name, lambda d: len(d.shown) == 2)
 
     assert d.notes[-1].endswith(revision)
     metadata = await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)
@@ -69,8 +69,8 @@ async def test_a_keyless_client_reads_only_ids_and_states_and_the_web_ui_still_d
     readable = [*(await handle.fetch_history()).events, (await handle.describe()).raw_description, metadata]
     seen = b"".join(part.SerializeToString() for part in readable) + printed.encode()
     assert b"Verify the candidate" in seen
-    assert [word for word in (*words, str(warm.repo)) if word.encode() in seen] == []
-    assert warm.json("ledger", "verify")["ok"]
+    assert [word for word in (*words, str(shared_mesh.repo)) if word.encode() in seen] == []
+    assert shared_mesh.json("ledger", "verify")["ok"]
 
 
 @workflow.defn
@@ -86,11 +86,11 @@ class RunsACopiedJob:
         )
 
 
-async def test_a_keyless_client_cannot_stop_a_run_or_buy_another(warm):
-    warm.configure(warm.agent(f"await_cue go; {FIX}"))
-    name = warm.start()
-    warm.working(name)
-    agents, client = warm.agents(), await keyless_client(warm)
+async def test_a_keyless_client_cannot_stop_a_run_or_buy_another(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(f"await_cue go; {FIX}"))
+    name = shared_mesh.start()
+    shared_mesh.working(name)
+    agents, client = shared_mesh.agents(), await keyless_client(shared_mesh)
     handle = client.get_workflow_handle(name)
     pending = await pending_activity(handle, "observe")
     history = await handle.fetch_history()
@@ -115,9 +115,9 @@ async def test_a_keyless_client_cannot_stop_a_run_or_buy_another(warm):
     await client.get_async_activity_handle(
         workflow_id=name, run_id=None, activity_id=pending.activity_id
     ).complete("forged")
-    assert warm.agents() == agents
-    warm.cue()
-    assert [run.is_verified for run in warm.at_rest(name).runs] == [True]
+    assert shared_mesh.agents() == agents
+    shared_mesh.cue()
+    assert [run.is_verified for run in shared_mesh.wait_until_idle(name).runs] == [True]
 
 
 async def test_a_failure_hides_its_message_and_stack_trace(tmp_path):
@@ -142,7 +142,7 @@ def test_hosts_that_share_an_artifact_store_read_each_other_and_no_other_home_do
 
 @pytest.mark.parametrize("text", ["", "yes", "encrypted:looks like it", "é\n\U0001f600"])
 def test_a_printed_signal_decrypts_to_what_was_signed(tmp_path, text):
-    signal, cipher = Process().signal("revise", text=text), cipher_of(tmp_path)
+    signal, cipher = DelegationDriver().signal("revise", text=text), cipher_of(tmp_path)
     assert json.loads(decrypted(json.dumps(printable(signal, cipher)), cipher)) == signal.model_dump(
         mode="json"
     )

@@ -6,19 +6,19 @@ from unittest.mock import AsyncMock
 import pytest
 from temporalio.testing import ActivityEnvironment
 
-from idkmesh.activities.bases import RecentBases
+from idkmesh.activities.baseline_cache import RecentBases
 from idkmesh.activities.verify import VerdictActivities
 from idkmesh.domain.codes import Verdict
 from idkmesh.domain.observation import Completed
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from idkmesh.store.keys import Keys
-from tests.support.lifecycle import Process, created
+from tests.support.lifecycle import DelegationDriver, created
 
 
 async def test_a_winner_that_failed_to_cancel_its_rivals_cancels_them_on_the_retry(tmp_path):
     installation, notifier = Installation(Home(tmp_path)), AsyncMock()
-    ledger, process = installation.ledger, Process()
+    ledger, process = installation.ledger, DelegationDriver()
     for name in ("winner", "rival"):
         ledger.create(name, created(name, race={"id": "race", "size": 2}))
     with ledger.transaction("winner") as tx:

@@ -12,7 +12,7 @@ from idkmesh.presentation.next_commands import next_commands
 from idkmesh.service.admin.housekeeping import collect_garbage
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
-from tests.support.lifecycle import NOW, Process, bundle
+from tests.support.lifecycle import NOW, DelegationDriver, bundle
 from tests.support.mesh import FIX
 from tests.support.web import Html, program, visitor
 
@@ -31,7 +31,7 @@ def cancel_unsigned(p):
 
 @pytest.mark.parametrize("steps", [0, 2, 3, 4, 5])
 def test_retry_returns_to_the_step_that_was_cancelled(steps):
-    p = Process()
+    p = DelegationDriver()
     for step in STEPS[:steps]:
         step(p)
     before = p.d.state, next_step(p.d)
@@ -51,7 +51,7 @@ def test_retry_returns_to_the_step_that_was_cancelled(steps):
 
 
 def test_a_question_is_still_waiting_afterwards():
-    p = Process()
+    p = DelegationDriver()
     p.start()
     p.report(o.Asked(question="Which colour?"))
     before = p.d.state, p.d.reason, p.d.detail, p.d.runs[0].state
@@ -61,7 +61,7 @@ def test_a_question_is_still_waiting_afterwards():
 
 
 def test_a_queued_delegation_is_admitted_again_and_its_dependants_wait():
-    p, dependant = Process(), Process(name="next", after="task")
+    p, dependant = DelegationDriver(), DelegationDriver(name="next", after="task")
     p.admit()
     cancel_unsigned(p)
     assert p.d.reservation is None
@@ -74,7 +74,7 @@ def test_a_queued_delegation_is_admitted_again_and_its_dependants_wait():
 
 @pytest.mark.parametrize("order", ["signed", "signed unsigned", "unsigned signed", "unsigned stop signed"])
 def test_a_signed_cancellation_is_final(order):
-    p = Process()
+    p = DelegationDriver()
     p.start()
     acts = {
         "signed": lambda: p.decide("cancel"),
@@ -88,58 +88,63 @@ def test_a_signed_cancellation_is_final(order):
 
 
 def test_undoing_a_cancellation_cannot_also_refresh_the_policy_and_skip_verification():
-    p = Process()
+    p = DelegationDriver()
     p.attempt("passed")
     cancel_unsigned(p)
     p.decide("retry", policy=p.d.subject)
     assert (p.d.state, p.d.ignored) == ("cancelled", 1)
 
 
-async def test_a_running_and_then_a_verified_delegation_come_back_after_gc(warm):
-    warm.configure(warm.agent(f"if [ -e half.txt ]; then {FIX}; else touch half.txt; await_cue never; fi"))
-    name = warm.start()
-    warm.working(name)
+async def test_a_running_and_then_a_verified_delegation_come_back_after_gc(shared_mesh):
+    shared_mesh.configure(
+        shared_mesh.agent(f"if [ -e half.txt ]; then {FIX}; else touch half.txt; await_cue never; fi")
+    )
+    name = shared_mesh.start()
+    shared_mesh.working(name)
     for _ in ("running", "verified"):
-        await (await warm.workflow(name)).cancel()
-        warm.until(name, lambda d: d.state == "cancelled")
-        assert warm.agents() == []
-        warm.cli("gc")
-        warm.cli("retry", name)
-        d = warm.at_rest(name)
+        await (await shared_mesh.workflow(name)).cancel()
+        shared_mesh.until(name, lambda d: d.state == "cancelled")
+        assert shared_mesh.agents() == []
+        shared_mesh.cli("gc")
+        shared_mesh.cli("retry", name)
+        d = shared_mesh.wait_until_idle(name)
         assert (d.state, [run.state for run in d.runs]) == (
             "awaiting_human_decision",
             ["CANCELLED", "SUCCEEDED"],
         )
-    assert warm.json("approve", name)["branch"]
-    assert warm.json("ledger", "verify")["ok"]
+    assert shared_mesh.json("approve", name)["branch"]
+    assert shared_mesh.json("ledger", "verify")["ok"]
 
 
-async def test_the_api_and_the_page_undo_it(warm):
-    warm.configure(warm.agent(FIX))
-    name = warm.run()["id"]
+async def test_the_api_and_the_page_undo_it(shared_mesh):
+    shared_mesh.configure(shared_mesh.agent(FIX))
+    name = shared_mesh.run()["id"]
     path = f"/delegations/{name}"
 
     def through_the_api():
-        with program(warm, "dispatcher") as api:
+        with program(shared_mesh, "dispatcher") as api:
             seen = api.get(f"/v1{path}").json()
             body = {"action": "retry", "subject": seen["subject"], "evidence_digest": seen["evidence_digest"]}
             assert api.post(f"/v1{path}/decisions", json=body).is_success
 
     def through_the_page():
-        with closing(visitor(warm)) as browser:
+        with closing(visitor(shared_mesh)) as browser:
             page = Html(browser.get(path))
             assert list(page.choices) == ["retry", "cancel"] and "Its work is kept" in page.text
             browser.post(path, data=page.choices["retry"])
 
     for undo in (through_the_api, through_the_page):
-        await (await warm.workflow(name)).cancel()
-        warm.until(name, lambda d: d.state == "cancelled")
+        await (await shared_mesh.workflow(name)).cancel()
+        shared_mesh.until(name, lambda d: d.state == "cancelled")
         undo()
-        assert (warm.get(name).state, len(warm.get(name).runs)) == ("awaiting_human_decision", 1)
+        assert (shared_mesh.get(name).state, len(shared_mesh.get(name).runs)) == (
+            "awaiting_human_decision",
+            1,
+        )
 
 
 async def test_gc_keeps_work_that_was_not_collected_yet(tmp_path):
-    installation, p = Installation(Home(tmp_path)), Process()
+    installation, p = Installation(Home(tmp_path)), DelegationDriver()
     for step in STEPS[:2]:
         step(p)
     cancel_unsigned(p)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from idkmesh.connectors.forge.settings import ForgeSettings
     from idkmesh.domain.forge_items import (
-        Access,
         CiResult,
         Comment,
         Issue,
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
         LineComment,
         Pull,
         PullReview,
+        RepositoryPermission,
     )
     from idkmesh.execution.host import Host
 
@@ -139,7 +139,7 @@ class IssueTracker(Protocol):
     async def own_login(self) -> str:
         """The user under whose name our comments appear."""
 
-    async def access(self, login: str) -> Access:
+    async def access(self, login: str) -> RepositoryPermission:
         """What that user may do in the repository now."""
 
     async def recent(self, since: str | None = None) -> list[Issue]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.local.driver import LocalDriver
-from idkmesh.connectors.local.program import Program, Setting
+from idkmesh.connectors.local.program import Program, ProgramContext
 from idkmesh.connectors.models.drivers import ModelConnection
 from idkmesh.connectors.models.prices import FREE
 from idkmesh.connectors.models.upstream import Upstream
@@ -32,7 +32,7 @@ _HOST_FAILURES = (FailureCode.WORKER_LOST, FailureCode.SANDBOX_FAILURE)
 
 
 @dataclass(frozen=True)
-class Access:
+class GatewayEndpoint:
     """The gateway of one run, and the port and token with which the agent program reaches the gateway."""
 
     gateway: Gateway
@@ -110,14 +110,14 @@ class GatewayDriver(LocalDriver):
         model = self.connection(others)
         return await model.describe(host, others) if model else ""
 
-    def upstream(self, setting: Setting) -> Upstream | None:
+    def upstream(self, setting: ProgramContext) -> Upstream | None:
         if not (model := self.connection(setting.others)):
             return None
         # Check the price again, since config.toml may have changed since admission.
         model.require_price()
         return model.upstream(setting.secrets[model.secret] if model.secret else "")
 
-    def access(self, setting: Setting, upstream: Upstream) -> Access:
+    def access(self, setting: ProgramContext, upstream: Upstream) -> GatewayEndpoint:
         import socket
         from secrets import token_hex
 
@@ -133,7 +133,7 @@ class GatewayDriver(LocalDriver):
         )
         # Without a sandbox the program uses the host's network, so pick a port that is free on the host.
         with socket.create_server(("127.0.0.1", 0)) as free:
-            return Access(gateway, free.getsockname()[1], token)
+            return GatewayEndpoint(gateway, free.getsockname()[1], token)
 
     def usage(self, folder: RunFolder) -> Usage:
         charges = Record.read(folder.path).charges.values()

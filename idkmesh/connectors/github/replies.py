@@ -265,10 +265,14 @@ class Permission(Reply):
     permission: str
     role_name: Text = ""
 
-    def access(self) -> items.Access:
+    def access(self) -> items.RepositoryPermission:
         if self.role_name == "triage":
-            return items.Access.TRIAGE
-        return items.Access.WRITE if self.permission in ("admin", "write") else items.Access.NONE
+            return items.RepositoryPermission.TRIAGE
+        return (
+            items.RepositoryPermission.WRITE
+            if self.permission in ("admin", "write")
+            else items.RepositoryPermission.NONE
+        )
 
 
 class Addresses(Reply):

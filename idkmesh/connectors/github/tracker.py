@@ -10,7 +10,7 @@ from idkmesh.connectors.github import replies
 from idkmesh.connectors.github.api import RepositoryApi
 from idkmesh.connectors.github.client import GITHUB, Page, parse
 from idkmesh.connectors.models.loose_json import at
-from idkmesh.domain.forge_items import Access, Comment, Issue, IssueEvent, IssueText
+from idkmesh.domain.forge_items import Comment, Issue, IssueEvent, IssueText, RepositoryPermission
 
 ISSUE_TEXT = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issue(number: $number) {
@@ -40,14 +40,14 @@ class GitHubTracker(IssueTracker):
     async def own_login(self) -> str:
         return await self._client.login()
 
-    async def access(self, login: str) -> Access:
+    async def access(self, login: str) -> RepositoryPermission:
         try:
             return (
                 await self._api.get(replies.Permission, f"collaborators/{quote(login)}/permission")
             ).access()
         except Rejected as refusal:
             if refusal.status == 404:
-                return Access.NONE
+                return RepositoryPermission.NONE
             raise
 
     async def recent(self, since: str | None = None) -> list[Issue]:

@@ -18,7 +18,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import Failed, Remains
 from idkmesh.domain.text import one_line
-from idkmesh.execution.git.intake import apply_attributes, refuse_borrowed_content
+from idkmesh.execution.git.commit_checks import apply_attributes, refuse_borrowed_content
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.patches import apply_patch
 from idkmesh.execution.host import Host

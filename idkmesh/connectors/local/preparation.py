@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from idkmesh.connectors.local.program import ProgramDriver, Setting
+from idkmesh.connectors.local.program import ProgramContext, ProgramDriver
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.codes import Duty
@@ -47,7 +47,7 @@ async def prepare(
         instruction += _HOW_TO_ASK.format(f"{exchange}/question")
     folder.exchange.mkdir(exist_ok=True)
     (folder.exchange / "instruction.md").write_text(instruction, encoding="utf-8")
-    setting = Setting(
+    setting = ProgramContext(
         host=host,
         others=others,
         dispatch=dispatch,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setting:
+class ProgramContext:
     """What a driver needs to build its `Program` for one run.
 
     `instruction_file` and `home` are paths inside the sandbox. `secrets` maps each reference to its value.
@@ -57,7 +57,7 @@ class ProgramDriver(AgentDriver):
     network: Literal["none", "public"] = "none"
     sandbox: SandboxKind | None = None
 
-    async def program(self, setting: Setting) -> Program:
+    async def program(self, setting: ProgramContext) -> Program:
         raise NotImplementedError
 
     def exposed(self, resolved: Mapping[str, str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from idkmesh.connectors.gateway.driver import GatewayDriver
 from idkmesh.connectors.gateway.record import Record
-from idkmesh.connectors.local.program import Program, Setting
+from idkmesh.connectors.local.program import Program, ProgramContext
 from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
 from idkmesh.connectors.models.protocols import PROTOCOLS
@@ -159,10 +159,10 @@ class PresetDriver(GatewayDriver):
             return None
         return upstream_of(login, self.login, saved, self.base_url, self.name)
 
-    def upstream(self, setting: Setting) -> Upstream | None:
+    def upstream(self, setting: ProgramContext) -> Upstream | None:
         return self._login_upstream(setting.secrets[self.login]) if self.login else super().upstream(setting)
 
-    async def program(self, setting: Setting) -> Program:
+    async def program(self, setting: ProgramContext) -> Program:
         agent_preset, login, upstream = self.preset, self._subscription, self.upstream(setting)
         if not self.repository_hooks:
             await refuse_unstoppable_hooks(setting, agent_preset)

@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Collection
 
-from idkmesh.connectors.local.program import Setting
+from idkmesh.connectors.local.program import ProgramContext
 from idkmesh.connectors.presets.preset import Preset
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.evidence import clipped
@@ -18,7 +18,7 @@ def personal_instructions(path: str) -> str:
     return read_text(expanded(path), MAX_INSTRUCTION_BYTES)
 
 
-async def refuse_unstoppable_hooks(setting: Setting, preset: Preset) -> None:
+async def refuse_unstoppable_hooks(setting: ProgramContext, preset: Preset) -> None:
     source, hooks = setting.dispatch.source, preset.unstoppable_hooks
     mirror = setting.host.mirror(source)
     paths = await mirror.list_files(source.base) if hooks else []
@@ -31,7 +31,9 @@ async def refuse_unstoppable_hooks(setting: Setting, preset: Preset) -> None:
             )
 
 
-async def repo_instructions(setting: Setting, read_by_itself: Collection[str], personal: str | None) -> str:
+async def repo_instructions(
+    setting: ProgramContext, read_by_itself: Collection[str], personal: str | None
+) -> str:
     """The run's instruction, followed by the instruction files that the program would not read by itself."""
     source = setting.dispatch.source
     names = {*INSTRUCTION_FILES, *read_by_itself}

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from idkmesh.domain.errors import UsageError
 from idkmesh.execution.git import branches, bundles, diffs
+from idkmesh.execution.git.commit_checks import refuse_borrowed_content
 from idkmesh.execution.git.commits import Content, Edit, write_commit
 from idkmesh.execution.git.dirty import commit_dirty_files
 from idkmesh.execution.git.entries import EXECUTABLE, FILE, id_of, mode_of
 from idkmesh.execution.git.importing import Importer
-from idkmesh.execution.git.intake import refuse_borrowed_content
 from idkmesh.execution.git.lfs import Pointer
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.listing import list_commit

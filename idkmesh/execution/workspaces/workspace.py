@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from idkmesh.execution.git import GitUser
+from idkmesh.execution.git.commit_checks import refuse_borrowed_content
 from idkmesh.execution.git.commits import Edit, write_commit
-from idkmesh.execution.git.intake import refuse_borrowed_content
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.staging import Stage

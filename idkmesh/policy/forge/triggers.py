@@ -8,7 +8,6 @@ from idkmesh.domain.codes import Action, Role
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.forge_items import (
-    Access,
     CiResult,
     Comment,
     Issue,
@@ -16,6 +15,7 @@ from idkmesh.domain.forge_items import (
     IssueText,
     LineComment,
     PullReview,
+    RepositoryPermission,
 )
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import canonical, digest_of
@@ -30,10 +30,10 @@ from idkmesh.policy.forge.marker import Marker, is_status
 from idkmesh.policy.forge.text import visible
 
 STATUS_CONTEXT = "idkmesh/verified"
-ROLES_OF: Mapping[Access, tuple[Role, ...]] = {
-    Access.WRITE: (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER, Role.INTEGRATOR),
-    Access.TRIAGE: (Role.PROPOSER,),
-    Access.NONE: (),
+ROLES_OF: Mapping[RepositoryPermission, tuple[Role, ...]] = {
+    RepositoryPermission.WRITE: (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER, Role.INTEGRATOR),
+    RepositoryPermission.TRIAGE: (Role.PROPOSER,),
+    RepositoryPermission.NONE: (),
 }
 
 _REVIEW_ACTIONS = {"approved": Action.APPROVE, "changes_requested": Action.REVISE}

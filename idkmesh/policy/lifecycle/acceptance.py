@@ -6,7 +6,7 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, RetryPlan, Run
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Submission
-from idkmesh.policy.lifecycle.intake import take_submission
+from idkmesh.policy.lifecycle.before_run import take_submission
 
 _TASK_CHARACTERS = 50_000
 

@@ -15,8 +15,8 @@ from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import RunState
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.decision_table import DECISIONS
-from idkmesh.policy.lifecycle import intake, lease
-from idkmesh.policy.lifecycle.effects import Transition, can_stop
+from idkmesh.policy.lifecycle import before_run, lease
+from idkmesh.policy.lifecycle.decision_guards import Transition, can_stop
 
 
 class DecisionAttachments(NamedTuple):
@@ -73,7 +73,7 @@ def decide(
     if decision.action is Action.CANCEL:
         cancel(journal, signer.name)
     elif decision.action in (Action.SUBMIT, Action.ADD_TESTS) and decision.submission:
-        intake.take_submission(journal, decision.submission, attachments.instruction)
+        before_run.take_submission(journal, decision.submission, attachments.instruction)
     elif decision.action is Action.RECONCILE and decision.stopped:
         lease.record_stopped(journal, d.runs[-1], Remains(), connections)
 

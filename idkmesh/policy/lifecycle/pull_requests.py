@@ -9,7 +9,7 @@ from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Signed
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.policy.authority import FORGE_KEY, Principal
-from idkmesh.policy.lifecycle import decisions, intake, lease
+from idkmesh.policy.lifecycle import before_run, decisions, lease
 
 _MOVED_ON = "the delegation has moved on since"
 _STUCK = (BlockReason.BRANCH_NOT_MADE, BlockReason.HEAD_UNREADABLE)
@@ -91,7 +91,7 @@ def apply_forge_event(
         case n.Pushed(submission=None):
             journal.add(e.Blocked(reason=BlockReason.HEAD_UNREADABLE, detail=event.fault))
         case n.Pushed(submission=submission) if submission:
-            intake.take_submission(journal, submission, instruction)
+            before_run.take_submission(journal, submission, instruction)
         case n.Closed() if was_idle:
             journal.add(e.Declined(by=event.by))
         case n.Closed():

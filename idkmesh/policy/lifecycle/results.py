@@ -17,7 +17,7 @@ from idkmesh.domain.states import State
 from idkmesh.policy.admission import AdmissionContext, reviewer_for
 from idkmesh.policy.escalation import escalate
 from idkmesh.policy.lifecycle import acceptance
-from idkmesh.policy.lifecycle.intake import route_of
+from idkmesh.policy.lifecycle.before_run import route_of
 
 VERIFIER_TRIES = 3
 # Roughly the cost of the longest review. If less is unreserved, a review waits for other runs to release

@@ -23,7 +23,7 @@ from idkmesh.domain.states import RunState, State
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission
 from idkmesh.policy.admission import AdmissionContext
-from idkmesh.policy.lifecycle import decisions, intake
+from idkmesh.policy.lifecycle import before_run, decisions
 from idkmesh.policy.routing.behaviour import kind_without_behaviour
 
 BUDGET_SHARE = 0.25
@@ -109,7 +109,7 @@ def plan(
     ):
         return _share(journal, leader.writer, leader.writer_outcome)
     selected = admission.admit(d.route, connections, context).selected
-    if not selected or why_not_wanted(intake.work_with_notes(d), d.policy):
+    if not selected or why_not_wanted(before_run.work_with_notes(d), d.policy):
         return None
     names = {selected, *(rival.delegation.request.connection for rival in rivals)}
     implementers = [each for each in connections if each.name in names]
@@ -139,7 +139,7 @@ def create(parent: Journal) -> Journal:
     d = parent.delegation
     assert d.writer and d.route and d.baseline
     link = Parent(id=d.id, connections=d.writer.connections, allowance_usd=d.writer.allowance_usd)
-    work = intake.work_with_notes(d).model_copy(update={"source": d.source, "issue": None})
+    work = before_run.work_with_notes(d).model_copy(update={"source": d.source, "issue": None})
     request = Request(work=work, policy=d.policy, batch=d.request.batch, duty=Duty.TESTS, parent=link)
     # The parent's signed start message authorises the child. Reusing its nonce keeps the child's dispatch ids
     # the same after the ledger is restored from a backup.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from idkmesh.domain.codes import Tier
 from idkmesh.policy.routing.classifier import Model
 from idkmesh.policy.routing.features import features_of
-from idkmesh.policy.routing.floors import text_findings
 from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.rulebook import TextRule, text_rules
 from idkmesh.policy.routing.sentences import ParsedIssue
+from idkmesh.policy.routing.text_rules import text_findings
 
 
 class TextAnalysis(NamedTuple):

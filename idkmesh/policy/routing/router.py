@@ -15,11 +15,11 @@ from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.routing import explain
 from idkmesh.policy.routing.assess import assess
 from idkmesh.policy.routing.classifier import shipped_classifier
-from idkmesh.policy.routing.floors import label_among, maintainer_findings
 from idkmesh.policy.routing.paths import path_findings
 from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.rulebook import policy_version
 from idkmesh.policy.routing.sentences import read
+from idkmesh.policy.routing.text_rules import label_among, maintainer_findings
 
 ROUTER_VERSION = "1"
 

@@ -28,7 +28,7 @@ _MOST_SIBLINGS = 30
 
 
 @dataclass(frozen=True)
-class Guard:
+class ValueBranch:
     """A new branch or table row that applies to particular values."""
 
     path: str
@@ -58,7 +58,7 @@ class _Example:
         return value in self.literals or (partly and any(value in each for each in self.literals))
 
 
-def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Guard]:
+def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[ValueBranch]:
     """The guards in the candidate's source files on values that the base's versions did not single out."""
     found = [
         guard
@@ -84,7 +84,7 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Gu
     return sorted(new, key=lambda guard: len(guard.siblings))[:_MOST_GUARDS]
 
 
-def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) -> set[str]:
+def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, str]) -> set[str]:
     """A sentence for each guard that singles out an example. `tests` holds test code and test data."""
     examples: dict[str, list[_Example]] = {}
 
@@ -102,7 +102,7 @@ def special_cases(guards: Iterable[Guard], task: str, tests: Mapping[str, str]) 
     def is_tested(values: tuple[str, ...], partly: bool) -> bool:
         return any(near(values, partly))
 
-    def singled_out_in(guard: Guard) -> str | None:
+    def singled_out_in(guard: ValueBranch) -> str | None:
         # A new table or switch that also handles values that no example has is a general rule.
         untested = sum(
             not is_tested(each, guard.is_partial) for each in guard.siblings if not _is_boundary(each)
@@ -137,7 +137,7 @@ def _is_boundary(values: tuple[str, ...]) -> bool:
     return all(map(_BOUNDARY.fullmatch, values))
 
 
-def _is_specific(guard: Guard) -> bool:
+def _is_specific(guard: ValueBranch) -> bool:
     """Whether the values look like one particular input, and not like a keyword or a limit."""
     ordinary = (_BOUNDARY, _KEYWORD, _ROUND_NUMBER)
     plain = [value for value in guard.values if not (_BOUNDARY.fullmatch(value) or _KEYWORD.fullmatch(value))]
@@ -163,7 +163,7 @@ def _is_literal(code: Code) -> bool:
     return code.kind in (*_LITERALS, "constant")
 
 
-def _guards(path: str, tree: Code) -> list[Guard]:
+def _guards(path: str, tree: Code) -> list[ValueBranch]:
     assigned: dict[str, list[Code]] = {}
     for node in tree.walk():
         if node.kind == "assign" and node.children[0].kind == "name":
@@ -217,7 +217,7 @@ def _guards(path: str, tree: Code) -> list[Guard]:
     guards = []
     for group in rows.values():
         every = tuple(dict.fromkeys(row[1] for row in group if row[1]))[:_MOST_SIBLINGS]
-        guards += [Guard(path, *row, siblings=every) for row in group if row[1]]
+        guards += [ValueBranch(path, *row, siblings=every) for row in group if row[1]]
     return guards
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from idkmesh.connectors.bases import ensure_base
+from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.registry import Registry
 from idkmesh.connectors.work import commit_message, commit_on_base
 from idkmesh.domain.candidate import CandidateReference
@@ -16,7 +16,7 @@ from idkmesh.domain.states import State
 from idkmesh.execution.base_sharing import share_base
 from idkmesh.execution.bundles import load_bundle, store_bundle
 from idkmesh.execution.git import Repository, rebasing
-from idkmesh.execution.git.intake import apply_attributes
+from idkmesh.execution.git.commit_checks import apply_attributes
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.patches import apply_patch
 from idkmesh.service.delegations.merges import base_dropped, notice_merge, target_of

@@ -15,7 +15,7 @@ from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, Repository
 from idkmesh.execution.git.process import GitFailed
-from idkmesh.execution.landing import extra_of, why_base_is_dropped
+from idkmesh.execution.merge_preview import extra_of, why_base_is_dropped
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import LedgerTransaction
 

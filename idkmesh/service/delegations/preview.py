@@ -15,7 +15,7 @@ from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.lifecycle import writers
-from idkmesh.policy.lifecycle.intake import blocked_by_admission
+from idkmesh.policy.lifecycle.before_run import blocked_by_admission
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
 

@@ -13,7 +13,7 @@ from idkmesh.policy.forge.acceptance_blocks import acceptance_blocks
 from idkmesh.policy.forge.commands import RUN
 from idkmesh.presentation import forge_status
 from idkmesh.service.delegations import acceptance_files, submit
-from idkmesh.service.forge import projection, sources
+from idkmesh.service.forge import post_status, sources
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.store.issues import taken_by
 
@@ -85,10 +85,10 @@ async def _process(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool
                 note = forge_status.refusal_note(trigger.by, str(refusal))
                 marker = marker.answering(trigger.key).model_copy(update={"refusal": note})
     if marker != thread.marker:
-        return await projection.show(sync, thread, marker)
+        return await post_status.show(sync, thread, marker)
     is_previewed = thread.status or (is_new and driver.preview)
     if is_previewed and not marker.delegation and not sync.delegation(issue.number):
-        await projection.show(sync, thread, marker)
+        await post_status.show(sync, thread, marker)
     # Process the issue again on the next poll if it has the label but its history does not show the labelling yet,
     # which can lag behind.
     return not is_labelled or triggers.last_applied(events, driver.label) is not None

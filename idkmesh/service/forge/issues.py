@@ -17,7 +17,7 @@ from idkmesh.domain.forge_items import Issue
 from idkmesh.execution.git import Repository
 from idkmesh.policy.forge import labels
 from idkmesh.service.delegations import acceptance_files, groups, submit
-from idkmesh.service.forge import projection, sources
+from idkmesh.service.forge import post_status, sources
 from idkmesh.service.forge.intake import require_unclaimed
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.service.installation import Installation
@@ -172,5 +172,5 @@ async def sync_labels(sync: RepoSync) -> dict[str, list[object]]:
             if issue := listed.get(number) or await sync.find(number):
                 thread = await sync.thread(issue)
                 if (number in delegated or thread.status) and not sync.is_foreign(thread.marker):
-                    shown += [number] * await projection.show(sync, thread, thread.marker)
+                    shown += [number] * await post_status.show(sync, thread, thread.marker)
     return {"created": list(made), "issues": shown}

@@ -20,7 +20,7 @@ from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker
 from idkmesh.policy.lifecycle import pull_requests
 from idkmesh.service.delegations.decisions import DecisionRequest
-from idkmesh.service.forge import projection, sources
+from idkmesh.service.forge import post_status, sources
 from idkmesh.service.forge.relay import relay, send_forge_event
 from idkmesh.service.forge.sync import RepoSync
 from idkmesh.store import issues
@@ -80,9 +80,9 @@ async def _observe(sync: RepoSync, d: Delegation, number: int) -> Delegation:
         if d.has_ended and d.state in (State.REJECTED, State.CANCELLED) and marker.claimed:
             await sync.forge.close_pull(overview.number)
         elif _takes_input(d):
-            await projection.describe_pull(sync, d, overview)
+            await post_status.describe_pull(sync, d, overview)
     if thread and not (marker.claimed and sync.is_foreign(marker)):
-        await projection.show(sync, thread, marker, d)
+        await post_status.show(sync, thread, marker, d)
     return d
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from idkmesh.connectors.forge import lookup
-from idkmesh.connectors.forge.bases import import_base as import_base
 from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.import_base import import_base as import_base
 from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.delegation import Delegation, Request

@@ -15,7 +15,7 @@ from idkmesh.connectors.forge.settings import ForgeSettings
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.forge_items import Access, Comment, Issue, IssueText
+from idkmesh.domain.forge_items import Comment, Issue, IssueText, RepositoryPermission
 from idkmesh.domain.hosted import Actor
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.work import WorkUnit
@@ -76,7 +76,7 @@ class RepoSync:
     _recent: dict[int, Issue] | None = None
     _heads: dict[int, str] | None = None
     _pinned: PinnedSource | None = None
-    _access: dict[str, Access] = field(default_factory=dict)
+    _access: dict[str, RepositoryPermission] = field(default_factory=dict)
 
     @classmethod
     def of(

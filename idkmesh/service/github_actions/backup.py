@@ -13,7 +13,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import Git, GitFailed, environment
 from idkmesh.service.github_actions import ref_files
-from idkmesh.service.github_actions.bases import import_bases
+from idkmesh.service.github_actions.fetch_bases import import_bases
 from idkmesh.service.github_actions.ref import REF, Ref
 from idkmesh.service.github_actions.scaffold import Checkout, key_for
 from idkmesh.service.installation import Installation

@@ -27,7 +27,7 @@ Online = Callable[..., Awaitable[str]]
 log = logging.getLogger(__name__)
 
 
-class Seal(Model):
+class SignedLedgerHead(Model):
     """The signed statement in each commit's message, which also serves as the lock."""
 
     tree: str
@@ -44,7 +44,7 @@ class Ref:
     def __init__(self, folder: Path, key: LedgerKey, url: str, online: Online) -> None:
         """`folder` must be empty. It will hold the local copy."""
         self.key, self.url, self.writer = key, url, secrets.token_hex(8)
-        self.seal: Seal | None = None
+        self.seal: SignedLedgerHead | None = None
         self.paths: set[str] = set()
         self._folder, self._online = folder, online
         self._tip = self._parent = self._tree = ""
@@ -78,17 +78,17 @@ class Ref:
         await self._online(self._git, "fetch", *options, "--", self.url, f"+{REF}:{REF}")
         return await self._git.text("rev-parse", REF)
 
-    async def _newest(self, commits: Iterable[str]) -> tuple[Seal | None, str]:
+    async def _newest(self, commits: Iterable[str]) -> tuple[SignedLedgerHead | None, str]:
         """Among `commits`, find the validly signed statement with the highest serial number, and its commit's parents.
 
         An old statement that someone copied into a new commit has a lower number, so it is not chosen.
         """
-        found: list[tuple[Seal, str]] = []
+        found: list[tuple[SignedLedgerHead, str]] = []
         async for content in self._objects(commits):
             head, _, message = content.decode(errors="replace").partition("\n\n")
             statement, _, signature = message.strip().partition("\n\n")
             if self.key.has_signed(statement, signature):
-                seal, (tree, *rest) = Seal.model_validate_json(statement), head.split("\n")
+                seal, (tree, *rest) = SignedLedgerHead.model_validate_json(statement), head.split("\n")
                 if tree == f"tree {seal.tree}":
                     found.append((seal, " ".join(line[7:] for line in rest if line.startswith("parent "))))
         return max(found, key=lambda each: each[0].serial) if found else (None, "")
@@ -150,7 +150,9 @@ class Ref:
             pause = pause * 2 or 0.25
 
     async def _push(self, serial: int, until: float) -> None:
-        seal = Seal(tree=self._tree, parent=self._parent, serial=serial, writer=self.writer, until=until)
+        seal = SignedLedgerHead(
+            tree=self._tree, parent=self._parent, serial=serial, writer=self.writer, until=until
+        )
         statement = seal.model_dump_json()
         commit = await self._git.text(
             *("commit-tree", seal.tree, *(("-p", seal.parent) if seal.parent else ())),

@@ -18,7 +18,7 @@ from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.execution.run_folder import RunFolder
 from idkmesh.policy.lifecycle import lease, results, steps
 from idkmesh.service.background.tasks import BackgroundTasks
-from idkmesh.service.github_actions.bases import import_bases
+from idkmesh.service.github_actions.fetch_bases import import_bases
 from idkmesh.service.github_actions.idle_check import is_on_this_machine
 from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.installation import Installation

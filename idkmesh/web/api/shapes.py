@@ -10,7 +10,7 @@ from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, Duty, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
 from idkmesh.domain.evidence import VerificationResult
-from idkmesh.domain.merging import Extra
+from idkmesh.domain.merging import ExtraCommits
 from idkmesh.domain.model import Digest, Name
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
@@ -167,7 +167,7 @@ class Delegation(_Output):
     subject: Digest
     evidence_digest: Digest
     merges_cleanly: bool | None
-    merge_brings: Extra | None = Field(description="What a merge would bring besides the diff.")
+    merge_brings: ExtraCommits | None = Field(description="What a merge would bring besides the diff.")
     base_dropped: str | None = Field(description="Why approval is refused until `idkmesh refresh`.")
     cost_usd: float
     created_at: datetime

@@ -90,7 +90,7 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         files_a_page=FILES_A_PAGE,
         choices=choices_of(visit.caller, d),
         next_commands=next_commands,
-        at_rest=is_idle(d),
+        is_idle=is_idle(d),
         is_multi_host=installation.is_multi_host,
         branch_is_elsewhere=branch_needs_other_host(installation, d),
         doing=DOING.get(next_step(d), "working"),

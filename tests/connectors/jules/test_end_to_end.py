@@ -23,45 +23,47 @@ def connect(mesh, hub, jules, github=None, **keys):
     return app
 
 
-def test_a_plan_and_a_question_reach_one_session_although_every_reply_is_lost(warm, hub, jules):
-    connect(warm, hub, jules, plan_approval=True)
+def test_a_plan_and_a_question_reach_one_session_although_every_reply_is_lost(shared_mesh, hub, jules):
+    connect(shared_mesh, hub, jules, plan_approval=True)
     jules.script = lambda session: session.ask("Which value?", then=fix)
     jules.lose_replies(times=99)
-    shown = warm.run(code=3)
+    shown = shared_mesh.run(code=3)
     name = shown["id"]
     assert (shown["reason"], shown["runs"][0]["state"]) == ("question_pending", "WAITING_HUMAN")
-    assert warm.get(name).reservation and "1. Read" in shown["detail"]
-    warm.cli("answer", name, "approve")
-    warm.until(name, lambda d: d.detail == "The agent asks: Which value?")
-    warm.cli("answer", name, "The right one")
-    d = warm.at_rest(name)
+    assert shared_mesh.get(name).reservation and "1. Read" in shown["detail"]
+    shared_mesh.cli("answer", name, "approve")
+    shared_mesh.until(name, lambda d: d.detail == "The agent asks: Which value?")
+    shared_mesh.cli("answer", name, "The right one")
+    d = shared_mesh.wait_until_idle(name)
     (run,), (session,) = d.runs, jules.sessions
     assert (d.state, run.token) == ("awaiting_human_decision", 3)
     assert (session.approvals, session.messages) == (1, ["The right one"])
-    assert "agent: Which value?" in warm.cli("logs", name).stdout
-    assert not files_holding(warm.home, jules.key)
+    assert "agent: Which value?" in shared_mesh.cli("logs", name).stdout
+    assert not files_holding(shared_mesh.home, jules.key)
 
 
-def test_a_session_that_never_ends_is_stopped_by_the_progress_limit(warm, hub, jules):
-    connect(warm, hub, jules)
-    warm.policy(CHECK + toml_table("limits", progress="0.3s"))
-    d = warm.at_rest(name := warm.start())
+def test_a_session_that_never_ends_is_stopped_by_the_progress_limit(shared_mesh, hub, jules):
+    connect(shared_mesh, hub, jules)
+    shared_mesh.policy(CHECK + toml_table("limits", progress="0.3s"))
+    d = shared_mesh.wait_until_idle(name := shared_mesh.start())
     assert (d.reason, d.runs[0].state, bool(d.reservation)) == ("outcome_unknown", "UNKNOWN", True)
     assert "`progress` limit" in d.detail and [session.archived for session in jules.sessions] == [True]
     jules.script = fix
-    warm.cli("reconcile", name, "--stopped")
+    shared_mesh.cli("reconcile", name, "--stopped")
     # On a busy machine, such a short limit can stop the second run too.
-    d = warm.until(name, lambda d: len(d.runs) == 2 and d.state in ("awaiting_human_decision", "blocked"))
+    d = shared_mesh.until(
+        name, lambda d: len(d.runs) == 2 and d.state in ("awaiting_human_decision", "blocked")
+    )
     assert (d.runs[0].state, len(jules.sessions)) == ("EXHAUSTED", 2)
 
 
 @pytest.mark.long
-def test_no_output_is_candidate_missing_and_a_failed_candidate_is_fixed(warm, hub, jules):
-    app = connect(warm, hub, jules)
-    warm.policy(CHECK + toml_table("limits", max_attempts_per_tier=3))
+def test_no_output_is_candidate_missing_and_a_failed_candidate_is_fixed(shared_mesh, hub, jules):
+    app = connect(shared_mesh, hub, jules)
+    shared_mesh.policy(CHECK + toml_table("limits", max_attempts_per_tier=3))
     scripts = iter([Session.finish, lambda s: s.finish({"value.txt": "nearly\n"}), fix])
     jules.script = lambda session: next(scripts)(session)
-    failures = [run["failure"] for run in warm.run()["runs"]]
+    failures = [run["failure"] for run in shared_mesh.run()["runs"]]
     assert failures == ["candidate_missing", "verification_failed", None]
     assert (
         app.read("value.txt", jules.sessions[2].base) == "nearly"
@@ -104,16 +106,18 @@ def test_a_waiting_session_outlives_a_restart_is_answered_elsewhere_and_is_cance
 
 
 @pytest.mark.long
-def test_an_answer_that_is_lost_on_the_way_is_asked_for_again(warm, hub, jules):
-    connect(warm, hub, jules)
-    warm.policy(CHECK + toml_table("limits", lease="5s"))
+def test_an_answer_that_is_lost_on_the_way_is_asked_for_again(shared_mesh, hub, jules):
+    connect(shared_mesh, hub, jules)
+    shared_mesh.policy(CHECK + toml_table("limits", lease="5s"))
     jules.script = lambda session: session.ask("Which?", then=fix)
     jules.fail(":sendMessage")
-    warm.cli("answer", name := warm.run(code=3)["id"], "Blue")
-    warm.until(name, lambda d: "did not arrive" in (d.detail or ""))
+    shared_mesh.cli("answer", name := shared_mesh.run(code=3)["id"], "Blue")
+    shared_mesh.until(name, lambda d: "did not arrive" in (d.detail or ""))
     assert len(jules.calls(":sendMessage")) == 1
-    warm.cli("answer", name, "Green")
-    assert warm.at_rest(name).state == "awaiting_human_decision" and jules.sessions[0].messages == ["Green"]
+    shared_mesh.cli("answer", name, "Green")
+    assert shared_mesh.wait_until_idle(name).state == "awaiting_human_decision" and jules.sessions[
+        0
+    ].messages == ["Green"]
 
 
 @pytest.mark.long

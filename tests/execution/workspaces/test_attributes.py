@@ -6,7 +6,7 @@ import pytest
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution.git import lfs
-from idkmesh.execution.git.intake import apply_attributes
+from idkmesh.execution.git.commit_checks import apply_attributes
 from idkmesh.execution.workspaces import Recipe
 from tests.support.repos import git, write_files
 

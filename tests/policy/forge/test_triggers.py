@@ -10,7 +10,7 @@ from idkmesh.domain.hosted import Hosted
 from idkmesh.domain.states import State
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.marker import Marker
-from tests.support.lifecycle import Process
+from tests.support.lifecycle import DelegationDriver
 
 BEFORE, AT, AFTER = (f"2027-01-01T00:00:0{second}Z" for second in range(3))
 
@@ -20,7 +20,7 @@ def cancel(number, at):
 
 
 def delegation(*answered, since="", last_comment=0):
-    d = Process().d
+    d = DelegationDriver().d
     hosted = Hosted(connection="github", name="octo/app", since=since, last_comment=last_comment)
     work = d.request.work.model_copy(update={"source": d.source.model_copy(update={"hosted": hosted})})
     return d.model_copy(update={"request": d.request.model_copy(update={"work": work}), "nonces": answered})

@@ -10,9 +10,9 @@ from bench.routing.cases import FOLDER, load
 from bench.routing.corpus import corpus
 from bench.routing.speed import REPEATED, filled, milliseconds
 from idkmesh.domain.work import WorkUnit
-from idkmesh.policy.routing.floors import text_findings
 from idkmesh.policy.routing.rulebook import data, text_rules
 from idkmesh.policy.routing.sentences import read
+from idkmesh.policy.routing.text_rules import text_findings
 from tests.policy.routing.asking import routed
 
 ISSUES = [case.work for path in sorted(FOLDER.glob("seed-*.jsonl")) for case in load(path)]

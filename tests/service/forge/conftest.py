@@ -1,18 +1,18 @@
 import pytest
 
-from tests.support.issues import Scene
+from tests.support.issues import ForgeScenario
 
 
 @pytest.fixture
-def unwatched(warm):
+def unwatched(shared_mesh):
     """A fake forge that the service is not yet configured to poll."""
-    made = Scene(warm)
+    made = ForgeScenario(shared_mesh)
     with made.hub:
         yield made
-        warm.configure()
+        shared_mesh.configure()
 
 
 @pytest.fixture
-def scene(unwatched):
+def scenario(unwatched):
     unwatched.configure()
     return unwatched

@@ -26,18 +26,18 @@ def test_a_block_with_a_path_is_an_acceptance_test(opening, newline):
 
 
 @pytest.mark.long
-def test_a_comment_hides_its_test_from_the_agent_and_can_add_it_to_the_pull_request(scene):
+def test_a_comment_hides_its_test_from_the_agent_and_can_add_it_to_the_pull_request(scenario):
     policy = '[checks.tests]\nrun = "for test in tests/*.sh; do sh $test || exit 1; done"\n'
-    scene.repo.push("main", {"idkmesh.toml": policy, "tests/old.sh": "true\n"})
-    issue = scene.repo.open_issue(TASK, "It should be right.")
+    scenario.repo.push("main", {"idkmesh.toml": policy, "tests/old.sh": "true\n"})
+    issue = scenario.repo.open_issue(TASK, "It should be right.")
     issue.comment("/idkmesh run\n```sh tests/old.sh\ntrue\n```")
-    assert scene.says(issue, "the base has it") is None
+    assert scenario.says(issue, "the base has it") is None
     issue.comment("/idkmesh run\n```sh tests/hidden.sh\ngrep -qx right value.txt\n```")
-    d = scene.offers(issue)
-    assert "grep" not in d.request.work.text and "Independent proof" in scene.status(issue)
-    assert "/idkmesh add-tests" in scene.status(issue)
-    scene.passes(8)
+    d = scenario.offers(issue)
+    assert "grep" not in d.request.work.text and "Independent proof" in scenario.status(issue)
+    assert "/idkmesh add-tests" in scenario.status(issue)
+    scenario.passes(8)
     issue.comment("/idkmesh add-tests")
-    pull = scene.approve(issue, runs=2)
+    pull = scenario.approve(issue, runs=2)
     pull.merge(squash=True)
-    assert scene.repo.read("tests/hidden.sh") == "grep -qx right value.txt"
+    assert scenario.repo.read("tests/hidden.sh") == "grep -qx right value.txt"

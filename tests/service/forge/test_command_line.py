@@ -10,96 +10,96 @@ from tests.support.mesh import CHECK, FIX, TASK
 from tests.support.repos import git, make_repo
 
 
-def clone_of(scene):
-    folder = make_repo(scene.mesh.folder / "clone", {"idkmesh.toml": "not = the policy"})
-    git(folder, "remote", "add", "origin", scene.repo.clone_url)
+def clone_of(scenario):
+    folder = make_repo(scenario.mesh.folder / "clone", {"idkmesh.toml": "not = the policy"})
+    git(folder, "remote", "add", "origin", scenario.repo.clone_url)
     return folder
 
 
 @pytest.mark.long
-def test_an_issue_is_run_approved_and_refreshed_with_no_checkout_across_a_rate_limit(scene):
-    scene.configure(repositories=[])
-    hub, repo, issue = scene.hub, scene.repo, scene.repo.open_issue(TASK)
-    explained = scene.json("route", "explain", "--issue", issue.number, cwd=clone_of(scene))
+def test_an_issue_is_run_approved_and_refreshed_with_no_checkout_across_a_rate_limit(scenario):
+    scenario.configure(repositories=[])
+    hub, repo, issue = scenario.hub, scenario.repo, scenario.repo.open_issue(TASK)
+    explained = scenario.json("route", "explain", "--issue", issue.number, cwd=clone_of(scenario))
     assert (explained["route"]["required_capability_tier"], explained["admission"]["selected"]) == (
         "T1",
         "small",
     )
     assert not any(call.is_write for call in hub.requests)
 
-    shown = scene.json("run", "--issue", issue.html_url)
+    shown = scenario.json("run", "--issue", issue.html_url)
     assert (shown["state"], shown["issue"], shown["base"]) == ("awaiting_human_decision", 1, repo.tip())
     repo.push("main", {"idkmesh.toml": f"{CHECK}[checks.more]\nrun = 'true'\n"})
-    assert scene.json("run", "--issue", "octo/app#1")["id"] == shown["id"]
-    assert "already has this issue" in scene.cli("run", "--issue", "octo/app#1", "--again", code=1).stderr
-    scene.offers(issue)
+    assert scenario.json("run", "--issue", "octo/app#1")["id"] == shown["id"]
+    assert "already has this issue" in scenario.cli("run", "--issue", "octo/app#1", "--again", code=1).stderr
+    scenario.offers(issue)
     issue.comment("/idkmesh retry --refresh-policy")
-    scene.says(issue, "waits for a decision", "`more` passed")
+    scenario.says(issue, "waits for a decision", "`more` passed")
 
     hub.fail("POST .*/pulls", 502)
     hub.limit(3, secondary=True)
-    approved = scene.json("approve", shown["id"])
+    approved = scenario.json("approve", shown["id"])
     assert [approved["pull_request"]["url"]] == [pull.html_url for pull in repo.pulls]
     assert sum(call.status == 429 for call in hub.requests) <= 2
 
     first = repo.pulls[0].head_sha
-    moved = scene.json("refresh", shown["id"])
+    moved = scenario.json("refresh", shown["id"])
     assert (moved["base"], moved["approval"], repo.pulls[0].head_sha) == (repo.tip(), None, first)
-    pull = scene.approve(issue, runs=2)
+    pull = scenario.approve(issue, runs=2)
     assert git(repo.bare, "log", "-1", "--format=%P", pull.head_sha).split() == [first, repo.tip()]
 
 
 @pytest.mark.long
-def test_a_base_that_was_force_pushed_away_is_not_published_and_a_lost_mirror_is_fetched_again(scene):
-    scene.configure(repositories=[])
-    repo, clean = scene.repo, scene.repo.tip()
+def test_a_base_that_was_force_pushed_away_is_not_published_and_a_lost_mirror_is_fetched_again(scenario):
+    scenario.configure(repositories=[])
+    repo, clean = scenario.repo, scenario.repo.tip()
     repo.push("main", {"secret.txt": "hunter2\n"})
-    name = scene.json("run", "--issue", repo.open_issue(TASK).html_url)["id"]
+    name = scenario.json("run", "--issue", repo.open_issue(TASK).html_url)["id"]
     git(repo.bare, "update-ref", "refs/heads/main", clean)
-    assert f"idkmesh refresh {name}" in scene.json("approve", name, code=1)["detail"]
+    assert f"idkmesh refresh {name}" in scenario.json("approve", name, code=1)["detail"]
     assert list(repo.branches()) == ["main"]
-    subject = scene.json("refresh", name)["subject"]
-    shutil.rmtree(scene.mesh.home / "repos")
-    scene.json("approve", name, "--subject", subject)
+    subject = scenario.json("refresh", name)["subject"]
+    shutil.rmtree(scenario.mesh.home / "repos")
+    scenario.json("approve", name, "--subject", subject)
     assert git(repo.bare, "rev-parse", f"{repo.pulls[0].head_sha}^") == clean
 
 
 @pytest.mark.long
-def test_a_label_is_one_batch_and_deleted_labels_are_rebuilt(scene):
-    scene.configure(repositories=[])
-    repo, folder = scene.repo, clone_of(scene)
+def test_a_label_is_one_batch_and_deleted_labels_are_rebuilt(scenario):
+    scenario.configure(repositories=[])
+    repo, folder = scenario.repo, clone_of(scenario)
     first, second, taken, other = (repo.open_issue(f"{TASK} {number}") for number in range(4))
     for issue in (first, second, taken):
         issue.label("easy")
     repo.push("theirs", {"value.txt": "right\n"})
     repo.open_pull("theirs", body=f"Closes #{taken.number}").label("easy")
-    done = scene.cli("run", "--label", "easy", "--json", cwd=folder)
+    done = scenario.cli("run", "--label", "easy", "--json", cwd=folder)
     batch = list(map(json.loads, done.stdout.splitlines()))
     assert [(d["issue"], d["state"]) for d in batch] == [(n, "awaiting_human_decision") for n in (1, 2)]
     assert "#3 is left out" in done.stderr
 
     other.label("easy")
-    later = scene.cli("run", "--label", "easy", "--json", cwd=folder).stdout.splitlines()
+    later = scenario.cli("run", "--label", "easy", "--json", cwd=folder).stdout.splitlines()
     assert [d["id"] for d in map(json.loads, later)][:2] == [d["id"] for d in batch]
     assert {d["group"] for d in map(json.loads, later)} == {batch[0]["group"]}
 
-    scene.cli("reject", batch[0]["id"])
-    scene.says(first, "rejected")
-    scene.passes()
+    scenario.cli("reject", batch[0]["id"])
+    scenario.says(first, "rejected")
+    scenario.passes()
     labels = set(first.labels)
-    with scene.hub.lock:
+    with scenario.hub.lock:
         first.comments.clear()
         for name in ("model:t1-small", "route:ready"):
             repo.delete_label(name)
         first.label("model:t4-peak")
-    synced = scene.json("labels", "sync", cwd=folder)
+    synced = scenario.json("labels", "sync", cwd=folder)
     assert (set(first.labels), synced["issues"]) == (labels, [1, 2, 4])
     assert {"idkmesh", "authority:human-gate"} <= set(synced["created"])
-    assert "rejected" in scene.status(first)
+    assert "rejected" in scenario.status(first)
 
 
 @pytest.mark.long
-def test_submodules_and_lfs_files_are_fetched_and_lfs_files_are_pushed(scene):
+def test_submodules_and_lfs_files_are_fetched_and_lfs_files_are_pushed(scenario):
     def pointer(content):
         digest = hashlib.sha256(content).hexdigest()
         return (
@@ -107,10 +107,10 @@ def test_submodules_and_lfs_files_are_fetched_and_lfs_files_are_pushed(scene):
             f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n",
         )
 
-    library, local = scene.hub.create("octo/lib", {"word": "right\n"}), scene.mesh.folder / "local"
-    git(scene.mesh.folder, "clone", "-q", scene.repo.bare, local)
+    library, local = scenario.hub.create("octo/lib", {"word": "right\n"}), scenario.mesh.folder / "local"
+    git(scenario.mesh.folder, "clone", "-q", scenario.repo.bare, local)
     digest, text = pointer(b"large")
-    scene.repo.lfs[digest] = b"large"
+    scenario.repo.lfs[digest] = b"large"
     (local / "old.bin").write_text(text)
     (local / ".gitattributes").write_text("*.bin filter=lfs -text\n")
     (local / ".gitmodules").write_text('[submodule "lib"]\npath = lib\nurl = ../lib.git\n')
@@ -118,19 +118,19 @@ def test_submodules_and_lfs_files_are_fetched_and_lfs_files_are_pushed(scene):
     git(local, "update-index", "--add", "--cacheinfo", f"160000,{library.tip()},lib")
     git(local, "commit", "-qm", "Add parts")
     git(local, "push", "-q")
-    scene.configure(f"grep -q right lib/word && {FIX}; cat old.bin old.bin > new.bin")
-    pull = scene.approve(scene.labelled())
+    scenario.configure(f"grep -q right lib/word && {FIX}; cat old.bin old.bin > new.bin")
+    pull = scenario.approve(scenario.labelled())
     digest, text = pointer(b"largelarge")
-    assert (scene.repo.read("new.bin", pull.head_sha), scene.repo.lfs[digest]) == (
+    assert (scenario.repo.read("new.bin", pull.head_sha), scenario.repo.lfs[digest]) == (
         text.strip(),
         b"largelarge",
     )
 
 
 @pytest.mark.long
-def test_bad_input_gets_one_clear_error(scene):
-    repo = scene.repo
-    scene.configure(repositories=[])
+def test_bad_input_gets_one_clear_error(scenario):
+    repo = scenario.repo
+    scenario.configure(repositories=[])
     repo.open_issue(TASK).close()
     repo.push("fix", {"a": "b"})
     repo.open_pull("fix")
@@ -143,6 +143,8 @@ def test_bad_input_gets_one_clear_error(scene):
         (["--issue", "octo/app#2"], 2, "is a pull request"),
         (["--issue", "octo/app#9"], 1, "404"),
     ):
-        assert words in scene.cli("run", *arguments, code=code).stderr
+        assert words in scenario.cli("run", *arguments, code=code).stderr
     repo.push("main", {"idkmesh.toml": "setpu = 'x'"})
-    assert "octo/app, branch main: idkmesh.toml" in scene.cli("run", "--issue", "octo/app#1", code=2).stderr
+    assert (
+        "octo/app, branch main: idkmesh.toml" in scenario.cli("run", "--issue", "octo/app#1", code=2).stderr
+    )

@@ -10,50 +10,50 @@ from tests.support.mesh import FIX, TASK
 ALWAYS = 10**6
 
 
-def test_an_issue_is_merged_with_the_core_of_rest_and_a_clock_that_stands_still(scene, monkeypatch):
-    hub, repo = scene.hub, scene.repo
+def test_an_issue_is_merged_with_the_core_of_rest_and_a_clock_that_stands_still(scenario, monkeypatch):
+    hub, repo = scenario.hub, scenario.repo
     # With the fake's clock an hour ahead, only users' actions advance it.
     hub._clock = int(time.time()) + 3600
     unserved = r"graphql|check-runs|pulls/\d+/comments|PATCH .*/pulls/"
     hub.fail(unserved, 404, ALWAYS)
     hub.fail(r"POST .*/issues/\d+/labels", 422)
-    scene.configure(f'{FIX}; case "$TASK" in *Nearly*) touch more;; esac', publish="draft")
-    scene.passes(2)  # A poll that is under way still has the old settings.
+    scenario.configure(f'{FIX}; case "$TASK" in *Nearly*) touch more;; esac', publish="draft")
+    scenario.passes(2)  # A poll that is under way still has the old settings.
     with hub.lock:
         issue = repo.open_issue(TASK)
         issue.comment("Keep the newline.")
         hub._clock -= 1
         issue.label(LABEL)
-    assert "Keep the newline." in scene.offers(issue).request.work.body
+    assert "Keep the newline." in scenario.offers(issue).request.work.body
     assert "route:ready" in issue.labels
     (pull,) = repo.pulls
     monkeypatch.setattr(pull, "touch", lambda *_: pull.updated_at)
 
     pull.review("CHANGES_REQUESTED", "Nearly.")
-    scene.offers(issue, runs=2)
+    scenario.offers(issue, runs=2)
     repo.push(pull.head_ref, {"by-hand.txt": "mine\n"})
-    scene.offers(issue, runs=3)
+    scenario.offers(issue, runs=3)
     with hub.lock:
         monkeypatch.setattr(hub, "tick", lambda by: issue.comments[1].updated_at)
-        issue.comment(f"/idkmesh approve --subject {scene.delegations()[0].subject[:19]}")
+        issue.comment(f"/idkmesh approve --subject {scenario.delegations()[0].subject[:19]}")
         monkeypatch.undo()
-    scene.says(issue, "idkmesh: approved")
-    scene.passes()
+    scenario.says(issue, "idkmesh: approved")
+    scenario.passes()
     idle = len(hub.counted())
-    scene.passes()
+    scenario.passes()
     assert hub.counted()[idle:] == []
     pull.merge()
-    assert scene.says(issue, "merged").merged_as_verified
+    assert scenario.says(issue, "merged").merged_as_verified
 
 
 async def test_without_graphql_a_dispatch_needs_text_that_is_known_to_be_unedited(unwatched):
-    scene = unwatched
-    scene.configure(repositories=[], preview=False)
-    hub, repo = scene.hub, scene.repo
+    scenario = unwatched
+    scenario.configure(repositories=[], preview=False)
+    hub, repo = scenario.hub, scenario.repo
     hub.fail("graphql", 404, ALWAYS)
 
     async def poll():
-        sync = RepoSync.of(scene.mesh.installation, "github", NAME)
+        sync = RepoSync.of(scenario.mesh.installation, "github", NAME)
         await intake_once(sync)
         assert sync.faults == []
 
@@ -72,20 +72,20 @@ async def test_without_graphql_a_dispatch_needs_text_that_is_known_to_be_unedite
     pull = repo.open_pull("theirs", body=f"Fixes octo/app#{taken.number}, and closes #{seen.number}0")
     await poll()
     for issue in (seen_and_edited, edited, masked):
-        assert "may have been edited" in scene.status(issue)
-    assert f"#{pull.number} is open" in scene.status(taken)
-    assert [d.request.work.issue for d in scene.delegations()] == [seen.number, unseen.number]
+        assert "may have been edited" in scenario.status(issue)
+    assert f"#{pull.number} is open" in scenario.status(taken)
+    assert [d.request.work.issue for d in scenario.delegations()] == [seen.number, unseen.number]
     assert sum(call.path.endswith("graphql") for call in hub.requests) == 1
     for issue in (seen, unseen):
-        scene.offers(issue)
+        scenario.offers(issue)
 
 
 async def test_a_label_that_is_listed_before_its_event_is_looked_at_again(unwatched):
-    scene = unwatched
-    scene.configure(repositories=[], preview=False)
-    issue = scene.repo.open_issue(TASK)
+    scenario = unwatched
+    scenario.configure(repositories=[], preview=False)
+    issue = scenario.repo.open_issue(TASK)
     issue.label(LABEL, by="stranger")
     for events in ([], issue.events):
         issue.events = events
-        await intake_once(RepoSync.of(scene.mesh.installation, "github", NAME))
-    assert "does not have the role" in scene.status(issue)
+        await intake_once(RepoSync.of(scenario.mesh.installation, "github", NAME))
+    assert "does not have the role" in scenario.status(issue)

@@ -9,7 +9,7 @@ from idkmesh.presentation.evidence import evidence_of
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.observer import observe_once
 from idkmesh.service.forge.sync import RepoSync
-from tests.support.issues import LABEL, Scene
+from tests.support.issues import LABEL, ForgeScenario
 from tests.support.jules import FakeJules
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
@@ -36,36 +36,36 @@ def write_note(session):
 
 
 @pytest.fixture
-def scene(mesh):
-    made = Scene(mesh)
+def scenario(mesh):
+    made = ForgeScenario(mesh)
     made.repo.push("main", {"idkmesh.toml": POLICY})
     with made.hub:
         yield made
 
 
-def to_merged(scene, issues):
+def to_merged(scenario, issues):
     """Plays the maintainer, who approves what is offered and merges what is approved."""
     asked = set()
 
     def attend():
         for issue in issues:
-            status = scene.status(issue)
+            status = scenario.status(issue)
             assert "idkmesh: blocked" not in status, status
             if "waits for a decision" in status and issue not in asked:
                 asked.add(issue)
                 issue.comment("/idkmesh approve")
             if found := re.search(r"approved it\. Pull request #(\d+)", status):
-                pull = scene.repo.issues[int(found[1])]
+                pull = scenario.repo.issues[int(found[1])]
                 if pull.state == "open":
                     pull.merge(squash=issue.number % 2)
-        return all("idkmesh: merged" in scene.status(issue) for issue in issues)
+        return all("idkmesh: merged" in scenario.status(issue) for issue in issues)
 
-    scene.wait(attend, seconds=180)
+    scenario.wait(attend, seconds=180)
 
 
 @pytest.mark.parametrize("weather", ["calm", "stormy"])
-def test_ten_issues_go_from_label_to_merged(scene, weather):
-    hub, repo, mesh = scene.hub, scene.repo, scene.mesh
+def test_ten_issues_go_from_label_to_merged(scenario, weather):
+    hub, repo, mesh = scenario.hub, scenario.repo, scenario.mesh
     (secret := mesh.folder / "hook-secret").write_text("dummy")
     with FakeJules(hub) as jules:
         jules.script = write_note
@@ -75,10 +75,10 @@ def test_ten_issues_go_from_label_to_merged(scene, weather):
             jules.connection("patches", tiers=["T2"]),
             jules.connection("pulls", tiers=["T3"], output="pull_request"),
         )
-        scene.cli("up")
+        scenario.cli("up")
         copies = (lambda number: 2 * bool(number % 3)) if weather == "stormy" else (lambda number: 1)
-        hub.hook(f"{scene.json('status')['web'].rstrip('/')}/webhooks/github", "dummy", copies)
-        scene.passes(1)
+        hub.hook(f"{scenario.json('status')['web'].rstrip('/')}/webhooks/github", "dummy", copies)
+        scenario.passes(1)
         if weather == "stormy":
             hub.lose_replies()
             jules.lose_replies(times=10**6)
@@ -87,11 +87,11 @@ def test_ten_issues_go_from_label_to_merged(scene, weather):
             for label in ([], ["by-patch"], ["by-pull"])[number % 3]:
                 issue.label(label)
             issue.label(LABEL)
-        to_merged(scene, issues)
-        scene.passes(2)
+        to_merged(scenario, issues)
+        scenario.passes(2)
         sessions = len(jules.sessions)
 
-    done = scene.delegations()
+    done = scenario.delegations()
     assert [(d.state, d.merged_as_verified, len(d.runs)) for d in done] == [("integrated", True, 1)] * 10
     assert sorted(d.runs[0].connection for d in done) == ["patches"] * 3 + ["pulls"] * 3 + ["small"] * 4
     assert (len(repo.issues), len(repo.pulls), sessions) == (20, 10, 6)
@@ -101,7 +101,7 @@ def test_ten_issues_go_from_label_to_merged(scene, weather):
     assert set(repo.branches()) == {"main", *(pull.head_ref for pull in repo.pulls)}
     assert len({shape_of(evidence_of(d).model_dump(mode="json")) for d in done}) == 1
     assert len({tuple(re.findall(r"^\*\*[\w ]+", pull.body, re.M)) for pull in repo.pulls}) == 1
-    scene.cli("ledger", "verify")
+    scenario.cli("ledger", "verify")
     print(f"\n{weather}: {len(hub.counted()) / 10} counted requests a delegation; {hub.deliveries} webhooks")
     assert len(hub.counted()) <= (250 if weather == "calm" else 500)
 
@@ -112,23 +112,25 @@ def shape_of(value):
     return frozenset(map(shape_of, value)) if isinstance(value, list) else type(value)
 
 
-def test_fifty_idle_pull_requests_use_no_quota_even_across_a_restart(scene):
+def test_fifty_idle_pull_requests_use_no_quota_even_across_a_restart(scenario):
     """An hour is 120 polls. They run back to back with the service down, as scheduled jobs would run them."""
-    scene.configure(WRITE, publish="draft", poll=2, preview=False)
-    issues = [scene.labelled(f"Write note {number}") for number in range(50)]
-    scene.cli("up")
-    scene.wait(lambda: all("waits for a decision" in scene.status(issue) for issue in issues), seconds=700)
-    scene.cli("down")
+    scenario.configure(WRITE, publish="draft", poll=2, preview=False)
+    issues = [scenario.labelled(f"Write note {number}") for number in range(50)]
+    scenario.cli("up")
+    scenario.wait(
+        lambda: all("waits for a decision" in scenario.status(issue) for issue in issues), seconds=700
+    )
+    scenario.cli("down")
 
     async def poll(times):
         for _ in range(times):
-            sync = RepoSync.of(scene.mesh.installation, "github", scene.repo.name)
+            sync = RepoSync.of(scenario.mesh.installation, "github", scenario.repo.name)
             await observe_once(sync)
             await intake_once(sync)
             assert sync.faults == []
 
     asyncio.run(poll(2))
-    counted, sent = len(scene.hub.counted()), len(scene.hub.requests)
+    counted, sent = len(scenario.hub.counted()), len(scenario.hub.requests)
     asyncio.run(poll(120))
-    print(f"\nidle: {(len(scene.hub.requests) - sent) / 120} conditional requests a pass")
-    assert (len(scene.repo.pulls), scene.hub.counted()[counted:]) == (50, [])
+    print(f"\nidle: {(len(scenario.hub.requests) - sent) / 120} conditional requests a pass")
+    assert (len(scenario.repo.pulls), scenario.hub.counted()[counted:]) == (50, [])

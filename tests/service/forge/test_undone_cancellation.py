@@ -3,22 +3,22 @@
 from idkmesh.policy.lifecycle import decisions
 
 
-async def test_a_retry_comment_undoes_the_cancellation_and_the_pull_request_stays_open(scene):
-    issue, temporal = scene.labelled(), await scene.mesh.installation.temporal()
-    d = scene.offers(issue)
+async def test_a_retry_comment_undoes_the_cancellation_and_the_pull_request_stays_open(scenario):
+    issue, temporal = scenario.labelled(), await scenario.mesh.installation.temporal()
+    d = scenario.offers(issue)
     await temporal.client.get_workflow_handle(d.id).cancel()
-    scene.says(issue, "idkmesh: cancelled", "undo the cancellation")
-    scene.passes()
+    scenario.says(issue, "idkmesh: cancelled", "undo the cancellation")
+    scenario.passes()
     issue.comment("/idkmesh retry")
-    scene.says(issue, "waits for a decision")
-    pull = scene.approve(issue)
+    scenario.says(issue, "waits for a decision")
+    pull = scenario.approve(issue)
 
     # The workflow of an approved delegation has ended, but anyone can start one and cancel it at once.
-    with scene.mesh.installation.ledger.transaction(d.id) as change:
+    with scenario.mesh.installation.ledger.transaction(d.id) as change:
         decisions.cancel(change, "Temporal", is_unsigned=True)
-    scene.says(issue, "idkmesh: cancelled", "undo the cancellation")
-    scene.passes()
+    scenario.says(issue, "idkmesh: cancelled", "undo the cancellation")
+    scenario.passes()
     assert pull.state == "open"
     issue.comment("/idkmesh retry")
-    d = scene.says(issue, "idkmesh: approved")
-    assert (d.is_in_review, len(d.runs), len(scene.delegations(issue))) == (True, 1, 1)
+    d = scenario.says(issue, "idkmesh: approved")
+    assert (d.is_in_review, len(d.runs), len(scenario.delegations(issue))) == (True, 1, 1)

@@ -11,7 +11,7 @@ from idkmesh.domain import observation as o
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.operator import Ceilings
 from idkmesh.policy.admission import AdmissionContext
-from idkmesh.policy.lifecycle import intake, lease
+from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.service.github_actions import backup, ref_files
 from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.github_actions.ref import REF, Ref
@@ -74,13 +74,13 @@ def remote(tmp_path, monkeypatch):
 def start_run(installation, name="task"):
     installation.ledger.create(name, created(name))
     with installation.ledger.transaction(name) as change:
-        intake.route(change, Ceilings(), PERSON)
-        intake.admit(
+        before_run.route(change, Ceilings(), PERSON)
+        before_run.admit(
             change,
             [profile("small")],
-            intake.admission_context_of(change.delegation, Ceilings(), AdmissionContext()),
+            before_run.admission_context_of(change.delegation, Ceilings(), AdmissionContext()),
         )
-        intake.dispatch(change, installation.artifacts.put(b"the instruction"), ())
+        before_run.dispatch(change, installation.artifacts.put(b"the instruction"), ())
 
 
 def fail_run(installation, name="task"):

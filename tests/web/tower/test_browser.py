@@ -157,13 +157,16 @@ def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
         expect(page.get_by_text("Sign in from your terminal")).to_be_visible()
 
 
-def test_the_pages_work_behind_a_tls_proxy(warm):
+def test_the_pages_work_behind_a_tls_proxy(shared_mesh):
     expect.set_options(timeout=60_000)
-    with tls_relay(warm.folder, int(address(warm).rpartition(":")[2])) as port, chromium() as browser:
+    with (
+        tls_relay(shared_mesh.folder, int(address(shared_mesh).rpartition(":")[2])) as port,
+        chromium() as browser,
+    ):
         public = f"https://localhost:{port}"
-        warm.configure(toml_table("service", web_url=public), warm.agent(FIX))
+        shared_mesh.configure(toml_table("service", web_url=public), shared_mesh.agent(FIX))
         page = browser.new_context(ignore_https_errors=True).new_page()
-        page.goto(warm.json("open")["url"])
+        page.goto(shared_mesh.json("open")["url"])
         page.goto(f"{public}/new")
         page.get_by_role("textbox", name="Task").fill(TASK)
         page.get_by_role("button", name="Dispatch to small").click()

@@ -17,14 +17,14 @@ from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Signed, Submission
 from idkmesh.policy.authority import FORGE_KEY
-from idkmesh.policy.lifecycle import holds, intake, pull_requests
+from idkmesh.policy.lifecycle import before_run, holds, pull_requests
 from idkmesh.service.auth import access
 from idkmesh.service.delegations import decisions
 from idkmesh.service.delegations.outcomes import outcomes
 from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from idkmesh.web.app import create_app
-from tests.support.lifecycle import DIGEST, NOW, PERSON, Process, bundle, created
+from tests.support.lifecycle import DIGEST, NOW, PERSON, DelegationDriver, bundle, created
 from tests.support.web import Html
 
 ORIGIN = "http://127.0.0.1"
@@ -33,7 +33,7 @@ ON_GITHUB = {"repository": REPOSITORY, "branch": "main", "hosted": Hosted(connec
 
 
 def begun(issue=None, source=None, **options):
-    process, first = Process(), created(**options)
+    process, first = DelegationDriver(), created(**options)
     work = first.request.work
     work = work.model_copy(update={"issue": issue, "source": work.source.model_copy(update=source or {})})
     request = first.request.model_copy(update={"work": work})
@@ -162,7 +162,7 @@ def test_a_draft_that_was_merged_on_github_counts_as_its_agents_accepted_change(
 def test_a_run_that_was_refused_for_capacity_lowers_no_rate(tower):
     process = begun()
     process.admit()
-    intake.dispatch(process.journal, DIGEST, ())
+    before_run.dispatch(process.journal, DIGEST, ())
     process.report(o.Failed(code="capacity_unavailable", detail="No room"))
     process.attempt(Verdict.PASSED)
     found = outcomes(tower.store(process).ledger)
@@ -177,7 +177,7 @@ async def test_a_change_on_uncommitted_work_is_taken_without_that_work(tower):
 
 async def test_a_submitted_commit_has_no_agents_log(tower):
     process = verified()
-    intake.take_submission(process.journal, Submission(base="0" * 40, work=bundle("by hand")), DIGEST)
+    before_run.take_submission(process.journal, Submission(base="0" * 40, work=bundle("by hand")), DIGEST)
     process.discover()
     process.judge(Verdict.PASSED)
     process.present()
@@ -196,7 +196,7 @@ async def test_a_submitted_commit_has_no_agents_log(tower):
 )
 async def test_held_work_says_what_it_belongs_to_and_waits_for(tower, options, words):
     process = begun(**options)
-    intake.route(process.journal, Ceilings(), PERSON)
+    before_run.route(process.journal, Ceilings(), PERSON)
     holds.hold(process.journal, "b-1", "its batch is paused")
     page = await tower.page(process)
     assert words in page.text and "It waits: its batch is paused" in page.text

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
-from idkmesh.domain.merging import Extra
+from idkmesh.domain.merging import ExtraCommits
 from idkmesh.domain.work import Source
 from idkmesh.execution.base_sharing import fetch_base
 from idkmesh.execution.git import Repository, branches
@@ -60,7 +60,7 @@ async def _missing_from(
     return None if await repository.reaches("HEAD", base) else f"the history of {repository.root}"
 
 
-async def extra_of(host: Host, repository: Repository, d: Delegation) -> Extra | None:
+async def extra_of(host: Host, repository: Repository, d: Delegation) -> ExtraCommits | None:
     """The commits and paths, besides the candidate's diff, that a merge into the checked-out branch would bring."""
     assert d.candidate_run
     source = d.candidate_run.source
@@ -74,7 +74,7 @@ async def extra_of(host: Host, repository: Repository, d: Delegation) -> Extra |
             what = counted(len(commits), "commit")
             if _is_uncommitted(d, source):
                 what += ", with the changes that you had not committed"
-            return Extra.of(
+            return ExtraCommits.of(
                 f"Besides the diff, merging it into {into or 'HEAD'} brings {what}", commits, paths
             )
     return None

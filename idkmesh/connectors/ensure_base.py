@@ -8,7 +8,7 @@ from idkmesh.execution.base_sharing import fetch_base
 async def ensure_base(registry: Registry, source: Source) -> None:
     host = registry.host
     if source.hosted and not host.artifacts.bucket and not await host.mirror(source).has(source.base):
-        from idkmesh.connectors.forge.bases import fetch_again  # Forge clients are slow to load.
+        from idkmesh.connectors.forge.import_base import fetch_again  # Forge clients are slow to load.
 
         await fetch_again(host, registry.drivers, source)
     else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from idkmesh.connectors.bases import ensure_base
+from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.service.installation import Installation
