@@ -3,8 +3,7 @@
 The command line, the HTTP API, the Control Tower and a forge's comment commands are all built from it.
 
 - To add a decision: add an `Action`, write its guard in `lifecycle/decision_guards.py`, and add a row here. If it
-   does more
-  than move to the guard's state, add that to `lifecycle/decisions.py`.
+  does more than move to the guard's state, add that to `lifecycle/decisions.py`.
 - To add an option: list it in its row, add a field of that name to `signed.Decision`, and read it in the guard.
 
 `tests/policy/test_decision_table.py` reports what is missing. Every command imports this module, so neither it nor
