@@ -282,8 +282,8 @@ class Ledger:
         return head
 
     def resolve(self, prefix: str, scope: Scope = None) -> str:
-        prefix = prefix.encode(errors="replace").decode().strip().lower()
-        within = delegations.c.id.startswith(prefix.replace("\0", "?"), autoescape=True)
+        prefix = prefix.encode(errors="replace").decode().replace("\0", "?").strip().lower()
+        within = delegations.c.id.startswith(prefix, autoescape=True)
         query = select(delegations.c.id).where(
             within, IS_LISTED | (delegations.c.id == prefix), *in_scope(delegations, scope)
         )
