@@ -114,7 +114,10 @@ class RunFolder:
 
     @contextmanager
     def _open_lifeline(self) -> Iterator[int | None]:
-        """Yield the lifeline's read end if a supervisor holds the pipe open, and otherwise None."""
+        """Yield a descriptor for reading the named pipe that the supervisor keeps open while it lives.
+
+        Yields None if no supervisor is alive.
+        """
         try:
             descriptor = os.open(self._lifeline, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:

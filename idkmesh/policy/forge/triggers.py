@@ -37,9 +37,6 @@ ROLES_OF: Mapping[RepositoryPermission, tuple[Role, ...]] = {
 }
 
 _REVIEW_ACTIONS = {"approved": Action.APPROVE, "changes_requested": Action.REVISE}
-# The decisions about a candidate. Other decisions respond to a question, a gate or a block, which `--subject`
-# cannot identify.
-_ABOUT_THE_CANDIDATE = (Action.APPROVE, Action.REJECT, Action.REVISE)
 
 
 @dataclass(frozen=True)
@@ -161,7 +158,7 @@ def require_seen(trigger: Trigger, command: commands.Command, d: Delegation, sho
     Times are in whole seconds, so a command from the same second as the status comment may have come first.
     Such a command counts only if it decides on the candidate and names the candidate with `--subject`.
     """
-    names_candidate = command.action in _ABOUT_THE_CANDIDATE and "--subject" in command.options
+    names_candidate = DECISIONS[command.action].judges_candidate and "--subject" in command.options
     if not DECISIONS[command.action].needs_current_view or (
         command.action is Action.APPROVE and names_candidate
     ):

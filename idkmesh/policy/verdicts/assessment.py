@@ -312,7 +312,10 @@ class Assessment:
             self.findings.note_any(Ground.WEAK_TESTS, (f"{name}: {why}" for name, why in weak.items()))
 
     def files_with_examples(self) -> list[str]:
-        """The test files and test data, those that the change touches or fixes first."""
+        """The paths of all test files and test data.
+
+        Files that the change edits, or whose tests it makes pass, come first.
+        """
         fixed = {file_of(test) for seen in self._own.values() for test in seen.fixed}
         layout = self.change.layout
         first = (*sorted(self.change.tests), *sorted(fixed), *sorted(layout.commands.deciding))
