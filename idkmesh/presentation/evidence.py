@@ -193,12 +193,14 @@ def _acceptance(delegation: Delegation, result: VerificationResult) -> list[Item
         and delegation.policy.policy.acceptance != "off"
     ):
         items.append(Item(summary="No acceptance tests were written", lines=(outcome.detail,)))
-    # A hosted agent can read a forge's status comment, so the tests are quoted only while no agent is at work.
-    if (sources := acceptance.failing_sources(result)) and delegation.state in NEEDS_A_PERSON:
+    # A hosted agent can read a forge's status comment, so the tests and their writer's words are quoted only
+    # while no agent is at work. A run that is paused, or whose outcome is unknown, blocks but is still live.
+    is_idle = delegation.state in NEEDS_A_PERSON and not delegation.live_run
+    if is_idle and (sources := acceptance.failing_sources(result)):
         items.append(
             Item(summary="The failing acceptance tests, under the names that `strike` takes", edits=sources)
         )
-    if any(each.failed and each.author == "model" for each in result.acceptance):
+    if is_idle and any(each.failed and each.author == "model" for each in result.acceptance):
         words = acceptance.both_agents_words(delegation)
         items.append(Item(summary="What the two agents say, which nothing has checked", lines=words))
     return items + [Item(summary=summary, lines=lines) for summary, lines in acceptance.uncounted(result)]

@@ -2,13 +2,14 @@
 
 import pytest
 
+from idkmesh.domain import observation as o
 from idkmesh.domain.acceptance import AcceptanceFailure, AcceptanceFile, AcceptanceResult, AcceptanceTests
 from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.operator import Ceilings
 from idkmesh.policy.lifecycle import results, steps
 from idkmesh.presentation.choices import choices
-from idkmesh.presentation.forge_report import commit_status
-from tests.support.lifecycle import DIGEST, DelegationDriver, bundle, profile
+from idkmesh.presentation.forge_report import commit_status, evidence_report
+from tests.support.lifecycle import DIGEST, NOW, DelegationDriver, bundle, profile
 
 TEST = "tests/test_hidden.py::test_sums"
 DISPUTED = {
@@ -18,7 +19,7 @@ DISPUTED = {
             author="model",
             required=2,
             failed=1,
-            failures=[AcceptanceFailure(test=TEST, case=f"{TEST}[2-3]")],
+            failures=[AcceptanceFailure(test=TEST, case=f"{TEST}[2-3]", source="every hidden row")],
             shown=[f"{TEST}[2-3]"],
         )
     ],
@@ -29,7 +30,10 @@ DISPUTED = {
 def process():
     """A delegation whose first candidate fails a model's test. One failed attempt would escalate it."""
     tests = AcceptanceTests(
-        author="model", files=[AcceptanceFile(path="tests/test_hidden.py", digest=DIGEST)]
+        author="model",
+        files=[AcceptanceFile(path="tests/test_hidden.py", digest=DIGEST)],
+        connection="tester",
+        summary="I tried 7 and 8",
     )
     made = DelegationDriver(
         profile("small", tiers=["T1"]),
@@ -50,6 +54,24 @@ def test_a_models_test_buys_one_repair_run_and_then_a_person_decides(process):
     process.decide(Action.REVISE, text="Try again")
     process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
     assert (d.reason, len(d.runs)) == ("inconclusive", 3)
+
+
+@pytest.mark.parametrize(
+    "news",
+    [o.Unknown(detail="No reply"), o.Paused(question="Which?", occasion="1", since=NOW)],
+    ids=lambda news: news.kind,
+)
+def test_a_forge_gets_neither_the_tests_nor_the_writers_words_while_an_agent_may_be_at_work(process, news):
+    process.start()
+    process.report(news)
+    report = evidence_report(process.d)
+    assert "every hidden row" not in report and "I tried 7 and 8" not in report
+
+
+def test_a_forge_gets_the_tests_and_the_writers_words_once_a_person_must_decide(process):
+    process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
+    report = evidence_report(process.d)
+    assert "every hidden row" in report and "I tried 7 and 8" in report
 
 
 @pytest.mark.parametrize("code", [FailureCode.AGENT_FAILED, FailureCode.CANDIDATE_MISSING])
