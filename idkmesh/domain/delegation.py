@@ -288,6 +288,11 @@ class Delegation(_Record):
         return tuple(tests for tests in (self.request.acceptance, written) if tests)
 
     @property
+    def can_use_a_writer(self) -> bool:
+        """Whether the current policy allows a test writer, and has a check that could run its tests."""
+        return self.policy.policy.acceptance != "off" and bool(self.policy.checks)
+
+    @property
     def writer_runs(self) -> tuple[Run, ...]:
         return self.writer.runs if self.writer else ()
 
@@ -307,6 +312,8 @@ class Delegation(_Record):
     def held_for_writer_usd(self) -> float:
         """The part of the budget that is set aside for the test writer, and that the implementer may not spend."""
         if not self.writer or (self.writer_outcome and not any(run.is_live for run in self.writer.runs)):
+            return 0
+        if not self.writer.delegation and not self.can_use_a_writer:
             return 0
         return max(self.writer.allowance_usd / self.writer.shared_by - self.writer.cost_usd, 0)
 

@@ -4,13 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from idkmesh.domain.codes import Action
 from idkmesh.domain.connection import Budget, Load
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import work_from
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.instruction import as_text, instruction_for
-from idkmesh.policy.lifecycle import before_run, writers
+from idkmesh.policy.lifecycle import before_run, decisions, writers
 from idkmesh.policy.routing.behaviour import kind_without_behaviour
 from idkmesh.policy.verdicts.written_tests import acceptance_paths
 from tests.support.lifecycle import DIGEST, PERSON, DelegationDriver, profile
@@ -115,6 +117,18 @@ def test_both_allowances_fit_every_budget_and_the_writer_gets_at_most_a_quarter(
 )
 def test_a_writer_leaves_a_slot_to_implementers_and_queues_behind_them(load, state):
     assert child_of(admitted(profile("both", duties=BOTH)), loads={"both": load}).state == state
+
+
+@pytest.mark.parametrize("refreshed", [{}, CHECKS | {"policy": {"acceptance": "off"}}])
+def test_a_refreshed_policy_that_rules_out_the_planned_writer_frees_its_budget(refreshed):
+    process = admitted(profile("both", duties=BOTH, billing="metered"))
+    for _ in range(2):
+        before_run.record_baseline(process.journal, Baseline(cannot_run="pytest is missing"))
+    attachments = decisions.DecisionAttachments(policy=ProjectPolicy.model_validate(refreshed))
+    decisions.decide(process.journal, process.signal(Action.RETRY), PERSON, attachments, process.connections)
+    process.start()
+    assert process.d.writer and not writers.is_due(process.d)
+    assert process.d.reservation.allowance_usd == process.d.route.requirements.spend_usd_max
 
 
 def test_the_instruction_has_the_task_then_the_rules_and_the_checks():

@@ -154,7 +154,7 @@ def create(parent: Journal) -> Journal:
 
 def needs_tests(d: Delegation) -> bool:
     """Whether this parent may still verify a candidate with the writer's tests."""
-    return d.is_open and not d.cancelling and d.policy.policy.acceptance != "off"
+    return d.is_open and not d.cancelling and d.can_use_a_writer
 
 
 def has_waited_too_long(d: Delegation, now: datetime) -> bool:
