@@ -158,7 +158,9 @@ def require_seen(trigger: Trigger, command: commands.Command, d: Delegation, sho
     Times are in whole seconds, so a command from the same second as the status comment may have come first.
     Such a command counts only if it decides on the candidate and names the candidate with `--subject`.
     """
-    names_candidate = DECISIONS[command.action].judges_candidate and "--subject" in command.options
+    # A candidate's digest does not say which gate the person saw.
+    is_about_candidate = DECISIONS[command.action].judges_candidate and command.action is not Action.OPEN_GATE
+    names_candidate = is_about_candidate and "--subject" in command.options
     if not DECISIONS[command.action].needs_current_view or (
         command.action is Action.APPROVE and names_candidate
     ):
