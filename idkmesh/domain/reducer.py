@@ -120,9 +120,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
                     dispatch=dispatch,
                 )
             )
-            # The run starts from a candidate that contains the acceptance tests, so the agent can read them.
-            if d.has_added_tests:
-                _note_shown(d, [file.path for tests in d.acceptance_tests for file in tests.files])
+            _note_shown(d, _submitted_acceptance_files(d))
             return State.DISPATCHED
         case e.Leased():
             run = _transition_run(d, event.run, RunState.LEASED)
@@ -249,6 +247,15 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
 
 def _note_shown(d: Delegation, cases: list[str]) -> None:
     d.shown_cases = tuple(dict.fromkeys((*d.shown_cases, *cases)))
+
+
+def _submitted_acceptance_files(d: Delegation) -> list[str]:
+    """The acceptance test files that a person put into the change, where the next agent can read them."""
+    paths = [file.path for tests in d.acceptance_tests for file in tests.files]
+    diffs = [run.manifest.summary for run in d.runs if run.dispatch.is_submission and run.manifest]
+    if d.has_added_tests or any(diff.files > len(diff.listed) for diff in diffs):
+        return paths
+    return [path for path in paths if any(file.path == path for diff in diffs for file in diff.listed)]
 
 
 def _end_repair(d: Delegation) -> None:

@@ -84,7 +84,7 @@ class Evidence(Model):
     """
     diff: DiffSummary | None = None
     claim: str | None = None
-    """The closing words of the agent that made the candidate. They are unchecked, and never sent to a forge."""
+    """The closing words of the agent that made the candidate. They are not checked."""
     attempts: tuple[Attempt, ...] = ()
     writer_runs: tuple[Attempt, ...] = ()
     """The runs that wrote acceptance tests. They have no run number."""

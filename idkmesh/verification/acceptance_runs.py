@@ -70,6 +70,9 @@ async def run_acceptance_tests(plan: RunPlan, base: BaseResults, found: Acceptan
         assert job
         if findings.settled:
             return
+        # After a `refresh`, the base may contain a test that a person has committed, and an agent can read the base.
+        committed = (file.path for file in tests.files if file.path in plan.assessment.change.layout.files)
+        job = job.model_copy(update={"shown": (*job.shown, *committed)})
         runs = await _AuthorRuns.load(plan.runner, base, job, tests)
         card = await runs.judge(plan)
         hints, result = await asyncio.to_thread(card.hints), await asyncio.to_thread(card.result)

@@ -6,6 +6,7 @@ from idkmesh.domain import observation as o
 from idkmesh.domain.acceptance import AcceptanceFailure, AcceptanceFile, AcceptanceResult, AcceptanceTests
 from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle import results, steps
 from idkmesh.presentation.choices import choices
 from idkmesh.presentation.forge_report import commit_status, evidence_report
@@ -120,3 +121,16 @@ def test_test_changes_need_no_override_if_they_are_the_only_doubt(only_edits):
     process.decide(Action.APPROVE, test_changes=True)
     assert (d.state == "approved") is only_edits
     assert commit_status(d.runs[0], d.approval).state == ("success" if only_edits else "failure")
+
+
+@pytest.mark.parametrize("path, is_shown", [("tests/test_hidden.py", True), ("calc.py", False)])
+def test_a_test_that_a_person_submits_is_shown_to_the_agent_that_revises(process, path, is_shown):
+    process.attempt(Verdict.PASSED)
+    process.decide(Action.SUBMIT, submission=Submission(base="0" * 40, work=bundle("own")))
+    process.discover(path=path)
+    process.judge(Verdict.PASSED)
+    process.present()
+    assert "tests/test_hidden.py" not in process.d.shown_cases
+    process.decide(Action.REVISE, text="Once more")
+    process.start()
+    assert ("tests/test_hidden.py" in process.d.shown_cases) is is_shown

@@ -79,9 +79,9 @@ class DelegationDriver:
         self.start()
         self.report(o.Failed(code=code, detail="It went wrong", **details), work=work)
 
-    def discover(self, run=None):
+    def discover(self, run=None, path="value.txt"):
         run = run or self.d.runs[-1].id
-        summary = DiffSummary(files=1, added=1, deleted=0, listed=())
+        summary = DiffSummary(files=1, added=1, deleted=0, listed=[{"path": path, "status": "modified"}])
         manifest = ResultManifest(
             work_unit=DIGEST,
             run=run,
@@ -125,7 +125,9 @@ class DelegationDriver:
         return Signed[Decision](message=decision, key="", nonce=f"{self.d.seq}-{action}", signature="")
 
     def deliver(self, signal, signer=PERSON):
-        decisions.decide(self.journal, signal, signer, decisions.DecisionAttachments(), self.connections)
+        decisions.decide(
+            self.journal, signal, signer, decisions.DecisionAttachments(instruction=DIGEST), self.connections
+        )
 
     def decide(self, action, signer=PERSON, **fields):
         self.deliver(self.signal(action, **fields), signer)

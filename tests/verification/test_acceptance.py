@@ -102,6 +102,12 @@ async def test_an_acceptance_test_that_was_added_to_the_change_counts_once(proje
     assert (result.verdict, result.proof.independent.count, result.proof.new.count) == ("passed", 4, 0)
 
 
+async def test_an_acceptance_test_that_the_base_contains_is_not_independent(tmp_path):
+    committed = Project.make(tmp_path, FILES | {PATH: HIDDEN}, PYTEST)
+    result = await judge(committed, RIGHT, {PATH: HIDDEN})
+    assert (result.verdict, result.proof.level()) == ("passed", "existing")
+
+
 async def test_a_models_mistakes_are_dropped(project):
     files = {
         PATH: MISTAKES.replace("\n", "\r"),
