@@ -236,6 +236,14 @@ class ChaosRun:
             outcome.tests or was_hit or self.names[name] == "sleeper" or outcome.why_none == "no_connection"
         )
 
+    def _describe(self, name: str) -> dict:
+        """What a person needs to find out why a delegation was lost, since the run's home is deleted."""
+        d = self.mesh.get(name)
+        return d.model_dump(mode="json", include={"state", "reason", "detail", "writer_outcome"}) | {
+            "failures": [run.failure_detail for run in d.runs],
+            "events": " ".join(self.mesh.types(name)),
+        }
+
     def _count(self) -> dict:
         mesh, reports = self.mesh, self.starts.decode().split()
         starts = Counter(word for word in reports if not word.startswith("failed:"))
@@ -248,6 +256,8 @@ class ChaosRun:
             max(0, agents[name] - KINDS[kind][1] - self.hit[name]) for name, kind in self.names.items()
         )
         writers = {name: agents[f"tests-for-{name}"] for name in self.names}
+        lost = {name for name, kind in self.names.items() if states.get(name) != KINDS[kind][2]}
+        lost |= (approved - set(branches)) | set(filter(self._lost_its_tests, self.names))
         return {
             "delegations": len(self.names),
             "agents_started": starts.total(),
@@ -257,9 +267,8 @@ class ChaosRun:
             "kills_at_boundaries": dict(+self.planted),
             "outages": dict(self.outages),
             "boundaries_not_hit": [boundary for boundary in BOUNDARIES if self.planted[boundary] < 1],
-            "lost": sum(states.get(name) != KINDS[kind][2] for name, kind in self.names.items())
-            + len(approved - set(branches))
-            + sum(map(self._lost_its_tests, self.names)),
+            "lost": len(lost),
+            "lost_delegations": {name: self._describe(name) for name in sorted(lost)},
             "started_twice": starts.total()
             - len(starts)
             + excess

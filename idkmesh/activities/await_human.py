@@ -9,6 +9,7 @@ from temporalio import activity
 
 from idkmesh.activities.control import ControlActivities
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.events import Blocked
 from idkmesh.domain.forge_events import ForgeMessage, Pushed
 from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.project import ProjectPolicy
@@ -17,6 +18,7 @@ from idkmesh.execution.branching import branch_outcome
 from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import decisions, groups, pull_requests, steps
 from idkmesh.store.artifacts import ArtifactDamaged
+from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.ledger import LedgerTransaction
 from idkmesh.store.printed_signals import decrypted
 
@@ -92,4 +94,7 @@ class DecisionActivities(ControlActivities):
         if host.config.is_multi_host and not Path(d.source.repository).is_dir():
             # The repository is on another machine. The user's next command there creates the branch.
             return self.next_step(d, Step.AWAIT_HUMAN)
-        return await self.record_if_unchanged(d, await branch_outcome(host, d))
+        outcome = await branch_outcome(host, d)
+        if isinstance(outcome, Blocked) and await wait_for_free_space(host.home.root):
+            outcome = await branch_outcome(host, d)
+        return await self.record_if_unchanged(d, outcome)

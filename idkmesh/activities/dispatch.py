@@ -16,6 +16,7 @@ from idkmesh.domain.observation import Failed, Report
 from idkmesh.domain.signed import Signed
 from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import before_run, steps
+from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction, draining
 
@@ -69,6 +70,7 @@ class StartActivities(RunActivities):
     @activity.defn
     async def start(self, signed: Signed[RunJob]) -> Signed[Report]:
         async with self.working_on(signed) as job:
+            await wait_for_free_space(self.host.home.root)
             try:
                 return self.report(job, await self.agent(job.dispatch).start(job.dispatch))
             except IdkmeshError as error:

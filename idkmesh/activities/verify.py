@@ -25,6 +25,7 @@ from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.admission import AdmissionContext, possible_reviewers
 from idkmesh.policy.lifecycle import before_run, children, groups, results, steps, writers
 from idkmesh.store.artifacts import ArtifactDamaged
+from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction
 
@@ -41,6 +42,7 @@ class VerifyActivities(WorkerActivities):
     @activity.defn
     async def check(self, signed: Signed[CheckJob]) -> Signed[CheckReport]:
         async with self.working_on(signed) as job:
+            await wait_for_free_space(self.host.home.root)
             baseline = result = None
             try:
                 if job.manifest:

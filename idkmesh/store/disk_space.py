@@ -1,5 +1,6 @@
 """Detects a full disk directly, because SQLite, git and Temporal report it inconsistently or not at all."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from idkmesh.domain.errors import IdkmeshError
 # Temporal's database and the ledger need about this much to start.
 _LEAST_BYTES = 8 * 1024**2
 _LEAST_FILES = 32
+_WAIT_SECONDS, _POLL_SECONDS = 15, 0.1
 
 
 class DiskFull(IdkmeshError):
@@ -38,3 +40,17 @@ def full_disk(home: Path) -> str | None:
 def require_free_space(home: Path) -> None:
     if reason := full_disk(home):
         raise DiskFull(reason)
+
+
+async def wait_for_free_space(home: Path) -> bool:
+    """If the disk is full, wait a short while for space. Returns whether the disk was full.
+
+    A step has only a few tries before it blocks for a person, and a briefly full disk must not use them up.
+    """
+    if not full_disk(home):
+        return False
+    for _ in range(round(_WAIT_SECONDS / _POLL_SECONDS)):
+        await asyncio.sleep(_POLL_SECONDS)
+        if not full_disk(home):
+            break
+    return True

@@ -1,5 +1,6 @@
 """On a full disk each command says so, and nothing is lost."""
 
+import asyncio
 import os
 import sqlite3
 import time
@@ -7,7 +8,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from idkmesh.store.disk_space import full_disk
+from idkmesh.store.disk_space import full_disk, wait_for_free_space
 from tests.support.disks import CannotMount, filled, small_disk
 from tests.support.mesh import FIX, TASK, Mesh, eventually
 
@@ -41,6 +42,16 @@ def test_a_disk_is_full_without_blocks_or_inodes(
     monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result(figures))
     reason = full_disk(tmp_path / "not" / "made")
     assert words in reason if words else reason is None
+
+
+async def test_a_step_waits_while_the_disk_is_briefly_full(small_home):
+    _, disk = small_home
+    assert not await wait_for_free_space(disk)
+    with filled(disk):
+        waiting = asyncio.create_task(wait_for_free_space(disk))
+        await asyncio.sleep(0.3)
+        assert not waiting.done()
+    assert await waiting and not full_disk(disk)
 
 
 def says_full(mesh, *command, code=None):
