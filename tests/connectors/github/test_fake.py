@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from idkmesh.connectors.forge.errors import Rejected
+from idkmesh.connectors.forge.errors import Rejected, Unavailable
 from idkmesh.connectors.github.tracker import ISSUE_TEXT
 from idkmesh.domain.forge_items import CiResult
 from tests.support.github_routes import ROUTES
@@ -56,7 +56,7 @@ async def use_every_call(hub, app, repo, connect):
         "draft": True,
     }
     await repo.create_pull(**fields)
-    with pytest.raises(Rejected):
+    with pytest.raises(Unavailable, match="does not list"):
         await repo.create_pull(**fields)
     with pytest.raises(Rejected):
         await repo.tracker.issue(99)
