@@ -59,6 +59,7 @@ def test_a_worker_with_another_store_is_refused(mesh):
     assert "No control worker has used" in mesh.cli("worker", "--role", "verifier", code=2).stderr
 
 
+@pytest.mark.long
 def test_temporal_environment_variables_apply_only_with_a_cluster_table(mesh):
     with stock_temporal(mesh.folder) as address:
         mesh.env["TEMPORAL_ADDRESS"] = address

@@ -211,6 +211,7 @@ def test_a_run_with_an_unknown_outcome_keeps_its_slot_until_reconciled(shared_me
     assert shared_mesh.agents() == []
 
 
+@pytest.mark.long
 def test_a_run_survives_a_renamed_connection_and_an_invalid_config(mesh):
     script = f"await_cue go; {FIX}"
     mesh.configure(mesh.agent(script))

@@ -108,6 +108,7 @@ def test_a_key_exported_after_the_service_started_is_named_as_the_cause(mesh):
     assert mesh.json("wait", d["id"])["state"] == "awaiting_human_decision"
 
 
+@pytest.mark.long
 def test_a_program_that_only_this_shells_path_has_is_named_as_the_cause(mesh):
     mesh.configure(toml_table("connections.late", driver="command", command=["late-agent"]))
     mesh.cli("up")

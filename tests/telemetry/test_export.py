@@ -107,6 +107,7 @@ def test_telemetry_is_off_unless_configured(monkeypatch, variables, wanted):
     assert settings.is_wanted("TRACES") is wanted
 
 
+@pytest.mark.long
 def test_a_webhook_is_called_once_for_each_wait_and_a_title_mentions_nobody(mesh, receiver):
     mesh.env["HOOK"] = f"{receiver.url}/dummy-hook-path"
     mesh.configure(

@@ -97,6 +97,7 @@ async def test_a_failure_shows_one_case_of_each_test_and_those_stop_being_indepe
     assert (result.verdict, result.proof.level()) == ("passed", "none")
 
 
+@pytest.mark.long
 async def test_an_acceptance_test_that_was_added_to_the_change_counts_once(project):
     result = await judge(project, RIGHT | {PATH: HIDDEN}, {PATH: HIDDEN})
     assert (result.verdict, result.proof.independent.count, result.proof.new.count) == ("passed", 4, 0)
