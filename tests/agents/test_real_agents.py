@@ -1,4 +1,4 @@
-"""The real agent programs against a scripted model. `-m pair` runs two of them, and `-m long` all."""
+"""The real agent programs against a scripted model. `-m ci` runs two of them, and `-m long` all."""
 
 import json
 import time
@@ -48,8 +48,8 @@ SHELLS = {
 EDIT = "calc.py\n```\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n>>>>>>> REPLACE\n```\n"
 PROVIDER_OF = {"claude-code": "anthropic", "codex": "openai", "gemini-cli": "google"}
 PAIRINGS = [
-    pytest.param("claude-code", "anthropic", marks=pytest.mark.pair),
-    pytest.param("codex", "openai", marks=pytest.mark.pair),
+    pytest.param("claude-code", "anthropic", marks=pytest.mark.ci),
+    pytest.param("codex", "openai", marks=pytest.mark.ci),
     ("gemini-cli", "google"),
     *(
         (agent, p)
@@ -123,7 +123,7 @@ def test_an_agent_fixes_a_bug_from_run_to_approve_and_never_sees_the_key(mesh, s
     assert '"type":' not in log
 
 
-@pytest.mark.parametrize("agent", [pytest.param("claude-code", marks=pytest.mark.pair), "codex"])
+@pytest.mark.parametrize("agent", [pytest.param("claude-code", marks=pytest.mark.ci), "codex"])
 def test_one_agent_writes_the_tests_and_the_change_and_the_tests_catch_its_first_fix(mesh, server, agent):
     test = (
         "import unittest, calc\nclass Add(unittest.TestCase):\n"
@@ -183,7 +183,7 @@ def test_a_key_that_is_refused_in_mid_run_blocks_after_one_request(mesh, server,
     assert not files_holding(mesh.home, server.key)
 
 
-@pytest.mark.parametrize("agent", [pytest.param("claude-code", marks=pytest.mark.pair), "codex"])
+@pytest.mark.parametrize("agent", [pytest.param("claude-code", marks=pytest.mark.ci), "codex"])
 def test_an_agent_in_a_loop_is_stopped_at_its_budget(mesh, server, agent):
     server.script = lambda request: shell(agent, f"echo {len(server.turns)}")
     prepare(mesh, server, agent, PROVIDER_OF[agent], toml_table("ceilings", spend_usd_max=0.05))
