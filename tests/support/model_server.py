@@ -102,19 +102,27 @@ def _chat(say, body):
 def _responses(say, body):
     number = next(_numbers)
     content = [{"type": "output_text", "text": say.text, "annotations": []}]
-    output = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content}]
+    done = {"status": "completed"}
+    output = [{"type": "message", "id": f"msg_{number}", "role": "assistant", "content": content} | done]
+    deltas = [("output_text", {"content": []}, say.text)]
     if say.tool:
         call = {"call_id": f"call_{number}", "name": say.tool[0], "arguments": json.dumps(say.tool[1])}
-        output.append({"type": "function_call", "id": f"fc_{number}", **call})
-    whole = {"id": f"resp_{number}", "object": "response", "status": "completed", "output": output}
+        output.append({"type": "function_call", "id": f"fc_{number}", **call} | done)
+        deltas.append(("function_call_arguments", {"arguments": ""}, call["arguments"]))
+    head = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": body.get("model")}
+    whole = head | done | {"output": output}
     if say.usage:
         whole["usage"] = dict(zip(("input_tokens", "output_tokens"), say.usage, strict=True))
         whole["usage"]["total_tokens"] = sum(say.usage)
-    return whole, [
-        {"type": "response.created", "response": {"id": whole["id"], "error": None}},
-        *({"type": "response.output_item.done", "output_index": i, "item": o} for i, o in enumerate(output)),
-        {"type": "response.completed", "response": whole},
-    ]
+    events = [{"type": "response.created", "response": head | {"error": None, "output": []}}]
+    for index, (item, (kind, emptied, delta)) in enumerate(zip(output, deltas, strict=True)):
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0}
+        events += [
+            {"type": "response.output_item.added", "output_index": index, "item": item | emptied},
+            {"type": f"response.{kind}.delta", "delta": delta} | place,
+            {"type": "response.output_item.done", "output_index": index, "item": item},
+        ]
+    return whole, [*events, {"type": "response.completed", "response": whole}]
 
 
 def _messages(say, body):
@@ -160,6 +168,27 @@ def _gemini(say, body):
         )
         whole["usageMetadata"]["totalTokenCount"] = sum(say.usage)
     return whole, [whole]
+
+
+def refusal(request):
+    """Why today's hosted models answer this request with 400, as their makers' migration guides say, or None."""
+    body = request.body
+    model, chat = str(body.get("model")), request.protocol == "chat"
+    is_gpt, is_claude = model.startswith("gpt-6"), re.match(r"claude-\w+-5", model)
+    if (is_gpt or is_claude) and (fields := {"temperature", "top_p", "top_k"} & body.keys()):
+        return f"`{min(fields)}` is not supported with this model."
+    if is_gpt and chat and body.get("tools"):
+        return f"Function tools are not supported for {model} in /v1/chat/completions. Use /v1/responses."
+    if is_gpt and "max_tokens" in body:
+        return "`max_tokens` is not supported with this model. Use `max_completion_tokens`."
+    if is_gpt and (body.get("reasoning") or {}).get("effort", body.get("reasoning_effort")) in (
+        "none",
+        "minimal",
+    ):
+        return "That reasoning effort is not supported with this model."
+    if is_claude and (body.get("thinking") or {}).get("type") == "enabled":
+        return "`thinking.type.enabled` is not supported for this model. Use `adaptive`."
+    return None
 
 
 def spoken(say, request) -> Raw:
@@ -236,6 +265,8 @@ class ModelServer(ThreadingHTTPServer):
             return error(401, f"Incorrect API key provided: {request.key}")
         if request.method == "GET":
             return self.listing
+        if request.protocol and (why := refusal(request)):
+            return error(400, why, type="invalid_request_error")
         reply = (
             self.script(request) if request.protocol else Raw(200, {"input_tokens": 10, "totalTokens": 10})
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from idkmesh.connectors.models.loose_json import at, items, text
+from idkmesh.connectors.models.model_rules import adapt_request
 from idkmesh.connectors.models.protocols import PROTOCOLS, ModelProtocol
 from idkmesh.connectors.models.upstream import Upstream
 
@@ -73,7 +74,8 @@ def checked_request(
         if (value and name in _FORBIDDEN_FIELDS) or (name.casefold() in _CHECKED_FIELDS - {name}):
             raise Denied(403, f"The gateway does not pass the field `{name}`.")
     fallbacks = [request.pop(name) for name in _FALLBACK_FIELDS if name in request]
-    changed = (not web and _drop_provider_tools(protocol, request)) or fallbacks
+    adapted = adapt_request(request, str(model), protocol.name)
+    changed = (not web and _drop_provider_tools(protocol, request)) or fallbacks or adapted
     options = request.get("stream_options")
     adds_usage = (
         protocol.name == "chat" and bool(request.get("stream")) and at(options, "include_usage") is not True

@@ -23,6 +23,7 @@ _BY_ERROR_TEXT = {
     F.QUOTA_EXHAUSTED: (
         r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_error"
         r"|credit balance is too low|usage_not_included|quotaId\W+\w*PerDay"
+        r"|reached your specified (\w+ )?API usage limits"
     ),
     F.WINDOW_EXHAUSTED: (
         r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"

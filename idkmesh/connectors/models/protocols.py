@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from urllib.parse import quote
 
 from idkmesh.connectors.models.loose_json import at, count, items, text
+from idkmesh.connectors.models.model_rules import output_cap_field
 from idkmesh.connectors.models.prices import Tokens
 
 ProtocolName = Literal["chat", "responses", "messages", "gemini"]
@@ -82,10 +83,12 @@ class Chat(ReviewProtocol):
         return text(tool, "type") in ("function", "custom")
 
     def question(self, model: str, system: str, user: str, max_tokens: int) -> tuple[str, dict[str, Any]]:
-        # OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores `max_completion_tokens`.
-        cap = "max_completion_tokens" if re.match(r"gpt-\d|o\d", model) else "max_tokens"
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-        return "/chat/completions", {"model": model, "messages": messages, cap: max_tokens}
+        return "/chat/completions", {
+            "model": model,
+            "messages": messages,
+            output_cap_field(model): max_tokens,
+        }
 
     def answer(self, reply: Any) -> str:
         return "".join(text(choice, "message", "content") for choice in items(reply, "choices"))
@@ -136,13 +139,17 @@ class Messages(ReviewProtocol):
         return at(event, "message", "usage") or at(event, "usage")
 
     def tokens(self, usage: Mapping[str, Any]) -> Tokens:
-        read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        def total(*path: str) -> int:
+            # The top-level counts leave out a compaction, which is billed too. `iterations` lists every step.
+            return max(count(usage, *path), sum(count(step, *path) for step in items(usage, "iterations")))
+
+        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
         return Tokens(
-            input=count(usage, "input_tokens") + read + written,
-            output=count(usage, "output_tokens"),
+            input=total("input_tokens") + read + written,
+            output=total("output_tokens"),
             cache_read=read,
             cache_write=written,
-            cache_write_1h=count(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+            cache_write_1h=total("cache_creation", "ephemeral_1h_input_tokens"),
         )
 
     def ends(self, event: Any) -> bool:

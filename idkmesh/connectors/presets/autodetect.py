@@ -86,7 +86,7 @@ def _supports(name: str, provider: Provider) -> bool:
     """
     agent_preset = preset(name)
     if not agent_preset.tested_with or (
-        agent_preset.login and catalog().providers[agent_preset.login.provider] is not provider
+        agent_preset.maker and catalog().providers[agent_preset.maker] is not provider
     ):
         return False
     return agent_preset.protocol_among(resolve_name(BUILT_IN[provider.driver]).protocols) is not None
@@ -117,7 +117,7 @@ def _detect_api_key(name: str, installed: list[str], environ: Mapping[str, str])
         if agent:
             tables.append(
                 _table(
-                    f"{agent}-{size}" if preset(agent).login else f"{agent}-{name}-{size}",
+                    f"{agent}-{size}" if preset(agent).maker else f"{agent}-{name}-{size}",
                     agent_keys | limits,
                 )
             )
@@ -144,13 +144,10 @@ def _detect_login(name: str, environ: Mapping[str, str], home: Path) -> _Detecti
         )
     if not (home / login.saved_at).is_file() or login.token_at:
         return None
-    if login.copied_to:
-        table["network"] = "public"
-    step = (
-        "it must hold that login inside the sandbox, with network. To grant that," if login.copied_to else ""
+    note = (
+        f"{agent_preset.title} has a subscription login; to use it here, {login.step}. "
+        f"Then uncomment [connections.{name}] in config.toml."
     )
-    step = step or f"to use it here, {login.step}. Then"
-    note = f"{agent_preset.title} has a subscription login; {step} uncomment [connections.{name}] in config.toml."
     commented = "".join(f"# {line}\n" for line in _table(name, table).splitlines())
     return _Detection(note, f"# {note.removesuffix(' in config.toml.')}.\n{commented}")
 

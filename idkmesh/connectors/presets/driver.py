@@ -14,7 +14,7 @@ from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
 from idkmesh.connectors.models.protocols import PROTOCOLS
 from idkmesh.connectors.models.upstream import Upstream
-from idkmesh.connectors.presets.logins import tokens_of, upstream_of
+from idkmesh.connectors.presets.logins import upstream_of
 from idkmesh.connectors.presets.preset import Login, Preset, combined, preset
 from idkmesh.connectors.presets.repo_instructions import (
     personal_instructions,
@@ -25,6 +25,7 @@ from idkmesh.connectors.presets.transcripts import closing_words, transcript
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
 from idkmesh.domain.codes import Duty, FailureCode, Rejection
 from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault
+from idkmesh.domain.errors import UsageError
 from idkmesh.domain.model import SecretReference
 from idkmesh.domain.observation import Ending, Failed
 from idkmesh.store import secrets
@@ -58,12 +59,11 @@ class PresetDriver(GatewayDriver):
         return self.preset.login if self.login else None
 
     def secrets(self, others: Mapping[str, Driver]) -> tuple[str, ...]:
-        return (self.login,) if self.login else super().secrets(others)
+        return (self.login,) if self.login and self._subscription else super().secrets(others)
 
-    def exposed(self, resolved: Mapping[str, str]) -> list[str]:
-        if self.login and self._subscription and self._subscription.copied_to:
-            return list(tokens_of(resolved[self.login]))
-        return []
+    def _refuse_ended_login(self) -> None:
+        if self.login and self.preset.login_ended:
+            raise UsageError(self.preset.login_ended)
 
     def default_duties(self) -> tuple[Duty, ...]:
         """A subscription allows few runs a day, so by default it is not used for writing acceptance tests."""
@@ -92,6 +92,8 @@ class PresetDriver(GatewayDriver):
             raise ValueError(
                 "a key belongs to a model connection. Move `secret` there, and name it in `model`."
             )
+        if self.login and self.preset.login_ended:
+            return  # The probe reports this connection, so that the other connections keep working.
         if self.login and not login:
             raise ValueError(f"{title} has no subscription login here. Give it a `model` instead.")
         if bool(self.model) == bool(self.login):
@@ -101,11 +103,6 @@ class PresetDriver(GatewayDriver):
             require_encryption(self.base_url)
         if login and self.cost_usd_per_run:
             raise ValueError("a subscription is capped by `max_runs_per_day`. Remove `cost_usd_per_run`.")
-        if login and login.copied_to and self.network != "public":
-            raise ValueError(
-                f"{title} must hold its login inside the sandbox, and reach its provider from there. "
-                'To grant that, add `network = "public"`.'
-            )
         if not login and (misplaced := sorted(_LOGIN_KEYS & self.model_fields_set)):
             raise ValueError(
                 f"`{misplaced[0]}` goes with a `login`. Remove it, or move it to the model connection."
@@ -120,6 +117,7 @@ class PresetDriver(GatewayDriver):
         return (self.preset.executable,)
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
+        self._refuse_ended_login()
         if self.instructions:
             personal_instructions(self.instructions)
         if self.login:
@@ -155,7 +153,7 @@ class PresetDriver(GatewayDriver):
 
     def _login_upstream(self, saved: str) -> Upstream | None:
         login = self._subscription
-        if not self.login or not login or login.copied_to:
+        if not self.login or not login:
             return None
         return upstream_of(login, self.login, saved, self.base_url, self.name)
 
@@ -163,13 +161,16 @@ class PresetDriver(GatewayDriver):
         return self._login_upstream(setting.secrets[self.login]) if self.login else super().upstream(setting)
 
     async def program(self, setting: ProgramContext) -> Program:
+        self._refuse_ended_login()
         agent_preset, login, upstream = self.preset, self._subscription, self.upstream(setting)
         if not self.repository_hooks:
             await refuse_unstoppable_hooks(setting, agent_preset)
         access = self.access(setting, upstream) if upstream else None
         model = upstream.model if upstream else self.name
         instruction = await repo_instructions(setting, agent_preset.reads, self.instructions)
-        protocol = agent_preset.protocol_among(upstream.protocols) if upstream and not login else None
+        protocol = (
+            agent_preset.protocol_among(upstream.protocols, model or "") if upstream and not login else None
+        )
         layers = (
             agent_preset.always,
             agent_preset.protocols[protocol] if protocol else None,
@@ -191,8 +192,6 @@ class PresetDriver(GatewayDriver):
         }
         settings = combined(filter(None, layers), values)
         files = dict(settings.file_texts())
-        if self.login and login and login.copied_to:
-            files[login.copied_to] = setting.secrets[self.login]
         folder = setting.folder.exchange / "agent"
         folder.mkdir(mode=0o700, exist_ok=True)
         for name, text in {**files, f"../{instruction_file.name}": instruction}.items():
@@ -231,13 +230,10 @@ class PresetDriver(GatewayDriver):
 
         log = tail(folder.log, _LOG_BYTES) if failed.output else ""
         output = "\n".join(transcript(self.driver, log.split("\n"))).strip()[-_OUTPUT_CHARACTERS:]
-        outcome, login = folder.outcome(), self._subscription
+        outcome = folder.outcome()
         if failed.code is not FailureCode.AGENT_FAILED or not outcome or not outcome.code:
             return failed.model_copy(update={"output": output})
         last_line = output.rpartition("\n")[2][:300]
         detail = f"{self.preset.title} exited with code {outcome.code}" + (last_line and f": {last_line}")
-        if login and login.copied_to:
-            code = login.exit_codes.get(outcome.code, failed.code)
-        else:
-            code = failed.code if Record.read(folder.path).charges else FailureCode.TOOL_FAILURE
+        code = failed.code if Record.read(folder.path).charges else FailureCode.TOOL_FAILURE
         return Failed(code=code, detail=detail, output=output)

@@ -1,7 +1,4 @@
-"""Reads a subscription's saved login, for the gateway or for the agent program."""
-
-from collections.abc import Iterator
-from typing import Any
+"""Reads a subscription's saved login for the gateway."""
 
 from idkmesh.connectors.models.drivers import checked_key
 from idkmesh.connectors.models.loose_json import parsed, text
@@ -19,7 +16,7 @@ def token_in(login: Login, saved: str) -> str:
 def upstream_of(
     login: Login, reference: str, saved: str, base_url: str | None, model: str | None
 ) -> Upstream:
-    if not login.protocol or not (token := token_in(login, saved)):
+    if not (token := token_in(login, saved)):
         raise SecretUnavailable(f"{reference} holds no subscription login. To get one, {login.step}.")
     headers = {
         name: checked_key(reference, text(parsed(saved), *at)) for name, at in login.headers_at.items()
@@ -31,11 +28,3 @@ def upstream_of(
         key=checked_key(reference, token),
         headers={"authorization": f"Bearer {token}", **headers},
     )
-
-
-def tokens_of(saved: str) -> Iterator[str]:
-    """The tokens in a saved login file. A run that is given the file must not leak them."""
-    document: Any = parsed(saved)
-    for name in document if isinstance(document, dict) else ():
-        if name.endswith("_token") and (token := text(document, name)):
-            yield token

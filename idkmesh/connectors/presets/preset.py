@@ -8,8 +8,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from idkmesh.connectors.models.model_rules import needs_responses_for_tools
 from idkmesh.connectors.models.protocols import ProtocolName
-from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.model import Model
 
 
@@ -31,26 +31,20 @@ class Settings(Model):
 
 
 class Login(Model):
-    """How a program uses a subscription.
-
-    If `protocol` is set, the gateway holds the token and adds it to requests. Otherwise the login file is copied
-    into the sandbox at `copied_to`.
-    """
+    """How a program uses a subscription. The gateway holds the token, and adds the token to requests."""
 
     step: str
     """Tells the user how to log in or renew the login."""
-    provider: str
     saved_at: str
     """Where the program saves its login, relative to the user's home."""
     variable: str | None = None
-    base_url: str = ""
-    protocol: ProtocolName | None = None
+    provider: str
+    base_url: str
+    protocol: ProtocolName
     token_at: tuple[str, ...] = ()
     """The JSON path of the token in the saved login. `headers_at` gives such a path for each extra header."""
     headers_at: dict[str, tuple[str, ...]] = {}
     api_key_prefix: str | None = None
-    copied_to: str | None = None
-    exit_codes: dict[int, FailureCode] = {}
     settings: Settings = Settings()
 
 
@@ -61,6 +55,8 @@ class Preset(Model):
     executable: str
     install: str
     tested_with: str | None = None
+    provider: str | None = None
+    """The provider whose own agent this is, if the preset has no `login` that says so."""
     reads: tuple[str, ...] = ()
     """The instruction files of a repository that the program reads by itself."""
     always: Settings
@@ -73,9 +69,18 @@ class Preset(Model):
     """Files that the program runs even with `no_hooks`: a path pattern, and text that the file must contain."""
     no_web: Settings = Settings()
     login: Login | None = None
+    login_ended: str | None = None
+    """Why a `login` that an earlier version accepted no longer works, and what to use instead."""
 
-    def protocol_among(self, offered: Iterable[ProtocolName]) -> ProtocolName | None:
-        return next((protocol for protocol in offered if protocol in self.protocols), None)
+    @property
+    def maker(self) -> str | None:
+        return self.login.provider if self.login else self.provider
+
+    def protocol_among(self, offered: Iterable[ProtocolName], model: str = "") -> ProtocolName | None:
+        shared = [protocol for protocol in offered if protocol in self.protocols]
+        if "responses" in shared and needs_responses_for_tools(model):
+            return "responses"
+        return next(iter(shared), None)
 
 
 @cache

@@ -28,6 +28,8 @@ SPENT = {"anthropic-ratelimit-unified-status": "rejected"}
         (429, {}, {"type": "usage_limit_reached", "resets_in_seconds": 900}, "quota_exhausted", 900),
         (429, SPENT | {"retry-after": "7200"}, {"type": "rate_limit_error"}, "quota_exhausted", 7200),
         (400, {}, {"message": "Your credit balance is too low"}, "quota_exhausted", None),
+        (400, {}, {"message": "You have reached your specified API usage limits."}, "quota_exhausted", None),
+        (400, {}, {"message": "reached your specified workspace API usage limits"}, "quota_exhausted", None),
         (402, {}, {"code": 402}, "quota_exhausted", None),
         (402, {"retry-after": "3"}, {"code": 402}, "rate_limited", 3),
         (400, {}, {"type": "exceed_context_size_error"}, "window_exhausted", None),

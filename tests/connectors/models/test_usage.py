@@ -34,6 +34,15 @@ def test_anthropics_cache_counts_are_added_to_its_input():
     assert (charge.input_tokens, charge.output_tokens, charge.cost_usd) == (24, 5, 1 + 2 + 6 + 50)
 
 
+def test_a_compaction_counts_although_anthropic_lists_it_only_under_iterations():
+    steps = [
+        {"type": "compaction", "input_tokens": 180, "output_tokens": 35, "cache_read_input_tokens": 10},
+        {"type": "message", "input_tokens": 23, "output_tokens": 5},
+    ]
+    charge = charged("messages", messages(input_tokens=23, iterations=steps))
+    assert (charge.input_tokens, charge.output_tokens, charge.cost_usd) == (213, 40, 203 + 1 + 400)
+
+
 def test_openais_cache_counts_are_part_of_its_input():
     usage = {"input_tokens": 30, "output_tokens": 1, "input_tokens_details": {"cached_tokens": 20}}
     assert charged("responses", [{"type": "response.completed", "response": {"usage": usage}}]).cost_usd == 22

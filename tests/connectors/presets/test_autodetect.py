@@ -73,14 +73,13 @@ def test_logins_that_are_tokens_are_ready_at_once(found):
     assert not found("codex", files={".codex/auth.json": json.dumps({"OPENAI_API_KEY": KEY})}).agents
 
 
-@pytest.mark.parametrize(
-    ("program", "file", "step"),
-    [
-        ("claude", ".claude/.credentials.json", "claude setup-token"),
-        ("gemini", ".gemini/oauth_creds.json", "To grant"),
-    ],
-)
-def test_other_logins_are_commented_out_until_the_operator_enables_them(found, program, file, step):
-    detected = found(program, files={file: KEY})
-    assert (detected.agents, step in detected.notes) == ({}, True)
-    assert [agent.billing for agent in found(program, uncomment=True).agents.values()] == ["subscription"]
+def test_a_login_that_needs_a_step_is_commented_out_until_the_operator_enables_it(found):
+    detected = found("claude", files={".claude/.credentials.json": KEY})
+    assert (detected.agents, "claude setup-token" in detected.notes) == ({}, True)
+    assert [agent.billing for agent in found("claude", uncomment=True).agents.values()] == ["subscription"]
+
+
+def test_gemini_cli_is_offered_only_with_googles_api_key(found):
+    detected = found("gemini", files={".gemini/oauth_creds.json": KEY})
+    assert ("login" in detected.notes, "Export GEMINI_API_KEY" in detected.notes) == (False, True)
+    assert "gemini-cli-small" in found("gemini", GEMINI_API_KEY=KEY).agents

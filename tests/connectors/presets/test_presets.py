@@ -19,7 +19,6 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.store.home import Home
 from tests.support.mesh import toml_table
 from tests.support.model_server import ModelServer, error
-from tests.support.models import files_holding
 from tests.support.repos import make_repo
 
 ASK = """python3 -c '
@@ -114,7 +113,6 @@ def test_any_task_stays_text_in_a_settings_file(task):
         ({"driver": "codex", "model": "llm"}, "Codex speaks Responses"),
         ({"login": "env:X", "base_url": "http://relay.example.com"}, "unencrypted"),
         ({"driver": "aider", "login": "env:X"}, "no subscription"),
-        ({"driver": "gemini-cli", "login": "file:/x"}, 'add `network = "public"`'),
     ],
 )
 def test_an_invalid_table_gets_one_clear_error(rig, keys, said):
@@ -193,12 +191,10 @@ def test_a_spent_allowance_ends_the_run_and_says_when_it_returns(rig):
     assert "[redacted]" not in done.log
 
 
-def test_a_granted_login_reaches_the_program_but_no_log_candidate_or_artifact(rig, tmp_path):
-    (login := tmp_path / "login.json").write_text(json.dumps({"refresh_token": "dummy-refresh-token"}))
-    script = "grep -o 'dummy[a-z-]*' $GEMINI_CLI_HOME/.gemini/oauth_creds.json | tee leak.txt; exit 173"
-    done = rig.run(script, "gemini-cli", login=f"file:{login}", network="public")
-    assert (done.ending.code, done.log, done.remains.work) == ("quota_exhausted", "[redacted]\n", None)
-    assert [path.name for path in files_holding(rig.home, "dummy-refresh-token")] in ([], ["leak.txt"])
+async def test_a_config_with_gemini_clis_ended_login_opens_and_says_what_to_do(rig):
+    registry = rig.load("gemini-cli", login="file:/no/such/oauth_creds.json", network="public", name="any")
+    (fault,) = (await registry.health(["tested"]))["tested"]
+    assert "Remove `login` and `network`, and give it a `model`" in fault.detail
 
 
 def test_the_gateway_also_serves_a_run_with_no_sandbox(rig):
