@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from idkmesh.cli.options import Id, Json, RunNumber
-from idkmesh.cli.terminal import console, escape_controls, print_json, say
+from idkmesh.cli.terminal import console, escape_controls, notice, print_json, say
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "bright_white"}
 
@@ -39,19 +39,39 @@ def events(delegation: Id, json: Json = False) -> None:
             say(f"{entry.seq:>3}  {moment}  {entry.type:<27} {event_text(d, entry.event())[0]}".rstrip())
 
 
-def diff(delegation: Id, run: RunNumber = None, json: Json = False) -> None:
+def diff(
+    delegation: Id,
+    run: RunNumber = None,
+    since: Annotated[
+        int | None, typer.Option(metavar="N", help="Only what changed since the Nth run's candidate.")
+    ] = None,
+    json: Json = False,
+) -> None:
     """Print the candidate's diff. Piped output is the exact patch, for `git apply`."""
     import shutil
 
+    from idkmesh.presentation.runs import diff_caption, superseded
+    from idkmesh.service.delegations import comparisons
     from idkmesh.service.delegations.views import diff_file
     from idkmesh.service.installation import Installation
 
     installation = Installation()
-    chosen, file = diff_file(installation.artifacts, installation.find(delegation), run)
+    d = installation.find(delegation)
+    chosen, file = diff_file(installation.artifacts, d, run)
+    caption = diff_caption(d, chosen)
+    if since is not None:
+        import asyncio
+
+        comparison = asyncio.run(comparisons.compare(installation, d, since, run))
+        file, caption = comparison.patch, f"{comparison.caption} {superseded(d, chosen) or ''}".strip()
+    comparisons.mark_seen(installation, d, comparisons.OWNER, chosen)
     if json:
         assert chosen.candidate
+        about = {"run": chosen.id, "subject": chosen.candidate.digest, "since": since}
         text = file.read_bytes().decode(errors="replace")
-        return print_json({"run": chosen.id, "subject": chosen.candidate.digest, "diff": text})
+        return print_json(about | {"superseded": superseded(d, chosen), "diff": text})
+    if len(d.runs) > 1 or since is not None or superseded(d, chosen):
+        notice(caption)
     with file.open("rb") as patch:
         if not sys.stdout.isatty():
             return shutil.copyfileobj(patch, sys.stdout.buffer)

@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
-from idkmesh.service.delegations import views
+from idkmesh.service.delegations import comparisons, views
 from idkmesh.service.installation import Installation
 
 _TEXT = "text/plain; charset=utf-8"
@@ -22,6 +22,15 @@ def diff(installation: Installation, d: Delegation, number: int | None) -> Respo
     except Refused as error:
         raise Refused(str(error), FailureCode.NOT_FOUND) from None
     return FileResponse(file, media_type=_TEXT, filename=f"{run.id}.diff", content_disposition_type="inline")
+
+
+async def comparison(installation: Installation, d: Delegation, since: int, number: int | None) -> Response:
+    try:
+        found = await comparisons.compare(installation, d, since, number)
+    except Refused as error:
+        raise Refused(str(error), FailureCode.NOT_FOUND) from None
+    name = f"{found.run.id}-since-{since}.diff"
+    return FileResponse(found.patch, media_type=_TEXT, filename=name, content_disposition_type="inline")
 
 
 def log(installation: Installation, d: Delegation, number: int | None) -> Response:

@@ -14,6 +14,8 @@ from idkmesh.execution.git.objects import read_sizes
 from idkmesh.execution.git.process import GitFailed, split_records
 from idkmesh.execution.git.repository import Repository
 
+_EPOCH = "@0 +0000"
+
 
 async def add_worktree(mirror: Mirror, repository: Repository, commit: str, folder: Path) -> None:
     """Check a commit out in a new work tree, detached so that no branch is added. No git hook runs on the files."""
@@ -78,8 +80,10 @@ async def rebase(mirror: Mirror, commit: str, base: str, onto: str) -> tuple[str
         GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_COMMITTER_NAME=name, GIT_COMMITTER_EMAIL=email
     )
     # Merge with a temporary commit that has the tree of `onto` and the parent `base`. The merge base is then
-    # `base`, so only the candidate's change is moved, however the two histories are related.
-    stand_in = await git.text("commit-tree", "-p", base, "-m", "base", f"{onto}^{{tree}}")
+    # `base`, so only the candidate's change is moved, however the two histories are related. Conflict markers
+    # name that commit, so it has a fixed date, which makes the merged tree the same each time.
+    undated = git.with_env(GIT_AUTHOR_DATE=_EPOCH, GIT_COMMITTER_DATE=_EPOCH)
+    stand_in = await undated.text("commit-tree", "-p", base, "-m", "base", f"{onto}^{{tree}}")
     try:
         merged = await git(
             "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", stand_in, commit, ok=(0, 1)

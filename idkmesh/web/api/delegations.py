@@ -23,6 +23,12 @@ from idkmesh.web.thread_offload import in_thread, on_side_loop
 router = api_router("delegations")
 
 RunNumber = Annotated[int | None, Query(ge=1, description="The Nth run, instead of the newest.")]
+Since = Annotated[
+    int | None,
+    Query(
+        ge=1, description="Only what changed since the Nth run's candidate, without the base's own changes."
+    ),
+]
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 # The service's error messages name command-line flags. This maps each flag or phrase to what an API client must
 # send instead.
@@ -70,10 +76,13 @@ async def read_delegation(visit: Authenticated, id: Id) -> JSONResponse:
 
 
 @router.get("/delegations/{id}/diff", response_class=Response, responses={200: _TEXT})
-@in_thread
-def read_diff(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
+@on_side_loop
+async def read_diff(visit: Authenticated, id: Id, run: RunNumber = None, since: Since = None) -> Response:
     """The candidate's exact diff, which `git apply` takes."""
-    return downloads.diff(visit.installation, visit.find(id), run)
+    d = visit.find(id)
+    if since is None:
+        return await in_thread(downloads.diff)(visit.installation, d, run)
+    return await downloads.comparison(visit.installation, d, since, run)
 
 
 @router.get("/delegations/{id}/log", response_class=Response, responses={200: _TEXT})
