@@ -11,25 +11,27 @@ from idkmesh.domain.acceptance import MAX_FILE_BYTES, AcceptanceFile
 from idkmesh.domain.candidate import CandidateReference, ChangedFile, DiffSummary, ResultManifest
 from idkmesh.domain.codes import Duty, FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
-from idkmesh.domain.evidence import Names
+from idkmesh.domain.evidence import Names, clipped
 from idkmesh.domain.jobs import SUBMITTED, Discovery, Dispatch, RunJob
-from idkmesh.domain.observation import Failed, Remains
+from idkmesh.domain.observation import MAX_ANSWER_BYTES, Failed, Remains
 from idkmesh.domain.signed import Signed
 from idkmesh.execution.bundles import load_bundle, scratch, store_bundle
 from idkmesh.execution.git import FileChange
 from idkmesh.execution.git.entries import EXECUTABLE, FILE, SUBMODULE
+from idkmesh.execution.output import tail
 from idkmesh.policy.verdicts.written_tests import acceptance_paths
 from idkmesh.store.keys import Identity
 from idkmesh.util.aio import gather_or_cancel
 
 LISTED_FILES = 100
+_PRINTED_BYTES = 2000
 
 
-def _nothing_changed(remains: Remains) -> Failed:
-    detail = "The agent said that it was done, but changed nothing"
+def _nothing_changed(dispatch: Dispatch, remains: Remains, printed: str) -> Failed:
+    detail = "The agent gave no answer" if dispatch.is_question else "The agent ended, but changed nothing"
     if remains.left_out.count:
         detail += f" that a commit can hold. Left out: {', '.join(remains.left_out.listed())}"
-    return Failed(code=FailureCode.CANDIDATE_MISSING, detail=detail)
+    return Failed(code=FailureCode.CANDIDATE_MISSING, detail=detail, output=printed)
 
 
 class DiscoverActivities(WorkerActivities):
@@ -50,16 +52,31 @@ class DiscoverActivities(WorkerActivities):
                     Identity.CONNECTOR,
                     Discovery(delegation=job.delegation, run=dispatch.run, obstacle=str(error)),
                 )
+            if dispatch.is_question:
+                answer = remains.summary or await self._printed(remains, MAX_ANSWER_BYTES) or None
+                logs = tuple(each for each in remains.artifacts if each.kind == "log")
+                remains = Remains(artifacts=logs, usage=remains.usage, summary=answer, began=remains.began)
             manifest = await self._normalize(dispatch, remains.work, remains) if remains.work else None
+            failure = None if manifest else remains.refusal
+            if not manifest and not failure:
+                failure = _nothing_changed(dispatch, remains, await self._printed(remains, _PRINTED_BYTES))
             found = Discovery(
                 delegation=job.delegation,
                 run=dispatch.run,
                 manifest=manifest,
-                failure=None if manifest else remains.refusal or _nothing_changed(remains),
+                failure=failure,
                 remains=remains,
                 tests=await self._store_tests(manifest, dispatch) if dispatch.duty is Duty.TESTS else (),
             )
             return self.keys.sign(Identity.CONNECTOR, found)
+
+    async def _printed(self, remains: Remains, limit: int) -> str:
+        """The end of the run's log."""
+        if not (log := next((each for each in remains.artifacts if each.kind == "log"), None)):
+            return ""
+        return clipped(
+            tail(await asyncio.to_thread(self.host.artifacts.path, log.digest), limit), limit
+        ).strip()
 
     async def _store_tests(
         self, manifest: ResultManifest | None, dispatch: Dispatch

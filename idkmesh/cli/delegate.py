@@ -13,7 +13,7 @@ from idkmesh.cli.terminal import notice
 from idkmesh.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    pass
+    from idkmesh.domain.work import WorkUnit
 
 
 def _seconds(text: str) -> float:
@@ -72,6 +72,15 @@ def run(
             metavar="FILE", help="A new test file that must pass, hidden from the agent. Repeatable."
         ),
     ] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Give the agent a file, such as a screenshot or a log. Repeatable."
+        ),
+    ] = None,
+    ask: Annotated[
+        bool, typer.Option("--ask", help="TEXT is a question. One run answers it, and nothing is changed.")
+    ] = False,
     detach: Detach = False,
     connection: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this connection.")] = None,
     key: Annotated[str | None, typer.Option(help="An idempotency key of your own.")] = None,
@@ -92,7 +101,7 @@ def run(
     """Delegate a task, and follow it until a person is needed. Ctrl-C only detaches."""
     import asyncio
 
-    from idkmesh.service.delegations import submit, tasks
+    from idkmesh.service.delegations import attachments, named_files, submit, tasks
     from idkmesh.service.installation import Installation
     from idkmesh.util.aio import gather_or_cancel
 
@@ -100,12 +109,22 @@ def run(
         "--batch", batch, {"TEXT": text, "--file": file, "--key": key, "--race": race > 1, "--after": after}
     )
     _refuse_together("--race", race > 1, {"--connection": connection})
-    _refuse_together("--accept", accept, {"--batch": batch, "--label": label is not None})
+    many: dict[str, object] = {"--batch": batch, "--label": label is not None}
+    _refuse_together("--accept", accept, many)
+    _refuse_together("--attach", attach, many)
+    _refuse_together("--ask", ask, many | {"--race": race > 1, "--accept": accept})
     _refuse_together("--after", after, {"--base": base, "--include-dirty": include_dirty})
     if budget is not None and not batch and label is None:
         raise UsageError(
             "--budget is for a batch. One task's budget is `spend_usd_max` under [policy] in idkmesh.toml."
         )
+    installation, attached = Installation(), attachments.read_files(attach or [])
+
+    def as_given(work: "WorkUnit") -> "WorkUnit":
+        return attachments.attach(installation.artifacts, work, attached).model_copy(
+            update={"is_question": ask}
+        )
+
     if issue is not None or label is not None:
         from idkmesh.cli import issues
 
@@ -122,11 +141,11 @@ def run(
         )
         options = issues.RunOptions(connection, again, dry_run, detach, timeout, json)
         if issue is not None:
-            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, accept or [], options)))
+            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, accept or [], as_given, options)))
         raise typer.Exit(asyncio.run(issues.run_label(label or "", budget, max_unreviewed, options)))
     if batch:
         from idkmesh.service.delegations.task_files import read_batch
-    works, installation = read_batch(batch) if batch else [task_from(text, file)], Installation()
+    works = read_batch(batch) if batch else [as_given(task_from(text, file))]
 
     async def delegate() -> int:
         spec = tasks.SourceSpec(
@@ -141,6 +160,8 @@ def run(
             tasks.request_for(installation, work, pinned, connection=connection, ignore_failing=lenient)
             for work in works
         ]
+        for warning in [] if batch else await named_files.warnings(works[0], pinned, spec.folder):
+            notice(warning)
         notices = print_notices(installation, pinned)
         if dry_run or batch or race > 1:
             await notices

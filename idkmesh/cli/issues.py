@@ -1,5 +1,7 @@
 """`run --issue` and `run --label`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,6 +9,7 @@ from idkmesh.cli.groups import follow_batch
 from idkmesh.cli.routes import print_dry_run
 from idkmesh.cli.run_output import follow_and_present, print_notices
 from idkmesh.cli.terminal import notice
+from idkmesh.domain.work import WorkUnit
 from idkmesh.service.delegations.groups import BatchLimits
 from idkmesh.service.forge import issues
 from idkmesh.service.installation import Installation
@@ -23,9 +26,16 @@ class RunOptions(NamedTuple):
     json: bool
 
 
-async def run_issue(issue: str, key: str | None, accept: list[Path], options: RunOptions) -> int:
+async def run_issue(
+    issue: str,
+    key: str | None,
+    accept: list[Path],
+    as_given: Callable[[WorkUnit], WorkUnit],
+    options: RunOptions,
+) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, options.connection)
+    named = replace(named, request=named.request.model_copy(update={"work": as_given(named.request.work)}))
     if accept:
         named = await issues.with_acceptance(named, Path.cwd(), accept)
     await print_notices(installation, await named.sync.pinned_source())

@@ -12,7 +12,9 @@ from idkmesh.presentation.next_commands import next_commands
 from idkmesh.service.delegations.views import as_json
 
 STYLES = {
-    **dict.fromkeys((State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED), "green"),
+    **dict.fromkeys(
+        (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED, State.ANSWERED), "green"
+    ),
     **dict.fromkeys((State.REJECTED, State.CANCELLED, State.FAILED), "red"),
     State.BLOCKED: "yellow",
 }
@@ -33,6 +35,8 @@ def present(
         d.candidate_run and d.candidate_run.verification and d.detail == d.candidate_run.verification.summary
     ):
         say(f"\n{d.detail}", "yellow")
+    if d.answer and not brief:
+        say(f"\n{d.answer}")
     if d.route and not brief and not d.runs:
         say("\n" + "\n".join(f"  {one_line(line, 400)}" for line in d.route.explanation), "dim")
     if d.runs and not brief:

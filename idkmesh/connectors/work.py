@@ -8,7 +8,9 @@ from pathlib import Path
 
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.evidence import clipped
 from idkmesh.domain.jobs import Dispatch
+from idkmesh.domain.observation import MAX_ANSWER_BYTES, MAX_SUMMARY_BYTES
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import GitUser
 from idkmesh.execution.git.commit_checks import apply_attributes
@@ -18,6 +20,11 @@ from idkmesh.execution.host import Host
 
 def commit_message(dispatch: Dispatch) -> str:
     return f"{textwrap.shorten(dispatch.title, 72, placeholder='...')}\n\nIdkmesh-Run: {dispatch.run}\n"
+
+
+def closing_words(dispatch: Dispatch, words: str) -> str | None:
+    """An agent's last message, cut to the size that is stored."""
+    return clipped(words, MAX_ANSWER_BYTES if dispatch.is_question else MAX_SUMMARY_BYTES).strip() or None
 
 
 def commit_author(dispatch: Dispatch) -> GitUser | None:

@@ -64,7 +64,9 @@ class Request(Model):
         """A digest for finding duplicates: equal for the same repository, base commit, task, policy and
         options.
         """
-        incidental = {"work": {"source": {"repository", "branch", "author", "hosted", "uncommitted"}}}
+        incidental = {
+            "work": {"source": {"repository", "branch", "author", "hosted", "uncommitted", "folder"}}
+        }
         plain = self.model_copy(update={"work": self.work.normalized(), "first_connection": None})
         return digest_of(canonical(plain.model_dump(mode="json", exclude_defaults=True, exclude=incidental)))
 
@@ -329,7 +331,14 @@ class Delegation(_Record):
     @property
     def awaits_discovery(self) -> bool:
         """Whether the last run succeeded but its result has not yet been collected from the driver."""
-        return any(r.state is RunState.SUCCEEDED and not (r.candidate or r.failure) for r in self.runs[-1:])
+        return self.state is not State.ANSWERED and any(
+            r.state is RunState.SUCCEEDED and not (r.candidate or r.failure) for r in self.runs[-1:]
+        )
+
+    @property
+    def answer(self) -> str | None:
+        """The agent's answer to a question."""
+        return self.runs[-1].summary if self.state is State.ANSWERED else None
 
     @property
     def round(self) -> list[Run]:

@@ -212,6 +212,14 @@ class CandidateMissing(Model):
     remains: Remains
 
 
+class Answered(Model):
+    """A run answered the delegation's question. The answer is the `summary` of `remains`."""
+
+    type: Literal["delegation.answered"] = "delegation.answered"
+    run: str
+    remains: Remains
+
+
 class ResultNormalized(Model):
     """The candidate's manifest was stored, so the candidate can be verified."""
 
@@ -422,6 +430,7 @@ Event = (
     | RaceWon
     | CandidateDiscovered
     | CandidateMissing
+    | Answered
     | ResultNormalized
     | WriterUpdated
     | AcceptanceWritten

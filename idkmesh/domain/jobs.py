@@ -7,6 +7,7 @@ from datetime import datetime
 from pydantic import Field
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob
+from idkmesh.domain.attachments import Attachment
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.codes import Duty
@@ -47,6 +48,8 @@ class Dispatch(Model):
     source: Source
     start_from: CandidateReference | None = None
     instruction: Digest
+    is_question: bool = False
+    attachments: tuple[Attachment, ...] = ()
     requirements: Requirements
     credentials: tuple[str, ...] = ()
     allowance_usd: float = 0

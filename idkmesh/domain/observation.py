@@ -12,6 +12,7 @@ from idkmesh.domain.model import Model
 from idkmesh.domain.signed import Message
 
 MAX_SUMMARY_BYTES = 8000
+MAX_ANSWER_BYTES = 60_000
 
 
 class Usage(Model):

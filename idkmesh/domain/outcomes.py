@@ -17,6 +17,7 @@ class Totals(Model):
     accepted: int
     merged: int
     not_accepted: int
+    answered: int = 0
     open: int
     accepted_rate: Rate
     cost_usd: float

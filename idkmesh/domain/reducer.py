@@ -172,6 +172,11 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             run = d.run(event.run)
             run.failure, run.failure_detail = event.failure, event.detail
             run.artifacts, run.summary = event.remains.artifacts, event.remains.summary
+            run.checkpoint = event.remains.work or run.checkpoint
+        case e.Answered():
+            run = d.run(event.run)
+            run.artifacts, run.summary = event.remains.artifacts, event.remains.summary
+            return State.ANSWERED
         case e.ResultNormalized():
             run = d.run(event.run)
             run.manifest, run.artifacts = event.manifest, event.manifest.artifacts

@@ -130,6 +130,7 @@ class FinalMessage(Note):
         default=None, description="The digest of the final files. Default: the last checkpoint."
     )
     usage: ClaimedUsage = ClaimedUsage()
+    summary: Text = Field(default="", description="The agent's closing words, or its answer to a question.")
 
 
 class Complete(FinalMessage):

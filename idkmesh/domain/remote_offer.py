@@ -57,6 +57,7 @@ class Offer(Model):
         default=None, description="The last checkpoint's bundle, or the result's once the run has ended."
     )
     ending: Annotated[Ending, Field(discriminator="kind")] | None = None
+    summary: str = ""
     receipts: tuple[tuple[Digest, Receipt], ...] = ()
     noted: tuple[Digest, ...] = Field(
         default=(), description="Fingerprints of the refused messages that the ledger has recorded."

@@ -26,6 +26,7 @@ class Requirements(Model):
     network: Literal["none", "public"] = "none"
     sandbox: bool = True
     candidate_types: tuple[CandidateType, ...] = ("artifact_bundle", "pull_request")
+    attachments: bool = False
     external_processing: bool = True
     spend_usd_max: float = 0
     independent_review: bool = False

@@ -18,6 +18,7 @@ class RunOutcome(StrEnum):
     ESCALATED = "escalated"
     MOVED = "moved"
     WROTE_TESTS = "wrote_tests"
+    ANSWERED = "answered"
 
 
 class ReviewOutcome(StrEnum):
@@ -51,6 +52,8 @@ def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
     """
     if d.request.parent:
         return RunOutcome.WROTE_TESTS
+    if d.request.work.is_question:
+        return RunOutcome.ANSWERED
     if _is_move(d, index):
         return RunOutcome.MOVED
     while index + 1 < len(d.runs) and _is_move(d, index + 1):

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from idkmesh.domain.attachments import Attachment
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.hosted import Hosted
@@ -42,6 +43,7 @@ class Source(Model):
         description="The uncommitted changes as a bundle, since the repository does not have them.",
     )
     hosted: Hosted | None = None
+    folder: str | None = Field(default=None, description="The subfolder in which the task was given, if any.")
 
 
 class WorkUnit(Model):
@@ -52,6 +54,8 @@ class WorkUnit(Model):
     body: str = ""
     labels: tuple[str, ...] = ()
     issue: int | None = None
+    is_question: bool = Field(default=False, description="The agent answers in words, and changes nothing.")
+    attachments: tuple[Attachment, ...] = ()
     source: Source | None = Field(
         default=None, description="The repository and base commit. None in a preview."
     )

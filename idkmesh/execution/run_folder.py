@@ -82,6 +82,10 @@ class RunFolder:
         return self._lifeline.exists() and not self.remains.exists()
 
     @property
+    def attachments(self) -> Path:
+        return self.path / "attachments"
+
+    @property
     def exchange(self) -> Path:
         """The only subfolder that the sandbox can see. It holds the instruction and the agent's question."""
         return self.path / "exchange"

@@ -156,6 +156,8 @@ def _risk(c: ConnectionProfile, route: RoutingDecision, context: AdmissionContex
 
 
 def _tools(c: ConnectionProfile, route: RoutingDecision, context: AdmissionContext) -> str | None:
+    if route.requirements.attachments and c.families.execution != "local":
+        return "it runs elsewhere, and cannot be given attached files"
     needed = route.requirements.tools + (("network",) if route.requirements.network == "public" else ())
     lacking = [tool for tool in needed if tool not in c.tools]
     return f"its `tools` lack {', '.join(lacking)}" if lacking else None

@@ -9,6 +9,7 @@ from idkmesh.domain.connection import Billing, ConnectionProfile
 from idkmesh.domain.delegation import Delegation, RetryPlan, Run
 from idkmesh.domain.events import Blocked, Escalated
 from idkmesh.domain.observation import Failed
+from idkmesh.policy import endings
 from idkmesh.policy.admission import equivalence_key, top_tier, without_unasked_paid
 
 FIRST_BACKOFF_SECONDS = 2
@@ -205,12 +206,32 @@ def _retry_or_escalate(failed: FailedRun) -> Escalated | Blocked:
     return failed.block(BlockReason.ATTEMPTS_EXHAUSTED, advice, same)
 
 
+def _after_no_change(failed: FailedRun) -> Escalated | Blocked:
+    """Give the person the agent's reasons. An agent that gave none gets one more run, on the same tier."""
+    d, words = failed.delegation, failed.run.summary
+    if reason := endings.declared(words) or endings.explained(words):
+        plan = resumed(d, failed.run, "did not finish the task")
+        return Blocked(reason=reason, detail=f"The agent's own words, unchecked:\n\n{words}", plan=plan)
+    plan = _plan_after_bad_attempt(failed, tier=failed.run.tier, avoid=d.plan.avoid)
+    is_first = failed.count(frozenset({F.CANDIDATE_MISSING})) == 1
+    if (
+        is_first
+        and not failed.run.dispatch.is_question
+        and failed.count(BLAMED) < d.policy.limits.max_attempts
+    ):
+        return failed.retry("it did not say why, so it gets one more run", plan)
+    printed = "\n\n".join(dict.fromkeys(filter(None, (failed.failure.output.strip(), words))))
+    advice = f"It last printed:\n\n{printed}" if printed else "It printed nothing."
+    return failed.block(BlockReason.ATTEMPTS_EXHAUSTED, advice, plan)
+
+
 RESPONSES: Mapping[FailureCode, Callable[[FailedRun], Escalated | Blocked]] = {
     **dict.fromkeys(FailureCode, _block_for_operator),
     **dict.fromkeys(OUTAGES, _retry_after_outage),
     **dict.fromkeys(ENVIRONMENT, _retry_once),
     **dict.fromkeys(WINDOWS, _continue_once),
     **dict.fromkeys(BLAMED, _retry_or_escalate),
+    F.CANDIDATE_MISSING: _after_no_change,
     F.WORKER_LOST: _resume,
     F.BUDGET_EXHAUSTED: _out_of_budget,
 }

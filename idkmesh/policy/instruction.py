@@ -3,12 +3,29 @@
 from idkmesh.domain.codes import Duty
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Instruction
+from idkmesh.policy.endings import HOW_TO_END
 from idkmesh.policy.writer_instruction import writer_instruction
+
+_ANSWER = (
+    "Answer the question, or investigate what it asks. Read and run whatever you need. Nothing that you change "
+    "is kept. Your closing words are the answer, so make them complete, and name the files that they rest on."
+)
 
 
 def instruction_for(delegation: Delegation) -> Instruction:
+    instruction = _for_duty(delegation)
+    if not (folder := delegation.source.folder):
+        return instruction
+    where = f"The task was given in the folder `{folder}` of this repository. Its paths may start from there."
+    return instruction.model_copy(update={"context": (*instruction.context, where)})
+
+
+def _for_duty(delegation: Delegation) -> Instruction:
     if delegation.request.duty is Duty.TESTS:
         return writer_instruction(delegation)
+    words = "\n\n".join((delegation.request.work.text, *delegation.notes))
+    if delegation.request.work.is_question:
+        return Instruction(words=words, goal=_ANSWER, context=delegation.plan.context)
     policy, baseline = delegation.policy, delegation.baseline
     goal = "Revise the change that is already in the files" if delegation.origin else "Change the files"
     plan = [f"`{check.run}` must pass." for check in policy.checks.values()]
@@ -30,8 +47,9 @@ def instruction_for(delegation: Delegation) -> Instruction:
     if policy.policy.allowed:
         plan.append(f"Change only: {', '.join(policy.policy.allowed)}")
     return Instruction(
-        words="\n\n".join((delegation.request.work.text, *delegation.notes)),
-        goal=f"{goal} of this repository so that the task is done, and nothing more. You need not commit.",
+        words=words,
+        goal=f"{goal} of this repository so that the task is done, and nothing more. You need not commit. "
+        + HOW_TO_END,
         context=delegation.plan.context,
         verification=tuple(plan),
     )

@@ -166,7 +166,8 @@ def _apply_message(offer: Offer, note: m.Note, now: float) -> Offer:
         case m.FinalMessage():
             files = note.bundle if isinstance(note, m.Complete) else note.bundle or offer.files
             usage = o.Usage(**dict(note.usage))
-            return _with(offer, files=files, ending=_ending(offer, note).model_copy(update={"usage": usage}))
+            ending = _ending(offer, note).model_copy(update={"usage": usage})
+            return _with(offer, files=files, ending=ending, summary=note.summary)
     return offer
 
 

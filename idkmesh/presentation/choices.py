@@ -39,11 +39,16 @@ _FINISH, _BY_HAND, _FIX = (
     "Do it without an agent",
     "Fix the cause and retry",
 )
+_SAY_MORE = "Tell the agent more, or close it"
 _NEEDS: Mapping[str | None, Need] = {
     None: Need("Verified, ready for review", "Approve, revise or reject", "approve"),
     Verdict.INCONCLUSIVE: Need("Needs your judgement", "Judge what the checks could not", "revise"),
     Rejection.HUMAN_GATE_PENDING: Need("Waits at a gate", "Open a gate", "open_gate"),
     BlockReason.QUESTION_PENDING: Need("The agent has a question", "Answer a question", "answer"),
+    BlockReason.CANNOT_REPRODUCE: Need("The agent cannot reproduce it", _SAY_MORE, "revise"),
+    BlockReason.ALREADY_FIXED: Need("The agent says that it is already fixed", _SAY_MORE, "reject"),
+    BlockReason.TOO_BROAD: Need("The agent finds it too broad", _SAY_MORE, "revise"),
+    BlockReason.NO_CHANGE: Need("The agent changed nothing, and says why", _SAY_MORE, "revise"),
     BlockReason.OUTCOME_UNKNOWN: Need("Outcome unknown", "Reconcile", "reconcile"),
     Rejection.HUMAN_REQUIRED: Need("Only a person can do this", _BY_HAND, "reject"),
     BlockReason.DETERMINISTIC: Need("A script maintains this", _BY_HAND, "reject"),

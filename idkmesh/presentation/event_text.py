@@ -10,6 +10,7 @@ from idkmesh.domain.next_step import Step
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.states import RunState
 from idkmesh.domain.text import one_line
+from idkmesh.policy import endings
 
 DOING: Mapping[Step, str] = {
     Step.ADMIT: "waiting for a connection",
@@ -118,8 +119,12 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
                 f"{_run(event.run)} was refused for lack of capacity, and does not count: {event.detail}",
                 "yellow",
             )
+        case e.CandidateMissing() if endings.explained(event.remains.summary):
+            return f"{_run(event.run)} did not make the change, and says why", "yellow"
         case e.RunEnded() | e.CandidateMissing():
             return f"{_run(event.run)} ended with {event.failure}: {event.detail}", "red"
+        case e.Answered():
+            return f"{_run(event.run)} has answered", "green"
         case e.AgentCompleted():
             return f"{_run(event.run)} says that it is done", ""
         case e.Submitted():

@@ -105,10 +105,13 @@ def evidence_of(delegation: Delegation) -> Evidence:
     diff = run.manifest.summary if run and run.manifest else None
     if not run or not run.verification:
         summary = "The candidate has not been verified yet." if run else "There is no candidate yet."
+        if delegation.request.work.is_question:
+            summary = "This is a question. Nothing is changed, and nothing checks the answer."
         return Evidence(
             verdict=None,
             summary=summary,
             diff=diff,
+            claim=run.summary if run else None,
             attempts=attempts,
             writer_runs=writer_runs,
             cost_usd=delegation.cost_usd,
@@ -286,7 +289,9 @@ def _check_line(check: CheckEvidence) -> CheckLine:
 
 
 def _attempt(run: Run) -> Attempt:
-    if run.verification:
+    if run.dispatch.is_question and run.summary and run.state is RunState.SUCCEEDED:
+        outcome, detail = "answered", ""
+    elif run.verification:
         outcome, detail = str(run.verification.verdict), run.verification.summary
     elif run.question and run.state is RunState.CANCELLED and not run.failure:
         # An answer moves the run that asked to CANCELLED, which would mislead a reader. Show it as "asked".

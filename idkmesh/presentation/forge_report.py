@@ -52,6 +52,8 @@ def _parts(evidence: Evidence) -> Iterator[str]:
     yield from _items("Independent review", filter(None, [evidence.review]))
     if evidence.checks:
         yield "**Checks**\n\n" + bullets(f"{span(c.name)} {c.status}: {c.detail}" for c in evidence.checks)
+    if evidence.claim and evidence.verdict in QUOTABLE:
+        yield f"**The agent's own claim, unchecked**\n\n{block(evidence.claim, 3000)}"
     if diff := evidence.diff:
         files = bullets(
             f"{span(file.path)} {file.status}, +{file.added} -{file.deleted}" for file in diff.listed

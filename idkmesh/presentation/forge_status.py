@@ -10,6 +10,7 @@ from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, State
+from idkmesh.policy import endings
 from idkmesh.policy.forge import commands
 from idkmesh.policy.forge.marker import Marker
 from idkmesh.policy.forge.text import block, span
@@ -21,6 +22,7 @@ _HEADLINES: Mapping[State, str] = {
     State.AWAITING_HUMAN_DECISION: "a verified change waits for a decision",
     State.APPROVED: "approved",
     State.INTEGRATED: "merged",
+    State.ANSWERED: "answered",
     State.REJECTED: "rejected",
     State.CANCELLED: "cancelled",
     State.FAILED: "not started",
@@ -35,6 +37,7 @@ _PUBLIC_REASONS = (
         BlockReason.BRANCH_NOT_MADE,
         BlockReason.HEAD_UNREADABLE,
     ),
+    *endings.REASONS,
     *(Rejection.HUMAN_GATE_PENDING, Rejection.HUMAN_REQUIRED, BlockReason.UNSIGNED_CANCELLATION),
     *(Verdict.INCONCLUSIVE, Verdict.MISSING_EVIDENCE, FailureCode.VERIFICATION_FAILED),
 )
@@ -87,6 +90,8 @@ def shows_diff(d: Delegation) -> bool:
 
 def _summary(d: Delegation) -> str:
     pull = f"Pull request #{d.publication.pull_request.number}" if d.publication else ""
+    if d.answer:
+        return f"The agent's answer, unchecked:\n\n{block(d.answer, 30_000)}"
     if merge := d.merge:
         merged = f"{pull} was merged by {span(merge.by)} at {merge.head}."
         return merged if d.merged_as_verified else f"{merged} **What was merged is not what was verified.**"

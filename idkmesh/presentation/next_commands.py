@@ -31,6 +31,11 @@ def _for_state(d: Delegation) -> list[tuple[str, str]]:
         return [(f"git merge {d.branch}", "take the change")]
     if d.can_be_resumed:
         return _decisions(d)
+    if d.state is State.ANSWERED:
+        return [
+            ('idkmesh run "TASK"', "have a change made"),
+            (f"idkmesh logs {d.id}", "see what the agent did"),
+        ]
     if d.state in ENDED_STATES:
         return [('idkmesh run "TASK"', "start other work; with --again, this task once more")]
     if d.state not in NEEDS_A_PERSON:

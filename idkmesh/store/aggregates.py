@@ -32,8 +32,9 @@ _DAYS = select(
 ).group_by(_DAY, _d.state)
 _WAITS = select(_d.waited_seconds).where(_d.waited_seconds > 0).order_by(_d.waited_seconds)
 _KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate, _r.proof)
-# Do not count a run that wrote acceptance tests as an attempt at a change. Its cost is still included.
-_ATTEMPTS = func.count().filter(_r.fate.is_distinct_from(RunOutcome.WROTE_TESTS)).label("number")
+# A run that wrote acceptance tests or answered a question is no attempt at a change. Its cost is still included.
+_NO_ATTEMPTS = (RunOutcome.WROTE_TESTS, RunOutcome.ANSWERED)
+_ATTEMPTS = func.count().filter(func.coalesce(_r.fate, "").not_in(_NO_ATTEMPTS)).label("number")
 _RUNS = (
     select(*_KINDS, _ATTEMPTS, func.sum(_r.cost_usd).label("cost_usd"))
     .where(_r.ended_at.is_not(None), _r.fate.is_distinct_from(RunOutcome.MOVED))

@@ -27,9 +27,9 @@ class Audit:
 
 
 def referenced(value: object) -> Iterator[str]:
-    """The artifacts that an event names: attestations, bundles, instructions, acceptance tests."""
+    """The artifacts that an event names: attestations, bundles, instructions, acceptance tests, attachments."""
     if isinstance(value, dict):
-        if "locator" in value or "captured_at" in value or value.keys() == {"path", "digest"}:
+        if value.keys() & {"locator", "captured_at", "media_type"} or value.keys() == {"path", "digest"}:
             yield value["digest"]
         if "dispatched_at" in value:
             yield value["instruction"]

@@ -12,6 +12,7 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
+from idkmesh.domain.attachments import MAX_TOTAL_BYTES
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.service.auth import access
@@ -23,6 +24,8 @@ from idkmesh.web.thread_offload import in_thread
 
 # Room for the longest allowed task, even if every character is escaped.
 MAX_BODY_BYTES = 4 * 1024**2
+# These routes also have room for attachments, in Base64.
+_ROUTES_WITH_FILES = ("create_delegation", "preview_work_unit", "upload_attachment")
 SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -84,7 +87,8 @@ class AuthenticatedRoute(APIRoute):
 
     async def answer(self, request: Request, handle: Handler) -> Response:
         await in_thread(self._authenticate)(request)
-        return await handle(limited(request, MAX_BODY_BYTES))
+        takes_files = self.name in _ROUTES_WITH_FILES
+        return await handle(limited(request, MAX_BODY_BYTES + takes_files * MAX_TOTAL_BYTES * 4 // 3))
 
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()

@@ -64,6 +64,7 @@ def test_an_agent_that_changes_nothing_has_no_candidate(shared_mesh):
     shared_mesh.configure(shared_mesh.agent("echo I did it"))
     d = shared_mesh.run(code=3)
     assert d["reason"] == "attempts_exhausted"
+    assert d["detail"].endswith("It last printed:\n\nI did it")
     assert [(run["failure"], run["candidate"]) for run in d["runs"]] == [("candidate_missing", None)] * 2
     assert "no candidate" in shared_mesh.cli("approve", d["id"], "--override", "please", code=1).stderr
 

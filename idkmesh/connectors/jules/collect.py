@@ -11,7 +11,7 @@ from idkmesh.connectors.jules.branch import StartingBranch
 from idkmesh.connectors.jules.folder import Checkpoint, SessionFolder, read, write
 from idkmesh.connectors.jules.session_state import SessionState
 from idkmesh.connectors.jules.shapes import GitPatch
-from idkmesh.connectors.work import adopt, is_full_disk
+from idkmesh.connectors.work import adopt, closing_words, is_full_disk
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, Refused
@@ -53,6 +53,11 @@ class Collector:
 
     async def remains(self, state: SessionState, pull_request: str | None) -> Remains:
         """The session's result. Raises if GitHub is unavailable or the disk is full, so that the call is retried."""
+        said = state.last("agent", "person")
+        words = closing_words(self.dispatch, said.text) if said and said.kind == "agent" else None
+        return (await self._files(state, pull_request)).model_copy(update={"summary": words})
+
+    async def _files(self, state: SessionState, pull_request: str | None) -> Remains:
         dispatch = self.dispatch
         log = await asyncio.to_thread(
             self.host.artifacts.attest,

@@ -16,14 +16,13 @@ from idkmesh.connectors.local.preparation import prepare
 from idkmesh.connectors.local.program import ProgramDriver
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
-from idkmesh.connectors.work import attest_log, commit_author, commit_message, is_full_disk
+from idkmesh.connectors.work import attest_log, closing_words, commit_author, commit_message, is_full_disk
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.evidence import Names, clipped
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import (
-    MAX_SUMMARY_BYTES,
     Absent,
     Asked,
     Ending,
@@ -132,6 +131,7 @@ class LocalAgent:
             # Delete the folder through which the agent got its instruction and left its messages. The agent could
             # have written anything there, including a secret.
             await asyncio.to_thread(remove_tree, folder.exchange)
+            await asyncio.to_thread(remove_tree, folder.attachments)
             ResolvedSecrets(self._host.home, folder).forget()
             await (await self._workspaces(dispatch)).release(dispatch.id)
         return Remains.model_validate_json(saved.read_bytes())
@@ -180,7 +180,7 @@ class LocalAgent:
         # pieces of a secret that the redaction had missed.
         words = clipped(words, 4 * _MESSAGE_BYTES)
         words = self._without_secrets(words, folder, await self._workspace(dispatch))
-        return clipped(words, MAX_SUMMARY_BYTES) or None
+        return closing_words(dispatch, words)
 
     async def _snapshot(
         self,

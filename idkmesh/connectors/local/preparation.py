@@ -1,9 +1,10 @@
 """Prepares a local run: resolves its secrets, builds its checkout and writes its instruction."""
 
 import asyncio
+import shutil
 from collections.abc import Mapping
 
-from idkmesh.connectors.local.program import ProgramContext, ProgramDriver
+from idkmesh.connectors.local.program import AttachedFile, ProgramContext, ProgramDriver
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.codes import Duty
@@ -14,12 +15,25 @@ from idkmesh.execution.host import Host
 from idkmesh.execution.run_folder import RunFolder
 from idkmesh.policy.instruction import as_text
 from idkmesh.store import secrets
+from idkmesh.store.artifacts import Artifacts
 
 _HOW_TO_ADD = (
     "\nYou may add a dependency with the project's package manager, which can reach only {}. "
     "Record it in the manifest and lock file: the checks install from those.\n"
 )
+_HOW_TO_END = "\nYour closing words are your last message, unless you write them to {}.\n"
 _HOW_TO_ASK = "\nIf only a person can tell you how to go on, write your question to {} and exit.\n"
+
+
+def _write_attachments(
+    artifacts: Artifacts, dispatch: Dispatch, folder: RunFolder
+) -> tuple[AttachedFile, ...]:
+    folder.attachments.mkdir(exist_ok=True)
+    for each in dispatch.attachments:
+        shutil.copyfile(artifacts.path(each.digest), folder.attachments / each.name)
+    return tuple(
+        AttachedFile(folder.attachments / a.name, a.media_type, a.is_image) for a in dispatch.attachments
+    )
 
 
 async def prepare(
@@ -45,6 +59,9 @@ async def prepare(
         instruction += _HOW_TO_ADD.format(", ".join(workspace.setup_hosts)) if network else ""
     if dispatch.duty is not Duty.TESTS:  # A test writer never waits for a person.
         instruction += _HOW_TO_ASK.format(f"{exchange}/question")
+    instruction += _HOW_TO_END.format(f"{exchange}/summary")
+    if attachments := await asyncio.to_thread(_write_attachments, host.artifacts, dispatch, folder):
+        instruction += "\nThe person attached these files:\n" + "".join(f"- {a.path}\n" for a in attachments)
     folder.exchange.mkdir(exist_ok=True)
     (folder.exchange / "instruction.md").write_text(instruction, encoding="utf-8")
     setting = ProgramContext(
@@ -56,12 +73,14 @@ async def prepare(
         instruction=instruction,
         instruction_file=f"{exchange}/instruction.md",
         home=sandbox.inside("home", workspace.home),
+        attachments=attachments,
     )
     program, exposed = await driver.program(setting), driver.exposed(resolved)
     run_env = {
         "IDKMESH_RUN": dispatch.run,
         "IDKMESH_DUTY": dispatch.duty.value,
         "IDKMESH_SUMMARY": f"{exchange}/summary",
+        "IDKMESH_ATTACHMENTS": str(folder.attachments),
         "IDKMESH_INSTRUCTION": setting.instruction_file,
         "IDKMESH_QUESTION": f"{exchange}/question",
     }
@@ -72,7 +91,7 @@ async def prepare(
         stdin=folder.exchange / "instruction.md",
         exchange=folder.exchange,
         env={**driver.env, **program.env, **run_env},
-        read=(*driver.readable, *program.read),
+        read=(*driver.readable, *program.read, folder.attachments),
         network=network,
         forwards=program.forwards,
         redact=(*resolved.values(), *exposed),

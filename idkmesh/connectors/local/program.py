@@ -20,6 +20,15 @@ if TYPE_CHECKING:
     from idkmesh.execution.supervisor import Sidecar
 
 
+@dataclass(frozen=True)
+class AttachedFile:
+    """An attachment on disk. The sandbox shows it at the same path, read-only."""
+
+    path: Path
+    media_type: str
+    is_image: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class ProgramContext:
     """What a driver needs to build its `Program` for one run.
@@ -35,6 +44,7 @@ class ProgramContext:
     instruction: str
     instruction_file: str
     home: str
+    attachments: tuple[AttachedFile, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from types import UnionType
 from idkmesh.connectors.remote.assignment import assignment_of, offer_of
 from idkmesh.connectors.remote.folder import RemoteFolder
 from idkmesh.connectors.remote.offer_store import OfferStore
-from idkmesh.connectors.work import adopt, attest_log, is_full_disk
+from idkmesh.connectors.work import adopt, attest_log, closing_words, is_full_disk
 from idkmesh.domain import observation as o
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
@@ -160,7 +160,11 @@ class RemoteAgent:
             refusal = o.Failed(code=error.code, detail=str(error))
             return o.Remains(refusal=refusal, artifacts=artifacts, usage=usage, began=True)
         return o.Remains(
-            work=work, artifacts=(*artifacts, *bundle), usage=usage, began=offer.worker is not None
+            work=work,
+            artifacts=(*artifacts, *bundle),
+            usage=usage,
+            summary=closing_words(dispatch, offer.summary),
+            began=offer.worker is not None,
         )
 
     async def _log(self, dispatch: Dispatch, offer: Offer) -> tuple[Attestation, ...]:

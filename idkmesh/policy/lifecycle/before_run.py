@@ -211,6 +211,8 @@ def _new_dispatch(
         source=d.source,
         start_from=start_from,
         instruction=instruction,
+        is_question=d.request.work.is_question,
+        attachments=d.request.work.attachments,
         requirements=d.route.requirements,
         policy=d.policy,
         dispatched_at=journal.now,

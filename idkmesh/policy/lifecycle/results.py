@@ -14,6 +14,7 @@ from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.review import Review
 from idkmesh.domain.states import State
+from idkmesh.policy import endings
 from idkmesh.policy.admission import AdmissionContext, reviewer_for
 from idkmesh.policy.escalation import escalate
 from idkmesh.policy.lifecycle import acceptance
@@ -25,6 +26,7 @@ VERIFIER_TRIES = 3
 AMPLE_FOR_A_REVIEW_USD = 2
 
 _UNREVISED = Failed(code=FailureCode.CANDIDATE_MISSING, detail="The agent left the candidate as it was")
+_GAVE_UP = Failed(code=FailureCode.CANDIDATE_MISSING, detail="The agent did not make the change")
 _NO_REVIEWER = "No usable model connection of another family is configured."
 
 
@@ -39,14 +41,18 @@ def record_discovery(journal: Journal, found: Discovery, connections: Sequence[C
         journal.add(e.Blocked(reason=FailureCode.CONFIGURATION_ERROR, detail=detail))
         return
     run, manifest = d.runs[-1], found.manifest
+    if run.dispatch.is_question and found.remains.summary:
+        journal.add(e.Answered(run=run.id, remains=found.remains))
+        return
     unrevised = manifest and d.origin and d.origin.tree == manifest.candidate.tree
-    if manifest and (run.dispatch.is_submission or not unrevised):
+    gave_up = not d.request.parent and endings.declared(found.remains.summary)
+    if manifest and (run.dispatch.is_submission or not (unrevised or gave_up)):
         journal.add(
             e.CandidateDiscovered(run=run.id, candidate=manifest.candidate, summary=found.remains.summary)
         )
         journal.add(e.ResultNormalized(run=run.id, manifest=manifest))
         return
-    failure = found.failure or _UNREVISED
+    failure = found.failure or (_GAVE_UP if gave_up else _UNREVISED)
     journal.add(
         e.CandidateMissing(run=run.id, failure=failure.code, detail=failure.detail, remains=found.remains)
     )

@@ -62,7 +62,7 @@ def next_step(d: Delegation) -> Step:
         return Step.STOP if d.cancelling or run.overdue else _BY_RUN_STATE[run.state]
     if pull_requests.needs_publishing(d):
         return Step.PUBLISH
-    unchecked = d.baseline is None or d.baseline.cannot_run
+    unchecked = (d.baseline is None or d.baseline.cannot_run) and not d.request.work.is_question
     if d.state is State.ADMITTED and unchecked and (d.policy.checks or d.policy.setup or d.policy.build):
         return Step.CHECK_BASE
     if d.state is State.VERIFIED and d.candidate_run and d.candidate_run.review_order:

@@ -33,6 +33,8 @@ START_PATIENCE = timedelta(seconds=30)
 
 def why_not_wanted(work: WorkUnit, policy: ProjectPolicy) -> str | None:
     """Why the task or policy rules out writing acceptance tests, or None. Ignores which agents are available."""
+    if work.is_question:
+        return "the task is a question"
     if policy.policy.acceptance == "off":
         return '`policy.acceptance` is "off"'
     if not policy.checks:

@@ -43,6 +43,9 @@ def route(
     """
     issue = read(work)
     from_text, score = assess(issue, shipped_classifier)
+    if work.is_question:
+        # The built-in gates and holds protect against changes, and a question makes none.
+        from_text = [finding for finding in from_text if not (finding.gate or finding.authority)]
     from_project = list(maintainer_findings(policy.routing.rules, issue, work.labels, [*issue.files, *paths]))
     result = decide(
         [*from_project, *from_text, *path_findings(paths)], score, _reviewed(policy.routing.reviewed, work)
@@ -62,7 +65,7 @@ def route(
         floor=result.floor,
         risk_class=_risk(result),
         gates=result.gates,
-        requirements=_requirements(result, from_project, policy, ceilings),
+        requirements=_requirements(result, from_project, work, policy, ceilings),
         reasons=tuple(reason for reason, _ in explained),
         explanation=tuple(sentence for _, sentence in explained),
     )
@@ -108,7 +111,11 @@ def _risk(result: RouteResult) -> Risk:
 
 
 def _requirements(
-    result: RouteResult, findings: Sequence[RuleMatch], policy: ProjectPolicy, ceilings: Ceilings
+    result: RouteResult,
+    findings: Sequence[RuleMatch],
+    work: WorkUnit,
+    policy: ProjectPolicy,
+    ceilings: Ceilings,
 ) -> Requirements:
     return Requirements(
         task_classes=tuple(sorted({name for finding in findings for name in finding.task_classes})),
@@ -116,7 +123,10 @@ def _requirements(
         network=ceilings.network if any(finding.network for finding in findings) else "none",
         external_processing=ceilings.external_processing and policy.policy.external_processing,
         spend_usd_max=lowest(ceilings.spend_usd_max, policy.policy.spend_usd_max) or 0,
-        independent_review=result.tier is Tier.T4,
+        candidate_types=("artifact_bundle",) if work.is_question else ("artifact_bundle", "pull_request"),
+        # A hosted agent reads an issue's own images at their addresses.
+        attachments=any(not each.url for each in work.attachments),
+        independent_review=result.tier is Tier.T4 and not work.is_question,
         max_attempts=policy.limits.max_attempts,
         max_attempts_per_tier=policy.limits.max_attempts_per_tier,
         max_runs=policy.limits.max_runs,

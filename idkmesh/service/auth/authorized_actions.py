@@ -12,7 +12,7 @@ from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import ROLES_FOR
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service.auth.access import Caller, find, repositories_of
-from idkmesh.service.delegations import acceptance_files, decisions, submit, tasks
+from idkmesh.service.delegations import acceptance_files, attachments, decisions, submit, tasks
 from idkmesh.service.delegations.preview import Preview, Previewer
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -43,6 +43,7 @@ class TaskRequest:
     ignore_failing: bool = False
     accept: tuple[tuple[str, str], ...] = ()
     """The path and the text of each acceptance test file."""
+    attach: tuple[attachments.NamedContent, ...] = ()
 
 
 def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
@@ -69,12 +70,15 @@ async def _build_request(
     # Without this check, git would search the parent folders and could find another repository.
     if not (folder / ".git").exists():
         raise UsageError(f"The repository {folder} is gone. Put it back.")
+    if task.work.is_question and task.accept:
+        raise UsageError("A question changes nothing, so it takes no acceptance test. Leave one of them out.")
     spec = tasks.SourceSpec(
         folder=folder, base=task.base, accept_contents=acceptance_files.by_path(task.accept)
     )
     pinned = await tasks.pin_source(installation, spec)
+    work = attachments.attach(installation.artifacts, task.work, task.attach)
     request = tasks.request_for(
-        installation, task.work, pinned, connection=task.connection, ignore_failing=task.ignore_failing
+        installation, work, pinned, connection=task.connection, ignore_failing=task.ignore_failing
     )
     return request.model_copy(update={"first_connection": task.first_connection}), pinned
 

@@ -10,7 +10,7 @@ from idkmesh.domain import outcomes as o
 from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.run_outcome import ReviewOutcome, RunOutcome
-from idkmesh.domain.states import NEEDS_A_PERSON, State
+from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
 from idkmesh.store.aggregates import Group, read_aggregates
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.scope import Scope
@@ -79,7 +79,7 @@ def _longest(groups: Sequence[Group], now: datetime) -> float:
 def _count_by_ending(groups: Sequence[Group]) -> tuple[int, int, int]:
     accepted = _count(groups, lambda g: g.state in _ACCEPTED)
     not_accepted = _count(groups, lambda g: g.state in _NOT_ACCEPTED)
-    return accepted, not_accepted, _count(groups) - accepted - not_accepted
+    return accepted, not_accepted, _count(groups, lambda g: g.state not in (*ENDED_STATES, State.APPROVED))
 
 
 def _totals(days: Sequence[Group]) -> o.Totals:
@@ -89,6 +89,7 @@ def _totals(days: Sequence[Group]) -> o.Totals:
         accepted=accepted,
         merged=_count(days, lambda g: g.state == State.INTEGRATED),
         not_accepted=not_accepted,
+        answered=_count(days, lambda g: g.state == State.ANSWERED),
         open=still_open,
         accepted_rate=_per(accepted, accepted + not_accepted),
         cost_usd=_cost(days),

@@ -88,6 +88,7 @@ async def pin_source(installation: Installation, spec: SourceSpec) -> PinnedSour
         project=project_of(repository.git_dir),
         base=base,
         branch=branch,
+        folder=_subfolder(repository, spec.folder),
         author=identity and Author(name=identity.name, email=identity.email),
     )
     hidden = {**spec.accept_contents, **acceptance_files.read_files(repository.root, spec.accept_files)}
@@ -112,6 +113,12 @@ async def pin_source(installation: Installation, spec: SourceSpec) -> PinnedSour
         leaves_changes_out=not (spec.base or spec.include_dirty),
         acceptance=acceptance,
     )
+
+
+def _subfolder(repository: Repository, folder: Path) -> str | None:
+    root, folder = repository.root.resolve(), folder.resolve()
+    is_below = root in folder.parents and str(folder).isprintable()
+    return folder.relative_to(root).as_posix() if is_below else None
 
 
 def request_for(

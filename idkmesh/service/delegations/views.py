@@ -58,6 +58,8 @@ def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
         "repository": d.source.repository,
         "base": d.source.base,
         "issue": d.request.work.issue,
+        "answer": d.answer,
+        "attachments": [each.model_dump(mode="json") for each in d.request.work.attachments],
         "pull_request": d.publication and d.publication.pull_request.model_dump(mode="json"),
         "merged_as_verified": d.merged_as_verified if d.merge else None,
         "group": d.request.group,

@@ -138,6 +138,7 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
     require_unclaimed(sync, thread, text)
     triggers.require_unchanged(trigger, text, await sync.remarks(thread, trigger))
     work = await sync.work(thread, text, trigger)
+    work = work.model_copy(update={"is_question": "--ask" in trigger.command().options})
     since = triggers.start_of(trigger, thread.comments, earlier)
     hidden = acceptance_files.by_path(acceptance_blocks(trigger.text))
     pinned = await pinned.with_acceptance(installation, hidden)

@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, create_model
 
 from idkmesh.domain.acceptance import MAX_FILE_BYTES, MAX_FILES
+from idkmesh.domain.attachments import MAX_ATTACHMENTS, Attachment
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, Duty, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
@@ -39,9 +40,11 @@ class Task(_Input):
     body: Annotated[str, Field(max_length=MAX_TASK_CHARACTERS)] = ""
     labels: Annotated[list[Annotated[str, Field(max_length=200)]], Field(max_length=100)] = []
     repository: Short | None = Field(default=None, description="One of the `repositories` of `/v1/me`.")
+    ask: bool = Field(default=False, description="The text is a question. Nothing is changed.")
 
     def work(self) -> WorkUnit:
-        return work_from(f"{self.title}\n{self.body}", tuple(self.labels))
+        work = work_from(f"{self.title}\n{self.body}", tuple(self.labels))
+        return work.model_copy(update={"is_question": self.ask})
 
 
 class TestFile(_Input):
@@ -51,6 +54,13 @@ class TestFile(_Input):
     content: Annotated[str, Field(max_length=MAX_FILE_BYTES)]
 
 
+class AttachedFile(_Input):
+    """A file for the agent, such as a screenshot or a log."""
+
+    name: Short
+    content: Base64Bytes
+
+
 class PlacedTask(Task):
     """A task with the repository and base to work on. `repository` may be left out if the token has only one."""
 
@@ -58,6 +68,7 @@ class PlacedTask(Task):
     connection: Name | None = Field(default=None, description="Use only this connection.")
     ignore_failing: bool = Field(default=False, description="Do not require what fails on the base to pass.")
     accept: list[TestFile] = Field(default=[], max_length=MAX_FILES, description="Tests that must pass.")
+    attach: list[AttachedFile] = Field(default=[], max_length=MAX_ATTACHMENTS)
 
     def task_request(self) -> TaskRequest:
         return TaskRequest(
@@ -67,6 +78,7 @@ class PlacedTask(Task):
             connection=self.connection,
             ignore_failing=self.ignore_failing,
             accept=tuple((file.path, file.content) for file in self.accept),
+            attach=tuple((file.name, file.content) for file in self.attach),
         )
 
 
@@ -156,6 +168,8 @@ class Delegation(_Output):
     state: State
     reason: str | None
     detail: str | None
+    answer: str | None = Field(description="The agent's answer to a question, in the state `answered`.")
+    attachments: list[Attachment]
     branch: str | None
     repository: str
     base: str

@@ -22,7 +22,7 @@ _VIEWS: Mapping[View, tuple[State, ...]] = {
     "at_work": tuple(s for s in State if s not in (*ENDED_STATES, *NEEDS_A_PERSON, State.APPROVED)),
     "waiting": tuple(NEEDS_A_PERSON),
     "accepted": (State.APPROVED, State.INTEGRATED),
-    "closed": (State.REJECTED, State.CANCELLED, State.FAILED),
+    "closed": (State.REJECTED, State.CANCELLED, State.FAILED, State.ANSWERED),
 }
 
 router = page_router()

@@ -6,14 +6,17 @@ from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import Form, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from idkmesh.domain.attachments import MAX_ATTACHMENTS
 from idkmesh.domain.codes import Role
 from idkmesh.domain.connection import Kind
-from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.work import work_from
 from idkmesh.presentation.event_text import route_facts
 from idkmesh.service.auth import access, authorized_actions
+from idkmesh.service.delegations import attachments
+from idkmesh.store.artifacts import Artifacts
 from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
 from idkmesh.web.problems import status_of
 from idkmesh.web.thread_offload import in_thread, on_side_loop
@@ -33,17 +36,22 @@ class Draft(BaseModel):
     ignore_failing: bool = False
     accept_path: str = ""
     accept_text: str = ""
+    ask: bool = False
+    attached: list[str] = Field(default=[], max_length=5 * MAX_ATTACHMENTS)
+    """For each uploaded file, its receipt, a space and its name."""
     again: bool = False
     once: str = ""
     """A random value for each form. If `again` is set, it goes in the idempotency key, so a double click runs once."""
     dispatch: str = ""
     """The previewed request's `identity()`, a space, and the connection that the preview said would run the task."""
 
-    def task_request(self) -> authorized_actions.TaskRequest:
+    def task_request(self, artifacts: Artifacts) -> authorized_actions.TaskRequest:
         # A browser sends every line break of a text area as CRLF.
         test = (self.accept_path.strip(), self.accept_text.replace("\r\n", "\n"))
+        uploads = (entry.partition(" ") for entry in self.attached)
         return authorized_actions.TaskRequest(
-            work=work_from(self.text),
+            work=work_from(self.text).model_copy(update={"is_question": self.ask}),
+            attach=tuple(attachments.uploaded(artifacts, name, receipt) for receipt, _, name in uploads),
             repository=self.repository or None,
             base=self.base.strip() or None,
             connection=self.connection or None,
@@ -61,7 +69,7 @@ async def show_form(visit: Authenticated) -> Response:
 @on_side_loop
 async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form()]) -> Response:
     try:
-        task = draft.task_request()
+        task = draft.task_request(visit.installation.artifacts)
         request, preview, notices = await authorized_actions.preview(visit.installation, visit.caller, task)
         identity, _, promised = draft.dispatch.partition(" ")
         if identity == request.identity():
@@ -83,6 +91,17 @@ async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form
     return await _form(
         visit, draft, request=request, preview=preview, notices=notices, may_dispatch=may_dispatch
     )
+
+
+@router.post("/new/attachments")
+async def upload_attachment(visit: Authenticated, name: str) -> Response:
+    visit.caller.require(*authorized_actions.PREVIEWERS)
+    file = name, await visit.request.body()
+    try:
+        receipt = await in_thread(attachments.keep_upload)(visit.installation.artifacts, file)
+    except UsageError as error:
+        return Response(str(error), HTTPStatus.UNPROCESSABLE_ENTITY, media_type="text/plain")
+    return await in_thread(page)(visit, "attached.html", HTTPStatus.CREATED, entry=f"{receipt} {name}")
 
 
 @in_thread
