@@ -29,7 +29,7 @@ def test_closing_words_say_why_nothing_changed(words, reason, is_declared):
 def test_a_question_passes_the_built_in_gates_but_not_the_maintainers():
     task = work_from("Change how the login checks a password hash")
     question = task.model_copy(update={"is_question": True})
-    own = ProjectPolicy.model_validate({"routing": {"rules": [{"text": ["login"], "gate": "ours"}]}})
+    own = ProjectPolicy.model_validate({"routing": {"rules": [{"phrases": ["login"], "gate": "ours"}]}})
     assert routing.route(task, ProjectPolicy(), Ceilings()).gates
     assert not routing.route(question, ProjectPolicy(), Ceilings()).gates
     assert routing.route(question, own, Ceilings()).gates == ("ours",)
