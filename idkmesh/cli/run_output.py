@@ -15,7 +15,9 @@ async def print_notices(installation: "Installation", pinned: "PinnedSource") ->
 
     drivers = installation.registry.drivers.values()
     secrets = [driver.secret for driver in drivers if driver.secret and driver.enabled]
-    for message in (*await pinned.notices(), *env_var_warnings(installation, secrets)):
+    root = pinned.repository.root
+    own = dict.fromkeys(message for driver in drivers if driver.enabled for message in driver.notices(root))
+    for message in (*await pinned.notices(), *own, *env_var_warnings(installation, secrets)):
         notice(message)
 
 

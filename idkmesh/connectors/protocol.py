@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Protocol, runtime_checkable
 
 from pydantic import Field
@@ -68,6 +69,10 @@ class Driver(Model):
     def metered_price(self, others: Mapping[str, Driver]) -> Price | None:
         """The price of a connection that is billed by the token. The lookup can be slow, so the profile omits it."""
         return None
+
+    def notices(self, root: Path) -> list[str]:
+        """What to tell a user who starts a task in the repository at `root`, such as files that will not be loaded."""
+        return []
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         """A line for `connections probe`, such as the model's identity."""

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from os.path import isfile
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -16,9 +17,11 @@ from idkmesh.connectors.models.drivers import checked_url
 from idkmesh.connectors.presets import PRESETS
 from idkmesh.connectors.presets.logins import token_in
 from idkmesh.connectors.presets.preset import Login, preset
+from idkmesh.connectors.presets.skills import skills_in
 from idkmesh.connectors.registry import BUILT_IN
 
 _TIERS = {"small": ["T1"], "standard": ["T1", "T2"], "strong": ["T1", "T2", "T3", "T4"]}
+_SHARED_SKILLS = ".agents/skills"
 _ANY_TASK = {"tiers": _TIERS["strong"], "max_risk": "high"}
 
 
@@ -46,7 +49,9 @@ def detect_connections(environ: Mapping[str, str], home: Path) -> DetectedConnec
     logins = [detection for name in installed if (detection := _detect_login(name, environ, home))]
     subscribed = [detection.agent for detection in logins if detection.agent]
     api_keys = [
-        detection for name in catalog().providers if (detection := _detect_api_key(name, installed, environ))
+        detection
+        for name in catalog().providers
+        if (detection := _detect_api_key(name, installed, environ, home))
     ]
     notes = [detection.note for detection in (*logins, *api_keys)]
     usable = {detection.agent for detection in (*logins, *api_keys) if detection.agent}
@@ -60,11 +65,30 @@ def detect_connections(environ: Mapping[str, str], home: Path) -> DetectedConnec
             f'To use it, add a connection with `driver = "{name}"`' if usable else f"Export {keys} for it"
         )
         notes.append(f"Found {preset(name).title}, which has no connection yet. {remedy}.")
+    if own := {key: paths for name in sorted(usable) for key, paths in _own_setup(name, home).items()}:
+        notes.append(
+            f"Found your own {' and '.join(f'{key} ({path})' for key, path in own.items())}. Agents run without "
+            f"them, unless you uncomment {' and '.join(f'`{key}`' for key in own)} under a connection in config.toml."
+        )
     if not usable:
         notes.append(_how_to_add(installed))
     return DetectedConnections(
         "\n".join(detection.toml for detection in (*logins, *api_keys) if detection.toml), notes
     )
+
+
+def _own_setup(agent: str, home: Path) -> dict[str, str]:
+    """The user's instructions and skills, by their keys. Those that they keep for this agent come first."""
+    places = [place for name in (agent, *PRESETS) if (place := preset(name).personal)]
+    found = {
+        "instructions": [place.instructions for place in places if isfile(home / place.instructions)],  # noqa: PTH113
+        "skills": [path for path in (*(p.skills for p in places), _SHARED_SKILLS) if skills_in(home / path)],
+    }
+    return {key: f"~/{paths[0]}" for key, paths in found.items() if paths}
+
+
+def _offer(agent: str, home: Path) -> str:
+    return "".join(f'# {key} = "{path}"\n' for key, path in _own_setup(agent, home).items())
 
 
 def _how_to_add(installed: list[str]) -> str:
@@ -98,7 +122,9 @@ def _keys_for(name: str) -> Iterator[str]:
     )
 
 
-def _detect_api_key(name: str, installed: list[str], environ: Mapping[str, str]) -> _Detection | None:
+def _detect_api_key(
+    name: str, installed: list[str], environ: Mapping[str, str], home: Path
+) -> _Detection | None:
     provider = catalog().providers[name]
     if not (variable := _first_set(provider.key_variables, environ)):
         return None
@@ -120,6 +146,7 @@ def _detect_api_key(name: str, installed: list[str], environ: Mapping[str, str])
                     f"{agent}-{size}" if preset(agent).maker else f"{agent}-{name}-{size}",
                     agent_keys | limits,
                 )
+                + _offer(agent, home)
             )
         if agent or size == "strong":
             keys = server | {"secret": f"env:{variable}", "name": model, "tiers": _TIERS[size]}
@@ -140,7 +167,9 @@ def _detect_login(name: str, environ: Mapping[str, str], home: Path) -> _Detecti
             f"# Your {agent_preset.title} subscription: one run at a time, capped by `max_runs_per_day`.\n"
         )
         return _Detection(
-            f"Found a {agent_preset.title} subscription login.", heading + _table(name, table), name
+            f"Found a {agent_preset.title} subscription login.",
+            heading + _table(name, table) + _offer(name, home),
+            name,
         )
     if not (home / login.saved_at).is_file() or login.token_at:
         return None

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from idkmesh.connectors.gateway.driver import GatewayDriver
 from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.local.program import Program, ProgramContext
 from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
 from idkmesh.connectors.models.protocols import PROTOCOLS
 from idkmesh.connectors.models.upstream import Upstream
+from idkmesh.connectors.presets import repo_hooks
 from idkmesh.connectors.presets.logins import upstream_of
+from idkmesh.connectors.presets.own_setup import OwnSetupDriver
 from idkmesh.connectors.presets.preset import Login, Preset, combined, preset
-from idkmesh.connectors.presets.repo_instructions import (
-    personal_instructions,
-    refuse_unstoppable_hooks,
-    repo_instructions,
-)
 from idkmesh.connectors.presets.transcripts import closing_words, transcript
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
 from idkmesh.domain.codes import Duty, FailureCode, Rejection
@@ -40,10 +36,9 @@ _LOG_BYTES = 256 * 1024
 _OUTPUT_CHARACTERS = 4000
 
 
-class PresetDriver(GatewayDriver):
+class PresetDriver(OwnSetupDriver):
     """A connection to a known agent program, such as Claude Code or Codex."""
 
-    instructions: str | None = None
     repository_hooks: bool = False
     login: SecretReference | None = None
     name: ModelName | None = None
@@ -59,7 +54,7 @@ class PresetDriver(GatewayDriver):
         return self.preset.login if self.login else None
 
     def secrets(self, others: Mapping[str, Driver]) -> tuple[str, ...]:
-        return (self.login,) if self.login and self._subscription else super().secrets(others)
+        return (*([self.login] if self.login and self._subscription else ()), *super().secrets(others))
 
     def _refuse_ended_login(self) -> None:
         if self.login and self.preset.login_ended:
@@ -92,6 +87,8 @@ class PresetDriver(GatewayDriver):
             raise ValueError(
                 "a key belongs to a model connection. Move `secret` there, and name it in `model`."
             )
+        if self.mcp_servers and not self.preset.takes_mcp_servers:
+            raise ValueError(f"{title} cannot be given MCP servers. Remove `mcp_servers`.")
         if self.login and self.preset.login_ended:
             return  # The probe reports this connection, so that the other connections keep working.
         if self.login and not login:
@@ -118,8 +115,6 @@ class PresetDriver(GatewayDriver):
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
         self._refuse_ended_login()
-        if self.instructions:
-            personal_instructions(self.instructions)
         if self.login:
             self._login_upstream(await secrets.resolve(self.login))
         faults = await super().probe(host, others) + await self._relay_outage()
@@ -160,14 +155,28 @@ class PresetDriver(GatewayDriver):
     def upstream(self, setting: ProgramContext) -> Upstream | None:
         return self._login_upstream(setting.secrets[self.login]) if self.login else super().upstream(setting)
 
+    def notices(self, root: Path) -> list[str]:
+        markers = repo_hooks.not_loaded(self.preset, hooks_allowed=self.repository_hooks)
+        return repo_hooks.not_loaded_notices(self.preset, repo_hooks.files_in_folder(root, markers))
+
+    async def _check_hooks(self, setting: ProgramContext) -> None:
+        """Refuse hooks that the program would run unasked, and start the log with those that it will not load."""
+        if not self.repository_hooks:
+            await repo_hooks.refuse_unstoppable_hooks(setting, self.preset)
+        markers = repo_hooks.not_loaded(self.preset, hooks_allowed=self.repository_hooks)
+        if found := await repo_hooks.files_in_base(setting, markers):
+            notices = repo_hooks.not_loaded_notices(self.preset, found)
+            setting.folder.log.touch(mode=0o600)
+            setting.folder.log.write_text("".join(f"idkmesh: {each}\n" for each in notices), encoding="utf-8")
+
     async def program(self, setting: ProgramContext) -> Program:
         self._refuse_ended_login()
         agent_preset, login, upstream = self.preset, self._subscription, self.upstream(setting)
-        if not self.repository_hooks:
-            await refuse_unstoppable_hooks(setting, agent_preset)
+        await self._check_hooks(setting)
         access = self.access(setting, upstream) if upstream else None
         model = upstream.model if upstream else self.name
-        instruction = await repo_instructions(setting, agent_preset.reads, self.instructions)
+        instruction = await self.full_instruction(setting, agent_preset.reads, agent_preset.skills_at)
+        servers = self.resolved_servers(setting)
         protocol = (
             agent_preset.protocol_among(upstream.protocols, model or "") if upstream and not login else None
         )
@@ -178,6 +187,7 @@ class PresetDriver(GatewayDriver):
             agent_preset.named if model else None,
             agent_preset.hooks if self.repository_hooks else agent_preset.no_hooks,
             None if self.web_search else agent_preset.no_web,
+            agent_preset.mcp.holding(servers) if servers and agent_preset.mcp else None,
         )
         # The program's settings go beside the instruction file, and are deleted with the run. The sandbox's home is
         # unsuitable, because setup may have left symlinks or settings of its own there.
@@ -191,16 +201,15 @@ class PresetDriver(GatewayDriver):
             "instruction_file": str(instruction_file),
         }
         settings = combined(filter(None, layers), values)
-        files = dict(settings.file_texts())
         folder = setting.folder.exchange / "agent"
         folder.mkdir(mode=0o700, exist_ok=True)
-        for name, text in {**files, f"../{instruction_file.name}": instruction}.items():
+        for name, text in settings.file_texts():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
         command = (agent_preset.executable, *settings.arguments)
         if access:
-            return access.program(command, settings.env, ())
-        return Program(command=command, env=settings.env)
+            return access.program(command, settings.env, self.server_paths())
+        return Program(command=command, env=settings.env, read=self.server_paths())
 
     def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
         ending = super().ending(

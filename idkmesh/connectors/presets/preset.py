@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, reduce
 from pathlib import Path
 from string import Template
@@ -10,6 +10,7 @@ from typing import Any
 
 from idkmesh.connectors.models.model_rules import needs_responses_for_tools
 from idkmesh.connectors.models.protocols import ProtocolName
+from idkmesh.connectors.presets.mcp_servers import McpFormat, in_format
 from idkmesh.domain.model import Model
 
 
@@ -48,6 +49,25 @@ class Login(Model):
     settings: Settings = Settings()
 
 
+class McpSettings(Model):
+    """The settings file from which a program reads MCP servers. `arguments` are added only when there are servers."""
+
+    format: McpFormat
+    file: str
+    arguments: tuple[str, ...] = ()
+
+    def holding(self, servers: Mapping[str, Mapping[str, Any]]) -> Settings:
+        table = _map_strings(in_format(self.format, servers), lambda text: text.replace("$", "$$"))
+        return Settings(arguments=self.arguments, files={self.file: table})
+
+
+class Personal(Model):
+    """Where a user of the program keeps their own instructions and skills, relative to their home."""
+
+    instructions: str
+    skills: str
+
+
 class Preset(Model):
     """How to run one known agent program without a terminal."""
 
@@ -65,8 +85,14 @@ class Preset(Model):
     protocols: dict[ProtocolName, Settings]
     hooks: Settings = Settings()
     no_hooks: Settings = Settings()
+    hook_files: dict[str, str] = {}
+    """Files that `no_hooks` keeps from loading: a path pattern, and text that the file must contain."""
     unstoppable_hooks: dict[str, str] = {}
-    """Files that the program runs even with `no_hooks`: a path pattern, and text that the file must contain."""
+    """Files that the program runs even with `no_hooks`, in the same form."""
+    mcp: McpSettings | None = None
+    skills_at: str | None = None
+    """Where the program looks for skills, below $folder."""
+    personal: Personal | None = None
     no_web: Settings = Settings()
     login: Login | None = None
     login_ended: str | None = None
@@ -75,6 +101,10 @@ class Preset(Model):
     @property
     def maker(self) -> str | None:
         return self.login.provider if self.login else self.provider
+
+    @property
+    def takes_mcp_servers(self) -> bool:
+        return self.mcp is not None
 
     def protocol_among(self, offered: Iterable[ProtocolName], model: str = "") -> ProtocolName | None:
         shared = [protocol for protocol in offered if protocol in self.protocols]
@@ -91,7 +121,8 @@ def preset(name: str) -> Preset:
 
 def combined(layers: Iterable[Settings], values: Mapping[str, str]) -> Settings:
     """Merge the layers in order, and substitute `values` for the $placeholders."""
-    return Settings.model_validate(_filled(reduce(_merged, (layer.model_dump() for layer in layers)), values))
+    merged = reduce(_merged, (layer.model_dump() for layer in layers))
+    return Settings.model_validate(_map_strings(merged, lambda text: Template(text).substitute(values)))
 
 
 def _merged(one: Any, other: Any) -> Any:
@@ -100,12 +131,12 @@ def _merged(one: Any, other: Any) -> Any:
     return one + other if isinstance(one, tuple) else other
 
 
-def _filled(part: Any, values: Mapping[str, str]) -> Any:
+def _map_strings(part: Any, change: Callable[[str], str]) -> Any:
     if isinstance(part, dict):
-        return {_filled(key, values): _filled(value, values) for key, value in part.items()}
+        return {change(key): _map_strings(value, change) for key, value in part.items()}
     if isinstance(part, tuple | list):
-        return [_filled(item, values) for item in part]
-    return Template(part).substitute(values) if isinstance(part, str) else part
+        return [_map_strings(item, change) for item in part]
+    return change(part) if isinstance(part, str) else part
 
 
 def _json(value: object) -> str:

@@ -1,11 +1,8 @@
-"""Passes a repository's instruction files on to an agent, and refuses hooks that cannot be disabled."""
+"""Passes a repository's instruction files on to an agent."""
 
-import fnmatch
 from collections.abc import Collection
 
 from idkmesh.connectors.local.program import ProgramContext
-from idkmesh.connectors.presets.preset import Preset
-from idkmesh.domain.errors import UsageError
 from idkmesh.domain.evidence import clipped
 from idkmesh.store.config import read_text
 from idkmesh.util.files import expanded
@@ -16,19 +13,6 @@ MAX_INSTRUCTION_BYTES = 64 * 1024
 
 def personal_instructions(path: str) -> str:
     return read_text(expanded(path), MAX_INSTRUCTION_BYTES)
-
-
-async def refuse_unstoppable_hooks(setting: ProgramContext, preset: Preset) -> None:
-    source, hooks = setting.dispatch.source, preset.unstoppable_hooks
-    mirror = setting.host.mirror(source)
-    paths = await mirror.list_files(source.base) if hooks else []
-    markers = {path: marker for pattern, marker in hooks.items() for path in fnmatch.filter(paths, pattern)}
-    for path, content in (await mirror.read_files(source.base, markers) if markers else {}).items():
-        if markers[path].encode() in content:
-            raise UsageError(
-                f"{preset.title} cannot be kept from running the repository's {path}. To allow that inside "
-                f"the sandbox, set `repository_hooks = true` on the connection {setting.dispatch.connection}."
-            )
 
 
 async def repo_instructions(

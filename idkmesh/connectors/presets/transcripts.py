@@ -8,6 +8,7 @@ from idkmesh.connectors.models.loose_json import at, items, parsed, text
 
 _RESULT_LINES = 6
 _WIDTH = 200
+_EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _MAIN_ARGUMENTS = ("command", "file_path", "filePath", "pattern", "path", "dir_path", "description")
 
 
@@ -58,6 +59,11 @@ def _codex(event: Any) -> Iterator[str]:
             yield text(item, "text")
         case "item.completed", "file_change":
             yield from (_call(text(change, "kind"), change) for change in items(item, "changes"))
+        case "item.started", "mcp_tool_call":
+            yield _call(f"{text(item, 'server')}.{text(item, 'tool')}", at(item, "arguments"))
+        case "item.completed", "mcp_tool_call":
+            parts = "\n".join(text(part, "text") for part in items(item, "result", "content"))
+            yield from _result(parts or text(item, "error", "message"))
         case "item.completed", "web_search":
             yield _call("search", {"pattern": at(item, "query")})
         case ("item.completed", "error") | ("error" | "turn.failed", _):
@@ -106,6 +112,16 @@ def _prose(event: Any) -> str:
         case "text":
             return text(event, "part", "text")
     return ""
+
+
+def files_edited(event: Any) -> Iterator[str]:
+    """The files that the agent's editing tools changed in this event. A shell command does not report its files."""
+    for block in items(event, "message", "content"):
+        if at(block, "type") == "tool_use" and text(block, "name") in _EDITING_TOOLS:
+            yield text(block, "input", "file_path") or text(block, "input", "notebook_path")
+    if at(event, "type") == "item.completed":
+        yield from (text(change, "path") for change in items(event, "item", "changes"))
+    yield from (text(path) for path in items(event, "edited"))
 
 
 def closing_words(driver: str, lines: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from os import SEEK_END
 
 from idkmesh.connectors.presets import transcript
 from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.service.delegations.log_totals import totals
 from idkmesh.service.delegations.views import log_file, numbered_run
 from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
@@ -14,6 +15,7 @@ from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.home import Home
 
 _POLL_SECONDS = 0.2
+_TOTALS_SECONDS = 10
 _TAIL_BYTES = 128 * 1024
 _LONGEST_LINE = 4 * 1024**2
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -26,23 +28,43 @@ def transcripts(
     while True:
         for run in d.runs[index:number]:
             index += 1
-            yield run, transcript(run.dispatch.implementation, _lines(installation, run, follow=follow))
+            yield run, _transcript(installation, run, follow=follow)
         if not follow or number is not None or (is_idle(d) and index == len(d.runs)):
             return
         time.sleep(_POLL_SECONDS)
         d = installation.ledger.get(d.id)
 
 
+def _transcript(installation: Installation, run: Run, *, follow: bool) -> Iterator[str]:
+    """A run's transcript, which ends with its totals. While the run is followed, they also appear as they change."""
+
+    def present_totals() -> str | None:
+        now = installation.ledger.get(run.dispatch.delegation).run(run.id) if follow else run
+        return totals(installation.home, now, log_file(installation.artifacts, installation.home, now))
+
+    shown, due = None, time.monotonic()
+    for line in transcript(run.dispatch.implementation, _lines(installation, run, follow=follow)):
+        if follow and run.is_live and line.startswith("> ") and time.monotonic() >= due:
+            if (latest := present_totals()) and latest != shown:
+                yield (shown := latest)
+            due = time.monotonic() + _TOTALS_SECONDS
+        yield line
+    if (latest := present_totals()) and latest != shown:
+        yield latest
+
+
 def tail(artifacts: Artifacts, home: Home, run: Run) -> tuple[str, bool]:
-    """The end of a run's log, and whether earlier text was cut off."""
+    """The end of a run's transcript with its totals, and whether earlier text was cut off."""
+    file = log_file(artifacts, home, run)
     try:
-        with log_file(artifacts, home, run).open("rb") as log:
+        with file.open("rb") as log:
             is_cut = log.seek(max(log.seek(0, SEEK_END) - _TAIL_BYTES, 0)) > 0
             lines = log.read(_TAIL_BYTES).splitlines()
     except FileNotFoundError:
         return "", False
     whole = lines[1:] if is_cut and len(lines) > 1 else lines
-    return "\n".join(transcript(run.dispatch.implementation, map(_without_colours, whole))), is_cut
+    shown = transcript(run.dispatch.implementation, map(_without_colours, whole))
+    return "\n".join([*shown, *filter(None, [totals(home, run, file)])]), is_cut
 
 
 def _without_colours(line: bytes) -> str:

@@ -26,7 +26,9 @@ def found(tmp_path):
         assert KEY not in str(detected)
         assert not (tmp_path / "ran").exists()
         agents = {profile.name: profile for profile in registry.profiles if profile.kind == "agent"}
-        return SimpleNamespace(agents=agents, drivers=registry.drivers, notes=" ".join(detected.notes))
+        return SimpleNamespace(
+            agents=agents, drivers=registry.drivers, notes=" ".join(detected.notes), toml=text
+        )
 
     return detect
 
@@ -83,3 +85,11 @@ def test_gemini_cli_is_offered_only_with_googles_api_key(found):
     detected = found("gemini", files={".gemini/oauth_creds.json": KEY})
     assert ("login" in detected.notes, "Export GEMINI_API_KEY" in detected.notes) == (False, True)
     assert "gemini-cli-small" in found("gemini", GEMINI_API_KEY=KEY).agents
+
+
+def test_personal_instructions_and_skills_are_offered_and_not_used_unasked(found):
+    files = dict.fromkeys((".claude/CLAUDE.md", ".codex/AGENTS.md", ".claude/skills/tidy/SKILL.md"), "Mine.")
+    detected = found("codex", files=files, OPENAI_API_KEY=KEY)
+    assert "instructions (~/.codex/AGENTS.md) and skills (~/.claude/skills)" in detected.notes
+    assert detected.toml.count('# instructions = "~/.codex/AGENTS.md"\n# skills = "~/.claude/skills"\n') == 3
+    assert detected.drivers["codex-small"].instructions is None

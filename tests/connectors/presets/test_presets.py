@@ -19,7 +19,8 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.store.home import Home
 from tests.support.mesh import toml_table
 from tests.support.model_server import ModelServer, error
-from tests.support.repos import make_repo
+from tests.support.models import files_holding
+from tests.support.repos import make_repo, write_files
 
 ASK = """python3 -c '
 import os, urllib.request as u
@@ -61,7 +62,9 @@ def rig(tmp_path, monkeypatch):
 
         ending, remains = asyncio.run(to_its_end())
         log = (registry.host.home.run_folder(dispatch.id) / "log").read_text()
-        return SimpleNamespace(ending=ending, remains=remains, log=log)
+        return SimpleNamespace(
+            notices=registry.drivers["tested"].notices(repo), ending=ending, remains=remains, log=log
+        )
 
     with ModelServer() as server:
         monkeypatch.setenv("MODEL_KEY", server.key)
@@ -200,3 +203,67 @@ async def test_a_config_with_gemini_clis_ended_login_opens_and_says_what_to_do(r
 def test_the_gateway_also_serves_a_run_with_no_sandbox(rig):
     done = rig.run(ASK, model="llm", sandbox="none")
     assert (done.ending.kind, done.ending.usage.input_tokens) == ("completed", 1000)
+
+
+def server_table(**keys):
+    return toml_table("connections.tested.mcp_servers.docs", **keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({}, "docs: give it a `command` or a `url`"),
+        ({"command": ["serve --stdio"]}, "not a shell line"),
+        ({"command": ["serve"], "secret": "env:X"}, "goes with a `url`"),
+        ({"url": "https://mcp.example"}, 'Add `network = "public"`'),
+        ({"url": "https://mcp.example/?key=1"}, "a key belongs in `secret`"),
+        ({"url": "https://mcp.example", "secret": "plain-token"}, "env:"),
+    ],
+)
+def test_an_invalid_mcp_server_gets_one_clear_error(rig, keys, said):
+    with pytest.raises(UsageError, match=said):
+        rig.load(more=server_table(**keys), model="llm")
+
+
+def test_an_mcp_servers_secret_is_in_no_command_line_log_or_candidate(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCS_KEY", secret := "dummy-$docs-key")
+    (program := tmp_path / "docs-server").write_text("#!/bin/sh\necho served\n")
+    program.chmod(0o755)
+    more = server_table(command=[str(program)]) + 'secrets = { KEY = "env:DOCS_KEY" }\n'
+
+    script = f'echo "$@"; {program}; tee leak.txt <$CLAUDE_CONFIG_DIR/mcp.json'
+    done = rig.run(script, more=more, model="llm")
+
+    arguments, served, settings = done.log.splitlines()
+    assert ("--mcp-config=" in arguments, "[redacted]" in arguments, served) == (True, False, "served")
+    assert json.loads(settings)["mcpServers"]["docs"]["env"] == {"KEY": "[redacted]"}
+    assert done.remains.work is None
+    assert {path.name for path in files_holding(rig.home, secret)} <= {"leak.txt"}
+
+
+def test_skills_are_copied_without_what_their_links_lead_to(rig, tmp_path):
+    write_files(
+        tmp_path, {"dotfiles/tidy/SKILL.md": "Tidy up.", "dotfiles/tidy/.env": "hid", "private": "hid"}
+    )
+    (tmp_path / "dotfiles/tidy/link").symlink_to(tmp_path / "private")
+    (skills := tmp_path / "skills").mkdir()
+    (skills / "tidy").symlink_to(tmp_path / "dotfiles/tidy")
+
+    script = (
+        'cd "$(dirname "$(grep -o "/.*SKILL.md" $IDKMESH_INSTRUCTION)")"; cat SKILL.md .env link 2>/dev/null'
+    )
+    assert rig.run(script, "aider", model="llm", skills=str(skills)).log == "Tidy up."
+
+
+def test_the_log_and_the_command_say_which_of_the_repositorys_files_are_not_loaded(rig):
+    files = {".mcp.json": "{}", ".claude/settings.json": '{"hooks": {}}', ".codex/hooks.json": "{}"}
+    done = rig.run("true", files=files, model="llm")
+
+    (notice,) = done.notices
+    assert "the repository's .claude/settings.json, .mcp.json. To load them, set `repository_hooks" in notice
+    assert done.log == f"idkmesh: {notice}\n"
+    repo = rig.home.parent / "repo"
+    assert rig.load(model="llm", repository_hooks=True).drivers["tested"].notices(repo) == []
+    assert rig.load("aider", model="llm", repository_hooks=True).drivers["tested"].notices(repo) == [
+        "aider does not read the repository's .mcp.json."
+    ]
