@@ -1,7 +1,8 @@
 """Arguments that several commands share."""
 
 import re
-from os.path import isfile
+from collections.abc import Mapping
+from os.path import exists, isfile, realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,6 +39,35 @@ IncludeDirty = Annotated[
     bool, typer.Option("--include-dirty", help="Start from your uncommitted changes too.")
 ]
 RunNumber = Annotated[int | None, typer.Option("--run", metavar="N", help="Only the Nth run.")]
+RepositoryFilter = Annotated[
+    str | None,
+    typer.Option("--repository", metavar="PATH_OR_URL", help="Only this repository; `.` is the current one."),
+]
+
+
+def stored_name(repository: str) -> str:
+    """The repository's name in the ledger: its URL or top folder. A deleted repository keeps its old path."""
+    from idkmesh.domain.hosted import web_address
+
+    if "://" in repository:
+        return web_address(repository)
+    folder = Path(realpath(repository))
+    if not exists(folder):  # noqa: PTH110 - it never raises
+        return str(folder)
+    return str(next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder))
+
+
+def known_repository(typed: str, names: Mapping[str, str]) -> str:
+    """The repository that the user means by a path, a URL or its short name. `names` has those of the ledger."""
+    from idkmesh.domain.text import escape_controls
+
+    by_short_name = {name: repository for repository, name in names.items()}
+    if (found := stored_name(typed)) not in names and typed.rstrip("/") in by_short_name:
+        return by_short_name[typed.rstrip("/")]
+    if found in names or "://" in found or exists(Path(found, ".git")):  # noqa: PTH110
+        return found if found in names else escape_controls(found)  # A database refuses what is not text.
+    choices = f" These have delegations: {', '.join(list(by_short_name)[:20])}." if names else ""
+    raise UsageError(f"{typed} is not a repository. Give its folder or its web address.{choices}")
 
 
 def task_from(text: str | None, file: Path | None) -> "WorkUnit":

@@ -1,12 +1,11 @@
 """`idkmesh report`: the results and cost of past delegations."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from idkmesh.cli.options import Json
+from idkmesh.cli.options import Json, RepositoryFilter, stored_name
 from idkmesh.cli.terminal import console, one_line, print_json, say
 from idkmesh.domain.errors import UsageError
 
@@ -21,9 +20,7 @@ def report(
         int | None,
         typer.Option(min=1, max=36_500, metavar="N", help="Only delegations of the last N days (UTC)."),
     ] = None,
-    repository: Annotated[
-        str | None, typer.Option(metavar="PATH_OR_URL", help="Only this repository; `.` is the current one.")
-    ] = None,
+    repository: RepositoryFilter = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV on standard output.")] = False,
     json: Json = False,
 ) -> None:
@@ -34,7 +31,7 @@ def report(
 
     if csv and json:
         raise UsageError("Give either --csv or --json.")
-    found = outcomes(Installation().ledger, days, _stored_name(repository) if repository else None)
+    found = outcomes(Installation().ledger, days, stored_name(repository) if repository else None)
     if json:
         print_json(found.model_dump(mode="json"))
     elif csv:
@@ -50,18 +47,6 @@ def report(
         say(f"Outcomes {period}, in {found.repository or 'every repository'}", "bold")
         for table in tables(found):
             _print(table)
-
-
-def _stored_name(repository: str) -> str:
-    """The repository's name in the ledger: its URL or top folder. A deleted repository keeps its old path."""
-    from idkmesh.domain.hosted import web_address
-
-    if "://" in repository:
-        return web_address(repository)
-    folder = Path(repository).resolve()
-    if not folder.exists():
-        return str(folder)
-    return str(next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder))
 
 
 def _print(table: "Table") -> None:

@@ -22,7 +22,7 @@ from idkmesh.domain.linked_journal import LinkedJournal
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.states import State
 from idkmesh.policy.lifecycle.holds import hold_queue
-from idkmesh.store import issues
+from idkmesh.store import issues, search
 from idkmesh.store.database import Database
 from idkmesh.store.home import Home
 from idkmesh.store.rows import run_rows, stamp, summary_row
@@ -243,8 +243,7 @@ class Ledger:
             if known:
                 connection.execute(_SAVE, row | {"wanted": d.id})
             else:
-                connection.execute(insert(delegations), row | {"key": key})
-                connection.execute(update(census).values(delegations=census.c.delegations + 1))
+                _insert_row(connection, d, row | {"key": key})
             _save_runs(connection, d, run_rows(known) if known else {})
             _save_waiters(connection, d)
             request_wake_up(connection)
@@ -306,9 +305,12 @@ class Ledger:
         group: str | None = None,
         *,
         with_children: bool = False,
+        repository: str | None = None,
+        words: str | None = None,
     ) -> list[dict[str, Any]]:
         """Summary rows of the delegations that match, newest first."""
         query = select(*(delegations.c[name] for name in _SUMMARY)).order_by(delegations.c.number.desc())
+        query = query.where(*search.matching(repository, words))
         if not with_children:
             query = query.where(IS_LISTED)
         if group:
@@ -415,7 +417,12 @@ def _load(connection: Connection, delegation_id: str) -> Row[Any, Any]:
 
 def _insert(connection: Connection, key: str, journal: Journal) -> None:
     row = summary_row(journal.delegation) | {"key": key, "head": _append(connection, journal, "")}
-    connection.execute(insert(delegations), row | {"snapshot": journal.delegation.model_dump_json()})
+    _insert_row(connection, journal.delegation, row | {"snapshot": journal.delegation.model_dump_json()})
+
+
+def _insert_row(connection: Connection, d: Delegation, row: dict[str, Any]) -> None:
+    connection.execute(insert(delegations), row)
+    search.add(connection, d.id, d.request.work.title)
     connection.execute(update(census).values(delegations=census.c.delegations + 1))
 
 

@@ -13,6 +13,7 @@ from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import delegations
 from idkmesh.store.scope import IS_LISTED, Scope, in_scope
+from idkmesh.store.search import matching
 
 _c = delegations.c
 
@@ -84,10 +85,7 @@ def page(
         query = query.where(_c.number < cursor)
     if states:
         query = query.where(_c.state.in_(states))
-    if repository:
-        query = query.where(_c.repository == repository)
-    if search:
-        query = query.where(or_(*(each.icontains(search, autoescape=True) for each in (_c.title, _c.id))))
+    query = query.where(*matching(repository, search))
     with ledger.database.reading() as connection:
         rows = connection.execute(query).all()
         last = rows[limit - 1].number if len(rows) > limit else None
@@ -122,11 +120,13 @@ def waiting(
     return Waiting(mine=count, others=sum(counts.values()) - count, items=items)
 
 
-def counts(ledger: Ledger, scope: Scope = None) -> dict[State, int]:
+def counts(
+    ledger: Ledger, scope: Scope = None, *, repository: str | None = None, search: str | None = None
+) -> dict[State, int]:
+    """How many of the matching delegations are in each state."""
+    wanted = (IS_LISTED, *in_scope(delegations, scope), *matching(repository, search))
     with ledger.database.reading() as connection:
-        found = connection.execute(
-            select(_c.state, func.count()).where(IS_LISTED, *in_scope(delegations, scope)).group_by(_c.state)
-        )
+        found = connection.execute(select(_c.state, func.count()).where(*wanted).group_by(_c.state))
         return {State(state): count for state, count in found}
 
 

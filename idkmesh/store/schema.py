@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -78,6 +78,14 @@ runs = Table(
     *(Column(name, String) for name in ("verdict", "review", "fate", "proof")),
     Column("flaky", Boolean, nullable=False),
     Index("ix_runs_connection_started_at", "connection", "started_at"),
+)
+
+# What `store/search.py` looks through. It is a table of its own, so that a search reads no large rows.
+search_texts = Table(
+    "search_texts",
+    metadata,
+    Column("delegation", String, primary_key=True),
+    Column("words", Text, nullable=False),
 )
 
 waiters = Table(

@@ -13,39 +13,15 @@ from idkmesh.domain.operator import Ceilings, OperatorConfig
 from idkmesh.domain.reducer import MAX_IGNORED
 from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.store import aggregates, capacity, deployment, listing
-from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger, queue_position
 from idkmesh.store.schema import metadata
+from tests.store.conftest import Stores
 from tests.support.lifecycle import PERSON, created, profile
 
 SMALL = profile("small", max_concurrency=3)
 CONFIG = OperatorConfig(connections={"small": {}})
-
-
-class Stores:
-    """A ledger and an artifact store. Each call opens them again, as another process would."""
-
-    def __init__(self, folder, cluster=None):
-        self.home, self.cluster = Home(folder), cluster
-
-    def ledger(self):
-        return Ledger(self.home, self.cluster)
-
-    def artifacts(self):
-        return Artifacts.of(self.home, self.cluster)
-
-
-@pytest.fixture(params=["local", pytest.param("shared", marks=pytest.mark.long)])
-def home(request, tmp_path, monkeypatch):
-    """The stores, either SQLite with a folder or PostgreSQL with S3."""
-    if request.param == "local":
-        return Stores(tmp_path)
-    servers = request.getfixturevalue("servers")
-    for name, value in servers.aws.items():
-        monkeypatch.setenv(name, value)
-    return Stores(tmp_path, Cluster(**servers.new_stores()))
 
 
 def admit(ledger, name):

@@ -25,6 +25,8 @@ def test_every_recorded_ledger_opens_and_follows_from_its_events(tmp_path):
         proofs = {row["id"]: row["proof"] for row in ledger.summaries() if row["proof"]}
         assert proofs and proofs == {name: as_json(ledger.get(name))["evidence"]["proof"] for name in proofs}
         assert "existing" in proofs.values()
+        newest = ledger.summaries()[0]
+        assert newest in ledger.summaries(words=" ".join(reversed(newest["title"].upper().split())))
         # The dump has no artifacts, so faults about missing ones are expected.
         faults = audit(ledger, Artifacts(home.folder("artifacts"))).faults
         assert [fault for fault in faults if not fault.startswith("The artifact")] == []
