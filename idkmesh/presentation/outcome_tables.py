@@ -71,6 +71,12 @@ def as_csv(outcomes: Outcomes) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(("section", "name", "measure", "value"))
+    scope = {
+        "repository": as_text(outcomes.repository or "all"),
+        "since": outcomes.since.isoformat(timespec="seconds") if outcomes.since else "",
+        "until": outcomes.generated_at.isoformat(timespec="seconds"),
+    }
+    writer.writerows(("report", "", measure, value) for measure, value in scope.items())
     for table in tables(outcomes):
         for row in table.rows:
             cells = list(row.items())

@@ -6,6 +6,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from idkmesh.web import api, tower
 from idkmesh.web.problems import answer_errors_as_problems
+from idkmesh.web.tower.base import no_such_page
 from idkmesh.web.webhooks import webhook_router
 from idkmesh.web.workers import worker_router
 
@@ -15,7 +16,7 @@ def create_app(home: Home) -> FastAPI:
     # FastAPI's documentation pages load their scripts from another host.
     app = FastAPI(title="idkmesh", version="1", docs_url=None, redoc_url=None, openapi_url=None)
     app.state.installation = Installation(home)
-    answer_errors_as_problems(app)
+    answer_errors_as_problems(app, no_such_page)
     app.include_router(worker_router(home))
     app.include_router(webhook_router(home))
     for router in api.ROUTERS:

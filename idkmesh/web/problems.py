@@ -1,10 +1,10 @@
 """Every error as problem+json (RFC 9457), with one of our stable codes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -77,13 +77,19 @@ def _validation_message(error: RequestValidationError) -> str:
     return f"{where}: {fault['msg']}. Send what /openapi.json describes."
 
 
-def answer_errors_as_problems(app: FastAPI) -> None:
+def answer_errors_as_problems(
+    app: FastAPI, page_for: Callable[[Request], Response | None] = lambda _: None
+) -> None:
+    """`page_for` may answer instead when no route has the request's path and method."""
+
     @app.exception_handler(IdkmeshError)
     async def idkmesh_error(_: Request, error: IdkmeshError) -> JSONResponse:
         return problem(status_of(error), error.code, str(error))
 
     @app.exception_handler(HTTPException)
-    async def http_error(_: Request, error: HTTPException) -> JSONResponse:
+    async def http_error(request: Request, error: HTTPException) -> Response:
+        if error.detail in _ROUTER_MESSAGES and (page := page_for(request)):
+            return page
         missing = error.status_code == HTTPStatus.NOT_FOUND
         code = FailureCode.NOT_FOUND if missing else FailureCode.CONFIGURATION_ERROR
         detail = _ROUTER_MESSAGES.get(error.detail, error.detail)

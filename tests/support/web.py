@@ -63,7 +63,7 @@ def link(mesh, token=None):
 def visitor(mesh, token=None):
     """A signed-in browser without scripts."""
     made = client(mesh, Visitor, headers={"Origin": address(mesh)}, follow_redirects=True)
-    inbox = made.get(link(mesh, token))
+    inbox = made.post(link(mesh, token))
     assert inbox.status_code == 200
     made.root = inbox.url.path.removesuffix("/")
     return made

@@ -45,7 +45,7 @@ def test_what_a_server_on_another_port_receives_opens_no_page(shared_mesh):
 
 def test_signing_out_ends_every_session_of_that_browser(shared_mesh):
     browser = visitor(shared_mesh)
-    second = browser.get(link(shared_mesh)).url
+    second = browser.post(link(shared_mesh)).url
     assert browser.root not in second.path and browser.get("/").status_code == 200
     browser.post(second.join("sign-out"))
     assert browser.get("/").status_code == 401
@@ -59,7 +59,7 @@ def test_a_token_with_no_role_reads_and_does_nothing_else(shared_mesh):
     for path in ("delegations", "routes/resolve", "work-units/preview", "connections/small/probe"):
         assert problem(reader.post(f"/v1/{path}", json={"title": "Work"})) == (403, "authorization_error")
     browser = client(shared_mesh, headers={"Origin": address(shared_mesh)}, follow_redirects=True)
-    inbox = browser.get(reader.post("/v1/sign-in-links").json()["url"])
+    inbox = browser.post(reader.post("/v1/sign-in-links").json()["url"])
     assert reader.name in inbox.text
     for path in ("new", "connections", "connections/small"):
         assert browser.post(inbox.url.join(path), data={"text": "Work", "on": "false"}).status_code == 403
@@ -67,7 +67,11 @@ def test_a_token_with_no_role_reads_and_does_nothing_else(shared_mesh):
 
 def test_a_link_works_once_and_briefly(shared_mesh, monkeypatch):
     url = shared_mesh.json("open")["url"]
-    first = client(shared_mesh).get(url)
+    for preview in ({}, {"Sec-Fetch-Dest": "document", "Sec-Purpose": "prefetch"}):
+        asked = client(shared_mesh).get(url, headers=preview)
+        assert "Sign in as owner" in asked.text and not asked.cookies
+    assert client(shared_mesh).post(url, headers={"Origin": "http://127.0.0.1:1"}).status_code == 403
+    first = client(shared_mesh).post(url, headers={"Origin": address(shared_mesh)})
     assert first.status_code == 303 and {"httponly", "samesite=lax"} <= set(
         first.headers.get_list("set-cookie")[0].lower().split("; ")
     )
@@ -99,7 +103,8 @@ def test_foreign_origins_and_host_names_are_refused_except_on_worker_routes(shar
     shared_mesh.configure(toml_table("service", web_url="https://mesh.example.invalid"))
     assert token.get("/v1/me", headers=foreign).status_code == 200
     path = link(shared_mesh).removeprefix("https://mesh.example.invalid")
-    assert "Secure" in client(shared_mesh).get(path, headers=foreign).headers["set-cookie"]
+    same_origin = foreign | {"Origin": "https://mesh.example.invalid"}
+    assert "Secure" in client(shared_mesh).post(path, headers=same_origin).headers["set-cookie"]
 
 
 @pytest.mark.parametrize("host", ["localhost:1", "LOCALHOST", "127.0.0.1:8", "[::1]:8", "192.0.2.1:8"])

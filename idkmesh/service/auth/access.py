@@ -25,6 +25,8 @@ LINK_LIFE = timedelta(minutes=5)
 SESSION_LIFE = timedelta(hours=12)
 HUMAN_ROLES = (Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER, Role.INTEGRATOR)
 
+_USED_LINK = "This link was used already, or has expired."
+_NAMED_SECRET = re.compile(r"[0-9a-f]{64}(?:\.([\w.-]{1,64}))?")
 _WILDCARD_ADDRESS = re.compile(r"^http://(0\.0\.0\.0|::)(?=:\d+$)")
 
 
@@ -137,6 +139,17 @@ def bearer_of(installation: Installation, secret: str) -> Caller:
     )
 
 
+def _named_secret(name: str) -> str:
+    """A secret that ends with a teammate's name, so that a page can say whose it was after it has expired."""
+    return new_secret() if name == OWNER.name else f"{new_secret()}.{name}"
+
+
+def name_in(secret: str) -> str:
+    """Whose link or cookie a secret claims to be, or "". Nothing is checked, so use the name only for wording."""
+    found = _NAMED_SECRET.fullmatch(secret)
+    return (found[1] or OWNER.name) if found else ""
+
+
 def sign_in_link(
     installation: Installation, caller: Caller, listening_at: str, delegation: str | None = None
 ) -> str:
@@ -148,8 +161,14 @@ def sign_in_link(
     )
     public = installation.live_registry.last_valid().config.service.web_url
     address = public.rstrip("/") if public else _WILDCARD_ADDRESS.sub("http://127.0.0.1", listening_at)
-    Tickets(installation.home, "links").add(code := new_secret(), ticket)
+    Tickets(installation.home, "links").add(code := _named_secret(caller.name), ticket)
     return f"{address}/sign-in?code={code}"
+
+
+def check_link(home: Home, code: str) -> None:
+    """Refuse a link that no longer works, without using up one that does."""
+    if not Tickets(home, "links").read(code):
+        raise Refused(_USED_LINK, FailureCode.AUTHENTICATION_ERROR)
 
 
 def sign_in(home: Home, code: str, browser: str) -> tuple[SessionKey, str | None]:
@@ -158,8 +177,8 @@ def sign_in(home: Home, code: str, browser: str) -> tuple[SessionKey, str | None
     `browser` groups the sessions of one browser, so that signing out ends them all. It grants nothing.
     """
     if not (ticket := Tickets(home, "links").take(code)):
-        raise Refused("This link was used already, or has expired.", FailureCode.AUTHENTICATION_ERROR)
-    key = SessionKey(path=secrets.token_hex(16), cookie=new_secret())
+        raise Refused(_USED_LINK, FailureCode.AUTHENTICATION_ERROR)
+    key = SessionKey(path=secrets.token_hex(16), cookie=_named_secret(name_in(code)))
     changes = {"expires_at": datetime.now(UTC) + SESSION_LIFE, "browser": hashed(browser)}
     Tickets(home, "sessions").add(key.secret, ticket.model_copy(update=changes))
     return key, ticket.delegation

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from idkmesh.domain.codes import Action
 from idkmesh.domain.states import State
-from idkmesh.policy.decision_table import DECISIONS
+from idkmesh.presentation.advice import for_api
 from idkmesh.service.auth import authorized_actions
 from idkmesh.service.delegations import views
 from idkmesh.service.delegations.decisions import DecisionRequest
@@ -30,20 +30,6 @@ Since = Annotated[
     ),
 ]
 _TEXT = {"content": {"text/plain": {"schema": {"type": "string"}}}}
-# The service's error messages name command-line flags. This maps each flag or phrase to what an API client must
-# send instead.
-_API_SPELLINGS = {
-    **{
-        option.flag: f'`"{option.name}": {"true" if option.kind is bool else option.metavar}`'
-        + (f", with the {str(option.metavar).lower()} in `text`" if option.takes_text else "")
-        for spec in DECISIONS.values()
-        for option in spec.options
-    },
-    **{
-        f"--{spec.selector}": f'`"action": "{action}"`' for action, spec in DECISIONS.items() if spec.selector
-    },
-    "needs a message": "it in `text`",
-}
 
 
 @router.get("/delegations")
@@ -113,7 +99,4 @@ async def _decided(visit: AuthenticatedRequest, name: str, decision: DecisionReq
         )
     except authorized_actions.DecisionRefused as refusal:
         reason = "stale" if refusal.stale else "refused"
-        hints = "".join(
-            f" Here, send {field}." for phrase, field in _API_SPELLINGS.items() if phrase in str(refusal)
-        )
-        return problem(HTTPStatus.CONFLICT, refusal.code, f"{refusal}{hints}", reason=reason)
+        return problem(HTTPStatus.CONFLICT, refusal.code, for_api(str(refusal)), reason=reason)

@@ -10,6 +10,7 @@ ROUTERS = tuple(each.router for each in _PAGES)
 
 
 def add_pages(app: FastAPI) -> None:
+    app.state.probes = {}  # The last probe of each connection, which every visitor sees.
     app.include_router(sign_in.public_router)
     for router in ROUTERS:
         app.include_router(router, prefix=SESSION_ROOT)

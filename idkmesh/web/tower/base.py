@@ -14,6 +14,7 @@ from idkmesh.domain.model import digest_of
 from idkmesh.service.auth import access
 from idkmesh.web.authentication import (
     MAX_BODY_BYTES,
+    SECURITY_HEADERS,
     AuthenticatedRequest,
     AuthenticatedRoute,
     Handler,
@@ -78,9 +79,28 @@ class PageRoute(AuthenticatedRoute):
             log.exception("The page %s failed", self.path)
             status = HTTPStatus.INTERNAL_SERVER_ERROR
             detail = f"idkmesh failed with {type(error).__name__}. Try again, and see the service's log."
-        title = "Sign in from your terminal" if status is HTTPStatus.UNAUTHORIZED else status.phrase
-        resumes = status is HTTPStatus.UNAUTHORIZED and request.method == "GET"
-        return notice_page(status, title, detail, getattr(request.state, "root", ""), resumes=resumes)
+        if status is HTTPStatus.UNAUTHORIZED:
+            return _signed_out(request, detail)
+        return notice_page(status, status.phrase, detail, getattr(request.state, "root", ""))
+
+
+def _signed_out(request: Request, detail: str) -> Response:
+    code = request.query_params.get("code") if request.url.path == "/sign-in" else None
+    name = access.name_in(code or session_key(request).cookie)
+    if not code and request.method != "GET":
+        detail += " Nothing was sent. What you typed is kept in this browser, for when you have signed in."
+    title = "Sign in from your terminal" if name == access.OWNER.name else "Sign in with a new link"
+    return notice_page(HTTPStatus.UNAUTHORIZED, title, detail, name=name, resumes=request.method == "GET")
+
+
+def no_such_page(request: Request) -> Response | None:
+    """The page for an address that no route has, or None if the request did not come from a browser."""
+    if "text/html" not in request.headers.get("accept", "") or request.url.path.startswith("/v1/"):
+        return None
+    response = notice_page(HTTPStatus.NOT_FOUND, "No such page", "Nothing is at this address.")
+    for name, value in SECURITY_HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
 
 
 def page_router(kind: type[PageRoute] = PageRoute) -> APIRouter:

@@ -61,7 +61,7 @@ async def decide(visit: Authenticated, name: str, form: Annotated[DecisionForm, 
         d = await authorized_actions.decide(visit.installation, visit.caller, name, decision)
     except IdkmeshError as error:
         return await _page(visit, name, status_of(error), refusal=str(error), typed=form)
-    return redirect(visit, f"/delegations/{d.id}")
+    return redirect(visit, f"/delegations/{d.id}?sent={form.choice}")
 
 
 async def _page(
@@ -79,6 +79,7 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         change, damage = DiffView.of(installation, d, None) if evidence.diff else None, None
     except IdkmeshError as error:
         change, damage = None, str(error)
+    entries = timeline.newest_entries(installation, d)
     return page(
         visit,
         "delegation.html",
@@ -95,7 +96,8 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         branch_is_elsewhere=branch_needs_other_host(installation, d),
         doing=DOING.get(next_step(d), "working"),
         bars=timeline.bars(d, evidence.attempts),
-        moments=timeline.moments(installation, d),
+        moments=timeline.moments(d, entries),
+        decided=timeline.last_decision(entries),
         route_facts=route_facts,
         temporal=workflow_url(installation, d.id),
         **values,

@@ -40,6 +40,8 @@ class Draft(BaseModel):
     attached: list[str] = Field(default=[], max_length=5 * MAX_ATTACHMENTS)
     """For each uploaded file, its receipt, a space and its name."""
     again: bool = False
+    existed: bool = False
+    """Whether the preview said that the task was already delegated."""
     once: str = ""
     """A random value for each form. If `again` is set, it goes in the idempotency key, so a double click runs once."""
     dispatch: str = ""
@@ -80,16 +82,27 @@ async def preview_or_dispatch(visit: Authenticated, draft: Annotated[Draft, Form
                 visit.installation.ledger, visit.caller, request, key
             ):
                 task = replace(task, first_connection=promised or None)
-                d, is_new = await authorized_actions.create(visit.installation, visit.caller, task, key=key)
-                return redirect(visit, f"/delegations/{d.id}{'' if is_new or draft.again else '?existed'}")
+                d, _ = await authorized_actions.create(visit.installation, visit.caller, task, key=key)
+                return redirect(
+                    visit, f"/delegations/{d.id}?sent=task{'&existed' * (draft.existed and not key)}"
+                )
             notices.insert(0, f"{promised} would no longer take this task, so nothing was started.")
         elif identity:
             notices.insert(0, "The task or its repository changed after the preview, so nothing was started.")
     except IdkmeshError as error:
         return await _form(visit, draft, status_of(error), refusal=str(error))
     may_dispatch = visit.caller.may(Role.DISPATCHER, under=request.policy)
+    existed = not draft.again and authorized_actions.is_delegated(
+        visit.installation.ledger, visit.caller, request, None
+    )
     return await _form(
-        visit, draft, request=request, preview=preview, notices=notices, may_dispatch=may_dispatch
+        visit,
+        draft,
+        request=request,
+        preview=preview,
+        notices=notices,
+        may_dispatch=may_dispatch,
+        existed=existed,
     )
 
 
@@ -113,7 +126,6 @@ def _form(visit: AuthenticatedRequest, draft: Draft, status: int = HTTPStatus.OK
         status,
         draft=draft,
         once=draft.once or secrets.token_hex(16),
-        may_preview=visit.caller.may(*authorized_actions.PREVIEWERS),
         repositories=access.repositories_of(visit.installation.home, visit.installation.ledger, visit.caller),
         agents=[profile.name for profile in profiles if profile.kind is Kind.AGENT and profile.enabled],
         route_facts=route_facts,

@@ -1,9 +1,11 @@
 """The outcomes, as charts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from math import ceil
+from pathlib import PurePath
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -71,5 +73,8 @@ def show(visit: Authenticated, days: Days = 30, repository: str = "") -> Respons
 @in_thread
 def download(visit: Authenticated, days: Days = 30, repository: str = "") -> Response:
     text = as_csv(outcomes(visit.installation.ledger, days, repository or None, visit.caller.scope))
-    saved_as = {"Content-Disposition": 'attachment; filename="idkmesh-outcomes.csv"'}
+    name = re.sub(
+        r"[^A-Za-z0-9]+", "-", f"{PurePath(repository).name} {f'{days} days' if days else 'all time'}"
+    )
+    saved_as = {"Content-Disposition": f'attachment; filename="idkmesh-outcomes-{name.strip("-")}.csv"'}
     return Response(text, media_type="text/csv", headers=saved_as)

@@ -17,8 +17,10 @@ from idkmesh.domain.text import dollars, escape_controls
 from idkmesh.policy.timeouts import format_duration
 from idkmesh.presentation.choices import need_of
 from idkmesh.presentation.outcome_tables import figure, heading
+from idkmesh.service.auth.authorized_actions import PREVIEWERS
 from idkmesh.service.delegations.inbox import inbox
 from idkmesh.web.authentication import AuthenticatedRequest
+from idkmesh.web.tower.prose import prose, quoted
 
 ASSETS = {
     "base.css": "text/css",
@@ -30,7 +32,12 @@ ASSETS = {
 
 @cache
 def asset(name: str) -> bytes:
-    return (files(__package__) / "static" / name).read_bytes()
+    """A static file. tower.js is every file of the folder `scripts`, joined so that a page makes one request."""
+    folder = files(__package__) / "static"
+    if name != "tower.js":
+        return (folder / name).read_bytes()
+    scripts = sorted((folder / "scripts").iterdir(), key=lambda file: (file.name != "common.js", file.name))
+    return b"\n".join(file.read_bytes() for file in scripts if file.name.endswith(".js"))
 
 
 @cache
@@ -60,6 +67,8 @@ _TEMPLATES.filters |= {
     "folder": lambda path: PurePath(path).name,
     "heading": heading,
     "money": dollars,
+    "prose": prose,
+    "quoted": quoted,
     "span": format_duration,
     "thousands": "{:,}".format,
     "words": lambda code: code.replace("_", " "),
@@ -85,6 +94,7 @@ def page(visit: AuthenticatedRequest, template: str, status: int = 200, **values
     """Render a page. Its links must start with `root`, the path of the browser's session."""
     shared = {
         "caller": visit.caller,
+        "may_propose": visit.caller.may(*PREVIEWERS),
         "url": visit.request.url,
         "root": visit.request.state.root,
         "waiting_for_me": inbox(visit.installation.ledger, visit.caller, limit=0).mine,
@@ -93,11 +103,22 @@ def page(visit: AuthenticatedRequest, template: str, status: int = 200, **values
     return HTMLResponse(html, status, {"Content-Security-Policy": _content_policy()})
 
 
-def notice_page(status: int, title: str, detail: str, root: str, *, resumes: bool) -> HTMLResponse:
-    """An error page. Its style and script are inline, because static files are served only after sign-in."""
-    style, script = (Markup(asset(name).decode()) for name in ("base.css", "resume.js"))
+def notice_page(
+    status: int, title: str, detail: str, root: str = "", *, name: str = "", resumes: bool = False
+) -> HTMLResponse:
+    """A page for an error or for signing in. `name` is whose link or session it was, if that is known.
+
+    The style and script are inline, because static files are served only after sign-in.
+    """
+    style, script = (Markup(asset(file).decode()) for file in ("base.css", "resume.js"))
     html = _TEMPLATES.get_template("notice.html").render(
-        status=status, title=title, detail=detail, root=root, style=style, script=script if resumes else None
+        status=status,
+        title=title,
+        detail=detail,
+        root=root,
+        name=name,
+        style=style,
+        script=script if resumes else None,
     )
     policy = _content_policy(script=_hash_source("resume.js"), style=_hash_source("base.css"))
     return HTMLResponse(html, status, {"Content-Security-Policy": policy})

@@ -12,11 +12,13 @@ from idkmesh.store.access import new_secret
 from idkmesh.web.authentication import Authenticated, installation_of
 from idkmesh.web.thread_offload import in_thread
 from idkmesh.web.tower.base import SESSION_ROOT, PageRoute, cookie_name, page_router, redirect, session_key
-from idkmesh.web.tower.rendering import ASSETS, asset
+from idkmesh.web.tower.rendering import ASSETS, asset, notice_page
 
 # Browsers send cookies to every port of a host, so this cookie grants no access. It only lets sign-out find all of
 # this browser's sessions.
 _BROWSER_COOKIE = "idkmesh-browser"
+# The cookie outlives its session, so that the notice of an ended session can say who should sign in, and how.
+_COOKIE_SECONDS = 7 * 24 * 3600
 
 
 class _PublicPage(PageRoute):
@@ -28,6 +30,23 @@ router, public_router = page_router(), page_router(_PublicPage)
 
 
 @public_router.get("/sign-in")
+async def open_link(request: Request, code: str = "") -> Response:
+    """Ask for a click, so that a chat's preview or a mail scanner does not use up the link.
+
+    The owner's link, opened in a browser's window, signs in at once: that is what `idkmesh open` does.
+    """
+    name, headers = access.name_in(code), request.headers
+    if (
+        name == access.OWNER.name
+        and headers.get("sec-fetch-dest") == "document"
+        and "sec-purpose" not in headers
+    ):
+        return await sign_in(request, code)
+    await in_thread(access.check_link)(installation_of(request).home, code)
+    return notice_page(HTTPStatus.OK, f"Sign in as {name}", "This link works once, in this browser.")
+
+
+@public_router.post("/sign-in")
 @in_thread
 def sign_in(request: Request, code: str = "") -> Response:
     installation = installation_of(request)
@@ -42,7 +61,7 @@ def sign_in(request: Request, code: str = "") -> Response:
         response.set_cookie(
             name,
             value,
-            max_age=int(access.SESSION_LIFE.total_seconds()),
+            max_age=_COOKIE_SECONDS,
             path=path,
             httponly=True,
             secure=public_url.startswith("https:"),

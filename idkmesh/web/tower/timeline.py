@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.events import CancelRequested, DecisionRecorded, Declined, Entry
 from idkmesh.presentation.event_text import event_text
 from idkmesh.presentation.evidence import Attempt
 from idkmesh.service.installation import Installation
@@ -32,6 +33,16 @@ class EventLine:
     style: str
 
 
+@dataclass(frozen=True)
+class LastDecision:
+    """What a person last did with the delegation, here or on its forge."""
+
+    at: datetime
+    by: str
+    action: str
+    text: str = ""
+
+
 def bars(d: Delegation, attempts: tuple[Attempt, ...]) -> list[Bar]:
     """A bar for each run. `left` and `width` are percentages of the time from first dispatch to last run's end."""
     times = [(run.dispatch.dispatched_at, run.ended_at or datetime.now(UTC)) for run in d.runs]
@@ -45,7 +56,23 @@ def bars(d: Delegation, attempts: tuple[Attempt, ...]) -> list[Bar]:
     return found
 
 
-def moments(installation: Installation, d: Delegation) -> list[EventLine]:
+def newest_entries(installation: Installation, d: Delegation) -> list[Entry]:
     entries = installation.ledger.entries(d.id, after=max(d.seq - NEWEST_EVENTS, 0))
-    narrated = ((entry, *event_text(d, entry.event())) for entry in entries if entry.seq <= d.seq)
+    return [entry for entry in entries if entry.seq <= d.seq]
+
+
+def moments(d: Delegation, entries: list[Entry]) -> list[EventLine]:
+    narrated = ((entry, *event_text(d, entry.event())) for entry in entries)
     return [EventLine(entry.at, line or entry.type, style) for entry, line, style in narrated]
+
+
+def last_decision(entries: list[Entry]) -> LastDecision | None:
+    for entry in reversed(entries):
+        match entry.event():
+            case DecisionRecorded(by=by, signal=signal):
+                return LastDecision(entry.at, by, signal.message.action, signal.message.text)
+            case CancelRequested(by=by):
+                return LastDecision(entry.at, by, "cancel")
+            case Declined(by=by):
+                return LastDecision(entry.at, by, "close")
+    return None

@@ -151,10 +151,10 @@ def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
     assert download.value.path().read_text().startswith("section,")
     tab.locator(".menu summary").click()
     tab.get_by_role("button", name="Sign out").click()
-    expect(tab.get_by_text("Sign in from your terminal")).to_be_visible()
+    expect(tab.get_by_text("Sign in with a new link")).to_be_visible()
     for url in (page.url, ours):
         page.goto(url)
-        expect(page.get_by_text("Sign in from your terminal")).to_be_visible()
+        expect(page.get_by_text("idkmesh open")).to_be_visible()
 
 
 def test_the_pages_work_behind_a_tls_proxy(shared_mesh):

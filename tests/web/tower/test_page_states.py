@@ -111,7 +111,7 @@ def tower(tmp_path):
     async def get(process, path=""):
         link = access.sign_in_link(store(process), access.OWNER, ORIGIN)
         async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(Home(root)))) as browser:
-            inbox = await browser.get(link, follow_redirects=True)
+            inbox = await browser.post(link, headers={"Origin": ORIGIN}, follow_redirects=True)
             assert inbox.status_code == 200
             response = await browser.get(inbox.url.join(f"delegations/task{path}"))
         assert response.status_code == 200

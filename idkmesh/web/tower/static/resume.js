@@ -3,6 +3,15 @@
 "use strict";
 
 const [, requestedRoot, path] = location.pathname.match(/^(\/s\/[^/]*)?(.*)$/);
-const savedRoot = localStorage.sessionRoot;
-if (savedRoot === requestedRoot) localStorage.removeItem("sessionRoot");
-else if (savedRoot) location.replace(savedRoot + (path === "/sign-in" ? "/" : path + location.search + location.hash));
+const { sessionRoot, sessionName } = localStorage;
+const meantFor = document.documentElement.dataset.for;
+if (sessionRoot === requestedRoot) localStorage.removeItem("sessionRoot");
+else if (sessionRoot) {
+  const address = sessionRoot + (path === "/sign-in" ? "/" : path + location.search + location.hash);
+  if (!meantFor || meantFor === sessionName) location.replace(address);
+  else {
+    // The link or session was another person's, so changing to this browser's session takes a click.
+    const link = document.getElementById("other-session");
+    Object.assign(link, { href: address, textContent: `Continue as ${sessionName}`, hidden: false });
+  }
+}

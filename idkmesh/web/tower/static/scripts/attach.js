@@ -1,10 +1,14 @@
 // Attaches files to a new task: chosen, pasted or dropped. Each is uploaded at once, and the form keeps its receipt.
-addEventListener("DOMContentLoaded", () => {
+onReady(() => {
   const list = document.querySelector("#attached");
   if (!list) return;
   const form = list.closest("form");
   const problem = form.querySelector("#attach-problem");
-  const changed = () => form.dispatchEvent(new Event("input"));
+  if (!list.children.length) list.innerHTML = saved.get("task attached") ?? "";
+  function changed() {
+    saved.set("task attached", list.innerHTML);
+    form.dispatchEvent(new Event("input"));
+  }
 
   // A browser calls every pasted screenshot "image.png".
   function unusedName(name) {
