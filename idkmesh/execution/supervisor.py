@@ -19,8 +19,10 @@ from typing import Protocol
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution import awake
+from idkmesh.execution.channel import Channel, run_with_channel
+from idkmesh.execution.mailbox import Mailbox
 from idkmesh.execution.run_folder import Heartbeat, ProcessExit, RunFolder
-from idkmesh.execution.sandbox import Launch, Sandbox
+from idkmesh.execution.sandbox import Exit, Launch, Sandbox
 from idkmesh.forkserver.client import Fork
 from idkmesh.store.disk_space import full_disk
 
@@ -49,6 +51,20 @@ class RunSpec:
 
     It does in a cluster, where another host takes the run over after that window even if this host was asleep.
     """
+    channel: Channel | None = None
+    afresh: tuple[tuple[str, ...], Channel] | None = None
+    """The command and channel to run next if `channel` cannot resume its conversation."""
+
+
+async def _run_agent(spec: RunSpec) -> Exit:
+    if not spec.channel:
+        return await spec.sandbox.run(spec.launch)
+    mailbox = Mailbox(spec.folder.path)
+    ended = await run_with_channel(spec.sandbox, spec.launch, spec.channel, mailbox)
+    if spec.afresh and mailbox.why_afresh() and not ended.stopped_by:
+        command, channel = spec.afresh
+        return await run_with_channel(spec.sandbox, replace(spec.launch, command=command), channel, mailbox)
+    return ended
 
 
 async def _wait_for_lease_expiry(spec: RunSpec) -> None:
@@ -79,7 +95,7 @@ async def _run(spec: RunSpec) -> ProcessExit:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
     async with AsyncExitStack() as stack:
         halted = await stack.enter_async_context(spec.sidecar.serving()) if spec.sidecar else asyncio.Event()
-        agent = asyncio.create_task(spec.sandbox.run(spec.launch))
+        agent = asyncio.create_task(_run_agent(spec))
         # Watch for a full disk while the agent runs. A check afterwards is not enough, because an agent that runs out
         # of space often deletes its partial files before it exits.
         disk_filled = asyncio.create_task(_wait_for_full_disk(spec.folder))

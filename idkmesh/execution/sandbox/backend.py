@@ -31,6 +31,7 @@ from idkmesh.execution.sandbox.toolchains import Toolchains
 from idkmesh.execution.sandbox.usage import ResourceMonitor
 
 USER = "idkmesh"
+_STDOUT = ".idkmesh-stdout"
 _SEARCHED_OUTPUT_BYTES = 64 * 1024
 _VISIBILITY_VERSION = 2
 """Part of the cache key of setup and check results.
@@ -159,9 +160,14 @@ class Backend(ABC):
         (scratch / "tmp").mkdir()
         meter = ResourceMonitor(launch.limits, scratch, list(writable_folders(launch).values()))
         log = stack.enter_context(closing(CappedLog(launch.log, launch.limits.output_bytes, launch.redact)))
-        output = stack.enter_context(_pipe_to(log))
-        stdin = stack.enter_context(_open_stdin(launch.stdin, scratch))
+        output = stack.enter_context(_pipe_to(log.write))
         temporary, services = self._temporary(scratch, stack), None
+        if streams := launch.streams:
+            # Backends join standard error to standard output, so a named pipe separates the output again.
+            stack.enter_context(_pipe_to(streams.receive, scratch / "tmp" / _STDOUT))
+            redirect = ("/bin/sh", "-c", 'exec "$@" >"$0"', f"{temporary}/{_STDOUT}")
+            launch = replace(launch, command=(*redirect, *launch.command))
+        stdin = streams.stdin if streams else stack.enter_context(_open_stdin(launch.stdin, scratch))
         await port_forwards.open_host_ports()
         if launch.services:
             checkout = self.inside("checkout", launch.checkout)
@@ -257,16 +263,20 @@ def _open_stdin(path: Path | None, scratch: Path) -> Iterator[int]:
 
 
 @contextmanager
-def _pipe_to(log: CappedLog) -> Iterator[int]:
-    """A pipe into the log. Closing does not wait for end of file, since a stray process may hold the pipe."""
-    read, write = os.pipe()
+def _pipe_to(receive: Callable[[bytes], None], name: Path | None = None) -> Iterator[int]:
+    """A pipe into `receive`. Closing does not wait for end of file, since a stray process may hold the pipe."""
+    if name:
+        os.mkfifo(name, 0o600)
+        read, write = os.open(name, os.O_RDONLY | os.O_NONBLOCK), os.open(name, os.O_WRONLY)
+    else:
+        read, write = os.pipe()
     os.set_blocking(read, False)
     with suppress(OSError, AttributeError):
         fcntl.fcntl(read, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
     def drain() -> None:
         with suppress(BlockingIOError):
-            log.write(os.read(read, 4 * CHUNK_BYTES))
+            receive(os.read(read, 4 * CHUNK_BYTES))
 
     loop = asyncio.get_running_loop()
     loop.add_reader(read, drain)

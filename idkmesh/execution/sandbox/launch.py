@@ -1,6 +1,6 @@
 """The `Sandbox` protocol, with the types that describe a command and its result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -52,6 +52,14 @@ class Service:
     """The TCP ports that the service listens on. Used only by backends that share the host's loopback."""
 
 
+@dataclass(frozen=True)
+class Streams:
+    """A descriptor that a command reads as standard input, and a function that receives its standard output."""
+
+    stdin: int
+    receive: Callable[[bytes], None]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     """One command to run in a sandbox, with everything that it may see and reach."""
@@ -65,6 +73,8 @@ class Launch:
     """Standard output and error, appended as they arrive."""
     timeout_seconds: float
     stdin: Path | None = None
+    streams: Streams | None = None
+    """If set, it replaces `stdin`, and the log gets only standard error."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Added to `PATH`, `HOME` and the like. Values may be secret, so they never go on a command line."""
     exchange: Path | None = None
