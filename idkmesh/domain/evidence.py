@@ -86,7 +86,7 @@ class BaseCheck(Model):
 
 
 class Baseline(Model):
-    """The results of the checks on the base commit, which run before any agent does."""
+    """The results of the checks on the base commit."""
 
     cannot_run: str | None = None
     failing: tuple[str, ...] = ()
@@ -96,6 +96,8 @@ class Baseline(Model):
     known_failures: Names = Names()
     flaky: Names = Names()
     checks: tuple[BaseCheck, ...] = ()
+    provisional: bool = False
+    """The checks still run, beside the agent. `failing` is only what is expected to fail, and `checks` is empty."""
 
 
 class Ground(StrEnum):

@@ -1,25 +1,21 @@
-"""The checks on the base, stored for each tree, setup and check.
+"""Runs the checks on the base.
 
-A pass is reused as it is. A failure may have come from the host, so it is run again before each use until it
-is confirmed: that is, until the base has failed again right after a candidate passed.
+A stored pass is reused as it is. A failure may have come from the host, so it is run again before each use until it
+is confirmed: that is, until the base has failed again during or after a candidate's passing run.
 """
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.evidence import NAME_BYTES, BaseCheck, Baseline, Names, clipped, counted
 from idkmesh.domain.jobs import CheckJob
-from idkmesh.domain.model import canonical, digest_of
 from idkmesh.execution.host import Host
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts.check_results import (
@@ -35,13 +31,12 @@ from idkmesh.policy.verdicts.feedback import failure_excerpt
 from idkmesh.policy.verdicts.findings import sentence
 from idkmesh.policy.verdicts.host_faults import hints_at_host
 from idkmesh.policy.verdicts.unrunnable_checks import why_check_cannot_run
-from idkmesh.util.disk import in_thread, locked, write_atomically
+from idkmesh.util.disk import in_thread, locked
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.monitor import HostFault
+from idkmesh.verification.stored_bases import StoredBases
 
-# Increase this number when a change to the probes or to `CheckResult` alters what a stored result means.
-_FORMAT = 4
-_CONFIRMATIONS_NEEDED = 2
+CONFIRMATIONS_NEEDED = 2
 _FAILING_LISTED = 50
 _OUTPUT_BYTES = 3000
 _CHECKS_LISTED = 40
@@ -53,11 +48,16 @@ class CannotRun(Exception):
 
 @dataclass(frozen=True)
 class BaseResults:
-    """The result of each check on the base, and the file that stores it."""
+    """The result of each check on the base, and where the results are stored."""
 
     by_check: Mapping[str, CheckResult]
     cached: frozenset[str]
-    places: Mapping[str, Path]
+    stored: StoredBases
+    tree: str
+
+    @property
+    def places(self) -> Mapping[str, Path]:
+        return self.stored.places(self.tree)
 
 
 async def check_base(host: Host, job: CheckJob, *, log: Path | None = None) -> Baseline:
@@ -66,81 +66,93 @@ async def check_base(host: Host, job: CheckJob, *, log: Path | None = None) -> B
             results = await base_results(runner, recheck_failures=True)
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
         return Baseline(cannot_run=clipped(str(error), 2 * _OUTPUT_BYTES), summary="The checks cannot run.")
-    return await asyncio.to_thread(_describe, job, results)
+    return await asyncio.to_thread(describe, job, results.by_check, results.cached)
 
 
-async def base_results(runner: CheckRunner, *, recheck_failures: bool = False) -> BaseResults:
+def unlisted_failures(job: CheckJob, name: str, result: CheckResult) -> set[str]:
+    """The failures of a check that are not in `known_failures`."""
+    return {each for each in result.red(name) if not is_known(each, name, job.policy.policy.known_failures)}
+
+
+def is_doubted(job: CheckJob, name: str, result: CheckResult) -> bool:
+    """Whether a stored result has failures that matter, and that may have come from the host."""
+    return result.confirmations < CONFIRMATIONS_NEEDED and bool(unlisted_failures(job, name, result))
+
+
+async def base_results(
+    runner: CheckRunner, stored: StoredBases | None = None, *, recheck_failures: bool = False
+) -> BaseResults:
     job, asked_at = runner.job, time.time()
-    tree = await runner.mirror.tree_of(job.source.base)
-    policy, sandbox = job.policy, await runner.host.sandbox()
-    shared = [_FORMAT, job.source.project, tree, *runner.recipe.check_key(sandbox)]
-    folder = runner.host.home.folder("baselines") / _key(shared)
-    places = {
-        name: folder
-        / f"{_key([check.run, check.junit, check.timeout, sandbox.fingerprint([check.run])])}.json"
-        for name, check in policy.checks.items()
-    }
+    policy, tree = job.policy, await runner.mirror.tree_of(job.source.base)
+    bases = stored or await StoredBases.of(runner.host, job)
 
     def load() -> tuple[dict[str, CheckResult], frozenset[str]]:
         """The stored results, and the names of those that need no run."""
-        results = _stored(places)
+        results = bases.load(tree)
         doubted = {
             name
             for name, result in results.items()
-            if recheck_failures
-            and result.confirmations < _CONFIRMATIONS_NEEDED
-            and result.finished_at < asked_at  # Callers that waited for the lock share one run.
-            and any(not is_known(each, name, policy.policy.known_failures) for each in result.red(name))
+            # Callers that waited for the lock share one run.
+            if recheck_failures and result.finished_at < asked_at and is_doubted(job, name, result)
         }
         return results, frozenset(results.keys() - doubted)
 
     results, cached = await asyncio.to_thread(load)
-    if cached == places.keys() and (places or not (policy.setup or policy.build)):
-        return BaseResults(results, cached, places)
-    async with locked(folder), AsyncExitStack() as stack:
+    if cached == policy.checks.keys() and (policy.checks or not (policy.setup or policy.build)):
+        return BaseResults(results, cached, bases, tree)
+    async with locked(bases.folder(tree)), AsyncExitStack() as stack:
         results, cached = await asyncio.to_thread(load)
-        if places and cached == places.keys():
-            return BaseResults(results, cached, places)
-        checkout = await _base_checkout(runner, stack)
-        for name in (name for name in places if name not in cached):
-            old = results.get(name)
-            quick = old and old.narrowable and not (old.flaky or old.broke_off)
-            if old and quick and not await _passing_now(checkout, name, old):
-                results[name] = old
-            else:
-                new = await _run(checkout, name)
-                same = old and old.red(name) == new.red(name)
-                results[name] = new.model_copy(
-                    update={"confirmations": old.confirmations if old and same else 0}
-                )
-            await _store(places[name], results[name])
-    return BaseResults(results, cached, places)
+        if policy.checks and cached == policy.checks.keys():
+            return BaseResults(results, cached, bases, tree)
+        try:
+            checkout = await base_checkout(runner, stack)
+            for name in (name for name in policy.checks if name not in cached):
+                results[name] = await _run_again(checkout, name, results.get(name))
+                await in_thread(bases.store, tree, name, results[name])
+        except CannotRun:
+            # The next task must show that the checks can run before its agent starts.
+            bases.forget_last_known()
+            raise
+        bases.set_last_known(job.source.base, tree, results)
+    return BaseResults(results, cached, bases, tree)
+
+
+async def _run_again(checkout: PreparedCheckout, name: str, old: CheckResult | None) -> CheckResult:
+    """The check's present result. If the stored failures can be run alone and still fail, that is the stored result."""
+    quick = old and old.narrowable and not (old.flaky or old.broke_off)
+    if old and quick and not await passing_now(checkout, name, old):
+        return old
+    new = await _run(checkout, name)
+    same = old and old.red(name) == new.red(name)
+    return new.model_copy(update={"confirmations": old.confirmations if old and same else 0})
 
 
 async def confirm_failures(
-    runner: CheckRunner, base: BaseResults, time_limits: Mapping[str, float]
+    runner: CheckRunner,
+    base: BaseResults,
+    time_limits: Mapping[str, float],
+    failed_beside: Collection[str] = (),
 ) -> dict[str, CheckResult]:
     """Run the base's failures again, for the checks in which a candidate has just fixed some.
 
+    `failed_beside` names the checks whose failures all came back while the candidate ran. Those need no further run.
     Returns the new result of each check whose stored result turns out to be wrong.
     """
-    names = [name for name in time_limits if base.by_check[name].confirmations < _CONFIRMATIONS_NEEDED]
     corrected: dict[str, CheckResult] = {}
-    if not names:
-        return corrected
     async with AsyncExitStack() as stack:
-        checkout = await _base_checkout(runner, stack)
-        for name in names:
-            old = base.by_check[name]
-            limit = time_limits[name] if old.stopped_by else math.inf
-            if not (passing := await _passing_now(checkout, name, old, limit)):
-                # A failure that looks like a host fault is never confirmed, so every candidate reruns it.
-                new = old.model_copy(update={"confirmations": old.confirmations + (not hints_at_host(old))})
-            else:
-                new = await _run(checkout, name)
-                flaky = new.flaky | (passing & new.red(name))
-                new = corrected[name] = new.model_copy(update={"flaky": flaky})
-            await _store(base.places[name], new)
+        checkout = None
+        for name, limit in time_limits.items():
+            if (old := base.by_check[name]).confirmations >= CONFIRMATIONS_NEEDED:
+                continue
+            # A failure that looks like a host fault is never confirmed, so every candidate reruns it.
+            new = old.model_copy(update={"confirmations": old.confirmations + (not hints_at_host(old))})
+            if name not in failed_beside:
+                checkout = checkout or await base_checkout(runner, stack)
+                if passing := await passing_now(checkout, name, old, limit if old.stopped_by else math.inf):
+                    new = await _run(checkout, name)
+                    flaky = new.flaky | (passing & new.red(name))
+                    new = corrected[name] = new.model_copy(update={"flaky": flaky})
+            await in_thread(base.stored.store, base.tree, name, new)
     return corrected
 
 
@@ -154,7 +166,7 @@ async def require_working_host(
     if not (regressed or whole_files or (name in failing and name not in base.red(name))):
         return
     async with AsyncExitStack() as stack:
-        checkout = await _base_checkout(runner, stack)
+        checkout = await base_checkout(runner, stack)
         narrowed = regressed and base.narrowable
         if narrowed and not failed_again(regressed, await checkout.run(name, "base", regressed), name):
             return
@@ -167,42 +179,26 @@ async def require_working_host(
         )
 
 
-async def _base_checkout(runner: CheckRunner, stack: AsyncExitStack) -> PreparedCheckout:
+async def base_checkout(runner: CheckRunner, stack: AsyncExitStack) -> PreparedCheckout:
     try:
         return await stack.enter_async_context(runner.at(runner.job.source.base))
     except SetupFailed as error:
         raise CannotRun(f"{error}\n\n{failure_excerpt(error.output, _OUTPUT_BYTES)}".strip()) from error
 
 
-async def _passing_now(
+def reruns_only_failures(name: str, old: CheckResult) -> bool:
+    return old.narrowable and name not in old.red(name) - old.flaky and not old.stopped_by
+
+
+async def passing_now(
     checkout: PreparedCheckout, name: str, old: CheckResult, time_limit: float = math.inf
 ) -> set[str]:
     """Rerun the base's stored failures, and return those that no longer fail."""
     failing = old.red(name) - old.flaky
-    only = failing if old.narrowable and name not in failing and not old.stopped_by else ()
+    only = failing if reruns_only_failures(name, old) else ()
     return failing - failed_again(
         failing, await checkout.run(name, "base", only, time_limit=time_limit), name
     )
-
-
-async def _store(place: Path, result: CheckResult) -> None:
-    dated = result.model_copy(update={"finished_at": time.time()})
-    await in_thread(write_atomically, place, dated.model_dump_json().encode())
-
-
-def _key(parts: object) -> str:
-    return digest_of(canonical(parts)).removeprefix("sha256:")[:40]
-
-
-def _stored(places: Mapping[str, Path]) -> dict[str, CheckResult]:
-    results = {}
-    for name, place in places.items():
-        try:
-            results[name] = CheckResult.model_validate_json(place.read_bytes())
-            os.utime(place)  # `gc` removes results by their modification time.
-        except (FileNotFoundError, ValidationError):
-            continue
-    return results
 
 
 async def _run(checkout: PreparedCheckout, name: str) -> CheckResult:
@@ -224,14 +220,14 @@ async def _run(checkout: PreparedCheckout, name: str) -> CheckResult:
     return result.model_copy(update={"flaky": frozenset(flaky), "renamed": frozenset(renamed)})
 
 
-def _describe(job: CheckJob, results: BaseResults) -> Baseline:
+def describe(job: CheckJob, results: Mapping[str, CheckResult], cached: Collection[str]) -> Baseline:
     failing: set[str] = set()
     known: set[str] = set()
     checks = []
     for name, check in job.policy.checks.items():
-        result = results.by_check[name]
+        result = results[name]
         red = result.red(name)
-        listed = {each for each in red if is_known(each, name, job.policy.policy.known_failures)}
+        listed = red - unlisted_failures(job, name, result)
         known |= listed
         failing |= red - listed
         room = max(4 * _OUTPUT_BYTES // len(job.policy.checks), 100)
@@ -243,18 +239,22 @@ def _describe(job: CheckJob, results: BaseResults) -> Baseline:
                 ending=result.ending,
                 seconds=result.seconds,
                 tests=result.counts(),
-                cached=name in results.cached,
+                cached=name in cached,
                 output=failure_excerpt(result.output, min(room, _OUTPUT_BYTES)) if red - listed else "",
             )
         )
     return Baseline(
-        failing=tuple(clipped(name, NAME_BYTES) for name in sorted(failing)[:_FAILING_LISTED]),
+        failing=listed_failures(failing),
         failing_count=len(failing),
         known_failures=Names.of(known),
-        flaky=Names.of({test for result in results.by_check.values() for test in result.flaky}),
+        flaky=Names.of({test for result in results.values() for test in result.flaky}),
         checks=tuple(_listed(checks)),
         summary=_summary(checks, failing, known),
     )
+
+
+def listed_failures(failing: Collection[str]) -> tuple[str, ...]:
+    return tuple(clipped(name, NAME_BYTES) for name in sorted(failing)[:_FAILING_LISTED])
 
 
 def _listed(checks: list[BaseCheck]) -> list[BaseCheck]:

@@ -12,7 +12,7 @@ from idkmesh.domain.operator import Grants, OperatorConfig
 from idkmesh.execution.host import Host
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.host_faults import HostState, Volume, host_fault
-from idkmesh.verification import baseline
+from idkmesh.verification import stored_bases
 from tests.support.tls_proxy import tls_relay
 from tests.verifier_cases.project import PYTEST, PYTHON, Project, grounds
 
@@ -89,7 +89,7 @@ async def test_a_base_that_reports_a_fault_of_the_host_once_is_not_red(tmp_path)
 async def test_a_base_that_an_earlier_release_stored_is_run_again(tmp_path, monkeypatch):
     project = Project.make(tmp_path, {"a": ""}, "true")
     with monkeypatch.context() as released:
-        released.setattr(baseline, "_FORMAT", 3)
+        released.setattr(stored_bases, "_FORMAT", 3)
         await project.baseline()
     (stored,) = project.host.home.folder("baselines").glob("*/*.json")
     stored.write_text(json.dumps({"exit_code": 1, "output": NO_SPACE}))
