@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from temporalio import activity
 
+from idkmesh import verification
 from idkmesh.activities.control import ControlActivities
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import FailureCode, Rejection
@@ -13,6 +14,7 @@ from idkmesh.domain.connection import ConnectionProfile, Fault
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Blocked
+from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.states import State
 from idkmesh.execution.base_sharing import share_base
@@ -91,6 +93,13 @@ async def _share_result(host: Host, predecessor: Delegation) -> None:
         await share_base(host, run.source.model_copy(update={"base": commit}))
 
 
+async def _early_baseline(d: Delegation, host: Host) -> Baseline | None:
+    """On a single host, read what the verifier has stored, so that the agent need not wait for a verifier's slot."""
+    if d.baseline or not d.policy.checks or host.config.is_multi_host:
+        return None
+    return await verification.early_baseline(host, steps.check_job(d), may_run_tests=False)
+
+
 class AdmitActivities(ControlActivities):
     """The activity that selects a connection for a queued delegation."""
 
@@ -109,11 +118,13 @@ class AdmitActivities(ControlActivities):
         if d.request.after and not d.moved_base and registry.config.is_multi_host:
             await _share_result(registry.host, await asyncio.to_thread(self.ledger.get, d.request.after))
         faults = await faults_for(d, registry)
+        early, asked = await _early_baseline(d, registry.host), (d.source, d.policy)
 
         def admit(tx: LedgerTransaction) -> None:
             decide(tx, registry, faults)
             is_due = steps.next_step(tx.delegation) is Step.CHECK_BASE
-            if is_due and (baseline := self.bases.of(tx.delegation, version)):
+            fitting = early if asked == (tx.delegation.source, tx.delegation.policy) else None
+            if is_due and (baseline := self.bases.of(tx.delegation, version) or fitting):
                 before_run.record_baseline(tx, baseline)
 
         d = await self.transact(admit)

@@ -20,7 +20,7 @@ class RecentBases:
     def remember(self, d: Delegation, config: object, baseline: Baseline) -> None:
         now = time.monotonic()
         fresh = {key: entry for key, entry in self._found.items() if entry[0] > now}
-        if not (baseline.cannot_run or baseline.failing):
+        if not (baseline.cannot_run or baseline.failing or baseline.provisional):
             fresh[_key(d, config)] = now + FRESH_FOR_SECONDS, baseline
         self._found = fresh
 

@@ -107,6 +107,7 @@ class ControlActivities:
         if is_multi_host and step is Step.DISPATCH and steps.needs_a_host(d):
             step = Step.BIND
         checking = step in (Step.CHECK_BASE, Step.VERIFY)
+        base_job = steps.base_job(d)
         return NextStep(
             state=d.state,
             step=step,
@@ -119,6 +120,7 @@ class ControlActivities:
             run_job=sign(Identity.CONTROL, steps.run_job(d, step)) if step in steps.RUN_ACTIVITIES else None,
             check_job=sign(Identity.CONTROL, steps.check_job(d)) if checking else None,
             review_job=sign(Identity.CONTROL, steps.review_job(d)) if step is Step.REVIEW else None,
+            base_job=base_job and sign(Identity.CONTROL, base_job),
         )
 
 

@@ -38,7 +38,8 @@ class DispatchActivities(ControlActivities):
         def record(tx: LedgerTransaction) -> None:
             nonlocal recorded
             d = tx.delegation
-            if d.turn != read.turn or steps.next_step(d) is not Step.DISPATCH or not d.reservation:
+            is_outdated = d.turn != read.turn or d.baseline != read.baseline
+            if is_outdated or steps.next_step(d) is not Step.DISPATCH or not d.reservation:
                 return
             if offer and not self.trusts(tx, offer, Role.WORKER):
                 tx.add(Blocked(reason=FailureCode.AUTHORIZATION_ERROR, detail=_HOST_NOT_ENROLLED))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from idkmesh import verification
 from idkmesh.activities.admit import admission_context
@@ -16,6 +17,7 @@ from idkmesh.connectors.protocol import ModelDriver
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import Role, Verdict
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.events import BaseChecked
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.jobs import CheckJob, CheckReport, Discovery, ReviewJob, ReviewReport
 from idkmesh.domain.next_step import NextStep, Step
@@ -42,24 +44,42 @@ class VerifyActivities(WorkerActivities):
     @activity.defn
     async def check(self, signed: Signed[CheckJob]) -> Signed[CheckReport]:
         async with self.working_on(signed) as job:
-            await wait_for_free_space(self.host.home.root)
-            baseline = result = None
-            try:
-                if job.manifest:
-                    result = await verification.verify(self.host, job, verifier=Identity.VERIFIER)
-                else:
-                    baseline = await verification.check_base(self.host, job)
-            except OSError:
-                raise  # For example a full disk. Temporal retries the activity, and no attempt is counted.
-            except Exception as error:
-                log.exception("The verifier failed on %s", job.delegation)
-                baseline, result = _unavailable_result(
-                    job, f"The verifier failed with {type(error).__name__}; see its log"
+            return await self._check(job, may_defer=True)
+
+    @activity.defn
+    async def check_base_beside(self, signed: Signed[CheckJob]) -> Signed[CheckReport]:
+        async with self.working_on(signed) as job:
+            if await verification.is_being_checked(self.host, job):
+                # Temporal retries the activity. Waiting here would keep a candidate out of this verifier slot.
+                raise ApplicationError(
+                    "Another job is checking this base", category=ApplicationErrorCategory.BENIGN
                 )
-            report = CheckReport(
-                delegation=job.delegation, job=job.fingerprint(), baseline=baseline, result=result
+            return await self._check(job, may_defer=False)
+
+    async def _check(self, job: CheckJob, *, may_defer: bool) -> Signed[CheckReport]:
+        host, baseline, result = self.host, None, None
+        await wait_for_free_space(host.home.root)
+        try:
+            if job.manifest:
+                result = await verification.verify(host, job, verifier=Identity.VERIFIER)
+                # The retry depends on whether these failures are the base's, which control may not know yet.
+                baseline = await verification.stored_baseline(host, job) if result.retryable else None
+            else:
+                early = (
+                    await verification.early_baseline(host, job, may_run_tests=True) if may_defer else None
+                )
+                baseline = early or await verification.check_base(host, job)
+        except OSError:
+            raise  # For example a full disk. Temporal retries the activity, and no attempt is counted.
+        except Exception as error:
+            log.exception("The verifier failed on %s", job.delegation)
+            baseline, result = _unavailable_result(
+                job, f"The verifier failed with {type(error).__name__}; see its log"
             )
-            return self.keys.sign(Identity.VERIFIER, report)
+        report = CheckReport(
+            delegation=job.delegation, job=job.fingerprint(), baseline=baseline, result=result
+        )
+        return self.keys.sign(Identity.VERIFIER, report)
 
 
 class ReviewActivities(WorkerActivities):
@@ -132,12 +152,23 @@ class VerdictActivities(ControlActivities):
             if not trusted:
                 baseline, result = _unavailable_result(job, "The answer was not signed by a verifier")
             if result:
+                if baseline and tx.delegation.awaits_baseline and job.source == tx.delegation.source:
+                    tx.add(BaseChecked(baseline=baseline))
                 results.record_verification(tx, result, self.connections)
             elif baseline:
                 before_run.record_baseline(tx, baseline)
                 self.bases.remember(tx.delegation, self.registry.version(), baseline)
 
         return await self._present(await self.transact(record))
+
+    @activity.defn
+    async def record_base_beside(self, signed: Signed[CheckReport]) -> None:
+        def record(tx: LedgerTransaction) -> None:
+            job, report = steps.base_job(tx.delegation), signed.message
+            if job and report.baseline and report.job == job.fingerprint():
+                tx.add(BaseChecked(baseline=report.baseline))
+
+        await self.transact_if_signed(signed, Role.VERIFIER, record)
 
     @activity.defn
     async def record_review(self, signed: Signed[ReviewReport] | None) -> NextStep:

@@ -140,6 +140,12 @@ class Run(_Record):
     reroute: RoutingDecision | None = None
     verification: VerificationResult | None = None
     verifier_outages: int = 0
+    told_failing: tuple[str, ...] | None = Field(
+        default=None, description="The failures that the agent was told of, if the base was not yet checked."
+    )
+    was_not_told: bool = Field(
+        default=False, description="Only failures of the base remain, and the agent was not told of them all."
+    )
     review_order: ReviewOrder | None = None
     review: Review | None = None
     artifacts: tuple[Attestation, ...] = ()
@@ -307,6 +313,11 @@ class Delegation(_Record):
         return is_writing and self.state is State.CANDIDATE_READY
 
     @property
+    def awaits_baseline(self) -> bool:
+        """Whether the checks on the base run beside the agent, and their results are not recorded yet."""
+        return self.baseline is not None and self.baseline.provisional
+
+    @property
     def is_stopping_writer(self) -> bool:
         return any(run.state is RunState.CANCEL_REQUESTED for run in self.writer_runs)
 
@@ -347,7 +358,7 @@ class Delegation(_Record):
 
     @property
     def runs_spent(self) -> int:
-        return sum(not run.was_refused_for_capacity for run in self.round)
+        return sum(not (run.was_refused_for_capacity or run.was_not_told) for run in self.round)
 
     @property
     def cost_usd(self) -> float:

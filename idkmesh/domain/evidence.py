@@ -99,6 +99,14 @@ class Baseline(Model):
     provisional: bool = False
     """The checks still run, beside the agent. `failing` is only what is expected to fail, and `checks` is empty."""
 
+    def failures_left_by(self, result: "VerificationResult") -> set[str]:
+        """The failures that decided the verdict, if all of them fail on the base too. Otherwise none."""
+        if not result.concerns or result.concerns[0].ground is not Ground.FAILING:
+            return set()
+        names = result.concerns[0].names
+        is_old = names.count <= self.failing_count and not any(check.broken for check in result.checks)
+        return set(names.first) if is_old and set(names.first) <= set(self.failing) else set()
+
 
 class Ground(StrEnum):
     """One kind of thing that the verifier can find."""

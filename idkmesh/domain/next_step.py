@@ -84,3 +84,5 @@ class NextStep(Model):
     run_job: Signed[RunJob] | None = None
     check_job: Signed[CheckJob] | None = None
     review_job: Signed[ReviewJob] | None = None
+    base_job: Signed[CheckJob] | None = None
+    """The check of the base that runs beside the steps, for as long as the baseline is provisional."""

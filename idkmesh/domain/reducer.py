@@ -68,8 +68,11 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
         delegation.nonces += (event.nonce,) if event.nonce and event.is_final else ()
         return
     # Advancing `turn` makes pending jobs and decisions stale. A test writer can report at any moment, so its
-    # reports do not advance its parent's `turn`.
-    if delegation.request.parent or not isinstance(event, e.WriterUpdated | e.AcceptanceWritten):
+    # reports do not advance its parent's `turn`. The same goes for a check of the base that ran beside the agent.
+    is_from_writer = not delegation.request.parent and isinstance(
+        event, e.WriterUpdated | e.AcceptanceWritten
+    )
+    if not (is_from_writer or (isinstance(event, e.BaseChecked) and delegation.awaits_baseline)):
         delegation.turn = delegation.seq
     state = _apply_event(delegation, event, at)
     if state is not None and state is not delegation.state:
@@ -118,6 +121,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
                     tier=event.tier,
                     profile=profile,
                     dispatch=dispatch,
+                    told_failing=d.baseline.failing if d.baseline and d.awaits_baseline else None,
                 )
             )
             _note_shown(d, _submitted_acceptance_files(d))
@@ -199,7 +203,10 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             _note_shown(d, [case for each in event.result.acceptance for case in each.shown])
             if event.result.verdict is not Verdict.VERIFIER_UNAVAILABLE and not event.result.retryable:
                 _end_repair(d)
-            return _record_verdict(d.run(event.run), event)
+            run = d.run(event.run)
+            if d.baseline and run.told_failing is not None:
+                run.was_not_told = not d.baseline.failures_left_by(event.result) <= set(run.told_failing)
+            return _record_verdict(run, event)
         case e.ReviewRequested():
             d.run(event.run).review_order = event.order
         case e.ReviewInterrupted():

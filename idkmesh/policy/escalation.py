@@ -31,7 +31,7 @@ class FailedRun:
     now: datetime
 
     def count(self, codes: frozenset[FailureCode]) -> int:
-        return sum(run.failure in codes for run in self.delegation.round)
+        return sum(run.failure in codes and not run.was_not_told for run in self.delegation.round)
 
     def retry(self, why: str, plan: RetryPlan) -> Escalated:
         return Escalated(cause=self.failure.code, why=why, plan=plan)
@@ -184,8 +184,12 @@ def _plan_after_bad_attempt(failed: FailedRun, *, tier: Tier, avoid: tuple[str, 
 
 def _retry_or_escalate(failed: FailedRun) -> Escalated | Blocked:
     limits, tier, avoid = failed.delegation.policy.limits, failed.run.tier, failed.delegation.plan.avoid
-    blamed = [run for run in failed.delegation.round if run.failure in BLAMED]
+    blamed = [run for run in failed.delegation.round if run.failure in BLAMED and not run.was_not_told]
     same = _plan_after_bad_attempt(failed, tier=tier, avoid=avoid)
+    if failed.run.was_not_told:
+        return failed.retry(
+            "the agent was not told that this fails on the base, so no attempt is counted", same
+        )
     if len(blamed) >= limits.max_attempts:
         return failed.block(BlockReason.ATTEMPTS_EXHAUSTED, f"All {len(blamed)} attempts are spent.", same)
 

@@ -31,7 +31,8 @@ def _for_duty(delegation: Delegation) -> Instruction:
     plan = [f"`{check.run}` must pass." for check in policy.checks.values()]
     if baseline and baseline.failing:
         duty = "you may leave them" if delegation.request.ignore_failing else "they must pass too"
-        plan.append(f"These are red before your change, and {duty}: {', '.join(baseline.failing[:20])}")
+        red = "are probably red" if baseline.provisional else "are red"
+        plan.append(f"These {red} before your change, and {duty}: {', '.join(baseline.failing[:20])}")
     if plan:
         plan.append(
             "If the task changes behaviour, add a test that fails without your change and passes with it. "

@@ -53,7 +53,7 @@ def _baseline(d: Delegation, event: e.BaseChecked) -> tuple[str, str]:
     baseline = event.baseline
     if baseline.cannot_run:
         return "The checks cannot run on the base", "red"
-    if not baseline.failing:
+    if baseline.provisional or not baseline.failing:
         return baseline.summary, ""
     duty = (
         "That is ignored."

@@ -79,7 +79,7 @@ class BaseRun:
 
     async def _rerun_failures(self) -> set[str]:
         """Run the base's failures while the candidate runs, and return the checks in which they all fail again."""
-        runner, began, failed = self.runner, time.monotonic(), set()
+        runner, began, failed = self.runner, time.monotonic(), set[str]()
         results = (await asyncio.shield(self._results)).by_check
         doubted = [
             name

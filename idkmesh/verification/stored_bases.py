@@ -46,8 +46,9 @@ class StoredBases:
     @classmethod
     async def of(cls, host: Host, job: CheckJob) -> "StoredBases":
         sandbox = await host.sandbox()
+        # A default timeout is an integer in the command line, and a float in a job that came through Temporal.
         checks = {
-            name: _key([check.run, check.junit, check.timeout, sandbox.fingerprint([check.run])])
+            name: _key([check.run, check.junit, float(check.timeout), sandbox.fingerprint([check.run])])
             for name, check in job.policy.checks.items()
         }
         setup = host.recipe(job.source, job.policy).check_key(sandbox)

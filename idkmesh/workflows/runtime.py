@@ -1,5 +1,6 @@
 """How the workflow runs activities, handles signals and updates Temporal's Web UI. delegation.py has the steps."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,8 +12,12 @@ from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
 
 from idkmesh.activities.await_human import DecisionActivities
+from idkmesh.activities.verify import VerdictActivities, VerifyActivities
+from idkmesh.domain.jobs import CheckJob, CheckReport
 from idkmesh.domain.next_step import NextStep, Step
+from idkmesh.domain.signed import Signed
 from idkmesh.domain.states import State
+from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.workflows.names import PublicText, SearchAttribute, Signal, deployment_of, queue_name
 
 Result = TypeVar("Result")
@@ -43,6 +48,47 @@ class NoResult(Enum):
     """No worker took the activity from its queue in time."""
 
 
+class BaseCheck:
+    """Checks the base beside the delegation's steps.
+
+    No step depends on this check: the verifier runs the base's checks itself if their results are missing.
+    """
+
+    def __init__(self) -> None:
+        self._job: CheckJob | None = None
+        self._running: workflow.ActivityHandle[Signed[CheckReport]] | None = None
+        self._recording: asyncio.Task[None] | None = None
+
+    def follow(self, signed: Signed[CheckJob] | None) -> None:
+        """Start the job unless it was started before, and cancel any other job."""
+        job = signed.message if signed else None
+        if job == self._job:
+            return
+        if self._running:
+            self._running.cancel()
+        self._job, self._running = job, None
+        if signed:
+            self._running = workflow.start_activity_method(
+                VerifyActivities.check_base_beside,
+                signed,
+                task_queue=queue_name(deployment_of(workflow.info().task_queue), WorkerRole.VERIFIER),
+                summary=PublicText("Check the base beside the agent"),
+                retry_policy=RETRY_FOREVER,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                start_to_close_timeout=MAX_ACTIVITY_TIME,
+            )
+            self._recording = asyncio.create_task(self._record(self._running))
+
+    async def _record(self, running: Awaitable[Signed[CheckReport]]) -> None:
+        with suppress(exceptions.ActivityError):
+            await workflow.execute_local_activity_method(
+                VerdictActivities.record_base_beside,
+                await running,
+                start_to_close_timeout=CONTROL_TIMEOUT,
+                retry_policy=RETRY_FOREVER,
+            )
+
+
 class WorkflowRuntime:
     """The workflow's state, its signal handlers, and the two ways in which it runs an activity."""
 
@@ -53,6 +99,7 @@ class WorkflowRuntime:
         self.was_cancelled = False
         self.room_made = False
         self.worker_restarted = False
+        self.base_check = BaseCheck()
         self.search_attributes: dict[SearchAttribute, str | None] = {}
 
     @workflow.signal(name=Signal.DECIDE)
@@ -112,6 +159,7 @@ class WorkflowRuntime:
             activity, args=arguments, start_to_close_timeout=CONTROL_TIMEOUT, retry_policy=RETRY_FOREVER
         )
         self.was_cancelled |= self.next.state is State.CANCELLED
+        self.base_check.follow(self.next.base_job)
 
     async def run_worker_activity(
         self,

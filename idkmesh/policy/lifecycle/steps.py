@@ -133,6 +133,12 @@ def check_job(d: Delegation) -> CheckJob:
     )
 
 
+def base_job(d: Delegation) -> CheckJob | None:
+    """The check of the base that is due beside the delegation's steps. A child leaves that check to its parent."""
+    is_due = d.awaits_baseline and d.is_open and not d.request.parent
+    return CheckJob(delegation=d.id, source=d.source, policy=d.policy) if is_due else None
+
+
 def review_job(d: Delegation) -> ReviewJob:
     run = d.candidate_run
     assert run and run.review_order and run.manifest and run.verification and run.reroute

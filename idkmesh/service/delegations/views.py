@@ -31,6 +31,8 @@ _RUN_INTERNALS = {
     "dispatch",
     "overdue",
     "verifier_outages",
+    "told_failing",
+    "was_not_told",
     "usage_at_checkpoint",
     "review_order",
     "review_cost_usd",
