@@ -15,6 +15,7 @@ from idkmesh.domain.model import Dollars, Model, Name, SecretReference
 from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
+    from idkmesh.domain.conversation import AgentMessage
     from idkmesh.domain.jobs import Dispatch, ReviewJob
     from idkmesh.domain.observation import FindResult, Found, Observation, Remains
     from idkmesh.domain.review import Review
@@ -108,6 +109,17 @@ class Answerable(Protocol):
 
     async def answer(self, dispatch: Dispatch, occasion: str, text: str) -> None:
         """Send the answer at most once, and only if the work still waits on the question that `occasion` identifies."""
+
+
+@runtime_checkable
+class Tellable(Protocol):
+    """An agent that may be able to take a person's message while it works."""
+
+    async def tell(self, dispatch: Dispatch, message: AgentMessage) -> bool:
+        """Pass the message on at most once, however often this is called. False if this run takes no messages.
+
+        The message counts as delivered only when `Running.delivered` or `Remains.delivered` lists its number.
+        """
 
 
 def _normalized_repository(repository: str) -> str:

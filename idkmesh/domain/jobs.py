@@ -11,6 +11,7 @@ from idkmesh.domain.attachments import Attachment
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.codes import Duty
+from idkmesh.domain.conversation import AgentMessage, Resumption
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.model import Digest, Model, canonical, digest_of
 from idkmesh.domain.observation import Failed, Remains
@@ -50,6 +51,8 @@ class Dispatch(Model):
     instruction: Digest
     is_question: bool = False
     attachments: tuple[Attachment, ...] = ()
+    notes: int = Field(default=0, description="How many of the delegation's notes the instruction holds.")
+    resumes: Resumption | None = None
     requirements: Requirements
     credentials: tuple[str, ...] = ()
     allowance_usd: float = 0
@@ -95,6 +98,8 @@ class RunJob(Message):
     state: RunState = RunState.DISPATCHED
     checkpoint: CandidateReference | None = None
     pause: Pause | None = None
+    messages: tuple[AgentMessage, ...] = Field(default=(), description="Messages that the agent lacks.")
+    may_interrupt: bool = Field(default=False, description="Stop the run if its agent cannot take them.")
     activity: str | None = Field(default=None, description="The only activity that may take this job.")
 
 

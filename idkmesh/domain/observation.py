@@ -7,6 +7,7 @@ from pydantic import Field
 
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.conversation import Conversation, Delivery
 from idkmesh.domain.evidence import Names
 from idkmesh.domain.model import Model
 from idkmesh.domain.signed import Message
@@ -58,6 +59,7 @@ class Running(Model):
     progress_at: datetime
     checkpoint: CandidateReference | None = None
     usage: Usage = Field(default=Usage(), description="The usage so far. It is stored with each checkpoint.")
+    delivered: tuple[Delivery, ...] = Field(default=(), description="All messages received so far.")
 
 
 class Paused(Model):
@@ -128,6 +130,9 @@ class Remains(Model):
     usage: Usage = Usage()
     summary: str | None = Field(default=None, description="The agent's closing words.")
     began: bool | None = Field(default=None, description="Whether any work began, if the driver knows.")
+    delivered: tuple[Delivery, ...] = Field(default=(), description="All messages that the agent received.")
+    conversation: Conversation | None = None
+    why_afresh: str | None = Field(default=None, description="Why `Dispatch.resumes` could not be loaded.")
 
 
 class Report(Message):

@@ -62,6 +62,10 @@ class Link:
         self._last_taken = message.number
         return message
 
+    def refuse_messages(self) -> None:
+        """From now on, a message stops the run, and a new run takes the message."""
+        self._mailbox.close()
+
     def confirm(self, message: Message) -> None:
         """Record that the agent has the message. A message that is never confirmed goes to a later run."""
         self._mailbox.confirm(message.number)

@@ -31,9 +31,13 @@ class Mailbox:
         """Declare that the run's program takes messages while it works."""
         self._folder.mkdir(exist_ok=True)
 
+    def close(self) -> None:
+        """Declare that the program takes no messages after all."""
+        (self._folder / "closed").touch()
+
     def post(self, message: Message) -> bool:
         """Leave the message for the supervisor. False if the run's program takes no messages."""
-        if is_open := self._folder.is_dir():
+        if is_open := self._folder.is_dir() and not (self._folder / "closed").exists():
             write_once(self._folder / f"{message.number}.text", message.text.encode())
         return is_open
 

@@ -15,10 +15,12 @@ from idkmesh.connectors.local.exit_status import ending_of
 from idkmesh.connectors.local.preparation import prepare
 from idkmesh.connectors.local.program import ProgramDriver
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
+from idkmesh.connectors.local.sessions import SessionFiles
 from idkmesh.connectors.protocol import Driver
 from idkmesh.connectors.work import attest_log, closing_words, commit_author, commit_message, is_full_disk
 from idkmesh.domain.candidate import Attestation, CandidateReference
-from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.codes import Duty, FailureCode
+from idkmesh.domain.conversation import AgentMessage, Conversation, Delivery
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.evidence import Names, clipped
 from idkmesh.domain.jobs import Dispatch
@@ -37,6 +39,7 @@ from idkmesh.execution import awake, supervisor
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.host import Host
+from idkmesh.execution.mailbox import Mailbox, Message
 from idkmesh.execution.output import redacted, tail
 from idkmesh.execution.run_folder import Heartbeat, RunFolder
 from idkmesh.execution.sandbox import read_untrusted_file, remove_tree
@@ -105,7 +108,12 @@ class LocalAgent:
             progress_at=max(datetime.fromtimestamp(sleep.woke_at, UTC), *map(_modified, progress_files)),
             checkpoint=checkpoint,
             usage=usage,
+            delivered=_delivered(folder),
         )
+
+    async def tell(self, dispatch: Dispatch, message: AgentMessage) -> bool:
+        mailbox = Mailbox(self._folder(dispatch).path)
+        return await asyncio.to_thread(mailbox.post, Message(message.number, message.text))
 
     async def _recover_hung_supervisor(self, folder: RunFolder, before: Heartbeat | None) -> None:
         """Resume a supervisor that a signal has stopped, which saves the run. Kill one that hangs in any other way."""
@@ -170,8 +178,24 @@ class LocalAgent:
         return ending.model_copy(update={"usage": self._driver.usage(folder)})
 
     def _without_secrets(self, text: str, folder: RunFolder, workspace: Workspace | None) -> str:
-        resolved = ResolvedSecrets(self._host.home, folder).values()
-        return redacted(text, [*resolved, *(workspace.secrets if workspace else ())]).strip()
+        return redacted(text, self._secrets(folder, workspace)).strip()
+
+    def _secrets(self, folder: RunFolder, workspace: Workspace | None) -> list[str]:
+        return [*ResolvedSecrets(self._host.home, folder).values(), *(workspace.secrets if workspace else ())]
+
+    async def _conversation(self, dispatch: Dispatch, folder: RunFolder) -> Conversation | None:
+        """Store the run's session files. A test writer's are never stored, because they hold the hidden tests."""
+        # If the supervisor was killed, the files may lack a message that the agent had confirmed.
+        if dispatch.duty is Duty.TESTS or not folder.outcome():
+            return None
+        if not (name := Mailbox(folder.path).conversation()) or not (
+            workspace := await self._workspace(dispatch)
+        ):
+            return None
+        files = SessionFiles(self._driver.session_paths(), folder.exchange, workspace.home)
+        return await asyncio.to_thread(
+            files.store, self._host, dispatch, name, self._secrets(folder, workspace)
+        )
 
     async def _summary(self, dispatch: Dispatch, folder: RunFolder) -> str | None:
         if not (words := _message(folder, "summary").strip() or self._driver.closing_words(folder)):
@@ -245,6 +269,9 @@ class LocalAgent:
             summary=await self._summary(dispatch, folder),
             began=started,
             left_out=Names.of(left_out),
+            delivered=_delivered(folder),
+            conversation=await self._conversation(dispatch, folder),
+            why_afresh=Mailbox(folder.path).why_afresh(),
         )
 
     async def _log(self, dispatch: Dispatch, folder: RunFolder) -> tuple[Attestation, ...]:
@@ -259,6 +286,11 @@ class LocalAgent:
 def _message(folder: RunFolder, name: str) -> str:
     """The text that the agent wrote to a file of its exchange folder."""
     return (read_untrusted_file(folder.exchange, name, _MESSAGE_BYTES) or b"").decode(errors="replace")
+
+
+def _delivered(folder: RunFolder) -> tuple[Delivery, ...]:
+    times = sorted(Mailbox(folder.path).delivered().items())
+    return tuple(Delivery(number=number, at=datetime.fromtimestamp(at, UTC)) for number, at in times)
 
 
 def _run_lock(folder: RunFolder) -> AsyncFileLock:

@@ -15,6 +15,7 @@ from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
     from idkmesh.domain.jobs import Dispatch
+    from idkmesh.execution.channel import Channel
     from idkmesh.execution.host import Host
     from idkmesh.execution.run_folder import RunFolder
     from idkmesh.execution.supervisor import Sidecar
@@ -29,11 +30,19 @@ class AttachedFile:
     is_image: bool
 
 
+@dataclass(frozen=True)
+class Resume:
+    """A conversation whose session files are in place, and the prompt that continues the conversation."""
+
+    id: str
+    prompt: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class ProgramContext:
     """What a driver needs to build its `Program` for one run.
 
-    `instruction_file` and `home` are paths inside the sandbox. `secrets` maps each reference to its value.
+    `instruction_file`, `home` and `checkout` are paths inside the sandbox. `secrets` maps each reference to its value.
     """
 
     host: Host
@@ -44,7 +53,9 @@ class ProgramContext:
     instruction: str
     instruction_file: str
     home: str
+    checkout: str = ""
     attachments: tuple[AttachedFile, ...] = ()
+    resume: Resume | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +68,10 @@ class Program:
     forwards: Mapping[int, Path] = field(default_factory=dict)
     """Maps a loopback port in the sandbox to a Unix socket on the host."""
     sidecar: Sidecar | None = None
+    channel: Channel | None = None
+    """Speaks to the program on its standard input and output. Without one, standard input is the instruction."""
+    afresh: tuple[tuple[str, ...], Channel] | None = None
+    """The command and channel to run next if `channel` cannot resume its conversation."""
 
 
 class ProgramDriver(AgentDriver):
@@ -77,6 +92,10 @@ class ProgramDriver(AgentDriver):
     def closing_words(self, folder: RunFolder) -> str:
         """The agent's last message in its log. It is used when the agent left `$IDKMESH_SUMMARY` empty."""
         return ""
+
+    def session_paths(self) -> tuple[str, ...]:
+        """Where the program keeps its conversation: below the exchange folder or, after "~/", below its home."""
+        return ()
 
     def usage(self, folder: RunFolder) -> Usage:
         return Usage()

@@ -208,8 +208,17 @@ class PresetDriver(OwnSetupDriver):
             (folder / name).write_text(text, encoding="utf-8")
         command = (agent_preset.executable, *settings.arguments)
         if access:
-            return access.program(command, settings.env, self.server_paths())
-        return Program(command=command, env=settings.env, read=self.server_paths())
+            program = access.program(command, settings.env, self.server_paths())
+        else:
+            program = Program(command=command, env=settings.env, read=self.server_paths())
+        if not agent_preset.channel:
+            return program
+        from idkmesh.connectors.presets.channels import CONNECT
+
+        return CONNECT[agent_preset.channel](program, setting, instruction)
+
+    def session_paths(self) -> tuple[str, ...]:
+        return tuple(path if path.startswith("~/") else f"agent/{path}" for path in self.preset.sessions)
 
     def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
         ending = super().ending(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, reduce
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, Literal
 
 from idkmesh.connectors.models.model_rules import needs_responses_for_tools
 from idkmesh.connectors.models.protocols import ProtocolName
@@ -79,6 +79,10 @@ class Preset(Model):
     """The provider whose own agent this is, if the preset has no `login` that says so."""
     reads: tuple[str, ...] = ()
     """The instruction files of a repository that the program reads by itself."""
+    channel: Literal["claude-code", "codex"] | None = None
+    """The protocol on the program's standard input and output. Without one, standard input is the instruction."""
+    sessions: tuple[str, ...] = ()
+    """Where the program keeps its conversation: below $folder or, after "~/", below its home."""
     always: Settings
     named: Settings = Settings()
     """Applied when the connection names a model. A connection with a login may leave the model unnamed."""

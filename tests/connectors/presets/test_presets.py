@@ -161,7 +161,7 @@ async def test_a_probe_names_a_missing_program_a_wrong_key_and_a_key_posing_as_a
 )
 def test_instructions_that_the_program_would_miss_are_added(rig, tmp_path, files, times):
     (tmp_path / "mine.md").write_text("Be brief.")
-    log = rig.run("cat", files=files, model="llm", instructions=str(tmp_path / "mine.md")).log
+    log = rig.run("head -n 1", files=files, model="llm", instructions=str(tmp_path / "mine.md")).log
     assert (log.count("The rule."), log.count("Be brief."), log.count("Do the work")) == (times, 1, 1)
 
 
