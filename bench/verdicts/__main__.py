@@ -34,6 +34,7 @@ def parse_options(projects: Sequence[Project]) -> argparse.Namespace:
     parser.add_argument(
         "--writer", action=argparse.BooleanOptionalAction, help="only cases with acceptance tests, or without"
     )
+    parser.add_argument("--jobs", type=int, default=2, help="projects to verify at once (default: 2)")
     parser.add_argument("--list", action="store_true", help="list the selected cases, and verify nothing")
     options = parser.parse_args()
     options.clones = options.clones.resolve()
@@ -61,16 +62,24 @@ def select_cases(projects: Sequence[Project], options: argparse.Namespace) -> li
     return selected
 
 
-async def replay(selected: Sequence[tuple[Replayer, Case]], results: Path, resume: bool) -> list[Record]:
+async def replay(
+    selected: Sequence[tuple[Replayer, Case]], results: Path, resume: bool, jobs: int
+) -> list[Record]:
     results.parent.mkdir(parents=True, exist_ok=True)
     with results.open("a+" if resume else "w+", encoding="utf-8") as file:
         file.seek(0)
         records = {record.id: record for record in map(Record.model_validate_json, file)}
-        for replayer, case in selected:
-            if case.id not in records:
-                record = records[case.id] = await replayer.replay(case)
-                print(record.model_dump_json(), file=file, flush=True)
-                print(f"{record.seconds:5.1f} s  {record.line()}", file=sys.stderr)
+        slots = asyncio.Semaphore(max(jobs, 1))
+
+        # A project's cases run in order, because later cases reuse the setups and bases of earlier ones.
+        async def replay_project(replayer: Replayer) -> None:
+            async with slots:
+                for case in (case for each, case in selected if each is replayer and case.id not in records):
+                    record = records[case.id] = await replayer.replay(case)
+                    print(record.model_dump_json(), file=file, flush=True)
+                    print(f"{record.seconds:5.1f} s  {record.line()}", file=sys.stderr)
+
+        await asyncio.gather(*map(replay_project, dict.fromkeys(each for each, _ in selected)))
     return [records[case.id] for _, case in selected]
 
 
@@ -85,7 +94,7 @@ def main() -> None:
         for _, case in selected:
             print(case.id, case.kind, case.task or "", sep="\t")
     else:
-        print(report(asyncio.run(replay(selected, options.results, options.resume))))
+        print(report(asyncio.run(replay(selected, options.results, options.resume, options.jobs))))
 
 
 if __name__ == "__main__":
