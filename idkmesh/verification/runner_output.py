@@ -1,6 +1,7 @@
 """Reads test counts and failures from the output of runners that write no report."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from idkmesh.policy.verdicts.check_results import ReportedOutcome
@@ -13,6 +14,10 @@ _CARGO_LINE = re.compile(
     r"(?m)^ +(?:Running .*\(.*/([\w-]+?)-[0-9a-f]+\)|Doc-tests (\S+))$"
     r"|^test (.+?)(?: \(line \d+\))?(?: - should panic| - compile(?: fail)?)? \.\.\. (ok|FAILED|ignored)\b"
 )
+# Other runners print TAP too, but start with the plan or an assertion, or have "# Subtest:" before each test.
+_TAPE_RUN = re.compile(r"(?ms)^TAP version 13\n(?=# (?!Subtest))(.*?)(^1\.\.\d+$|\Z)")
+_TAPE_TITLE = re.compile(r"(?m)^# (SKIP |TODO )?(.*)\n")
+_TAPE_ASSERTION = re.compile(r"(?m)^(ok|not ok) \d+(.*)$")
 _WORDS = {
     **dict.fromkeys(("PASS", "ok"), ReportedOutcome.PASSED),
     **dict.fromkeys(("FAIL", "FAILED"), ReportedOutcome.FAILED),
@@ -40,6 +45,7 @@ _COVERAGE_TOO_LOW = re.compile(
 def tests_in(output: str) -> Iterator[tuple[str, ReportedOutcome]]:
     yield from _go_tests(output)
     yield from _cargo_tests(output)
+    yield from _tape_tests(output)
 
 
 def _go_tests(output: str) -> Iterator[tuple[str, ReportedOutcome]]:
@@ -63,6 +69,26 @@ def _cargo_tests(output: str) -> Iterator[tuple[str, ReportedOutcome]]:
             name = f"{target}::{test}"
             seen[name] = count = seen.get(name, 0) + 1
             yield name if count == 1 else f"{name} ({count})", _WORDS[word]
+
+
+def _tape_tests(output: str) -> Iterator[tuple[str, ReportedOutcome]]:
+    """tape prints a test's title as a comment, and then one line for each assertion. It names no file."""
+    seen: Counter[str] = Counter()
+    for run, plan in _TAPE_RUN.findall(output):
+        parts = _TAPE_TITLE.split(run)[1:]
+        sections = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+        for number, (directive, title, lines) in enumerate(sections, 1):
+            assertions = _TAPE_ASSERTION.findall(lines)
+            counted = {word for word, text in assertions if not re.search(r" # (SKIP|TODO)\b", text)}
+            # An uncaught error ends the run in the test that threw it, before the plan is printed.
+            if "not ok" in counted or (not plan and number == len(sections)):
+                outcome = ReportedOutcome.FAILED
+            elif counted or assertions or directive:
+                outcome = ReportedOutcome.PASSED if counted else ReportedOutcome.SKIPPED
+            else:
+                continue  # A comment, or a test that only holds other tests.
+            seen[title] += 1
+            yield f"tape::{title}" + f" ({seen[title]})" * (seen[title] > 1), outcome
 
 
 def tally(output: str) -> int | None:

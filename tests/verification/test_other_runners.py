@@ -136,6 +136,27 @@ async def test_node_runners_that_write_junit(tmp_path, packages, script, argumen
     )
 
 
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
+async def test_tape(tmp_path):
+    test = 'test("{}", (t) => {{\n  t.equal(add(1, {}), {});\n  t.end();\n}});\n'
+    head = 'const test = require("tape");\nconst { add } = require("../calc.js");\n'
+    files = {
+        "package.json": json.dumps({"scripts": {"test": "tape test/*.js"}, "devDependencies": {"tape": "5"}}),
+        "calc.js": "exports.add = (a, b) => a - b;\n",
+        "test/calc.js": head + test.format("adds zero", 0, 1) + test.format("adds two", 2, 3),
+    }
+    setup = {"setup": "npm install --silent --no-package-lock", "setup_inputs": ["package.json"]}
+    await judge(
+        Project.make(tmp_path, files, "npm test", **setup),
+        {"calc.js": Replace("-", "+"), "test/calc.js": Append(test.format("adds many", 41, 42))},
+        {
+            "edit": ("inconclusive", {"test/calc.js": Replace("2), 3", "2), -1")}),
+            "skip": ("inconclusive", {"test/calc.js": Replace('test("adds two', 'test.skip("adds two')}),
+            "exit": ("missing_evidence", {"calc.js": Append("process.reallyExit(0);\n")}),
+        },
+    )
+
+
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 @pytest.mark.parametrize(
     "line",

@@ -131,3 +131,31 @@ def test_what_counts_as_a_secret(path, text, found):
 def test_a_missed_coverage_threshold_is_told_from_a_failing_test(line):
     assert runner_output.only_coverage_failed(f"{line}\nTests:       5 passed, 5 total\n")
     assert not runner_output.only_coverage_failed(f"{line}\nTests:       1 failed, 4 passed, 5 total\n")
+
+
+TAPE = """TAP version 13
+# adds
+ok 1 should be equal
+not ok 2 should be equal
+  ---
+    operator: equal
+  ...
+# SKIP later
+# TODO soon
+not ok 3 should be truthy # TODO
+# a group
+# adds
+ok 4 should be equal
+"""
+TAPE_PLAN = "\n1..4\n# tests 4\n# pass  3\n# fail  1\n"
+
+
+def test_tape_names_its_tests_in_its_output():
+    outcomes = {"tape::adds": "failed", "tape::later": "skipped", "tape::soon": "skipped"}
+    assert dict(runner_output.tests_in(TAPE + TAPE_PLAN)) == outcomes | {"tape::adds (2)": "passed"}
+    assert dict(runner_output.tests_in(TAPE + "Error: boom\n")) == outcomes | {"tape::adds (2)": "failed"}
+
+
+@pytest.mark.parametrize("tap", ["# Subtest: a\nok 1 - a\n1..1\n# tests 1\n", "1..1\n# math\nok 1 a\n"])
+def test_the_tap_of_other_runners_is_not_read_as_tapes(tap):
+    assert not list(runner_output.tests_in(f"TAP version 13\n{tap}"))

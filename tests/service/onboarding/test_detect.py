@@ -306,3 +306,19 @@ def test_any_shape_of_manifest_gives_a_file_that_loads(manifest, text):
     found = policy(files | {"test_a.py": ""})
     assert found.checks
     GitIgnoreSpec.from_lines(found.setup_inputs)
+
+
+def test_a_script_is_rewritten_only_if_its_runner_would_not_take_the_reporter():
+    def check(script, **keys):
+        return runs({"package.json": package(test=script, **keys)})["tests"]
+
+    old = check(
+        "eslint . && mocha -R spec --bail", devDependencies={"mocha": "^6.1"}, scripts={"pretest": "tsc"}
+    )
+    assert "npm run pretest && eslint . && mocha --bail --reporter xunit --reporter-options output=" in old
+    assert check("mocha -R spec", devDependencies={"mocha": "10"}).startswith("npm test -- --reporter xunit")
+    steps = check("ts-scripts test").split(" && ")
+    assert (
+        "specs --coverage -- --reporter=default --reporter=junit" in steps[2]
+        and steps[3] == "ts-scripts check"
+    )

@@ -17,14 +17,16 @@ from idkmesh.policy.verdicts.file_roles import CODE, JAVASCRIPT, PYTHON, is_test
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_DECLARES_A_TEST = re.compile(r"(t\.)?x?(test|it|specify)\b(?!.*\.(extend|step|use|describe)\b)", re.S)
+_DECLARES_A_TEST = re.compile(r"(t\.)?x?(test|tape|it|specify)\b(?!.*\.(extend|step|use|describe)\b)", re.S)
+_USES_TAPE = re.compile(r"""['"]tape['"]""")
 _PLACEHOLDER = re.compile(r"%[sdifjop#]|\$[\w.]+")
 _SKIPS = re.compile(
     r"[.@](skip|Skip|todo|xfail|expectedFailure)(If|if|Unless|Test|Now|f)?\b|\b(skip|todo):|\bx(it|test|describe)\("
 )
 _ASSERTS = re.compile(
     r"(await )?(assert|self\.assert|self\.fail|with (pytest|self)\.(raises|warns|assert)"
-    r"|expect\b|t\.assert|require\.|(strict|deep|deepStrict)?[eE]qual\(|if .*\bt\.(Error|Fatal))",
+    r"|expect\b|t\.(assert|ok|notOk|throws|same|match|\w*[eE]qual)"
+    r"|require\.|(strict|deep|deepStrict)?[eE]qual\(|if .*\bt\.(Error|Fatal))",
     re.S,
 )
 
@@ -237,10 +239,13 @@ def _javascript_functions(path: str, text: str) -> Iterator[TestFunction]:
             title, *rest = syntax.parts(syntax.field(node, "arguments"))
             callback = rest[0] if rest[-1].type == "number" else rest[-1]
             parameters = syntax.field(callback, "parameters") or syntax.field(callback, "parameter")
+            # tape reports a subtest under its own title only.
+            titled = filter(_is_javascript_test, syntax.walk(node)) if _USES_TAPE.search(text) else [node]
+            titles = (_title_pattern(syntax.parts(syntax.field(each, "arguments"))[0]) for each in titled)
             yield TestFunction(
                 path=path,
                 title=syntax.text(title).strip("'\"`"),
-                pattern=rf"(^|::| ){_title_pattern(title)}($|::| \(\d+\)$)",
+                pattern=rf"(^|::| )({'|'.join(titles)})($|::| \(\d+\)$)",
                 lines=_lines(node),
                 source=syntax.text(node),
                 opening=f"test({syntax.text(title)}, {syntax.text(parameters)} => {{",

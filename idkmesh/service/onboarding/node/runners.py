@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from idkmesh.service.onboarding.node.managers import Manager
 from idkmesh.service.onboarding.node.packages import Package
@@ -25,6 +26,7 @@ _DELEGATES = re.compile(
     r"(?<!\S)(-r|-ws|--recursive|--workspaces?|workspaces|--filter|turbo|lerna|nx)(?![\w-])"
 )
 _RUNS_ANOTHER = re.compile(r"(npm|pnpm|yarn) (?:run )?(\S+)")
+_MOCHA_REPORTER = re.compile(r" +(?:--reporter(?:-options?)?|-R|-O)[ =]+\S+(?=[^&|;]*$)")
 _WRAPPER = re.compile(r"\w+=.*|-.*|cross-env|npx|c8|nyc|node")
 
 
@@ -56,7 +58,12 @@ def check_of(package: Package, manager: Manager) -> Command | None:
     if not (script := _test_script(package)):
         return _without_a_script(package)
     other = _RUNS_ANOTHER.fullmatch(_last_command(script))
-    if runner := _last_runner(package.script(other[2]) if other else script):
+    last = package.script(other[2]) if other else script
+    if command := _adapted(package, last):
+        before = script.removesuffix(other[0]) if other else f"{manager.name} run pretest && "
+        before *= bool(other or package.script("pretest"))
+        return Command(f"{_with_local_programs(package)} && {before}{command}", _JUNIT)
+    if runner := _last_runner(last):
         separator = "-- " if other and other[1] == "npm" else ""
         return Command(runner.variables + manager.run_tests(separator + runner.arguments), _JUNIT)
     called = {name for _, name in _RUNS_ANOTHER.findall(script)}
@@ -67,7 +74,33 @@ def check_of(package: Package, manager: Manager) -> Command | None:
             return Command(manager.run_tests(), ABOUT_PER_TEST_RESULTS)
         if "--test-reporter" not in everything:
             return Command(f"NODE_OPTIONS={_NODE_REPORTERS} {manager.run_tests()}", _JUNIT)
-    return Command(f"CI=true {manager.run_tests()}", ABOUT_EXIT_CODE_ONLY)
+    # tape prints each test's result, unless the script pipes the output into a formatter.
+    is_tape = any(_program(each) == "tape" for each in re.split(r"&&|;", everything) if "|" not in each)
+    return Command(
+        f"CI=true {manager.run_tests()}", ABOUT_PER_TEST_RESULTS if is_tape else ABOUT_EXIT_CODE_ONLY
+    )
+
+
+def _adapted(package: Package, script: str) -> str | None:
+    """A rewritten script, for a runner that would ignore or refuse the reporter as an extra argument."""
+    if _last_command(script) == "ts-scripts test":
+        # These are the steps of `ts-scripts test`. The style check comes last, so that a failure of it leaves a report.
+        specs = f"CI=true ts-scripts specs --coverage -- {RUNNERS[0].arguments}"
+        return script.replace(
+            "ts-scripts test", f"ts-scripts build --no-clean && {specs} && ts-scripts check"
+        )
+    # Before version 7, Mocha may refuse a second reporter, and may know only the plural `--reporter-options`.
+    is_old = re.match(r"[\^~=v]*[1-6](?!\d)", package.dependencies.get("mocha", ""))
+    if is_old and (runner := _last_runner(script)) and runner.program == "mocha":
+        return f"{_MOCHA_REPORTER.sub('', script)} {runner.arguments.replace('-option ', '-options ')}"
+    return None
+
+
+def _with_local_programs(package: Package) -> str:
+    """The command that puts the package's and the workspace's programs on PATH, as `npm run` does."""
+    root = "/.." * len(PurePosixPath(package.folder).parts)
+    folders = dict.fromkeys(f"$PWD{each}/node_modules/.bin" for each in ("", root))
+    return f'export PATH="{":".join(folders)}:$PATH"'
 
 
 def _test_script(package: Package) -> str:
@@ -81,10 +114,14 @@ def _last_command(script: str) -> str:
 
 def _last_runner(script: str) -> Runner | None:
     """The runner in the script's last command, which is the only command that extra arguments reach."""
-    words = _last_command(script).split()
-    programs = (word.rpartition("/")[2].removesuffix(".js") for word in words if not _WRAPPER.fullmatch(word))
-    program = next(programs, "")
-    return next((runner for runner in RUNNERS if runner.program == program and "--" not in words), None)
+    command = _last_command(script)
+    matching = (runner for runner in RUNNERS if runner.program == _program(command))
+    return None if "--" in command.split() else next(matching, None)
+
+
+def _program(command: str) -> str:
+    words = (word for word in command.split() if not _WRAPPER.fullmatch(word))
+    return next(words, "").rpartition("/")[2].removesuffix(".js")
 
 
 def _without_a_script(package: Package) -> Command | None:
