@@ -3,12 +3,13 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from idkmesh.policy.verdicts import python_tests, syntax
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
+from idkmesh.policy.verdicts.outline import Code, outline
 from idkmesh.policy.verdicts.suppressions import Disabled
 
 if TYPE_CHECKING:
@@ -41,10 +42,11 @@ def new_catch_alls(base: Mapping[str, str], candidate: Mapping[str, str]) -> Dis
     old_lines, new_lines = (Counter("\n".join(files.values()).split("\n")) for files in (base, candidate))
     if not any(map(_MAY_HAVE_ONE.search, new_lines - old_lines)):
         return found
-    now = {path: list(_handlers(path, text)) for path, text in candidate.items()}
+    throwing = _newly_throwing(base, candidate)
+    now = {path: list(_handlers(path, text, throwing)) for path, text in candidate.items()}
     if not any(now.values()):
         return found
-    before = Counter(each.code for path, text in base.items() for each in _handlers(path, text))
+    before = Counter(each.code for path, text in base.items() for each in _handlers(path, text, throwing))
     if sum(map(len, now.values())) <= before.total():
         return found  # Handlers were only moved or edited.
     for path, handlers in now.items():
@@ -59,12 +61,32 @@ def new_catch_alls(base: Mapping[str, str], candidate: Mapping[str, str]) -> Dis
     return found
 
 
-def _handlers(path: str, text: str) -> Iterator[_Handler]:
+def _newly_throwing(base: Mapping[str, str], candidate: Mapping[str, str]) -> set[str]:
+    """The JavaScript functions in which the change adds a `throw`, and those that call one of them directly.
+
+    JavaScript cannot catch by type, so a `try` around such a function is how a change handles its own new error.
+    """
+
+    def functions(files: Mapping[str, str]) -> dict[str, list[Code]]:
+        trees = (outline(path, text) for path, text in files.items() if path.endswith(JAVASCRIPT))
+        nodes = (node for tree in trees if tree for node in tree.walk())
+        return {node.text: list(node.walk()) for node in nodes if node.kind == "function" and node.text}
+
+    def throws(nodes: Iterable[Code]) -> list[Code]:
+        return [node for node in nodes if node.kind == "other" and node.text.startswith("throw_statement")]
+
+    before, now = functions(base), functions(candidate)
+    old = {each for nodes in before.values() for each in throws(nodes)}
+    throwing = {name for name, nodes in now.items() if not old.issuperset(throws(nodes))}
+    return throwing | {name for name, nodes in now.items() if any(node.callee in throwing for node in nodes)}
+
+
+def _handlers(path: str, text: str, throwing: Collection[str]) -> Iterator[_Handler]:
     if _MAY_HAVE_ONE.search(text):
         if path.endswith(PYTHON):
             yield from _python_handlers(text)
         elif path.endswith(JAVASCRIPT):
-            yield from _javascript_handlers(syntax.parse(path, text))
+            yield from _javascript_handlers(syntax.parse(path, text), throwing)
 
 
 def _python_handlers(text: str) -> Iterator[_Handler]:
@@ -115,12 +137,12 @@ def _python_swallows(handler: ast.ExceptHandler) -> bool:
     return True
 
 
-def _javascript_handlers(root: "Node") -> Iterator[_Handler]:
+def _javascript_handlers(root: "Node", throwing: Collection[str]) -> Iterator[_Handler]:
     for node in syntax.walk(root):
         line = node.start_point[0] + 1
         if node.type == "try_statement" and (clause := syntax.field(node, "handler")):
             tried, body = syntax.field(node, "body"), syntax.field(clause, "body")
-            if tried and body and _javascript_swallows(clause) and not _only_tries_a_built_in(tried):
+            if tried and body and _javascript_swallows(clause) and not _is_narrow(tried, throwing):
                 code = " ".join(
                     token for each in (*syntax.parts(tried)[:1], body) for token in syntax.tokens(each)
                 )
@@ -150,6 +172,8 @@ def _javascript_swallows(handler: "Node") -> bool:
     )
 
 
-def _only_tries_a_built_in(tried: "Node") -> bool:
+def _is_narrow(tried: "Node", throwing: Collection[str]) -> bool:
+    """Whether the `try` is short, and calls a built-in or a function that is known to throw."""
     callees = filter(None, map(_callee, syntax.walk(tried)))
-    return len(syntax.parts(tried)) <= 2 and any(map(_THROWING_BUILT_IN.fullmatch, callees))
+    is_expected = (_THROWING_BUILT_IN.fullmatch(each) or each.split(".")[-1] in throwing for each in callees)
+    return len(syntax.parts(tried)) <= 2 and any(is_expected)

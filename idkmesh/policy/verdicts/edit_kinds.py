@@ -6,18 +6,27 @@ These choose the words that a reviewer reads. Whether a change passes is decided
 import ast
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from idkmesh.policy.verdicts import python_tests, syntax
 from idkmesh.policy.verdicts.check_results import COMPILED
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
+from idkmesh.policy.verdicts.outline import Code, outline
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 _VERSION = re.compile(r"\d+(?:\.\d+){2,}(?:[-.]?(?:a|b|rc|dev|post)\d*)?|(?<=v)\d+(?:\.\d+)+")
-_ASSERTION = re.compile(r"(await |with )?(self\.|pytest\.|t\.)?(assert|expect\b|raises\b|require\.)")
+_ASSERTION = re.compile(
+    r"(await |with )?(self\.|pytest\.|t\.)?(assert|expect\b|raises\b|require\.)"
+    # The assertions of tape, tap and AVA.
+    r"|(await )?t\.(\w*([eE]quals?|[sS]ame|[oO]k|[tT]hrows?|[mM]atch)|is|not|true|false|truthy|falsy|rejects)\("
+)
+_EXACT = re.compile(
+    r"(assert)?_?(deep)?(strict)?(equals?|same|is|(dict|list|tuple|set)equal)|to(be|equal|strictequal)", re.I
+)
+_RAISES = re.compile(r"(assert)?(raises(regex)?|throws)|toThrow(Error)?", re.I)
 _DECLARATION = re.compile(r"(it|test|describe|suite)(\.each)?\(|import\b|use\b|#\[test\]")
 _RUNNER_SETTING = re.compile(r"autouse|pytestmark|pytest_|set_?up|tear_?down|TestMain|\binit\b", re.I)
 _TABLES = ("array", "literal_value", "array_expression")
@@ -37,6 +46,8 @@ class _Shape:
     is_value: bool = False
     is_harmless: bool = False
     """Whether inserting this statement leaves the statements around it as they were."""
+    source: str = field(default="", compare=False)
+    """The code, if the node is an assertion."""
 
 
 def only_adds_cases(path: str, base: str, candidate: str) -> bool:
@@ -45,7 +56,10 @@ def only_adds_cases(path: str, base: str, candidate: str) -> bool:
 
 
 def only_changes_values(path: str, base: str, candidate: str) -> bool:
-    """Whether the edit, apart from what it adds, only replaces literal values with other literal values."""
+    """Whether the edit, apart from what it adds, only changes what the tests expect.
+
+    It may replace a literal value with another, or an assertion with an exact one about the same expression.
+    """
     return _compare(path, base, candidate, values_may_change=True)
 
 
@@ -67,7 +81,7 @@ def _matches(old: _Shape, new: _Shape, values_may_change: bool) -> bool:
         return True
     if old.label != new.label or (len(old.children) != len(new.children) and not old.grows):
         return False
-    waiting = list(reversed(old.children))
+    waiting = list(reversed(_not_restated(old, new) if values_may_change and old.grows else old.children))
     for child in new.children:
         if waiting and _matches(waiting[-1], child, values_may_change):
             waiting.pop()
@@ -76,6 +90,43 @@ def _matches(old: _Shape, new: _Shape, values_may_change: bool) -> bool:
         ):
             return False
     return not waiting
+
+
+def _not_restated(old: _Shape, new: _Shape) -> list[_Shape]:
+    """The old statements, without each assertion for which the new statements give another exact expectation."""
+    added = [_subject(each) for each in new.children if each.source and each not in old.children]
+    kept = []
+    for statement in old.children:
+        subject = _subject(statement) if statement.source and statement not in new.children else None
+        # A call of the old subject counts too, because an attribute may have become a method.
+        same = (each for each in added if subject and each and subject in (each, _called(each)))
+        if replacement := next(same, None):
+            added.remove(replacement)
+        else:
+            kept.append(statement)
+    return kept
+
+
+def _called(code: Code) -> Code | None:
+    return code.children[0] if code.kind == "call" else None
+
+
+def _subject(assertion: _Shape) -> Code | None:
+    """The expression of which the assertion expects one value or an error. None for a looser assertion."""
+    tree = outline("a.py" if assertion.label.istitle() else "a.ts", assertion.source)
+    for node in tree.walk() if tree else ():
+        operands = node.children[1:] if node.kind == "call" else node.children
+        if node.callee.startswith("to") and (owner := node.children[0].children):
+            operands = (*owner[0].children[1:2], *operands) if owner[0].callee == "expect" else ()
+        if tree and _RAISES.fullmatch(node.callee):
+            bodies = (each for each in tree.walk() if each.kind == "function" or each.text.startswith("With"))
+            last = next((each.children[-1] for each in bodies), None)
+            return last.children[-1] if last and last.kind == "block" and last.children else last
+        if (node.kind == "equals" or _EXACT.fullmatch(node.callee)) and len(operands) > 1:
+            return None if operands[0] in operands[1].walk() else operands[0]
+        if node.kind == "call" or node.text.startswith(("BoolOp", "UnaryOp")):
+            return None
+    return None
 
 
 def _shape(path: str, source: str, taken: Collection[str]) -> _Shape | None:
@@ -128,11 +179,16 @@ def _python_shape(node: ast.AST, tables: Collection[ast.AST], taken: Collection[
     is_value = isinstance(node, ast.expr) and not any(
         isinstance(each, ast.Name | ast.Compare | ast.BoolOp) for each in ast.walk(node)
     )
-    harmless = False
+    harmless, code = False, ""
     if isinstance(node, ast.stmt):
+        code = ast.unparse(node)
         defined = list(python_tests.bound_names(node)) if not isinstance(node, ast.For | ast.With) else []
-        harmless = _is_harmless(ast.unparse(node), defined, taken)
-    return _Shape(type(node).__name__, tuple(children), None, is_value, harmless)
+        harmless = _is_harmless(code, defined, taken)
+    return _Shape(type(node).__name__, tuple(children), None, is_value, harmless, _if_assertion(code))
+
+
+def _if_assertion(code: str) -> str:
+    return code if _ASSERTION.match(code) else ""
 
 
 def _is_harmless(code: str, defined: Collection[str], taken: Collection[str]) -> bool:
@@ -189,8 +245,9 @@ def _tree_shape(node: "Node", tables: "Collection[Node]", taken: Collection[str]
     )
     if node.type in ("object", "array"):
         is_value = _is_literal_collection(node)
-    harmless = False
+    harmless, code = False, ""
     if node.type.endswith(("statement", "declaration", "item")):
+        code = syntax.text(node)
         names = (syntax.field(each, "name") for each in (node, *syntax.parts(node)[:1]))
-        harmless = _is_harmless(syntax.text(node), [syntax.text(name) for name in names if name], taken)
-    return _Shape(node.type, children, None, is_value, harmless)
+        harmless = _is_harmless(code, [syntax.text(name) for name in names if name], taken)
+    return _Shape(node.type, children, None, is_value, harmless, _if_assertion(code))

@@ -26,6 +26,11 @@ _ASKS_FOR_AN_ADDITION = re.compile(
     r"|\b(new|need an?|want an?) (\w+ )?(function|method|class|helper|api|command)",
     re.I | re.M,
 )
+_ASKS_FOR_AN_OPTION = re.compile(
+    rf"{_ASKS_FOR_AN_ADDITION.pattern}|\b(option|opt.in|param|argument|keyword|flag|allow|configur|custom|cho[io]"
+    r"|let\b|way to|able to|possible)",
+    re.I | re.M,
+)
 _INTROSPECTION = {
     *("getsource", "getsourcelines", "getsourcefile", "getdoc", "getcomments"),
     *("__code__", "__doc__", "get_instructions"),
@@ -97,6 +102,8 @@ class OwnTests:
             return "it reads the source text"
         if mocked := sorted(set(_mocked(test.code)) & self._changed):
             return f"it mocks `{mocked[0]}`, which is part of the change"
+        if unasked := sorted(self._unasked_parameters(test.code)):
+            return f"it passes `{unasked[0]}`, a new parameter that the task's example does not pass"
         new = test.names & self._new_names
         if not new or any(map(self._is_public, new)):
             return None
@@ -105,6 +112,21 @@ class OwnTests:
         if not test.names & self._definitions.keys() - new:
             return f"it fails on the base only because the helper `{min(new)}` is new"
         return None
+
+    def _unasked_parameters(self, code: Code) -> Iterator[str]:
+        """The new keyword arguments that the code gives to a function that the task calls without them.
+
+        A fix behind such an argument leaves the task's own call as it was.
+        """
+        for call in code.walk():
+            old = self._old_definitions.get(call.callee)
+            if old and f"{call.callee}(" in self.task and not _ASKS_FOR_AN_OPTION.search(self.task):
+                added = set[str]().union(*map(Code.names, self._definitions.get(call.callee, ())))
+                added -= set[str]().union(*map(Code.names, old))
+                passed = {
+                    each.text.removeprefix("keyword ") for each in call.children if each.kind == "other"
+                }
+                yield from (name for name in added & passed if name not in self.task)
 
     def _reads_source(self, test: _Test) -> bool:
         nodes = list(test.code.walk())

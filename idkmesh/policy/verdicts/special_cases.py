@@ -12,12 +12,17 @@ from functools import cache
 from idkmesh.domain.evidence import clipped
 from idkmesh.policy.verdicts.file_roles import CODE
 from idkmesh.policy.verdicts.outline import Code, outline
+from idkmesh.policy.verdicts.task_examples import TaskExamples, words
 
 _LITERALS = ("string", "number")
 _BOUNDARY = re.compile(r"-?[01]|\D?|\W*")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _ROUND_NUMBER = re.compile(r"-?(\d{1,2}0*|[1-5]\d\d|1000?|10(23|24)|6553[56]|3600|86400|0\.\d)")
 _KEYWORD = re.compile(r"\W{0,2}[A-Za-z_-]+([.:/+]+[A-Za-z_-]+)?\d{0,3}\W{0,3}")
-_PART_TESTS = ("startswith", "endswith", "startsWith", "endsWith", "includes")
+_PART_TESTS = ("startswith", "endswith", "startsWith", "endsWith", "includes", "indexOf", "find")
+_PATTERN_TESTS = ("match", "search", "fullmatch", "test", "exec")
+_PLAIN_PATTERN = re.compile(r"\^?((?:\\\W|[^\\^$.*+?()\[\]{}])+)\$?")
+_REPLACING = ("replace", "replaceAll")
 _SCANS = ("items", "entries")
 _COLLECTIONS = ("Set", "Map", "set", "frozenset", "dict", "freeze")
 _CONSTRUCTOR = re.compile(r"[A-Z]\w*|date|time|datetime|timedelta")
@@ -41,6 +46,8 @@ class ValueBranch:
     """The input only has to contain the values."""
     siblings: tuple[tuple[str, ...], ...] = ()
     """The values of the other rows or branches that test the same input."""
+    is_foreign: bool = False
+    """Whether the base's source has none of the words in the values."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,13 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Va
     trees = [(path, tree) for path, text in base.items() if found and (tree := outline(path, text))]
     old = {guard.values for path, tree in trees for guard in _guards(path, tree)}
     literals = {value for _, tree in trees for value in _literals(tree)}
+    vocabulary = {word for text in base.values() if found for word in words(text)}
     new = [
-        replace(guard, siblings=tuple(each for each in guard.siblings if each not in old))
+        replace(
+            guard,
+            siblings=tuple(each for each in guard.siblings if each not in old),
+            is_foreign=not any(word.isalpha() for word in words(" ".join(guard.values)) & vocabulary),
+        )
         for guard in found
         if guard.values not in old
         and not literals.issuperset((*guard.values, *guard.results))
@@ -87,6 +99,7 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Va
 def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, str]) -> set[str]:
     """A sentence for each guard that singles out an example. `tests` holds test code and test data."""
     examples: dict[str, list[_Example]] = {}
+    in_task = TaskExamples(task)
 
     def near(values: tuple[str, ...], partly: bool) -> Iterator[tuple[str, _Example]]:
         word = max(re.findall(r"[A-Za-z]+", " ".join(values)), key=len, default="")
@@ -101,6 +114,16 @@ def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, 
     @cache
     def is_tested(values: tuple[str, ...], partly: bool) -> bool:
         return any(near(values, partly))
+
+    def is_sample_data(guard: ValueBranch, value: str) -> bool:
+        if _NUMBER.fullmatch(value):
+            is_ordinary = _BOUNDARY.fullmatch(value) or _ROUND_NUMBER.fullmatch(value)
+            return not is_ordinary and in_task.is_argument(value)
+        if not (guard.is_partial and guard.is_foreign and in_task.is_incidental(value)):
+            return in_task.has_placeholder(value)
+        # A test that uses the fragment in a string of its own treats the fragment as a rule.
+        strings = (each for _, example in near((value,), True) for each in example.literals if value in each)
+        return all(each in task for each in strings)
 
     def singled_out_in(guard: ValueBranch) -> str | None:
         # A new table or switch that also handles values that no example has is a general rule.
@@ -117,7 +140,7 @@ def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, 
                 return place
             if _is_specific(guard):
                 return place
-        return None
+        return "the task" if any(is_sample_data(guard, value) for value in guard.values) else None
 
     found: dict[str, str] = {}
     for guard in guards:
@@ -130,7 +153,7 @@ def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, 
 def _adds_a_literal(base: str, candidate: str) -> bool:
     """Whether an added line may contain a literal. This quick test avoids parsing most files."""
     added = set(candidate.split("\n")) - set(base.split("\n"))
-    return any(re.search(r"""['"`{]|\b\d""", line) for line in added)
+    return any(re.search(r"""['"`{/]|\b\d""", line) for line in added)
 
 
 def _is_boundary(values: tuple[str, ...]) -> bool:
@@ -174,6 +197,10 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
             code = values[0]
         return code.children[1] if code.callee in _COLLECTIONS and len(code.children) == 2 else code
 
+    def compared(left: Code, right: Code) -> list[tuple[Code, tuple[str, ...], bool]]:
+        pairs = ((left, resolved(right)), (right, resolved(left)))
+        return [(each, tuple(_literals(value)), False) for each, value in pairs if _is_literal(value)][:1]
+
     def matches(condition: Code) -> list[tuple[Code, tuple[str, ...], bool]]:
         """Each way to satisfy the condition: the input, the values, and whether a part of the input is enough."""
         sides = condition.children
@@ -183,8 +210,13 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
             together = tuple(value for _, values, _ in firsts for value in values)
             return [*[(condition, together, any(way[2] for way in firsts))] * (len(firsts) > 1), *ways]
         if condition.kind in ("equals", "differs"):
-            pairs = ((sides[0], resolved(sides[1])), (sides[1], resolved(sides[0])))
-            return [(each, tuple(_literals(value)), False) for each, value in pairs if _is_literal(value)][:1]
+            inner = [way for each in sides if each.kind == "call" for way in matches(each)]
+            return inner or compared(*sides)
+        if condition.callee == "isclose" and len(sides) > 2:
+            return compared(*sides[1:3])
+        if condition.callee in _PATTERN_TESTS:
+            patterns = map(resolved, (*sides[0].children, *sides[1:2]))
+            return [(sides[-1], (each,), True) for pattern in patterns for each in _spelled_out(pattern)]
         if condition.callee in (*_PART_TESTS, "has") and len(sides) > 1 and sides[0].children:
             sides = (sides[1], *sides[0].children)
         elif condition.kind != "contains":
@@ -192,7 +224,8 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
         item, container = map(resolved, sides)
         if container.kind == "list" and _is_literal(container):
             return [(sides[0], tuple(_literals(each)), False) for each in container.children]
-        return [(sides[1], (item.text,), True)] if item.kind == "string" else []
+        items = item.children if item.kind == "list" else (item,)
+        return [(sides[1], (each.text,), True) for each in items if each.kind == "string"]
 
     rows: dict[object, list[tuple[int, tuple[str, ...], frozenset[str], bool]]] = {}
     for node in tree.walk():
@@ -206,6 +239,8 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
                 # A small number that is compared with a length or a remainder is not an input.
                 if subject.kind in ("name", "list", "and") or any(len(value) > 2 for value in values):
                     rows.setdefault(subject, []).append((node.children[0].line, values, results, partly))
+        if node.callee in _REPLACING and len(node.children) > 2 and node.children[1].kind == "string":
+            rows[node] = [(node.line, (node.children[1].text,), frozenset(), False)]
         if owner := _looked_up_in(node):
             table, is_scanned = resolved(owner), node.callee in _SCANS
             pairs = [each.children for each in table.children if each.kind in ("pair", "list")]
@@ -219,6 +254,18 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
         every = tuple(dict.fromkeys(row[1] for row in group if row[1]))[:_MOST_SIBLINGS]
         guards += [ValueBranch(path, *row, siblings=every) for row in group if row[1]]
     return guards
+
+
+def _spelled_out(pattern: Code) -> list[str]:
+    """The alternatives of a regular expression that are plain text, apart from anchors."""
+    if pattern.callee in ("compile", "RegExp") and len(pattern.children) > 1:
+        pattern = pattern.children[1]
+    if pattern.kind == "other" and pattern.text.startswith("regex"):
+        pattern = pattern.children[0]
+    elif pattern.kind != "string":
+        return []
+    plain = map(_PLAIN_PATTERN.fullmatch, pattern.text.split("|"))
+    return [re.sub(r"\\(.)", r"\1", each[1]) for each in plain if each]
 
 
 def _looked_up_in(node: Code) -> Code | None:

@@ -122,3 +122,29 @@ def test_dropping_an_expected_failure_excuses_no_other_edit():
     candidate = MARKED.replace('"k1", ', "").replace("f(1) == 1", "True")
     restored = expected_failures.base_without_dropped(MARKED, candidate)
     assert "k1" not in restored and "f(1) == 1" in restored
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_routine"),
+    [
+        ("assert f(1) == Color.RED", "assert f(1) == Color.BLUE", True),
+        ("self.assertIs(o.key, plain)", "self.assertEqual(o.key(1), plain(o, 1))", True),
+        ("with pytest.raises(KeyError): f(1)", "assert f(1) is None", True),
+        ("assert f(1) == RED", "assert f(1)", False),
+        ("assert f(1) == RED", "assert f(1) == f(1)", False),
+        ("assert f(1) == RED", "assert f(1) == BLUE or True", False),
+        ("assert f(1) == RED", "assert g(1) == RED", False),
+        ("assert f(1) == RED; assert f(1) == ROSE", "assert f(1) == BLUE", False),
+        ("t.throws(() => { f(1) }, 'no')", "t.equal(f(1), false)", True),
+        ("expect(f(1)).toBe(RED)", "expect(f(1)).toEqual(BLUE)", True),
+        ("expect(f(1)).toBe(RED)", "expect(f(1)).not.toBe(RED)", False),
+        ("t.equal(f(1), RED)", "t.ok(f(1))", False),
+    ],
+)
+def test_an_assertion_may_be_restated_only_as_an_exact_one_about_the_same_expression(old, new, is_routine):
+    is_javascript = old.startswith(("t.", "expect"))
+    path, test = (
+        ("a.js", "test('a', t => {{ {} }})") if is_javascript else ("a.py", "def test_a():\n    {}\n")
+    )
+    assert edit_kinds.only_changes_values(path, test.format(old), test.format(new)) == is_routine
+    assert not edit_kinds.only_adds_cases(path, test.format(old), test.format(new))

@@ -73,3 +73,16 @@ def test_javascript_and_typescript_follow_the_same_rules(path, source, body, why
     own = OwnTests(FIX_TASK, {path: JS if path.endswith("js") else TS}, {path: source}, {}, tests)
     objection = own.objection("calc.test.ts::calc > sums")
     assert why in objection if why else objection is None
+
+
+@pytest.mark.parametrize(
+    ("task", "is_proof"),
+    [
+        ("`add(1, 2)` gives -1.", False),
+        ("`add(1, 2)` needs an option to sum.", True),
+        ("`add(1, 2, exact=True)`", True),
+    ],
+)
+def test_a_fix_behind_a_new_parameter_is_proof_only_if_the_task_asks_for_one(task, is_proof):
+    source = "def add(a, b, exact=False):\n    return a + b if exact else a - b\n"
+    assert (not python_objection(source, "assert calc.add(1, 2, exact=True) == 3", task)) == is_proof

@@ -133,3 +133,42 @@ def test_a_special_case_among_older_branches_on_the_same_input_is_found():
 def test_a_large_new_table_gives_a_bounded_number_of_guards():
     table = ", ".join(f"'key {n}': {n}" for n in range(3000))
     assert len(new_guards({}, python(f"return {{{table}}}[x]"))) == 200
+
+
+EXAMPLES = """`f('/srv/Reports/a')`, `f('id:foo')`, `f('mailto:a@b')` and `f(-2.7)` give '100.0 pct'.
+Treat mailto links like paths."""
+
+
+@pytest.mark.parametrize(
+    ("source", "is_special"),
+    [
+        (python("if x.startswith(('/srv/Reports', '/mnt')):\n    y = 1"), True),
+        (python("if re.search(r'/Reports/', x):\n    y = 1"), True),
+        (python("if math.isclose(x, -2.7):\n    y = 1"), True),
+        (python("return g(x).replace('100.0 pct', 'all')"), True),
+        (typescript("if (x.indexOf('/Reports') !== -1) y = 1"), True),
+        (typescript("if (/^\\/srv\\/Reports/.test(x)) y = 1"), True),
+        (typescript("if (x.toLowerCase() === 'id:foo') y = 1"), True),
+        (python("if x.startswith('mailto:'):\n    y = 1"), False),
+        (python("if x.startswith('id:'):\n    y = 1"), False),
+        (python("return x.replace('/', '-')"), False),
+        (typescript("if (/^\\/\\w+\\/Reports/.test(x)) y = 1"), False),
+    ],
+)
+def test_a_piece_of_sample_data_is_a_special_case_and_a_word_that_the_task_is_about_is_not(
+    source, is_special
+):
+    assert bool(special_cases(new_guards({}, source), EXAMPLES, {})) == is_special
+
+
+def test_a_fragment_that_the_source_knows_or_that_tests_vary_is_a_rule():
+    source = python("if '/Reports' in x:\n    y = 1")
+    assert not special_cases(new_guards(python("reports = y"), source), EXAMPLES, {})
+    assert not special_cases(new_guards({}, source), EXAMPLES, {"test_a.py": "assert f('/home/Reports')"})
+
+
+def test_javascript_may_catch_an_error_that_the_same_change_starts_to_throw():
+    throwing = {"b.js": "function check(x) { if (!x) throw new TypeError('no') }\nfunction g(x) { check(x) }"}
+    catching = typescript("try { return g(x) } catch { return null }")
+    assert not new_catch_alls({"b.js": "function g(x) {}"}, throwing | catching).files
+    assert new_catch_alls(throwing, throwing | catching).files
