@@ -64,6 +64,7 @@ class AcceptanceFailure(Model):
     case: str
     cases_failing: int = 1
     source: str = ""
+    shown_source: str = Field(default="", description="The part of the source that the implementer is told.")
     output: str = Field(default="", description="For people only: the candidate may have written it.")
 
 

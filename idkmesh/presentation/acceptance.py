@@ -18,26 +18,29 @@ def status_rows(result: VerificationResult) -> Iterator[tuple[str, str, str]]:
     """For each author, a name, a status and the counts, to be listed with the checks."""
     for each in result.acceptance:
         total = each.required + each.guards
+        shown = each.required - each.independent
         parts = [
             f"{total - each.failed} of {counted(total, 'case')} passed",
-            f"{each.required} must fail without the change, {counted(each.guards, 'guard')}",
-            f"{each.independent} passed without being shown to the agent",
+            f"{each.required or 'none'} of them failed before the change",
+            *[f"{shown} of those had been shown to the agent"] * bool(shown and not each.failed),
         ]
         status = "failed" if each.failed else "passed" if total else "not run"
         yield f"acceptance ({_whose(each)})", status, "; ".join(parts) if total else "no test counts"
 
 
-def uncounted(result: VerificationResult) -> Iterator[tuple[str, tuple[str, ...]]]:
+def uncounted(result: VerificationResult, *, is_public: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
     """For each author, a heading and the tests that do not count: dropped by the verifier or struck by a person."""
     for each in result.acceptance:
         if each.uncounted:
             heading = f"Acceptance tests ({_whose(each)}): {counted(each.uncounted_total, 'case')} left out"
-            yield heading, tuple(f"{test.test}: {test.why}" for test in each.uncounted)
+            yield heading, () if is_public else tuple(f"{test.test}: {test.why}" for test in each.uncounted)
 
 
-def failing_sources(result: VerificationResult) -> tuple[Edit, ...]:
+def failing_sources(result: VerificationResult, *, is_public: bool) -> tuple[Edit, ...]:
     failures = (failure for each in result.acceptance for failure in each.failures)
-    return tuple(Edit(path=failure.test, diff=failure.source) for failure in failures)
+    return tuple(
+        Edit(path=each.test, diff=each.shown_source if is_public else each.source) for each in failures
+    )
 
 
 def failing_output(result: VerificationResult) -> str:
@@ -45,9 +48,13 @@ def failing_output(result: VerificationResult) -> str:
     return "\n\n".join(f"{OUTPUT_HEADING}{failure.case}:\n{failure.output}" for failure in failures)
 
 
-def both_agents_words(d: Delegation) -> tuple[str, ...]:
+def both_agents_words(d: Delegation, *, is_public: bool) -> tuple[str, ...]:
     """The final messages of the agent that wrote the tests and of the last agent that worked on the change."""
-    speakers = [("wrote the tests", t.connection, t.summary) for t in d.acceptance_tests if t.connection]
+    withheld = f"(its words may reveal the tests; see `idkmesh show {d.id}`)"
+    writers = (each for each in d.acceptance_tests if each.connection)
+    speakers = [
+        ("wrote the tests", each.connection, withheld if is_public else each.summary) for each in writers
+    ]
     agents = [run for run in d.runs if not run.dispatch.is_submission]
     speakers += [("made the change", run.connection, run.summary) for run in agents[-1:]]
     return tuple(

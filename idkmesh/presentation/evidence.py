@@ -95,7 +95,11 @@ class Evidence(Model):
         return self.verdict is Verdict.PASSED and self.proof is ProofLevel.NONE
 
 
-def evidence_of(delegation: Delegation) -> Evidence:
+def evidence_of(delegation: Delegation, *, is_public: bool = False) -> Evidence:
+    """`is_public` is for text that an agent may read, such as a forge's comments.
+
+    Such text has no more of the acceptance tests than the feedback to the agent has, so they stay independent.
+    """
     attempts = tuple(map(_attempt, delegation.runs))
     writer_runs = tuple(
         _attempt(run).model_copy(update={"cost_usd": delegation.cost_of(run)})
@@ -123,10 +127,10 @@ def evidence_of(delegation: Delegation) -> Evidence:
         proof=proof or ProofLevel.NONE,
         headline=headline(result.verdict, proof) + f", {WITHOUT_REVIEW}" * is_unreviewed,
         summary=result.summary,
-        proven=_proven(result.proof) if result.proof else (),
+        proven=_proven(result.proof, is_public) if result.proof else (),
         attention=(
             *_attention(result),
-            *_acceptance(delegation, result),
+            *_acceptance(delegation, result, is_public),
             *_left_out(run),
             *_granted(result),
             *_override(delegation, run),
@@ -159,15 +163,18 @@ def headline(verdict: Verdict, proof: ProofLevel | None) -> str:
     return f"{words.capitalize()}, with {proof.label.lower()}"
 
 
-def _proven(proof: Proof) -> tuple[Item, ...]:
+def _proven(proof: Proof, is_public: bool) -> tuple[Item, ...]:
     kinds: dict[str, Names] = {
         "Acceptance tests that the agent never saw, which fail without the change": proof.independent,
         "Existing tests that failed before the change and pass now": proof.fixed,
         "New or edited tests that fail without the change and pass with it": proof.new,
         "Checks that fail without the change and pass with it, going by their exit code": proof.checks,
     }
+    hidden = (f"{counted(proof.independent.count, 'case')}, not named here because agents can read this",)
     items = tuple(
-        Item(summary=summary, lines=names.listed()) for summary, names in kinds.items() if names.count
+        Item(summary=summary, lines=hidden if is_public and names is proof.independent else names.listed())
+        for summary, names in kinds.items()
+        if names.count
     )
     return items or (Item(summary="Nothing: no test or check went from failing to passing"),)
 
@@ -188,7 +195,7 @@ def _attention(result: VerificationResult) -> list[Item]:
     return items
 
 
-def _acceptance(delegation: Delegation, result: VerificationResult) -> list[Item]:
+def _acceptance(delegation: Delegation, result: VerificationResult, is_public: bool) -> list[Item]:
     items = []
     if (
         (outcome := delegation.writer_outcome)
@@ -196,17 +203,18 @@ def _acceptance(delegation: Delegation, result: VerificationResult) -> list[Item
         and delegation.policy.policy.acceptance != "off"
     ):
         items.append(Item(summary="No acceptance tests were written", lines=(outcome.detail,)))
-    # A hosted agent can read a forge's status comment, so the tests and their writer's words are quoted only
-    # while no agent is at work. A run that is paused, or whose outcome is unknown, blocks but is still live.
+    # The tests are quoted only while a person has to decide. A run that is paused, or whose outcome is
+    # unknown, blocks but is still live.
     is_idle = delegation.state in NEEDS_A_PERSON and not delegation.live_run
-    if is_idle and (sources := acceptance.failing_sources(result)):
+    if is_idle and (sources := acceptance.failing_sources(result, is_public=is_public)):
         items.append(
             Item(summary="The failing acceptance tests, under the names that `strike` takes", edits=sources)
         )
     if is_idle and any(each.failed and each.author == "model" for each in result.acceptance):
-        words = acceptance.both_agents_words(delegation)
+        words = acceptance.both_agents_words(delegation, is_public=is_public)
         items.append(Item(summary="What the two agents say, which nothing has checked", lines=words))
-    return items + [Item(summary=summary, lines=lines) for summary, lines in acceptance.uncounted(result)]
+    uncounted = acceptance.uncounted(result, is_public=is_public)
+    return items + [Item(summary=summary, lines=lines) for summary, lines in uncounted]
 
 
 def _acceptance_lines(result: VerificationResult) -> list[CheckLine]:

@@ -71,7 +71,7 @@ def evidence_report(d: Delegation) -> str:
     If it is too long, whole parts are left out, so that no code fence is cut open.
     """
     kept, space_left = [], _EVIDENCE_CHARACTERS
-    for part in _parts(evidence_of(d)):
+    for part in _parts(evidence_of(d, is_public=True)):
         if (space_left := space_left - len(part)) < 0:
             kept.append(f"**There is more.** The operator sees it all with `idkmesh show {d.id}`.")
             break

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.connection import Budget, Load
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.states import State
@@ -122,15 +123,17 @@ def first_of_each_queue(connection: Connection, freed: WakeSet | None = None) ->
 
 
 def awaited_writers(connection: Connection) -> list[str]:
-    """The queued acceptance-test writers whose parent task already has its agent's result, oldest first."""
-    parents = delegations.alias()
-    query = (
-        select(delegations.c.id)
-        .join(parents, parents.c.id == delegations.c.parent)
-        .where(parents.c.state.in_((State.WORKER_COMPLETED, State.CANDIDATE_READY)))
-        .where(delegations.c.state == State.QUEUED)
-    )
-    return list(connection.scalars(query.order_by(delegations.c.number)))
+    """The queued acceptance-test writers for which a task already has its agent's result, oldest first.
+
+    Racers share a writer, so that task need not be the writer's parent.
+    """
+    children = select(delegations.c.id).where(delegations.c.state == State.QUEUED, delegations.c.parent > "")
+    if not (queued := list(connection.scalars(children.order_by(delegations.c.number)))):
+        return []
+    has_result = delegations.c.state.in_((State.WORKER_COMPLETED, State.CANDIDATE_READY))
+    snapshots = connection.scalars(select(delegations.c.snapshot).where(has_result))
+    awaited = {d.writer.delegation for d in map(Delegation.model_validate_json, snapshots) if d.writer}
+    return [name for name in queued if name in awaited]
 
 
 def all_queued(connection: Connection) -> list[str]:

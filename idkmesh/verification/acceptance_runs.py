@@ -31,6 +31,7 @@ from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, 
 from idkmesh.policy.verdicts.classified_change import ClassifiedChange
 from idkmesh.policy.verdicts.commands import runs_no_code
 from idkmesh.policy.verdicts.host_faults import hints_at_host
+from idkmesh.policy.verdicts.written_tests import beside
 from idkmesh.util.disk import in_thread, write_atomically
 from idkmesh.verification.baseline import BaseResults
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
@@ -121,16 +122,17 @@ class _AuthorRuns:
     def store_passing_files(self, card: Scorecard, change: ClassifiedChange) -> tuple[AcceptanceFile, ...]:
         """Store the passing test files, so that `add-tests` can add them to the change later.
 
-        Paths that exist in the change or the base are skipped, so that no file is replaced.
+        No file is replaced. A test file gets another name if the agent chose its path for a test of its own,
+        and is skipped if the base has it or if it was added before.
         """
         put, texts = self.runner.host.artifacts.put, card.sources.texts
-        return tuple(
-            AcceptanceFile(
-                path=path, digest=put(self.contents[path] if text == texts[path] else text.encode())
-            )
-            for path, text in card.passing_texts().items()
-            if path not in change.files and path not in change.layout.files
-        )
+        taken, files = {*change.files, *change.layout.files}, []
+        for path, text in card.passing_texts().items():
+            is_renamed = path in taken and path in card.sources.test_files and path not in self.job.shown
+            if (name := beside(path) if is_renamed else path) not in taken:
+                content = self.contents[path] if text == texts[path] else text.encode()
+                files.append(AcceptanceFile(path=name, digest=put(content)))
+        return tuple(files)
 
     @asynccontextmanager
     async def _checkout(

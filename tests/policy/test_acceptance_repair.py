@@ -3,12 +3,20 @@
 import pytest
 
 from idkmesh.domain import observation as o
-from idkmesh.domain.acceptance import AcceptanceFailure, AcceptanceFile, AcceptanceResult, AcceptanceTests
+from idkmesh.domain.acceptance import (
+    AcceptanceFailure,
+    AcceptanceFile,
+    AcceptanceResult,
+    AcceptanceTests,
+    UncountedTest,
+)
 from idkmesh.domain.codes import Action, FailureCode, Verdict
+from idkmesh.domain.evidence import Names, Proof
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle import results, steps
 from idkmesh.presentation.choices import choices
+from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.forge_report import commit_status, evidence_report
 from tests.support.lifecycle import DIGEST, NOW, DelegationDriver, bundle, profile
 
@@ -20,7 +28,11 @@ DISPUTED = {
             author="model",
             required=2,
             failed=1,
-            failures=[AcceptanceFailure(test=TEST, case=f"{TEST}[2-3]", source="every hidden row")],
+            failures=[
+                AcceptanceFailure(
+                    test=TEST, case=f"{TEST}[2-3]", source="every hidden row", shown_source="one row"
+                )
+            ],
             shown=[f"{TEST}[2-3]"],
         )
     ],
@@ -69,10 +81,25 @@ def test_a_forge_gets_neither_the_tests_nor_the_writers_words_while_an_agent_may
     assert "every hidden row" not in report and "I tried 7 and 8" not in report
 
 
-def test_a_forge_gets_the_tests_and_the_writers_words_once_a_person_must_decide(process):
+def test_a_person_sees_the_whole_test_and_a_forge_only_what_the_agent_was_told(process):
     process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
-    report = evidence_report(process.d)
-    assert "every hidden row" in report and "I tried 7 and 8" in report
+    private, report = evidence_of(process.d).model_dump_json(), evidence_report(process.d)
+    assert "every hidden row" in private and "I tried 7 and 8" in private
+    assert "every hidden row" not in report and "I tried 7 and 8" not in report
+    assert TEST in report and "one row" in report
+
+
+def test_a_forge_gets_no_names_of_the_cases_that_are_still_hidden(process):
+    left_out = [UncountedTest(test=f"{TEST}[404-4]", why="it is flaky")]
+    result = AcceptanceResult(
+        author="model", required=1, independent=1, uncounted=left_out, uncounted_total=1
+    )
+    process.attempt(
+        Verdict.PASSED, proof=Proof(independent=Names.of([f"{TEST}[701-10]"])), acceptance=[result]
+    )
+    private, report = evidence_of(process.d).model_dump_json(), evidence_report(process.d)
+    assert "701-10" in private and "404-4" in private
+    assert TEST not in report and "1 case, not named here" in report and "1 case left out" in report
 
 
 @pytest.mark.parametrize("code", [FailureCode.AGENT_FAILED, FailureCode.CANDIDATE_MISSING])

@@ -142,6 +142,13 @@ def test_the_instruction_has_the_task_then_the_rules_and_the_checks():
     [
         ("Document the --verbose flag", "documentation"),
         ("Update docs/usage.md", "documentation"),
+        ("The install guide still mentions yarn", "documentation"),
+        ("Docstring for mean() has the arguments swapped", "documentation"),
+        ("Coverage badge is grey", "documentation"),
+        ("Wrong flag in the second example\nDocs only.", "documentation"),
+        ("README says retries default to 3, but the client retries once", None),
+        ("Changelog generator has the wrong date", None),
+        ("Add --quiet\nUpdate the README.", None),
         ("Reformat the package with black", "formatting"),
         ("Refactor the parser", "a refactoring"),
         ("Split cli.py in two, without changing behaviour", "a refactoring"),

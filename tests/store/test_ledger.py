@@ -8,6 +8,7 @@ from alembic.migration import MigrationContext
 
 from idkmesh.domain import observation as o
 from idkmesh.domain.cluster import Cluster
+from idkmesh.domain.delegation import WriterPlan
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.operator import Ceilings, OperatorConfig
 from idkmesh.domain.reducer import MAX_IGNORED
@@ -16,7 +17,7 @@ from idkmesh.store import aggregates, capacity, deployment, listing
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger, queue_position
-from idkmesh.store.schema import metadata
+from idkmesh.store.schema import delegations, metadata
 from tests.store.conftest import Stores
 from tests.support.lifecycle import PERSON, created, profile
 
@@ -193,3 +194,18 @@ def test_a_ledger_and_an_artifact_store_that_do_not_belong_together_are_refused(
     for pair in (("ours", "empty-store"), ("stranger", "our-store")):
         with pytest.raises(UsageError, match="do not belong together"):
             deployment.ledger_id(*stores(*pair))
+
+
+def test_a_queued_writer_is_awaited_once_any_racer_that_shares_it_has_a_result(home):
+    ledger = home.ledger()
+    for name in ("creator", "rival", "writer", "other-writer"):
+        ledger.create(name, created(name))
+    execute(home, "UPDATE delegations SET state = 'queued', parent = 'creator' WHERE id LIKE '%%writer'")
+    rival = ledger.get("rival").model_copy(
+        update={"writer": WriterPlan(connections=(), allowance_usd=0, delegation="writer")}
+    )
+    with ledger.database.writing() as connection:
+        assert capacity.awaited_writers(connection) == []
+        finished = {"state": "candidate_ready", "snapshot": rival.model_dump_json()}
+        connection.execute(delegations.update().where(delegations.c.id == "rival").values(finished))
+        assert capacity.awaited_writers(connection) == ["writer"]

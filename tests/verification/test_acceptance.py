@@ -8,6 +8,7 @@ import pytest
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceTests
 from idkmesh.policy.verdicts.acceptance.sources import TestSources
+from idkmesh.policy.verdicts.written_tests import beside
 from idkmesh.verification import verify
 from tests.verifier_cases.project import PYTEST, PYTHON, Project, grounds
 
@@ -334,3 +335,23 @@ async def test_go(tmp_path):
         },
         {"bad_test.go": tests(Triple=["Triple(1) != 3"])},
     )  # fmt: skip
+
+
+async def test_a_hidden_file_at_the_path_of_the_agents_own_test_runs_and_is_added_beside_it(project):
+    own = {PATH: "import calc\n\ndef test_double():\n    assert calc.double(2) == 4\n"}
+    result = await judge(project, RIGHT | own, {PATH: HIDDEN})
+    assert (result.verdict, counts(result)) == ("passed", (4, 1, 0, 4))
+    assert [file.path for file in result.acceptance[0].passing_files] == ["tests/test_hidden_acceptance.py"]
+
+
+@pytest.mark.parametrize(
+    ("path", "other"),
+    [("test/a.test.js", "test/a_acceptance.test.js"), ("v1.2/a_test.go", "v1.2/a_acceptance_test.go")],
+)
+def test_another_name_for_a_test_file_keeps_the_ending_that_runners_look_for(path, other):
+    assert beside(path) == other
+
+
+def test_a_subtest_of_tape_belongs_to_the_test_around_it():
+    text = "const test = require('tape')\ntest('sums', t => { t.test('of twos', s => s.end()) })"
+    assert TestSources({"a.js": text}).function_of("tape::of twos").title == "sums"

@@ -16,7 +16,13 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 _DOCUMENT = (
     r"(?:readme|changelog|contributing|licen[cs]e file|docs?|documentation|docstrings?|code comments?|tutorial"
-    r"|faq|guide|man page|release notes|[\w./-]+\.(?:md|rst|adoc))"
+    r"|faq|guide|man page|release notes|jsdoc|doc comments?|getting started|quick ?start|glossary|table of contents"
+    r"|(?:build|install(?:ation)?|setup) (?:steps|instructions)|[\w./-]+\.(?:md|rst|adoc))"
+)
+_WORDING = (
+    r"(?:says?|mentions?|claims?|calls|lists?|names?|refers?|describes?|shows?|uses?|points?|links?|omits?|lacks?"
+    r"|has|have|(?:is|are) (?:wrong|missing|outdated|out of date|stale|unclear|confusing|dated|incomplete|broken)"
+    r"|(?:doesn't|does not|don't|do not|should) (?:say|mention|explain|list|cover|describe))"
 )
 _EDIT = (
     r"(?:add|write|update|fix|correct|improve|clarify|expand|rewrite|reword|translate|proofread|remove|edit)"
@@ -27,13 +33,22 @@ _PHRASE_END = r"(?=\s*$|[.,:;]|\s(?:for|of|to|on|about|in|with|so|section|page|e
 _KINDS = {
     "documentation": _any(
         r"^(?:docs?|documentation|readme)(?:\([^)]*\))?(?=:)",
-        r"^document (?:the|how|that|what|why|all|every|each|an?)",
+        r"^document (?:the|how|that|what|why|when|which|all|every|each|an?|\S+$)",
+        rf"^(?:\S+ ){{0,2}}{_DOCUMENT}(?: (?:for|of|on|in)(?: \S+){{1,3}}| \w+(?= says))?(?: still)? {_WORDING}",
+        rf"(?:in|from|on) (?:the|our|an?) (?:\S+ )?{_DOCUMENT} {_WORDING}",
+        rf"(?:missing|wrong|outdated|undocumented|examples?|snippet|sample)\b.* "
+        rf"(?:in|from) (?:the|our) (?:\S+ )?{_DOCUMENT}$",
+        r"^comments? (?:in|on|above) \S+ (?:says|refers|mentions|is wrong|is outdated)",
+        r"^(?:build|ci|coverage|licen[cs]e|status|version) badge",
+        r"^(?:dead|broken) link (?:in|on|to)",
+        rf"^(?:\S+ ){{0,2}}{_DOCUMENT} link\b.* (?:404s?|dead|broken)",
+        r"^(?:write|add) (?:an? )(?:\S+ )?(?:page|section|chapter|how-to) (?:on|about|explaining)",
         rf"^{_EDIT}(?: \S+){{0,3}}? {_DOCUMENT}{_PHRASE_END}",
         rf"(?:typos?|spelling|grammar|links?|badge|wording|section|paragraph|note)\b.* (?:in|to) "
         rf"(?:\S+ ){{0,3}}(?:{_DOCUMENT}|comments?){_PHRASE_END}",
-        rf"^(?:explain|describe|mention|clarify)\b.* in (?:\S+ ){{0,2}}{_DOCUMENT}{_PHRASE_END}",
+        rf"^(?:explain|describe|mention|clarify|note|list|cover)\b.* in (?:\S+ ){{0,2}}{_DOCUMENT}{_PHRASE_END}",
         rf"(?:links?|badges?|screenshots?|headings?)\b.* in (?:\S+ ){{0,3}}{_DOCUMENT} (?:is|are|has|have)",
-        rf'^"[^"]+" (?:in|on) (?:\S+ ){{0,3}}(?:{_DOCUMENT}|comment|chapter)$',
+        rf'^"[^"]+" (?:in|on) (?:\S+ ){{0,3}}(?:{_DOCUMENT}|comment(?: in \S+)?|chapter)$',
         r"^(?:fix|correct) (?:an? |the |some )?(?:typos?|spelling|grammar)$",
         r"^(?:add|update|improve|reword) (?:an? |the )?comments? (?:that explains?|explaining|above)",
     ),
@@ -78,6 +93,15 @@ _SAME_BEHAVIOUR = _any(
     r"without (?:changing|altering) (?:its |the |any )?behaviou?r",
     r"pure refactor(?:ing)?",
 )
+_ONLY_DOCUMENTS = _any(
+    r"^(?:docs?|documentation|comments?|spelling)[ -]only\W*$",
+    rf"^(?:just|only) (?:update|fix|correct) the (?:{_DOCUMENT}|comment)\W*$",
+    rf"^(?:update|fix|correct) the (?:{_DOCUMENT}|comment) only\W*$",
+)
+# A title that contrasts a document with what the code does may be asking to fix the code.
+_BLAMES_THE_CODE = _any(
+    r"but|yet|however|actually|throws?|raises?|fails?|errors?|ignored|parser|parsing|generat\w+|render\w*"
+)
 _OTHER_REQUEST = _any(
     r"(?:and|also|then|plus) (?:fix|make|add|change|handle|support|implement|allow|reject|stop|return|raise)",
     r"(?:should|must|to) (?:now |also |not )?(?:return|raise|throw|accept|reject|support|handle)",
@@ -90,10 +114,18 @@ def kind_without_behaviour(work: WorkUnit) -> str | None:
     """The kind of work, such as "documentation", if the task asks for nothing that changes behaviour."""
     title = work.title.replace("`", "").strip().rstrip(".")
     kinds = [kind for kind, pattern in _KINDS.items() if pattern.search(title)]
+    if (
+        "documentation" in kinds
+        and _BLAMES_THE_CODE.search(title)
+        and not re.match(rf"{_EDIT}|docs?[:(]|document ", title, re.I)
+    ):
+        kinds.remove("documentation")
     labels = [label.lower() for label in work.labels]
     if not {"bug", "enhancement", "feature"}.intersection(labels):
         kinds += filter(None, map(_LABELS.get, labels))
     kinds += ["a refactoring"] * bool(_SAME_BEHAVIOUR.search(title))
-    if not kinds or any(_OTHER_REQUEST.search(sentence.text) for sentence in read(work).sentences):
+    sentences = [sentence.text for sentence in read(work).sentences]
+    kinds += ["documentation"] * any(map(_ONLY_DOCUMENTS.search, sentences))
+    if not kinds or any(map(_OTHER_REQUEST.search, sentences)):
         return None
     return kinds[0]

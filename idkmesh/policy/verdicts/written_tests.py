@@ -22,6 +22,11 @@ def acceptance_paths(added: Iterable[str]) -> list[str]:
     return ([path for path in paths if is_test_file(path) or _SUPPORT.search(path)] or paths)[:MAX_FILES]
 
 
+def beside(path: str) -> str:
+    """Another path for a test file, in the same folder, that a runner collects by the same pattern."""
+    return re.sub(r"([._-](test|spec)s?)?(\.\w+)?$", r"_acceptance\g<0>", path, count=1)
+
+
 def _is_valid(path: str) -> bool:
     try:
         checked_path(path)

@@ -261,6 +261,7 @@ class Scorecard:
         }
 
     def result(self) -> AcceptanceResult:
+        hints = self.hints()
         failures = [
             AcceptanceFailure(
                 test=clipped(function.name if function else self.sources.path_of(cases[0]), NAME_BYTES),
@@ -270,6 +271,7 @@ class Scorecard:
                     function.source if function else self.sources.texts[self.sources.path_of(cases[0])],
                     _SOURCE_BYTES,
                 ),
+                shown_source=shortened(hints[self._safe_name(cases[0])], _SOURCE_BYTES // 3),
                 output=failure_excerpt(self.failing[cases[0]], _OUTPUT_BYTES),
             )
             for function, cases in self._missed()
