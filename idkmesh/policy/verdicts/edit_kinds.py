@@ -170,8 +170,8 @@ def _python_shape(node: ast.AST, tables: Collection[ast.AST], taken: Collection[
         if isinstance(value, ast.AST):
             children.append(shape(value))
         elif name == "body" and isinstance(value, list):
-            code = tuple(shape(each) for each in value if python_tests.is_code(each))
-            children.append(_Shape(name, code, "function" if is_function else "statements"))
+            body = tuple(shape(each) for each in value if python_tests.is_code(each))
+            children.append(_Shape(name, body, "function" if is_function else "statements"))
         elif isinstance(value, list) and all(isinstance(each, ast.AST) for each in value):
             children.append(_Shape(name, tuple(map(shape, value))))
         else:
