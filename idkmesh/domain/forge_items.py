@@ -112,7 +112,10 @@ class LineComment(Model):
     review_id: int | None = None
     path: str
     line: int | None = None
+    start_line: int | None = None
     body: str = ""
+    code: tuple[str, ...] = ()
+    """The lines that the comment is about, if the forge gives them."""
 
 
 class CiResult(Model):

@@ -211,11 +211,19 @@ class LineComment(Reply):
     pull_request_review_id: int | None = None
     path: str
     line: int | None = None
+    start_line: int | None = None
+    side: Text = ""
+    diff_hunk: Text = ""
+    """The hunk as far as the last line that the comment is about."""
     body: Text = ""
 
     def item(self) -> items.LineComment:
+        marks = (" ", "-" if self.side == "LEFT" else "+")
+        lines = [line[1:] for line in self.diff_hunk.split("\n") if line.startswith(marks)]
         return items.LineComment(
-            review_id=self.pull_request_review_id, path=self.path, line=self.line, body=self.body
+            **self.model_dump(include={"path", "line", "start_line", "body"}),
+            review_id=self.pull_request_review_id,
+            code=tuple(lines[(self.start_line or self.line) - self.line - 1 :] if self.line else ()),
         )
 
 

@@ -18,6 +18,7 @@ from idkmesh.domain.forge_items import (
     RepositoryPermission,
 )
 from idkmesh.domain.hosted import Actor
+from idkmesh.domain.line_comments import worded
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
@@ -242,7 +243,7 @@ def revision_from(reviews: Sequence[PullReview], lines: Sequence[LineComment]) -
         own = (line for line in lines if line.review_id == review.id)
         parts += [
             review.body,
-            *(f"{line.path}{f', line {line.line}' if line.line else ''}: {line.body}" for line in own),
+            *(worded(line.path, line.start_line, line.line, line.body, [*line.code]) for line in own),
         ]
     return visible("\n\n".join(filter(None, parts))).strip()[:MAX_NOTE_CHARACTERS]
 

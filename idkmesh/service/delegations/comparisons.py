@@ -53,7 +53,7 @@ async def compare(
     from idkmesh.execution.git import rebasing
 
     old, new = (diff_file(installation.artifacts, d, each)[0] for each in (since, number))
-    left, right = await _commit_of(installation, old), await _commit_of(installation, new)
+    left, right = await commit_of(installation, old), await commit_of(installation, new)
     mirror, base = installation.registry.host.mirror(d.source), new.source.base
     conflicts: tuple[str, ...] = ()
     if is_across_bases := old.source.base != base:
@@ -66,7 +66,7 @@ async def compare(
     return Comparison(new, d.runs.index(new) + 1, since, patch, left, is_across_bases, conflicts)
 
 
-async def _commit_of(installation: Installation, run: Run) -> str:
+async def commit_of(installation: Installation, run: Run) -> str:
     """The commit of the run's candidate, after making sure that the mirror has it."""
     from idkmesh.connectors.ensure_base import ensure_base
     from idkmesh.execution.bundles import load_bundle

@@ -12,6 +12,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.hosted import Actor
+from idkmesh.domain.line_comments import ReviewComment
 from idkmesh.domain.model import digest_of
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Decision, Signed, Submission
@@ -40,6 +41,8 @@ class DecisionRequest:
     text: str | None = None
     options: Mapping[str, OptionValue] = field(default_factory=dict)
     """The options that the user gave, by name."""
+    comments: tuple[ReviewComment, ...] = ()
+    """Comments on lines, which `prepare` adds to the text of a revision."""
     submission: Submission | None = None
     policy: ProjectPolicy | None = None
 
@@ -75,7 +78,13 @@ def _subject(d: Delegation, request: DecisionRequest) -> str:
 
 
 async def prepare(installation: Installation, d: Delegation, request: DecisionRequest) -> DecisionRequest:
-    """Do the work that `sign` needs: check the base, add the acceptance tests, or fetch an issue's new policy."""
+    """Do the work that `sign` needs: quote commented code, check the base, add tests or fetch a new policy."""
+    if request.comments:
+        from idkmesh.service.delegations.line_comments import revision_text
+
+        if request.action is not Action.REVISE:
+            raise UsageError("Only a revision takes comments. Leave them out, or ask for a revision.")
+        return replace(request, text=await revision_text(installation, d, request.text, request.comments))
     if request.action is Action.APPROVE:
         await refuse_dropped_base(installation, d)
     if request.action is Action.ADD_TESTS:

@@ -11,6 +11,7 @@ from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, Duty, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
 from idkmesh.domain.evidence import VerificationResult
+from idkmesh.domain.line_comments import MAX_COMMENTS, ReviewComment
 from idkmesh.domain.merging import ExtraCommits
 from idkmesh.domain.model import Digest, Name
 from idkmesh.domain.route import RoutingDecision
@@ -89,6 +90,9 @@ class _Decision(_Input):
     text: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)] | None = Field(
         default=None, description="The revision, the answer, or the reason to reject or override."
     )
+    comments: list[ReviewComment] = Field(
+        default=[], max_length=MAX_COMMENTS, description="With `revise`: comments on lines of the diff."
+    )
 
     def decision_request(self) -> DecisionRequest:
         """Convert the body to the service's type. Options that belong to another action are ignored."""
@@ -99,6 +103,7 @@ class _Decision(_Input):
             subject=self.subject,
             evidence=self.evidence_digest,
             text=self.text,
+            comments=tuple(self.comments),
             options={name: value for name, value in sent.items() if value is not None and value is not False},
         )
 

@@ -1,14 +1,16 @@
 """A delegation's page: its evidence, diff, attempts, logs and route, and the form to decide on it."""
 
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import Form, Path, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Json
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.line_comments import ReviewComment
 from idkmesh.domain.model import Digest
 from idkmesh.domain.states import State
 from idkmesh.domain.text import escape_controls
@@ -17,9 +19,10 @@ from idkmesh.presentation.choices import Choosable
 from idkmesh.presentation.event_text import DOING, route_facts
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
+from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.admin.status import workflow_url
 from idkmesh.service.auth import authorized_actions
-from idkmesh.service.delegations import logs, views
+from idkmesh.service.delegations import comparisons, logs, views
 from idkmesh.service.delegations.branches import branch_needs_other_host
 from idkmesh.service.delegations.choices import choices_of, request_for_choice
 from idkmesh.service.delegations.watch import is_idle
@@ -29,12 +32,11 @@ from idkmesh.web.problems import status_of
 from idkmesh.web.thread_offload import in_thread, on_side_loop
 from idkmesh.web.tower import timeline
 from idkmesh.web.tower.base import page_router, redirect
-from idkmesh.web.tower.diff_view import FILES_A_PAGE, DiffView
+from idkmesh.web.tower.diff_view import DiffView
 from idkmesh.web.tower.rendering import page
 
 router = page_router()
 
-Index = Annotated[int, Path(ge=0)]
 Number = Annotated[int, Path(ge=1)]
 
 
@@ -45,12 +47,19 @@ class DecisionForm(BaseModel, extra="allow"):
     subject: Digest
     evidence: Digest
     text: str = ""
+    comments: Json[tuple[ReviewComment, ...]] = ()
 
 
 @router.get("/delegations/{name}")
 @on_side_loop
-async def show(visit: Authenticated, name: str, files: Annotated[int, Query(ge=0)] = 0) -> Response:
-    return await _page(visit, name, first_file=files)
+async def show(
+    visit: Authenticated,
+    name: str,
+    since: Annotated[int | None, Query(ge=0)] = None,
+    run: Annotated[int | None, Query(ge=1)] = None,
+) -> Response:
+    """The diff is from run `since` to `run`, where 0 is the base. By default, it starts at the run last seen."""
+    return await _page(visit, name, since=since, run=run)
 
 
 @router.post("/delegations/{name}")
@@ -58,6 +67,7 @@ async def show(visit: Authenticated, name: str, files: Annotated[int, Query(ge=0
 async def decide(visit: Authenticated, name: str, form: Annotated[DecisionForm, Form()]) -> Response:
     try:
         decision = request_for_choice(form.choice, form.subject, form.evidence, form.text, form.model_extra)
+        decision = replace(decision, comments=form.comments)
         d = await authorized_actions.decide(visit.installation, visit.caller, name, decision)
     except IdkmeshError as error:
         return await _page(visit, name, status_of(error), refusal=str(error), typed=form)
@@ -65,20 +75,54 @@ async def decide(visit: Authenticated, name: str, form: Annotated[DecisionForm, 
 
 
 async def _page(
-    visit: AuthenticatedRequest, name: str, status: int = HTTPStatus.OK, **values: Any
+    visit: AuthenticatedRequest,
+    name: str,
+    status: int = HTTPStatus.OK,
+    since: int | None = None,
+    run: int | None = None,
+    **values: Any,
 ) -> Response:
     d, merge = await views.refreshed(visit.installation, visit.find(name))
-    values = {"first_file": 0, "refusal": None, "typed": None, "merge": merge} | values
-    return await _render(visit, d, status, values)
+    values = {"refusal": None, "typed": None, "merge": merge} | values
+    return await _render(visit, d, status, values | await _change(visit, d, since, run))
+
+
+async def _change(
+    visit: AuthenticatedRequest, d: Delegation, since: int | None, run: int | None
+) -> dict[str, Any]:
+    """The diff to show. If the one that was asked for cannot be made, the whole change is shown with the reason."""
+    installation, person = visit.installation, visit.caller.name
+    change, damage, seen = None, None, None
+    if any(each.manifest for each in d.runs) and d.candidate_run:
+        seen = await in_thread(comparisons.last_seen)(installation, d, person)
+        start = since if since is not None else 0 if run else seen or 0
+        # A candidate has no diff until a moment after it is found.
+        newest = (
+            d.candidate_run if d.candidate_run.manifest else next(r for r in reversed(d.runs) if r.manifest)
+        )
+        number = number_of(d, newest)
+        for wanted in dict.fromkeys(((run or number, start), (number, 0))):
+            try:
+                change = await DiffView.of(
+                    installation, d, wanted[0], 0 if wanted[0] == wanted[1] else wanted[1]
+                )
+                break
+            except IdkmeshError as error:
+                damage = str(error)
+    # A page that follows work in progress also shows attempts that fail, which nobody reads.
+    if change and is_idle(d) and change.run is d.candidate_run and change.since in (0, seen):
+        await in_thread(comparisons.mark_seen)(installation, d, person, change.run)
+    return {
+        "change": change,
+        "damage": damage,
+        "seen": seen,
+        "change_superseded": change and superseded(d, change.run),
+    }
 
 
 @in_thread
 def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dict[str, Any]) -> Response:
     installation, evidence = visit.installation, evidence_of(d)
-    try:
-        change, damage = DiffView.of(installation, d, None) if evidence.diff else None, None
-    except IdkmeshError as error:
-        change, damage = None, str(error)
     entries = timeline.newest_entries(installation, d)
     return page(
         visit,
@@ -86,9 +130,8 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         status,
         d=d,
         evidence=evidence,
-        change=change,
-        damage=damage,
-        files_a_page=FILES_A_PAGE,
+        evidence_run=d.candidate_run and number_of(d, d.candidate_run),
+        evidence_superseded=d.candidate_run and superseded(d, d.candidate_run),
         choices=choices_of(visit.caller, d),
         next_commands=next_commands,
         is_idle=is_idle(d),
@@ -109,21 +152,6 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
 def pulse(visit: Authenticated, name: str) -> Response:
     d = visit.find(name)
     return JSONResponse({"seq": d.seq, "evidence": d.evidence})
-
-
-@router.get("/delegations/{name}/runs/{number}/diff/{file}/{piece}")
-@in_thread
-def show_piece(visit: Authenticated, name: str, number: Number, file: Index, piece: Index) -> Response:
-    d = visit.find(name)
-    change = DiffView.of(visit.installation, d, number)
-    shown, part = change.piece(file, piece)
-    return page(visit, "piece.html", d=d, change=change, file=shown, index=file, piece=part)
-
-
-@router.get("/delegations/{name}/runs/{number}/diff")
-@in_thread
-def whole_diff(visit: Authenticated, name: str, number: Number) -> Response:
-    return downloads.diff(visit.installation, visit.find(name), number)
 
 
 @router.get("/delegations/{name}/runs/{number}/log")

@@ -20,11 +20,13 @@ from idkmesh.presentation.outcome_tables import figure, heading
 from idkmesh.service.auth.authorized_actions import PREVIEWERS
 from idkmesh.service.delegations.inbox import inbox
 from idkmesh.web.authentication import AuthenticatedRequest
+from idkmesh.web.tower.code_text import revealed
 from idkmesh.web.tower.prose import prose, quoted
 
 ASSETS = {
     "base.css": "text/css",
     "pages.css": "text/css",
+    "diff.css": "text/css",
     "tower.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
@@ -69,6 +71,7 @@ _TEMPLATES.filters |= {
     "money": dollars,
     "prose": prose,
     "quoted": quoted,
+    "revealed": revealed,
     "span": format_duration,
     "thousands": "{:,}".format,
     "words": lambda code: code.replace("_", " "),

@@ -1,12 +1,13 @@
 import html
+import random
 import re
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.domain.text import escape_controls
-from idkmesh.web.tower.diffs import LONGEST_ROW, PIECE_ROWS, Row, files_of, rows_of
+from idkmesh.web.tower.diffs import LONGEST_ROW, PIECE_ROWS, Row, files_of, rows_in_gap, rows_of
 from idkmesh.web.tower.highlight import _LANGUAGES, highlighted
 from tests.support.repos import commit_files, make_repo
 
@@ -88,5 +89,52 @@ def test_code_gets_colours():
 
 @given(st.sampled_from(sorted(_LANGUAGES)), st.text("<>&\"'/*#\\ \tab1=\ufeff\u202e\x1b\r", max_size=30))
 def test_colours_never_change_the_text(ending, text):
-    markup = re.sub(r'<i class="\w">|</i>', "", coloured(f"a.{ending}", text))
-    assert "<" not in markup and html.unescape(markup) == escape_controls(text)
+    markup = re.sub(r'<i class="\w">|</?[iu]>', "", coloured(f"a.{ending}", text))
+    assert "<" not in markup and html.unescape(markup) == "".join(
+        c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "marked"),
+    [
+        (["total = price * 2"], ["total = cost * 2"], [["price"], ["cost"]]),
+        (["f(a)"], ["# A comment", "f(a, b)"], [[], [], [", b"]]),
+        (["import os"], ["return 12 + size"], [[], []]),
+        (["is_ok = 1 + 2 + 3"], ["is_ok\u200b = 1 + 2 + 3"], [[], ["<u>\\u200b</u>"]]),
+    ],
+)
+def test_changed_words_stand_out_only_in_lines_that_are_alike(old, new, marked):
+    rows = [Row("deleted", 1, None, text) for text in old] + [Row("added", None, 1, text) for text in new]
+    assert [re.findall("<b>(.*?)</b>", code) for _, code in highlighted("a.txt", rows)] == marked
+
+
+def test_an_emoji_is_left_alone_and_names_in_hebrew_keep_their_order_in_code():
+    assert coloured("a.md", "\u2764\ufe0f a\ufe0f") == "\u2764\ufe0f a<u>\\ufe0f</u>"
+    assert re.findall("<bdi>(.*?)</bdi>", coloured("a.py", "f(אב, גד)  # אב, גד")) == ["אב", "גד", "אב, גד"]
+
+
+def test_binary_files_have_their_sizes(tmp_path):
+    noise = b"\0" + random.Random(1).randbytes(70_000)
+    repo = make_repo(tmp_path / "repo", {"grown": noise, "gone": b"\0gone"})
+    (repo / "gone").unlink()
+    commit_files(repo, {"grown": noise + NUMBERS.encode(), "new": b"\0\1"})
+    assert b"\ndelta " in (patch := patch_of(repo)).read_bytes()
+    sizes = {file.path: file.sizes for file in files_of(patch)}
+    assert sizes == {"gone": [5], "grown": [70_001, 70_001 + len(NUMBERS)], "new": [2]}
+
+
+def test_the_gaps_hold_exactly_the_lines_that_the_hunks_leave_out(tmp_path):
+    old = NUMBERS.split()
+    new = [line for line in old if int(line) % 13 or not 30 < int(line) < 900]
+    repo = make_repo(tmp_path / "repo", {"0": "x\n", "a": NUMBERS})
+    commit_files(repo, {"0": "y\n", "a": "\n".join(new) + "\n"})
+
+    def expanded(rows):
+        for row in rows:
+            yield from expanded(rows_in_gap(new, row.gap, *row.gap.offers()[0][1:])) if row.gap else [row]
+
+    file = files_of(patch := patch_of(repo))[1]
+    rows = list(expanded(row for piece in file.pieces for row in rows_of(patch, piece)))
+    assert [(row.old, row.text) for row in rows if row.old] == list(enumerate(old, 1))
+    assert [(row.new, row.text) for row in rows if row.new] == list(enumerate(new, 1))
