@@ -119,7 +119,8 @@ def test_binary_files_have_their_sizes(tmp_path):
     repo = make_repo(tmp_path / "repo", {"grown": noise, "gone": b"\0gone"})
     (repo / "gone").unlink()
     commit_files(repo, {"grown": noise + NUMBERS.encode(), "new": b"\0\1"})
-    assert b"\ndelta " in (patch := patch_of(repo)).read_bytes()
+    patch = patch_of(repo)
+    assert b"\ndelta " in patch.read_bytes()
     sizes = {file.path: file.sizes for file in files_of(patch)}
     assert sizes == {"gone": [5], "grown": [70_001, 70_001 + len(NUMBERS)], "new": [2]}
 
