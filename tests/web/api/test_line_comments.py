@@ -26,7 +26,7 @@ def test_comments_reach_the_agent_with_their_code_and_bad_ones_change_nothing(sh
     assert send(good, good | {"side": "old", "body": "Keep"}).status_code == 200
     revised = shared_mesh.wait_until_idle(d["id"])
     assert revised.notes == (
-        "value.txt, line 1: Why?\n```\nright\n```\n\n"
+        "A revision is wanted: value.txt, line 1: Why?\n```\nright\n```\n\n"
         "value.txt, line 1 (as it was before the change): Keep\n```\nwrong\n```",
     )
     assert revised.candidate_run.manifest.summary.files == 2
