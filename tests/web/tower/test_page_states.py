@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from idkmesh.cli.report import _stored_name
+from idkmesh.cli.options import stored_name
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain import observation as o
@@ -155,7 +155,7 @@ async def test_a_merge_of_something_else_than_what_was_verified_is_pointed_out(t
 
 def test_a_draft_that_was_merged_on_github_counts_as_its_agents_accepted_change(tower):
     merge(process := published(approved=False))
-    found = outcomes(tower.store(process).ledger, repository=_stored_name(f"{REPOSITORY}/"))
+    found = outcomes(tower.store(process).ledger, repository=stored_name(f"{REPOSITORY}/"))
     assert found.totals.accepted == found.by_connection[0].accepted == found.families[0].accepted == 1
 
 
