@@ -11,22 +11,27 @@ import tempfile
 from pathlib import Path
 
 import idkmesh
-from bench.speed import control_plane, reading, whole_job
+from bench.speed import actions, control_plane, first_start, reading, whole_job
 
 ROWS = {
     "small": whole_job.small_repository,
     "large": whole_job.large_repository,
+    "start": first_start.service_down,
     "setup": whole_job.slow_setup,
     "sizes": whole_job.ten_times_the_size,
     "reattach": whole_job.reattachment,
     "control": control_plane.latency_and_throughput,
     "waiting": control_plane.many_waiting,
     "reading": reading.many_stored,
+    "job": actions.idle_job,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
 parser.add_argument("--peer")
+parser.add_argument(
+    "--release", metavar="PYTHON", help="an interpreter with an earlier idkmesh, for the row `start`"
+)
 options = parser.parse_args()
 compileall.compile_dir(Path(idkmesh.__file__).parent, quiet=1)
 print(

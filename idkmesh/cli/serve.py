@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,6 +14,8 @@ from idkmesh.domain.task_queues import WorkerRole
 if TYPE_CHECKING:
     from idkmesh.service.installation import Installation
     from idkmesh.store.home import Home
+
+_WEB_DELAY_SECONDS = 8
 
 
 def up(
@@ -110,8 +113,13 @@ async def _serve_web(home: "Home", descriptor: int) -> None:
     from importlib import import_module
 
     os.set_inheritable(descriptor, False)
-    # Import the web framework in a thread, so that the first delegation does not wait for it. Until then, requests
-    # queue on the socket.
+    # Importing the web framework would slow the first delegation, so wait for a request or for a few seconds. Until
+    # the import is done, requests queue on the socket.
+    loop, requested = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, requested.set)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(requested.wait(), _WEB_DELAY_SECONDS)
+    loop.remove_reader(descriptor)
     server = await asyncio.to_thread(import_module, "idkmesh.web.server")
     await server.serve(home, descriptor)
 

@@ -73,6 +73,9 @@ class Installation:
     def find(self, prefix: str) -> Delegation:
         return self.ledger.get(self.ledger.resolve(prefix))
 
+    async def load_issue(self, number: int) -> None:
+        """Make sure that the ledger has every delegation of the issue. Only an Actions job starts with fewer."""
+
     async def up(self) -> ServiceInfo:
         """Start the service if it is not running, and return where it listens."""
         from idkmesh.workers.embedded.service_info import running

@@ -14,7 +14,6 @@ from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing
 from idkmesh.policy.admission import AdmissionContext
-from idkmesh.policy.lifecycle import writers
 from idkmesh.policy.lifecycle.before_run import blocked_by_admission
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -117,7 +116,11 @@ class Previewer:
         self, work: WorkUnit, route: RoutingDecision, decided: Admission, context: AdmissionContext
     ) -> tuple[WriterPlan | None, str | None]:
         profiles, name = self._registry.profiles, decided.selected or next(iter(decided.waiting_for), None)
-        if not name or not writers.is_configured(profiles):
+        if not name:
+            return None, None
+        from idkmesh.policy.lifecycle import writers  # It loads most of the lifecycle.
+
+        if not writers.is_configured(profiles):
             return None, None
         if why := writers.why_not_wanted(work, self._policy):
             return None, f"None are written, because {why}."

@@ -1,5 +1,6 @@
 """Storing a request under its idempotency key, and starting its workflow."""
 
+import asyncio
 import re
 import secrets
 import time
@@ -14,13 +15,15 @@ from idkmesh.domain.signed import Start
 from idkmesh.execution.base_sharing import share_base
 from idkmesh.service.delegations.tasks import PinnedSource
 from idkmesh.service.installation import Installation
-from idkmesh.store.keys import Identity, Keys, Signer, principal_of
-from idkmesh.store.ledger import Ledger
+from idkmesh.store.keys import Identity, Signer, principal_of
 from idkmesh.telemetry import reporter
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.workers import start_pipe
+from idkmesh.workers.embedded.service_info import running
 
 _STOP_WORDS = frozenset("a an and for in is it of on please so that the to with".split())  # noqa: SIM905
+# Importing the database library would slow the thread that spawns the service, so that import waits this long.
+_HEAD_START_SECONDS = 0.02
 
 
 def _new_id(title: str) -> str:
@@ -64,22 +67,40 @@ async def submit_all(
     """Submit many requests, given by idempotency key. All are stored before any workflow is started."""
     mirror, began = installation.registry.host.mirror(pinned.source), time.time()
     await gather_or_cancel(
-        installation.ensure_workers(), mirror.import_commit(pinned.repository, pinned.source.base)
+        _start_service(installation), mirror.import_commit(pinned.repository, pinned.source.base)
     )
     await share_base(installation.registry.host, pinned.source)
-    stored = [
-        _store(installation.keys, installation.ledger, key, request, signer)
-        for key, request in requests.items()
-    ]
+    stored = [_store(installation, key, request, signer) for key, request in requests.items()]
     for delegation, is_new in stored:
         if is_new and (report := reporter()):
             report.root(delegation.id, began)
-        if is_new and not start_pipe.request_start(installation.home, delegation.id):
+        # The local service's worker starts every missing workflow when it comes up, so it need not hear the request.
+        is_heard = not is_new or start_pipe.request_start(installation.home, delegation.id)
+        if not (is_heard or _worker_is_starting(installation)):
             await (await installation.temporal()).start(delegation)
     return stored
 
 
-def _store(keys: Keys, ledger: Ledger, key: str, request: Request, signer: Signer) -> tuple[Delegation, bool]:
+async def _start_service(installation: Installation) -> None:
+    """Start the service if it is down, and open the ledger while the service starts."""
+
+    async def open_ledger() -> None:
+        await asyncio.sleep(_HEAD_START_SECONDS)
+        await asyncio.to_thread(lambda: installation.deployment)
+
+    if installation.cluster or running(installation.home):
+        await installation.ensure_workers()
+    else:
+        await gather_or_cancel(installation.ensure_workers(), open_ledger())
+
+
+def _worker_is_starting(installation: Installation) -> bool:
+    service = None if installation.cluster else running(installation.home)
+    return bool(service and service.workers)
+
+
+def _store(installation: Installation, key: str, request: Request, signer: Signer) -> tuple[Delegation, bool]:
+    keys, ledger = installation.keys, installation.ledger
     while ledger.has(name := _new_id(request.work.title)):
         pass
     start = keys.sign(signer, Start(delegation=name, request=request.fingerprint()))

@@ -157,6 +157,7 @@ class RepoSync:
             self._recent[issue.number] = issue
 
     async def thread(self, issue: Issue) -> Thread:
+        await self.installation.load_issue(issue.number)
         comments = await self.tracker.comments(issue)
         return Thread(
             issue, comments, *status_among(comments, await self.tracker.own_login() if comments else "")

@@ -13,6 +13,7 @@ from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import Git, GitFailed, environment
 from idkmesh.service.github_actions import ref_files
+from idkmesh.service.github_actions.archive import INDEX_PATH, Archive, merged
 from idkmesh.service.github_actions.fetch_bases import import_bases
 from idkmesh.service.github_actions.ref import REF, Ref
 from idkmesh.service.github_actions.scaffold import Checkout, key_for
@@ -71,6 +72,14 @@ async def _opened(
         yield ref
 
 
+async def _with_archive(ref: Ref) -> list[Ref]:
+    return [ref, await Archive(ref).ref()] if INDEX_PATH in ref.paths else [ref]
+
+
+async def _records(refs: list[Ref]) -> list[Record]:
+    return merged(*[await ref_files.records(ref) for ref in refs])
+
+
 async def push(installation: Installation, folder: Path, remote: str, *, everything: bool) -> Transfer:
     ledger, done, checkout = installation.ledger, Transfer(), await _checkout(folder)
     if not (checkout or everything):
@@ -86,7 +95,10 @@ async def push(installation: Installation, folder: Path, remote: str, *, everyth
     async with _opened(installation.home, checkout, remote, done.notes) as ref:
         if ref.is_locked_by_another:
             raise busy
-        there, changed = {record.key: record.entries for record in await ref_files.records(ref)}, []
+        there, changed = (
+            {record.key: record.entries for record in await _records(await _with_archive(ref))},
+            [],
+        )
         for row in reversed(rows):
             record = Record.of(ledger, row["id"])
             if not is_one_history(theirs := there.get(record.key, ()), record.entries):
@@ -110,8 +122,9 @@ async def pull(installation: Installation, folder: Path, remote: str) -> Transfe
                 f"That repository has no {REF} that was written with this key. Set {VARIABLE} to the right one.",
                 FailureCode.NOT_FOUND,
             )
-        records = await ref_files.records(ref)
-        await ref_files.take_artifacts(ref, records, installation.artifacts)
+        records = await _records(refs := await _with_archive(ref))
+        for each in refs:
+            await ref_files.take_artifacts(each, records, installation.artifacts)
     unended = [record.delegation for record in records if not record.delegation.has_ended]
     if faults := await import_bases(installation, unended):
         first = next(iter(faults.values()))

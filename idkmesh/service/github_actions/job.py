@@ -82,7 +82,6 @@ class _Job:
         self._forge, self._tracker, self._cursor_file = sync.forge, sync.tracker, sync.cursor_file
         ref = Ref(runtime.home.folder("ref"), settings.key, f"{sync.forge.url}.git", Clone(sync.forge).online)
         runtime.lock = self._lock = LedgerLock(ref, runtime, self._cursor_file)
-        self._first_heads: dict[str, str] = {}
         self._unobserved: dict[str, str] = {}
 
     async def _save_ledger(self) -> None:
@@ -107,7 +106,7 @@ class _Job:
             # Keep the lock if an agent may still be running. The lock expires only after the agent's supervisor has
             # had time to stop the agent.
             await (self._lock.release() if all_stopped else self._lock.save())
-        moved = (name for name, head in heads(runtime.ledger).items() if self._first_heads.get(name) != head)
+        moved = (name for name, head in heads(runtime.ledger).items() if self._lock.loaded.get(name) != head)
         outcome.moved = {name: runtime.ledger.get(name).state for name in moved}
         outcome.faults += (*runtime.faults.values(), *self._unobserved.values())
         return outcome
@@ -115,7 +114,6 @@ class _Job:
     async def _work(self, issue: int | None) -> None:
         runtime = self._runtime
         await self._lock.restore(lambda d: d.source.repository == self._forge.url)
-        self._first_heads = heads(runtime.ledger)
         if issue:
             sync = _PreviewSync(
                 runtime, self._connection, self._forge, self._tracker, faults=self._outcome.faults
@@ -174,7 +172,7 @@ class _Job:
             self._forge.driver.label: labels.DISPATCH_STYLE
         }
         missing = [name for name in styles if name.lower() not in present]
-        if missing and (self._first_heads or self._cursor_file.exists()):
+        if missing and (self._lock.loaded or self._cursor_file.exists()):
             await sync_labels(self._new_sync())
             return
         # In the first job, only create the labels. No issue has them yet, and `sync_labels` reads every issue,

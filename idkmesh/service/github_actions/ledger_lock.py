@@ -5,6 +5,7 @@ restored ledger is dead.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,8 @@ from pathlib import Path
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
-from idkmesh.service.github_actions import ref_files
+from idkmesh.service.github_actions import archive, ref_files
+from idkmesh.service.github_actions.archive import Archive, ArchiveIndex
 from idkmesh.service.github_actions.ref import Ref
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger_ref.records import Record, heads
@@ -23,6 +25,9 @@ from idkmesh.util.disk import write_atomically
 # stop their agents within one more window, so the agents are gone before the lock expires.
 RENEW, PUSH_TIMEOUT, HOLD = 0.25, 1, 2.5
 _CURSOR_PATH = "memo"
+_LATEST_ISSUES = 100
+
+log = logging.getLogger(__name__)
 
 
 class LedgerLock:
@@ -33,6 +38,10 @@ class LedgerLock:
         self._ref, self._installation, self._cursor_file = ref, installation, cursor_file
         self._window = installation.registry.config.service.recovery_window
         self._saved: dict[str, str] = {}
+        self.loaded: dict[str, str] = {}
+        """The digest of each delegation's last event at the time when this job loaded it."""
+        self._archive, self._index, self._recalled = Archive(ref), ArchiveIndex(), set[int | None]()
+        self._loading = asyncio.Lock()
         self._saved_cursor = b""
         self._pushed_at = 0.0
         self._lost: IdkmeshError | None = None
@@ -53,20 +62,65 @@ class LedgerLock:
             await asyncio.sleep(min(self._window / 30, 5))
 
     async def restore(self, is_ours: Callable[[Delegation], bool]) -> None:
-        """Load our delegations into the ledger. The others stay on the ref unchanged."""
-        ledger, artifacts = self._installation.ledger, self._installation.artifacts
+        """Load our delegations into the ledger, apart from the archived ones. The others are only archived."""
         async with self._mutex:
             found = await ref_files.records(self._ref)
             async for cursor in self._ref.load({_CURSOR_PATH} & self._ref.paths):
                 self._saved_cursor = cursor
                 write_atomically(self._cursor_file, cursor)
+            async for index in self._ref.load({archive.INDEX_PATH} & self._ref.paths):
+                self._index = ArchiveIndex.model_validate_json(index)
         # Use threads, so that loading a long history does not delay renewing the lock.
         ours = await asyncio.to_thread(lambda: [record for record in found if is_ours(record.delegation)])
-        for record in ours:
-            self._saved[record.delegation.id] = record.entries[-1].digest
-            await asyncio.to_thread(record.restore, ledger, artifacts)
+        if old := archive.due(found):
+            ours = await self._move_to_archive(old, ours)
+        # The ledger finds an issue's latest delegation by the order of insertion, so load its older ones first.
+        await self._load(ours, {record.delegation.request.work.issue for record in ours})
         unended = (record for record in ours if not record.delegation.has_ended)
-        await ref_files.take_artifacts(self._ref, unended, artifacts)
+        await ref_files.take_artifacts(self._ref, unended, self._installation.artifacts)
+
+    async def recall(self, issue: int) -> None:
+        """Load the issue's archived delegations."""
+        await self._load([], {issue})
+
+    async def recall_latest(self) -> None:
+        """Load the last archived delegations, since admission ranks connections by their recent runs."""
+        await self._load([], set(list(self._index.folders)[-_LATEST_ISSUES:]))
+
+    async def _load(self, records: list[Record], issues: set[int | None]) -> None:
+        async with self._loading:
+            wanted = [issue for issue in issues - self._recalled if issue in self._index.folders]
+            folders = [folder for issue in wanted if issue for folder in self._index.folders[issue]]
+            for record in archive.merged(records, await self._archive.records(folders)):
+                name = record.entries[0].delegation
+                self._saved[name] = self.loaded[name] = record.entries[-1].digest
+                await asyncio.to_thread(
+                    record.restore, self._installation.ledger, self._installation.artifacts
+                )
+            self._recalled.update(wanted)
+
+    async def _move_to_archive(self, old: list[Record], ours: list[Record]) -> list[Record]:
+        """Move the `old` records to the archive, and return the rest of `ours`."""
+        folders = {record.delegation.id: ref_files.folder_of(self._ref, record) for record in old}
+        try:
+            # Push the archive first, so that a job that dies in between loses nothing.
+            paths = await self._archive.add(set(folders.values()), PUSH_TIMEOUT * self._window)
+        except IdkmeshError as error:
+            log.warning("Ended delegations stay on the ledger ref. %s", error)
+            return ours
+        every = {record.delegation.id: record.delegation for record in ours}
+        # A child delegation is listed under its parent's issue.
+        parents = {
+            name: every.get(d.request.parent.id, d) if d.request.parent else d for name, d in every.items()
+        }
+        self._index = self._index.adding(
+            (issue, folders[name])
+            for name, d in parents.items()
+            if name in folders and (issue := d.request.work.issue)
+        )
+        async with self._mutex:
+            await self._ref.stage({archive.INDEX_PATH: self._index.model_dump_json().encode()}, paths)
+        return [record for record in ours if record.delegation.id not in folders]
 
     async def save(self) -> None:
         """Push the ledger. On return, the ref has every event so far and this job still holds the lock."""

@@ -41,15 +41,22 @@ class SignedLedgerHead(Model):
 class Ref:
     """A local copy of the ledger ref, whose files are encrypted with the ledger key."""
 
-    def __init__(self, folder: Path, key: LedgerKey, url: str, online: Online) -> None:
+    def __init__(self, folder: Path, key: LedgerKey, url: str, online: Online, name: str = REF) -> None:
         """`folder` must be empty. It will hold the local copy."""
-        self.key, self.url, self.writer = key, url, secrets.token_hex(8)
+        self.key, self.url, self.name, self.writer = key, url, name, secrets.token_hex(8)
         self.seal: SignedLedgerHead | None = None
         self.paths: set[str] = set()
         self._folder, self._online = folder, online
         self._tip = self._parent = self._tree = ""
         env = environment(("GIT_SSL_",)) | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        self._git = Git(folder, env).with_env(GIT_DIR=folder).with_config("gc.auto=0", *_AUTHOR)
+        git = Git(folder, env).with_env(
+            GIT_DIR=folder, GIT_INDEX_FILE=folder / f"index-{name.rpartition('/')[2]}"
+        )
+        self._git = git.with_config("gc.auto=0", *_AUTHOR)
+
+    def sibling(self, name: str) -> "Ref":
+        """Another ref of the same remote, which shares this copy's git objects."""
+        return Ref(self._folder, self.key, self.url, self._online, name)
 
     @property
     def is_locked_by_another(self) -> bool:
@@ -59,15 +66,15 @@ class Ref:
         """Find the newest commit whose message has a valid signature."""
         if not (self._folder / "HEAD").exists():
             await self._git("init", "--quiet", "--bare", "--template=")
-        listed = (await self._online(self._git, "ls-remote", "--", self.url, REF)).splitlines()
-        tip = next((line.split()[0] for line in listed if line.endswith(f"\t{REF}")), "")
+        listed = (await self._online(self._git, "ls-remote", "--", self.url, self.name)).splitlines()
+        tip = next((line.split()[0] for line in listed if line.endswith(f"\t{self.name}")), "")
         if not tip:
             self._tip, self._parent, self.seal = "", "", None
         elif tip != self._tip:
             tip = await self._fetch(depth=1)
             seal, parents = await self._newest([tip])
             if not seal or seal.parent != parents:
-                log.warning("The tip of %s is not sealed with this key, and is passed over.", REF)
+                log.warning("The tip of %s is not sealed with this key, and is passed over.", self.name)
                 tip = await self._fetch(depth=_ALL_HISTORY)
                 seal, _ = await self._newest((await self._git.text("rev-list", tip, "--")).split())
             is_commit = await self._git.text("cat-file", "-t", tip) == "commit"
@@ -75,8 +82,8 @@ class Ref:
 
     async def _fetch(self, depth: int) -> str:
         options = ("--quiet", "--no-tags", "--no-auto-maintenance", f"--depth={depth}")
-        await self._online(self._git, "fetch", *options, "--", self.url, f"+{REF}:{REF}")
-        return await self._git.text("rev-parse", REF)
+        await self._online(self._git, "fetch", *options, "--", self.url, f"+{self.name}:{self.name}")
+        return await self._git.text("rev-parse", self.name)
 
     async def _newest(self, commits: Iterable[str]) -> tuple[SignedLedgerHead | None, str]:
         """Among `commits`, find the validly signed statement with the highest serial number, and its commit's parents.
@@ -118,8 +125,16 @@ class Ref:
             names = await self._git.text(
                 "hash-object", "-w", "--no-filters", "--stdin-paths", stdin=lines(map(str, staged))
             )
-        gone = set(without)
-        rows = [f"100644 {name}\t{path}" for name, path in zip(names.split(), files, strict=True)]
+        await self._update_index(dict(zip(files, names.split(), strict=True)), set(without))
+
+    async def copy_from(self, sibling: "Ref", paths: set[str]) -> None:
+        rows = (
+            row.split(maxsplit=3) for row in split_records(await sibling._git("ls-files", "-z", "--stage"))
+        )
+        await self._update_index({path: blob for _, blob, _, path in rows if path in paths}, set())
+
+    async def _update_index(self, files: Mapping[str, str], gone: set[str]) -> None:
+        rows = [f"100644 {blob}\t{path}" for path, blob in files.items()]
         rows += [f"0 {'0' * len(self._tree)}\t{path}" for path in gone]
         await self._git("update-index", "--index-info", stdin=lines(rows))
         self._tree = await self._git.text("write-tree")
@@ -145,7 +160,7 @@ class Ref:
             if self.seal and self.seal != known and self.seal.writer != self.writer:
                 return False
             if fault.code is FailureCode.AUTHORIZATION_ERROR or time.monotonic() + pause > deadline:
-                raise IdkmeshError(f"The ledger could not be pushed to {REF}. {fault}", fault.code)
+                raise IdkmeshError(f"The ledger could not be pushed to {self.name}. {fault}", fault.code)
             await asyncio.sleep(pause)
             pause = pause * 2 or 0.25
 
@@ -158,6 +173,6 @@ class Ref:
             *("commit-tree", seal.tree, *(("-p", seal.parent) if seal.parent else ())),
             stdin=f"{statement}\n\n{self.key.sign(statement)}\n".encode(),
         )
-        swap = ("--quiet", "--no-verify", f"--force-with-lease={REF}:{self._tip}")
-        await self._online(self._git, "push", *swap, "--", self.url, f"{commit}:{REF}")
+        swap = ("--quiet", "--no-verify", f"--force-with-lease={self.name}:{self._tip}")
+        await self._online(self._git, "push", *swap, "--", self.url, f"{commit}:{self.name}")
         self._tip, self._parent, self.seal = commit, commit, seal

@@ -19,22 +19,28 @@ _EVENTS = "events"
 log = logging.getLogger(__name__)
 
 
+def folder_of(ref: Ref, record: Record) -> str:
+    return ref.key.file_name(record.entries[0].delegation)
+
+
 def _path(ref: Ref, record: Record, digest: str | None = None) -> str:
-    name = ref.key.file_name
-    return f"{name(record.entries[0].delegation)}/{name(digest) if digest else _EVENTS}"
+    return f"{folder_of(ref, record)}/{ref.key.file_name(digest) if digest else _EVENTS}"
 
 
-async def _records(ref: Ref) -> AsyncIterator[Record]:
-    async for content in ref.load(path for path in ref.paths if path.endswith(f"/{_EVENTS}")):
+async def _records(ref: Ref, folders: Iterable[str] | None) -> AsyncIterator[Record]:
+    paths = ref.paths if folders is None else ref.paths & {f"{folder}/{_EVENTS}" for folder in folders}
+    async for content in ref.load(path for path in paths if path.endswith(f"/{_EVENTS}")):
         try:
             yield Record.model_validate_json(content)
         except ValidationError:
             raise UsageError(TOO_NEW) from None
 
 
-async def records(ref: Ref) -> list[Record]:
-    """The delegations stored on the ref, oldest first."""
-    return sorted([record async for record in _records(ref)], key=lambda record: record.entries[0].at)
+async def records(ref: Ref, folders: Iterable[str] | None = None) -> list[Record]:
+    """The delegations stored on the ref, or in these folders of it, oldest first."""
+    return sorted(
+        [record async for record in _records(ref, folders)], key=lambda record: record.entries[0].at
+    )
 
 
 async def take_artifacts(ref: Ref, wanted: Iterable[Record], artifacts: Artifacts) -> None:

@@ -112,8 +112,12 @@ class JobRuntime(Installation):
                     results.record_lost_review(change, "The reviewer's answer was lost with its job.")
         self.faults |= await import_bases(self, (d for d in self.open_delegations() if d.live_run))
 
+    async def load_issue(self, number: int) -> None:
+        await self.lock.recall(number)
+
     async def up(self) -> ServiceInfo:
         if not self._service:
+            await self.lock.recall_latest()
             unended = (
                 row["id"]
                 for row in self.ledger.summaries()
