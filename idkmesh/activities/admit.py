@@ -88,8 +88,8 @@ def _allowed(names: Collection[str], registry: Registry) -> list[ConnectionProfi
 
 async def _share_result(host: Host, predecessor: Delegation) -> None:
     """Share the predecessor's candidate with the other hosts, since it becomes this delegation's base."""
-    if (run := predecessor.candidate_run) and run.candidate and predecessor.approval:
-        commit = await load_bundle(host, run.source, run.candidate)
+    if (run := predecessor.candidate_run) and (work := predecessor.approved_work):
+        commit = await load_bundle(host, run.source, work)
         await share_base(host, run.source.model_copy(update={"base": commit}))
 
 

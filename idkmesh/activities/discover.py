@@ -7,6 +7,7 @@ from pathlib import Path
 from temporalio import activity
 
 from idkmesh.activities.worker import WorkerActivities
+from idkmesh.connectors.work import commit_on_base
 from idkmesh.domain.acceptance import MAX_FILE_BYTES, AcceptanceFile
 from idkmesh.domain.candidate import CandidateReference, ChangedFile, DiffSummary, ResultManifest
 from idkmesh.domain.codes import Duty, FailureCode
@@ -18,7 +19,9 @@ from idkmesh.domain.signed import Signed
 from idkmesh.execution.bundles import load_bundle, scratch, store_bundle
 from idkmesh.execution.git import FileChange
 from idkmesh.execution.git.entries import EXECUTABLE, FILE, SUBMODULE
+from idkmesh.execution.git.rewording import message_of
 from idkmesh.execution.output import tail
+from idkmesh.policy.commit_message import MAX_CHARACTERS, message_for, written_by_agent
 from idkmesh.policy.verdicts.written_tests import acceptance_paths
 from idkmesh.store.keys import Identity
 from idkmesh.util.aio import gather_or_cancel
@@ -56,7 +59,10 @@ class DiscoverActivities(WorkerActivities):
                 answer = remains.summary or await self._printed(remains, MAX_ANSWER_BYTES) or None
                 logs = tuple(each for each in remains.artifacts if each.kind == "log")
                 remains = Remains(artifacts=logs, usage=remains.usage, summary=answer, began=remains.began)
-            manifest = await self._normalize(dispatch, remains.work, remains) if remains.work else None
+            remains, message = await self._with_message(dispatch, remains)
+            manifest = (
+                await self._normalize(dispatch, remains.work, remains, message) if remains.work else None
+            )
             failure = None if manifest else remains.refusal
             if not manifest and not failure:
                 failure = _nothing_changed(dispatch, remains, await self._printed(remains, _PRINTED_BYTES))
@@ -69,6 +75,22 @@ class DiscoverActivities(WorkerActivities):
                 tests=await self._store_tests(manifest, dispatch) if dispatch.duty is Duty.TESTS else (),
             )
             return self.keys.sign(Identity.CONNECTOR, found)
+
+    async def _with_message(self, dispatch: Dispatch, remains: Remains) -> tuple[Remains, str | None]:
+        """Give the run's commit the agent's message, if it wrote one. Also returns the commit's message."""
+        if not remains.work or dispatch.duty is not Duty.CHANGE:
+            return remains, None
+        if dispatch.is_submission or remains.work.pull_request:
+            found = await message_of(self.host.mirror(dispatch.source).objects, remains.work.commit)
+            return remains, clipped(found, 4 * MAX_CHARACTERS).strip()
+        message = message_for(dispatch, written_by_agent(remains.summary, remains.committed))
+        if message != message_for(dispatch) and (
+            commit := await commit_on_base(self.host, dispatch, remains.work.commit, message)
+        ):
+            work, bundle = await store_bundle(self.host, dispatch.source, commit, dispatch.run)
+            others = (each for each in remains.artifacts if each.kind != bundle.kind)
+            remains = remains.model_copy(update={"work": work, "artifacts": (*others, bundle)})
+        return remains, message.strip()
 
     async def _printed(self, remains: Remains, limit: int) -> str:
         """The end of the run's log."""
@@ -106,7 +128,7 @@ class DiscoverActivities(WorkerActivities):
         return Remains(work=work.model_copy(update=origin), artifacts=(bundle,))
 
     async def _normalize(
-        self, dispatch: Dispatch, candidate: CandidateReference, remains: Remains
+        self, dispatch: Dispatch, candidate: CandidateReference, remains: Remains, message: str | None
     ) -> ResultManifest | None:
         host, base = self.host, dispatch.source.base
         mirror = host.mirror(dispatch.source)
@@ -141,6 +163,7 @@ class DiscoverActivities(WorkerActivities):
             summary=_summary(changes),
             artifacts=(*remains.artifacts, *attested),
             left_out=(*remains.left_out.listed(), *_nested_repositories(changes)),
+            message=message,
         )
 
 

@@ -23,6 +23,7 @@ from idkmesh.domain.hosted import Publication, PullRequest, Push
 from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, publishing
+from idkmesh.policy.commit_message import proposed_message
 from idkmesh.policy.forge.text import closing_nothing
 from idkmesh.policy.lifecycle.pull_requests import needs_publishing, unfinished_push
 from idkmesh.presentation import forge_report
@@ -151,7 +152,7 @@ class _Publisher:
                 FailureCode.CONFLICT,
             )
         commit = await load_bundle(self._forge.host, source, self._candidate)
-        head = await publishing.on_top_of(self._mirror, commit, source.base, parent, closing_nothing)
+        head = await publishing.on_top_of(self._mirror, commit, source.base, parent, self._reworded)
         await self._record_intent(branch, head)
         await large_files.upload(self._forge, self._mirror, source.base, head, name)
         await self._require_still_due()
@@ -161,6 +162,11 @@ class _Publisher:
             )
         await self._set_status(head)
         return head
+
+    def _reworded(self, message: str) -> str:
+        """The message to push: the approver's, or else the candidate's without any closing keyword."""
+        proposed, landing = proposed_message(self._d, self._run), self._d.landing
+        return proposed if landing and proposed == landing.message else closing_nothing(message)
 
     async def _set_status(self, head: str) -> None:
         status = forge_report.commit_status(self._run, self._d.approval)
@@ -172,8 +178,14 @@ class _Publisher:
 
     async def _open(self) -> PullRequest:
         d, forge, tried = self._d, self._forge, self._d.publishing
-        branch = tried.branch if tried else f"idkmesh/{d.id}"
-        if tried and tried.candidate != self.commit:
+        branch = tried.branch if tried else d.default_branch
+        if d.wanted_branch not in (branch, d.default_branch):
+            # A push to an existing branch could merge the change, so a name that a person chose must be new.
+            if await Clone(forge).tip_in(forge.push_repository, branch := d.wanted_branch):
+                raise Refused(
+                    f"the branch {branch} exists. Approve it with another branch name.", FailureCode.CONFLICT
+                )
+        elif tried and tried.candidate != self.commit:
             branch = f"idkmesh/{self._run.id}"  # The first branch may hold an earlier candidate.
         head = await self._push(self._run.source.base, forge.push_repository, branch)
         await self._require_still_due()

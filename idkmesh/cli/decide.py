@@ -67,14 +67,14 @@ def _parameters(verb: str) -> Iterator[Parameter]:
 def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: bool) -> None:
     import asyncio
 
-    from idkmesh.cli.present import present
+    from idkmesh.cli.present import present, print_approval
     from idkmesh.service.delegations import decisions
     from idkmesh.service.delegations.merges import preview_merge
     from idkmesh.service.installation import Installation
 
     installation = Installation()
     d = installation.find(prefix)
-    request = asyncio.run(decisions.prepare(installation, d, request))
+    request = asyncio.run(decisions.prepare(installation, d, request, is_owner=True))
     signal = decisions.sign(installation, d, request)
     if print_signal:
         from idkmesh.store.encryption import Cipher
@@ -84,6 +84,12 @@ def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: b
         return notice(f"In Temporal's Web UI, send this to the workflow {d.id} as the signal `decide`.")
     d = asyncio.run(decisions.send(installation, d, signal))
     say(f"Accepted: {request.action.replace('_', ' ')}.", "green", stderr=json)
+    if signal.message.action is Action.APPROVE and not json:
+        print_approval(d)
+    elif signal.message.action in (Action.REJECT, Action.CANCEL) and d.made_branches:
+        notice(
+            f"The branch {list(d.made_branches)[-1]} is left as it is. Delete it with git if you do not need it."
+        )
     # Warn about merge problems here too, since the user may have approved without running `show`.
     merge = asyncio.run(preview_merge(installation, d)) if signal.message.action is Action.APPROVE else None
     present(d, json=json, merge=merge, brief=True)

@@ -31,7 +31,11 @@ def render_evidence(evidence: Evidence) -> RenderableType:
     if evidence.verdict:
         is_weak = evidence.passed_without_proof or evidence.passed_without_review
         style = "yellow" if is_weak else _VERDICT_STYLES[evidence.verdict]
-        verdict = Text.assemble((evidence.headline.upper(), f"bold {style}"), "  ", verdict)
+        style = "dim" if evidence.superseded else f"bold {style}"
+        verdict = Text.assemble((evidence.headline.upper(), style), "  ", verdict)
+    if evidence.run and (evidence.superseded or len(evidence.attempts) > 1):
+        whose = f"Evidence of run {evidence.run}. {evidence.superseded or ''}".strip()
+        verdict = Text.assemble((whose, "yellow" if evidence.superseded else "dim"), "\n", verdict)
     checks = [[_text(each.name), _status(each.status), _text(each.detail)] for each in evidence.checks]
     labelled = [("Tests:", each) for each in evidence.writer_runs]
     labelled += [(f"{number}.", each) for number, each in enumerate(evidence.attempts, 1)]

@@ -41,7 +41,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     },
     "Decide": {
         "review": "review:review",
-        **dict.fromkeys(verbs(), _FROM_THE_TABLE),
+        **{verb: _FROM_THE_TABLE for verb in verbs() if verb != "refresh"},
     },
     "Finish a change by hand": {
         "checkout": "manual_edits:checkout",

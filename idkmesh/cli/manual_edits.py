@@ -11,6 +11,7 @@ from idkmesh.cli.delegate import Detach
 from idkmesh.cli.options import Id, Json, RunNumber
 from idkmesh.cli.run_output import follow_and_present
 from idkmesh.cli.terminal import notice, print_json, say
+from idkmesh.domain.codes import Action
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
@@ -61,6 +62,7 @@ def submit(
     _submit_and_follow(
         delegation,
         lambda i, d: own_edits(i.registry, d, Path.cwd(), ref, include_dirty=include_dirty),
+        Action.SUBMIT,
         detach,
         json,
     )
@@ -77,28 +79,28 @@ def refresh(
     """Move the candidate to the current base and verify it again. An agent is called only on a conflict."""
     from idkmesh.service.delegations.manual_edits import on_newer_base
 
-    _submit_and_follow(delegation, lambda i, d: on_newer_base(i, d, base), detach, json)
+    _submit_and_follow(delegation, lambda i, d: on_newer_base(i, d, base), Action.REFRESH, detach, json)
 
 
 def _submit_and_follow(
     prefix: str,
     make: Callable[["Installation", "Delegation"], Awaitable["Submission | None"]],
+    action: Action,
     detach: bool,
     json: bool,
 ) -> None:
     import asyncio
 
-    from idkmesh.domain.codes import Action
     from idkmesh.service.delegations import decisions
+    from idkmesh.service.delegations.merges import refuse_if_merged
     from idkmesh.service.installation import Installation
 
     async def send() -> int:
         installation = Installation()
         d = before = installation.find(prefix)
+        await refuse_if_merged(installation, d)
         if submission := await make(installation, d):
-            signal = decisions.sign(
-                installation, d, decisions.DecisionRequest(Action.SUBMIT, submission=submission)
-            )
+            signal = decisions.sign(installation, d, decisions.DecisionRequest(action, submission=submission))
             d = await decisions.send(installation, d, signal)
         else:
             notice("The candidate is on the current base already.")

@@ -1,14 +1,18 @@
 """Printing a delegation in the terminal, and the exit code for each state."""
 
+from textwrap import indent
+
 from rich.text import Text
 
 from idkmesh.cli.evidence import render_evidence
 from idkmesh.cli.terminal import console, one_line, print_json, say
-from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.states import State
+from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
+from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.delegations.views import as_json
 
 STYLES = {
@@ -31,6 +35,7 @@ def present(
     console().print(Text.assemble((d.id, "bold"), "  ", (state, STYLES.get(d.state, "cyan"))), soft_wrap=True)
     if not brief:
         say(one_line(d.request.work.title))
+        say(f"In {d.source.repository}" + (f", for {d.source.branch}" if d.source.branch else ""), "dim")
     if d.detail and not (
         d.candidate_run and d.candidate_run.verification and d.detail == d.candidate_run.verification.summary
     ):
@@ -42,6 +47,12 @@ def present(
     if d.runs and not brief:
         console().print()
         console().print(render_evidence(evidence_of(d)))
+    if d.candidate_run and not brief and not d.has_ended and not superseded(d, d.candidate_run):
+        print_commit(d, d.candidate_run)
+    if merge and merge.deleted_branch:
+        say(f"\nThe branch {merge.deleted_branch} was deleted. The approved change is kept.", "yellow")
+    if merge and merge.is_unsigned:
+        say("\nIts commit is not signed, although your git configuration signs commits.", "yellow")
     if d.publication:
         say(f"\nPull request: {d.publication.pull_request.url}")
     if d.merge and not d.merged_as_verified:
@@ -59,6 +70,20 @@ def present(
     if d.state is State.QUEUED and d.admission and d.admission.hold:
         say(f"\nWaiting: {d.admission.hold}.", "yellow")
     return print_next(next_commands(d, merge)) if hints else None
+
+
+def print_commit(d: Delegation, run: Run, message: str | None = None, branch: str | None = None) -> None:
+    """Print the message and branch that approving the run's candidate uses, or has used."""
+    say(f"\nCommit message, for the branch {branch or d.branch or d.wanted_branch}", "bold")
+    say(indent(message or proposed_message(d, run), "  "))
+
+
+def print_approval(d: Delegation) -> None:
+    if d.branch and d.candidate_run and (work := d.approved_work):
+        approved = f"Run {number_of(d, d.candidate_run)} is approved, and nothing is merged."
+        say(approved if d.source.hosted else f"{approved} {d.branch} is at {work.commit[:12]}.")
+        print_commit(d, d.candidate_run)
+        say("")
 
 
 def print_next(commands: list[tuple[str, str]]) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import textwrap
 from pathlib import Path
 
 from idkmesh.domain.candidate import Attestation, CandidateReference
@@ -16,10 +15,7 @@ from idkmesh.execution.git import GitUser
 from idkmesh.execution.git.commit_checks import apply_attributes
 from idkmesh.execution.git.commits import write_commit
 from idkmesh.execution.host import Host
-
-
-def commit_message(dispatch: Dispatch) -> str:
-    return f"{textwrap.shorten(dispatch.title, 72, placeholder='...')}\n\nIdkmesh-Run: {dispatch.run}\n"
+from idkmesh.policy.commit_message import message_for
 
 
 def closing_words(dispatch: Dispatch, words: str) -> str | None:
@@ -53,7 +49,7 @@ async def adopt(
 ) -> tuple[CandidateReference | None, tuple[Attestation, ...]]:
     """Store the tree of the commit `files` as a candidate's bundle, dropping the agent's own commits and authors."""
     files = await apply_attributes(host.mirror(dispatch.source).objects, dispatch.source.base, files)
-    if not (commit := await commit_on_base(host, dispatch, files, commit_message(dispatch))):
+    if not (commit := await commit_on_base(host, dispatch, files, message_for(dispatch))):
         return None, ()
     work, attested = await store_bundle(host, dispatch.source, commit, dispatch.run)
     return work, (attested,)

@@ -64,6 +64,8 @@ class ResultManifest(Model):
     artifacts: tuple[Attestation, ...]
     left_out: tuple[str, ...] = ()
     """Files that the agent made but that are not in the candidate, each with the reason."""
+    message: str | None = None
+    """The message of the candidate's commit."""
 
     def artifact(self, kind: str) -> Attestation:
         return next(artifact for artifact in self.artifacts if artifact.kind == kind)

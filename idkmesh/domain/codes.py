@@ -60,6 +60,7 @@ class Action(StrEnum):
     SUBMIT = "submit"
     STRIKE = "strike"
     ADD_TESTS = "add_tests"
+    REFRESH = "refresh"
 
 
 class Role(StrEnum):
@@ -153,7 +154,8 @@ class BlockReason(StrEnum):
     HEAD_UNREADABLE = "head_unreadable"
     MERGED_MEANWHILE = "merged_meanwhile"
     UNSIGNED_CANCELLATION = "unsigned_cancellation"
-    """The only reason that a `cancelled` delegation can have.
+    REVISION_CANCELLED = "revision_cancelled"
 
-    It means that `retry` can undo the cancellation.
-    """
+
+UNDOABLE_CANCELLATIONS = (BlockReason.UNSIGNED_CANCELLATION, BlockReason.REVISION_CANCELLED)
+"""The only reasons that a `cancelled` delegation can have. They mean that `retry` can undo the cancellation."""

@@ -92,6 +92,17 @@ class Approval(Model):
     run: str
     override: str | None = None
     test_changes: bool = False
+    commit: CandidateReference | None = Field(
+        default=None, description="The candidate's commit with the approver's message or signature."
+    )
+
+
+class Landing(Model):
+    """The commit message and branch name that a person chose when approving `run`. Later approvals keep them."""
+
+    run: str
+    message: str | None = None
+    branch: str | None = None
 
 
 class ReviewOrder(Model):
@@ -104,11 +115,14 @@ class ReviewOrder(Model):
 
 
 class ResumePoint(Model):
-    """The state that a delegation returns to when `retry` undoes an unsigned cancellation."""
+    """The state that a delegation returns to when `retry` undoes a cancellation."""
 
     state: State
     reason: str | None = None
     detail: str | None = None
+    run: str | None = Field(
+        default=None, description="The verified run that a cancelled revision goes back to."
+    )
 
 
 class _Record(BaseModel):
@@ -203,6 +217,10 @@ class Run(_Record):
         return tuple(files.values())
 
     @property
+    def commit_message(self) -> str | None:
+        return self.manifest.message if self.manifest else None
+
+    @property
     def is_verified(self) -> bool:
         return self.verification is not None and self.verification.verdict is Verdict.PASSED
 
@@ -265,7 +283,12 @@ class Delegation(_Record):
     has_added_tests: bool = Field(
         default=False, description="A person added the acceptance tests to a change."
     )
+    restored_run: str | None = Field(default=None, description="An earlier run that a person went back to.")
     approval: Approval | None = None
+    landing: Landing | None = None
+    made_branches: dict[str, str] = Field(
+        default={}, description="The commit of each earlier approval's branch."
+    )
     publishing: Push | None = None
     publication: Publication | None = None
     repairs: int = Field(default=0, description="Runs that failing CI has started since the last revision.")
@@ -336,7 +359,9 @@ class Delegation(_Record):
 
     @property
     def candidate_run(self) -> Run | None:
-        """The run with the newest candidate."""
+        """The run with the present candidate: the newest one, unless a person went back to an earlier one."""
+        if self.restored_run:
+            return self.run(self.restored_run)
         return next((run for run in reversed(self.runs) if run.candidate), None)
 
     @property
@@ -380,8 +405,31 @@ class Delegation(_Record):
 
     @property
     def can_be_resumed(self) -> bool:
-        """Whether an unsigned cancellation stopped the delegation, which `retry` can undo."""
+        """Whether the cancellation was unsigned or only stopped a revision, so that `retry` can undo it."""
         return self.state is State.CANCELLED and self.resume_point is not None
+
+    @property
+    def keeps_candidate(self) -> bool:
+        """Whether a revision was cancelled, and a person can still decide on the verified candidate before it."""
+        return self.state is State.CANCELLED and bool(self.resume_point and self.resume_point.run)
+
+    @property
+    def is_on_local_branch(self) -> bool:
+        """Whether the change is approved, has its branch in the user's repository, and is not merged yet."""
+        return self.state is State.APPROVED and bool(self.branch) and not self.source.hosted
+
+    @property
+    def default_branch(self) -> str:
+        return f"idkmesh/{self.id}"
+
+    @property
+    def wanted_branch(self) -> str:
+        return (self.landing and self.landing.branch) or self.default_branch
+
+    @property
+    def approved_work(self) -> CandidateReference | None:
+        """The commit that an approval puts on the branch. Its tree is that of the approved candidate."""
+        return (self.approval.commit or self.run(self.approval.run).candidate) if self.approval else None
 
     @property
     def has_ended(self) -> bool:

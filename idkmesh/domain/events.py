@@ -320,6 +320,7 @@ class CancelRequested(Model):
 
     Anyone could have sent it, so `retry` can undo it.
     """
+    keeps: str | None = Field(default=None, description="An earlier, verified run that stays within reach.")
 
 
 class Blocked(Model):

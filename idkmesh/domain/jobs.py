@@ -46,6 +46,8 @@ class Dispatch(Model):
     implementation: str
     work_unit: Digest
     title: str
+    closes: tuple[str, ...] = Field(default=(), description='The phrases of the task such as "Fixes #956".')
+    earlier_message: str | None = Field(default=None, description="The commit message of the work continued.")
     source: Source
     start_from: CandidateReference | None = None
     instruction: Digest

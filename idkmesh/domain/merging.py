@@ -33,3 +33,11 @@ class MergePreview(Model):
     extra: ExtraCommits | None = None
     base_dropped: str | None = None
     """Why approval is refused until the candidate is refreshed."""
+    deleted_branch: str | None = None
+    """The branch that the approval made, if it no longer exists."""
+    is_unsigned: bool = False
+    """The user's git configuration signs commits, but the branch's commit has no signature."""
+
+    @property
+    def needs_refresh(self) -> bool:
+        return bool(self.base_dropped) or self.is_clean is False

@@ -129,6 +129,7 @@ class Remains(Model):
     artifacts: tuple[Attestation, ...] = ()
     usage: Usage = Usage()
     summary: str | None = Field(default=None, description="The agent's closing words.")
+    committed: str | None = Field(default=None, description="The message of the agent's own last commit.")
     began: bool | None = Field(default=None, description="Whether any work began, if the driver knows.")
     delivered: tuple[Delivery, ...] = Field(default=(), description="All messages that the agent received.")
     conversation: Conversation | None = None

@@ -8,11 +8,12 @@ from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
-from idkmesh.domain.delegation import Approval, Delegation, ResumePoint, RetryPlan, Run
+from idkmesh.domain.delegation import Approval, Delegation, Landing, ResumePoint, RetryPlan, Run
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
 from idkmesh.domain.observation import Paused, Usage
 from idkmesh.domain.review import Review
+from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import (
     DELEGATION_TRANSITIONS,
     NEEDS_A_PERSON,
@@ -27,6 +28,10 @@ MAX_IGNORED = 500
 _UNSIGNED_CANCELLATION = (
     "It was cancelled through Temporal, unsigned. Its work is kept, and `retry` undoes that."
 )
+_REVISION_CANCELLED = (
+    "The revision was cancelled. The verified candidate before it is kept, and can still be approved."
+)
+_REVISION, _CONFLICT = "A revision is wanted: ", "The change was moved to a newer base. "
 
 
 class Journal:
@@ -78,13 +83,17 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
     if state is not None and state is not delegation.state:
         if delegation.state in NEEDS_A_PERSON:
             delegation.waited_seconds += (at - delegation.since).total_seconds()
+        if delegation.state is State.CANCELLED:
+            delegation.resume_point = None
         delegation.state = transition(DELEGATION_TRANSITIONS, delegation.state, state)
         delegation.since = at
         if state not in (State.BLOCKED, State.FAILED):
             delegation.reason = delegation.detail = None
         if state in (State.CREATED, State.WORKER_COMPLETED, State.CANDIDATE_READY):
             delegation.approval = delegation.branch = None
-    if delegation.can_be_resumed:
+    if delegation.keeps_candidate:
+        delegation.reason, delegation.detail = BlockReason.REVISION_CANCELLED, _REVISION_CANCELLED
+    elif delegation.can_be_resumed:
         delegation.reason, delegation.detail = BlockReason.UNSIGNED_CANCELLATION, _UNSIGNED_CANCELLATION
     if delegation.state is not State.ADMITTED and not delegation.live_run:
         delegation.reservation = None
@@ -171,7 +180,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             d.won_race = True
         case e.CandidateDiscovered():
             run = d.run(event.run)
-            run.candidate, run.summary = event.candidate, event.summary
+            run.candidate, run.summary, d.restored_run = event.candidate, event.summary, None
         case e.CandidateMissing():
             run = d.run(event.run)
             run.failure, run.failure_detail = event.failure, event.detail
@@ -222,6 +231,8 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case e.DecisionRecorded():
             _record_decision(d, event)
             return event.then
+        case e.CancelRequested() if event.keeps:
+            d.cancelling, d.resume_point = True, ResumePoint(state=State.VERIFIED, run=event.keeps)
         case e.CancelRequested():
             d.cancelling, d.resume_point = True, _resume_point(d) if event.is_unsigned else None
         case e.Blocked():
@@ -229,6 +240,9 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             return State.BLOCKED
         case e.Cancelled() if d.resume_point:
             d.cancelling, d.plan = False, event.plan or d.plan
+            if d.resume_point.run:
+                _cancel_unanswered_run(d)
+                _restore(d, d.run(d.resume_point.run))
             return State.CANCELLED
         case e.Cancelled():
             d.reason = d.detail = None
@@ -355,7 +369,7 @@ def _move_base(d: Delegation, event: e.BaseMoved) -> None:
     _restart_from(d, event.conflicted)
     if event.conflicted:
         files = ", ".join(event.conflicts)
-        d.notes += (f"The change was moved to a newer base. Resolve the conflict markers in: {files}",)
+        d.notes += (f"{_CONFLICT}Resolve the conflict markers in: {files}",)
         d.noted_after = len(d.runs)
 
 
@@ -396,7 +410,7 @@ def _record_answer(d: Delegation, text: str) -> None:
 
 def _record_revision(d: Delegation, text: str) -> None:
     candidate_run, plan = d.candidate_run, d.plan
-    d.notes += (f"A revision is wanted: {text}",)
+    d.notes += (f"{_REVISION}{text}",)
     d.repairs, d.noted_after = 0, len(d.runs)
     _restart_from(
         d,
@@ -413,21 +427,56 @@ def _cancel_unanswered_run(d: Delegation) -> None:
         _transition_run(d, d.runs[-1].id, RunState.CANCELLED)
 
 
+def _restore(d: Delegation, run: Run) -> None:
+    """Make the run's candidate the present one again, with its base, and withdraw the last request to change it."""
+    d.restored_run, index = run.id, d.runs.index(run)
+    if run.source.base != d.source.base:
+        assert d.request.work.source
+        d.moved_base = None if run.source.base == d.request.work.source.base else run.source.base
+        d.baseline = None
+    _restart_from(d, run.candidate)
+    if d.noted_after > index:
+        requests = [place for place, note in enumerate(d.notes) if note.startswith((_REVISION, _CONFLICT))]
+        d.notes, d.noted_after = d.notes[: max(requests, default=None)], index
+
+
+def _record_approval(d: Delegation, decision: Decision, by: str) -> None:
+    run, earlier = d.candidate_run, d.landing
+    assert run
+    if decision.message or decision.branch:
+        kept = earlier if earlier and not decision.message else Landing(run=run.id, message=decision.message)
+        d.landing = kept.model_copy(update={"branch": decision.branch or (earlier and earlier.branch)})
+    approval = Approval(
+        by=by,
+        run=run.id,
+        override=decision.text if decision.override else None,
+        test_changes=decision.test_changes and not run.is_verified,
+    )
+    if d.is_on_local_branch and d.approval and d.approval.run == run.id:
+        approval = d.approval  # Only the branch is made again, so the grounds for the approval stay.
+    d.approval, d.branch = approval.model_copy(update={"commit": decision.commit}), None
+
+
 def _record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
-    decision, candidate_run = event.signal.message, d.candidate_run
+    decision = event.signal.message
+    if d.is_on_local_branch and d.branch and d.approved_work:
+        d.made_branches = d.made_branches | {d.branch: d.approved_work.commit}
+    if (
+        d.state is State.APPROVED
+        and not d.source.hosted
+        and decision.action in (Action.REJECT, Action.CANCEL)
+    ):
+        d.approval = d.branch = None
+    chosen = d.runs[decision.run - 1] if decision.run else d.candidate_run
+    goes_back = chosen is not d.candidate_run
+    if chosen and (goes_back or (decision.run and chosen is not d.runs[-1])):
+        _restore(d, chosen)
     d.nonces += (event.signal.nonce,)
     d.opened_gates += event.gates
     if event.policy:
         d.policy, d.baseline = event.policy, None
-    if decision.action is Action.APPROVE and not d.is_in_review:
-        assert candidate_run
-        override = decision.text if decision.override else None
-        d.approval = Approval(
-            by=event.by,
-            run=candidate_run.id,
-            override=override,
-            test_changes=decision.test_changes and not candidate_run.is_verified,
-        )
+    if decision.action is Action.APPROVE and (goes_back or not d.is_in_review):
+        _record_approval(d, decision, event.by)
     if decision.action is Action.STRIKE:
         d.struck_tests += (decision.text.strip(),)
     d.has_added_tests |= decision.action is Action.ADD_TESTS

@@ -56,7 +56,7 @@ def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
         return RunOutcome.ANSWERED
     if _is_move(d, index):
         return RunOutcome.MOVED
-    while index + 1 < len(d.runs) and _is_move(d, index + 1):
+    while index + 1 < len(d.runs) and _is_move(d, index + 1) and d.runs[index].id != d.restored_run:
         index += 1
     run = d.runs[index]
     if _is_accepted(d, run):

@@ -76,3 +76,9 @@ class Decision(Relayable):
         default=None, description="The digest of a refreshed policy in the artifact store."
     )
     submission: Submission | None = None
+    run: int | None = Field(default=None, description="The number of an earlier run to go back to.")
+    message: str | None = Field(default=None, max_length=MAX_NOTE_CHARACTERS)
+    branch: str | None = Field(default=None, max_length=200)
+    commit: CandidateReference | None = Field(
+        default=None, description="The candidate's commit with the approver's message or signature."
+    )

@@ -73,15 +73,15 @@ DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     ),
     S.APPROVED: (
         *(S.INTEGRATED, S.BLOCKED),
-        # Only a delegation with a pull request can move to these states.
+        # Until the change is merged, a person can still revise, refresh or close it.
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.REJECTED, S.CANCELLED),
     ),
     S.INTEGRATED: (),
     S.REJECTED: (),
-    # A delegation leaves this state only when `retry` undoes an unsigned cancellation.
+    # A delegation leaves this state only if the cancellation was unsigned, or stopped a revision of a verified change.
     S.CANCELLED: (
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.VERIFICATION_PENDING, S.VERIFIED),
-        *(S.AWAITING_HUMAN_DECISION, S.BLOCKED, S.APPROVED),
+        *(S.AWAITING_HUMAN_DECISION, S.BLOCKED, S.APPROVED, S.REJECTED),
     ),
     S.FAILED: (),
     S.ANSWERED: (),

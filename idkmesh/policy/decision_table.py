@@ -75,6 +75,8 @@ class Choice(NamedTuple):
     needs_text: bool = False
     is_drastic: bool = False
     """Whether the choice is offered last and styled as a warning."""
+    values: Mapping[str, str | None] = {}
+    """What a form's fields start with, by option name. None leaves a field out."""
 
     @property
     def action(self) -> Action:
@@ -83,12 +85,19 @@ class Choice(NamedTuple):
 
     @property
     def switches(self) -> list[Option]:
-        return [option for option in DECISIONS[self.action].options if option.flag in self.command.split()]
+        named = (option for option in DECISIONS[self.action].options if option.flag in self.command.split())
+        return [option for option in named if option.kind is bool]
 
     @property
     def inputs(self) -> list[Option]:
         """The options whose values a form asks for."""
-        return [option for option in DECISIONS[self.action].options if option.kind is not bool]
+        return [
+            option
+            for option in DECISIONS[self.action].options
+            if option.kind is not bool
+            and (option != RUN or RUN.flag in self.command.split())
+            and self.values.get(option.name, "") is not None
+        ]
 
 
 class DecisionSpec(NamedTuple):
@@ -117,6 +126,9 @@ class DecisionSpec(NamedTuple):
 
 
 REFRESH_POLICY = Option("refresh_policy", "Read idkmesh.toml again, and judge any candidate by it.")
+RUN = Option("run", "Go back to the Nth run's candidate.", int, "N")
+MESSAGE = Option("message", "The commit message.", str, "TEXT")
+BRANCH = Option("branch", "The branch to make.", str, "NAME")
 
 # The order of the rows is the order in which choices are offered.
 DECISIONS: Mapping[Action, DecisionSpec] = {
@@ -124,13 +136,22 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         roles=(Role.REVIEWER,),
         guard=decision_guards.approve,
         verb="approve",
-        help="Accept the verified candidate, and make the branch idkmesh/ID.",
+        help="Accept the verified candidate, and make a branch for it: idkmesh/ID by default.",
         options=(
             Option("override", "Take an unverified candidate.", metavar="REASON"),
             Option("test_changes", "Take a candidate whose only doubt is its edits to existing tests."),
+            *(RUN, MESSAGE, BRANCH),
         ),
         choices=(
             Choice("approve", "Approve", "approve", "put it on a branch; nothing is merged", "[a]pprove"),
+            Choice(
+                "approve_run",
+                "Approve the earlier run",
+                "approve --run 1",
+                "put the earlier, verified candidate on a branch",
+                "approve the earlier r[u]n",
+            ),
+            Choice("remake", "Make the branch again", "approve", "make its deleted branch again"),
             Choice(
                 "test_changes",
                 "Approve with its test changes",
@@ -256,7 +277,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         guard=decision_guards.retry,
         verb="retry",
         help="Go on after you fixed what blocked a delegation.",
-        options=(REFRESH_POLICY,),
+        options=(REFRESH_POLICY, RUN),
         choices=(
             Choice("retry", "Retry", "retry", "try again, with config.toml as it is now", "re[t]ry"),
             Choice(
@@ -266,6 +287,22 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
                 "go on under idkmesh.toml as it is now",
                 "refresh the [p]olicy",
             ),
+            Choice(
+                "go_back",
+                "Go back to the earlier run",
+                "retry --run 1",
+                "go back to the earlier candidate, and verify it again at no cost",
+                "go [b]ack to the earlier run",
+            ),
+        ),
+    ),
+    Action.REFRESH: DecisionSpec(
+        roles=(Role.DISPATCHER, Role.REVIEWER),
+        guard=decision_guards.refresh,
+        verb="refresh",
+        help="Move the candidate to the current base, and verify it again.",
+        choices=(
+            Choice("move", "Move to the current base", "refresh", "move it to the current base", "re[f]resh"),
         ),
     ),
     Action.REJECT: DecisionSpec(
@@ -309,7 +346,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         roles=(Role.DISPATCHER, Role.REVIEWER),
         guard=decision_guards.submit,
         verb=None,
-        help="Hand in a commit as the next candidate, as `submit` and `refresh` do.",
+        help="Hand in a commit as the next candidate, as `submit` does.",
     ),
 }
 

@@ -3,6 +3,7 @@
 from idkmesh.domain.codes import Duty
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Instruction
+from idkmesh.policy.commit_message import HOW_TO_WRITE
 from idkmesh.policy.endings import HOW_TO_END
 from idkmesh.policy.writer_instruction import writer_instruction
 
@@ -50,7 +51,7 @@ def _for_duty(delegation: Delegation) -> Instruction:
     return Instruction(
         words=words,
         goal=f"{goal} of this repository so that the task is done, and nothing more. You need not commit. "
-        + HOW_TO_END,
+        + f"{HOW_TO_WRITE} {HOW_TO_END}",
         context=delegation.plan.context,
         verification=tuple(plan),
     )

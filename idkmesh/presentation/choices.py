@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Rejection, Verdict
-from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import Refused
+from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.domain.text import one_line
-from idkmesh.policy.decision_table import DECISIONS, Choice
-from idkmesh.policy.lifecycle.decision_guards import strikable
+from idkmesh.policy.commit_message import proposed_message
+from idkmesh.policy.decision_table import BRANCH, DECISIONS, MESSAGE, RUN, Choice
+from idkmesh.policy.lifecycle.decision_guards import is_pushed, strikable
+from idkmesh.policy.lifecycle.earlier_runs import is_still_verified, last_verified
 
 CHOICES: Mapping[str, Choice] = {
     choice.name: choice for spec in DECISIONS.values() for choice in spec.choices
@@ -52,10 +55,13 @@ _NEEDS: Mapping[str | None, Need] = {
     BlockReason.OUTCOME_UNKNOWN: Need("Outcome unknown", "Reconcile", "reconcile"),
     Rejection.HUMAN_REQUIRED: Need("Only a person can do this", _BY_HAND, "reject"),
     BlockReason.DETERMINISTIC: Need("A script maintains this", _BY_HAND, "reject"),
-    BlockReason.ATTEMPTS_EXHAUSTED: Need("No attempt passed", _FINISH, "revise"),
+    BlockReason.ATTEMPTS_EXHAUSTED: Need("The last attempt failed", _FINISH, "revise"),
     BlockReason.RUNS_EXHAUSTED: Need("Its runs are used up", _FINISH, "revise"),
     FailureCode.VERIFICATION_FAILED: Need("It fails its checks", _FINISH, "revise"),
     FailureCode.TIMEOUT: Need("It ran out of time", _FINISH, "revise"),
+    BlockReason.REVISION_CANCELLED: Need(
+        "Its revision was cancelled", "Approve, revise or reject", "approve"
+    ),
     BlockReason.PREDECESSOR_CLOSED: Need("What it builds on is closed", "Close it", "reject"),
     BlockReason.HEAD_UNREADABLE: Need("Its pull request cannot be read", "Close it", "reject"),
 }
@@ -80,10 +86,23 @@ def possible_actions(d: Delegation) -> list[Action]:
     return possible
 
 
-def choices(d: Delegation) -> dict[Choosable, Choice]:
-    """The choices of a person who has every role, with the most likely one first."""
+def choices(d: Delegation, merge: MergePreview | None = None) -> dict[Choosable, Choice]:
+    """The choices of a person who has every role, with the most likely one first.
+
+    `merge` adds those that depend on the user's branches.
+    """
+    merge = merge or MergePreview()
     possible = possible_actions(d)
-    likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON else None
+    can_decide, earlier = Action.REJECT in possible, _earlier_verified(d)
+    can_take_earlier = earlier and is_still_verified(d, earlier) and not d.closed_gates(earlier.reroute)
+    applies = {
+        "approve_run": can_decide and can_take_earlier,
+        "go_back": can_decide and earlier and not can_take_earlier,
+        "remake": d.is_on_local_branch and (merge.deleted_branch or merge.is_unsigned),
+        "move": Action.REFRESH in possible
+        and (merge.needs_refresh or (d.source.hosted and d.reason == BlockReason.BRANCH_NOT_MADE)),
+    }
+    likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON or d.keeps_candidate else None
     is_verified = bool(d.candidate_run and d.candidate_run.is_verified)
     edits_tests = bool(d.candidate_run and d.candidate_run.doubts_only_test_edits)
     needless = {
@@ -92,20 +111,51 @@ def choices(d: Delegation) -> dict[Choosable, Choice]:
         "override": is_verified or edits_tests or d.is_in_review,
         "strike": is_verified,
         "cancel": Action.REJECT in possible,
-        "retry": likeliest == "reject",
+        "retry": likeliest == "reject" or (d.keeps_candidate and Action.APPROVE in possible),
         "refresh": d.can_be_resumed
+        or d.is_on_local_branch
         or d.reason in (BlockReason.PREDECESSOR_CLOSED, BlockReason.HEAD_UNREADABLE),
         "revise": not d.runs or likeliest == "answer",
     }
-    names = [c.name for action in possible for c in DECISIONS[action].choices if not needless.get(c.name)]
+    if merge.base_dropped:
+        needless |= dict.fromkeys(("approve", "test_changes", "override"), True)
+    names = [
+        name
+        for name, choice in CHOICES.items()
+        if applies.get(name, choice.action in possible and not needless.get(name))
+    ]
     first = Action.APPROVE if "test_changes" in names else likeliest and CHOICES[likeliest].action
     names.sort(key=lambda name: (CHOICES[name].action is not first, CHOICES[name].is_drastic))
-    return {name: _worded(d, name) for name in names}
+    names.sort(key=lambda name: (name != "move" or not merge.needs_refresh, name != "remake"))
+    return {name: _prefilled(d, _worded(d, name, merge)) for name in names}
 
 
-def _worded(d: Delegation, name: Choosable) -> Choice:
+def _earlier_verified(d: Delegation) -> Run | None:
+    """The verified run to offer, if later work has no verified candidate."""
+    run = last_verified(d)
+    return run if run and d.candidate_run and not d.candidate_run.is_verified and not d.approval else None
+
+
+def _prefilled(d: Delegation, choice: Choice) -> Choice:
+    """Fill in the run that the choice goes back to, and the commit message and branch that an approval would use."""
+    run, values = d.candidate_run, dict[str, str | None]()
+    if RUN in choice.inputs and (run := _earlier_verified(d)):
+        values[RUN.name] = number = str(d.runs.index(run) + 1)
+        choice = choice._replace(
+            command=f"{choice.command.split()[0]} {RUN.flag} {number}",
+            label=choice.label.replace("the earlier run", f"run {number}"),
+        )
+    if choice.action is Action.APPROVE and run:
+        values[MESSAGE.name] = None if is_pushed(d, run) else proposed_message(d, run)
+        values[BRANCH.name] = None if d.publication or is_pushed(d, run) else d.branch or d.wanted_branch
+    return choice._replace(values=values)
+
+
+def _worded(d: Delegation, name: Choosable, merge: MergePreview) -> Choice:
     choice = CHOICES[name]
-    if d.can_be_resumed:
+    if name == "remake" and not merge.deleted_branch:
+        return choice._replace(label="Sign the commit", does="sign its commit, if the signing key is yours")
+    if d.can_be_resumed and name in ("retry", "cancel"):
         undoes = choice.action is Action.RETRY
         return choice._replace(does="undo the cancellation" if undoes else "make the cancellation final")
     if choice.action is Action.STRIKE:

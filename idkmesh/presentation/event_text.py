@@ -169,7 +169,11 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
         case e.DecisionRecorded() if event.signal.message.submission:
             return f"{event.by} hands in a commit", "dim"
         case e.DecisionRecorded():
-            return f"{event.by}: {event.signal.message.action} {event.signal.message.text}", ""
+            decision = event.signal.message
+            earlier = f" run {decision.run}" if decision.run else ""
+            return f"{event.by}: {decision.action}{earlier} {decision.text}", ""
+        case e.CancelRequested(keeps=str()):
+            return f"{event.by} cancels the revision, and the verified candidate is kept", "yellow"
         case e.CancelRequested():
             return f"{event.by} cancels it", "yellow"
         case e.Blocked() | e.Abandoned():

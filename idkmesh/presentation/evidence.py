@@ -22,6 +22,7 @@ from idkmesh.domain.review import Review
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
 from idkmesh.presentation import acceptance
+from idkmesh.presentation.runs import number_of, superseded
 
 WITHOUT_REVIEW = "without the independent review"
 _OUTPUT_BYTES = 3000
@@ -66,6 +67,10 @@ class Evidence(Model):
 
     verdict: Verdict | None
     """The newest candidate's verdict, or None until it has been verified."""
+    run: int | None = None
+    """The number of the run whose candidate this is about."""
+    superseded: str | None = None
+    """A sentence to show first, if another run is about to replace the candidate."""
     proof: ProofLevel = ProofLevel.NONE
     headline: str = ""
     """The proof and the verdict in a few words. Empty until there is a verdict."""
@@ -107,12 +112,15 @@ def evidence_of(delegation: Delegation, *, is_public: bool = False) -> Evidence:
     )
     run = delegation.candidate_run
     diff = run.manifest.summary if run and run.manifest else None
+    number, replaced = (number_of(delegation, run), superseded(delegation, run)) if run else (None, None)
     if not run or not run.verification:
         summary = "The candidate has not been verified yet." if run else "There is no candidate yet."
         if delegation.request.work.is_question:
             summary = "This is a question. Nothing is changed, and nothing checks the answer."
         return Evidence(
             verdict=None,
+            run=number,
+            superseded=replaced,
             summary=summary,
             diff=diff,
             claim=run.summary if run else None,
@@ -124,11 +132,14 @@ def evidence_of(delegation: Delegation, *, is_public: bool = False) -> Evidence:
     is_unreviewed = run.is_verified and bool(run.review and run.review.missing)
     return Evidence(
         verdict=result.verdict,
+        run=number,
+        superseded=replaced,
         proof=proof or ProofLevel.NONE,
         headline=headline(result.verdict, proof) + f", {WITHOUT_REVIEW}" * is_unreviewed,
         summary=result.summary,
         proven=_proven(result.proof, is_public) if result.proof else (),
         attention=(
+            *_unmet_requests(delegation, run),
             *_attention(result),
             *_acceptance(delegation, result, is_public),
             *_left_out(run),
@@ -193,6 +204,16 @@ def _attention(result: VerificationResult) -> list[Item]:
         if lines or edits or concern.ground is not Ground.TESTS_EDITED:
             items.append(Item(summary=concern.summary, lines=lines, edits=edits))
     return items
+
+
+def _unmet_requests(delegation: Delegation, run: Run) -> list[Item]:
+    """Warn that a revision gave no candidate, since the evidence is then still that of the change before it."""
+    number = number_of(delegation, run)
+    if delegation.noted_after < number or delegation.state not in NEEDS_A_PERSON or delegation.live_run:
+        return []
+    return [
+        Item(summary=f"This is still the change of run {number}. What was asked for since then is not in it")
+    ]
 
 
 def _acceptance(delegation: Delegation, result: VerificationResult, is_public: bool) -> list[Item]:

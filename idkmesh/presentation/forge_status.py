@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
+from idkmesh.domain.codes import UNDOABLE_CANCELLATIONS, BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.connection import Admission
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import Ignored
@@ -11,6 +11,7 @@ from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.policy import endings
+from idkmesh.policy.commit_message import proposed_message
 from idkmesh.policy.forge import commands
 from idkmesh.policy.forge.marker import Marker
 from idkmesh.policy.forge.text import block, span
@@ -38,7 +39,7 @@ _PUBLIC_REASONS = (
         BlockReason.HEAD_UNREADABLE,
     ),
     *endings.REASONS,
-    *(Rejection.HUMAN_GATE_PENDING, Rejection.HUMAN_REQUIRED, BlockReason.UNSIGNED_CANCELLATION),
+    *(Rejection.HUMAN_GATE_PENDING, Rejection.HUMAN_REQUIRED, *UNDOABLE_CANCELLATIONS),
     *(Verdict.INCONCLUSIVE, Verdict.MISSING_EVIDENCE, FailureCode.VERIFICATION_FAILED),
 )
 
@@ -112,6 +113,14 @@ def _headline(d: Delegation) -> str:
     return f"{proof.label.lower()}: {_HEADLINES[d.state]}" if proof else _HEADLINES.get(d.state, "at work")
 
 
+def _commit_message(d: Delegation) -> str:
+    if not d.candidate_run or not shows_diff(d):
+        return ""
+    message = block(proposed_message(d, d.candidate_run), 5000)
+    how = 'To change it, add `--message "TEXT"` to the approval. `--branch NAME` names the branch.'
+    return folded("Commit message", f"{message}\n\n{how}", unfolded=True)
+
+
 def _next(d: Delegation) -> str:
     if d.has_ended:
         return "" if d.merge else "To start again, comment `/idkmesh run`."
@@ -136,6 +145,7 @@ def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], di
         *notes,
         _summary(d),
         evidence_report(d) if is_idle else "",
+        _commit_message(d),
     )
     route = _route(d.route, d.admission or Admission()) if d.route else ""
     end = _joined(_next(d), route, f"<sub>`{d.id}` on `{d.source.base[:12]}`</sub>")

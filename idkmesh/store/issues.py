@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from idkmesh.domain.codes import BlockReason, FailureCode
+from idkmesh.domain.codes import UNDOABLE_CANCELLATIONS, FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.states import ENDED_STATES
 from idkmesh.store.schema import delegations
 
 _c = delegations.c
-_UNENDED = _c.state.not_in(ENDED_STATES) | (_c.reason == BlockReason.UNSIGNED_CANCELLATION)
+_UNENDED = _c.state.not_in(ENDED_STATES) | _c.reason.in_(UNDOABLE_CANCELLATIONS)
 
 
 class Followed(NamedTuple):

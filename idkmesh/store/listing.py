@@ -101,12 +101,13 @@ def waiting(
     limit: int,
     offset: int = 0,
     scope: Scope = None,
+    repository: str | None = None,
 ) -> Waiting:
     """The delegations that wait for a person, longest wait first.
 
     `is_mine` says whether this user can act, given the reason for a wait and the policy's `[roles]` as JSON.
     """
-    visible = (_WAITING, *in_scope(delegations, scope))
+    visible = (_WAITING, *in_scope(delegations, scope), *matching(repository, None))
     kinds = select(_c.reason, _c.roles, func.count()).where(*visible).group_by(_c.reason, _c.roles)
     with ledger.database.reading() as connection:
         counts = {(reason, roles): count for reason, roles, count in connection.execute(kinds)}

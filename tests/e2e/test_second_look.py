@@ -1,11 +1,13 @@
 """What changed since a person last looked at a delegation."""
 
+import subprocess
+
 import pytest
 
 from idkmesh.service.delegations import comparisons
 from tests.support import web
-from tests.support.mesh import FIX
-from tests.support.repos import commit_files
+from tests.support.mesh import CHECK, FIX
+from tests.support.repos import commit_files, git, make_repo
 
 REVISING = f'case "$TASK" in *"Say two"*) echo two >> long.txt;; *) {FIX}; seq 100 > long.txt;; esac'
 
@@ -53,3 +55,29 @@ def test_after_a_conflict_the_difference_shows_only_how_it_was_resolved(shared_m
     first, again = (mesh.cli("diff", name, "--since", 1) for _ in range(2))
     assert [line[:4] for line in changed_lines(first.stdout)] == ["-<<<", "-===", "->>>"]
     assert first.stdout == again.stdout and "log.txt" in first.stderr
+
+
+def test_lists_and_review_tell_two_repositories_of_one_name_apart(shared_mesh):
+    mesh = shared_mesh
+    other = make_repo(mesh.folder / "fork" / "repo", {"value.txt": "wrong\n", "idkmesh.toml": CHECK})
+    mesh.configure(mesh.agent(FIX))
+    word = mesh.marker
+    gated = mesh.run(task=f"Hash the passwords {word}", code=3)["id"]
+    name = mesh.run(task=f"Übersicht {word}", cwd=other)["id"]
+    listed = mesh.cli("list", "--search", word).stdout
+    assert f"{mesh.folder.name}/repo" in listed and "fork/repo" in listed
+    assert [row["id"] for row in mesh.json("list", "--repository", ".")] == [gated]
+    assert [row["id"] for row in mesh.json("list", "--repository", "fork/repo", "--search", "ÜBER")] == [name]
+    assert "is not a repository" in mesh.cli("list", "--repository", "/no/such", code=2).stderr
+
+    browser = web.visitor(mesh)
+    text = " ".join(web.Html(browser.get("/delegations", params={"search": word})).text.split())
+    assert all(each in text for each in ("All 2", "Ready 1", "Blocked 1", "fork/repo"))
+    for path in ("/", "/delegations"):
+        narrowed = browser.get(path, params={"repository": str(other.resolve())}).text
+        assert name in narrowed and gated not in narrowed
+
+    review = mesh.spawn("review", stdin=subprocess.PIPE, cwd=other)
+    shown = review.communicate("m\nShow an overview\n\nWhy.\n.\noverview\na\nq\n")[0]
+    assert shown.index("in fork/repo") < shown.index("Commit message") < shown.index("is approved")
+    assert git(other, "log", "-1", "--format=%B", "overview") == "Show an overview\n\nWhy."

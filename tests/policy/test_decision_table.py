@@ -9,11 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from idkmesh.__main__ import _FORK_SERVER_COMMANDS
-from idkmesh.cli import decide, main
+from idkmesh.cli import decide, main, review
 from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.signed import Decision
-from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, Option, options_of, verbs
+from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, RUN, Option, options_of, verbs
 from idkmesh.policy.forge import commands
 from idkmesh.presentation.choices import _NEEDS, CHOICES
 from idkmesh.service.delegations.choices import request_for_choice
@@ -70,7 +70,7 @@ def test_every_option_is_signed():
 
 def test_choices_have_their_own_names_and_review_keys():
     assert len(CHOICES) == len(OFFERED)
-    keys = [choice.menu.partition("[")[2][0] for choice in OFFERED if choice.menu] + list("dsq")
+    keys = [choice.menu.partition("[")[2][0] for choice in OFFERED if choice.menu] + list(review.OWN_KEYS)
     assert len(set(keys)) == len(keys)
     assert {need.choice for need in _NEEDS.values()} <= set(CHOICES)
 
@@ -85,11 +85,14 @@ def test_the_manual_names_every_verb_and_option():
 def test_a_choice_makes_the_same_request_in_every_interface(choice, typed):
     text = choice.command.split('"')[1] if choice.needs_text else None
     options = {option.name: True for option in choice.switches}
+    inputs = {RUN.name: "1"} if RUN in choice.inputs else {}
+    options |= {name: int(value) for name, value in inputs.items()}
     for request in (
-        typed(choice.command),
+        # The command `refresh` is written by hand, because it also takes a base and follows the work.
+        (commented if choice.action is Action.REFRESH else typed)(choice.command),
         commented(choice.command),
         posted(choice.action, text=text, **options),
-        request_for_choice(choice.name, DIGEST, DIGEST, text or ""),
+        request_for_choice(choice.name, DIGEST, DIGEST, text or "", inputs),
     ):
         assert (request.action, request.text, request.options) == (choice.action, text, options)
 
@@ -120,7 +123,7 @@ def test_options_of_two_decisions_do_not_mix(typed):
 
 
 def test_every_verb_starts_from_the_fork_server():
-    assert set(verbs()) <= set(_FORK_SERVER_COMMANDS.split())
+    assert set(verbs()) - {"refresh"} <= set(_FORK_SERVER_COMMANDS.split())
 
 
 def test_the_command_line_starts_without_pydantic():

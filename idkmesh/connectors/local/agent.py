@@ -17,7 +17,7 @@ from idkmesh.connectors.local.program import ProgramDriver
 from idkmesh.connectors.local.resolved_secrets import ResolvedSecrets
 from idkmesh.connectors.local.sessions import SessionFiles
 from idkmesh.connectors.protocol import Driver
-from idkmesh.connectors.work import attest_log, closing_words, commit_author, commit_message, is_full_disk
+from idkmesh.connectors.work import attest_log, closing_words, commit_author, is_full_disk
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import Duty, FailureCode
 from idkmesh.domain.conversation import AgentMessage, Conversation, Delivery
@@ -44,6 +44,7 @@ from idkmesh.execution.output import redacted, tail
 from idkmesh.execution.run_folder import Heartbeat, RunFolder
 from idkmesh.execution.sandbox import read_untrusted_file, remove_tree
 from idkmesh.execution.workspaces import Workspace, Workspaces
+from idkmesh.policy.commit_message import MAX_CHARACTERS, message_for
 from idkmesh.util.files import write_durably
 
 _OUTPUT_BYTES = 4000
@@ -206,6 +207,13 @@ class LocalAgent:
         words = self._without_secrets(words, folder, await self._workspace(dispatch))
         return closing_words(dispatch, words)
 
+    async def _committed(self, dispatch: Dispatch, folder: RunFolder) -> str | None:
+        """The message of the agent's last `git commit`. The host never runs git on the agent's `.git`."""
+        workspace = await self._workspace(dispatch)
+        written = workspace and read_untrusted_file(workspace.checkout, ".git/COMMIT_EDITMSG", _MESSAGE_BYTES)
+        words = clipped((written or b"").decode(errors="replace"), 4 * _MESSAGE_BYTES)
+        return clipped(self._without_secrets(words, folder, workspace), MAX_CHARACTERS) or None
+
     async def _snapshot(
         self,
         dispatch: Dispatch,
@@ -214,7 +222,7 @@ class LocalAgent:
         left_out: list[str] | None = None,
     ) -> str | None:
         return await workspace.snapshot(
-            message=commit_message(dispatch),
+            message=message_for(dispatch),
             author=commit_author(dispatch),
             forbidden=ResolvedSecrets(self._host.home, self._folder(dispatch)).values(),
             is_final=is_final,
@@ -267,6 +275,7 @@ class LocalAgent:
             artifacts=artifacts,
             usage=usage,
             summary=await self._summary(dispatch, folder),
+            committed=await self._committed(dispatch, folder) if work else None,
             began=started,
             left_out=Names.of(left_out),
             delivered=_delivered(folder),

@@ -16,28 +16,31 @@ from idkmesh.util.disk import in_thread, read_words
 _MAX_PATHS_COMPARED = 50
 
 
-async def create_branch(objects: Objects, repository: Repository, name: str, commit: str) -> None:
+async def create_branch(
+    objects: Objects, repository: Repository, name: str, commit: str, replaces: str | None = None
+) -> None:
     ref = f"refs/heads/{original(name)}"
     if "\0" in ref or (await repository.git.run("check-ref-format", ref, ok=(0, 1)))[0]:
         raise Refused(
             f"{name!r} is not a valid branch name. Choose another.", FailureCode.CONFIGURATION_ERROR
         )
     tips = await repository.branch_tips()
-    if name not in tips:
+    if tips.get(name) == replaces:
         await send_commit(objects, repository, commit)
         try:
-            await _create_ref(repository, ref, commit)
+            await _create_ref(repository, ref, commit, replaces or "")
             return
         except GitFailed as error:
             tips = await repository.branch_tips()
-            if name not in tips:
+            if tips.get(name) == replaces:
                 raise Refused(
                     f"The branch {name} cannot be made ({error.detail}). Fix that, then try again.",
                     FailureCode.CONFLICT,
                 ) from None
-    if tips[name] != commit:
+    if tips.get(name) != commit:
         raise Refused(
-            f"The branch {name} exists and points at another commit. Rename or delete it, then try again.",
+            f"The branch {name} exists and points at another commit. "
+            "Rename or delete it and retry, or approve it with another branch name.",
             FailureCode.CONFLICT,
         )
 
@@ -62,9 +65,9 @@ async def send_commit(objects: Objects, repository: Repository, commit: str) -> 
         await repository.git("unpack-objects", "-q", stdin=scratch / "pack")
 
 
-async def _create_ref(repository: Repository, ref: str, commit: str) -> None:
+async def _create_ref(repository: Repository, ref: str, commit: str, old: str) -> None:
     git = repository.git.with_config("core.filesRefLockTimeout=1000")
-    create = ("update-ref", "--no-deref", "-m", "idkmesh: approved", ref, commit, "")
+    create = ("update-ref", "--no-deref", "-m", "idkmesh: approved", ref, commit, old)
     try:
         await git(*create)
     except GitFailed:

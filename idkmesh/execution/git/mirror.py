@@ -114,9 +114,11 @@ class Mirror:
         )
         return grafted or commit
 
-    async def create_branch(self, repository: Repository, name: str, commit: str) -> None:
-        """Add the commit and one branch to the user's repository. An existing branch is never moved."""
-        await branches.create_branch(self.objects, repository, name, commit)
+    async def create_branch(
+        self, repository: Repository, name: str, commit: str, replaces: str | None = None
+    ) -> None:
+        """Add the commit and one branch to the user's repository. An existing branch is moved only from `replaces`."""
+        await branches.create_branch(self.objects, repository, name, commit, replaces)
 
     async def merges_cleanly(self, repository: Repository, commit: str, branch: str) -> bool | None:
         """Whether the commit merges into the branch without conflict.

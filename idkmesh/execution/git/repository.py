@@ -104,6 +104,11 @@ class Repository:
         current = next((name for name, commit in marked.items() if commit[0] == "*"), None)
         return {name: commit[1:] for name, commit in marked.items()}, current
 
+    async def checked_out(self) -> set[str]:
+        """The branches that are checked out in any work tree."""
+        listed = printable(await self.git.text("worktree", "list", "--porcelain"))
+        return set(re.findall(r"^branch refs/heads/(.+)$", listed, re.M))
+
     async def is_dirty(self, ignore: Sequence[str] = ()) -> bool:
         """Whether any file is uncommitted or untracked, apart from the paths in `ignore`."""
         excluded = (f":(exclude){path}" for path in ignore)

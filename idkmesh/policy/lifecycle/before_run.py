@@ -18,7 +18,7 @@ from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
 from idkmesh.domain.work import WorkUnit
-from idkmesh.policy import admission, routing
+from idkmesh.policy import admission, commit_message, routing
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.escalation import down_in
@@ -208,6 +208,8 @@ def _new_dispatch(
         implementation=connection.driver,
         work_unit=d.request.work.fingerprint(),
         title=d.request.work.title[:200],
+        closes=commit_message.closed_by(d.request.work),
+        earlier_message=commit_message.earlier_message(d),
         source=d.source,
         start_from=start_from,
         instruction=instruction,

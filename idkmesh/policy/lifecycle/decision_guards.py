@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Verdict
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState, State
+from idkmesh.policy.lifecycle.earlier_runs import chosen_run, is_still_verified
 
 if TYPE_CHECKING:
-    from idkmesh.domain.delegation import Delegation
+    from idkmesh.domain.delegation import Delegation, Run
     from idkmesh.domain.signed import Decision
+
+# What `git check-ref-format --branch` refuses, and names that git would read as another kind of ref.
+_BAD_BRANCH = re.compile(
+    r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(?:^|/)\.|\.lock(?:/|$)|[./]$|^[-/+]|^(?:@|HEAD|)$|^refs/"
+)
 
 
 class Transition(NamedTuple):
@@ -25,15 +32,53 @@ def _require_waiting_for_person(d: Delegation) -> None:
         raise Refused(f"its agent is waiting; use `idkmesh answer {d.id} TEXT` or `idkmesh cancel {d.id}`")
     if d.live_run and d.state is State.BLOCKED:
         raise Refused(f"its last run may still be going on; settle that with `idkmesh reconcile {d.id}`")
-    if d.state not in NEEDS_A_PERSON and not d.is_in_review:
-        raise Refused(f"it is {d.state}, and not waiting for a person")
+    if d.state not in NEEDS_A_PERSON and not (d.is_in_review or d.is_on_local_branch or d.keeps_candidate):
+        is_revising = d.is_open and d.candidate_run and any(run.is_verified for run in d.runs)
+        hint = f"; `idkmesh cancel {d.id}` stops the work and keeps the verified candidate" * bool(
+            is_revising
+        )
+        raise Refused(f"it is {d.state}, and not waiting for a person{hint}")
+
+
+def _check_landing(d: Delegation, decision: Decision, run: Run) -> None:
+    """Refuse a branch name or a commit that cannot be used."""
+    assert run.candidate
+    if decision.branch is not None and (
+        _BAD_BRANCH.search(decision.branch) or not decision.branch.isprintable()
+    ):
+        raise Refused(f"{decision.branch!r} is not a valid branch name; choose another")
+    if decision.commit and decision.commit.tree != run.candidate.tree:
+        raise Refused("its commit does not have the candidate's files")
+    if (published := d.publication) and decision.branch not in (None, published.pull_request.branch):
+        raise Refused(f"its pull request already has the branch {published.pull_request.branch}")
+    if decision.message and is_pushed(d, run):
+        raise Refused("its commit is already on the pull request; edit the message there when you merge")
+
+
+def is_pushed(d: Delegation, run: Run) -> bool:
+    """Whether the run's commit is on a pull request, so that its message can no longer change."""
+    if not d.publication:
+        return bool(run.candidate and run.candidate.pull_request)
+    return bool(run.candidate and d.publication.candidate == run.candidate.commit)
 
 
 def approve(d: Delegation, decision: Decision) -> Transition:
     _require_waiting_for_person(d)
-    if not (run := d.candidate_run):
+    if not (run := chosen_run(d, decision.run)):
         hint = "; to open its gate, add --gate" if d.reason == Rejection.HUMAN_GATE_PENDING else ""
         raise Refused(f"it has no candidate{hint}")
+    _check_landing(d, decision, run)
+    if d.is_on_local_branch and run is d.candidate_run:
+        if not (decision.branch or decision.message):
+            raise Refused(
+                f"it is already approved, on the branch {d.branch}; --message or --branch makes it anew"
+            )
+        return Transition(State.APPROVED)
+    is_ready = is_still_verified(d, run) if run.is_verified else run.verification
+    is_earlier = run is not d.candidate_run
+    if (is_earlier and d.closed_gates(run.reroute)) or ((is_earlier or d.keeps_candidate) and not is_ready):
+        number = d.runs.index(run) + 1
+        raise Refused(f"run {number} must be judged again first, with `idkmesh retry {d.id} --run {number}`")
     if gates := d.closed_gates(run.reroute):
         raise Refused(
             f"the gate ({', '.join(gates)}) is closed; open it with `idkmesh approve {d.id} --gate`"
@@ -42,7 +87,7 @@ def approve(d: Delegation, decision: Decision) -> Transition:
         raise Refused("its pull request has commits that could not be read")
     is_overridden = decision.override and decision.text.strip()
     takes_test_edits = decision.test_changes and run.doubts_only_test_edits
-    if d.is_in_review or run.is_verified or is_overridden or takes_test_edits:
+    if (d.is_in_review and not is_earlier) or run.is_verified or is_overridden or takes_test_edits:
         return Transition(State.APPROVED)
     if run.doubts_only_test_edits:
         raise Refused("its candidate edits existing tests; if the task asks for that, add --test-changes")
@@ -92,18 +137,22 @@ def answer(d: Delegation, decision: Decision) -> Transition:
 
 
 def can_stop(d: Delegation) -> bool:
-    # A local branch is created at once, but publishing on a forge can hang or wait out an outage.
-    is_final = d.state is State.APPROVED and not d.source.hosted
-    return d.is_in_review or d.can_be_resumed or (d.is_open and not is_final)
+    return not d.has_ended
 
 
 def cancel(d: Delegation, decision: Decision) -> Transition:
     if not can_stop(d):
         raise Refused(f"it is already {d.state}")
+    if d.state is State.APPROVED and not d.source.hosted and decision.evidence != d.evidence:
+        raise Refused("it was approved meanwhile; cancel again to withdraw the approval")
     return Transition(None)
 
 
 def retry(d: Delegation, decision: Decision) -> Transition:
+    if decision.run is not None:
+        _require_waiting_for_person(d)
+        chosen_run(d, decision.run)
+        return Transition(State.CANDIDATE_READY)
     if d.can_be_resumed and d.resume_point:
         if decision.policy:
             raise Refused(f"it is cancelled; undo that with a plain `idkmesh retry {d.id}` first")
@@ -113,7 +162,7 @@ def retry(d: Delegation, decision: Decision) -> Transition:
         raise Refused(f"the agent waits for `idkmesh answer {d.id} TEXT`")
     if d.reason == BlockReason.BRANCH_NOT_MADE and not decision.policy:
         return Transition(State.APPROVED if d.approval else State.CANDIDATE_READY)
-    if d.awaits_discovery:
+    if d.awaits_discovery and d.state is State.BLOCKED:
         return Transition(State.WORKER_COMPLETED)
     unjudged = d.reason in (Verdict.VERIFIER_UNAVAILABLE, Verdict.MISSING_EVIDENCE, Verdict.INCONCLUSIVE)
     # Only submitted work blocks with this reason. `retry` verifies it again, and only `revise` hands it to an
@@ -123,6 +172,8 @@ def retry(d: Delegation, decision: Decision) -> Transition:
         return Transition(State.CANDIDATE_READY)
     if d.reason == Rejection.HUMAN_GATE_PENDING and not decision.policy:
         raise Refused(f"it waits for `idkmesh approve {d.id} --gate`")
+    if d.is_on_local_branch:
+        raise Refused(f"it is approved; if its branch is gone, `idkmesh approve {d.id}` makes it again")
     if d.state is not State.BLOCKED:
         raise Refused("it is not blocked; use --refresh-policy to judge it again, or `revise` for a new run")
     return Transition(State.CREATED)
@@ -168,6 +219,13 @@ def reconcile(d: Delegation, decision: Decision) -> Transition:
     if not d.live_run or d.live_run.state is not RunState.UNKNOWN:
         raise Refused("no run has an unknown outcome")
     return Transition(None)
+
+
+def refresh(d: Delegation, decision: Decision) -> Transition:
+    _require_waiting_for_person(d)
+    if not d.candidate_run:
+        raise Refused("it has no candidate to move")
+    return submit(d, decision) if decision.submission else Transition(None)
 
 
 def submit(d: Delegation, decision: Decision) -> Transition:

@@ -12,11 +12,12 @@ from idkmesh.domain.observation import Remains
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Decision, Signed
-from idkmesh.domain.states import RunState
+from idkmesh.domain.states import RunState, State
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.policy.lifecycle.decision_guards import Transition, can_stop
+from idkmesh.policy.lifecycle.earlier_runs import kept_by_cancelling
 
 
 class DecisionAttachments(NamedTuple):
@@ -71,21 +72,23 @@ def decide(
         )
     )
     if decision.action is Action.CANCEL:
-        cancel(journal, signer.name)
-    elif decision.action in (Action.SUBMIT, Action.ADD_TESTS) and decision.submission:
+        kept = kept_by_cancelling(d)
+        cancel(journal, signer.name, keeps=kept.id if kept else None)
+    elif decision.action in (Action.SUBMIT, Action.REFRESH, Action.ADD_TESTS) and decision.submission:
         before_run.take_submission(journal, decision.submission, attachments.instruction)
     elif decision.action is Action.RECONCILE and decision.stopped:
         lease.record_stopped(journal, d.runs[-1], Remains(), connections)
 
 
-def cancel(journal: Journal, by: str, *, is_unsigned: bool = False) -> None:
+def cancel(journal: Journal, by: str, *, is_unsigned: bool = False, keeps: str | None = None) -> None:
     """Record the request to cancel. A live run becomes cancelled later, once it is known to have stopped."""
     d = journal.delegation
-    if not can_stop(d) or (is_unsigned and d.can_be_resumed):
+    is_approved_here = d.state is State.APPROVED and d.approval and not d.source.hosted
+    if not can_stop(d) or (is_unsigned and (d.can_be_resumed or is_approved_here)):
         return
     # A signed cancellation makes an earlier unsigned one final.
     if not d.cancelling or (d.resume_point and not is_unsigned):
-        journal.add(e.CancelRequested(by=by, is_unsigned=is_unsigned))
+        journal.add(e.CancelRequested(by=by, is_unsigned=is_unsigned, keeps=keeps))
     if d.candidate_run and d.pending_review and not d.pending_review.is_charged:
         journal.add(e.ReviewInterrupted(run=d.candidate_run.id))
     if not (run := d.live_run):

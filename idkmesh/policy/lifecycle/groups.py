@@ -33,8 +33,8 @@ def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
     """
     if journal.delegation.moved_base:
         return False
-    if predecessor.branch and predecessor.candidate_run and predecessor.candidate_run.candidate:
-        journal.add(e.BaseMoved(base=predecessor.candidate_run.candidate.commit))
+    if predecessor.branch and (work := predecessor.approved_work):
+        journal.add(e.BaseMoved(base=work.commit))
         return False
     if predecessor.has_ended:
         detail = f"It builds on {predecessor.id}, which is {predecessor.state}. Run it again without --after."

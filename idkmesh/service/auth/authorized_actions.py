@@ -16,6 +16,7 @@ from idkmesh.service.delegations import acceptance_files, attachments, decisions
 from idkmesh.service.delegations.preview import Preview, Previewer
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
+from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import Ledger
 
 # The roles that may preview a task. Reading access is not enough, because a preview probes connections and so reads
@@ -163,7 +164,7 @@ async def decide(
     is_bound = DECISIONS[decision.action].needs_current_view
     if is_bound and not (decision.subject and decision.evidence):
         raise UsageError("Send `subject` and `evidence_digest` as they were when you read the delegation.")
-    decision = await decisions.prepare(installation, d, decision)
+    decision = await decisions.prepare(installation, d, decision, is_owner=caller.signer is Identity.OWNER)
     signal = decisions.sign(installation, d, decision, caller.signer)
     try:
         return await decisions.send(installation, d, signal, other_host_seconds=0)

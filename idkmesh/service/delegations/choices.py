@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.merging import MergePreview
 from idkmesh.policy.authority import ROLES_FOR
 from idkmesh.policy.decision_table import Choice
 from idkmesh.presentation.choices import CHOICES, Choosable, choices
@@ -10,10 +11,10 @@ from idkmesh.service.auth.access import Caller
 from idkmesh.service.delegations.decisions import DecisionRequest
 
 
-def choices_of(caller: Caller, d: Delegation) -> dict[Choosable, Choice]:
+def choices_of(caller: Caller, d: Delegation, merge: MergePreview | None = None) -> dict[Choosable, Choice]:
     return {
         name: choice
-        for name, choice in choices(d).items()
+        for name, choice in choices(d, merge).items()
         if caller.may(*ROLES_FOR[choice.action], under=d.policy)
     }
 
@@ -24,7 +25,9 @@ def request_for_choice(
     """The decision that a choice sends. `inputs` is what the user typed into the form's fields, by option name."""
     choice, inputs = CHOICES[name], inputs or {}
     options = {
-        option.name: option.parse(inputs[option.name]) for option in choice.inputs if inputs.get(option.name)
+        option.name: option.parse(inputs[option.name])
+        for option in choice.inputs
+        if inputs.get(option.name, "").strip()
     }
     return DecisionRequest(
         choice.action,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, BlockReason, FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
@@ -17,9 +18,9 @@ from idkmesh.domain.model import digest_of
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Decision, Signed, Submission
 from idkmesh.domain.work import clean_text
-from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, OptionValue, action_for
+from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, RUN, OptionValue, action_for
 from idkmesh.service.delegations.branches import branch_needs_other_host, create_pending_branch
-from idkmesh.service.delegations.merges import refuse_dropped_base
+from idkmesh.service.delegations.merges import refuse_if_merged
 from idkmesh.service.delegations.watch import changes, is_idle
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -45,6 +46,7 @@ class DecisionRequest:
     """Comments on lines, which `prepare` adds to the text of a revision."""
     submission: Submission | None = None
     policy: ProjectPolicy | None = None
+    commit: CandidateReference | None = None
 
     @classmethod
     def from_command(
@@ -60,7 +62,8 @@ class DecisionRequest:
 def _subject(d: Delegation, request: DecisionRequest) -> str:
     """The full digest of the candidate that the decision is about. The user may have typed only a prefix."""
     if request.subject is None:
-        if len(d.shown) > 1 and DECISIONS[request.action].judges_candidate:
+        is_named = RUN.name in request.options or d.is_on_local_branch
+        if len(d.shown) > 1 and DECISIONS[request.action].judges_candidate and not is_named:
             raise Refused(
                 f"{d.id} has shown more than one candidate, so name the one that you saw with --subject. "
                 f"`idkmesh show {d.id}` has the present one."
@@ -74,11 +77,22 @@ def _subject(d: Delegation, request: DecisionRequest) -> str:
     known = (d.subject, *(run.candidate.digest for run in d.runs if run.candidate))
     # A digest that matches no candidate is still sent, so that the ledger records the refusal.
     unknown = f"sha256:{typed}" if len(typed) == 64 else digest_of(typed.encode())
-    return next((digest for digest in known if digest.startswith(f"sha256:{typed}")), unknown)
+    found = next((digest for digest in known if digest.startswith(f"sha256:{typed}")), unknown)
+    # With `--run`, the person may also name that run's own candidate.
+    chosen = (
+        run.candidate for number, run in enumerate(d.runs, 1) if number == request.options.get(RUN.name)
+    )
+    return d.subject if any(each and each.digest == found for each in chosen) else found
 
 
-async def prepare(installation: Installation, d: Delegation, request: DecisionRequest) -> DecisionRequest:
-    """Do the work that `sign` needs: quote commented code, check the base, add tests or fetch a new policy."""
+async def prepare(
+    installation: Installation, d: Delegation, request: DecisionRequest, *, is_owner: bool = False
+) -> DecisionRequest:
+    """Do the work that `sign` needs: quote commented code, check the base, add tests or fetch a new policy.
+
+    `is_owner` says that the decision is by this home's owner, whose git signing key may then be used.
+    """
+    await refuse_if_merged(installation, d)
     if request.comments:
         from idkmesh.service.delegations.line_comments import revision_text
 
@@ -86,7 +100,15 @@ async def prepare(installation: Installation, d: Delegation, request: DecisionRe
             raise UsageError("Only a revision takes comments. Leave them out, or ask for a revision.")
         return replace(request, text=await revision_text(installation, d, request.text, request.comments))
     if request.action is Action.APPROVE:
-        await refuse_dropped_base(installation, d)
+        from idkmesh.service.delegations import approving
+
+        return await approving.prepared(installation, d, request, is_owner=is_owner)
+    if request.action is Action.REFRESH:
+        from idkmesh.service.delegations.manual_edits import on_newer_base
+
+        if not (moved := await on_newer_base(installation, d, None)):
+            raise Refused("The candidate is on the current base already.")
+        return replace(request, submission=moved)
     if request.action is Action.ADD_TESTS:
         from idkmesh.service.delegations.manual_edits import with_acceptance_tests
 
@@ -123,6 +145,7 @@ def sign(
         text="" if request.text is None else clean_text(request.text, "text", MAX_NOTE_CHARACTERS),
         policy=policy,
         submission=request.submission,
+        commit=request.commit,
         **options,
     )
     return installation.keys.sign(signer, decision, signer.act if isinstance(signer, Actor) else None)

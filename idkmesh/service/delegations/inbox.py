@@ -10,9 +10,11 @@ from idkmesh.store import listing
 from idkmesh.store.ledger import Ledger
 
 
-def inbox(ledger: Ledger, caller: Caller, limit: int, offset: int = 0) -> listing.Waiting:
+def inbox(
+    ledger: Ledger, caller: Caller, limit: int, offset: int = 0, repository: str | None = None
+) -> listing.Waiting:
     def is_mine(reason: str | None, roles: str) -> bool:
         action = CHOICES[need_of(reason).choice].action
         return caller.may(*ROLES_FOR[action], under=ProjectPolicy(roles=json.loads(roles)))
 
-    return listing.waiting(ledger, is_mine, limit, offset, caller.scope)
+    return listing.waiting(ledger, is_mine, limit, offset, caller.scope, repository)

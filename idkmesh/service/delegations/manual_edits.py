@@ -5,7 +5,7 @@ from pathlib import Path
 
 from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.registry import Registry
-from idkmesh.connectors.work import commit_message, commit_on_base
+from idkmesh.connectors.work import commit_on_base
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
@@ -19,6 +19,7 @@ from idkmesh.execution.git import Repository, rebasing
 from idkmesh.execution.git.commit_checks import apply_attributes
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.patches import apply_patch
+from idkmesh.policy.commit_message import message_for
 from idkmesh.service.delegations.merges import base_dropped, notice_merge, target_of
 from idkmesh.service.delegations.views import diff_file, numbered_run
 from idkmesh.service.installation import Installation
@@ -143,7 +144,7 @@ async def with_acceptance_tests(installation: Installation, d: Delegation) -> Su
     await ensure_base(installation.registry, run.source)
     files = {file.path: installation.artifacts.read(file.digest) for file in run.addable_tests}
     joined = await host.mirror(run.source).graft(await load_bundle(host, run.source, run.candidate), files)
-    commit = await commit_on_base(host, run.dispatch, joined, commit_message(run.dispatch))
+    commit = await commit_on_base(host, run.dispatch, joined, run.commit_message or message_for(run.dispatch))
     return await _submission(installation.registry, d, run.source.base, commit or joined)
 
 
@@ -152,7 +153,7 @@ async def _from_diff(artifacts: Artifacts, registry: Registry, d: Delegation, ba
     host, (run, diff) = registry.host, diff_file(artifacts, d)
     files = await apply_patch(host.mirror(d.source).objects, base, diff.read_bytes(), d.policy.policy)
     moved = run.dispatch.model_copy(update={"source": run.source.model_copy(update={"base": base})})
-    return await commit_on_base(host, moved, files, commit_message(moved))
+    return await commit_on_base(host, moved, files, run.commit_message or message_for(moved))
 
 
 async def on_newer_base(installation: Installation, d: Delegation, ref: str | None) -> Submission | None:

@@ -7,7 +7,7 @@ from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.merging import MergePreview
-from idkmesh.domain.states import ENDED_STATES
+from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
 from idkmesh.service.installation import Installation
@@ -19,7 +19,6 @@ _FIELDS = {
     "state",
     "reason",
     "detail",
-    "branch",
     "route",
     "admission",
     "baseline",
@@ -41,7 +40,7 @@ _RUN_INTERNALS = {
 
 async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegation, MergePreview | None]:
     """Update the delegation from the user's branches, and preview what merging its candidate would do."""
-    if not d.candidate_run or d.state in ENDED_STATES:
+    if not d.candidate_run or d.has_ended:
         return d, None
     from idkmesh.service.delegations import merges
 
@@ -50,7 +49,7 @@ async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegati
 
         d = await create_pending_branch(installation, d)
     d = await merges.notice_merge(installation, d)
-    return d, None if d.state in ENDED_STATES else await merges.preview_merge(installation, d)
+    return d, None if d.has_ended else await merges.preview_merge(installation, d)
 
 
 def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
@@ -73,6 +72,9 @@ def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
         "merges_cleanly": merge.is_clean,
         "merge_brings": merge.extra and merge.extra.model_dump(mode="json"),
         "base_dropped": merge.base_dropped,
+        "branch": None if merge.deleted_branch else d.branch,
+        "deleted_branch": merge.deleted_branch,
+        "commit_message": d.candidate_run and proposed_message(d, d.candidate_run),
         "runs": [
             run.model_dump(mode="json", exclude=_RUN_INTERNALS)
             | {"duty": run.duty, "cost_usd": d.cost_of(run)}

@@ -38,7 +38,10 @@ def list_delegations(
     visit: Authenticated,
     state: Annotated[list[State] | None, Query(max_length=50, description="May be repeated.")] = None,
     repository: Annotated[str | None, Query(max_length=4096)] = None,
-    search: Annotated[str | None, Query(max_length=200, description="A part of the title or id.")] = None,
+    search: Annotated[
+        str | None,
+        Query(max_length=200, description="Words that the title or id must all have, in any order."),
+    ] = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     cursor: Annotated[int | None, Query(ge=1, le=2**53, description="The last `next_cursor`.")] = None,
 ) -> listing.Page:

@@ -176,6 +176,10 @@ class Delegation(_Output):
     answer: str | None = Field(description="The agent's answer to a question, in the state `answered`.")
     attachments: list[Attachment]
     branch: str | None
+    deleted_branch: str | None = Field(
+        description="The approval's branch, if it is gone. `approve` makes it again."
+    )
+    commit_message: str | None = Field(description="The message that approving the candidate commits.")
     repository: str
     base: str
     route: RoutingDecision | None

@@ -132,7 +132,7 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         evidence=evidence,
         evidence_run=d.candidate_run and number_of(d, d.candidate_run),
         evidence_superseded=d.candidate_run and superseded(d, d.candidate_run),
-        choices=choices_of(visit.caller, d),
+        choices=choices_of(visit.caller, d, values["merge"]),
         next_commands=next_commands,
         is_idle=is_idle(d),
         is_multi_host=installation.is_multi_host,

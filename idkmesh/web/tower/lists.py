@@ -16,14 +16,18 @@ from idkmesh.web.tower.rendering import page
 ROWS = 50
 AT_WORK_ROWS = 8
 
-View = Literal["all", "at_work", "waiting", "accepted", "closed"]
+View = Literal["all", "at_work", "waiting", "ready", "blocked", "accepted", "closed"]
 _VIEWS: Mapping[View, tuple[State, ...]] = {
     "all": (),
     "at_work": tuple(s for s in State if s not in (*ENDED_STATES, *NEEDS_A_PERSON, State.APPROVED)),
     "waiting": tuple(NEEDS_A_PERSON),
+    "ready": (State.AWAITING_HUMAN_DECISION,),
+    "blocked": (State.BLOCKED,),
     "accepted": (State.APPROVED, State.INTEGRATED),
     "closed": (State.REJECTED, State.CANCELLED, State.FAILED, State.ANSWERED),
 }
+
+Repository = Annotated[str, Query(max_length=4096)]
 
 router = page_router()
 
@@ -34,16 +38,21 @@ def _sizes(counts: Mapping[State, int]) -> dict[View, int]:
 
 @router.get("/")
 @in_thread
-def show_inbox(visit: Authenticated, start: Annotated[int, Query(ge=0, le=2**53)] = 0) -> Response:
+def show_inbox(
+    visit: Authenticated, start: Annotated[int, Query(ge=0, le=2**53)] = 0, repository: Repository = ""
+) -> Response:
     ledger, scope = visit.installation.ledger, visit.caller.scope
     return page(
         visit,
         "inbox.html",
-        waiting=inbox(visit.installation.ledger, visit.caller, ROWS, start),
+        waiting=inbox(visit.installation.ledger, visit.caller, ROWS, start, repository),
+        repository=repository,
         start=start,
         rows=ROWS,
-        at_work=listing.page(ledger, AT_WORK_ROWS, scope=scope, states=_VIEWS["at_work"]).items,
-        sizes=_sizes(listing.counts(ledger, scope)),
+        at_work=listing.page(
+            ledger, AT_WORK_ROWS, scope=scope, states=_VIEWS["at_work"], repository=repository
+        ).items,
+        sizes=_sizes(listing.counts(ledger, scope, repository=repository)),
         draining=ledger.is_draining(),
     )
 
@@ -54,6 +63,7 @@ def show_all(
     visit: Authenticated,
     view: View = "all",
     search: Annotated[str, Query(max_length=200)] = "",
+    repository: Repository = "",
     cursor: Annotated[int | None, Query(ge=1, le=2**53)] = None,
 ) -> Response:
     ledger, scope = visit.installation.ledger, visit.caller.scope
@@ -61,10 +71,17 @@ def show_all(
         visit,
         "delegations.html",
         found=listing.page(
-            ledger, ROWS, scope=scope, cursor=cursor, states=_VIEWS[view], search=search.strip()
+            ledger,
+            ROWS,
+            scope=scope,
+            cursor=cursor,
+            states=_VIEWS[view],
+            repository=repository,
+            search=search,
         ),
         view=view,
         search=search,
+        repository=repository,
         cursor=cursor,
-        sizes=_sizes(listing.counts(ledger, scope)),
+        sizes=_sizes(listing.counts(ledger, scope, repository=repository, search=search)),
     )

@@ -5,7 +5,6 @@ from base64 import b64encode
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
-from pathlib import PurePath
 from typing import Any
 
 from fastapi.responses import HTMLResponse
@@ -17,8 +16,10 @@ from idkmesh.domain.text import dollars, escape_controls
 from idkmesh.policy.timeouts import format_duration
 from idkmesh.presentation.choices import need_of
 from idkmesh.presentation.outcome_tables import figure, heading
+from idkmesh.presentation.repositories import short_names
 from idkmesh.service.auth.authorized_actions import PREVIEWERS
 from idkmesh.service.delegations.inbox import inbox
+from idkmesh.store.listing import repositories
 from idkmesh.web.authentication import AuthenticatedRequest
 from idkmesh.web.tower.code_text import revealed
 from idkmesh.web.tower.prose import prose, quoted
@@ -66,7 +67,6 @@ _TEMPLATES.filters |= {
     "age": lambda moment: format_duration(max((datetime.now(UTC) - moment).total_seconds(), 0)),
     "counted": counted,
     "figure": figure,
-    "folder": lambda path: PurePath(path).name,
     "heading": heading,
     "money": dollars,
     "prose": prose,
@@ -100,6 +100,7 @@ def page(visit: AuthenticatedRequest, template: str, status: int = 200, **values
         "may_propose": visit.caller.may(*PREVIEWERS),
         "url": visit.request.url,
         "root": visit.request.state.root,
+        "repository_names": short_names(repositories(visit.installation.ledger, visit.caller.scope)),
         "waiting_for_me": inbox(visit.installation.ledger, visit.caller, limit=0).mine,
     }
     html = _TEMPLATES.get_template(template).render(shared | values)
