@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from temporalio import runtime
 
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import BlockReason
+from idkmesh.domain.codes import UNDOABLE_CANCELLATIONS
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import ENDED_STATES, State
@@ -121,7 +121,7 @@ class JobRuntime(Installation):
             unended = (
                 row["id"]
                 for row in self.ledger.summaries()
-                if row["state"] not in ENDED_STATES or row["reason"] == BlockReason.UNSIGNED_CANCELLATION
+                if row["state"] not in ENDED_STATES or row["reason"] in UNDOABLE_CANCELLATIONS
             )
             self.faults |= await import_bases(self, map(self.ledger.get, unended))
             service = await self._start_temporal()
