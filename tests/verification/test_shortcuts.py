@@ -42,6 +42,15 @@ async def test_a_catch_all_counts_only_if_a_test_needs_it(tmp_path):
     assert (result.verdict, result.proof.level()) == ("passed", "existing")
 
 
+async def test_a_catch_all_counts_if_it_hides_that_the_new_code_breaks_an_old_test(tmp_path):
+    project = project_in(tmp_path, TESTS + "\ndef test_half():\n    assert mean([1, 2]) == 1.5\n")
+    pairs = (
+        "    try:\n        a, b = values\n        return (a + b) / 2\n    except Exception:\n        pass\n"
+    )
+    result = await project.verify({"calc.py": Replace("    return", f"{pairs}    return")})
+    assert grounds(result) == ["errors_swallowed"]
+
+
 async def test_a_suppression_counts_only_if_a_check_needs_it(tmp_path):
     project = Project.make(
         tmp_path, {"a.py": "import os\n"}, f"{PYTHON} -m ruff check --no-cache --select F a.py"

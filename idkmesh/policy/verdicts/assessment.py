@@ -336,12 +336,12 @@ class Assessment:
         return {name: set() for name in sorted(passing) if not self.is_narrowable(name)}
 
     def wanted_without_catch_alls(self) -> RunsNeeded:
-        """The tests and checks to rerun without the new catch-all handlers: those that the change made pass."""
-        wanted: RunsNeeded = {name: set() for name in self._fixed_checks() | self._proven_checks}
-        for name, seen in self._own.items():
-            if green := self._turned_green(seen):
-                wanted.setdefault(name, green if seen.after.narrowable else set())
-        return wanted
+        """The checks to rerun without the new catch-all handlers: those in which the change made something pass.
+
+        Each runs whole, because a handler may also hide that the new code breaks an old test.
+        """
+        improved = {name for name, seen in self._own.items() if self._turned_green(seen)}
+        return {name: set() for name in sorted(improved | self._fixed_checks() | self._proven_checks)}
 
     def _turned_green(self, seen: Comparison) -> set[str]:
         return seen.fixed | (self._proven_tests & seen.after.having(ReportedOutcome.PASSED))
@@ -351,7 +351,7 @@ class Assessment:
         seen = self._own[name]
         failing = result.red(name) - seen.failing
         if ground is Ground.ERRORS_SWALLOWED and seen.after.tests:
-            failing &= self._turned_green(seen)
+            failing &= seen.after.having(ReportedOutcome.PASSED)
         if failing and not result.stopped_by:
             self.findings.note(ground, *places)
             self._doubted |= failing | {name}
