@@ -1,11 +1,9 @@
-import re
-
 import pytest
 
 from tests.support.mesh import FIX, TASK, toml_table
 from tests.support.repos import git
 from tests.support.tls_proxy import tls_relay
-from tests.support.web import address, chromium, client, dev_server
+from tests.support.web import address, client, dev_server, program
 
 pytestmark = pytest.mark.long
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -16,26 +14,14 @@ TITLE = "<script>alert(1)</script>"
 
 
 @pytest.fixture
-def page(mesh):
-    """A page signed in by `idkmesh open`. The test fails on a script error, a dialog or a request to another site."""
-    expect.set_options(timeout=60_000)
-    with chromium() as browser:
-        url, faults = mesh.json("open")["url"], []
-        opened, ours = browser.new_context().new_page(), address(mesh)
-        opened.on("pageerror", faults.append)
-        opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        opened.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-        opened.on("request", lambda request: request.url.startswith(ours) or faults.append(request.url))
-        opened.goto(url)
-        yield opened
-        assert not faults
+def mesh(shared_mesh):
+    return shared_mesh
 
 
 def test_from_a_new_task_to_an_approved_branch(mesh, page):
     say = f"echo '{SCRIPT}'"
     script = f"{say}; await_cue go; echo later words; {say} > page.html; {FIX}"
     mesh.configure(mesh.agent(script))
-    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
     page.get_by_role("link", name="New task").click()
     page.get_by_role("textbox", name="Task").fill(f"{TASK} {TITLE}")
     page.get_by_role("button", name="Dispatch to small").click()
@@ -58,7 +44,7 @@ def test_from_a_new_task_to_an_approved_branch(mesh, page):
 def test_an_open_page_is_never_swapped_and_its_decision_is_refused(mesh, page):
     mesh.configure(mesh.agent(f'{FIX}; case "$TASK" in *please*) echo more > more.txt;; esac'))
     name = mesh.run()["id"]
-    page.get_by_role("link", name=re.compile(TASK)).click()
+    page.locator(f"#row-{name}").click()
     expect(page.get_by_role("button", name="Approve")).to_be_visible()
     mesh.cli("revise", name, "please")
     mesh.cli("wait", name)
@@ -66,7 +52,7 @@ def test_an_open_page_is_never_swapped_and_its_decision_is_refused(mesh, page):
     expect(page.locator(".file")).to_have_count(1)
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("alert")).to_contain_text("Nothing was decided")
-    expect(page.locator(".file")).to_have_count(2)
+    expect(page.locator(".file")).to_contain_text("more.txt")
     assert mesh.get(name).approval is None
 
 
@@ -80,6 +66,7 @@ def test_by_keyboard_alone_on_a_narrow_dark_screen(mesh, page):
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
 
+    page.goto(f"{page.root}/delegations")
     page.keyboard.press("j")
     page.keyboard.press("Enter")
     page.wait_for_url(f"**/{name}")
@@ -135,7 +122,7 @@ def test_a_dev_server_on_another_port_can_neither_read_nor_act(mesh, page):
             )
     assert mesh.get(name).approval is None
     page.reload()
-    expect(page.get_by_role("link", name=re.compile(TASK))).to_be_visible()
+    expect(page.locator(f"#row-{name}")).to_be_visible()
 
 
 def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
@@ -143,7 +130,7 @@ def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
     tab = page.context.new_page()
     for url in (link, link, ours):
         tab.goto(url)
-        expect(tab.get_by_text("Nothing waits for you")).to_be_visible()
+        expect(tab.get_by_role("heading", name="Inbox")).to_be_visible()
     tab.goto(f"{ours}/outcomes?days=7")
     expect(tab.get_by_role("link", name="7 days")).to_have_attribute("aria-current", "true")
     with tab.expect_download() as download:
@@ -157,22 +144,24 @@ def test_bookmarks_downloads_and_used_links_work_until_signing_out(mesh, page):
         expect(page.get_by_text("idkmesh open")).to_be_visible()
 
 
-def test_the_pages_work_behind_a_tls_proxy(shared_mesh):
-    expect.set_options(timeout=60_000)
-    with (
-        tls_relay(shared_mesh.folder, int(address(shared_mesh).rpartition(":")[2])) as port,
-        chromium() as browser,
-    ):
+def test_the_pages_and_a_teammates_link_work_behind_a_tls_proxy(mesh, window):
+    with tls_relay(mesh.folder, int(address(mesh).rpartition(":")[2])) as port:
         public = f"https://localhost:{port}"
-        shared_mesh.configure(toml_table("service", web_url=public), shared_mesh.agent(FIX))
-        page = browser.new_context(ignore_https_errors=True).new_page()
-        page.goto(shared_mesh.json("open")["url"])
+        mesh.configure(toml_table("service", web_url=public), mesh.agent(f"{FIX}; seq 400 > a.txt"))
+        page = window(mesh.json("open")["url"], ignore_https_errors=True)
         page.goto(f"{public}/new")
         page.get_by_role("textbox", name="Task").fill(TASK)
         page.get_by_role("button", name="Dispatch to small").click()
-        page.get_by_role("button", name="Approve").click()
-        expect(page.locator(".command")).to_contain_text("git merge")
-        assert page.url.startswith(f"{public}/s/") and all(each["secure"] for each in page.context.cookies())
+        expect(page.get_by_role("button", name="Approve", exact=True)).to_be_visible()
+
+        link = mesh.json("open", page.url.rpartition("/")[2], "--as", program(mesh, "reviewer").name)["url"]
+        teammate = window(link, ignore_https_errors=True)
+        expect(teammate.locator("ins").first).to_have_text("1")
+        teammate.get_by_role("button", name="Approve", exact=True).click()
+        expect(teammate.locator(".command")).to_contain_text("git merge")
+        for each in (page, teammate):
+            assert each.url.startswith(f"{public}/s/")
+            assert all(cookie["secure"] for cookie in each.context.cookies())
 
 
 def test_a_connection_is_checked_and_switched_off_and_on(mesh, page):

@@ -25,6 +25,13 @@ for (const [key, step] of [["j", 1], ["k", -1]]) {
   });
 }
 
+// Makes room for the list below its button. A touch screen's keyboard would cover the list, so it is not called up.
+on("click", "#file-list summary", (button) => {
+  if (button.parentElement.open) return;
+  if (button.getBoundingClientRect().top > innerHeight / 4) one(".diff-bar").scrollIntoView();
+  if (matchMedia("(pointer: fine)").matches) setTimeout(() => one("#file-list input").select());
+});
+
 on("click", ".file-list a", (link, event) => {
   event.preventDefault();
   history.replaceState(null, "", link.hash);

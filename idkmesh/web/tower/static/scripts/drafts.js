@@ -31,7 +31,7 @@ on("input", "form", (form, { target }) => {
   const name = draftName(form);
   if (!name || !draftFields(form).includes(target)) return;
   // The text belongs with the repository that the form shows, even if the person did not choose that one.
-  const fields = [target, ...all("select[name]", form)].map((field) => [field.name, field[propertyOf(field)]]);
+  const fields = [target, ...all("[name=repository]", form)].map((field) => [field.name, field[propertyOf(field)]]);
   saved.set(name, { ...saved.get(name), ...Object.fromEntries(fields) });
 });
 
