@@ -160,16 +160,18 @@ def test_the_page_and_the_api_say_what_a_merge_brings_and_refuse_a_dropped_base(
     shared_mesh.configure(shared_mesh.agent(f"{FIX}; touch local.env"))
     commit_files(shared_mesh.repo, {"secret.txt": "hunter2\n", ".gitignore": "*.env"}, "<b>Oops</b>")
     name, browser = shared_mesh.run()["id"], visitor(shared_mesh)
+    approval = Html(browser.get(f"/delegations/{name}")).choices["approve"]
     reset(shared_mesh.repo)
     page = Html(browser.get(f"/delegations/{name}"))
     for words in (
         "<b>Oops</b>",
         "secret.txt",
-        f"idkmesh refresh {name}",
+        "Move to the current base",
         "local.env (ignored by .gitignore)",
     ):
         assert words in page.text
-    assert browser.post(f"/delegations/{name}", data=page.choices["approve"]).status_code == 409
+    assert "approve" not in page.choices
+    assert browser.post(f"/delegations/{name}", data=approval).status_code == 409
     shown = program(shared_mesh, "reviewer").get(f"/v1/delegations/{name}").json()
     assert (shown["approval"], shown["merge_brings"]["commits"]["count"]) == (None, 1)
 
