@@ -208,6 +208,7 @@ class Preparation:
         for path in touched.keys() & result.made.keys():
             state.plan[path] = touched[path]
             state.stamps[path] = default_folder_stamp if touched[path] == FOLDER else found[path]
+        state.changed = state.changed.union(result.removed, touched)
         self._slot.save(state)
         return result
 

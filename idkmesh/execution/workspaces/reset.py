@@ -105,7 +105,8 @@ class Reset:
             if path in found:
                 remove_tree(root / path)
         indexes = {part.prefix: part.commit for part in self._tree.parts} | {_OUTSIDE_ATTRIBUTES: attributes}
-        return SlotState(plan, stamps, indexes), sorted(path for path in stale if path in plan)
+        state = SlotState(plan, stamps, indexes, before.origin, before.changed | stale)
+        return state, sorted(path for path in stale if path in plan)
 
     def _make_folders(self, state: SlotState, missing: list[str]) -> None:
         for path in missing:
@@ -141,3 +142,4 @@ class Reset:
                     os.utime(root / path, (later, later), follow_symlinks=False)
                     written.append(path)
         state.stamps.update((path, stamp_of(root, path)) for path in written)
+        state.changed = state.changed.union(written)

@@ -3,6 +3,7 @@
 import hashlib
 import marshal
 import os
+import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from idkmesh.execution.workspaces.tree import CHECKOUT, HOME, ContentPlan, Part
 from idkmesh.util.disk import write_atomically
 
 _CACHED_SLOTS = 2
+MAX_CHANGES = 2000
+_CHANGES = b"changes\n"
 # For how long the next reset may reuse the folder listings made while collecting an agent's edits. The time is enough
 # for a candidate to reach the verifier, and is kept short because a program on the host may modify an idle checkout.
 _LISTINGS_VALID_SECONDS = 3
@@ -31,9 +34,13 @@ class SlotState:
     stamps: Stamps = field(default_factory=dict)
     indexes: dict[str, str] = field(default_factory=dict)
     """The commit that each git index holds, keyed by `Part.prefix`."""
+    origin: str = ""
+    """The id of the last state that was saved in full, if this one derives from it."""
+    changed: frozenset[str] = frozenset()
+    """The paths whose entries may differ from those of `origin`."""
 
     def copy(self) -> "SlotState":
-        return SlotState(dict(self.plan), dict(self.stamps), dict(self.indexes))
+        return SlotState(dict(self.plan), dict(self.stamps), dict(self.indexes), self.origin, self.changed)
 
     def encode(self) -> bytes:
         """Serialise the state. Paths are joined, because marshal writes one long string faster than many short ones."""
@@ -72,6 +79,7 @@ class Slot:
         self.ready_file = folder / "ready.json"
         self.initial_state_file = folder / "baseline"
         self._state_file = folder / "state"
+        self._origin_file = folder / "full-state"
 
     def claim_file(self, holder: str) -> Path:
         return self.folder / f"claim-{_digest(holder)}"
@@ -97,12 +105,34 @@ class Slot:
         if cached := self._cached():
             return cached.state.copy()
         try:
-            return SlotState.decode(self._state_file.read_bytes())
+            content = self._state_file.read_bytes()
+            if not content.startswith(_CHANGES):
+                return SlotState.decode(content)
+            origin, changes, indexes = marshal.loads(content.removeprefix(_CHANGES))
+            full = self._origin_file.read_bytes()
+            if not full.startswith(origin.encode()):
+                return SlotState()
+            state = SlotState.decode(full[len(origin) :])
         except (FileNotFoundError, EOFError, ValueError):
             return SlotState()
+        for path in changes:
+            state.plan.pop(path, None)
+            state.stamps.pop(path, None)
+        state.plan.update((path, planned) for path, (planned, _) in changes.items() if planned is not None)
+        state.stamps.update((path, stamp) for path, (_, stamp) in changes.items() if stamp is not None)
+        return SlotState(state.plan, state.stamps, indexes, origin, frozenset(changes))
 
     def save(self, state: SlotState) -> None:
-        write_atomically(self._state_file, state.encode())
+        """Save the state. For a large checkout, only its differences from an earlier, full copy are written."""
+        if len(state.plan) <= MAX_CHANGES:
+            state.origin, state.changed, content = "", frozenset(), state.encode()
+        else:
+            if not state.origin or len(state.changed) > MAX_CHANGES:
+                state.origin, state.changed = secrets.token_hex(8), frozenset()
+                write_atomically(self._origin_file, state.origin.encode() + state.encode())
+            changes = {path: (state.plan.get(path), state.stamps.get(path)) for path in state.changed}
+            content = _CHANGES + marshal.dumps((state.origin, changes, state.indexes))
+        write_atomically(self._state_file, content)
         _cached_slots.pop(self.folder, None)
         _cached_slots[self.folder] = _CachedSlot(stamp_of(self.folder, self._state_file.name), state.copy())
         for oldest in list(_cached_slots)[:-_CACHED_SLOTS]:
