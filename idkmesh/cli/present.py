@@ -1,5 +1,6 @@
 """Printing a delegation in the terminal, and the exit code for each state."""
 
+from collections.abc import Sequence
 from textwrap import indent
 
 from rich.text import Text
@@ -8,10 +9,12 @@ from idkmesh.cli.evidence import render_evidence
 from idkmesh.cli.terminal import console, one_line, print_json, say
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.merging import MergePreview
+from idkmesh.domain.progress import CheckProgress
 from idkmesh.domain.states import State
 from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
+from idkmesh.presentation.progress import progress_line
 from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.delegations.views import as_json
 
@@ -27,10 +30,16 @@ TIMED_OUT = 4
 
 
 def present(
-    d: Delegation, *, json: bool, merge: MergePreview | None = None, brief: bool = False, hints: bool = True
+    d: Delegation,
+    *,
+    json: bool,
+    merge: MergePreview | None = None,
+    progress: Sequence[CheckProgress] = (),
+    brief: bool = False,
+    hints: bool = True,
 ) -> None:
     if json:
-        return print_json(as_json(d, merge))
+        return print_json(as_json(d, merge, progress))
     state = f"{d.state} ({d.reason})" if d.reason else d.state
     console().print(Text.assemble((d.id, "bold"), "  ", (state, STYLES.get(d.state, "cyan"))), soft_wrap=True)
     if not brief:
@@ -53,6 +62,9 @@ def present(
         say(f"\nThe branch {merge.deleted_branch} was deleted. The approved change is kept.", "yellow")
     if merge and merge.is_unsigned:
         say("\nIts commit is not signed, although your git configuration signs commits.", "yellow")
+    if progress:
+        say("\nSo far", "bold")
+        say("\n".join(f"  {progress_line(each)}" for each in progress))
     if d.publication:
         say(f"\nPull request: {d.publication.pull_request.url}")
     if d.merge and not d.merged_as_verified:

@@ -16,12 +16,13 @@ def show(delegation: Id, json: Json = False) -> None:
     import asyncio
 
     from idkmesh.cli.present import present
+    from idkmesh.service.delegations.progress import progress_of
     from idkmesh.service.delegations.views import refreshed
     from idkmesh.service.installation import Installation
 
     installation = Installation()
     d, merge = asyncio.run(refreshed(installation, installation.find(delegation)))
-    present(d, json=json, merge=merge)
+    present(d, json=json, merge=merge, progress=progress_of(installation, d))
 
 
 def events(delegation: Id, json: Json = False) -> None:
@@ -72,6 +73,12 @@ def diff(
         return print_json(about | {"superseded": superseded(d, chosen), "diff": text})
     if len(d.runs) > 1 or since is not None or superseded(d, chosen):
         notice(caption)
+    if chosen is d.candidate_run and d.state == "verification_pending":
+        from idkmesh.presentation.progress import progress_line
+        from idkmesh.service.delegations.progress import progress_of
+
+        so_far = (f"  {progress_line(each)}" for each in progress_of(installation, d))
+        notice("\n".join(("This change has no verdict yet.", *so_far)))
     with file.open("rb") as patch:
         if not sys.stdout.isatty():
             return shutil.copyfileobj(patch, sys.stdout.buffer)

@@ -33,6 +33,7 @@ async def follow_and_present(
     """Follow a delegation unless `detach` is set, print the result, and return the exit code."""
     from idkmesh.cli.follow import follow
     from idkmesh.cli.present import EXIT_CODES, TIMED_OUT, present
+    from idkmesh.service.delegations.progress import progress_of
     from idkmesh.service.delegations.views import refreshed
     from idkmesh.service.delegations.watch import is_idle
 
@@ -48,5 +49,5 @@ async def follow_and_present(
         d = await follow(installation, d, timeout, after)
         say("", stderr=True)
     d, merge = await refreshed(installation, d)
-    present(d, json=json, merge=merge)
+    present(d, json=json, merge=merge, progress=progress_of(installation, d))
     return EXIT_CODES.get(d.state, 0) if is_idle(d) else TIMED_OUT

@@ -43,7 +43,12 @@ def _for_state(d: Delegation, decisions: list[tuple[str, str]]) -> list[tuple[st
     if d.state in ENDED_STATES:
         return [('idkmesh run "TASK"', "start other work; with --again, this task once more")]
     if d.state not in NEEDS_A_PERSON:
-        return [(f"idkmesh wait {d.id}", "follow it"), *decisions]
+        early = (
+            [(f"idkmesh diff {d.id}", "read the change meanwhile")]
+            if d.state is State.VERIFICATION_PENDING
+            else []
+        )
+        return [(f"idkmesh wait {d.id}", "follow it"), *early, *decisions]
     diff = [(f"idkmesh diff {d.id}", "read the change")] if d.candidate_run else []
     return [*diff, *decisions, *_by_hand(d)]
 

@@ -13,7 +13,7 @@ from idkmesh.execution.git.importing import Importer
 from idkmesh.execution.git.lfs import Pointer
 from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.listing import list_commit
-from idkmesh.execution.git.names import is_repository_path, original, printable
+from idkmesh.execution.git.names import all_printable, is_repository_path, original
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.repository import Repository
 
@@ -81,7 +81,7 @@ class Mirror:
         await diffs.write_diff(self.objects, base, commit, destination)
 
     async def list_files(self, commit: str) -> list[str]:
-        return [printable(path) for path in (await list_commit(self.objects, commit)).files]
+        return all_printable((await list_commit(self.objects, commit)).files)
 
     async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
         """The content of each path that exists. A symlink gives its target, and an LFS file gives its pointer."""

@@ -6,7 +6,7 @@ before returning a name to its callers.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 _UNPRINTABLE = re.compile(r"[\udc80-\udcff]|\\(?=x)")
 _ESCAPE = re.compile(rb"\\x(5c|[89a-f][0-9a-f])")
@@ -14,6 +14,12 @@ _NEEDS_QUOTING = re.compile(rb'["\\\x00-\x1f]')
 # Every spelling that some file system treats as ".git".
 _DOT_GIT = re.compile(r"(?:^|\\)(?:\.git|git~1)[. ]*(?:$|[:\\])", re.IGNORECASE)
 _IGNORABLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+
+
+def all_printable(names: Collection[str]) -> list[str]:
+    """`printable` for each name. Testing them together is several times faster in a large repository."""
+    joined = "".join(names)
+    return list(names) if joined.isascii() and "\\" not in joined else list(map(printable, names))
 
 
 def printable(name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import FailureCode
@@ -18,7 +18,9 @@ from idkmesh.execution.git import Mirror, Repository, rewording
 from idkmesh.execution.git.process import GitFailed
 from idkmesh.execution.merge_preview import extra_of, why_base_is_dropped
 from idkmesh.service.installation import Installation
-from idkmesh.store.ledger import LedgerTransaction
+
+if TYPE_CHECKING:
+    from idkmesh.store.ledger import LedgerTransaction
 
 T = TypeVar("T")
 
@@ -57,7 +59,7 @@ async def _ask_mirror(installation: Installation, d: Delegation, ask: Callable[[
         return await ask(mirror)
 
 
-def _record_merge(merge: Integrated, change: LedgerTransaction) -> None:
+def _record_merge(merge: Integrated, change: "LedgerTransaction") -> None:
     if change.delegation.state is State.APPROVED:
         change.add(merge)
 

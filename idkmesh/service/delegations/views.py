@@ -1,5 +1,6 @@
 """A delegation as the command line, the API and the pages show it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.merging import MergePreview
+from idkmesh.domain.progress import CheckProgress
 from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
@@ -52,7 +54,9 @@ async def refreshed(installation: Installation, d: Delegation) -> tuple[Delegati
     return d, None if d.has_ended else await merges.preview_merge(installation, d)
 
 
-def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
+def as_json(
+    d: Delegation, merge: MergePreview | None = None, progress: Sequence[CheckProgress] = ()
+) -> dict[str, Any]:
     merge = merge or MergePreview()
     return d.model_dump(mode="json", include=_FIELDS) | {
         "title": d.request.work.title,
@@ -80,6 +84,7 @@ def as_json(d: Delegation, merge: MergePreview | None = None) -> dict[str, Any]:
             | {"duty": run.duty, "cost_usd": d.cost_of(run)}
             for run in (*d.writer_runs, *d.runs)
         ],
+        "progress": [each.model_dump(mode="json") for each in progress],
         "evidence": evidence_of(d).model_dump(mode="json"),
         "next": [command for command, _ in next_commands(d, merge)],
     }

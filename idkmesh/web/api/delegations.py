@@ -12,6 +12,7 @@ from idkmesh.presentation.advice import for_api
 from idkmesh.service.auth import authorized_actions
 from idkmesh.service.delegations import views
 from idkmesh.service.delegations.decisions import DecisionRequest
+from idkmesh.service.delegations.progress import progress_of
 from idkmesh.store import listing
 from idkmesh.web import downloads
 from idkmesh.web.api import shapes
@@ -61,7 +62,8 @@ def list_delegations(
 @on_side_loop
 async def read_delegation(visit: Authenticated, id: Id) -> JSONResponse:
     """The same JSON as `idkmesh show --json`."""
-    return JSONResponse(views.as_json(*await views.refreshed(visit.installation, visit.find(id))))
+    d, merge = await views.refreshed(visit.installation, visit.find(id))
+    return JSONResponse(views.as_json(d, merge, progress_of(visit.installation, d)))
 
 
 @router.get("/delegations/{id}/diff", response_class=Response, responses={200: _TEXT})

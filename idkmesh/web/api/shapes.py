@@ -14,6 +14,7 @@ from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.line_comments import MAX_COMMENTS, ReviewComment
 from idkmesh.domain.merging import ExtraCommits
 from idkmesh.domain.model import Digest, Name
+from idkmesh.domain.progress import CheckProgress
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
 from idkmesh.domain.states import RunState, State
@@ -185,6 +186,7 @@ class Delegation(_Output):
     route: RoutingDecision | None
     admission: Admission | None
     runs: list[Run]
+    progress: list[CheckProgress] = Field(description="The results so far, while checks run.")
     evidence: Evidence
     approval: dict[str, Any] | None
     subject: Digest

@@ -32,7 +32,8 @@ def test_the_differences_add_up(tmp_path_factory, rounds):
                 del state.plan[path], state.stamps[path]
         state.changed, state.indexes = state.changed.union(edits), {"checkout/": str(number)}
         Slot(folder).save(state)
-        assert (loaded := loaded_by_another_process(folder)) == state
+        loaded = loaded_by_another_process(folder)
+        assert loaded == state
         state = loaded
 
 
