@@ -1,4 +1,4 @@
-"""Times pages and the API with 10,000 delegations, and a 20,000-line diff: `uv run python bench/pages.py`.
+"""Times pages and the API with 10,000 delegations, and large diffs: `uv run python bench/pages.py`.
 
 A few delegations are really run. The rest are copies of their rows, spread over ninety days.
 """
@@ -33,6 +33,8 @@ _LARGE = (
     "> rates_$f.py; done"
 )
 _AGENT = f"""case "$TASK" in
+  *"wide"*"Revise the change"*) echo more >> note_7.txt ;;
+  *wide*) for n in $(seq 250); do seq 30 > note_$n.txt; done; {FIX} ;;
   *table*) {_LARGE}; {FIX} ;;
   *twice*) [ "$(cat value.txt)" = wrong ] && echo nearly > value.txt || {FIX} ;;
   *) {FIX} ;;
@@ -50,6 +52,13 @@ def originals(mesh: Mesh) -> tuple[list[str], list[str], str]:
         git(mesh.repo, "merge", mesh.json("approve", name)["branch"])
         assert mesh.json("show", name)["state"] == "integrated"
     return [merged, merged, retried, rejected], [waiting, waiting, gated], large
+
+
+def revised_wide_change(mesh: Mesh) -> str:
+    """A change of 251 files, with a revision of one line."""
+    name = mesh.run(task="Fix the value, far and wide")["id"]
+    mesh.cli("revise", name, "Add a line")
+    return mesh.wait_until_idle(name).id
 
 
 def multiply(mesh: Mesh, names: list[str], days: int = 90) -> None:
@@ -93,7 +102,7 @@ def milliseconds(client, path: str) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def time_pages(mesh: Mesh, worker: psutil.Process, small: str, large: str) -> bool:
+def time_pages(mesh: Mesh, worker: psutil.Process, small: str, large: str, wide: str) -> bool:
     person, program = web.visitor(mesh), web.program(mesh)
     paths = (
         *(
@@ -104,6 +113,7 @@ def time_pages(mesh: Mesh, worker: psutil.Process, small: str, large: str) -> bo
             f"/delegations/{large}",
         ),
         *(f"/delegations/{large}/runs/1/diff/7/1", "/new", "/connections", "/outcomes", "/outcomes?days=0"),
+        *(f"/delegations/{wide}?since=0", f"/delegations/{wide}"),
         *("/v1/delegations", f"/v1/delegations/{small}", "/v1/outcomes"),
     )
     print(f"{'ms':<52} {'first':>6} {'median':>6} {'worst':>6} {'CPU':>6}")
@@ -166,6 +176,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, closing(Mesh(Path(folder))) as mesh:
         closed, waiting, large = originals(mesh)
+        wide = revised_wide_change(mesh)
         random_source = random.Random(1)
         mesh.cli("down")
         names = random_source.choices(closed, k=options.delegations - options.waiting)
@@ -174,7 +185,7 @@ def main() -> None:
         time.sleep(5)
         # The worker is busy until it has started a workflow for every waiting delegation.
         eventually(lambda: worker.cpu_percent(2) < 10, 600)
-        met_target = time_pages(mesh, worker, waiting[0], large)
+        met_target = time_pages(mesh, worker, waiting[0], large, wide)
         time_large_diff(mesh, large)
     raise SystemExit(0 if met_target else f"A page's median is over {TARGET_MS} ms.")
 

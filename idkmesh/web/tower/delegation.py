@@ -14,6 +14,7 @@ from idkmesh.domain.line_comments import ReviewComment
 from idkmesh.domain.model import Digest
 from idkmesh.domain.states import State
 from idkmesh.domain.text import escape_controls
+from idkmesh.policy.decision_table import RUN, Choice
 from idkmesh.policy.lifecycle.steps import next_step
 from idkmesh.presentation.choices import Choosable
 from idkmesh.presentation.event_text import DOING, route_facts
@@ -120,6 +121,10 @@ async def _change(
     }
 
 
+def _choices_for_run(choices: dict[Choosable, Choice], number: int) -> dict[Choosable, Choice]:
+    return {name: choice for name, choice in choices.items() if choice.values.get(RUN.name) == str(number)}
+
+
 @in_thread
 def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dict[str, Any]) -> Response:
     installation, evidence = visit.installation, evidence_of(d)
@@ -133,6 +138,7 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         evidence_run=d.candidate_run and number_of(d, d.candidate_run),
         evidence_superseded=d.candidate_run and superseded(d, d.candidate_run),
         choices=choices_of(visit.caller, d, values["merge"]),
+        choices_for_run=_choices_for_run,
         next_commands=next_commands,
         is_idle=is_idle(d),
         is_multi_host=installation.is_multi_host,

@@ -112,6 +112,18 @@ def test_each_person_opens_on_what_they_have_not_seen_and_can_compare_any_runs(s
     expect(ann.locator("#caption")).to_have_text("The whole change of run 4.")
 
 
+def test_after_a_failed_revision_the_verified_run_is_read_and_approved(shared_mesh, page):
+    name = with_rates(shared_mesh, "echo broken > value.txt")
+    shared_mesh.cli("revise", name, "Break it")
+    shared_mesh.wait_until_idle(name)
+    opened(page, name).locator("#timeline").get_by_role("link", name="diff").first.click()
+    expect(page.locator("#caption")).to_have_text("The whole change of run 1.")
+    expect(page.locator("#decision button")).to_have_text(["Approve run 1"])
+    page.get_by_role("button", name="Approve run 1").click()
+    expect(page.locator(".command")).to_have_text(f"git merge idkmesh/{name}")
+    assert git(shared_mesh.repo, "show", f"idkmesh/{name}:value.txt") == "right"
+
+
 def test_context_is_expanded_and_commented_on_and_a_wrong_line_loses_nothing(shared_mesh, page):
     rates = file(opened(page, name := with_rates(shared_mesh)), "rates.py")
     rates.get_by_role("link", name="↑ 20 lines").first.click()

@@ -93,6 +93,10 @@ def test_a_draft_that_was_merged_on_github_counts_as_its_agents_accepted_change(
     assert found.totals.accepted == found.by_connection[0].accepted == found.families[0].accepted == 1
 
 
+async def test_outcomes_show_before_anything_is_accepted(tower):
+    assert "none is decided yet" in (await tower.get(verified(), "/../../outcomes?days=0")).text
+
+
 def test_a_run_that_was_refused_for_capacity_lowers_no_rate(tower):
     process = begun()
     process.admit()

@@ -49,7 +49,10 @@ function listComments() {
   const [form, written] = [reviseForm(), Object.entries(comments()).filter(([, { body }]) => body.trim())];
   const count = `${written.length} comment${written.length === 1 ? "" : "s"}`;
   root.classList.toggle("can-comment", Boolean(form));
-  for (const link of all(".diff-bar .to-decision")) link.textContent = form && written.length ? `Send ${count}` : "Decide";
+  const revises = Boolean(form && written.length);
+  for (const link of all(".to-decision")) link.hash = revises && one("#choice-revise") ? "choice-revise" : "decision";
+  for (const link of all(".diff-bar .to-decision")) link.textContent = revises ? `Revise (${written.length})` : "Decide";
+  one("#decision")?.classList.toggle("revises", revises);
   if (!one("#unsent")) return;
   one("#unsent").hidden = !written.length;
   one("#unsent b").textContent = `${count} not sent yet.`;
@@ -59,6 +62,7 @@ function listComments() {
   form.elements.comments.value = JSON.stringify(written.map(([, comment]) => comment));
   form.elements.text.required = !written.length;
   one("button", form).textContent = written.length ? `Revise with ${count}` : "Revise";
+  one("button", form).classList.toggle("sends", revises);
   if (written.length) form.closest("details")?.setAttribute("open", "");
 }
 
