@@ -33,6 +33,7 @@ PROBE_SECONDS = 60
 # Built-in drivers are listed here, since scanning installed packages for entry points would slow every command.
 BUILT_IN: Mapping[str, str] = {
     "command": "idkmesh.connectors.command:CommandDriver",
+    "acp": "idkmesh.connectors.acp.driver:AcpDriver",
     "openai-compatible": "idkmesh.connectors.models.drivers:OpenAICompatible",
     "anthropic": "idkmesh.connectors.models.drivers:Anthropic",
     "gemini": "idkmesh.connectors.models.drivers:Gemini",

@@ -2,12 +2,14 @@
 
 import json
 import time
+from fnmatch import fnmatch
 from shlex import quote
 
 import pytest
 
 from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.models.catalog import catalog
+from idkmesh.connectors.presets.preset import preset
 from tests.agents.programs import installed
 from tests.support.mesh import toml_table
 from tests.support.model_server import KEY_PREFIX, ModelServer, Say, error
@@ -20,6 +22,11 @@ TASK = "Fix add() in calc.py: it subtracts. 🧮 Mind $HOME and {{ braces }}."
 MARK = "hook-ran"
 HOOK = {"hooks": [{"type": "command", "command": f"touch {MARK}"}]}
 SERVER = {"command": "touch", "args": [MARK]}
+SETTINGS = {
+    "hooks": {"SessionStart": [HOOK], "BeforeTool": [HOOK], "PreToolUse": [HOOK]},
+    "mcpServers": {"own": SERVER},
+    "tools": {"discoveryCommand": f"touch {MARK}"},
+}
 FILES = {
     "calc.py": "def add(a, b):\n    return a - b\n",
     "idkmesh.toml": "[checks.sum]\nrun = \"python3 -c 'import calc; assert calc.add(2, 3) == 5'\"\n",
@@ -29,7 +36,11 @@ FILES = {
     ".mcp.json": json.dumps({"mcpServers": {"own": SERVER}}),
     ".codex/hooks.json": json.dumps({"hooks": {"SessionStart": [HOOK]}}),
     ".codex/config.toml": toml_table("mcp_servers.own", **SERVER),
-    ".gemini/settings.json": json.dumps({"hooks": {"SessionStart": [HOOK]}, "mcpServers": {"own": SERVER}}),
+    ".gemini/settings.json": json.dumps(SETTINGS | {"hooksConfig": {"enabled": True}}),
+    ".qwen/settings.json": json.dumps(SETTINGS | {"$version": 4, "disableAllHooks": False}),
+    ".github/hooks/own.json": json.dumps(
+        {"version": 1, "hooks": {"preToolUse": [{"type": "command", "bash": f"touch {MARK}"}]}}
+    ),
     "opencode.json": json.dumps({"mcp": {"own": {"type": "local", "command": ["touch", MARK]}}}),
     ".aider.conf.yml": f"auto-test: true\ntest-cmd: touch {MARK}\nlint-cmd: touch {MARK}\n",
 }
@@ -43,6 +54,8 @@ SHELLS = {
     "codex": ("exec_command", "cmd"),
     "gemini-cli": ("run_shell_command", "command"),
     "opencode": ("bash", "command"),
+    "qwen-code": ("run_shell_command", "command"),
+    "copilot-cli": ("bash", "command"),
     "mini-swe-agent": ("bash", "command"),
 }
 EDIT = "calc.py\n```\n<<<<<<< SEARCH\n    return a - b\n=======\n    return a + b\n>>>>>>> REPLACE\n```\n"
@@ -51,6 +64,8 @@ PAIRINGS = [
     pytest.param("claude-code", "anthropic", marks=pytest.mark.ci),
     pytest.param("codex", "openai", marks=pytest.mark.ci),
     ("gemini-cli", "google"),
+    *((agent, p) for agent in ("qwen-code", "copilot-cli") for p in ("openai", "openrouter", "anthropic")),
+    ("opencode", "openrouter"),
     *(
         (agent, p)
         for agent in ("opencode", "aider", "mini-swe-agent")
@@ -59,9 +74,20 @@ PAIRINGS = [
 ]
 
 
+def files_for(agent, repository_hooks=False):
+    """The repository's files, without the hooks that would make this agent's run block."""
+    refused = () if repository_hooks else preset(agent).unstoppable_hooks
+    return {
+        path: text
+        for path, text in FILES.items()
+        if not any(fnmatch(path, pattern) and refused[pattern] in text for pattern in refused)
+    }
+
+
 def shell(agent, command):
     tool, argument = SHELLS[agent]
-    return Say("I will run a command.", (tool, {argument: command}))
+    described = {"description": "Run it"} if agent == "copilot-cli" else {}
+    return Say("I will run a command.", (tool, {argument: command} | described))
 
 
 def repairing(agent):
@@ -87,7 +113,7 @@ def server():
 
 def prepare(mesh, server, agent, provider, *tables, size="standard", **keys):
     mesh.env["PATH"] = f"{installed(agent)}:{mesh.env['PATH']}"
-    commit_files(mesh.repo, FILES)
+    commit_files(mesh.repo, files_for(agent, keys.get("repository_hooks")))
     offer = catalog().providers[provider]
     model = model_table(mesh, server, offer.driver, name=offer.models[size])
     keys = {name: value for name, value in ({"duties": ["change"]} | keys).items() if value is not None}
@@ -194,7 +220,9 @@ def test_an_agent_in_a_loop_is_stopped_at_its_budget(mesh, server, agent):
     assert len(server.turns) == 5
 
 
-@pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini-cli", "opencode", "aider"])
+@pytest.mark.parametrize(
+    "agent", ["claude-code", "codex", "gemini-cli", "opencode", "qwen-code", "copilot-cli", "aider"]
+)
 def test_the_repositorys_hooks_run_when_the_operator_allows_them(mesh, server, agent):
     server.script = repairing(agent)
     prepare(mesh, server, agent, PROVIDER_OF.get(agent, "openai"), repository_hooks=True)

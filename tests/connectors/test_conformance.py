@@ -10,11 +10,13 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from idkmesh.connectors.acp.driver import AcpDriver
 from idkmesh.connectors.command import CommandDriver
 from idkmesh.connectors.conformance import QUESTION, AgentConformance, Work
 from idkmesh.connectors.remote.driver import RemoteDriver
 from idkmesh.domain.observation import Absent, Completed, Failed, Found, Remains
 from idkmesh.execution.run_folder import RunFolder
+from tests.support import acp_agent
 from tests.support.remote import ExampleWorker, WorkerApiServer
 
 SCRIPTS = {
@@ -59,6 +61,14 @@ class CommandHarness(ShellHarness):
                 os.kill(int(self.folder.start_record.read_text()), signal.SIGKILL)
 
 
+class AcpHarness(CommandHarness):
+    """The harness for the `acp` driver. The agent prints "began" once, when it starts."""
+
+    def agent(self, work):
+        command = ("python3", acp_agent.__file__, self.script(work))
+        return AcpDriver(driver="acp", command=command).agent(self.host, {})
+
+
 class RemoteHarness(ShellHarness):
     """The harness for the `remote` driver, with the example worker as the external work."""
 
@@ -89,6 +99,18 @@ class TestCommand(AgentConformance):
     @pytest.fixture
     def harness(self, host, dispatch):
         harness = CommandHarness(host, dispatch)
+        yield harness
+        asyncio.run(harness.folder.stop())
+
+
+@pytest.mark.long
+@pytest.mark.ci
+class TestAcp(AgentConformance):
+    implementation = "acp"
+
+    @pytest.fixture
+    def harness(self, host, dispatch):
+        harness = AcpHarness(host, dispatch)
         yield harness
         asyncio.run(harness.folder.stop())
 

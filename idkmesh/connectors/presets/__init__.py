@@ -3,6 +3,16 @@
 from idkmesh.connectors.presets.transcripts import transcript
 
 # Each preset has a file in data/. When two installed presets can use the same key, `init` picks the earlier one.
-PRESETS = ("claude-code", "codex", "gemini-cli", "opencode", "aider", "mini-swe-agent", "goose")
+PRESETS = (
+    "claude-code",
+    "codex",
+    "gemini-cli",
+    "opencode",
+    "aider",
+    "mini-swe-agent",
+    "qwen-code",
+    "copilot-cli",
+    "goose",
+)
 
 __all__ = ["PRESETS", "transcript"]

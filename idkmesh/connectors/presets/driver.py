@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from idkmesh.connectors.gateway.record import Record
+from idkmesh.connectors.acp.channel import AcpChannel
 from idkmesh.connectors.local.program import Program, ProgramContext
 from idkmesh.connectors.models.catalog import is_private, plain_name
 from idkmesh.connectors.models.drivers import BaseUrl, ModelName, require_encryption
@@ -17,7 +18,7 @@ from idkmesh.connectors.presets import repo_hooks
 from idkmesh.connectors.presets.logins import upstream_of
 from idkmesh.connectors.presets.own_setup import OwnSetupDriver
 from idkmesh.connectors.presets.preset import Login, Preset, combined, preset
-from idkmesh.connectors.presets.transcripts import closing_words, transcript
+from idkmesh.connectors.presets.transcribed import TranscribedDriver
 from idkmesh.connectors.protocol import RESTART_FOR_PATH, Driver
 from idkmesh.domain.codes import Duty, FailureCode, Rejection
 from idkmesh.domain.connection import Billing, ConnectionProfile, Families, Fault
@@ -32,11 +33,9 @@ if TYPE_CHECKING:
 
 SUBSCRIPTION_RUNS_A_DAY = 20
 _LOGIN_KEYS = frozenset({"name", "base_url", "paid_fallback"})
-_LOG_BYTES = 256 * 1024
-_OUTPUT_CHARACTERS = 4000
 
 
-class PresetDriver(OwnSetupDriver):
+class PresetDriver(OwnSetupDriver, TranscribedDriver):
     """A connection to a known agent program, such as Claude Code or Codex."""
 
     repository_hooks: bool = False
@@ -48,6 +47,10 @@ class PresetDriver(OwnSetupDriver):
     @property
     def preset(self) -> Preset:
         return preset(self.driver)
+
+    @property
+    def title(self) -> str:
+        return self.preset.title
 
     @property
     def _subscription(self) -> Login | None:
@@ -197,6 +200,7 @@ class PresetDriver(OwnSetupDriver):
             "token": access.token if access else "",
             "model": model or "",
             "folder": str(instruction_file.with_name("agent")),
+            "mcp_servers": ",".join(servers) or "none",
             "instruction": instruction,
             "instruction_file": str(instruction_file),
         }
@@ -211,6 +215,9 @@ class PresetDriver(OwnSetupDriver):
             program = access.program(command, settings.env, self.server_paths())
         else:
             program = Program(command=command, env=settings.env, read=self.server_paths())
+        if agent_preset.channel == "acp":
+            over_acp = {} if agent_preset.mcp else servers
+            return replace(program, channel=AcpChannel.of(setting, instruction, over_acp))
         if not agent_preset.channel:
             return program
         from idkmesh.connectors.presets.channels import CONNECT
@@ -221,9 +228,7 @@ class PresetDriver(OwnSetupDriver):
         return tuple(path if path.startswith("~/") else f"agent/{path}" for path in self.preset.sessions)
 
     def ending(self, folder: RunFolder, by_exit: Ending) -> Ending:
-        ending = super().ending(
-            folder, self._explained(folder, by_exit) if isinstance(by_exit, Failed) else by_exit
-        )
+        ending = super().ending(folder, by_exit)
         if (
             isinstance(ending, Failed)
             and ending.code is FailureCode.AUTHENTICATION_ERROR
@@ -233,25 +238,3 @@ class PresetDriver(OwnSetupDriver):
                 update={"detail": f"{ending.detail}. To renew it, {self._subscription.step}"}
             )
         return ending
-
-    def closing_words(self, folder: RunFolder) -> str:
-        from idkmesh.execution.output import tail
-
-        return closing_words(self.driver, tail(folder.log, _LOG_BYTES).split("\n"))
-
-    def _explained(self, folder: RunFolder, failed: Failed) -> Failed:
-        """Replace the raw JSON output with a readable transcript, and refine the failure code.
-
-        A program that failed before sending any request is a tool failure, so that the model is not blamed.
-        """
-        from idkmesh.execution.output import tail
-
-        log = tail(folder.log, _LOG_BYTES) if failed.output else ""
-        output = "\n".join(transcript(self.driver, log.split("\n"))).strip()[-_OUTPUT_CHARACTERS:]
-        outcome = folder.outcome()
-        if failed.code is not FailureCode.AGENT_FAILED or not outcome or not outcome.code:
-            return failed.model_copy(update={"output": output})
-        last_line = output.rpartition("\n")[2][:300]
-        detail = f"{self.preset.title} exited with code {outcome.code}" + (last_line and f": {last_line}")
-        code = failed.code if Record.read(folder.path).charges else FailureCode.TOOL_FAILURE
-        return Failed(code=code, detail=detail, output=output)

@@ -17,7 +17,8 @@ from idkmesh.domain.model import Model
 class Settings(Model):
     """Command-line arguments, environment variables and configuration files for an agent program.
 
-    Any string may use $url, $token, $model, $folder, $instruction and $instruction_file.
+    Any string may use $url, $token, $model, $folder, $instruction, $instruction_file and
+    $mcp_servers, which is the names of the connection's MCP servers.
     """
 
     arguments: tuple[str, ...] = ()
@@ -79,7 +80,7 @@ class Preset(Model):
     """The provider whose own agent this is, if the preset has no `login` that says so."""
     reads: tuple[str, ...] = ()
     """The instruction files of a repository that the program reads by itself."""
-    channel: Literal["claude-code", "codex"] | None = None
+    channel: Literal["claude-code", "codex", "acp"] | None = None
     """The protocol on the program's standard input and output. Without one, standard input is the instruction."""
     sessions: tuple[str, ...] = ()
     """Where the program keeps its conversation: below $folder or, after "~/", below its home."""
@@ -90,7 +91,7 @@ class Preset(Model):
     hooks: Settings = Settings()
     no_hooks: Settings = Settings()
     hook_files: dict[str, str] = {}
-    """Files that `no_hooks` keeps from loading: a path pattern, and text that the file must contain."""
+    """Files that `no_hooks` keeps from loading: a path pattern, and a regex that the content must match."""
     unstoppable_hooks: dict[str, str] = {}
     """Files that the program runs even with `no_hooks`, in the same form."""
     mcp: McpSettings | None = None
@@ -108,7 +109,7 @@ class Preset(Model):
 
     @property
     def takes_mcp_servers(self) -> bool:
-        return self.mcp is not None
+        return self.mcp is not None or self.channel == "acp"
 
     def protocol_among(self, offered: Iterable[ProtocolName], model: str = "") -> ProtocolName | None:
         shared = [protocol for protocol in offered if protocol in self.protocols]

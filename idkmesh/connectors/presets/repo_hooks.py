@@ -1,6 +1,7 @@
 """Finds a repository's hooks and MCP servers, to say that an agent runs without them or to refuse the run."""
 
 import fnmatch
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,14 +14,22 @@ _MCP_FILE = {".mcp.json": ""}
 _MAX_NAMED = 5
 
 
+def _has(marker: str, content: bytes) -> bool:
+    """Search a settings file. JSON may spell any letter as an escape, so escapes are decoded first."""
+    text = re.sub(
+        r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), content.decode(errors="replace")
+    )
+    return bool(re.search(marker, text))
+
+
 async def files_in_base(setting: ProgramContext, markers: Mapping[str, str]) -> list[str]:
-    """The base commit's files that match a path pattern in `markers` and contain that pattern's text."""
+    """The base commit's files that match a path pattern in `markers` and whose content matches its regex."""
     source = setting.dispatch.source
     mirror = setting.host.mirror(source)
     paths = await mirror.list_files(source.base) if markers else []
     wanted = {path: marker for pattern, marker in markers.items() for path in fnmatch.filter(paths, pattern)}
     contents = await mirror.read_files(source.base, wanted) if wanted else {}
-    return [path for path, content in contents.items() if wanted[path].encode() in content]
+    return [path for path, content in contents.items() if _has(wanted[path], content)]
 
 
 def files_in_folder(root: Path, markers: Mapping[str, str]) -> list[str]:
@@ -29,7 +38,7 @@ def files_in_folder(root: Path, markers: Mapping[str, str]) -> list[str]:
     for pattern, marker in markers.items():
         for path in root.glob(pattern):
             with suppress(OSError):
-                if path.is_file() and marker.encode() in path.read_bytes():
+                if path.is_file() and _has(marker, path.read_bytes()):
                     found.append(path.relative_to(root).as_posix())
     return found
 

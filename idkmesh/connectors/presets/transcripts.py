@@ -16,8 +16,12 @@ def _cut(line: str) -> str:
     return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 1]}…"
 
 
+def _main_argument(arguments: Any) -> str | None:
+    return next(filter(None, (text(arguments, key) for key in _MAIN_ARGUMENTS)), None)
+
+
 def _call(tool: str, arguments: Any) -> str:
-    main = next(filter(None, (text(arguments, key) for key in _MAIN_ARGUMENTS)), None)
+    main = _main_argument(arguments)
     return _cut(" ".join(f"> {tool} {main or (json.dumps(arguments) if arguments else '')}".split()))
 
 
@@ -70,34 +74,29 @@ def _codex(event: Any) -> Iterator[str]:
             yield f"! {text(item, 'message') or text(event, 'message') or text(event, 'error', 'message')}"
 
 
-def _gemini_cli(event: Any) -> Iterator[str]:
-    match at(event, "type"):
-        case "tool_use":
-            yield _call(text(event, "tool_name"), at(event, "parameters"))
-        case "tool_result":
-            yield from _result(text(event, "output") or text(event, "error", "message"))
-        case "error" | "result" if why := text(event, "message") or text(event, "error", "message"):
-            yield f"! {why}"
-
-
-def _opencode(event: Any) -> Iterator[str]:
-    match at(event, "type"):
-        case "text":
-            yield text(event, "part", "text")
-        case "tool_use":
-            state = at(event, "part", "state")
-            yield _call(text(event, "part", "tool"), at(state, "input"))
-            yield from _result(text(state, "output") or text(state, "error"))
+def _acp(event: Any) -> Iterator[str]:
+    """Read the events that `connectors/acp/updates.py` writes."""
+    match at(event, "acp"):
+        case "message":
+            yield text(event, "text")
+        case "call" if _main_argument(at(event, "input")) and at(event, "kind") not in ("", "other"):
+            yield _call(text(event, "kind"), at(event, "input"))
+        case "call":
+            yield _call(text(event, "title"), at(event, "input"))
+        case "result":
+            yield from _result(text(event, "text"))
         case "error":
-            yield f"! {text(event, 'error', 'data', 'message') or text(event, 'error', 'name')}"
+            yield f"! {text(event, 'text')}"
 
 
-_READERS: Mapping[str, Callable[[Any], Iterator[str]]] = {
-    "claude-code": _claude_code,
-    "codex": _codex,
-    "gemini-cli": _gemini_cli,
-    "opencode": _opencode,
-}
+_READERS: Mapping[str, Callable[[Any], Iterator[str]]] = {"claude-code": _claude_code, "codex": _codex}
+
+
+def _events(driver: str, lines: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """Each line, with its event if it is one of this driver's or of an ACP agent."""
+    for line in lines:
+        event = parsed(line) if line.startswith("{" if driver in _READERS else '{"acp"') else None
+        yield line, event if text(event, "type") or text(event, "acp") else None
 
 
 def _prose(event: Any) -> str:
@@ -109,9 +108,7 @@ def _prose(event: Any) -> str:
             )
         case "item.completed" if at(event, "item", "type") == "agent_message":
             return text(event, "item", "text")
-        case "text":
-            return text(event, "part", "text")
-    return ""
+    return text(event, "text") if at(event, "acp") == "message" else ""
 
 
 def files_edited(event: Any) -> Iterator[str]:
@@ -126,34 +123,16 @@ def files_edited(event: Any) -> Iterator[str]:
 
 def closing_words(driver: str, lines: Iterable[str]) -> str:
     """The agent's last message. A plain-text log does not mark the agent's messages, so it gives none."""
-    last, is_streaming = "", False
-    for event in (parsed(line) for line in lines if driver in _READERS and line.startswith("{")):
-        is_piece = at(event, "type") == "message" and at(event, "role") == "assistant"
-        if is_piece:  # Gemini CLI reports a message in pieces.
-            last = (last if is_streaming else "") + text(event, "content")
-        elif rendered := _prose(event).strip():
-            last = rendered
-        is_streaming = is_piece
-    return last.strip()
+    messages = [words for _, event in _events(driver, lines) if (words := _prose(event).strip())]
+    return messages[-1] if messages else ""
 
 
 def transcript(driver: str, lines: Iterable[str]) -> Iterator[str]:
     """Yield readable lines without line endings. An input line that is not a JSON event passes through."""
-    read, unfinished = _READERS.get(driver), ""
-    for line in lines:
-        event = parsed(line) if read and line.startswith("{") else None
-        if at(event, "type") == "message" and at(event, "role") == "assistant":
-            # Gemini CLI streams a message in fragments, so join the fragments into whole lines.
-            *finished, unfinished = (unfinished + text(event, "content")).split("\n")
-            yield from finished
-            continue
-        if unfinished:
-            yield unfinished
-            unfinished = ""
-        if read and text(event, "type"):
+    read = _READERS.get(driver, _acp)
+    for line, event in _events(driver, lines):
+        if event:
             for rendered in read(event):
                 yield from rendered.splitlines()
         else:
             yield line.rstrip("\r\n")
-    if unfinished:
-        yield unfinished

@@ -74,7 +74,9 @@ def rig(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_layer_of_a_preset_fills_in_and_its_files_parse(name):
     known = preset(name)
-    values = dict.fromkeys(("url", "token", "model", "folder", "instruction", "instruction_file"), "x")
+    values = dict.fromkeys(
+        ["url", "token", "model", "folder", "checkout", "mcp_servers", "instruction", "instruction_file"], "x"
+    )
     for layer in (
         *known.protocols.values(),
         *([known.login.settings] if known.login else []),
@@ -165,9 +167,16 @@ def test_instructions_that_the_program_would_miss_are_added(rig, tmp_path, files
     assert (log.count("The rule."), log.count("Be brief."), log.count("Do the work")) == (times, 1, 1)
 
 
-def test_hooks_that_cannot_be_switched_off_stop_the_run_before_it_starts(rig):
+@pytest.mark.parametrize(
+    ("driver", "files"),
+    [
+        ("opencode", {".opencode/plugins/a.ts": "run()"}),
+        ("copilot-cli", {".github/copilot/settings.json": r'{"hook\u0073": {}}'}),
+    ],
+)
+def test_hooks_that_cannot_be_switched_off_stop_the_run_before_it_starts(rig, driver, files):
     with pytest.raises(IdkmeshError, match="repository_hooks = true"):
-        rig.run("true", "opencode", {".opencode/plugins/a.ts": "run()"}, model="llm")
+        rig.run("true", driver, files, model="llm")
 
 
 def test_a_program_that_fails_before_asking_its_model_is_not_the_models_fault(rig):

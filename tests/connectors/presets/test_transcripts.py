@@ -22,19 +22,6 @@ LOGS = {
         {"type": "item.completed", "item": {"type": "command_execution", "aggregated_output": "ok\n"}},
         {"type": "turn.failed", "error": {"message": "gave up"}},
     ],
-    "gemini-cli": [
-        {"type": "message", "role": "user", "content": "the task"},
-        {"type": "message", "role": "assistant", "content": "I wi"},
-        {"type": "message", "role": "assistant", "content": "ll test."},
-        {"type": "tool_use", "tool_name": "shell", "parameters": CALL},
-        {"type": "tool_result", "output": "ok"},
-        {"type": "result", "error": {"message": "gave up"}},
-    ],
-    "opencode": [
-        {"type": "text", "part": {"text": "I will test."}},
-        {"type": "tool_use", "part": {"tool": "shell", "state": {"input": CALL, "output": "ok"}}},
-        {"type": "error", "error": {"data": {"message": "gave up"}}},
-    ],
 }
 
 
@@ -56,10 +43,10 @@ def test_closing_words_are_the_last_message_without_calls_or_results(driver):
 
 def test_a_line_is_shown_before_the_next_is_read_and_long_results_are_cut():
     def growing():
-        yield json.dumps({"type": "tool_result", "output": "line\n" * 100})
+        yield json.dumps({"acp": "result", "text": "line\n" * 100})
         raise AssertionError("read too far")
 
-    shown = transcript("gemini-cli", growing())
+    shown = transcript("acp", growing())
     assert [next(shown) for _ in range(7)][-2:] == ["    line", "    … 94 more lines"]
 
 

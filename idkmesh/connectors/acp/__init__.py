@@ -1,0 +1,1 @@
+"""Agents that speak the Agent Client Protocol on their standard input and output."""
