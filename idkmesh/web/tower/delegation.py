@@ -23,7 +23,7 @@ from idkmesh.presentation.next_commands import next_commands
 from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.admin.status import workflow_url
 from idkmesh.service.auth import authorized_actions
-from idkmesh.service.delegations import comparisons, logs, views
+from idkmesh.service.delegations import logs, views
 from idkmesh.service.delegations.branches import branch_needs_other_host
 from idkmesh.service.delegations.choices import choices_of, request_for_choice
 from idkmesh.service.delegations.watch import is_idle
@@ -33,7 +33,7 @@ from idkmesh.web.problems import status_of
 from idkmesh.web.thread_offload import in_thread, on_side_loop
 from idkmesh.web.tower import timeline
 from idkmesh.web.tower.base import page_router, redirect
-from idkmesh.web.tower.diff_view import DiffView
+from idkmesh.web.tower.diff_view import diff_to_show
 from idkmesh.web.tower.rendering import page
 
 router = page_router()
@@ -85,40 +85,8 @@ async def _page(
 ) -> Response:
     d, merge = await views.refreshed(visit.installation, visit.find(name))
     values = {"refusal": None, "typed": None, "merge": merge} | values
-    return await _render(visit, d, status, values | await _change(visit, d, since, run))
-
-
-async def _change(
-    visit: AuthenticatedRequest, d: Delegation, since: int | None, run: int | None
-) -> dict[str, Any]:
-    """The diff to show. If the one that was asked for cannot be made, the whole change is shown with the reason."""
-    installation, person = visit.installation, visit.caller.name
-    change, damage, seen = None, None, None
-    if any(each.manifest for each in d.runs) and d.candidate_run:
-        seen = await in_thread(comparisons.last_seen)(installation, d, person)
-        start = since if since is not None else 0 if run else seen or 0
-        # A candidate has no diff until a moment after it is found.
-        newest = (
-            d.candidate_run if d.candidate_run.manifest else next(r for r in reversed(d.runs) if r.manifest)
-        )
-        number = number_of(d, newest)
-        for wanted in dict.fromkeys(((run or number, start), (number, 0))):
-            try:
-                change = await DiffView.of(
-                    installation, d, wanted[0], 0 if wanted[0] == wanted[1] else wanted[1]
-                )
-                break
-            except IdkmeshError as error:
-                damage = str(error)
-    # A page that follows work in progress also shows attempts that fail, which nobody reads.
-    if change and is_idle(d) and change.run is d.candidate_run and change.since in (0, seen):
-        await in_thread(comparisons.mark_seen)(installation, d, person, change.run)
-    return {
-        "change": change,
-        "damage": damage,
-        "seen": seen,
-        "change_superseded": change and superseded(d, change.run),
-    }
+    shown = await diff_to_show(visit.installation, d, visit.caller.name, since, run)
+    return await _render(visit, d, status, values | shown._asdict())
 
 
 def _choices_for_run(choices: dict[Choosable, Choice], number: int) -> dict[Choosable, Choice]:

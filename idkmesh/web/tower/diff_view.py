@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, Run
-from idkmesh.domain.errors import Refused
-from idkmesh.presentation.runs import number_of
+from idkmesh.domain.errors import IdkmeshError, Refused
+from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.delegations import comparisons, views
+from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
 from idkmesh.web.thread_offload import in_thread
 from idkmesh.web.tower.diffs import PIECE_BYTES, PIECE_ROWS, File, Piece, Row, files_of, rows_of
@@ -71,3 +73,42 @@ class DiffView:
 
     def highlighted(self, index: int, rows: Iterable[Row]) -> Iterator[tuple[Row, Markup]]:
         return highlighted(self.files[index].path, rows)
+
+
+class ShownDiff(NamedTuple):
+    """The diff on a delegation's page, with what the page says about it."""
+
+    change: DiffView | None = None
+    damage: str | None = None
+    """Why the diff that was asked for cannot be shown."""
+    seen: int | None = None
+    """The earlier run that the person saw last."""
+    change_superseded: str | None = None
+
+
+async def diff_to_show(
+    installation: Installation, d: Delegation, person: str, since: int | None, run: int | None
+) -> ShownDiff:
+    """The diff that was asked for or, while a decision is open, what the person has not seen yet.
+
+    If that diff cannot be made, the whole change is shown in its place.
+    """
+    # A new candidate has no diff until a moment after it is found.
+    newest = next((each for each in (d.candidate_run, *reversed(d.runs)) if each and each.manifest), None)
+    if not newest:
+        return ShownDiff()
+    present, seen = number_of(d, newest), await in_thread(comparisons.last_seen)(installation, d, person)
+    if since is None:
+        since = seen if seen and not run and d.is_open and not d.approval else 0
+    damage = None
+    for number, start in dict.fromkeys(((run or present, since), (present, 0))):
+        try:
+            change = await DiffView.of(installation, d, number, 0 if start == number else start)
+        except IdkmeshError as error:
+            damage = str(error)
+            continue
+        # A page that follows work in progress also shows attempts that fail, which nobody reads.
+        if is_idle(d) and change.run is d.candidate_run and change.since in (0, seen):
+            await in_thread(comparisons.mark_seen)(installation, d, person, change.run)
+        return ShownDiff(change, damage, seen, superseded(d, change.run))
+    return ShownDiff(damage=damage)

@@ -78,6 +78,7 @@ def test_comment_revise_read_what_changed_and_approve(shared_mesh, page):
     expect(file(page, "rates.py").get_by_label("Viewed")).not_to_be_checked()
     page.get_by_role("button", name="Approve", exact=True).click()
     expect(page.locator(".command")).to_have_text(f"git merge idkmesh/{name}")
+    expect(page.locator("#caption")).to_have_text("The whole change of run 2.")
     asked = git(shared_mesh.repo, "show", f"idkmesh/{name}:asked.txt")
     code = "rate_49 = old_price(49) + 1\nrate_50 = new_price(50) + 1"
     assert f"rates.py, lines 49-50: Call it price\n```\n{code}\n```" in asked
