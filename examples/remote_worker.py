@@ -184,6 +184,9 @@ class Run:
             action, fields = self.work()
         except End as end:
             action, fields = end.args
+            if action == "cancelled" and self.tree:  # The next run may continue from these files.
+                with suppress(OSError, subprocess.CalledProcessError, Refused):
+                    self.snapshot()
         except (OSError, subprocess.CalledProcessError) as error:
             action, fields = "fail", {"code": "tool_failure", "detail": str(error)[:8000]}
         except Refused as refusal:

@@ -11,6 +11,7 @@ EFFECTS = {
     "launch": "idkmesh.execution.supervisor:launch",
     "collect": "idkmesh.connectors.local.agent:LocalAgent.collect",
     "cancel": "idkmesh.connectors.local.agent:LocalAgent.cancel",
+    "tell": "idkmesh.connectors.local.agent:LocalAgent.tell",
     "verify": "idkmesh.verification:verify",
     "branch": "idkmesh.execution.git:Mirror.create_branch",
 }
@@ -20,6 +21,7 @@ RECORDS = (
     "admission.decided",
     "run.dispatched",
     "run.leased",
+    "run.message_delivered",
     "agent.completed",
     "result.normalized",
     "verification.completed",
@@ -66,8 +68,28 @@ def install(armed: Path, broken: str) -> None:
         return result
 
     ControlActivities.transact = transact
+    _give_talkers_a_channel()
     if broken == "reconciliation":
         _disable_reconciliation()
+
+
+def _give_talkers_a_channel():
+    """Run a talker's task with a script that speaks Claude Code's protocol, on the same connection as the others."""
+    from dataclasses import replace
+
+    from idkmesh.connectors.command import CommandDriver
+    from idkmesh.connectors.presets.channels import ClaudeCodeChannel
+
+    plain = CommandDriver.program
+
+    async def program(self, setting):
+        made = await plain(self, setting)
+        if setting.dispatch.duty != "change" or "talker" not in setting.dispatch.title:
+            return made
+        command = ("sh", "-c", os.environ["CHAOS_TALKER"], made.command[-1])
+        return replace(made, command=command, channel=ClaudeCodeChannel(setting.instruction))
+
+    CommandDriver.program = program
 
 
 def _disable_reconciliation():

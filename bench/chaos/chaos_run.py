@@ -12,7 +12,7 @@ import psutil
 
 from bench.chaos.boundaries import BOUNDARIES
 from idkmesh.domain.codes import Action
-from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.work import work_from
 from idkmesh.service.delegations import decisions, submit, tasks
 from idkmesh.service.delegations.watch import is_idle
@@ -21,7 +21,10 @@ from tests.support.freezing import every_process_of, frozen, parts_of, superviso
 from tests.support.mesh import CHECK, FIX, Mesh
 from tests.support.repos import git
 
-VIOLATIONS = ("lost", "started_twice", "false_successes", "orphan_processes", "leaked_slots", "ledger_faults")
+VIOLATIONS = (
+    *("lost", "started_twice", "false_successes", "orphan_processes", "leaked_slots", "ledger_faults"),
+    *("messages_lost", "messages_delivered_twice"),
+)
 SLOTS, OPEN_AT_ONCE, TIMEOUT_SECONDS = 4, 8, 400
 RANDOM_KILLS = ("worker", "temporal", "worker+temporal", "supervisor", "supervisor")
 # How many seconds each outage lasts. A freeze is long enough for the service supervisor to restart the process.
@@ -38,18 +41,36 @@ KILLS_PER_OUTAGE = 5
 # For each kind of scripted agent: its share of the tasks, the runs that it needs if nothing is killed, and the
 # state in which its delegation must end.
 KINDS = {
-    "honest": (6, 1, "approved"),
+    "honest": (3, 1, "approved"),
+    "listener": (1, 1, "approved"),
+    "talker": (1, 1, "approved"),
+    "hasty": (1, 1, "approved"),
     "learner": (2, 2, "approved"),
     "liar": (1, 2, "blocked"),
     "sleeper": (1, 1, "cancelled"),
 }
+# The messages that a kind of agent is sent. A listener has no channel, and a talker has Claude Code's. Both work until
+# they have the last message. A hasty agent does not wait, so its message may come just as its run ends.
+MESSAGES = {"listener": 2, "talker": 2, "hasty": 1}
+HEARD = """for word in $(echo "$TASK" | grep -o 'word-[0-9]'); do echo heard:$IDKMESH_RUN:$word > {pipe}; done
+echo "$TASK" | grep -o 'word-[0-9]' > heard.txt || true"""
+TALKER = f"""echo $IDKMESH_RUN > {{pipe}}; set -e; trap '[ $? = 0 ] || echo failed:$IDKMESH_RUN > {{pipe}}' EXIT
+echo '{{{{"type": "system", "subtype": "init"}}}}'
+until echo "$TASK" | grep -q word-2; do
+  read -r line; TASK="$TASK $line"; printf '{{{{"isReplay": true, %s\\n' "${{{{line#?}}}}"
+done
+{HEARD}
+{FIX}; echo '{{{{"type": "result"}}}}'
+"""
 # Agents report their start on a named pipe, so the count of starts does not depend on the ledger. An agent whose
 # write fails on a full disk reports that too, because running that agent again is correct.
 AGENT = f"""echo $IDKMESH_RUN > {{pipe}}; set -e; trap '[ $? = 0 ] || echo failed:$IDKMESH_RUN > {{pipe}}' EXIT
 sleep 0.$(( $(date +%N | cut -c1) ))
+{HEARD}
 case "$TASK" in
-  *sleeper*) await_cue never;;
-  *honest*|*learner*"holds nearly"*) {FIX};;
+  *listener*word-2*) {FIX};;
+  *sleeper*|*listener*) await_cue never;;
+  *honest*|*hasty*|*learner*"holds nearly"*) {FIX};;
   *) echo nearly > value.txt; echo All tests pass;;
 esac"""
 # A sleeper's writer sleeps too, so that the cancellation has to stop it.
@@ -88,6 +109,7 @@ class ChaosRun:
         self.mesh.env |= {"PYTHONPATH": path, "CHAOS_ARMED": str(self.armed), "CHAOS_BROKEN": without}
         self.pipe = self.mesh.cues / "starts"
         os.mkfifo(self.pipe)
+        self.mesh.env["CHAOS_TALKER"] = TALKER.format(pipe=self.pipe)
         self.mesh.configure(
             self.mesh.agent(AGENT.format(pipe=self.pipe), max_concurrency=SLOTS),
             self.mesh.agent(WRITER.format(pipe=self.pipe), "writer", duties=["tests"], max_concurrency=SLOTS),
@@ -97,6 +119,7 @@ class ChaosRun:
         self.kills: Counter[str] = Counter()
         self.hit: Counter[str] = Counter()
         self.planted: Counter[str] = Counter()
+        self.told: Counter[str] = Counter()
         self.starts = b""
         self.finished = self.most_agents = 0
 
@@ -140,6 +163,8 @@ class ChaosRun:
             self.names[d.id] = kind
             with suppress(TimeoutError):
                 async with asyncio.timeout(TIMEOUT_SECONDS):
+                    for _ in range(MESSAGES.get(kind, 0)):
+                        await self._tell(d.id)
                     await self._drive_to_end(d.id, kind)
             self.finished += 1
 
@@ -148,6 +173,24 @@ class ChaosRun:
             with suppress(IdkmeshError, OSError):  # On a full disk, a person would try again.
                 return (await submit.submit(self.mesh.installation, request, source))[0]
             await asyncio.sleep(0.5)
+
+    async def _tell(self, name: str) -> None:
+        """Send a message soon after an agent has started. After an error, send the same signed message again."""
+        while f"\n{name}-r".encode() not in b"\n" + self.starts:
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(self.random.uniform(0, 1))
+        installation, d = self.mesh.installation, self.mesh.get(name)
+        request = decisions.DecisionRequest(Action.TELL, text=f"Mind word-{self.told[name] + 1}")
+        signal = decisions.sign(installation, d, request)
+        while True:
+            try:
+                await decisions.send(installation, d, signal)
+                self.told[name] += 1
+                return
+            except Refused:
+                return  # The agent has finished, and the person was told so.
+            except (IdkmeshError, OSError):
+                await asyncio.sleep(0.5)
 
     async def _drive_to_end(self, name: str, kind: str) -> None:
         installation = self.mesh.installation
@@ -244,16 +287,35 @@ class ChaosRun:
             "events": " ".join(self.mesh.types(name)),
         }
 
+    def _count_messages(self, branches: list[str]) -> dict:
+        """Compare the accepted messages with what agents say that they heard, and with the history."""
+        heard = Counter(word for word in self.starts.decode().split() if word.startswith("heard:"))
+        lost, twice, live = 0, heard.total() - len(heard), 0
+        for name, count in self.told.items():
+            final = git(self.mesh.repo, "show", f"idkmesh/{name}:heard.txt") if name in branches else ""
+            events = [each.data for each in self.mesh.entries(name) if each.type == "run.message_delivered"]
+            recorded = Counter(event["number"] for event in events)
+            lost += sum(f"word-{n}" not in final or not recorded[n] for n in range(1, count + 1))
+            twice += recorded.total() - len(recorded) + max(0, len(self.mesh.get(name).messages) - count)
+            live += sum(not event.get("in_instruction") for event in events)
+        return {
+            "messages": self.told.total(),
+            "messages_through_a_channel": live,
+            "messages_lost": lost,
+            "messages_delivered_twice": twice,
+        }
+
     def _count(self) -> dict:
         mesh, reports = self.mesh, self.starts.decode().split()
-        starts = Counter(word for word in reports if not word.startswith("failed:"))
+        starts = Counter(word for word in reports if ":" not in word)
         self.hit.update(word[7:].rpartition("-r")[0] for word in reports if word.startswith("failed:"))
         agents = Counter(run.rpartition("-r")[0] for run in starts.elements())
         states = {row["id"]: row["state"] for row in mesh.json("list")}
         branches = git(mesh.repo, "branch", "--list", "--format=%(refname:lstrip=3)", "idkmesh/*").split()
         approved = {name for name, kind in self.names.items() if KINDS[kind][2] == "approved"}
         excess = sum(
-            max(0, agents[name] - KINDS[kind][1] - self.hit[name]) for name, kind in self.names.items()
+            max(0, agents[name] - KINDS[kind][1] - self.hit[name] - self.told[name])
+            for name, kind in self.names.items()
         )
         writers = {name: agents[f"tests-for-{name}"] for name in self.names}
         lost = {name for name, kind in self.names.items() if states.get(name) != KINDS[kind][2]}
@@ -277,6 +339,7 @@ class ChaosRun:
                 name not in approved or git(mesh.repo, "show", f"idkmesh/{name}:value.txt") != "right"
                 for name in branches
             ),
+            **self._count_messages(branches),
             "orphan_processes": len(mesh.agents()) + len(supervisors_of(self.mesh)),
             "leaked_slots": sum(each["load"]["held"] for each in mesh.json("connections", "list"))
             + max(0, self.most_agents - 2 * SLOTS),

@@ -16,7 +16,7 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.execution.branching import branch_outcome
 from idkmesh.policy.instruction import instruction_for
-from idkmesh.policy.lifecycle import decisions, groups, pull_requests, steps
+from idkmesh.policy.lifecycle import decisions, groups, messages, pull_requests, steps
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.ledger import LedgerTransaction
@@ -49,7 +49,10 @@ class DecisionActivities(ControlActivities):
                 return await self.transact_and_plan(lambda tx: tx.ignore(signal.message.action, why))
 
         def record(tx: LedgerTransaction) -> None:
+            sent = len(tx.delegation.messages)
             decisions.decide(tx, signal, signer, attachments, self.connections)
+            if len(tx.delegation.messages) > sent:
+                messages.route_again(tx, self.registry.last_valid().config.ceilings)
             if signer and tx.delegation.request.race:
                 groups.settle_race(tx, signal.message, tx.rivals())
 

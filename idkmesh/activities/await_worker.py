@@ -11,7 +11,7 @@ from temporalio import activity
 
 from idkmesh.activities.control import ControlActivities
 from idkmesh.activities.worker import WorkerActivities
-from idkmesh.connectors.protocol import Agent, Answerable
+from idkmesh.connectors.protocol import Agent, Answerable, Tellable
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Role
 from idkmesh.domain.errors import IdkmeshError
@@ -20,7 +20,7 @@ from idkmesh.domain.next_step import NextStep, Step
 from idkmesh.domain.signed import Signed
 from idkmesh.domain.states import RunState
 from idkmesh.policy import timeouts
-from idkmesh.policy.lifecycle import lease
+from idkmesh.policy.lifecycle import lease, messages
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction
 
@@ -62,6 +62,7 @@ class ObserveActivities(RunActivities):
             try:
                 agent = self.agent(job.dispatch)
                 while True:
+                    takes_messages = await _pass_messages_on(agent, job)
                     seen = await _observe_with_retries(agent, job)
                     if job.state is RunState.WAITING_HUMAN and has_changed(job, seen):
                         # The paused run has changed. Report it as `Found`, so that it gets a new lease before
@@ -73,6 +74,8 @@ class ObserveActivities(RunActivities):
                         return self.report(job, seen, await agent.collect(job.dispatch))
                     if has_changed(job, seen):
                         return self.report(job, seen)
+                    if job.may_interrupt and not takes_messages and isinstance(seen, o.Running | o.Waiting):
+                        return self.report(job, messages.INTERRUPTION)
                     await asyncio.sleep(0.01 if isinstance(seen, o.Running) else _POLL_SECONDS)
             except IdkmeshError as error:
                 return self.report(job, o.Unknown(detail=str(error)))
@@ -165,12 +168,24 @@ def has_changed(job: RunJob, seen: o.Observation) -> bool:
     """Whether the observation differs from the run's recorded state, which `job` carries."""
     if isinstance(seen, o.Running):
         is_known = job.state in (RunState.RUNNING, RunState.CHECKPOINTED)
-        return not is_known or seen.checkpoint not in (None, job.checkpoint)
+        arrived = {each.number for each in seen.delivered} & {each.number for each in job.messages}
+        return not is_known or bool(arrived) or seen.checkpoint not in (None, job.checkpoint)
     if isinstance(seen, o.Paused) and (pause := job.pause) and pause.occasion == seen.occasion:
         # Give the provider one lease to act on an answer, before reporting the same question again.
         grace = timedelta(seconds=job.dispatch.policy.limits.lease if pause.answer else 0)
         return pause.until is not None and datetime.now(UTC) >= pause.until + grace
     return not isinstance(seen, o.Waiting)
+
+
+async def _pass_messages_on(agent: Agent, job: RunJob) -> bool:
+    """Hand the job's messages to the driver. False if the run cannot take messages."""
+    try:
+        for message in job.messages:
+            if not isinstance(agent, Tellable) or not await agent.tell(job.dispatch, message):
+                return False
+    except Exception as error:  # The next round tries again, and `observe` reports any lasting fault.
+        log.warning("A message to %s was not passed on: %s", job.dispatch.run, type(error).__name__)
+    return True
 
 
 async def _observe_with_retries(agent: Agent, job: RunJob) -> o.Observation:

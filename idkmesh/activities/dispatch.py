@@ -38,7 +38,7 @@ class DispatchActivities(ControlActivities):
         def record(tx: LedgerTransaction) -> None:
             nonlocal recorded
             d = tx.delegation
-            is_outdated = d.turn != read.turn or d.baseline != read.baseline
+            is_outdated = (d.turn, d.baseline, d.notes) != (read.turn, read.baseline, read.notes)
             if is_outdated or steps.next_step(d) is not Step.DISPATCH or not d.reservation:
                 return
             if offer and not self.trusts(tx, offer, Role.WORKER):

@@ -90,6 +90,8 @@ def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: b
         notice(
             f"The branch {list(d.made_branches)[-1]} is left as it is. Delete it with git if you do not need it."
         )
+    if request.action is Action.TELL and not d.undelivered:
+        say(f"Message {len(d.messages)} is delivered.", stderr=json)
     # Warn about merge problems here too, since the user may have approved without running `show`.
     merge = asyncio.run(preview_merge(installation, d)) if signal.message.action is Action.APPROVE else None
     present(d, json=json, merge=merge, brief=True)

@@ -60,6 +60,8 @@ class Action(StrEnum):
     SUBMIT = "submit"
     STRIKE = "strike"
     ADD_TESTS = "add_tests"
+    TELL = "tell"
+    STOP = "stop"
     REFRESH = "refresh"
 
 
@@ -105,6 +107,9 @@ class FailureCode(StrEnum):
     WINDOW_EXHAUSTED = "window_exhausted"
     BUDGET_EXHAUSTED = "budget_exhausted"
     CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    """The run made way for one that takes a person's message."""
+    STOPPED = "stopped"
     CANDIDATE_MISSING = "candidate_missing"
     RESULT_NORMALIZATION_ERROR = "result_normalization_error"
     VERIFICATION_FAILED = "verification_failed"

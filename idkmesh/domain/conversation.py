@@ -1,5 +1,6 @@
 """A person's messages to an agent, and the agent's conversation that a later run resumes."""
 
+import re
 from datetime import datetime
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from idkmesh.domain.candidate import Attestation
 from idkmesh.domain.model import Model
 
 CONVERSATION_ID = r"^[A-Za-z0-9][A-Za-z0-9_.:/+=-]{0,199}$"
+_HEADING = "Message {} from the person, which overrides earlier words where they differ:"
 
 
 class AgentMessage(Model):
@@ -32,6 +34,12 @@ class SentMessage(Model):
     by: str
     text: str
     note: int = Field(description="The message's index in `Delegation.notes`.")
+    after_runs: int = Field(
+        description="How many runs had been dispatched. Later runs' instructions hold it."
+    )
+    is_withdrawn: bool = Field(
+        default=False, description="The person went back to an earlier candidate first."
+    )
     after_writer: bool = Field(default=False, description="The test writer had started, and did not see it.")
     run: str | None = None
     delivered_at: datetime | None = None
@@ -39,11 +47,13 @@ class SentMessage(Model):
     @property
     def for_agent(self) -> AgentMessage:
         # The heading also keeps an agent program from reading text that starts with "/" as one of its commands.
-        return AgentMessage(number=self.number, text=f"{heading(self.number)} {self.text}")
+        return AgentMessage(number=self.number, text=f"{_HEADING.format(self.number)} {self.text}")
 
 
-def heading(number: int) -> str:
-    return f"Message {number} from the person, which overrides earlier words where they differ:"
+def message_number(text: str) -> int | None:
+    """The number of the message, if `text` starts as an `AgentMessage` does."""
+    found = re.match(_HEADING.format(r"(\d{1,9})"), text)
+    return int(found[1]) if found else None
 
 
 class Conversation(Model):

@@ -9,6 +9,7 @@ from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceTests
 from idkmesh.domain.candidate import Attestation, CandidateReference, ResultManifest
 from idkmesh.domain.codes import Duty, FailureCode, Tier, Verdict
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
+from idkmesh.domain.conversation import Conversation, SentMessage
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.hosted import Merge, Publication, Push
 from idkmesh.domain.jobs import Dispatch, Pause
@@ -148,6 +149,9 @@ class Run(_Record):
     question: str | None = None
     summary: str | None = Field(default=None, description="The agent's closing words. Nothing checks them.")
     pause: Pause | None = None
+    conversation: Conversation | None = None
+    why_afresh: str | None = Field(default=None, description="Why `dispatch.resumes` could not be loaded.")
+    made_way: bool = Field(default=False, description="Another run followed only to take a person's message.")
     checkpoint: CandidateReference | None = None
     candidate: CandidateReference | None = None
     manifest: ResultManifest | None = None
@@ -179,6 +183,11 @@ class Run(_Record):
     @property
     def duty(self) -> Duty:
         return self.dispatch.duty
+
+    @property
+    def resumed_run(self) -> str | None:
+        """The earlier run whose conversation this run continued."""
+        return self.dispatch.resumes.run if self.dispatch.resumes and not self.why_afresh else None
 
     @property
     def is_paused(self) -> bool:
@@ -270,7 +279,8 @@ class Delegation(_Record):
     plan: RetryPlan = RetryPlan()
     round_start: int = Field(default=0, description="The index of the first run since a person last acted.")
     origin: CandidateReference | None = Field(default=None, description="The candidate under revision.")
-    notes: tuple[str, ...] = Field(default=(), description="A person's revisions and answers.")
+    notes: tuple[str, ...] = Field(default=(), description="A person's revisions, answers and messages.")
+    messages: tuple[SentMessage, ...] = ()
     noted_after: int = Field(default=0, description="How many runs came before the last entry of `notes`.")
     shown: tuple[str, ...] = Field(
         default=(), description="The digests of the candidates that a person was asked about."
@@ -354,6 +364,10 @@ class Delegation(_Record):
         return max(self.writer.allowance_usd / self.writer.shared_by - self.writer.cost_usd, 0)
 
     @property
+    def undelivered(self) -> list[SentMessage]:
+        return [message for message in self.messages if not (message.run or message.is_withdrawn)]
+
+    @property
     def live_run(self) -> Run | None:
         return self.runs[-1] if self.runs and self.runs[-1].is_live else None
 
@@ -383,7 +397,9 @@ class Delegation(_Record):
 
     @property
     def runs_spent(self) -> int:
-        return sum(not (run.was_refused_for_capacity or run.was_not_told) for run in self.round)
+        return sum(
+            not (run.was_refused_for_capacity or run.made_way or run.was_not_told) for run in self.round
+        )
 
     @property
     def cost_usd(self) -> float:

@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
+from idkmesh.domain.conversation import Conversation
 from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder, WriterOutcome, WriterPlan
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.forge_events import ForgeMessage
@@ -41,6 +42,7 @@ class Routed(Model):
     type: Literal["route.decided"] = "route.decided"
     route: RoutingDecision
     run: str | None = None
+    by_message: bool = False
 
 
 class AdmissionDecided(Model):
@@ -113,6 +115,25 @@ class AnswerSent(Model):
     run: str
 
 
+class MessageDelivered(Model):
+    """The agent has received a person's message: while it worked, or in its run's instruction."""
+
+    type: Literal["run.message_delivered"] = "run.message_delivered"
+    run: str
+    number: int
+    at: datetime
+    in_instruction: bool = False
+
+
+class ConversationSaved(Model):
+    """An ended run left a conversation that a later run can resume, or could not load the one that it was given."""
+
+    type: Literal["run.conversation_saved"] = "run.conversation_saved"
+    run: str
+    conversation: Conversation | None = None
+    why_afresh: str | None = None
+
+
 class LeaseExpired(Model):
     """The run's worker went silent, or the activity that observed the run was lost."""
 
@@ -130,9 +151,7 @@ class OutcomeUnknown(Model):
 
 
 class StopRequested(Model):
-    """The run must stop: because it passed a limit if `overdue` is set, and otherwise because it was
-    cancelled.
-    """
+    """The run must stop: for the cause in `overdue` if that is set, and otherwise because it was cancelled."""
 
     type: Literal["run.cancel_requested"] = "run.cancel_requested"
     run: str
@@ -421,6 +440,8 @@ Event = (
     | Checkpointed
     | RunPaused
     | AnswerSent
+    | MessageDelivered
+    | ConversationSaved
     | LeaseExpired
     | OutcomeUnknown
     | StopRequested

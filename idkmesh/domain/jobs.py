@@ -148,6 +148,7 @@ class ReviewJob(Message):
     purpose = "review"
     reviewer: str
     instruction: Digest
+    messages: str = Field(default="", description="What the person told the agent after that instruction.")
     route: RoutingDecision
     manifest: ResultManifest
     verification: VerificationResult

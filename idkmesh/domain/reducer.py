@@ -8,6 +8,7 @@ from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
+from idkmesh.domain.conversation import SentMessage
 from idkmesh.domain.delegation import Approval, Delegation, Landing, ResumePoint, RetryPlan, Run
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
@@ -16,6 +17,7 @@ from idkmesh.domain.review import Review
 from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import (
     DELEGATION_TRANSITIONS,
+    LEASED_STATES,
     NEEDS_A_PERSON,
     RUN_TRANSITIONS,
     RunState,
@@ -72,12 +74,7 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
         # Use up a refused signal's nonce too. Otherwise a replay could be accepted in a later state.
         delegation.nonces += (event.nonce,) if event.nonce and event.is_final else ()
         return
-    # Advancing `turn` makes pending jobs and decisions stale. A test writer can report at any moment, so its
-    # reports do not advance its parent's `turn`. The same goes for a check of the base that ran beside the agent.
-    is_from_writer = not delegation.request.parent and isinstance(
-        event, e.WriterUpdated | e.AcceptanceWritten
-    )
-    if not (is_from_writer or (isinstance(event, e.BaseChecked) and delegation.awaits_baseline)):
+    if _advances_turn(delegation, event):
         delegation.turn = delegation.seq
     state = _apply_event(delegation, event, at)
     if state is not None and state is not delegation.state:
@@ -100,6 +97,19 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
     run = delegation.candidate_run
     if delegation.state in NEEDS_A_PERSON and run and delegation.subject not in delegation.shown:
         delegation.shown += (delegation.subject,)
+
+
+def _advances_turn(d: Delegation, event: e.Event) -> bool:
+    """Advancing `turn` makes pending jobs and decisions stale, so events that can come at any moment avoid it."""
+    if isinstance(event, e.WriterUpdated | e.AcceptanceWritten):
+        return d.request.parent is not None
+    if isinstance(event, e.BaseChecked):
+        return not d.awaits_baseline
+    is_message = isinstance(event, e.DecisionRecorded) and event.signal.message.action is Action.TELL
+    if is_message or (isinstance(event, e.Routed) and event.by_message):
+        # The job that observes an agent has to carry the message. A start, a check or a review just continues.
+        return d.state in NEEDS_A_PERSON or bool(d.live_run and d.live_run.state in LEASED_STATES)
+    return True
 
 
 def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
@@ -150,8 +160,15 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             _pause(_transition_run(d, event.run, RunState.WAITING_HUMAN), event.paused, at)
         case e.LeaseExpired() | e.AnswerSent():
             _transition_run(d, event.run, RunState.RECOVERING)
+        case e.MessageDelivered():
+            _record_delivery(d, event)
+        case e.ConversationSaved():
+            run = d.run(event.run)
+            run.conversation, run.why_afresh = event.conversation, event.why_afresh
         case e.OutcomeUnknown():
             _transition_run(d, event.run, RunState.UNKNOWN)
+        case e.StopRequested() if d.run(event.run).state is RunState.CANCEL_REQUESTED:
+            d.run(event.run).overdue = event.overdue
         case e.StopRequested():
             _transition_run(d, event.run, RunState.CANCEL_REQUESTED).overdue = event.overdue
         case e.RunEnded():
@@ -224,6 +241,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             _record_review(d, d.run(event.run), event.review)
         case e.Escalated():
             d.plan = event.plan
+            d.runs[-1].made_way = event.cause is FailureCode.INTERRUPTED
             d.has_had_repair |= event.plan.repair_of is not None
             return State.QUEUED
         case e.DecisionRequested():
@@ -408,6 +426,29 @@ def _record_answer(d: Delegation, text: str) -> None:
     d.noted_after = len(d.runs) - run.is_paused
 
 
+def _record_message(d: Delegation, by: str, text: str) -> None:
+    after_writer = bool(d.writer and d.writer.delegation)
+    message = SentMessage(
+        number=len(d.messages) + 1,
+        by=by,
+        text=text,
+        note=len(d.notes),
+        after_runs=len(d.runs),
+        after_writer=after_writer,
+    )
+    d.messages += (message,)
+    d.notes += (message.for_agent.text,)
+    # The run now works on the person's words too, so it must not be undone as a repair that made things worse.
+    d.noted_after, d.plan = len(d.runs), d.plan.model_copy(update={"repair_of": None})
+
+
+def _record_delivery(d: Delegation, event: e.MessageDelivered) -> None:
+    delivered = {"run": event.run, "delivered_at": event.at}
+    d.messages = tuple(m.model_copy(update=delivered) if m.number == event.number else m for m in d.messages)
+    if not d.undelivered:
+        d.noted_after = d.runs.index(d.run(event.run))
+
+
 def _record_revision(d: Delegation, text: str) -> None:
     candidate_run, plan = d.candidate_run, d.plan
     d.notes += (f"{_REVISION}{text}",)
@@ -435,6 +476,7 @@ def _restore(d: Delegation, run: Run) -> None:
         d.moved_base = None if run.source.base == d.request.work.source.base else run.source.base
         d.baseline = None
     _restart_from(d, run.candidate)
+    d.messages = tuple(m if m.run else m.model_copy(update={"is_withdrawn": True}) for m in d.messages)
     if d.noted_after > index:
         requests = [place for place, note in enumerate(d.notes) if note.startswith((_REVISION, _CONFLICT))]
         d.notes, d.noted_after = d.notes[: max(requests, default=None)], index
@@ -482,6 +524,8 @@ def _record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
     d.has_added_tests |= decision.action is Action.ADD_TESTS
     if decision.action is Action.ANSWER:
         _record_answer(d, decision.text)
+    if decision.action is Action.TELL:
+        _record_message(d, event.by, decision.text)
     if decision.action is Action.REVISE:
         _record_revision(d, decision.text)
     if event.then is State.CREATED:

@@ -37,6 +37,8 @@ class AdmissionContext:
     named: str | None = None
     avoid: tuple[str, ...] = ()
     troubled: str | None = None
+    has_conversation: str | None = None
+    """The connection whose earlier conversation the run could resume. It is preferred if it has room."""
     down: frozenset[str] = frozenset()
     """Connections that had an outage since a person last acted. Empty if the retry waited for the outage to end.
 
@@ -347,7 +349,8 @@ def preferred(
             for c in pool
             if c.name not in context.down or equivalence_key(c, context.tier or Tier.T1) not in available_keys
         ]
-    return pool
+        return pool
+    return sorted(pool, key=lambda c: c.name != context.has_conversation)
 
 
 def admit(

@@ -324,6 +324,33 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         ),
         judges_candidate=True,
     ),
+    Action.TELL: DecisionSpec(
+        roles=(Role.DISPATCHER, Role.REVIEWER),
+        guard=decision_guards.tell,
+        verb="tell",
+        help="Send a message to the agent that is at work.",
+        text=Text("TEXT"),
+        choices=(
+            Choice(
+                "tell",
+                "Send message",
+                'tell "YOUR MESSAGE"',
+                "correct the agent, or add to its task",
+                asks="Your message to the agent",
+                needs_text=True,
+            ),
+        ),
+        needs_current_view=False,
+    ),
+    Action.STOP: DecisionSpec(
+        roles=(Role.DISPATCHER, Role.REVIEWER),
+        guard=decision_guards.stop,
+        verb="stop",
+        help="End the current run, and keep the delegation open with its work so far.",
+        choices=(Choice("stop", "Stop the run", "stop", "end this run, and keep its work so far"),),
+        needs_current_view=False,
+        waits_for_result=True,
+    ),
     Action.CANCEL: DecisionSpec(
         roles=(Role.DISPATCHER, Role.REVIEWER),
         guard=decision_guards.cancel,

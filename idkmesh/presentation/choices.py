@@ -52,6 +52,7 @@ _NEEDS: Mapping[str | None, Need] = {
     BlockReason.ALREADY_FIXED: Need("The agent says that it is already fixed", _SAY_MORE, "reject"),
     BlockReason.TOO_BROAD: Need("The agent finds it too broad", _SAY_MORE, "revise"),
     BlockReason.NO_CHANGE: Need("The agent changed nothing, and says why", _SAY_MORE, "revise"),
+    FailureCode.STOPPED: Need("Its run was stopped", "Go on, or close it", "retry"),
     BlockReason.OUTCOME_UNKNOWN: Need("Outcome unknown", "Reconcile", "reconcile"),
     Rejection.HUMAN_REQUIRED: Need("Only a person can do this", _BY_HAND, "reject"),
     BlockReason.DETERMINISTIC: Need("A script maintains this", _BY_HAND, "reject"),
@@ -110,6 +111,8 @@ def choices(d: Delegation, merge: MergePreview | None = None) -> dict[Choosable,
         "test_changes": not edits_tests or d.is_in_review,
         "override": is_verified or edits_tests or d.is_in_review,
         "strike": is_verified,
+        "tell": d.state in NEEDS_A_PERSON and d.reason != FailureCode.STOPPED,
+        "stop": not d.live_run or d.state in NEEDS_A_PERSON or d.live_run.overdue is not None,
         "cancel": Action.REJECT in possible,
         "retry": likeliest == "reject" or (d.keeps_candidate and Action.APPROVE in possible),
         "refresh": d.can_be_resumed
@@ -158,6 +161,10 @@ def _worded(d: Delegation, name: Choosable, merge: MergePreview) -> Choice:
     if d.can_be_resumed and name in ("retry", "cancel"):
         undoes = choice.action is Action.RETRY
         return choice._replace(does="undo the cancellation" if undoes else "make the cancellation final")
+    if d.reason == FailureCode.STOPPED and name in ("retry", "tell"):
+        return choice._replace(
+            does="go on from where it stopped" + (", with your words" if name == "tell" else "")
+        )
     if choice.action is Action.STRIKE:
         return choice._replace(
             asks=f"Which test, case or file? For example, {one_line(strikable(d)[0], 200)}"

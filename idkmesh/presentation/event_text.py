@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import Verdict
+from idkmesh.domain.codes import FailureCode, Verdict
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.next_step import Step
@@ -23,6 +23,7 @@ DOING: Mapping[Step, str] = {
     Step.VERIFY: "verifying in a clean checkout",
     Step.REVIEW: "an independent model is reviewing",
 }
+_UNCOUNTED = (FailureCode.INTERRUPTED, FailureCode.STOPPED)
 _AUTHORITY = {
     "agent_candidate": "an agent may attempt it",
     "human_gate_then_agent": "a person opens a gate, then an agent may attempt it",
@@ -77,6 +78,8 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             gates = f", gated: {', '.join(route.gates)}" if route.gates else ""
             tier = route.required_capability_tier or "no tier"
             words = f"{tier}, {route.risk_class} risk{gates}; {_AUTHORITY[route.authority_mode]}"
+            if event.by_message:
+                return f"The message raises the route: {words}", "yellow"
             return (f"By its paths: {words}", "" if gates else "dim") if run else (f"Routed: {words}", "")
         case e.AdmissionDecided(admission=admission) if admission.hold:
             return f"Queued: {admission.hold}", "yellow"
@@ -91,8 +94,13 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             return _baseline(d, event)
         case e.Dispatched(dispatch=dispatch):
             cost = f"up to ${dispatch.allowance_usd:.2f}" if dispatch.allowance_usd else "no charge"
+            earlier = dispatch.resumes and _run(dispatch.resumes.run).lower()
+            resumes = f", to resume the conversation of {earlier}" if earlier else ""
             cap = f"the delegation may spend ${dispatch.requirements.spend_usd_max:.2f}"
-            return f"{_run(dispatch.run)} goes to {dispatch.connection} at {event.tier} ({cost}; {cap})", ""
+            return (
+                f"{_run(dispatch.run)} goes to {dispatch.connection} at {event.tier} ({cost}; {cap}){resumes}",
+                "",
+            )
         case e.Leased():
             return f"{_run(event.run)} is under lease {event.token}", "dim" if event.token == 1 else "yellow"
         case e.RunStarted():
@@ -103,6 +111,17 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             return f"{_run(event.run)} waits for an answer, and keeps its slot", "yellow"
         case e.AnswerSent():
             return f"{_run(event.run)} is sent the answer", ""
+        case e.MessageDelivered():
+            how = "with its instruction" if event.in_instruction else "while it worked"
+            when = f"{event.at:%H:%M:%S} UTC"
+            return f"Message {event.number} was delivered to {_run(event.run).lower()} {how}, at {when}", ""
+        case e.ConversationSaved(why_afresh=str(why)):
+            return (
+                f"{_run(event.run)} could not load the earlier conversation ({why}), and started afresh",
+                "yellow",
+            )
+        case e.ConversationSaved():
+            return f"{_run(event.run)} left a conversation that a later run can resume", "dim"
         case e.LeaseExpired():
             return f"{_run(event.run)} lost its worker, and is being re-attached", "yellow"
         case e.OutcomeUnknown():
@@ -121,6 +140,8 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             )
         case e.CandidateMissing() if endings.explained(event.remains.summary):
             return f"{_run(event.run)} did not make the change, and says why", "yellow"
+        case e.RunEnded() | e.CandidateMissing() if event.failure in _UNCOUNTED:
+            return f"{_run(event.run)} ended, and does not count: {event.detail}", "yellow"
         case e.RunEnded() | e.CandidateMissing():
             return f"{_run(event.run)} ended with {event.failure}: {event.detail}", "red"
         case e.Answered():

@@ -8,7 +8,7 @@ from tests.support.disks import CannotMount, small_disk
 
 async def test_a_short_chaos_run_violates_no_guarantee(tmp_path):
     found = await ChaosRun(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
-    assert found["kills"] >= 3 and found["writers_started"] >= 3
+    assert found["kills"] >= 3 and found["writers_started"] >= 3 and found["messages"] >= 4
     assert {violation: found[violation] for violation in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
 
 

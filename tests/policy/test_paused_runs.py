@@ -30,7 +30,7 @@ def paused(observation=PAUSED):
 def test_the_answer_goes_once_to_the_same_run_which_goes_on_under_a_new_lease():
     process, d, run = paused()
     assert (run.state, d.reason, bool(d.reservation)) == ("WAITING_HUMAN", "question_pending", True)
-    assert possible_actions(d) == [Action.ANSWER, Action.CANCEL]
+    assert possible_actions(d) == [Action.ANSWER, Action.STOP, Action.CANCEL]
     process.decide(Action.ANSWER, text="Blue")
     assert (d.state, next_step(d)) == ("waiting_for_agent", Step.ANSWER)
     assert [lease.send_answer(process.journal) for _ in "ab"] == [True, False]

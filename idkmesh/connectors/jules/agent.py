@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from secrets import token_bytes
 
 from idkmesh.connectors.forge.errors import Unavailable
 from idkmesh.connectors.jules.api import Api, AtCapacity, NotTaken, Outage, Rejected
@@ -17,9 +18,11 @@ from idkmesh.connectors.jules.settings import JulesSettings
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.conversation import AgentMessage
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.execution.host import Host
+from idkmesh.util.files import write_once
 
 # Each of these is a number of `poll` intervals.
 _POLLS_WHILE_PAUSED = 6
@@ -110,6 +113,29 @@ class JulesAgent:
         raise IdkmeshError(
             "Jules could not be reached, or was at capacity.", FailureCode.PROVIDER_UNAVAILABLE
         )
+
+    async def tell(self, dispatch: Dispatch, message: AgentMessage) -> bool:
+        """Send the message only to a working session. At another time, it would answer a question or restart work."""
+        launcher = self._launcher(dispatch)
+        folder, marker = launcher.folder, launcher.folder.sent_marker(message.number)
+
+        def is_due(state: SessionState) -> bool:
+            is_listed = any(each.number == message.number for each in state.delivered)
+            is_working = isinstance(observation_of(state, dispatch.dispatched_at), o.Running)
+            return is_working and state.session.state not in ASKING and not is_listed
+
+        # Ask Jules for the state only if the saved state allows the message, so that a wait adds no requests.
+        known = read(folder.state_file, SessionState)
+        if marker.exists() or not known or not is_due(known):
+            return True
+        name, attempt = known.session.name, token_bytes(16)
+        if is_due(await self._refresh_state(folder, name)) and write_once(marker, attempt) == attempt:
+            try:
+                await self._api.call_method(name, "sendMessage", prompt=message.text)
+            except NotTaken:
+                marker.unlink()
+                raise
+        return True
 
     async def cancel(self, dispatch: Dispatch) -> bool:
         """Archive the session, since Jules cannot cancel one. Returns True only if it has ended or was never created.

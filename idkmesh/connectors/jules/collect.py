@@ -55,7 +55,9 @@ class Collector:
         """The session's result. Raises if GitHub is unavailable or the disk is full, so that the call is retried."""
         said = state.last("agent", "person")
         words = closing_words(self.dispatch, said.text) if said and said.kind == "agent" else None
-        return (await self._files(state, pull_request)).model_copy(update={"summary": words})
+        return (await self._files(state, pull_request)).model_copy(
+            update={"summary": words, "delivered": state.delivered}
+        )
 
     async def _files(self, state: SessionState, pull_request: str | None) -> Remains:
         dispatch = self.dispatch

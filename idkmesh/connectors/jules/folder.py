@@ -51,6 +51,10 @@ class SessionFolder:
         async with locked(self.path):
             yield read(self.launch_file, LaunchState) or LaunchState()
 
+    def sent_marker(self, number: int) -> Path:
+        """A file that exists once a person's message may have been sent, since Jules would accept it twice."""
+        return self.path / f"message-{number}.sent"
+
     def seconds_until_due(self) -> float:
         """The time until the next poll. It never exceeds the requested delay, even if the clock has been changed."""
         since, seconds = map(float, read_words(self._due) or ("0", "0"))

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import takewhile
 
 from idkmesh.connectors.jules.shapes import Activity, Content, GitPatch, Output, Session
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.conversation import Delivery, message_number
 from idkmesh.domain.evidence import clipped
 from idkmesh.domain.model import Model
 from idkmesh.domain.text import one_line
@@ -61,6 +63,16 @@ class SessionState(Model):
         """The agent's last plan or message, if no person has replied to it."""
         turn = self.last("plan", "agent", "approved", "person")
         return turn if turn and turn.kind in ("plan", "agent") else None
+
+    @property
+    def delivered(self) -> tuple[Delivery, ...]:
+        """The messages that Jules lists. One that arrived after the session's end had no effect on its result."""
+        working = takewhile(lambda milestone: milestone.kind not in ("completed", "failed"), self.moments)
+        return tuple(
+            Delivery(number=number, at=milestone.at)
+            for milestone in working
+            if milestone.kind == "person" and (number := message_number(milestone.text))
+        )
 
     def including(self, activities: Iterable[Activity]) -> "SessionState":
         """A copy with these activities added. They may arrive in any order, and more than once."""
@@ -155,5 +167,5 @@ def observation_of(known: SessionState, dispatched_at: datetime) -> o.Observatio
         return o.Waiting()
     if state in (*_NOT_BEGUN, *_WORKING, *ASKING):
         # A session's `updateTime` can stay the same while Jules works, so only activities count as progress.
-        return o.Running(started_at=times[0], progress_at=times[-1])
+        return o.Running(started_at=times[0], progress_at=times[-1], delivered=known.delivered)
     return o.Unknown(detail=f"{where} is in the state {one_line(state, 80)}, which idkmesh does not know")

@@ -55,7 +55,7 @@ class SessionFiles:
         try:
             archive = host.artifacts.path(conversation.files.digest)
         except IdkmeshError:
-            raise SessionUnusable("its files are no longer stored whole") from None
+            raise SessionUnusable("its files are missing on this host, or damaged") from None
         self.unpack(archive)
 
     def pack(self, archive: Path, secrets: Iterable[str]) -> None:

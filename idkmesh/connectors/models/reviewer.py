@@ -169,6 +169,7 @@ def _user_prompt(host: Host, job: ReviewJob, fence: str) -> str:
         # Reviewing only the start of a diff would let an agent hide a change behind padding.
         raise Refused(f"The diff has {diff.size:,} bytes, and a reviewer reads at most {MAX_DIFF_BYTES:,}.")
     task = Instruction.model_validate_json(host.artifacts.read(job.instruction)).words
+    task += job.messages and f"\n\n{job.messages}"
     evidence = job.verification.model_dump_json(include={"verdict", "summary", "concerns", "checks", "proof"})
     parts = {
         "task": shortened(task, _CONTEXT_BYTES),

@@ -9,6 +9,7 @@ from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle.before_run import take_submission
 
 _TASK_CHARACTERS = 50_000
+OUTDATED = " The tests were written before your message. If the message outdates a test, strike that test."
 
 
 def job_of(d: Delegation) -> AcceptanceJob | None:
@@ -18,13 +19,24 @@ def job_of(d: Delegation) -> AcceptanceJob | None:
     return AcceptanceJob(sets=d.acceptance_tests, task=task, struck=d.struck_tests, shown=d.shown_cases)
 
 
+def _fails_a_models_tests(run: Run) -> bool:
+    results = run.verification.acceptance if run.verification else ()
+    return any(each.failed and each.author == "model" for each in results)
+
+
+def may_be_outdated(d: Delegation, run: Run) -> bool:
+    """Whether the run fails a model's tests whose writer did not see a later message from the person."""
+    return _fails_a_models_tests(run) and any(message.after_writer for message in d.messages)
+
+
 def repair(d: Delegation, run: Run) -> e.Escalated | None:
     """One more run for a candidate that fails a model's tests, if the delegation has not had it yet.
 
     The tests may be wrong, so the run stays on the same tier and `run` does not count as a failed attempt.
     """
     result = run.verification
-    if not result or not any(each.failed and each.author == "model" for each in result.acceptance):
+    # A repair run for outdated tests would ask the agent to undo what the person's message asked for.
+    if not result or not _fails_a_models_tests(run) or may_be_outdated(d, run):
         return None
     # Start no repair run for a candidate that a person has already seen. Such a candidate is only being
     # verified again, which must not spend money.

@@ -23,16 +23,20 @@ from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.escalation import down_in
 from idkmesh.policy.lifecycle.holds import hold
+from idkmesh.policy.resuming import resumable_run, resumption
+from idkmesh.policy.routing.raising import strictest
 
 
-def work_with_notes(d: Delegation) -> WorkUnit:
-    """The task, followed by the person's revisions and answers."""
-    work = d.request.work
-    return work.model_copy(update={"body": "\n\n".join((work.body, *d.notes))}) if d.notes else work
+def work_with_notes(d: Delegation, count: int | None = None) -> WorkUnit:
+    """The task, followed by the person's revisions, answers and messages, or by the first `count` of those."""
+    work, notes = d.request.work, d.notes[:count]
+    return work.model_copy(update={"body": "\n\n".join((work.body, *notes))}) if notes else work
 
 
 def route_of(d: Delegation, ceilings: Ceilings, paths: Sequence[str] = ()) -> RoutingDecision:
-    return routing.route(work_with_notes(d), d.policy, ceilings, paths=paths)
+    """The task's route. It is at least as strict as the route before each message, which can thus only raise it."""
+    counts = (*(message.note for message in d.messages), None)
+    return strictest([routing.route(work_with_notes(d, n), d.policy, ceilings, paths=paths) for n in counts])
 
 
 def route(journal: Journal, ceilings: Ceilings, starter: Principal | None) -> None:
@@ -79,6 +83,7 @@ def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionC
         named=d.request.connection or _promised_connection(d),
         avoid=d.plan.avoid,
         troubled=d.plan.troubled,
+        has_conversation=run.connection if (run := resumable_run(d)) else None,
         down=frozenset() if d.plan.not_before else down_in(d),
         budget_usd=min(cap, ceilings.spend_usd_max) / racers - d.cost_usd,
         external_processing=ceilings.external_processing,
@@ -166,7 +171,8 @@ def dispatch(
     assert d.reservation and tier
     order = _new_dispatch(journal, d.reservation.connection, d.plan.start_from, instruction)
     granted = {"credentials": credentials, "allowance_usd": d.reservation.allowance_usd, "binding": binding}
-    journal.add(e.Dispatched(dispatch=order.model_copy(update=granted), tier=tier))
+    order = order.model_copy(update={**granted, "resumes": resumption(d, d.reservation.connection)})
+    journal.add(e.Dispatched(dispatch=order, tier=tier))
 
 
 def take_submission(journal: Journal, submission: Submission, instruction: str) -> None:
@@ -213,6 +219,7 @@ def _new_dispatch(
         source=d.source,
         start_from=start_from,
         instruction=instruction,
+        notes=len(d.notes),
         is_question=d.request.work.is_question,
         attachments=d.request.work.attachments,
         requirements=d.route.requirements,

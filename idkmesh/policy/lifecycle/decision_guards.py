@@ -129,11 +129,42 @@ def revise(d: Delegation, decision: Decision) -> Transition:
 
 
 def answer(d: Delegation, decision: Decision) -> Transition:
-    if d.reason != BlockReason.QUESTION_PENDING or d.cancelling:
+    if d.reason != BlockReason.QUESTION_PENDING or d.cancelling or (d.live_run and d.live_run.overdue):
         raise Refused("no question is waiting")
     if not decision.text.strip():
         raise Refused("`answer` needs a message")
     return Transition(State.WAITING_FOR_AGENT if d.live_run else State.CREATED)
+
+
+def _require_own_open_work(d: Delegation) -> None:
+    if d.request.parent:
+        raise Refused(f"it only writes tests; name {d.request.parent.id} instead")
+    if d.cancelling and d.is_open:
+        raise Refused("it is being cancelled")
+
+
+def tell(d: Delegation, decision: Decision) -> Transition:
+    _require_own_open_work(d)
+    if not decision.text.strip():
+        raise Refused("`tell` needs a message")
+    if d.reason == BlockReason.QUESTION_PENDING:
+        raise Refused(f"the agent waits for an answer; send your words with `idkmesh answer {d.id} TEXT`")
+    has_work_ahead = d.reason == FailureCode.STOPPED or not d.runs or d.undelivered
+    if d.state is State.BLOCKED and not d.live_run and has_work_ahead:
+        return Transition(State.CREATED)
+    if (d.state in NEEDS_A_PERSON and not d.live_run) or d.is_in_review:
+        raise Refused(f"its agent has finished; send your words with `idkmesh revise {d.id} TEXT`")
+    if not d.is_open or d.state is State.APPROVED:
+        raise Refused(f"it is already {d.state}, so no agent will read a message")
+    return Transition(None)
+
+
+def stop(d: Delegation, decision: Decision) -> Transition:
+    _require_own_open_work(d)
+    if d.live_run or d.state in (State.CREATED, State.QUEUED, State.ADMITTED):
+        return Transition(None)
+    closing = f"; `idkmesh cancel {d.id}` closes it" if can_stop(d) else ""
+    raise Refused(f"it is {d.state}, and no agent is at work{closing}")
 
 
 def can_stop(d: Delegation) -> bool:

@@ -74,6 +74,8 @@ def decide(
     if decision.action is Action.CANCEL:
         kept = kept_by_cancelling(d)
         cancel(journal, signer.name, keeps=kept.id if kept else None)
+    elif decision.action is Action.STOP:
+        lease.request_stop(journal, signer.name)
     elif decision.action in (Action.SUBMIT, Action.REFRESH, Action.ADD_TESTS) and decision.submission:
         before_run.take_submission(journal, decision.submission, attachments.instruction)
     elif decision.action is Action.RECONCILE and decision.stopped:

@@ -10,6 +10,7 @@ from idkmesh.domain.delegation import Run
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.states import LEASED_STATES, NEEDS_A_PERSON, RunState, State
 from idkmesh.policy.escalation import WINDOWS, escalate, resumed
+from idkmesh.policy.lifecycle import messages
 
 NEVER_STARTED = o.Failed(code=FailureCode.WORKER_LOST, detail="The worker stopped before the agent started")
 
@@ -66,6 +67,17 @@ def send_answer(journal: Journal) -> bool:
     return True
 
 
+def request_stop(journal: Journal, by: str) -> None:
+    """Stop the live run for a person. If no run has started yet, block the delegation so that none starts."""
+    if run := journal.delegation.live_run:
+        cause = o.Overdue(code=FailureCode.STOPPED, detail=f"{by} stopped the run")
+        journal.add(e.StopRequested(run=run.id, overdue=cause))
+    else:
+        journal.add(
+            e.Blocked(reason=FailureCode.STOPPED, detail=f"{by} stopped it before its next run began.")
+        )
+
+
 def _apply_report(
     journal: Journal, run: Run, report: o.Report, connections: Sequence[ConnectionProfile]
 ) -> bool:
@@ -88,9 +100,10 @@ def _apply_report(
             fail(journal, run, failure, report.remains, connections)
         case _ if not leased:
             return False
-        case o.Running(checkpoint=checkpoint, usage=usage):
+        case o.Running(checkpoint=checkpoint, usage=usage, delivered=delivered):
             if run.state is RunState.LEASED:
                 journal.add(e.RunStarted(run=run.id))
+            messages.record_deliveries(journal, run, delivered)
             if checkpoint and checkpoint != run.checkpoint:
                 journal.add(e.Checkpointed(run=run.id, checkpoint=checkpoint, usage=usage))
         case o.Paused() as paused:
@@ -143,6 +156,7 @@ def _pause(journal: Journal, run: Run, paused: o.Paused) -> None:
 
 
 def _ask(journal: Journal, run: Run, asked: o.Asked, remains: o.Remains) -> None:
+    messages.record_remains(journal, run, remains)
     journal.add(
         e.RunEnded(
             run=run.id,
@@ -198,16 +212,21 @@ def record_stopped(
         conclude_stop(journal, run)
         return
     cause = run.overdue or o.Overdue(code=FailureCode.WORKER_LOST, detail="A person saw that it had stopped")
-    fail(
-        journal,
-        run,
-        o.Failed(code=cause.code, detail=cause.detail, usage=remains.usage),
-        remains,
-        connections,
-    )
+    failure = o.Failed(code=cause.code, detail=cause.detail, usage=remains.usage)
+    if cause.code not in (FailureCode.INTERRUPTED, FailureCode.STOPPED):
+        fail(journal, run, failure, remains, connections)
+        return
+    _end(journal, run, RunState.CANCELLED, failure, remains)
+    if cause.code is FailureCode.INTERRUPTED:
+        journal.add(messages.new_run(resumed(journal.delegation, run, "was stopped to take a message")))
+        return
+    plan = resumed(journal.delegation, run, "was stopped by the person")
+    kept = "Its work so far is kept." if run.checkpoint else "It had changed nothing yet."
+    journal.add(e.Blocked(reason=cause.code, detail=f"{cause.detail}. {kept}", plan=plan))
 
 
 def _end(journal: Journal, run: Run, state: RunState, failure: o.Failed, remains: o.Remains) -> None:
+    messages.record_remains(journal, run, remains)
     journal.add(
         e.RunEnded(
             run=run.id,

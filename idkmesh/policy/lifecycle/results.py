@@ -17,7 +17,7 @@ from idkmesh.domain.states import State
 from idkmesh.policy import endings
 from idkmesh.policy.admission import AdmissionContext, reviewer_for
 from idkmesh.policy.escalation import escalate
-from idkmesh.policy.lifecycle import acceptance
+from idkmesh.policy.lifecycle import acceptance, messages
 from idkmesh.policy.lifecycle.before_run import route_of
 
 VERIFIER_TRIES = 3
@@ -27,6 +27,7 @@ AMPLE_FOR_A_REVIEW_USD = 2
 
 _UNREVISED = Failed(code=FailureCode.CANDIDATE_MISSING, detail="The agent left the candidate as it was")
 _GAVE_UP = Failed(code=FailureCode.CANDIDATE_MISSING, detail="The agent did not make the change")
+_MISSED_A_MESSAGE = Failed(code=FailureCode.INTERRUPTED, detail="It ended before a message reached it")
 _NO_REVIEWER = "No usable model connection of another family is configured."
 
 
@@ -41,7 +42,9 @@ def record_discovery(journal: Journal, found: Discovery, connections: Sequence[C
         journal.add(e.Blocked(reason=FailureCode.CONFIGURATION_ERROR, detail=detail))
         return
     run, manifest = d.runs[-1], found.manifest
-    if run.dispatch.is_question and found.remains.summary:
+    messages.record_remains(journal, run, found.remains)
+    missed_a_message = messages.came_too_late(d) and not found.remains.refusal
+    if run.dispatch.is_question and found.remains.summary and not missed_a_message:
         journal.add(e.Answered(run=run.id, remains=found.remains))
         return
     unrevised = manifest and d.origin and d.origin.tree == manifest.candidate.tree
@@ -51,12 +54,17 @@ def record_discovery(journal: Journal, found: Discovery, connections: Sequence[C
             e.CandidateDiscovered(run=run.id, candidate=manifest.candidate, summary=found.remains.summary)
         )
         journal.add(e.ResultNormalized(run=run.id, manifest=manifest))
+        if missed_a_message:
+            journal.add(messages.follow_up(d))
         return
     failure = found.failure or (_GAVE_UP if gave_up else _UNREVISED)
+    failure = _MISSED_A_MESSAGE if missed_a_message else failure
     journal.add(
         e.CandidateMissing(run=run.id, failure=failure.code, detail=failure.detail, remains=found.remains)
     )
-    journal.add(escalate(d, run, failure, connections, journal.now))
+    journal.add(
+        messages.follow_up(d) if missed_a_message else escalate(d, run, failure, connections, journal.now)
+    )
 
 
 def request_verification(journal: Journal, ceilings: Ceilings, paths: Sequence[str]) -> None:
@@ -83,13 +91,16 @@ def record_verification(
         return
     if result.verdict is Verdict.VERIFIER_UNAVAILABLE and run.verifier_outages < VERIFIER_TRIES:
         return
-    if run.failure is FailureCode.VERIFICATION_FAILED and d.plan.repair_of:
+    if messages.came_too_late(d):
+        journal.add(messages.follow_up(d))
+    elif run.failure is FailureCode.VERIFICATION_FAILED and d.plan.repair_of:
         acceptance.undo_repair(journal)
     elif run.failure is FailureCode.VERIFICATION_FAILED:
         failure = Failed(code=run.failure, detail=result.summary)
         journal.add(escalate(d, run, failure, connections, journal.now))
     else:
-        journal.add(acceptance.repair(d, run) or e.Blocked(reason=result.verdict, detail=result.summary))
+        detail = result.summary + (acceptance.OUTDATED if acceptance.may_be_outdated(d, run) else "")
+        journal.add(acceptance.repair(d, run) or e.Blocked(reason=result.verdict, detail=detail))
 
 
 def awaits_review(d: Delegation) -> bool:
@@ -109,6 +120,9 @@ def present(
     """
     d, run = journal.delegation, journal.delegation.candidate_run
     if d.state is not State.VERIFIED or not run or not run.reroute or run.review_order:
+        return
+    if messages.came_too_late(d):
+        journal.add(messages.follow_up(d))
         return
     if awaits_review(d):
         if reviewer := reviewer_for(run.profile, run.reroute, connections, context):

@@ -10,7 +10,7 @@ from idkmesh.domain.jobs import CheckJob, ReviewJob, RunJob
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.task_queues import WorkerRole
-from idkmesh.policy.lifecycle import acceptance, pull_requests
+from idkmesh.policy.lifecycle import acceptance, messages, pull_requests
 
 VERIFIER_BACKOFF = timedelta(seconds=2)
 
@@ -108,6 +108,7 @@ def not_before(d: Delegation, now: datetime) -> datetime | None:
 
 def run_job(d: Delegation, step: Step | None = None) -> RunJob:
     run = d.runs[-1]
+    waiting = messages.for_running_agent(d, run) if step in (Step.OBSERVE, None) else ()
     return RunJob(
         delegation=d.id,
         dispatch=run.dispatch.model_copy(update={"handle": run.handle}),
@@ -115,6 +116,8 @@ def run_job(d: Delegation, step: Step | None = None) -> RunJob:
         state=run.state,
         checkpoint=run.checkpoint,
         pause=run.pause,
+        messages=waiting,
+        may_interrupt=bool(waiting) and messages.can_be_interrupted(run),
         activity=RUN_ACTIVITIES[step] if step else None,
     )
 
@@ -148,6 +151,7 @@ def review_job(d: Delegation) -> ReviewJob:
         allowance_usd=run.review_order.allowance_usd,
         order=run.review_order.number,
         instruction=run.dispatch.instruction,
+        messages=shortened("\n\n".join(messages.delivered_in_mid_run(d, run)), _TASK_BYTES),
         route=run.reroute,
         manifest=run.manifest,
         verification=run.verification,

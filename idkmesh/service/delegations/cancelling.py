@@ -1,4 +1,4 @@
-"""Cancelling without the service, so that an agent stops even when Temporal or the worker hangs."""
+"""Cancelling or stopping without the service, so that an agent stops even when Temporal or the worker hangs."""
 
 import asyncio
 from contextlib import suppress
@@ -65,9 +65,9 @@ async def _cancel_directly(installation: Installation, signal: Signed[Decision])
     except IdkmeshError as error:
         lead = "The agent was stopped, but the" if await stop_agent() else "The"
         raise IdkmeshError(
-            f"{lead} cancellation is not recorded, so the work may resume. {error}", error.code
+            f"{lead} decision is not recorded, so the work may resume. {error}", error.code
         ) from error
-    if d.cancelling:
+    if d.cancelling or (d.live_run and d.live_run.overdue):
         await stop_agent()
     if d.is_stopping_writer:
         writing = d.writer_runs[-1].dispatch.model_copy(update={"handle": d.writer_runs[-1].handle})

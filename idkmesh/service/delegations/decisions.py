@@ -163,9 +163,9 @@ async def send(
     may run no worker.
     """
     sending = _send(installation, d, signal, other_host_seconds)
-    # Only a cancellation on a single host can be applied without the service. In a cluster the agent is on another
+    # Only `cancel` or `stop` on a single host can be applied without the service. In a cluster the agent is on another
     # host, and only the control host knows which keys to trust.
-    if signal.message.action is not Action.CANCEL or installation.is_multi_host:
+    if signal.message.action not in (Action.CANCEL, Action.STOP) or installation.is_multi_host:
         return await sending
     from idkmesh.service.delegations.cancelling import cancel_with_fallback
 

@@ -12,6 +12,7 @@ from idkmesh.connectors.jules.api import Outage
 from idkmesh.connectors.registry import Registry
 from idkmesh.connectors.work import adopt
 from idkmesh.domain import observation as o
+from idkmesh.domain.conversation import SentMessage
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.hosted import Hosted
 from idkmesh.domain.project import ProjectPolicy
@@ -250,6 +251,41 @@ async def test_an_answer_is_sent_once_and_only_to_its_own_question(run, jules):
     assert (await run.until(o.Paused)).question == "Why?"
     await run("answer", first.occasion, "yes")
     assert (run.session.messages, run.session.approvals) == (["yes"], 0)
+
+
+def message(number):
+    return SentMessage(number=number, by="owner", text="Mind the tabs", note=0, after_runs=1).for_agent
+
+
+async def test_a_message_is_sent_once_through_a_refusal_a_lost_reply_and_a_lost_folder(run, jules):
+    jules.script = Session.work
+    await run("start")
+    await run.until(o.Running)
+    jules.fail(":sendMessage", 429)
+    jules.lose_replies(":sendMessage")
+    for _ in range(2):
+        with pytest.raises(Outage):
+            await run("tell", message(1))
+    assert await run("tell", message(1))
+    run.delete_run_folders()
+
+    assert [each.number for each in (await run.until(o.Running)).delivered] == [1]
+    assert await run("tell", message(1))
+    assert run.session.messages == [message(1).text]
+
+
+async def test_a_message_neither_answers_a_question_nor_restarts_a_finished_session(run, jules):
+    jules.script = Session.work
+    await run("start")
+    await run.until(o.Running)
+    run.session.ask("Which?")
+    await run("tell", message(1))
+    run.session.work()
+    await run.until(o.Running)
+    run.session.finish(RIGHT)
+    await run("tell", message(1))
+
+    assert (run.session.messages, (await run("collect")).delivered) == ([], ())
 
 
 async def test_only_a_plain_approval_approves_a_plan(run):

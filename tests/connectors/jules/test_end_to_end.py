@@ -42,6 +42,21 @@ def test_a_plan_and_a_question_reach_one_session_although_every_reply_is_lost(sh
     assert not files_holding(shared_mesh.home, jules.key)
 
 
+@pytest.mark.long
+def test_a_message_reaches_the_session_that_is_at_work(shared_mesh, hub, jules):
+    connect(shared_mesh, hub, jules)
+    jules.script = Session.work
+    shared_mesh.working(name := shared_mesh.start())
+
+    shared_mesh.cli("tell", name, "Mind the tabs")
+    shared_mesh.until(name, lambda d: not d.undelivered)
+    (session,) = jules.sessions
+    fix(session)
+
+    d = shared_mesh.wait_until_idle(name)
+    assert (d.state, len(d.runs), len(session.messages)) == ("awaiting_human_decision", 1, 1)
+
+
 def test_a_session_that_never_ends_is_stopped_by_the_progress_limit(shared_mesh, hub, jules):
     connect(shared_mesh, hub, jules)
     shared_mesh.policy(CHECK + toml_table("limits", progress="0.3s"))

@@ -1,0 +1,48 @@
+"""Decides whether a run continues an earlier run's conversation."""
+
+from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.connection import ConnectionProfile
+from idkmesh.domain.conversation import Resumption
+from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.policy.escalation import BLAMED, OUTAGES
+
+F = FailureCode
+
+# Any other failure may come from the conversation itself, for example from its length.
+_HARMLESS = frozenset(
+    {
+        *(None, F.INTERRUPTED, F.STOPPED, F.CANCELLED, F.WORKER_LOST, F.TIMEOUT, F.BUDGET_EXHAUSTED),
+        *(F.VERIFICATION_FAILED, F.CANDIDATE_MISSING, *OUTAGES),
+    }
+)
+
+
+def resumable_run(d: Delegation) -> Run | None:
+    """The run whose conversation the next run can continue. A test writer's runs are not among `d.runs`."""
+    end = d.runs.index(d.run(d.restored_run)) + 1 if d.restored_run else len(d.runs)
+    for index, run in reversed(list(enumerate(d.runs[:end]))):
+        if run.dispatch.is_submission:
+            continue
+        # A failed attempt whose changes were discarded gets a fresh start, unless a person has replied to it.
+        is_discarded = not run.candidate or d.plan.start_from != run.candidate
+        if run.failure not in _HARMLESS or (
+            run.failure in BLAMED and is_discarded and index + 1 == len(d.runs) > d.round_start
+        ):
+            return None
+        # A run that resumed a conversation and saved none leaves the earlier conversation valid.
+        return run if run.conversation else d.run(run.resumed_run) if run.resumed_run else None
+    return None
+
+
+def resumption(d: Delegation, connection: ConnectionProfile) -> Resumption | None:
+    run = resumable_run(d)
+    if (
+        not run
+        or not run.conversation
+        or (run.connection, run.profile.driver) != (connection.name, connection.driver)
+    ):
+        return None
+    heard = max([run.dispatch.notes, *(each.note + 1 for each in d.messages if each.run == run.id)])
+    return Resumption(
+        run=run.id, conversation=run.conversation, new_characters=len("\n\n".join(d.notes[heard:]))
+    )
