@@ -13,6 +13,7 @@ from idkmesh.domain.progress import CheckProgress
 from idkmesh.domain.states import State
 from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of
+from idkmesh.presentation.messages import delivery_of
 from idkmesh.presentation.next_commands import next_commands
 from idkmesh.presentation.progress import progress_line
 from idkmesh.presentation.runs import number_of, superseded
@@ -65,6 +66,9 @@ def present(
     if progress:
         say("\nSo far", "bold")
         say("\n".join(f"  {progress_line(each)}" for each in progress))
+    for message in d.messages if not brief else d.undelivered:
+        say(f"\nMessage {message.number} from {message.by}, {delivery_of(d, message)}:")
+        say(f"  {one_line(message.text, 400)}", "dim")
     if d.publication:
         say(f"\nPull request: {d.publication.pull_request.url}")
     if d.merge and not d.merged_as_verified:

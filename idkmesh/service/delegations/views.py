@@ -27,10 +27,13 @@ _FIELDS = {
     "approval",
     "created_at",
 }
+_MESSAGE_FIELDS = {"number", "by", "text", "run", "delivered_at"}
 _RUN_INTERNALS = {
     "profile",
     "dispatch",
     "overdue",
+    "conversation",
+    "made_way",
     "verifier_outages",
     "told_failing",
     "was_not_told",
@@ -65,6 +68,7 @@ def as_json(
         "issue": d.request.work.issue,
         "answer": d.answer,
         "attachments": [each.model_dump(mode="json") for each in d.request.work.attachments],
+        "messages": [each.model_dump(mode="json", include=_MESSAGE_FIELDS) for each in d.messages],
         "pull_request": d.publication and d.publication.pull_request.model_dump(mode="json"),
         "merged_as_verified": d.merged_as_verified if d.merge else None,
         "group": d.request.group,
@@ -81,6 +85,7 @@ def as_json(
         "commit_message": d.candidate_run and proposed_message(d, d.candidate_run),
         "runs": [
             run.model_dump(mode="json", exclude=_RUN_INTERNALS)
+            | {"resumes": run.resumed_run}
             | {"duty": run.duty, "cost_usd": d.cost_of(run)}
             for run in (*d.writer_runs, *d.runs)
         ],

@@ -97,6 +97,20 @@ async def cancel(visit: Authenticated, id: Id) -> JSONResponse:
     return await _decided(visit, id, DecisionRequest(Action.CANCEL))
 
 
+@router.post("/delegations/{id}/tell", response_model=shapes.Delegation)
+@on_side_loop
+async def tell(visit: Authenticated, id: Id, message: shapes.NewMessage) -> JSONResponse:
+    """Send a message to the agent that is at work. Roles: dispatcher or reviewer."""
+    return await _decided(visit, id, DecisionRequest(Action.TELL, text=message.text))
+
+
+@router.post("/delegations/{id}/stop", response_model=shapes.Delegation)
+@on_side_loop
+async def stop(visit: Authenticated, id: Id) -> JSONResponse:
+    """End the current run, and keep the delegation open. Roles: dispatcher or reviewer."""
+    return await _decided(visit, id, DecisionRequest(Action.STOP))
+
+
 async def _decided(visit: AuthenticatedRequest, name: str, decision: DecisionRequest) -> JSONResponse:
     try:
         return JSONResponse(

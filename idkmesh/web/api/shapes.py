@@ -127,6 +127,12 @@ else:
     Decision = decision_model()
 
 
+class NewMessage(_Input):
+    """Words for the agent that is at work."""
+
+    text: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)]
+
+
 class _Output(BaseModel):
     """Lists the fields that clients can rely on. A response may contain more."""
 
@@ -160,10 +166,21 @@ class Run(_Output):
     tier: Tier
     failure: FailureCode | None
     question: str | None
+    resumes: str | None = Field(description="The earlier run whose conversation this run continued.")
     summary: str | None = Field(description="The agent's closing words. Nothing checks them.")
     candidate: CandidateReference | None
     verification: VerificationResult | None
     cost_usd: float
+
+
+class Message(_Output):
+    """What a person said with `tell`. `run` and `delivered_at` are null until an agent has received it."""
+
+    number: int
+    by: str
+    text: str
+    run: str | None
+    delivered_at: datetime | None
 
 
 class Delegation(_Output):
@@ -187,6 +204,7 @@ class Delegation(_Output):
     admission: Admission | None
     runs: list[Run]
     progress: list[CheckProgress] = Field(description="The results so far, while checks run.")
+    messages: list[Message]
     evidence: Evidence
     approval: dict[str, Any] | None
     subject: Digest
