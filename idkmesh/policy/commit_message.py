@@ -24,7 +24,7 @@ _LONGEST_SUBJECT = 120
 _MAX_CLOSED = 20
 
 _REFERENCE = r"(?:(?:[\w.-]{1,100}(?:/[\w.-]{1,100}){0,5})?[#!]|GH-|https?://\S{1,300}?/(?:issues|pulls?|work_items)/)\d+"
-# The closing keywords of GitHub, GitLab and Gitea. GitLab also takes the word "issue", and a list.
+# The keywords that close an issue on any forge. Some forges also take the word "issue", and a list.
 _CLOSING = re.compile(
     r"\b(?P<keyword>(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?)"
     rf"(?P<rest>[\s:*_\[(<]{{1,20}}(?:issues? +)?{_REFERENCE}(?:,? *(?:and +)?(?:issues? +)?{_REFERENCE}){{0,20}})",

@@ -43,19 +43,19 @@ def is_still_verified(d: Delegation, run: Run) -> bool:
     )
 
 
-def last_verified(d: Delegation) -> Run | None:
+def last_verified(d: Delegation, before: Run | None = None) -> Run | None:
     """The newest run whose candidate passed and was shown to a person, if it can be gone back to."""
-    passed = (run for run in reversed(d.runs) if run.is_verified and run.candidate)
+    runs = d.runs[: d.runs.index(before)] if before else d.runs
+    passed = (run for run in reversed(runs) if run.is_verified)
     run = next((run for run in passed if run.candidate and run.candidate.digest in d.shown), None)
     return None if run and _would_undo_a_push(d, run) else run
 
 
 def kept_by_cancelling(d: Delegation) -> Run | None:
     """The verified run that stays within reach if a person cancels now, because only later work is being cancelled."""
-    run = last_verified(d)
-    is_about_it = d.state in (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.CANCELLED) or (
-        d.state is State.BLOCKED and (d.approval or (run is d.runs[-1] and d.noted_after < len(d.runs)))
-        if run
-        else False
-    )
-    return None if is_about_it or d.merge else run
+    if d.state in (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.CANCELLED) or d.approval or d.merge:
+        return None
+    if (run := last_verified(d)) and d.state is State.BLOCKED and run is d.runs[-1]:
+        # The verified run itself is blocked, as at a gate, unless a revision was asked for and could not start.
+        return run if d.noted_after == len(d.runs) else None
+    return run

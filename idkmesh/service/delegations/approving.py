@@ -5,6 +5,7 @@ The commit is made in the approver's own process, because only that process may 
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import FailureCode
@@ -18,14 +19,16 @@ from idkmesh.execution.host import Host
 from idkmesh.policy.commit_message import message_for, proposed_message
 from idkmesh.policy.lifecycle import decision_guards
 from idkmesh.policy.lifecycle.earlier_runs import chosen_run
-from idkmesh.service.delegations.decisions import DecisionRequest
 from idkmesh.service.delegations.merges import preview_merge, refuse_dropped_base
 from idkmesh.service.installation import Installation
 
+if TYPE_CHECKING:
+    from idkmesh.service.delegations.decisions import DecisionRequest
+
 
 async def prepared(
-    installation: Installation, d: Delegation, request: DecisionRequest, *, is_owner: bool
-) -> DecisionRequest:
+    installation: Installation, d: Delegation, request: "DecisionRequest", *, is_owner: bool
+) -> "DecisionRequest":
     options = dict(request.options)
     if "message" in options:
         options["message"] = clean_text(str(options["message"]), "commit message", MAX_NOTE_CHARACTERS)
@@ -43,6 +46,11 @@ async def prepared(
         return request  # The workflow refuses it for the same reason, and records that.
     run = chosen_run(d, trial.run)
     assert run
+    # A form sends its fields even if the person left them as they were.
+    unchanged = (
+        {"message": proposed_message(d, run), "branch": d.wanted_branch} if not d.is_on_local_branch else {}
+    )
+    request = replace(request, options={k: v for k, v in options.items() if unchanged.get(k) != v})
     await refuse_dropped_base(installation, d.model_copy(update={"restored_run": run.id}))
     if d.source.hosted:
         return request
