@@ -134,9 +134,10 @@ def choices(d: Delegation, merge: MergePreview | None = None) -> dict[Choosable,
 
 
 def _earlier_verified(d: Delegation) -> Run | None:
-    """The verified run to offer, if later work has no verified candidate."""
-    run = last_verified(d)
-    return run if run and d.candidate_run and not d.candidate_run.is_verified and not d.approval else None
+    """The verified run to offer in place of the present one, unless that is the same change on a newer base."""
+    if not (present := d.candidate_run) or d.approval or not (run := last_verified(d, before=present)):
+        return None
+    return None if present.is_verified and present.source.base != run.source.base else run
 
 
 def _prefilled(d: Delegation, choice: Choice) -> Choice:

@@ -133,6 +133,13 @@ def test_after_a_failed_revision_the_verified_run_is_offered():
         assert why in p.journal.events[-1].why and p.d.state is State.BLOCKED
 
 
+def test_a_revision_that_passes_can_still_be_set_aside_for_the_run_before_it():
+    p = after(REVISION)
+    assert list(choices(p.d))[:2] == ["approve", "approve_run"]
+    p.decide(Action.CANCEL)
+    assert p.d.has_ended
+
+
 def test_a_run_that_passed_under_another_policy_is_judged_again():
     p = after(PATHS["failed revision"])
     stricter = decisions.DecisionAttachments(policy=ProjectPolicy(checks={"new": {"run": "false"}}))

@@ -3,9 +3,8 @@
 The commit is made in the approver's own process, because only that process may use the approver's signing key.
 """
 
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import FailureCode
@@ -17,19 +16,23 @@ from idkmesh.execution.bundles import load_bundle, store_bundle
 from idkmesh.execution.git import Repository, rewording
 from idkmesh.execution.host import Host
 from idkmesh.policy.commit_message import message_for, proposed_message
+from idkmesh.policy.decision_table import OptionValue
 from idkmesh.policy.lifecycle import decision_guards
 from idkmesh.policy.lifecycle.earlier_runs import chosen_run
 from idkmesh.service.delegations.merges import preview_merge, refuse_dropped_base
 from idkmesh.service.installation import Installation
 
-if TYPE_CHECKING:
-    from idkmesh.service.delegations.decisions import DecisionRequest
 
-
-async def prepared(
-    installation: Installation, d: Delegation, request: "DecisionRequest", *, is_owner: bool
-) -> "DecisionRequest":
-    options = dict(request.options)
+async def prepare(
+    installation: Installation,
+    d: Delegation,
+    given: Mapping[str, OptionValue],
+    text: str | None,
+    *,
+    is_owner: bool,
+) -> tuple[dict[str, OptionValue], CandidateReference | None]:
+    """The options to sign, and the commit to put on the branch if that is not the candidate's own."""
+    options = dict(given)
     if "message" in options:
         options["message"] = clean_text(str(options["message"]), "commit message", MAX_NOTE_CHARACTERS)
     if "branch" in options:
@@ -38,22 +41,21 @@ async def prepared(
         merge = await preview_merge(installation, d)
         if merge.deleted_branch or (merge.is_unsigned and is_owner):
             options.setdefault("branch", d.branch)
-    request = replace(request, options=options)
-    trial = Decision.model_construct(text=request.text or "", **options)  # type: ignore[arg-type]
+    trial = Decision.model_construct(text=text or "", **options)  # type: ignore[arg-type]
     try:
         decision_guards.approve(d, trial)
     except Refused:
-        return request  # The workflow refuses it for the same reason, and records that.
+        return options, None  # The workflow refuses it for the same reason, and records that.
     run = chosen_run(d, trial.run)
     assert run
     # A form sends its fields even if the person left them as they were.
     unchanged = (
         {"message": proposed_message(d, run), "branch": d.wanted_branch} if not d.is_on_local_branch else {}
     )
-    request = replace(request, options={k: v for k, v in options.items() if unchanged.get(k) != v})
+    options = {name: value for name, value in options.items() if unchanged.get(name) != value}
     await refuse_dropped_base(installation, d.model_copy(update={"restored_run": run.id}))
     if d.source.hosted:
-        return request
+        return options, None
     repository = await Repository.find(folder) if (folder := Path(d.source.repository)).is_dir() else None
     is_foreign = trial.branch not in (None, d.default_branch, d.branch, *d.made_branches)
     if repository and is_foreign and trial.branch in await repository.branch_tips():
@@ -63,7 +65,7 @@ async def prepared(
         )
     signer = repository if is_owner and repository and await rewording.signs_commits(repository) else None
     message = trial.message or proposed_message(d, run)
-    return replace(request, commit=await _commit(installation.registry.host, d, run, message, signer))
+    return options, await _commit(installation.registry.host, d, run, message, signer)
 
 
 async def _commit(

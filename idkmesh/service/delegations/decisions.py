@@ -102,7 +102,10 @@ async def prepare(
     if request.action is Action.APPROVE:
         from idkmesh.service.delegations import approving
 
-        return await approving.prepared(installation, d, request, is_owner=is_owner)
+        options, commit = await approving.prepare(
+            installation, d, request.options, request.text, is_owner=is_owner
+        )
+        return replace(request, options=options, commit=commit)
     if request.action is Action.REFRESH:
         from idkmesh.service.delegations.manual_edits import on_newer_base
 
