@@ -20,12 +20,14 @@ from idkmesh.presentation.choices import Choosable
 from idkmesh.presentation.event_text import DOING, route_facts
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
+from idkmesh.presentation.progress import progress_line
 from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.admin.status import workflow_url
 from idkmesh.service.auth import authorized_actions
 from idkmesh.service.delegations import logs, views
 from idkmesh.service.delegations.branches import branch_needs_other_host
 from idkmesh.service.delegations.choices import choices_of, request_for_choice
+from idkmesh.service.delegations.progress import progress_of
 from idkmesh.service.delegations.watch import is_idle
 from idkmesh.web import downloads
 from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
@@ -112,6 +114,7 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         is_multi_host=installation.is_multi_host,
         branch_is_elsewhere=branch_needs_other_host(installation, d),
         doing=DOING.get(next_step(d), "working"),
+        progress=_progress_lines(visit, d),
         bars=timeline.bars(d, evidence.attempts),
         moments=timeline.moments(d, entries),
         decided=timeline.last_decision(entries),
@@ -121,11 +124,15 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
     )
 
 
+def _progress_lines(visit: AuthenticatedRequest, d: Delegation) -> list[str]:
+    return [progress_line(each) for each in progress_of(visit.installation, d)]
+
+
 @router.get("/delegations/{name}/pulse")
 @in_thread
 def pulse(visit: Authenticated, name: str) -> Response:
     d = visit.find(name)
-    return JSONResponse({"seq": d.seq, "evidence": d.evidence})
+    return JSONResponse({"seq": d.seq, "evidence": d.evidence, "progress": _progress_lines(visit, d)})
 
 
 @router.get("/delegations/{name}/runs/{number}/log")

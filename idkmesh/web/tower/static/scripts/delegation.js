@@ -4,6 +4,7 @@ async function checkForNews(path) {
   const shown = one("#head").dataset;
   if (!("open" in shown) || !one("#stale").hidden) return;
   const now = await (await request(`${path}/pulse`)).json();
+  for (const view of all("#progress")) view.textContent = now.progress.join("\n");
   if ("deciding" in shown) {
     // Never replace evidence while the user is deciding on it. Show the "has changed" notice instead.
     one("#stale").hidden = now.evidence === shown.evidence;
