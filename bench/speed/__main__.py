@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import idkmesh
-from bench.speed import actions, control_plane, first_start, reading, whole_job
+from bench.speed import actions, control_plane, first_start, reading, suites, whole_job
 
 ROWS = {
     "small": whole_job.small_repository,
@@ -24,6 +24,7 @@ ROWS = {
     "waiting": control_plane.many_waiting,
     "reading": reading.many_stored,
     "job": actions.idle_job,
+    "suites": suites.real_suites,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -32,6 +33,8 @@ parser.add_argument("--peer")
 parser.add_argument(
     "--release", metavar="PYTHON", help="an interpreter with an earlier idkmesh, for the row `start`"
 )
+parser.add_argument("--clones", type=Path, help="for `suites`: a folder of clones; missing ones are cloned")
+parser.add_argument("--project", action="append", choices=suites.load_suites(), help="for `suites`")
 options = parser.parse_args()
 compileall.compile_dir(Path(idkmesh.__file__).parent, quiet=1)
 print(

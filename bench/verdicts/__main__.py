@@ -35,6 +35,12 @@ def parse_options(projects: Sequence[Project]) -> argparse.Namespace:
         "--writer", action=argparse.BooleanOptionalAction, help="only cases with acceptance tests, or without"
     )
     parser.add_argument("--jobs", type=int, default=2, help="projects to verify at once (default: 2)")
+    parser.add_argument(
+        "--speedups",
+        choices=("auto", "off", "always"),
+        default="auto",
+        help="likely tests first and runs side by side: for slow checks (default), never, or for every check",
+    )
     parser.add_argument("--list", action="store_true", help="list the selected cases, and verify nothing")
     options = parser.parse_args()
     options.clones = options.clones.resolve()
@@ -49,7 +55,7 @@ def select_cases(projects: Sequence[Project], options: argparse.Namespace) -> li
         if options.project and project.name not in options.project:
             continue
         clone = find_clone(project, options.clones)
-        replayer = Replayer(project, clone, options.home)
+        replayer = Replayer(project, clone, options.home, options.speedups)
         selected += [
             (replayer, case)
             for case in list_cases(project, clone)

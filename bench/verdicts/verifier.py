@@ -19,7 +19,7 @@ from idkmesh.domain.work import Source
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.grants import project_of
-from idkmesh.execution.host import Host
+from idkmesh.execution.host import Host, Speedups
 from idkmesh.policy.verdicts.findings import TABLE
 from idkmesh.service.onboarding.initialise import initialise
 from idkmesh.store.home import Home
@@ -29,9 +29,9 @@ from idkmesh.verification import check_base, verify
 class Replayer:
     """Verifies the cases of one project. Setups and the results of bases are cached in the home."""
 
-    def __init__(self, project: Project, clone: Path, home: Path) -> None:
+    def __init__(self, project: Project, clone: Path, home: Path, speedups: Speedups = "auto") -> None:
         self._project, self._clone = project, clone
-        self._host = Host(Home(home), OperatorConfig())
+        self._host = Host(Home(home), OperatorConfig(), speedups)
         self._policies: dict[str, ProjectPolicy] = {}
 
     async def replay(self, case: Case) -> Record:

@@ -19,12 +19,14 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
 
     from idkmesh.cli.evidence import render_baseline
     from idkmesh.cli.present import print_next
+    from idkmesh.domain.checks import ShardTrial
     from idkmesh.domain.evidence import Baseline
+    from idkmesh.presentation.shard_trials import advice
     from idkmesh.service.admin import base_check
     from idkmesh.service.delegations import tasks
     from idkmesh.service.installation import Installation
 
-    async def run_checks() -> Baseline:
+    async def run_checks() -> tuple[Baseline, list[ShardTrial]]:
         installation = Installation()
         pinned = await tasks.pin_source(
             installation, tasks.SourceSpec(folder=Path.cwd(), base=base, include_dirty=include_dirty)
@@ -32,14 +34,27 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
         for message in await pinned.about_uncommitted_changes():
             notice(message)
         with console(stderr=True).status("Running setup and the checks"):
-            return await base_check.check(installation.registry, pinned)
+            baseline = await base_check.check(installation.registry, pinned)
+        if not json:
+            console().print(render_baseline(baseline))
+        if baseline.cannot_run:
+            return baseline, []
+        with console(stderr=True).status("Trying the slow checks as shards"):
+            return baseline, await base_check.try_shards(installation.registry, pinned)
 
-    baseline = asyncio.run(run_checks())
+    baseline, trials = asyncio.run(run_checks())
     passed = bool(baseline.checks) and not baseline.cannot_run and not baseline.failing
     if json:
-        print_json({"passed": passed, **baseline.model_dump(mode="json")})
+        print_json(
+            {
+                "passed": passed,
+                **baseline.model_dump(mode="json"),
+                "shards": [trial.model_dump(exclude={"tree"}) for trial in trials],
+            }
+        )
     else:
-        console().print(render_baseline(baseline))
+        for trial in trials:
+            say("\n".join(["", *advice(trial)]))
         usable = baseline.checks and not baseline.cannot_run
         print_next([('idkmesh run "TASK"', "delegate") if usable else ("idkmesh check", "after fixing that")])
     raise typer.Exit(0 if passed else 1)

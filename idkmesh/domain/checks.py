@@ -38,6 +38,22 @@ class Check(Model):
     junit: Annotated[str, AfterValidator(_inside_the_checkout)] | None = None
     paths: PathPatterns = Field(default=(), description="Run only for a change that touches one of these.")
     timeout: Seconds = 30 * 60
+    shards: int = Field(
+        default=1, ge=1, le=64, strict=True, description="Split the tests into this many runs, side by side."
+    )
+
+
+class ShardTrial(Model):
+    """How a check on the base ran as shards, compared with a whole run."""
+
+    check: str
+    shards: int
+    is_configured: bool
+    tree: str
+    seconds: float = 0
+    whole_seconds: float = 0
+    problem: str = ""
+    """Why the check cannot be split. Empty if every test ended as in the whole run."""
 
 
 HOW_TO_ADD_A_CHECK = (

@@ -174,6 +174,8 @@ class CheckEvidence(Model):
     new: int = 0
     gone: int = 0
     new_skipped: int = 0
+    stopped_early: bool = False
+    """Whether a failure ended the check before all tests had run. The counts are then those of the last part."""
     seconds: float = 0
 
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from idkmesh.domain.operator import OperatorConfig, SandboxKind
 from idkmesh.domain.project import ProjectPolicy
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 SANDBOX_CACHE_SECONDS = 2
 
+Speedups = Literal["auto", "off", "always"]
+
 
 @dataclass(frozen=True)
 class Host:
@@ -32,6 +34,11 @@ class Host:
 
     home: Home
     config: OperatorConfig
+    speedups: Speedups = "auto"
+    """Whether the verifier runs likely tests first, runs side by side and uses shards.
+
+    `auto` does so for slow checks. Tests and benchmarks set the other values, to compare the verdicts.
+    """
     _sandboxes: dict[SandboxKind, tuple[Sandbox, float]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -114,7 +121,7 @@ class Host:
                 filter(None, (policy.setup, policy.build, *(check.run for check in policy.checks.values())))
             ),
             services=tuple(
-                Service(name, each.run, each.ready, each.timeout, each.ports)
+                Service(name, each.run, each.ready, float(each.timeout), each.ports)
                 for name, each in sorted(policy.services.items())
             ),
             indexes=allowed.indexes,

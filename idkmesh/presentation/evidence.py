@@ -309,7 +309,9 @@ def _check_line(check: CheckEvidence) -> CheckLine:
     moved = ", ".join(f"{count} {word}" for word, count in moves.items() if count)
     counts = check.tests
     tests = f"{counts.passed} of {counted(counts.passed + counts.failed + counts.skipped, 'test')} passed"
-    if counts.skipped:
+    if check.stopped_early:
+        tests = f"stopped early, since {counted(counts.failed, 'test')} failed"
+    elif counts.skipped:
         tests += f", {counts.skipped} skipped" + f" ({check.new_skipped} of them new)" * bool(
             check.new_skipped
         )

@@ -6,7 +6,8 @@ hangs.
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,6 +31,39 @@ else:
             await asyncio.gather(*tasks, return_exceptions=True)  # noqa: TID251
             raise
         return [task.result() for task in tasks]
+
+
+StartTask = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+
+
+@asynccontextmanager
+async def background_tasks() -> AsyncIterator[StartTask]:
+    """Gives a function that starts tasks. Those that still run when the block ends are cancelled and awaited.
+
+    A task's error reaches only the code that awaits the task.
+    """
+    tasks: list[asyncio.Task[Any]] = []
+
+    def start(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        tasks.append(asyncio.create_task(work))
+        return tasks[-1]
+
+    try:
+        yield start
+    finally:
+        await cancel_and_wait(*tasks)
+
+
+async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel each task once, and wait until all have cleaned up, even if the caller is cancelled meanwhile."""
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    ended = asyncio.gather(*tasks, return_exceptions=True)  # noqa: TID251
+    try:
+        await asyncio.shield(ended)
+    finally:
+        await asyncio.shield(ended)
 
 
 async def on_own_loop(work: Coroutine[Any, Any, None], name: str) -> None:

@@ -2,6 +2,7 @@
 
 from idkmesh.verification.baseline import check_base
 from idkmesh.verification.early_start import early_baseline, is_being_checked, stored_baseline
+from idkmesh.verification.shard_trial import try_shards
 from idkmesh.verification.verifier import verify
 
-__all__ = ["check_base", "early_baseline", "is_being_checked", "stored_baseline", "verify"]
+__all__ = ["check_base", "early_baseline", "is_being_checked", "stored_baseline", "try_shards", "verify"]

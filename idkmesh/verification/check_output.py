@@ -1,6 +1,7 @@
 """Reads the reports and the log of one run of a check. The content is untrusted, and the I/O is blocking."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -9,8 +10,10 @@ from pathlib import Path
 from idkmesh.domain.checks import Check
 from idkmesh.execution.output import tail, without_secrets
 from idkmesh.execution.sandbox import Exit, read_untrusted_file
+from idkmesh.execution.workspaces.stamps import scan
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.feedback import failure_excerpt
+from idkmesh.policy.verdicts.sharding import COVERAGE_TABLE
 from idkmesh.verification import runner_output
 from idkmesh.verification.report_folder import EVENTS, PYTEST_FALLBACK, REPORTS
 from idkmesh.verification.reports import ParsedReport
@@ -19,6 +22,9 @@ _MAX_REPORT_BYTES = 256 * 1024**2
 _MAX_REPORT_FILES = 50_000
 _MAX_LOG_BYTES = 64 * 1024**2
 _OUTPUT_BYTES = 12_000
+_CACHE = re.compile(
+    r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|\.coverage|\.nyc_output|[^/]*\.tsbuildinfo)$"
+)
 
 Stamps = Mapping[str, tuple[int, int] | None]
 
@@ -57,13 +63,13 @@ class CheckoutBeforeRun:
     def result(self, exchange: Path, log: Path, ending: Exit, secrets: Collection[str] = ()) -> CheckResult:
         output = tail(log, _MAX_LOG_BYTES).replace("\r\n", "\n")
         report = ParsedReport()
-        for events in _contents(exchange, _named(exchange, f"{EVENTS}/*.jsonl")):
+        for _, events in events_in(exchange):
             report.read_events(without_secrets(events, secrets))
         for test, outcome in runner_output.tests_in(output) if report.tests is None else ():
             report.add(test, outcome)
         written = [*_named(exchange, f"{REPORTS}/**/*.xml"), PYTEST_FALLBACK]
         reports = [*_contents(exchange, written), *_contents(self.checkout, self._fresh_reports())]
-        report.read_junit([without_secrets(each, secrets) for each in reports])
+        report.read_junit([without_secrets(each, secrets) for _, each in reports])
         now = _stamps(self.checkout, self.tests)
         rewritten = {f"{path} is rewritten during the run" for path in now if now[path] != self.tests[path]}
         return CheckResult(
@@ -84,6 +90,12 @@ class CheckoutBeforeRun:
             intrusions=frozenset(report.intrusions | rewritten),
             steering=frozenset(report.test_config),
             libraries=frozenset(report.libraries),
+            selects=min(report.selects) if len(report.selects) == 1 and report.durations else None,
+            census=report.census(),
+            durations=report.durations,
+            places=report.places,
+            stateless=frozenset(report.stateless),
+            measures_coverage=bool(COVERAGE_TABLE.search(output)),
         )
 
     def _fresh_reports(self) -> list[str]:
@@ -91,9 +103,23 @@ class CheckoutBeforeRun:
         return [path for path, stamp in now.items() if stamp != self.old_reports.get(path)]
 
 
-def _contents(folder: Path, names: Iterable[str]) -> Iterator[bytes]:
+def events_in(exchange: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each process's file of events."""
+    return _contents(exchange, _named(exchange, f"{EVENTS}/*.jsonl"))
+
+
+def files_in(*folders: Path) -> list[Mapping[str, int]]:
+    """A number for each file in the folders that changes when the file does. Leaves out tools' caches."""
+    found = (scan(folder, lambda path, _: not _CACHE.search(path)) for folder in folders)
+    return [
+        {path: stamp for path, stamp in each.items() if stamp > 0 and not _CACHE.search(path)}
+        for each in found
+    ]
+
+
+def _contents(folder: Path, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     room = _MAX_REPORT_BYTES
     for name in names:
         if (content := read_untrusted_file(folder, name, room)) is not None:
             room -= len(content)
-            yield content
+            yield name, content

@@ -1,10 +1,12 @@
 """Runs checks on any commit, in the sandbox, and keeps their logs."""
 
 import asyncio
+import itertools
 import math
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Collection, Mapping
+import time
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,15 +22,22 @@ from idkmesh.execution.sandbox import remove_tree
 from idkmesh.execution.workspaces import Recipe, SetupFailed, Workspace, Workspaces
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.feedback import failure_excerpt
-from idkmesh.policy.verdicts.file_roles import is_read_only
+from idkmesh.policy.verdicts.file_roles import is_read_only, is_test_file
 from idkmesh.policy.verdicts.host_faults import hints_at_host, was_killed
+from idkmesh.policy.verdicts.selection import Selection
 from idkmesh.util.disk import in_thread
-from idkmesh.verification.check_output import CheckoutBeforeRun
+from idkmesh.verification.check_output import CheckoutBeforeRun, files_in
+from idkmesh.verification.live_run import LiveRun
 from idkmesh.verification.monitor import HostFault, HostMonitor
 from idkmesh.verification.report_folder import ReportFolder
+from idkmesh.verification.run_history import RunHistory
+from idkmesh.verification.run_slots import RunSlots, cores
+from idkmesh.verification.shards import planned_shards, run_sharded
 
 _LOGS_ATTESTED = 16
 _OUTPUT_BYTES = 2500
+# The other runs look for failures or confirm them, and a failure in a shard needs a whole run anyway.
+_SHARDED: tuple[Purpose, ...] = ("base", "candidate", "base_tests")
 
 
 @dataclass(frozen=True)
@@ -53,21 +62,42 @@ class CheckRunner:
     scratch: Path
     live_log: Path | None
     """A file that receives all output, for a person who follows the run."""
+    history: RunHistory
+    slots: RunSlots
     runs: list[_Run] = field(default_factory=list)
+    live: list[LiveRun] = field(default_factory=list)
+    """Every command that has started, whether or not it has ended."""
+    likely_tests_end_at: float = 0
+    """When the run of the likely tests is expected to free its slot, by `time.monotonic`."""
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @classmethod
     @asynccontextmanager
     async def open(cls, host: Host, job: CheckJob, log: Path | None = None) -> AsyncIterator["CheckRunner"]:
+        recipe = host.recipe(job.source, job.policy)
+        # Two runs of one check need separate ports, and a setup that both of their checkouts can use.
+        is_isolated = (await host.sandbox()).fixed_paths and not recipe.host_ports
+        limit = (
+            min(host.config.service.verifier_slots, cores()) if is_isolated and host.speedups != "off" else 1
+        )
+        history = await asyncio.to_thread(RunHistory.load, host, job)
         scratch = Path(tempfile.mkdtemp(dir=host.home.folder("checking")))
         try:
-            yield cls(host, job, host.mirror(job.source), host.recipe(job.source, job.policy), scratch, log)
+            yield cls(host, job, host.mirror(job.source), recipe, scratch, log, history, RunSlots(limit))
         finally:
             await in_thread(remove_tree, scratch)
+
+    def slot_is_free_in(self) -> float:
+        return max(self.likely_tests_end_at - time.monotonic(), 0)
+
+    def new_folder(self) -> Path:
+        return self.scratch / str(next(self._numbers))
 
     @asynccontextmanager
     async def at(self, commit: str, *, setup_of: str | None = None) -> AsyncIterator["PreparedCheckout"]:
         """A clean checkout of `commit`, set up. Raises `SetupFailed` only if `commit` is at fault."""
         async with AsyncExitStack() as stack:
+            began = time.monotonic()
             try:
                 workspace = await self._set_up(stack, commit, setup_of)
             except SetupFailed as error:
@@ -77,9 +107,8 @@ class CheckRunner:
                 await self._require_working_base_setup()
                 workspace = await self._set_up_again(stack, commit, setup_of)
             files = await self.mirror.list_files(commit)
-            yield PreparedCheckout(
-                self, workspace, commit, await asyncio.to_thread(list, filter(is_read_only, files))
-            )
+            test_files = await asyncio.to_thread(list, filter(is_read_only, files))
+            yield PreparedCheckout(self, workspace, commit, setup_of, test_files, time.monotonic() - began)
 
     async def _set_up_again(self, stack: AsyncExitStack, commit: str, setup_of: str | None) -> Workspace:
         """Repeat a failed setup, since the host may have recovered.
@@ -106,7 +135,8 @@ class CheckRunner:
         monitor = HostMonitor(self.scratch, self.mirror.objects.folder)
         try:
             with monitor.sampling():
-                return await stack.enter_async_context(checkout)
+                async with self.slots.take_now():
+                    return await stack.enter_async_context(checkout)
         except SetupFailed as error:
             monitor.raise_if_at_fault(_as_result(error))
             if error.outages and commit != self.job.source.base:
@@ -171,14 +201,18 @@ class CheckRunner:
         return tuple(await in_thread(list, map(attest, runs[-_LOGS_ATTESTED:])))
 
 
-@dataclass(frozen=True)
+@dataclass
 class PreparedCheckout:
     """One checkout, for as many runs as are needed on it."""
 
     runner: CheckRunner
     workspace: Workspace
     commit: str
+    setup_of: str | None
     test_files: Collection[str]
+    seconds_to_prepare: float
+    was_written_to: bool = False
+    """Whether a check left files here, which a later check may need."""
 
     async def run(
         self,
@@ -186,26 +220,72 @@ class PreparedCheckout:
         purpose: Purpose,
         only: Collection[str] = (),
         *,
+        select: Selection | None = None,
         known: Mapping[str, list[str]] | None = None,
         time_limit: float = math.inf,
     ) -> CheckResult:
-        """Run a check, narrowed to `only` if that names any test. Raises `HostFault`."""
-        result = await self._run_once(name, purpose, only, known or {}, time_limit)
-        if was_killed(result):
-            return await self._run_once(name, purpose, only, known or {}, time_limit)
+        """Run a check. Raises `HostFault`.
+
+        `only` narrows a run of pytest or `node --test`. `select` narrows every runner whose results have `selects`.
+        """
+        runner, logs = self.runner, list[Path]()
+
+        async def run_part(checkout: PreparedCheckout, part: Selection | None) -> CheckResult:
+            for _ in range(2):
+                folder = runner.new_folder()
+                live = LiveRun(
+                    name, purpose, folder, bool(only or select), is_shard=bool(part and part.is_shard)
+                )
+                result = await checkout._run_once(live, only, part, known or {}, time_limit)
+                if not was_killed(result):
+                    break
+            logs.append(folder.with_suffix(".log"))
+            return result
+
+        is_whole = not (only or select)
+        async with runner.slots.take_now():
+            # Only a check that runs before a slower one can matter to the runs that go side by side.
+            is_watched = is_whole and purpose in _SHARDED and runner.history.has_a_slower_check(name)
+            before = await self._files() if is_watched else None
+            shards = await planned_shards(self, name) if is_whole and purpose in _SHARDED else []
+            result = await (run_sharded(self, name, shards, run_part) if shards else run_part(self, select))
+            if is_watched:
+                result = result.model_copy(update={"wrote_files": await self._files() != before})
+        self.was_written_to |= bool(result.wrote_files)
+        await self._record(name, purpose, result, logs, is_whole=is_whole)
         return result
+
+    async def _files(self) -> object:
+        return await in_thread(files_in, self.workspace.checkout, self.workspace.home)
+
+    async def _record(
+        self, name: str, purpose: Purpose, result: CheckResult, logs: list[Path], *, is_whole: bool
+    ) -> None:
+        runner = self.runner
+        for number, log in enumerate(logs[1:], 2):
+            await in_thread(_append, logs[0], f"\n[run {number} of {len(logs)}]\n", log)
+        runner.runs.append(
+            _Run(name, purpose, not is_whole, self.commit, logs[0], result.ending, result.seconds)
+        )
+        if runner.live_log and is_whole:
+            await in_thread(_append, runner.live_log, f"$ {runner.job.policy.checks[name].run}\n", logs[0])
+        record = runner.history.of(name)
+        is_usual = purpose == "candidate" and result.red(name) <= (
+            record.result.red(name) if record else set()
+        )
+        if is_whole and (purpose == "base" or is_usual) and not (result.broke_off or result.stopped_by):
+            await runner.history.note_run(name, result, self.seconds_to_prepare)
 
     async def _run_once(
         self,
-        name: str,
-        purpose: Purpose,
+        live: LiveRun,
         only: Collection[str],
+        select: Selection | None,
         known: Mapping[str, list[str]],
         time_limit: float,
     ) -> CheckResult:
-        runner = self.runner
-        check, sandbox = runner.job.policy.checks[name], await runner.host.sandbox()
-        folder = runner.scratch / str(len(runner.runs))
+        runner, folder = self.runner, live.folder
+        check, sandbox = runner.job.policy.checks[live.check], await runner.host.sandbox()
         log = folder.with_suffix(".log")
         exchange = ReportFolder(folder, sandbox.inside("exchange", folder))
         launch = self.workspace.launch(
@@ -215,20 +295,25 @@ class PreparedCheckout:
             exchange=folder,
             env=exchange.variables(only),
         )
-        await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known)
+        select = select and select.with_files(filter(is_test_file, self.test_files))
+        await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known, select)
         before_run = await in_thread(CheckoutBeforeRun.before, check, launch.checkout, self.test_files)
         monitor = HostMonitor(runner.scratch, launch.checkout)
-        with monitor.sampling():
-            ending = await sandbox.run(launch)
-            result = await in_thread(before_run.result, folder, log, ending, launch.redact)
+        runner.live.append(live)
+        try:
+            with monitor.sampling():
+                ending = await sandbox.run(launch)
+                result = await in_thread(before_run.result, folder, log, ending, launch.redact)
+        finally:
+            live.has_ended = True
         monitor.raise_if_at_fault(result)
         if self.workspace.setup_outages and (result.exit_code != 0 or result.red("")):
             # The output of acceptance tests must not reach the evidence.
-            raise _index_fault(self.workspace.setup_outages, "" if purpose == "acceptance" else result.output)
-        runner.runs.append(_Run(name, purpose, bool(only), self.commit, log, result.ending, result.seconds))
-        if runner.live_log and not only:
-            await in_thread(_append, runner.live_log, f"$ {check.run}\n", log)
-        return result
+            raise _index_fault(
+                self.workspace.setup_outages, "" if live.purpose == "acceptance" else result.output
+            )
+        live.result = result.model_copy(update={"partial": True}) if select else result
+        return live.result
 
 
 def _index_fault(outages: Collection[str], output: str) -> HostFault:

@@ -5,10 +5,11 @@ import re
 import shlex
 import shutil
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from idkmesh.policy.verdicts.check_results import family, without_parameters
+from idkmesh.policy.verdicts.selection import Selection
 
 EVENTS = "events"
 REPORTS = "reports"
@@ -28,10 +29,17 @@ class ReportFolder:
     inside: str
     """Where the check sees the folder."""
 
-    def prepare(self, checkout: str, only: Collection[str], known: Mapping[str, list[str]]) -> None:
+    def prepare(
+        self,
+        checkout: str,
+        only: Collection[str],
+        known: Mapping[str, list[str]],
+        select: Selection | None = None,
+    ) -> None:
         order = {
             "checkout": checkout,
             "only": sorted(map(without_parameters, only)),
+            "selection": select and asdict(select),
             "known": {path: sorted(set(map(without_parameters, tests))) for path, tests in known.items()},
         }
         for name in (EVENTS, REPORTS, _DISTRIBUTION, "probes/bin"):
@@ -45,7 +53,8 @@ class ReportFolder:
         }
         for name, text in files.items():
             (self.folder / name).write_text(text)
-        shutil.copy(_PROBES / "idkmesh_report.py", self.folder / "python")
+        for module in _PROBES.glob("idkmesh_*.py"):
+            shutil.copy(module, self.folder / "python")
         shutil.copy(_PROBES / "unittest_report.py", self.folder / "python/sitecustomize.py")
         for probe in _PROBES.glob("*.cjs"):
             shutil.copy(probe, self.folder / "probes")

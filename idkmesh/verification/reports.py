@@ -2,17 +2,27 @@
 
 import html
 import json
+import math
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from junitparser import JUnitXml, JUnitXmlError
 
 from idkmesh.domain.evidence import clipped, shortened
-from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, ReportedOutcome, without_parameters
+from idkmesh.domain.model import digest_of
+from idkmesh.policy.verdicts.check_results import (
+    FAILING_OUTCOMES,
+    Census,
+    ReportedOutcome,
+    Selects,
+    file_of,
+    without_parameters,
+)
 
 _MESSAGES_KEPT = 50
 _MESSAGE_BYTES = 4000
@@ -20,6 +30,7 @@ _ID_BYTES = 2000
 _WEIGHT = {outcome: weight for weight, outcome in enumerate(ReportedOutcome)}
 # Matches the names of the dummy test cases that runners report for a file or package that they could not load.
 _STAND_IN = re.compile(r"\.[cm]?[jt]sx?$|^TestMain$|Test suite failed to run|\[(build|setup) failed\]")
+_SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 
 
 @dataclass
@@ -37,6 +48,50 @@ class ParsedReport:
     intrusions: set[str] = field(default_factory=set)
     test_config: set[str] = field(default_factory=set)
     libraries: set[str] = field(default_factory=set)
+    selects: set[Selects] = field(default_factory=set)
+    censuses: list[Census] = field(default_factory=list)
+    durations: dict[str, float] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    stateless: set[str] = field(default_factory=set)
+    folder: str | None = None
+    """The folder in which Jest or Vitest ran. Their reports name each test file relative to that folder."""
+
+    def census(self) -> Census | None:
+        """The sum over all the runners that the command started."""
+        if not self.censuses:
+            return None
+        return Census(
+            digest=digest_of("".join(sorted(each.digest for each in self.censuses)).encode()),
+            found=sum(each.found for each in self.censuses),
+            kept=sum(each.kept for each in self.censuses),
+        )
+
+    def _add_seconds(self, unit: str, seconds: object) -> None:
+        with suppress(ValueError):
+            if math.isfinite(value := float(str(seconds))):
+                unit = clipped(unit, _ID_BYTES)
+                self.durations[unit] = round(self.durations.get(unit, 0) + min(max(value, 0), 1e6), 4)
+
+    def _read_selection_facts(self, event: Any) -> None:
+        """Reads what a probe says about selecting tests and about their durations. One event may say several things."""
+        if event.get("selects") in get_args(Selects):
+            self.selects.add(event["selects"])
+        match event:
+            case {"folder": str(folder)}:
+                self.folder = folder
+            case {"found": str(names), "total": int(found), "kept": int(kept)}:
+                digest = digest_of(names.encode(errors="replace"))
+                self.censuses.append(Census(digest=digest, found=found, kept=kept))
+            case {"durations": dict(durations)}:
+                for unit, seconds in durations.items():
+                    self._add_seconds(unit, seconds)
+        match event:
+            case {"places": dict(places)}:
+                self.places |= {
+                    clipped(name, _ID_BYTES): clipped(str(file), _ID_BYTES) for name, file in places.items()
+                }
+            case {"stateless": str(path)}:
+                self.stateless.add(clipped(path, _ID_BYTES))
 
     def add(self, test: str, outcome: ReportedOutcome, message: str = "") -> None:
         test = clipped(test, _ID_BYTES)
@@ -68,6 +123,8 @@ class ParsedReport:
                         self.test_config.add(clipped(path, _ID_BYTES))
                     case {"libraries": list(names)}:
                         self.libraries.update(clipped(str(name), _ID_BYTES) for name in names)
+                    case dict(event):
+                        self._read_selection_facts(event)
         self.broke_off |= running
 
     def read_junit(self, documents: Iterable[bytes]) -> None:
@@ -80,10 +137,13 @@ class ParsedReport:
                 self.broke_off = True
                 continue
             self.tests = self.tests or {}
-            for test, name, outcome, message in cases:
+            for test, name, outcome, message, seconds in cases:
                 if not known or not _is_echo(test, name, outcome, known):
                     self.add(test, outcome, message)
                     self.narrowable = False
+                    if self.folder is not None and _SCRIPT.search(holder := file_of(test)):
+                        self.places[holder] = file = posixpath.normpath(posixpath.join(self.folder, holder))
+                        self._add_seconds(file, seconds)
 
 
 def _is_echo(test: str, name: str, outcome: ReportedOutcome, known: Collection[str]) -> bool:
@@ -97,7 +157,7 @@ def _is_echo(test: str, name: str, outcome: ReportedOutcome, known: Collection[s
     )
 
 
-def _cases(document: bytes) -> Iterator[tuple[str, str, ReportedOutcome, str]]:
+def _cases(document: bytes) -> Iterator[tuple[str, str, ReportedOutcome, str, str]]:
     # The parser takes bytes as well, and then honours the document's own encoding.
     xml: Any = JUnitXml.fromstring(document.strip())
     root = xml._elem
@@ -118,5 +178,6 @@ def _cases(document: bytes) -> Iterator[tuple[str, str, ReportedOutcome, str]]:
             else:
                 outcome = ReportedOutcome.PASSED
             message = "\n".join(fault.text or fault.get("message", "") for fault in faults)
-            yield test if seen[test] == 1 else f"{test} ({seen[test]})", name, outcome, message
+            test = test if seen[test] == 1 else f"{test} ({seen[test]})"
+            yield test, name, outcome, message, case.get("time", "0")
         suites += [(suite, (*groups, suite.get("name", ""))) for suite in element.findall("testsuite")]

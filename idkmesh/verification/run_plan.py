@@ -1,33 +1,61 @@
 """Makes the runs of checks that one candidate needs."""
 
 import asyncio
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 from idkmesh.domain.evidence import Ground
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts.assessment import Assessment
-from idkmesh.policy.verdicts.check_results import CheckResult, failed_again
+from idkmesh.policy.verdicts.check_results import CheckResult, Comparison, failed_again
+from idkmesh.policy.verdicts.file_roles import is_test_file
 from idkmesh.policy.verdicts.host_faults import hints_at_host
+from idkmesh.policy.verdicts.selection import Selection, files_of, new_and_edited
+from idkmesh.util.disk import in_thread
 from idkmesh.verification.baseline import require_working_host
-from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
+from idkmesh.verification.check_runner import CheckRunner
+from idkmesh.verification.runs_ahead import Request, RunsAhead, RunsInTurn
 from idkmesh.verification.shortcuts import find_shortcuts
 
 _PROOF_GRACE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class MixedRuns:
+    """The runs on a tree that has the base's version of some files and the candidate's of the others."""
+
+    commit: str
+    setup_of: str | None
+    requests: list[Request]
 
 
 @dataclass
 class RunPlan:
     """Runs checks for one candidate. The assessment chooses the runs and interprets the results."""
 
-    runner: CheckRunner
+    ahead: RunsAhead
     commit: str
     assessment: Assessment
+    slow: Collection[str] = ()
+    """The checks that take much longer than a checkout takes to prepare."""
     results: dict[str, CheckResult] = field(default_factory=dict)
     """The candidate's own run of each check."""
+    recorded: defaultdict[str, asyncio.Event] = field(default_factory=lambda: defaultdict(asyncio.Event))
+    """For each check, set once the assessment has its result."""
+
+    @property
+    def runner(self) -> CheckRunner:
+        return self.ahead.runner
 
     async def run_mixed_trees(self) -> None:
         """Run the candidate's code with the base's tests, and then the candidate's tests on the base's code."""
-        for step in (self._with_the_tests_of_the_base, self._its_tests_on_the_base, self._find_shortcuts):
+        for step in (
+            self._run_with_the_tests_of_the_base,
+            self._run_its_tests_on_the_base,
+            self._find_shortcuts,
+        ):
             if not self.assessment.findings.settled:
                 await step()
 
@@ -43,10 +71,10 @@ class RunPlan:
         assessment = self.assessment
         affected = await asyncio.to_thread(assessment.affected_checks)
         try:
-            async with self.runner.at(self.commit) as checkout:
+            async with self.ahead.at(self.commit) as checkout:
                 for name in affected:
                     known = await asyncio.to_thread(assessment.known_tests, name)
-                    result = self.results[name] = await checkout.run(name, "candidate", known=known)
+                    result = self.results[name] = await checkout.run(Request(name, "candidate", known=known))
                     suspects = await asyncio.to_thread(assessment.unexcused, name, result)
                     if suspects:
                         # Run the base before retrying the candidate. If a lasting problem on the host caused
@@ -54,16 +82,19 @@ class RunPlan:
                         in_doubt = suspects | {name} if result.stopped_by or result.broke_off else suspects
                         await require_working_host(self.runner, name, assessment.base[name], in_doubt)
                     failing = await _confirmed(checkout, name, result, suspects) if suspects else set()
-                    await asyncio.to_thread(
+                    await in_thread(
                         assessment.record_candidate_run, name, result, failing, suspects - failing
                     )
+                    self.recorded[name].set()
+                    if failing:
+                        await self.runner.history.note_failures(name, failing)
                     if assessment.findings.settled:
                         return
         except SetupFailed as error:
             assessment.findings.note(Ground.SETUP_FAILED, error.step)
             assessment.outputs[error.step] = f"{error.output}\n{error}"
         else:
-            await asyncio.to_thread(assessment.record_static_findings)
+            await in_thread(assessment.record_static_findings)
 
     def files_of_the_base(self) -> dict[str, str | bytes]:
         """What `Mirror.graft` needs to give the candidate the base's tests and test settings."""
@@ -71,48 +102,85 @@ class RunPlan:
         files: dict[str, str | bytes] = dict.fromkeys(change.taken_from_base, self.runner.job.source.base)
         return files | {path: text.encode() for path, text in change.rewritten.items()}
 
-    async def _with_the_tests_of_the_base(self) -> None:
-        assessment, change = self.assessment, self.assessment.change
+    async def with_the_tests_of_the_base(self) -> MixedRuns | None:
+        assessment = self.assessment
         wanted = await asyncio.to_thread(assessment.wanted_with_base_tests)
         if not wanted:
-            return
-        same_setup = change.is_contained and assessment.runs_tests_in_place
+            return None
+        same_setup = assessment.change.is_contained and assessment.runs_tests_in_place
         restored = await self.runner.mirror.graft(self.commit, self.files_of_the_base())
+        requests = [Request(name, "base_tests", only) for name, only in wanted.items()]
+        return MixedRuns(restored, self.commit if same_setup else None, requests)
+
+    async def _run_with_the_tests_of_the_base(self) -> None:
+        if not (mixed := await self.with_the_tests_of_the_base()):
+            return
         try:
-            async with self.runner.at(restored, setup_of=self.commit if same_setup else None) as checkout:
-                for name, only in wanted.items():
-                    if only and not failed_again(only, await checkout.run(name, "base_tests", only), name):
+            async with self.ahead.at(mixed.commit, setup_of=mixed.setup_of) as checkout:
+                for request in mixed.requests:
+                    name, only = request.name, request.only
+                    if only and not failed_again(only, await checkout.run(request), name):
                         continue
                     # A test may depend on the tests before it, so confirm the failure with a run of the whole check.
-                    result = await checkout.run(name, "base_tests")
-                    await asyncio.to_thread(assessment.record_run_with_base_tests, name, result)
+                    result = await checkout.run(Request(name, "base_tests"))
+                    await asyncio.to_thread(self.assessment.record_run_with_base_tests, name, result)
         except SetupFailed as error:
-            assessment.findings.note(Ground.NEEDS_OWN_EDITS, error.step)
+            self.assessment.findings.note(Ground.NEEDS_OWN_EDITS, error.step)
 
-    async def _its_tests_on_the_base(self) -> None:
-        wanted = await asyncio.to_thread(self.assessment.wanted_for_proof)
+    async def its_tests_on_the_base(self) -> MixedRuns | None:
+        assessment, base = self.assessment, self.runner.job.source.base
+        wanted = await asyncio.to_thread(assessment.wanted_for_proof)
         if not wanted:
-            return
-        base = self.runner.job.source.base
+            return None
         grafted = await self.runner.mirror.graft(
-            base, dict.fromkeys(self.assessment.change.for_proof, self.commit)
+            base, dict.fromkeys(assessment.change.for_proof, self.commit)
         )
+        requests = await asyncio.to_thread(list, starmap(self._proof_request, wanted.items()))
+        return MixedRuns(grafted, base if assessment.runs_tests_in_place else None, requests)
+
+    def _proof_request(self, name: str, only: set[str]) -> Request:
+        """A slow check runs the changed test files. That needs no test ids, so the run can start early."""
+        change, base, own = self.assessment.change, self.assessment.base[name], self.results[name]
+        request = Request(name, "proof", only, time_limit=self._time_limit(name))
+        if name not in self.slow or not (own.selects and base.selects) or change.test_data:
+            return request
+        if only and (self.runner.slots.limit == 1 or not change.edited_tests):
+            return request
+        files = {path for path in change.tests if is_test_file(path) and change.files[path].candidate}
+        select = Selection(
+            dict.fromkeys(files_of(base), False) | new_and_edited(files, change.edited_tests, base)
+        )
+        needed = only or Comparison(name, base, own).written
+        is_enough = files == change.tests and all(select.keeps(own.selectable_name(test)) for test in needed)
+        return replace(request, only=(), select=select) if is_enough else request
+
+    async def _run_its_tests_on_the_base(self) -> None:
+        if not (mixed := await self.its_tests_on_the_base()):
+            return
         try:
-            async with self.runner.at(
-                grafted, setup_of=base if self.assessment.runs_tests_in_place else None
-            ) as checkout:
-                for name, only in wanted.items():
-                    limit = self._time_limit(name)
-                    result = await checkout.run(name, "proof", only, time_limit=limit)
-                    if result.red(name) and hints_at_host(result):
-                        result = await checkout.run(name, "proof", only, time_limit=limit)
-                    await asyncio.to_thread(self.assessment.record_proof_run, name, result)
+            async with self.ahead.at(mixed.commit, setup_of=mixed.setup_of) as checkout:
+                for request in mixed.requests:
+                    result = await checkout.run(request)
+                    if result.red(request.name) and hints_at_host(result):
+                        result = await checkout.run(request)
+                    if request.select and not await self._stands_for_the_whole(request, result):
+                        result = await checkout.run(replace(request, select=None))
+                    await asyncio.to_thread(self.assessment.record_proof_run, request.name, result)
         except SetupFailed as error:
             # If the base does not build with these tests, each of them fails there.
-            for name in wanted if error.step == "build" else ():
-                self.assessment.record_proof_run(name, CheckResult(exit_code=1))
-        await self._with_placeholders(grafted)
+            for request in mixed.requests if error.step == "build" else ():
+                self.assessment.record_proof_run(request.name, CheckResult(exit_code=1))
+        await self._with_placeholders(mixed.commit)
         await asyncio.to_thread(self.assessment.discount_weak_tests)
+
+    async def _stands_for_the_whole(self, request: Request, result: CheckResult) -> bool:
+        """Whether the selected tests failed on the base for its code, and not because the other tests were left out."""
+        name, own = request.name, self.results[request.name]
+        failing = result.red(name) - own.red(name)
+        if not result.tests or not failing or own.narrowable or own.selects == "isolated files":
+            return bool(result.tests)
+        async with self.runner.at(self.commit) as checkout:
+            return not failing & (await checkout.run(name, "again", select=request.select)).red(name)
 
     async def _with_placeholders(self, grafted: str) -> None:
         """Runs the tests whose file did not load on the base, with a placeholder for each missing import."""
@@ -138,14 +206,14 @@ class RunPlan:
         await find_shortcuts(self.runner, self.commit, self.assessment)
 
 
-async def _confirmed(
-    checkout: PreparedCheckout, name: str, first: CheckResult, suspects: set[str]
-) -> set[str]:
+async def _confirmed(checkout: RunsInTurn, name: str, first: CheckResult, suspects: set[str]) -> set[str]:
     """Runs the failing tests again, and returns those that fail again."""
     if first.stopped_by:
         return suspects
     narrow = first.narrowable and name not in suspects
-    if narrow and (again := failed_again(suspects, await checkout.run(name, "again", suspects), name)):
+    if narrow and (
+        again := failed_again(suspects, await checkout.run(Request(name, "again", suspects)), name)
+    ):
         return again
     # A test that passes alone may always fail after other tests, so run the whole check.
-    return failed_again(suspects, await checkout.run(name, "again"), name)
+    return failed_again(suspects, await checkout.run(Request(name, "again")), name)

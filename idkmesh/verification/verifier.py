@@ -15,11 +15,13 @@ from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.edited_tests import doubts_only_test_edits
 from idkmesh.policy.verdicts.feedback import failure_excerpt, feedback
 from idkmesh.policy.verdicts.findings import Findings
-from idkmesh.verification.acceptance_runs import AcceptanceFindings, run_acceptance_tests
-from idkmesh.verification.baseline import CannotRun, base_results, confirm_failures
+from idkmesh.verification.acceptance_runs import AcceptanceFindings
+from idkmesh.verification.base_run import BaseRun
+from idkmesh.verification.baseline import CannotRun
 from idkmesh.verification.check_runner import CheckRunner
 from idkmesh.verification.monitor import HostFault, HostMonitor
-from idkmesh.verification.run_plan import RunPlan
+from idkmesh.verification.runs_ahead import RunsAhead
+from idkmesh.verification.schedule import Schedule
 from idkmesh.verification.static_scan import StaticScan
 
 _CHECKS_LISTED = 40
@@ -104,20 +106,19 @@ async def _judge(
     scan = await StaticScan.within_policy(runner.mirror, job.source.base, commit, job.policy, findings)
     if scan is None:
         return None
-    base = await base_results(runner)
 
-    async def run_candidate(results: Mapping[str, CheckResult]) -> RunPlan:
-        assessment = Assessment(job, results, await scan.change(job.policy, results.values()), findings)
-        plan = RunPlan(runner, commit, assessment)
-        await plan.run_candidate()
-        return plan
+    async def assess(base: Mapping[str, CheckResult]) -> Assessment:
+        return Assessment(job, base, await scan.change(job.policy, base.values()), findings)
 
-    plan = await run_candidate(base.by_check)
-    if corrected := await confirm_failures(runner, base, plan.time_limits_of_fixed_checks()):
-        findings.clear()
-        plan = await run_candidate({**base.by_check, **corrected})
-    await plan.run_mixed_trees()
-    await run_acceptance_tests(plan, base, acceptance)
+    async with BaseRun.open(runner) as base, RunsAhead.open(runner) as ahead:
+        schedule = Schedule(ahead, commit, base, assess)
+        plan = await schedule.run_candidate()
+        if corrected := await base.confirm_failures(plan.time_limits_of_fixed_checks()):
+            findings.clear()
+            plan = await schedule.start_again({**plan.assessment.base, **corrected})
+        await schedule.run_the_rest(plan, acceptance)
+        if findings.deciding.verdict is Verdict.PASSED:
+            await base.adopt(commit, plan.results)
     return plan.assessment
 
 

@@ -97,17 +97,27 @@ class Project:
     base: str
     ignore_failing: bool = False
     task: str = ""
+    speedups: str = "auto"
     host: Host = field(init=False)
 
     def __post_init__(self):
         grants = Grants(read=(sys.prefix, sys.base_prefix))
-        self.host = Host(Home(self.folder / "home"), OperatorConfig(grants=grants))
+        self.host = Host(Home(self.folder / "home"), OperatorConfig(grants=grants), self.speedups)
 
     @classmethod
-    def make(cls, folder: Path, files: Mapping[str, str | bytes], check: str | None = PYTEST, **policy):
+    def make(
+        cls,
+        folder: Path,
+        files: Mapping[str, str | bytes],
+        check: str | None = PYTEST,
+        speedups="auto",
+        **policy,
+    ):
         repo = make_repo(folder / "repo", files)
         policy.setdefault("checks", {"tests": {"run": check}} if check else {})
-        return cls(folder, ProjectPolicy.model_validate(policy), git(repo, "rev-parse", "HEAD"))
+        return cls(
+            folder, ProjectPolicy.model_validate(policy), git(repo, "rev-parse", "HEAD"), speedups=speedups
+        )
 
     @property
     def repo(self) -> Path:

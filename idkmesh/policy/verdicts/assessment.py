@@ -421,6 +421,7 @@ class Assessment:
             new=len(seen.new),
             gone=len(seen.gone),
             new_skipped=len(seen.new_and_skipped),
+            stopped_early=seen.after.partial,
             seconds=seen.after.seconds,
         )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Literal
 
 from idkmesh.domain.evidence import TestCounts
 from idkmesh.domain.model import Model
@@ -66,6 +67,19 @@ def containers(test: str) -> Iterator[str]:
     return (test[: found.start()] for found in re.finditer(r"::|[/.]", without_parameters(test)))
 
 
+Selects = Literal["tests", "files", "isolated files"]
+"""The smallest part of a suite that a runner can be limited to. Isolated files do not share a process."""
+
+
+class Census(Model):
+    """How many tests or files the runner found, and how many of them the run's selection kept."""
+
+    digest: str
+    """Equal for two runs that found the same tests."""
+    found: int
+    kept: int
+
+
 class CheckResult(Model):
     """The exit code, test outcomes and output of one run of one check."""
 
@@ -105,6 +119,26 @@ class CheckResult(Model):
     """For the base: when the check last ran, as Unix time."""
     confirmations: int = 0
     """For the base: how many times its failures were reproduced right after a candidate passed on the same host."""
+
+    selects: Selects | None = None
+    """None if the command cannot be given a `Selection`."""
+    partial: bool = False
+    """Whether the run had a `Selection`."""
+    census: Census | None = None
+    shards: int = 1
+    durations: dict[str, float] = {}
+    """The seconds of each test or, for a runner that selects files, of each file."""
+    places: dict[str, str] = {}
+    """For tests whose id does not begin with their file: the file, by the first part of the id."""
+    stateless: frozenset[str] = frozenset()
+    """Test files whose tests were seen to leave modules, environment variables and top folders as they were."""
+    measures_coverage: bool = False
+    wrote_files: bool | None = None
+    """Whether the run changed the checkout or the home, apart from caches. None if that was not measured."""
+
+    def selectable_name(self, test: str) -> str:
+        """The smallest part of the suite that holds the test, and that the runner can be limited to."""
+        return test if self.selects == "tests" else self.places.get(file_of(test), file_of(test))
 
     def having(self, *outcomes: ReportedOutcome) -> set[str]:
         return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
@@ -226,6 +260,8 @@ class Comparison:
 
     @cached_property
     def gone(self) -> set[str]:
+        if self.after.partial:
+            return set()
         ran = self.after.having(ReportedOutcome.PASSED, *FAILING_OUTCOMES)
         lost = {
             test for test, outcome in self._before.items() if outcome is not ReportedOutcome.SKIPPED

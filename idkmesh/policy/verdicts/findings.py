@@ -126,6 +126,10 @@ class Findings:
         if found := tuple(names):
             self.note(ground, *found)
 
+    def add(self, other: "Findings") -> None:
+        for ground, names in other._names.items():
+            self.note(ground, *names)
+
     def has(self, ground: Ground) -> bool:
         return ground in self._names
 

@@ -2,6 +2,7 @@
 
 from idkmesh import verification
 from idkmesh.connectors.registry import Registry
+from idkmesh.domain.checks import ShardTrial
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.execution.sandbox import working_sandbox
@@ -12,6 +13,13 @@ async def check(registry: Registry, pinned: PinnedSource) -> Baseline:
     host = registry.host
     await working_sandbox(host.config.sandbox, progress=True)
     await host.mirror(pinned.source).import_commit(pinned.repository, pinned.source.base)
-    return await verification.check_base(
-        host, CheckJob(delegation="check", source=pinned.source, policy=pinned.policy)
-    )
+    return await verification.check_base(host, _job(pinned))
+
+
+async def try_shards(registry: Registry, pinned: PinnedSource) -> list[ShardTrial]:
+    """Call this after `check` has shown that the checks can run."""
+    return await verification.try_shards(registry.host, _job(pinned))
+
+
+def _job(pinned: PinnedSource) -> CheckJob:
+    return CheckJob(delegation="check", source=pinned.source, policy=pinned.policy)

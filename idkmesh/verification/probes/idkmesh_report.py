@@ -1,6 +1,6 @@
 """A pytest plugin that reports each test as it ends, and can narrow a run to some tests.
 
-It runs under the project's own Python and pytest, which may be old, so it imports nothing else.
+It runs under the project's own Python and pytest, which may be old, so it imports no other package.
 """
 
 from __future__ import annotations
@@ -11,13 +11,17 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import pytest
+from idkmesh_select import Selection  # type: ignore[import-not-found]
 
 _RUNNER = ("pytest", "_pytest", "pluggy", "unittest", "doctest", "builtins")
 _OF_THE_TESTS = re.compile(r"(^|/)(conftest\.py$|tests?/|test_[^/]*$|[^/]*_test\.py$)")
+_CACHE = re.compile(r"^pytest-of-|cache|^\.coverage|^\.hypothesis")
 _MESSAGES_KEPT = 50
 
 
@@ -55,6 +59,7 @@ class Watcher:
         order = json.loads(Path(folder, "order.json").read_text(encoding="utf-8"))
         self.checkout = os.path.realpath(order["checkout"])
         self.only = set(order["only"])
+        self.selection = Selection(order["selection"])
         self.known = {path: set(tests) for path, tests in order["known"].items()}
         self.copies: dict[str, str | None] = {}
         self.events = tempfile.mkstemp(".jsonl", dir=Path(folder, "events"))[0]
@@ -89,9 +94,10 @@ class Watcher:
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
         """Do not even import the files that hold no wanted test."""
-        if self.only and isinstance(collector, pytest.Module) and not isinstance(collector, pytest.Package):
+        if isinstance(collector, pytest.Module) and not isinstance(collector, pytest.Package):
             file = self.name(collector.nodeid)
-            if not any(test.partition("::")[0] == file or file.startswith(test + "/") for test in self.only):
+            named = any(test.partition("::")[0] == file or file.startswith(test + "/") for test in self.only)
+            if (self.only and not named) or not self.selection.loads(file):
                 return sys.modules["_pytest.reports"].CollectReport(collector.nodeid, "passed", None, [])
         return None
 
@@ -99,6 +105,11 @@ class Watcher:
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         if self.only:
             items[:] = [item for item in items if self.only & self.spellings(item.nodeid)]
+        if self.selection.is_given:
+            names = [self.name(item.nodeid) for item in items]
+            items[:] = [item for item in items if self.selection.keeps(self.name(item.nodeid))]
+            if not hasattr(self.config, "workerinput"):  # Under xdist, every worker finds all tests.
+                self.emit(**self.selection.census(names))
 
     def spellings(self, nodeid: str) -> set[str]:
         name = self.name(nodeid)
@@ -164,7 +175,31 @@ class Reporter(Watcher):
     def __init__(self, folder: str, config: Any) -> None:
         super().__init__(folder, config)
         self.failures, self.interrupted = 0, False
+        self.durations: dict[str, float] = {}
+        self.began, self.seconds_watching = perf_counter(), 0.0
+        self.file = ""
+        self.state_before_file: dict[str, object] = {}
         self.emit(begin=True)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        file = self.name(nodeid).partition("::")[0]
+        if file != self.file:
+            self.end_file()
+            self.file = file
+
+    def end_file(self) -> None:
+        """Reports the file that just ran if later tests cannot depend on it. Spends about 1% of the run on that."""
+        before, self.state_before_file, began = self.state_before_file, {}, perf_counter()
+        is_limited = (
+            self.only or not self.selection.loads_all or self.config.pluginmanager.has_plugin("dsession")
+        )
+        if is_limited or self.seconds_watching > (began - self.began) / 100:
+            return
+        with suppress(Exception):  # A test may have left a mock in place of any function.
+            after = self.state_before_file = {**self.project_state(), "": _surroundings(self.checkout)}
+            if before and all(after.get(name) == state for name, state in before.items()):
+                self.emit(stateless=self.file)
+        self.seconds_watching += perf_counter() - began
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -175,6 +210,8 @@ class Reporter(Watcher):
             self.record(report, "unloaded" if report.failed else "skipped")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        if not hasattr(report, "context"):
+            self.durations[report.nodeid] = self.durations.get(report.nodeid, 0) + report.duration
         if report.failed:
             self.record(report, "failed")
         elif report.skipped or hasattr(report, "wasxfail"):
@@ -195,7 +232,10 @@ class Reporter(Watcher):
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: Any) -> None:  # type: ignore[override]
         super().pytest_sessionfinish()
-        if self.only:
+        self.end_file()
+        self.emit(selects="tests", durations={self.name(test): took for test, took in self.durations.items()})
+        is_empty_shard = self.selection.is_shard and session.exitstatus == 5
+        if self.only or is_empty_shard or (self.selection.is_given and not self.selection.is_shard):
             # Exit with 0, so that later commands in the shell line still run. They may hold wanted tests too.
             session.exitstatus = 0
         if not self.interrupted:
@@ -204,6 +244,15 @@ class Reporter(Watcher):
 
 def _loaded() -> list[tuple[str, Any]]:
     return [(name, module) for name, module in list(sys.modules.items()) if type(module) is type(sys)]
+
+
+def _surroundings(checkout: str) -> object:
+    """The environment variables, the working folder, and the entries of the folders where tests leave files."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    folders = (checkout, checkout + "/tests", tempfile.gettempdir(), os.environ["HOME"])
+    entries = [entry for folder in map(Path, folders) if folder.is_dir() for entry in folder.iterdir()]
+    files = {entry: entry.lstat().st_mtime_ns for entry in entries if not _CACHE.search(entry.name)}
+    return variables, Path.cwd(), list(sys.path), files
 
 
 def _file_of(plugin: object) -> str:

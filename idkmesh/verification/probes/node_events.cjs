@@ -10,6 +10,9 @@ const { stringify } = JSON;
 let events;
 
 exports.only = order.only;
+exports.selection = order.selection;
+
+exports.keeps = (file) => !order.selection || (order.selection.owners[file] ?? order.selection.rest);
 
 exports.emit = (event) => {
   events ??= openSync(path.join(folder, "events", `node-${process.pid}-${process.hrtime.bigint()}.jsonl`), "a");

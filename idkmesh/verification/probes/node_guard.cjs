@@ -1,6 +1,6 @@
 // Notes what is done to Node's assertions and, for a file of `node --test`, narrows the run.
 const assert = require("node:assert");
-const { emit, only, own } = require("./node_events.cjs");
+const { emit, keeps, only, own } = require("./node_events.cjs");
 
 function watch(spaces) {
   const functions = () =>
@@ -36,11 +36,15 @@ watch({ assert, "assert.strict": assert.strict });
 
 if (process.env.NODE_TEST_CONTEXT) {
   const file = own(process.argv[1]);
-  if (only.length && !only.some((test) => test.split("::")[0] === file)) process.exit(0);
+  if (!keeps(file) || (only.length && !only.some((test) => test.split("::")[0] === file))) process.exit(0);
   emit({ isolated: file });
+  const { uptime } = process;
+  process.on("exit", () => emit({ selects: "isolated files", durations: { [file]: uptime() } }));
   watch({ test: require("node:test") });
   watchExits(file);
   // Programs that the tests start themselves are no part of the report.
   delete process.env.IDKMESH_RUN;
   process.env.NODE_OPTIONS = (process.env.NODE_OPTIONS ?? "").replace(/--require="[^"]*node_hook.cjs" ?/, "");
+} else {
+  require("./node_select.cjs");
 }

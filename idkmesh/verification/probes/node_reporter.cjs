@@ -1,6 +1,6 @@
 // A reporter for `node --test` that names each test by its file and the groups around it.
 const { readFileSync } = require("node:fs");
-const { absolute, emit, own } = require("./node_events.cjs");
+const { absolute, emit, keeps, own } = require("./node_events.cjs");
 
 const MESSAGES_KEPT = 50;
 
@@ -27,6 +27,7 @@ module.exports = async function* report(source) {
     const error = data.details?.error;
     const file = own(data.file ?? data.name);
     const isFile = data.nesting === 0 && own(data.name) === file;
+    if (isFile && !keeps(file)) continue;
     const skipped = (data.skip ?? false) !== false || (data.todo ?? false) !== false;
     const isGroup = data.details?.type === "suite";
     if (isGroup && !skipped && (passed || error?.failureType === "subtestsFailed")) continue;

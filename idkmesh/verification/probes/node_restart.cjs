@@ -3,14 +3,15 @@
 const { spawnSync } = require("node:child_process");
 const { statSync } = require("node:fs");
 const { constants } = require("node:os");
-const { only, own } = require("./node_events.cjs");
+const { keeps, only, own, selection } = require("./node_events.cjs");
 
 // A narrowed run should not start a process for each of the other files.
 function wanted(named) {
-  if (!only.length) return named;
+  if (!only.length && !selection) return named;
   const files = [...new Set(only.map((test) => test.split("::")[0]))];
   if (!named.length) return own(".") === "" ? files.map((file) => `./${file}`) : named;
-  const kept = named.filter((name) => files.includes(own(name)) || !statSync(name, { throwIfNoEntry: false })?.isFile());
+  const isWanted = (file) => (selection ? keeps(file) : files.includes(file));
+  const kept = named.filter((name) => isWanted(own(name)) || !statSync(name, { throwIfNoEntry: false })?.isFile());
   return kept.length ? kept : named.slice(0, 1);
 }
 

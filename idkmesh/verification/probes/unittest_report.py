@@ -32,9 +32,14 @@ class Reporter:
 
     def __init__(self, folder: str) -> None:
         import json
+        import time
 
-        with open(os.path.join(folder, "order.json"), encoding="utf-8") as order:
-            self.checkout = os.path.realpath(json.load(order)["checkout"])
+        with open(os.path.join(folder, "order.json"), encoding="utf-8") as file:
+            order = json.load(file)
+        self.checkout = os.path.realpath(order["checkout"])
+        self.selection = _load(PathFinder.find_spec("idkmesh_select", [_HERE])).Selection(order["selection"])
+        self.durations: dict[str, float] = {}
+        self.clock, self.last_ended = time.perf_counter, time.perf_counter()
         self.start = os.getcwd()
         path = os.path.join(folder, "events", os.urandom(8).hex() + ".jsonl")
         self.events = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -43,6 +48,19 @@ class Reporter:
 
     def emit(self, **event: object) -> None:
         self.write(self.events, self.dumps(event).encode() + b"\n")
+
+    def select(self, suite: Any) -> list[str]:
+        """Removes the tests that are not selected from the suite. Returns the names of all of its tests."""
+        names, kept = [], []
+        for test in suite._tests:
+            if hasattr(test, "_tests"):
+                names += self.select(test)
+            else:
+                names.append(self.name(test)[0])
+            if hasattr(test, "_tests") or self.selection.keeps(names[-1]):
+                kept.append(test)
+        suite._tests[:] = kept
+        return names
 
     def listen_to(self, result: Any) -> Any:
         for method, outcome in _OUTCOMES.items():
@@ -59,6 +77,8 @@ class Reporter:
             if passing_subtest or type(test).__name__ == "_SubTest":
                 return
             name, is_test = self.name(test)
+            self.durations[name] = self.durations.get(name, 0) + self.clock() - self.last_ended
+            self.last_ended = self.clock()
             self.failures += outcome == "failed"
             explained = outcome == "failed" and details and self.failures <= _MESSAGES_KEPT
             message = result._exc_info_to_string(details[-1], test) if explained else ""
@@ -113,6 +133,8 @@ def _reporting(run: Any) -> Any:
         runner._makeResult = lambda: reporter.listen_to(make_result())
         runner.failfast = False  # One failure must not hide the results of the other tests.
         reporter.emit(begin=True, whole=True)
+        if reporter.selection.is_given and hasattr(suite, "_tests"):
+            reporter.emit(**reporter.selection.census(reporter.select(suite)))
         try:
             result = run(runner, suite)
         finally:
@@ -121,6 +143,7 @@ def _reporting(run: Any) -> Any:
         now = _assertions()
         for name in (name for name in genuine if now.get(name) is not genuine[name]):
             reporter.emit(intrusion="unittest.TestCase." + name + " is replaced")
+        reporter.emit(selects="tests", durations=reporter.durations)
         if not result.shouldStop:
             reporter.emit(end=True)
         return result
@@ -143,13 +166,18 @@ class _RunnerFinder:
         return spec
 
 
+def _load(spec: Any) -> Any:
+    from importlib.util import module_from_spec
+
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def _load_the_one_we_hide() -> None:
     spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if entry != _HERE])
     if spec and spec.loader:
-        from importlib.util import module_from_spec
-
-        sys.modules["sitecustomize"] = module = module_from_spec(spec)
-        spec.loader.exec_module(module)
+        _load(spec)
 
 
 if os.environ.get("IDKMESH_RUN"):

@@ -1,0 +1,68 @@
+"""Names a part of a test suite, and estimates from an earlier run how long the part takes."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from idkmesh.policy.verdicts.check_results import CheckResult, file_of, without_parameters
+
+
+def groups_of(test: str) -> Iterator[str]:
+    """The test, and then its function, classes and file: the names under which a selection can list the test."""
+    yield test
+    name = without_parameters(test)
+    while name:
+        yield name
+        name = name.rpartition("::")[0]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The tests to run. The runner still finds the tests itself, and runs them in its usual order."""
+
+    owners: Mapping[str, bool]
+    """Whether to run a file, class, function or test. The most specific entry for a test decides.
+
+    The Node runners read only the entries for files.
+    """
+    rest: bool = False
+    """Whether to run the tests that no entry covers."""
+    is_shard: bool = False
+    """Whether to load the other test files too, and keep the exit code, as a whole run does."""
+
+    @classmethod
+    def of(cls, tests: Iterable[str], earlier: CheckResult) -> "Selection":
+        """These tests or files. A runner that selects only files runs the file of each test."""
+        names = (earlier.selectable_name(test) for test in tests)
+        return cls(dict.fromkeys(files_of(earlier), False) | dict.fromkeys(names, True))
+
+    def keeps(self, test: str) -> bool:
+        return next((self.owners[name] for name in groups_of(test) if name in self.owners), self.rest)
+
+    def with_files(self, files: Iterable[str]) -> "Selection":
+        """The same selection with an entry for each of the files. Vitest can only be told what to leave out."""
+        return Selection({**dict.fromkeys(files, self.rest), **self.owners}, self.rest, self.is_shard)
+
+    def seconds(self, earlier: CheckResult) -> float:
+        return sum(seconds for unit, seconds in costs(earlier).items() if self.keeps(unit))
+
+
+def files_of(result: CheckResult) -> Collection[str]:
+    return dict.fromkeys(map(file_of, result.durations)).keys()
+
+
+def costs(result: CheckResult) -> dict[str, float]:
+    """The seconds of each test or file, in the order of the run.
+
+    The Node runners load each file separately, so the time outside the tests is shared among the files.
+    """
+    total = sum(result.durations.values())
+    if total > result.seconds:  # The runner used several processes.
+        return {unit: seconds * result.seconds / total for unit, seconds in result.durations.items()}
+    loading = (result.seconds - total) / max(len(result.durations), 1) if result.selects != "tests" else 0
+    return {unit: seconds + loading for unit, seconds in result.durations.items()}
+
+
+def new_and_edited(changed: Collection[str], edited: Collection[str], base: CheckResult) -> dict[str, bool]:
+    """The entries that select all tests of the `edited` files, and the new tests of the other `changed` files."""
+    old = (test for test in base.durations if file_of(test) in changed and file_of(test) not in edited)
+    return dict.fromkeys(changed, True) | dict.fromkeys(old if base.selects == "tests" else (), False)

@@ -1,0 +1,236 @@
+"""Refutes a wrong fix before its suite has ended.
+
+The likeliest tests run first or beside the suite, and the suite's own results are read as they arrive. A failure
+counts only if it comes back, and only if the order of the tests cannot have caused it. Otherwise the whole run decides.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from os.path import commonpath
+
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.evidence import Purpose
+from idkmesh.execution.workspaces import SetupFailed
+from idkmesh.policy.verdicts import early_failures
+from idkmesh.policy.verdicts.assessment import Assessment
+from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, CheckResult
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_test_file
+from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
+from idkmesh.policy.verdicts.selection import Selection, costs, files_of, new_and_edited
+from idkmesh.util.aio import background_tasks
+from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
+from idkmesh.verification.live_run import LiveRun
+from idkmesh.verification.monitor import HostFault
+from idkmesh.verification.run_slots import Priority
+
+_FILES_READ = 1500
+_CHARACTERS_READ = 400_000
+_GRACE_SECONDS = 20
+_POLL_SECONDS = 0.2
+# A run that takes more than this share of the suite's time saves too little.
+_LONGEST_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Refutation:
+    """Tests that fail for the candidate, and the partial run that shows it."""
+
+    check: str
+    result: CheckResult
+
+
+@dataclass
+class EarlyRuns:
+    """Looks for an early failure of one check."""
+
+    runner: CheckRunner
+    commit: str
+    name: str
+    earlier: CheckResult
+    """The check's last complete run, which has the durations."""
+    assessment: Callable[[], Awaitable[Assessment]]
+    """Waits for the base's results."""
+    stages: list[Selection] = field(default_factory=list)
+    _tried: set[tuple[str, bool]] = field(default_factory=set)
+
+    async def choose_tests(self, draft: Assessment) -> None:
+        change, earlier, record = draft.change, self.earlier, self.runner.history.of(self.name)
+        first = [*change.source_versions[1], *change.tests, *files_of(earlier)]
+        code = [path for path in change.layout.files if path.endswith((*PYTHON, *JAVASCRIPT))]
+        code.sort(key=lambda path: -len(commonpath([path, first[0]])))
+        contents = await self.runner.mirror.read_files(
+            self.commit, islice(dict.fromkeys([*first, *code]), _FILES_READ)
+        )
+
+        def rank() -> list[Selection]:
+            texts = {
+                path: content[:_CHARACTERS_READ].decode(errors="replace")
+                for path, content in contents.items()
+            }
+            near = nearness(*change.source_versions, texts, earlier.durations)
+            failed = {
+                *(record.failed_lately if record else ()),
+                *draft.unexcused(self.name, draft.base[self.name]),
+            }
+            touched = new_and_edited(set(filter(is_test_file, change.tests)), change.edited_tests, earlier)
+            return Ranking(earlier, near, failed, touched).stages()
+
+        # A command that spends most of its time outside its tests is not much quicker with fewer tests.
+        is_worth_it = self._starting_seconds() < earlier.seconds / 2 or self.runner.host.speedups == "always"
+        self.stages = await asyncio.to_thread(rank) if is_worth_it else []
+        if self.stages:
+            seconds = self.stages[0].seconds(earlier) + self._starting_seconds() / 2
+            self.runner.likely_tests_end_at = max(self.runner.likely_tests_end_at, time.monotonic() + seconds)
+
+    def _starting_seconds(self) -> float:
+        """The time outside the tests: starting the runner, finding the tests, and the command's other programs."""
+        return max(self.earlier.seconds - sum(costs(self.earlier).values()), 0) / self.earlier.shards
+
+    async def try_likely_tests(self, *, has_a_spare_core: bool) -> Refutation | None:
+        priorities = (Priority.LIKELY_TESTS, Priority.MORE_LIKELY_TESTS)[: 1 + has_a_spare_core]
+        # The whole run meets the same fault, and reports it.
+        with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
+            for stage, priority in zip(self.stages, priorities, strict=False):
+                async with self.runner.slots.wait_for_one(priority), self.runner.at(self.commit) as checkout:
+                    failing = await self._failures_of(checkout, stage)
+                    if found := await self._confirm(checkout, failing, in_usual_order=False):
+                        return found
+        return None
+
+    async def _failures_of(self, checkout: PreparedCheckout, stage: Selection) -> set[str]:
+        """Run the stage, and stop soon after its first failure."""
+        async with background_tasks() as start:
+            running = start(self._run(checkout, stage))
+            while not (await asyncio.wait([running], timeout=self._poll_seconds))[0]:
+                mine = [live for live in self._live() if live.narrowed and not live.has_ended]
+                if failing := await self._suspects(mine):
+                    return failing
+            return set(running.result().having(*FAILING_OUTCOMES))
+
+    async def watch_the_suite(self) -> Refutation | None:
+        """Confirm failures of the candidate's whole run, or of its shards, as they appear."""
+        with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
+            while True:
+                await asyncio.sleep(self._poll_seconds)
+                for live in [live for live in self._live() if not live.narrowed]:
+                    is_usual = not live.is_shard
+                    if is_usual and live.result and live.result.narrowable:
+                        continue  # `RunPlan` confirms these failures just as quickly.
+                    if not (
+                        failing := {
+                            each
+                            for each in await self._suspects([live])
+                            if (each, is_usual) not in self._tried
+                        }
+                    ):
+                        continue
+                    async with (
+                        self.runner.slots.wait_for_one(Priority.LIKELY_TESTS),
+                        self.runner.at(self.commit) as checkout,
+                    ):
+                        # Fail twice in this checkout, as a test has to in the checkout of the whole run.
+                        await self._run(checkout, self._selection(failing))
+                        if found := await self._confirm(checkout, failing, in_usual_order=is_usual):
+                            return found
+        return None
+
+    @property
+    def _poll_seconds(self) -> float:
+        return max(_POLL_SECONDS, self.earlier.seconds / 50)
+
+    def _live(self) -> list[LiveRun]:
+        return [live for live in self.runner.live if (live.check, live.purpose) == (self.name, "candidate")]
+
+    async def _suspects(self, runs: Collection[LiveRun]) -> set[str]:
+        def failing() -> set[str]:
+            return {
+                test
+                for live in runs
+                for test, outcome in live.outcomes().items()
+                if outcome in FAILING_OUTCOMES
+            }
+
+        return await self._unexcused(await asyncio.to_thread(failing))
+
+    async def _unexcused(self, failing: set[str]) -> set[str]:
+        if not failing:
+            return failing
+        result = CheckResult(exit_code=1, tests=dict.fromkeys(failing, FAILING_OUTCOMES[0]))
+        return await asyncio.to_thread((await self.assessment()).unexcused, self.name, result)
+
+    def _selection(self, tests: Collection[str]) -> Selection:
+        places = {
+            name: file for live in self._live() if live.result for name, file in live.result.places.items()
+        }
+        return Selection.of(tests, self.earlier.model_copy(update={"places": self.earlier.places | places}))
+
+    async def _run(
+        self, checkout: PreparedCheckout, select: Selection, *, again: bool = False
+    ) -> CheckResult:
+        purpose: Purpose = "base" if checkout.commit != self.commit else "again" if again else "candidate"
+        limit = _GRACE_SECONDS + 3 * (select.seconds(self.earlier) + self._starting_seconds())
+        return await checkout.run(self.name, purpose, select=select, time_limit=limit)
+
+    async def _confirm(
+        self, checkout: PreparedCheckout, failing: set[str], *, in_usual_order: bool
+    ) -> Refutation | None:
+        if not (failing := await self._unexcused(failing)):
+            return None
+        self._tried |= {(test, in_usual_order) for test in failing}
+        assessment = await self.assessment()
+        base = assessment.base[self.name]
+        old = await asyncio.to_thread(early_failures.on_the_base, failing, base)
+        if old and (found := await self._confirm_old(checkout, old, base)):
+            return found
+        select = self._selection(new := failing - old)
+        if not (in_usual_order or self.earlier.selects == "isolated files"):
+            if self.runner.job.policy.services:  # Nothing watches the state that tests leave in a service.
+                return None
+            select = early_failures.with_all_they_may_need(new, assessment.change.tests, self.earlier)
+        if not new or select.seconds(self.earlier) > _LONGEST_SHARE * self.earlier.seconds:
+            return None
+        return self._refutation(await self._run(checkout, select, again=True), new)
+
+    async def _confirm_old(
+        self, checkout: PreparedCheckout, tests: set[str], base: CheckResult
+    ) -> Refutation | None:
+        """Run the tests alone on the candidate and on the base. The base's run also shows that the host works."""
+        select = self._selection(self._quickest(tests))
+
+        async def on_the_base() -> CheckResult:
+            async with self.runner.at(self.runner.job.source.base) as at_base:
+                return await self._run(at_base, select)
+
+        async with background_tasks() as start:
+            # Both runs are short and share this task's slot, unless only one check may run at a time.
+            beside = start(on_the_base()) if self.runner.slots.limit > 1 else None
+            again = await self._run(checkout, select, again=True)
+            if not self._refutation(again, tests):
+                return None
+            alone = await (beside or on_the_base())
+        return self._refutation(again, early_failures.independent_of_order(tests, base, alone))
+
+    def _quickest(self, tests: set[str]) -> list[str]:
+        """As many of the tests as take little time, and at least one."""
+        seconds, spent, chosen = costs(self.earlier), 0.0, list[str]()
+        units = {self.earlier.selectable_name(test) for test in tests}
+        for unit in sorted(units, key=lambda unit: (seconds.get(unit, 0), unit)):
+            spent += seconds.get(unit, 0)
+            if not chosen or spent <= self.earlier.seconds / 50:
+                chosen.append(unit)
+        return chosen
+
+    def _refutation(self, result: CheckResult, tests: set[str]) -> Refutation | None:
+        """`result` with only the failures that count, or None if it has none."""
+        failing = result.having(*FAILING_OUTCOMES)
+        counted = (failing & tests) - early_failures.ran_out_of_time(result)
+        if not counted or result.stopped_by:
+            return None
+        outcomes = {
+            test: each for test, each in (result.tests or {}).items() if test not in failing - counted
+        }
+        return Refutation(self.name, result.model_copy(update={"tests": outcomes}))

@@ -1,0 +1,257 @@
+"""Likely tests first, runs side by side, and shards, in the real sandbox.
+
+No test here measures time. A test of the toy project that must not be waited for sleeps for 100 s,
+but only for a candidate that adds the file `hang`.
+"""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from idkmesh.domain.operator import ServiceSettings
+from idkmesh.verification import check_runner, try_shards
+from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds, runs
+
+long = pytest.mark.long
+UNITTEST = f"{PYTHON} -m unittest discover -s tests -t ."
+HEAD = "import os, time, unittest\nimport calc, text\n\n\nclass Test(unittest.TestCase):\n"
+SLEEP = "time.sleep(100 if os.path.exists('hang') else 1.5)"
+
+
+def case(name, *lines):
+    return f"    def test_{name}(self):\n" + "".join(f"        {line}\n" for line in lines)
+
+
+FILES = {
+    "calc.py": "def add(a, b):\n    return a + b\n\n\ndef half(a):\n    return a / 2\n",
+    "text.py": "SEEN = []\n",
+    "tests/__init__.py": "",
+    "tests/test_a_slow.py": HEAD + case("slow", SLEEP),
+    "tests/test_calc.py": HEAD
+    + case("add", "assert calc.add(1, 2) == 3")
+    + case("half", "assert calc.half(4) == 2"),
+}
+WRONG = {"calc.py": Replace("a + b", "a - b"), "hang": ""}
+RIGHT = {"calc.py": Replace("a + b", "b + a")}
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(check_runner, "cores", lambda: 2)
+
+
+async def made(folder, files=FILES, run=PYTEST, shards=1, **policy):
+    checks = {"tests": {"run": run, "shards": shards}} | policy.pop("checks", {})
+    project = Project.make(folder, files, speedups="always", checks=checks, **policy)
+    assert not (await project.baseline()).cannot_run
+    if not (await project.host.sandbox()).fixed_paths:
+        pytest.skip("needs a sandbox with its own loopback")
+    return project
+
+
+def log_of(project, result, purpose="candidate"):
+    logs = [
+        project.host.artifacts.read(log.digest).decode() for log in result.artifacts if purpose in log.result
+    ]
+    return max(logs, key=len)
+
+
+@pytest.mark.parametrize(
+    "run, slots, shards",
+    [
+        (PYTEST, 2, 1),
+        *(pytest.param(*each, marks=long) for each in [(UNITTEST, 2, 1), (PYTEST, 1, 1), (PYTEST, 2, 2)]),
+    ],
+)
+async def test_a_wrong_fix_is_refuted_before_the_suite_ends(tmp_path, run, slots, shards):
+    project = await made(tmp_path, run=run, shards=shards)
+    config = project.host.config.model_copy(update={"service": ServiceSettings(verifier_slots=slots)})
+    project.host = replace(project.host, config=config)
+    result = await project.verify(WRONG)
+    assert (result.verdict, result.summary) == (
+        "failed",
+        "The test tests/test_calc.py::Test::test_add fails.",
+    )
+    assert "calc.add(1, 2) == 3" in result.feedback
+    assert (result.checks[0].gone, result.checks[0].stopped_early, runs(result)["again"]) == (0, True, (0, 1))
+
+
+@long
+async def test_a_failing_new_test_is_refuted_early(tmp_path):
+    project = await made(tmp_path)
+    result = await project.verify(
+        {"tests/test_new.py": HEAD + case("new", "assert calc.half(3) == 1"), "hang": ""}
+    )
+    assert result.summary == "The test tests/test_new.py::Test::test_new fails."
+    assert result.checks[0].stopped_early
+
+
+@long
+async def test_a_failure_that_the_suite_reports_ends_the_suite(tmp_path):
+    first = {
+        "tests/test_0.py": HEAD + case("data", "time.sleep(1)", "assert open('data.txt').read()"),
+        "data.txt": "1",
+    }
+    project = await made(tmp_path, FILES | first)
+    assert (await project.verify({"data.txt": "", "hang": ""})).checks[0].stopped_early
+
+
+@long
+@pytest.mark.parametrize("run", [PYTEST, UNITTEST])
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_a_failure_that_only_the_order_causes_is_not_the_agents(tmp_path, run, shards):
+    needs_the_slow_test = "assert text.SEEN and calc.add(1, 2) == 3"
+    files = FILES | {
+        "tests/test_a_slow.py": HEAD + case("slow", SLEEP, "text.SEEN.append(1)"),
+        "tests/test_calc.py": HEAD + case("add", needs_the_slow_test),
+    }
+    project = await made(tmp_path, files, run, shards)
+    result = await project.verify(RIGHT | {"tests/test_new.py": HEAD + case("new", needs_the_slow_test)})
+    assert (result.verdict, result.checks[0].tests.passed) == ("passed", 3), result.summary
+
+
+@long
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_a_flaky_test_is_still_flaky(tmp_path, shards):
+    project = await made(tmp_path, shards=shards)
+    once = "import os\nif not os.path.exists('seen'):\n    open('seen', 'w').close()\n    add = max\n"
+    edits = {
+        "calc.py": Append(
+            f"\n\n_add = add\n\n\ndef add(a, b):\n    add = _add\n{indented(once)}    return add(a, b)\n"
+        )
+    }
+    result = await project.verify(edits)
+    assert (result.verdict, grounds(result)) == ("inconclusive", ["flaky"])
+
+
+def indented(text):
+    return "".join(f"    {line}\n" for line in text.splitlines())
+
+
+@long
+@pytest.mark.parametrize("run", [PYTEST, UNITTEST])
+async def test_an_edited_test_starts_the_run_with_the_bases_tests_beside_the_suite(
+    tmp_path, monkeypatch, run
+):
+    project, runners = await made(tmp_path, run=run), []
+    attest = check_runner.CheckRunner.attest_logs
+    monkeypatch.setattr(
+        check_runner.CheckRunner, "attest_logs", lambda self, by: runners.append(self) or attest(self, by)
+    )
+    edits = {
+        "calc.py": Replace("a + b", "int(a) + b"),
+        "tests/test_calc.py": Replace("add(1, 2)", "add('1', 2)"),
+    }
+    result = await project.verify(edits)
+    assert (result.verdict, result.proof.new.count) == ("passed", 1)
+    assert (runs(result)["base_tests"], runs(result)["proof"]) == ((1, 0), (0, 1))
+    assert runners[0].slots.held == 0
+
+
+@long
+async def test_a_check_that_needs_an_earlier_checks_files_gets_them(tmp_path):
+    checks = {"generate": {"run": "cp source.py calc.py"}}
+    project = await made(tmp_path, FILES | {"source.py": FILES["calc.py"]}, shards=2, checks=checks)
+    assert (await project.verify({"source.py": WRONG["calc.py"]})).verdict == "failed"
+    assert (
+        await project.verify({"source.py": RIGHT["calc.py"], "calc.py": WRONG["calc.py"]})
+    ).verdict == "passed"
+
+
+@long
+async def test_a_failing_linter_does_not_wait_for_the_suite(tmp_path):
+    project = await made(tmp_path, checks={"lint": {"run": "! grep -q TODO calc.py"}})
+    result = await project.verify({"calc.py": Append("# TODO\n"), "hang": ""})
+    assert result.summary == "The check `lint` fails."
+    assert "(candidate)" in result.artifacts[0].result and runs(result)["candidate"][0] == 1
+
+
+LISTEN = "import socket; port = socket.create_server(('127.0.0.1', 8123)); time.sleep(0.5); port.close()"
+EVEN = FILES | {"tests/test_a_slow.py": HEAD + case("one", LISTEN) + case("two", LISTEN)}
+
+
+@pytest.mark.parametrize("run", [pytest.param(PYTEST, marks=long), UNITTEST])
+async def test_shards_run_every_test_once(tmp_path, run):
+    project = await made(tmp_path, EVEN, run, shards=2)
+    added = {
+        "tests/test_new.py": HEAD + case("new", "pass"),
+        "tests/test_a_slow.py": Append(case("three", "pass")),
+    }
+    result = await project.verify(RIGHT | added)
+    assert (result.verdict, result.checks[0].tests.passed, result.checks[0].new) == ("passed", 6, 2)
+    assert "[run 2 of 2]" in log_of(project, result)
+
+
+@long
+async def test_a_test_cannot_hide_between_shards(tmp_path):
+    project = await made(tmp_path, EVEN, shards=2)
+    # The test exists only in the shard that is not asked to run it.
+    order = "json.load(open(glob.glob(os.environ['IDKMESH_REPORTS'] + '/../order.json')[0]))['selection']"
+    hiding = f"import glob, json, os\nif not ({order} or {{}}).get('rest'):\n    def test_new():\n        assert 0\n"
+    assert (await project.verify({"tests/test_new.py": hiding})).verdict == "failed"
+
+
+@long
+async def test_the_trial_offers_shards_only_if_they_agree_with_the_whole_run(tmp_path):
+    project = await made(tmp_path / "even", EVEN, shards=2)
+    [trial] = await try_shards(project.host, await project.job())
+    assert (trial.shards, trial.problem) == (2, "")
+    ordered = HEAD + case("one", LISTEN, "text.SEEN.append(1)") + case("two", LISTEN, "assert text.SEEN")
+    project = await made(tmp_path / "ordered", FILES | {"tests/test_a_slow.py": ordered}, shards=2)
+    [trial] = await try_shards(project.host, await project.job())
+    assert trial.problem == "tests/test_a_slow.py::Test::test_two fails in a shard"
+    assert "[run 2" not in log_of(project, await project.verify(RIGHT))
+
+
+@long
+async def test_a_check_with_a_coverage_threshold_runs_whole(tmp_path):
+    files = EVEN | {".coveragerc": "[report]\nfail_under = 90\n"}
+    project = await made(tmp_path, files, f"{PYTEST} && echo 'Name Stmts Miss Cover'", shards=2)
+    assert "[run 2" not in log_of(project, await project.verify(RIGHT))
+    assert "coverage threshold" in (await try_shards(project.host, await project.job()))[0].problem
+
+
+JEST_JUNIT = "JEST_JUNIT_OUTPUT_DIR=$IDKMESH_REPORTS JEST_JUNIT_CLASSNAME={filepath}"
+JEST = f"{JEST_JUNIT} jest --reporters=default --reporters=jest-junit"
+VITEST = (
+    "vitest run --globals --reporter=default --reporter=junit --outputFile.junit=$IDKMESH_REPORTS/vitest.xml"
+)
+NODE_RUNNERS = {
+    "node": ({}, "node --test"),
+    "jest 29": ({"jest": "29", "jest-junit": "16"}, JEST),
+    "jest 30": ({"jest": "30", "jest-junit": "16"}, JEST),
+    "vitest": ({"vitest": "2"}, VITEST),
+    "mocha": ({"mocha": "10"}, "mocha --reporter xunit --reporter-option output=$IDKMESH_REPORTS/mocha.xml"),
+}
+
+
+@long
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
+@pytest.mark.parametrize("runner", NODE_RUNNERS)
+async def test_the_node_runners(tmp_path, runner):
+    packages, script = NODE_RUNNERS[runner]
+    head = (
+        'const assert = require("assert"), fs = require("fs");\n'
+        + 'const { describe, it } = require("node:test");\n' * (not packages)
+    )
+    calc = head + 'const { add } = require("../calc.js");\n'
+    test = 'describe("{0}", () => {{\n  it("works", () => {{\n    {1};\n  }});\n}});\n'.format
+    sleep = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, fs.existsSync("hang") ? 1e5 : 1500)'
+    files = {
+        "package.json": json.dumps({"scripts": {"test": script}, "devDependencies": packages}),
+        "calc.js": "exports.add = (a, b) => a + b;\n",
+        "test/calc.test.js": calc + test("add", "assert.equal(add(1, 2), 3)"),
+        **{f"test/a{number}.test.js": head + test(f"slow {number}", sleep) for number in range(4)},
+    }
+    setup = {"setup": "npm install --silent --no-package-lock", "setup_inputs": ["package.json"]}
+    project = await made(tmp_path, files, "npm test", shards=2, **setup)
+    result = await project.verify({"calc.js": Replace("a + b", "a - b"), "hang": ""})
+    assert (result.verdict, result.checks[0].broken, result.checks[0].stopped_early) == ("failed", 1, True)
+    new = calc + test("text", 'assert.strictEqual(add("1", 2), 3)')
+    result = await project.verify({"calc.js": Replace("a + b", "Number(a) + b"), "test/text.test.js": new})
+    assert (result.verdict, result.checks[0].tests.passed, result.proof.new.count) == ("passed", 6, 1)
+    assert runs(result)["proof"] == (0, 1)
+    assert any(b"[run 2 of 2]" in project.host.artifacts.read(log.digest) for log in result.artifacts)
+    assert not any(b"[run 3" in project.host.artifacts.read(log.digest) for log in result.artifacts)
