@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import pytest
 
+from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceTests
 from idkmesh.domain.operator import ServiceSettings
-from idkmesh.verification import check_runner, try_shards
+from idkmesh.verification import check_runner, try_shards, verify
 from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds, runs
 
 long = pytest.mark.long
@@ -148,6 +149,23 @@ async def test_an_edited_test_starts_the_run_with_the_bases_tests_beside_the_sui
     assert (result.verdict, result.proof.new.count) == ("passed", 1)
     assert (runs(result)["base_tests"], runs(result)["proof"]) == ((1, 0), (0, 1))
     assert runners[0].slots.held == 0
+
+
+@long
+async def test_acceptance_tests_that_ran_beside_the_suite_count(tmp_path):
+    project = await made(tmp_path, run=UNITTEST)
+    digest = project.host.artifacts.put((HEAD + case("whole", "assert calc.half(3) == 1")).encode())
+    tests = AcceptanceTests(
+        author="person", files=(AcceptanceFile(path="tests/test_whole.py", digest=digest),)
+    )
+    outcomes = []
+    for edits in (RIGHT, {"calc.py": Replace("a / 2", "a // 2")}):
+        job = (await project.job(edits)).model_copy(
+            update={"acceptance": AcceptanceJob(sets=(tests,), task="")}
+        )
+        result = await verify(project.host, job, verifier="verifier")
+        outcomes.append((grounds(result), result.proof and result.proof.level()))
+    assert outcomes == [(["acceptance_failed"], None), ([], "independent")]
 
 
 @long

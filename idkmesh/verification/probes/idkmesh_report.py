@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import pytest
@@ -177,29 +177,31 @@ class Reporter(Watcher):
         self.failures, self.interrupted = 0, False
         self.durations: dict[str, float] = {}
         self.began, self.seconds_watching = perf_counter(), 0.0
-        self.file = ""
+        self.file, self.last_ended = "", self.began
         self.state_before_file: dict[str, object] = {}
         self.emit(begin=True)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         file = self.name(nodeid).partition("::")[0]
+        if not self.file:
+            self.last_ended = perf_counter()
         if file != self.file:
             self.end_file()
             self.file = file
 
     def end_file(self) -> None:
         """Reports the file that just ran if later tests cannot depend on it. Spends about 1% of the run on that."""
-        before, self.state_before_file, began = self.state_before_file, {}, perf_counter()
+        before, self.state_before_file, began = self.state_before_file, {}, process_time()
         is_limited = (
             self.only or not self.selection.loads_all or self.config.pluginmanager.has_plugin("dsession")
         )
-        if is_limited or self.seconds_watching > (began - self.began) / 100:
+        if is_limited or self.seconds_watching > (perf_counter() - self.began) / 100:
             return
         with suppress(Exception):  # A test may have left a mock in place of any function.
             after = self.state_before_file = {**self.project_state(), "": _surroundings(self.checkout)}
             if before and all(after.get(name) == state for name, state in before.items()):
                 self.emit(stateless=self.file)
-        self.seconds_watching += perf_counter() - began
+        self.seconds_watching += process_time() - began
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -210,8 +212,10 @@ class Reporter(Watcher):
             self.record(report, "unloaded" if report.failed else "skipped")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if not hasattr(report, "context"):
-            self.durations[report.nodeid] = self.durations.get(report.nodeid, 0) + report.duration
+        if report.when == "teardown":
+            # Count pytest's own time between tests too. In a suite of many tiny tests, that is most of the time.
+            before, self.last_ended = self.last_ended, perf_counter()
+            self.durations[report.nodeid] = self.last_ended - before
         if report.failed:
             self.record(report, "failed")
         elif report.skipped or hasattr(report, "wasxfail"):
@@ -278,11 +282,13 @@ def _state(value: Any, depth: int) -> object:
         return id(value)
     if issubclass(kind, type) and depth < 2:
         return id(value)
-    # Ignore the names that importing a submodule or issuing a first warning adds, since they are harmless.
+    # Ignore the names that importing a submodule, a first warning or unittest's clean-up adds. They are harmless.
     names = [
         name
         for name, field in fields.items()
-        if type(field) is not type(sys) and str(name)[:2] not in ("__", "@p")
+        if type(field) is not type(sys)
+        and str(name)[:2] not in ("__", "@p")
+        and name != "tearDown_exceptions"
     ]
     return id(value), {name: _state(fields[name], depth - 1) for name in names}
 

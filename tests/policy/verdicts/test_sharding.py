@@ -1,0 +1,103 @@
+"""Splitting a suite, accounting for its tests, and choosing the likely ones."""
+
+from dataclasses import asdict
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from idkmesh.policy.verdicts.check_results import Census, CheckResult
+from idkmesh.policy.verdicts.early_failures import independent_of_order, with_all_they_may_need
+from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
+from idkmesh.policy.verdicts.sharding import miscount, split, surprise
+from idkmesh.verification.probes import idkmesh_select
+
+TEST_IDS = st.builds(
+    "{}.py::{}test_{}{}".format,
+    *map(st.sampled_from, ("abc", ["", "A::", "A::B::"], "xyz", ["", "[1]", "[a::b]"])),
+)
+
+
+def timed(durations, **fields):
+    seconds = sum(durations.values())
+    return CheckResult(exit_code=0, seconds=seconds, selects="tests", durations=durations, **fields)
+
+
+def ran(tests, **fields):
+    return CheckResult(exit_code=int("failed" in tests.values()), tests=tests, **fields)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.dictionaries(TEST_IDS, st.floats(0, 9), min_size=1), st.lists(TEST_IDS), st.integers(2, 5))
+def test_every_old_and_new_test_belongs_to_one_shard(durations, new, count):
+    shards = split(timed(durations), count)
+    for test in [*durations, *new, "new.py::test_new"]:
+        kept = [shard.keeps(test) for shard in shards]
+        assert sum(kept) == 1
+        assert kept == [idkmesh_select.Selection(asdict(shard)).keeps(test) for shard in shards]
+
+
+def test_a_file_is_cut_only_if_that_balances_the_shards():
+    even = timed({"a.py::x": 2, "a.py::y": 3, "b.py::x": 5})
+    assert split(even, 2)[0].owners.keys() == {"a.py", "b.py"}
+    uneven = timed({"a.py::A::x": 4, "a.py::A::y": 5, "b.py::x": 1})
+    assert [shard.seconds(uneven) for shard in split(uneven, 2)] == [5, 5]
+
+
+def test_shards_must_account_for_every_test():
+    def shard(test, digest="same", kept=1):
+        return ran({test: "passed"}, census=Census(digest=digest, found=2, kept=kept))
+
+    one = shard("a.py::x")
+    assert miscount([one, shard("a.py::y")]) is None
+    assert "different tests" in miscount([one, shard("a.py::y", digest="other")])
+    assert "different tests" in miscount([one, ran({"a.py::y": "passed"})])
+    assert "share out" in miscount([one, shard("a.py::y", kept=0)])
+    assert "more than one" in miscount([one, one])
+    assert "did not finish" in miscount([one, ran({}, broke_off=True)])
+
+
+def test_only_a_new_failure_or_skip_needs_a_whole_run():
+    earlier = ran({"a.py::x": "passed", "a.py::y": "failed"})
+    assert surprise("tests", [ran({"a.py::x": "passed"}), ran({"a.py::y": "failed"})], earlier) is None
+    assert surprise("tests", [ran({"a.py::x": "failed"})], earlier) == "a.py::x fails in a shard"
+    assert surprise("tests", [ran({"a.py::x": "skipped"})], earlier) == "a.py::x is skipped in a shard"
+
+
+def test_a_test_that_ends_differently_alone_depends_on_the_order():
+    tests = {"a::same": "passed", "a::other": "passed", "a::red": "failed", "a::redder": "failed"}
+    whole = ran(tests, messages={"a::red": "1 != 2 at 0x1f", "a::redder": "1 != 2"})
+    alone = ran(
+        tests | {"a::other": "failed"}, messages={"a::red": "1 != 2 at 0x2e", "a::redder": "KeyError"}
+    )
+    assert independent_of_order(tests, whole, alone) == {"a::same", "a::red"}
+
+
+def test_a_new_test_is_confirmed_after_the_files_that_leave_state():
+    base = timed({f"{name}.py::x": 1 for name in "abcd"}, stateless={"b.py"})
+    select = with_all_they_may_need({"c.py::new"}, {"c.py"}, base)
+    assert [name for name in "abcd" if select.keeps(f"{name}.py::x")] == ["a", "c"]
+
+
+def test_tests_rank_by_names_and_then_by_imports():
+    source = "def _trim(text):\n    return text.{}()\n\ndef slug(text):\n    return _trim(text)\n\ndef size():\n    pass\n"
+    before, after = {"words.py": source.format("strip")}, {"words.py": source.format("lstrip")}
+    texts = after | {
+        "pages.py": "from words import size\n",
+        "test_a.py": "import words\n\ndef test_one():\n    words.slug('a')\n\ndef test_two():\n    words.size()\n",
+        "test_b.py": "import pages\n",
+        "test_c.py": "import json\n",
+    }
+    tests = ["test_a.py::test_one[1]", "test_a.py::test_two", "test_b.py::test_x", "test_c.py::test_x"]
+    one, two, indirect, unrelated = map(nearness(before, after, texts, tests).get, tests)
+    assert one > two > indirect > unrelated == 0
+
+
+def test_the_first_stage_has_the_last_failure_and_the_new_tests_within_its_time():
+    earlier = timed({"a.py::near": 2, "a.py::failed": 2, "b.py::old": 0.1, "c.py::slow": 96})
+    ranking = Ranking(
+        earlier, {"a.py::near": 30, "c.py::slow": 30}, ["a.py::failed"], {"b.py": True, "b.py::old": False}
+    )
+    first, second = ranking.stages()
+    tests = [*earlier.durations, "b.py::new"]
+    assert list(filter(first.keeps, tests)) == ["a.py::failed", "b.py::new"]
+    assert list(filter(second.keeps, tests)) == ["a.py::near", "b.py::old"]
