@@ -79,7 +79,9 @@ def test_a_new_test_is_confirmed_after_the_files_that_leave_state():
 
 
 def test_tests_rank_by_names_and_then_by_imports():
-    source = "def _trim(text):\n    return text.{}()\n\ndef slug(text):\n    return _trim(text)\n\ndef size():\n    pass\n"
+    source = (
+        "def _trim(s):\n    return s.{}()\n\ndef slug(s):\n    return _trim(s)\n\ndef size():\n    pass\n"
+    )
     before, after = {"words.py": source.format("strip")}, {"words.py": source.format("lstrip")}
     texts = after | {
         "pages.py": "from words import size\n",
