@@ -186,12 +186,14 @@ class EarlyRuns:
         old = await asyncio.to_thread(early_failures.on_the_base, failing, base)
         if old and (found := await self._confirm_old(checkout, old, base)):
             return found
-        select = self._selection(new := failing - old)
+        if not (new := failing - old):
+            return None
+        select = self._selection(new)
         if not (in_usual_order or self.earlier.selects == "isolated files"):
             if self.runner.job.policy.services:  # Nothing watches the state that tests leave in a service.
                 return None
             select = early_failures.with_all_they_may_need(new, assessment.change.tests, self.earlier)
-        if not new or select.seconds(self.earlier) > _LONGEST_SHARE * self.earlier.seconds:
+        if select.seconds(self.earlier) > _LONGEST_SHARE * self.earlier.seconds:
             return None
         return self._refutation(await self._run(checkout, select, again=True), new)
 

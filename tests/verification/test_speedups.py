@@ -194,8 +194,8 @@ EVEN = FILES | {"tests/test_a_slow.py": HEAD + case("one", LISTEN) + case("two",
 async def test_shards_run_every_test_once(tmp_path, run):
     project = await made(tmp_path, EVEN, run, shards=2)
     added = {
-        "tests/test_new.py": HEAD + case("new", "pass"),
-        "tests/test_a_slow.py": Append(case("three", "pass")),
+        "tests/test_new.py": HEAD + case("new", "assert calc.half(2) == 1"),
+        "tests/test_a_slow.py": Append(case("three", "assert calc.half(6) == 3")),
     }
     result = await project.verify(RIGHT | added)
     assert (result.verdict, result.checks[0].tests.passed, result.checks[0].new) == ("passed", 6, 2)
