@@ -18,6 +18,8 @@ COVERAGE_SETTINGS = (
 
 _IMBALANCE = 1.03
 _MOST_CUTS = 50
+# The delay is an estimate, so trust it only up to this share of the suite.
+_LONGEST_DELAY = 0.15
 
 
 def split(earlier: CheckResult, count: int, last_starts_after: float = 0) -> list[Selection]:
@@ -26,6 +28,7 @@ def split(earlier: CheckResult, count: int, last_starts_after: float = 0) -> lis
     Files stay whole, unless cutting one into classes, functions or cases balances the shards better.
     """
     seconds = costs(earlier)
+    last_starts_after = min(last_starts_after, _LONGEST_DELAY * sum(seconds.values()))
     pieces = _grouped(seconds, depth=0)
     depths = dict.fromkeys(pieces, 0)
     best, shortest = _assigned(pieces, count, last_starts_after)
