@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.mesh import FIX
+from tests.support.web import Html, problem, program, visitor
 
 WORDS = "/Use the word 'right', $(not) a number 🧮"
 # The agent waits until its task holds a message. It keeps that task as a file of its change.
@@ -56,3 +57,24 @@ def test_a_message_survives_a_kill_of_the_whole_service(mesh):
 
     assert mesh.cli("diff", name).stdout.count(WORDS) == 1
     assert mesh.types(name).count("run.message_delivered") == 1
+
+
+@pytest.mark.long
+def test_the_page_and_the_api_stop_and_tell(shared_mesh):
+    mesh = shared_mesh
+    mesh.configure(mesh.agent(AGENT))
+    mesh.working(name := mesh.start())
+    browser, api, path = visitor(mesh), program(mesh, "reviewer"), f"/delegations/{name}"
+    forms = Html(browser.get(path)).choices
+    assert list(forms) == ["tell", "stop", "cancel"]
+    assert problem(program(mesh, "proposer").post(f"/v1{path}/tell", json={"text": "Hi"}))[0] == 403
+    assert "empty" in api.post(f"/v1{path}/tell", json={"text": " "}).json()["detail"]
+
+    assert api.post(f"/v1{path}/stop").status_code == 200
+    assert mesh.wait_until_idle(name).reason == "stopped"
+    browser.post(path, data=forms["tell"] | {"text": "<b>Go on</b>"})
+    mesh.until(name, lambda d: d.state == "awaiting_human_decision")
+
+    text = Html(browser.get(path)).text
+    assert "<b>Go on</b>" in text and "delivered to run 2" in text
+    assert [each["run"] for each in api.get(f"/v1{path}").json()["messages"]] == [f"{name}-r2"]

@@ -11,6 +11,8 @@ from idkmesh.domain.acceptance import (
     UncountedTest,
 )
 from idkmesh.domain.codes import Action, FailureCode, Verdict
+from idkmesh.domain.delegation import WriterOutcome, WriterPlan
+from idkmesh.domain.events import AcceptanceWritten, WriterUpdated
 from idkmesh.domain.evidence import Names, Proof
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.signed import Submission
@@ -67,6 +69,22 @@ def test_a_models_test_buys_one_repair_run_and_then_a_person_decides(process):
     process.decide(Action.REVISE, text="Try again")
     process.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
     assert (d.reason, len(d.runs)) == ("inconclusive", 3)
+
+
+def test_tests_that_a_message_may_have_outdated_go_to_the_person_and_buy_no_repair_run(process):
+    task = DelegationDriver(acceptance=process.d.request.acceptance)
+    task.start()
+    task.journal.add(
+        WriterUpdated(writer=WriterPlan(connections=["tester"], allowance_usd=0, delegation="w"))
+    )
+    task.journal.add(AcceptanceWritten(outcome=WriterOutcome(why_none="untestable")))
+    task.decide(Action.TELL, text="Return 5 instead")
+    task.report(o.Running(started_at=NOW, progress_at=NOW, delivered=[{"number": 1, "at": NOW}]))
+    task.report(o.Completed(evidence="exit code 0"))
+    task.discover()
+    task.judge(Verdict.INCONCLUSIVE, **DISPUTED)
+    assert (task.d.reason, len(task.d.runs)) == ("inconclusive", 1)
+    assert "before your message" in task.d.detail and "strike" in choices(task.d)
 
 
 @pytest.mark.parametrize(

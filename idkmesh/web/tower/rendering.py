@@ -15,6 +15,7 @@ from idkmesh.domain.evidence import counted
 from idkmesh.domain.text import dollars, escape_controls
 from idkmesh.policy.timeouts import format_duration
 from idkmesh.presentation.choices import need_of
+from idkmesh.presentation.messages import delivery_of
 from idkmesh.presentation.outcome_tables import figure, heading
 from idkmesh.presentation.repositories import short_names
 from idkmesh.service.auth.authorized_actions import PREVIEWERS
@@ -78,6 +79,7 @@ _TEMPLATES.filters |= {
 }
 _TEMPLATES.globals |= {
     "asset_url": lambda name: f"/static/{name}?v={_sha256(name).hex()[:12]}",
+    "delivery_of": delivery_of,
     "need_of": need_of,
 }
 

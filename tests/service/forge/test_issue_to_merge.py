@@ -229,6 +229,19 @@ def test_failing_ci_starts_only_so_many_runs_and_a_review_approves_a_draft(scena
     assert pull.state == "closed"
 
 
+@pytest.mark.long
+def test_comments_stop_a_run_and_send_a_message(scenario):
+    scenario.configure(f'case "$TASK" in *"Mind the tabs"*) {FIX};; *) await_cue never;; esac')
+    issue = scenario.labelled()
+    scenario.wait(lambda: scenario.mesh.agents(), issue)
+    issue.comment("/idkmesh stop")
+    assert scenario.says(issue, "/idkmesh retry", "/idkmesh tell").reason == "stopped"
+    issue.comment("/idkmesh tell Mind the tabs")
+    scenario.offers(issue, 2)
+    (message,) = scenario.delegations()[0].messages
+    assert (message.by, message.run[-2:]) == (f"github:{MAINTAINER}", "r2")
+
+
 def test_a_lost_reply_at_every_write_duplicates_nothing(scenario):
     repo, other = scenario.repo, scenario.repo.open_issue("Another matter")
     scenario.hub.lose_replies()

@@ -66,7 +66,7 @@ def offered(page):
             lambda process: process.decide(Action.REVISE, text="More"),
             "created",
             "In progress",
-            {"cancel"},
+            {"tell", "cancel"},
         ),
     ],
     ids=["draft", "open", "merged", "merged with other commits", "closed", "under revision"],
@@ -80,7 +80,7 @@ def test_a_pull_requests_state(page_of, approved, then, badge, words, choices):
     expect(page.locator("#decision")).to_contain_text(words, ignore_case=True)
     expect(page.get_by_role("link", name="Pull request #8")).to_have_attribute("href", f"{REPOSITORY}/pull/8")
     expect(page.locator("main")).not_to_contain_text("git merge")
-    expect(page.locator(".superseded")).to_have_count(2 * (choices == {"cancel"}))
+    expect(page.locator(".superseded")).to_have_count(2 * ("tell" in choices))
     assert set(offered(page)) == choices
 
 
