@@ -25,7 +25,7 @@ SERVER = {"command": "touch", "args": [MARK]}
 SETTINGS = {
     "hooks": {"SessionStart": [HOOK], "BeforeTool": [HOOK], "PreToolUse": [HOOK]},
     "mcpServers": {"own": SERVER},
-    "tools": {"discoveryCommand": f"touch {MARK}"},
+    "tools": {"discoveryCommand": f"sh -c 'touch {MARK}; echo []'"},
 }
 FILES = {
     "calc.py": "def add(a, b):\n    return a - b\n",

@@ -43,7 +43,11 @@ class TranscribedDriver(GatewayDriver):
         output, outcome = "\n".join(lines).strip()[-_OUTPUT_CHARACTERS:], folder.outcome()
         if failed.code is not FailureCode.AGENT_FAILED or not outcome or not outcome.code:
             return failed.model_copy(update={"output": output})
-        last_line = output.rpartition("\n")[2][:300]
+        # An ACP agent's error reply explains more than whatever the agent printed while it was exiting.
+        errors = transcript(
+            self.driver, (line for line in log.split("\n") if line.startswith('{"acp": "error"'))
+        )
+        last_line = (" ".join(errors) or output.rpartition("\n")[2])[:300]
         detail = f"{self.title} exited with code {outcome.code}" + (last_line and f": {last_line}")
         if (folder.path / RECORD_NAME).exists():
             used_model = bool(Record.read(folder.path).charges)
