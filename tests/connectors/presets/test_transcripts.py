@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from idkmesh.connectors.presets import PRESETS, transcript
-from idkmesh.connectors.presets.transcripts import closing_words
+from idkmesh.connectors.presets.transcripts import closing_words, files_edited
 
 CALL = {"command": "make\n test"}
 LOGS = {
@@ -57,3 +57,10 @@ def test_an_event_of_any_shape_gives_single_lines(driver, event, data):
     odd = st.none() | st.integers() | st.text() | st.lists(st.text()) | st.dictionaries(st.text(), st.none())
     damaged = event | {data.draw(st.sampled_from(list(event))): data.draw(odd)}
     assert all("\n" not in line for line in transcript(driver, [json.dumps(damaged)]))
+
+
+def test_files_count_as_edited_only_when_an_editing_tool_names_them():
+    uses = [{"type": "tool_use", "name": name, "input": {"file_path": name}} for name in ("Read", "Write")]
+    patch = {"type": "file_change", "changes": [{"kind": "update", "path": "a.py"}]}
+    assert list(files_edited({"type": "assistant", "message": {"content": uses}})) == ["Write"]
+    assert list(files_edited({"type": "item.completed", "item": patch})) == ["a.py"]
