@@ -14,6 +14,12 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 # Each agent with its provider, and whether it takes a message without being stopped.
 AGENTS = {"claude-code": ("anthropic", True), "codex": ("openai", False)}
+ACP_AGENTS = {
+    "gemini-cli": ("google", True),
+    "opencode": ("openai", True),
+    "qwen-code": ("openai", True),
+    "copilot-cli": ("anthropic", True),
+}
 IN_CI = ("claude-code", "codex")
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 MESSAGE, REVISION = "/Name the result `total`, 🧮", "Add the file notes.txt too"
@@ -48,7 +54,7 @@ class Script:
 
 def set_up(mesh, server, agent, **keys):
     server.script = Script(agent, mesh)
-    prepare(mesh, server, agent, AGENTS[agent][0], read=[str(mesh.cues)], **keys)
+    prepare(mesh, server, agent, (AGENTS | ACP_AGENTS)[agent][0], read=[str(mesh.cues)], **keys)
 
 
 def revise(mesh, name):
@@ -60,7 +66,7 @@ def revise(mesh, name):
 
 
 @pytest.mark.parametrize(
-    "agent", [pytest.param(agent, marks=[pytest.mark.ci] * (agent in IN_CI)) for agent in AGENTS]
+    "agent", [pytest.param(agent, marks=[pytest.mark.ci] * (agent in IN_CI)) for agent in AGENTS | ACP_AGENTS]
 )
 def test_an_agent_takes_a_screenshot_a_message_and_a_revision_in_one_conversation(mesh, server, agent):
     set_up(mesh, server, agent)
@@ -69,7 +75,7 @@ def test_an_agent_takes_a_screenshot_a_message_and_a_revision_in_one_conversatio
     eventually(server.script.is_waiting.is_set, what=lambda: mesh.cli("logs", name).stdout)
 
     mesh.cli("tell", name, MESSAGE)
-    if is_live := AGENTS[agent][1]:
+    if is_live := (AGENTS | ACP_AGENTS)[agent][1]:
         eventually(lambda: list(mesh.run_folder(name).path.glob("messages/*.text")))
         mesh.cue()
     d = mesh.wait_until_idle(name)
@@ -82,7 +88,8 @@ def test_an_agent_takes_a_screenshot_a_message_and_a_revision_in_one_conversatio
     d = revise(mesh, name)
 
     last = next(turn.text for turn in reversed(server.turns) if "revised-42" in turn.text)
-    assert [last.count(words) for words in ("it subtracts", "Name the result", REVISION)] == [1, 1, 1]
+    # The task is matched with the blank line before it, since an agent may also quote it from the git log.
+    assert [last.count(words) for words in (r"\n\nFix add()", "Name the result", REVISION)] == [1, 1, 1]
     assert "fixed-42" in last and "iVBORw0KGgo" in last
     assert mesh.types(name).count("run.message_delivered") == 1
     assert not any(run.why_afresh for run in d.runs)
