@@ -13,14 +13,21 @@ connections = typer.Typer(help="The agents and models in config.toml.", no_args_
 _STYLES = {"ok": "green", "note": "yellow", "fault": "bold red"}
 
 
-def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = False) -> None:
+def check(
+    base: Base = None,
+    include_dirty: IncludeDirty = False,
+    record_failures: Annotated[
+        bool, typer.Option("--record-failures", help="Add what fails to `known_failures` in idkmesh.toml.")
+    ] = False,
+    json: Json = False,
+) -> None:
     """Run setup and the checks on the base, in the sandbox, with no agent."""
     import asyncio
 
     from idkmesh.cli.evidence import render_baseline
     from idkmesh.cli.present import print_next
     from idkmesh.domain.checks import ShardTrial
-    from idkmesh.domain.evidence import Baseline
+    from idkmesh.domain.evidence import Baseline, counted
     from idkmesh.presentation.shard_trials import advice
     from idkmesh.service.admin import base_check
     from idkmesh.service.delegations import tasks
@@ -34,6 +41,12 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
         for message in await pinned.about_uncommitted_changes():
             notice(message)
         with console(stderr=True).status("Running setup and the checks"):
+            baseline = await base_check.check(installation.registry, pinned)
+        if record_failures and baseline.failing:
+            from idkmesh.service.admin import known_failures
+
+            pinned, count = await known_failures.record(installation.registry, pinned)
+            notice(f"Added {counted(count, 'failure')} to `known_failures` in idkmesh.toml.")
             baseline = await base_check.check(installation.registry, pinned)
         if not json:
             console().print(render_baseline(baseline))
@@ -55,8 +68,9 @@ def check(base: Base = None, include_dirty: IncludeDirty = False, json: Json = F
     else:
         for trial in trials:
             say("\n".join(["", *advice(trial)]))
-        usable = baseline.checks and not baseline.cannot_run
-        print_next([('idkmesh run "TASK"', "delegate") if usable else ("idkmesh check", "after fixing that")])
+        offer = [("idkmesh check --record-failures", "or list them as known failures, which may stay red")]
+        again = [("idkmesh check", "after fixing that"), *(offer if baseline.failing else ())]
+        print_next([('idkmesh run "TASK"', "delegate")] if passed else again)
     raise typer.Exit(0 if passed else 1)
 
 

@@ -25,10 +25,13 @@ from idkmesh.policy.verdicts.feedback import failure_excerpt
 from idkmesh.policy.verdicts.file_roles import is_read_only, is_test_file
 from idkmesh.policy.verdicts.host_faults import hints_at_host, was_killed
 from idkmesh.policy.verdicts.selection import Selection
+from idkmesh.store.progress import progress_file
+from idkmesh.util.aio import background_tasks
 from idkmesh.util.disk import in_thread
 from idkmesh.verification.check_output import CheckoutBeforeRun, files_in
 from idkmesh.verification.live_run import LiveRun
 from idkmesh.verification.monitor import HostFault, HostMonitor
+from idkmesh.verification.progress import publish
 from idkmesh.verification.report_folder import ReportFolder
 from idkmesh.verification.run_history import RunHistory
 from idkmesh.verification.run_slots import RunSlots, cores
@@ -82,8 +85,17 @@ class CheckRunner:
         )
         history = await asyncio.to_thread(RunHistory.load, host, job)
         scratch = Path(tempfile.mkdtemp(dir=host.home.folder("checking")))
+        runner = cls(host, job, host.mirror(job.source), recipe, scratch, log, history, RunSlots(limit))
         try:
-            yield cls(host, job, host.mirror(job.source), recipe, scratch, log, history, RunSlots(limit))
+            async with background_tasks() as start:
+                start(
+                    publish(
+                        progress_file(host.home, job.delegation, of_base=not job.manifest),
+                        runner.live,
+                        history,
+                    )
+                )
+                yield runner
         finally:
             await in_thread(remove_tree, scratch)
 

@@ -210,7 +210,7 @@ async def _first_refutation(
 def _if_it_passes(plan: RunPlan) -> RunPlan:
     """The plan for a candidate that passes the base's tests, and one new test in each test file that it changes."""
     real = plan.assessment
-    assessment = Assessment(real.job, real.base, real.change, Findings())
+    assessment = Assessment(real.job, real.base, real.change, Findings(), real.unrelated)
     guess = RunPlan(plan.ahead, plan.commit, assessment, plan.slow)
     files = sorted(
         path for path in filter(is_test_file, real.change.tests) if real.change.files[path].candidate

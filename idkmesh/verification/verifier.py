@@ -23,6 +23,7 @@ from idkmesh.verification.monitor import HostFault, HostMonitor
 from idkmesh.verification.runs_ahead import RunsAhead
 from idkmesh.verification.schedule import Schedule
 from idkmesh.verification.static_scan import StaticScan
+from idkmesh.verification.unrelated_failures import unrelated_failures
 
 _CHECKS_LISTED = 40
 _FAULT_BYTES = 3000
@@ -108,7 +109,8 @@ async def _judge(
         return None
 
     async def assess(base: Mapping[str, CheckResult]) -> Assessment:
-        return Assessment(job, base, await scan.change(job.policy, base.values()), findings)
+        change = await scan.change(job.policy, base.values())
+        return Assessment(job, base, change, findings, await unrelated_failures(runner, base, change))
 
     async with BaseRun.open(runner) as base, RunsAhead.open(runner) as ahead:
         schedule = Schedule(ahead, commit, base, assess)

@@ -35,6 +35,8 @@ class Assessment:
     base: Mapping[str, CheckResult]
     change: ClassifiedChange
     findings: Findings
+    unrelated: Mapping[str, set[str]] = field(default_factory=dict)
+    """For each check, the base's failures that neither the task nor the change concerns."""
     outputs: dict[str, str] = field(default_factory=dict)
     """What each failing test or check printed."""
     _own: dict[str, Comparison] = field(default_factory=dict)
@@ -55,16 +57,18 @@ class Assessment:
             if not check.paths
             or matching(check.paths, self.change.files)
             or self.unexcused(name, self.base[name])
+            or self.unrelated.get(name)
         ]
         # If no check's `paths` match, run all checks.
         self._affected = sorted(affected or checks, key=lambda name: self.base[name].seconds)
         return self._affected
 
     def unexcused(self, name: str, result: CheckResult) -> set[str]:
-        """The failures in this result that are neither known failures nor ignored."""
+        """The failures in this result that are not known failures, ignored or unrelated to the change."""
         seen = Comparison(name, self.base[name], result)
         old = seen.failing_as_before
-        return seen.failing - (old if self.job.ignore_failing else self._known(name, old))
+        excused = self._known(name, old) | (old & self.unrelated.get(name, set()))
+        return seen.failing - (old if self.job.ignore_failing else excused)
 
     def _known(self, name: str, failures: set[str]) -> set[str]:
         return {each for each in failures if is_known(each, name, self.job.policy.policy.known_failures)}
