@@ -44,7 +44,7 @@ esac; seq 2000"""
 def originals(mesh: Mesh) -> tuple[list[str], list[str], str]:
     """Run a few real delegations. Returns the ids of the closed ones, the waiting ones, and the large diff's."""
     mesh.configure(mesh.agent(_AGENT, cost_usd_per_run=0.04), mesh.agent(_AGENT, "strong", tiers=["T3"]))
-    tasks = ("Fix the value", "Fix the value twice", "Fix the value", "Correct the value", "Fix the table")
+    tasks = ("Fix the value", "Fix the value twice", "Set the value", "Correct the value", "Fix the table")
     merged, retried, rejected, waiting, large = (mesh.run(task=task)["id"] for task in tasks)
     gated = mesh.run(task="Change how passwords are hashed in the login code", code=3)["id"]
     mesh.cli("reject", rejected)
