@@ -67,7 +67,7 @@ def moments(d: Delegation, entries: list[Entry]) -> list[EventLine]:
 
 
 def last_decision(entries: list[Entry]) -> LastDecision | None:
-    for entry in reversed(entries):
+    for entry in (each for each in reversed(entries) if "by" in each.data):
         match entry.event():
             case DecisionRecorded(by=by, signal=signal):
                 return LastDecision(entry.at, by, signal.message.action, signal.message.text)

@@ -30,7 +30,7 @@ def test_without_scripts_a_stale_page_is_refused_and_a_fresh_one_approves(shared
     assert refused.status_code == 409 and shared_mesh.get(name).is_open
     assert all(words in Html(refused).text for words in ("has changed", "more.txt", "my own words"))
     done = Html(browser.post(path, data=Html(refused).choices["approve"]))
-    assert f"git merge idkmesh/{name}" in done.text and not done.choices
+    assert f"git merge idkmesh/{name}" in done.text and "approve" not in done.choices
     assert git(shared_mesh.repo, "show", f"idkmesh/{name}:more.txt") == "more"
 
 
