@@ -9,7 +9,7 @@ from idkmesh.store.home_path import home_path
 # Commands that the fork server runs. They are used often and need no controlling terminal.
 _FORK_SERVER_COMMANDS = (
     "run wait list show diff logs events route status approve revise reject answer cancel retry reconcile"
-    " strike add-tests tell stop"
+    " strike add-tests plan combine tell stop"
 )
 _KILLED = "This command was killed. Delegations go on; see `idkmesh list`."
 _ON_WINDOWS = (

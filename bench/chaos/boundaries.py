@@ -30,6 +30,9 @@ RECORDS = (
     "run.cancel_requested",
     "human.decision_recorded",
     "branch.created",
+    "plan.started",
+    "parts.merged",
+    "delegation.handed_over",
 )
 BOUNDARIES = (*(f"{side}-{effect}" for effect in EFFECTS for side in ("before", "after")), *RECORDS)
 

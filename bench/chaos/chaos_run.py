@@ -10,9 +10,11 @@ from pathlib import Path
 
 import psutil
 
+from bench.chaos import plan
 from bench.chaos.boundaries import BOUNDARIES
 from idkmesh.domain.codes import Action
 from idkmesh.domain.errors import IdkmeshError, Refused
+from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.work import work_from
 from idkmesh.service.delegations import decisions, submit, tasks
 from idkmesh.service.delegations.watch import is_idle
@@ -48,6 +50,7 @@ KINDS = {
     "learner": (2, 2, "approved"),
     "liar": (1, 2, "blocked"),
     "sleeper": (1, 1, "cancelled"),
+    "plan": (0, 1, "approved"),  # Its own run is the planner's.
 }
 # The messages that a kind of agent is sent. A listener has no channel, and a talker has Claude Code's. Both work until
 # they have the last message. A hasty agent does not wait, so its message may come just as its run ends.
@@ -67,6 +70,7 @@ done
 AGENT = f"""echo $IDKMESH_RUN > {{pipe}}; set -e; trap '[ $? = 0 ] || echo failed:$IDKMESH_RUN > {{pipe}}' EXIT
 sleep 0.$(( $(date +%N | cut -c1) ))
 {HEARD}
+{{plan}}
 case "$TASK" in
   *listener*word-2*) {FIX};;
   *sleeper*|*listener*) await_cue never;;
@@ -95,12 +99,15 @@ class ChaosRun:
         *,
         disk: Path | None = None,
         kills_per_outage: int = KILLS_PER_OUTAGE,
+        plans: int | None = None,
     ):
         self.random, self.min_kills = random.Random(seed), kills
         self.disk, self.kills_per_outage = disk, kills_per_outage
         self.outages: Counter[str] = Counter()
         deck = [kind for kind, (share, _, _) in KINDS.items() for _ in range(share)]
         self.kinds = (deck * delegations)[:delegations]
+        plans = delegations // 100 if plans is None else plans
+        self.kinds[:plans] = ["plan"] * plans
         self.random.shuffle(self.kinds)
         self.mesh, self.armed = Mesh(folder, disk and disk / "home"), folder / "armed"
         self.armed.mkdir()
@@ -111,7 +118,11 @@ class ChaosRun:
         os.mkfifo(self.pipe)
         self.mesh.env["CHAOS_TALKER"] = TALKER.format(pipe=self.pipe)
         self.mesh.configure(
-            self.mesh.agent(AGENT.format(pipe=self.pipe), max_concurrency=SLOTS),
+            self.mesh.agent(
+                AGENT.format(pipe=self.pipe, plan=plan.AGENT),
+                duties=["change", "plan"],
+                max_concurrency=SLOTS,
+            ),
             self.mesh.agent(WRITER.format(pipe=self.pipe), "writer", duties=["tests"], max_concurrency=SLOTS),
         )
         self.mesh.policy(CHECK + WRITTEN_CHECK + "[limits]\nmax_runs = 50\ncheckpoint = 1")
@@ -158,7 +169,12 @@ class ChaosRun:
                 await asyncio.sleep(0.1)
             # A refactoring gets no test writer, so both kinds of delegation are under way.
             verb = "Fix" if number % 2 or kind == "sleeper" else "Refactor"
-            request = tasks.request_for(installation, work_from(f"{verb} the value {number} {kind}"), source)
+            request = tasks.request_for(
+                installation,
+                work_from(f"{verb} the value {number} {kind}"),
+                source,
+                plan=PlanRequest() if kind == "plan" else None,
+            )
             d = await self._submit(request, source)
             self.names[d.id] = kind
             with suppress(TimeoutError):
@@ -197,8 +213,9 @@ class ChaosRun:
         while True:
             d = self.mesh.get(name)
             asleep = kind == "sleeper" and f"\n{name}-r".encode() in b"\n" + self.starts and not d.cancelling
-            if asleep or d.state == "awaiting_human_decision":
-                request = decisions.DecisionRequest(Action.CANCEL if asleep else Action.APPROVE)
+            approval = Action.APPROVE_PLAN if d.reason == "plan_pending" else Action.APPROVE
+            if asleep or d.state == "awaiting_human_decision" or d.reason == "plan_pending":
+                request = decisions.DecisionRequest(Action.CANCEL if asleep else approval)
                 with suppress(
                     IdkmeshError, OSError
                 ):  # A person would see the error, and type the command again.
@@ -317,11 +334,14 @@ class ChaosRun:
             max(0, agents[name] - KINDS[kind][1] - self.hit[name] - self.told[name])
             for name, kind in self.names.items()
         )
+        plans = [name for name, kind in self.names.items() if kind == "plan"]
+        excess += sum(plan.excess_runs(mesh.get(name), agents, self.hit) for name in plans)
         writers = {name: agents[f"tests-for-{name}"] for name in self.names}
         lost = {name for name, kind in self.names.items() if states.get(name) != KINDS[kind][2]}
         lost |= (approved - set(branches)) | set(filter(self._lost_its_tests, self.names))
         return {
             "delegations": len(self.names),
+            "plans": len(plans),
             "agents_started": starts.total(),
             "writers_started": sum(writers.values()),
             "kills": self._killed(),
@@ -336,7 +356,9 @@ class ChaosRun:
             + excess
             + sum(max(0, count - 1) for count in writers.values()),
             "false_successes": sum(
-                name not in approved or git(mesh.repo, "show", f"idkmesh/{name}:value.txt") != "right"
+                name not in approved
+                or git(mesh.repo, "show", f"idkmesh/{name}:value.txt") != "right"
+                or (name in plans and not plan.is_whole(mesh, f"idkmesh/{name}"))
                 for name in branches
             ),
             **self._count_messages(branches),

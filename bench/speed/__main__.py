@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import idkmesh
-from bench.speed import actions, control_plane, first_start, reading, suites, whole_job
+from bench.speed import actions, control_plane, first_start, plans, reading, suites, whole_job
 
 ROWS = {
     "small": whole_job.small_repository,
@@ -23,6 +23,8 @@ ROWS = {
     "control": control_plane.latency_and_throughput,
     "waiting": control_plane.many_waiting,
     "reading": reading.many_stored,
+    "plan": plans.six_steps,
+    "combine": plans.twenty_changes,
     "job": actions.idle_job,
     "suites": suites.real_suites,
 }
@@ -30,6 +32,9 @@ ROWS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
 parser.add_argument("--peer")
+parser.add_argument(
+    "--project", type=Path, help="for `plan` and `combine`: a clone whose tests/ run with pytest"
+)
 parser.add_argument(
     "--release", metavar="PYTHON", help="an interpreter with an earlier idkmesh, for the row `start`"
 )

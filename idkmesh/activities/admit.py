@@ -8,21 +8,26 @@ from temporalio import activity
 
 from idkmesh import verification
 from idkmesh.activities.control import ControlActivities
+from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import FailureCode, Rejection
 from idkmesh.domain.connection import ConnectionProfile, Fault
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.errors import UsageError
+from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.events import Blocked
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.next_step import NextStep, Step
+from idkmesh.domain.plans import Part
 from idkmesh.domain.states import State
 from idkmesh.execution.base_sharing import share_base
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.host import Host
+from idkmesh.execution.parts import merge_parts
 from idkmesh.policy import admission
 from idkmesh.policy.admission import AdmissionContext, connections_to_probe
+from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import before_run, groups, steps, writers
+from idkmesh.policy.plans import merges, whole
 from idkmesh.store import batches, capacity
 from idkmesh.store.ledger import LedgerTransaction, queue_position
 
@@ -39,6 +44,8 @@ def admission_context(
         if d.request.batch
         else observed.budgets
     )
+    if d.request.step:
+        budgets = (*budgets, whole.shared_budget(tx.other(d.request.step.whole)))
     observed = replace(observed, faults=faults, budgets=budgets, metered_prices=registry.metered_prices())
     return before_run.admission_context_of(d, config.ceilings, observed)
 
@@ -57,12 +64,19 @@ def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fau
         before_run.admit(
             tx, _allowed(d.request.parent.connections, registry), admission_context(tx, registry, faults)
         )
+    elif d.request.step:
+        if d.state is State.QUEUED and not whole.held_by_whole(tx, tx.other(d.request.step.whole)):
+            before_run.admit(tx, registry.profiles, admission_context(tx, registry, faults))
     elif (
         d.state is State.QUEUED
         and not (after and groups.held_by_predecessor(tx, tx.other(after)))
         and not (batch and groups.held_by_batch(tx, batches.load(tx.connection, batch, d.id)))
+        and not (
+            d.plan_progress
+            and whole.held_by_steps(tx, registry.profiles, admission_context(tx, registry, faults))
+        )
     ):
-        if not d.writer and writers.is_configured(registry.profiles):
+        if not (d.writer or d.plan_progress or d.request.parts) and writers.is_configured(registry.profiles):
             rivals = [tx.related(rival.id) for rival in tx.rivals()]
             writers.plan(tx, rivals, registry.profiles, admission_context(tx, registry, faults))
         before_run.admit(tx, registry.profiles, admission_context(tx, registry, faults))
@@ -117,6 +131,8 @@ class AdmitActivities(ControlActivities):
             )
         if d.request.after and not d.moved_base and registry.config.is_multi_host:
             await _share_result(registry.host, await asyncio.to_thread(self.ledger.get, d.request.after))
+        if parts := merges.parts_to_merge(d):
+            return await self._merge(d, parts, registry)
         faults = await faults_for(d, registry)
         early, asked = await _early_baseline(d, registry.host), (d.source, d.policy)
 
@@ -132,3 +148,14 @@ class AdmitActivities(ControlActivities):
         # woke only the delegations that were already queued, so this one may have been missed.
         waits = d.state is State.QUEUED and version == self.registry.version()
         return self.next_step(d, Step.QUEUE if waits else None)
+
+    async def _merge(self, d: Delegation, parts: tuple[Part, ...], registry: Registry) -> NextStep:
+        """Merge the changes that the delegation builds on. The same parts always give the same commits."""
+        try:
+            await ensure_base(registry, d.source)
+            merged = await merge_parts(registry.host, d.source, parts, as_series=not d.request.step)
+        except IdkmeshError as error:
+            return await self.record_if_unchanged(d, Blocked(reason=error.code, detail=str(error)))
+        text = instruction_for(d).model_dump_json().encode()
+        instruction = await asyncio.to_thread(registry.host.artifacts.put, text)
+        return await self.transact_and_plan(lambda tx: merges.record_merge(tx, merged, instruction))

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Protocol
+from urllib.parse import quote
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -22,6 +23,7 @@ from idkmesh.domain.states import State
 from idkmesh.policy.authority import Principal, denial
 from idkmesh.policy.lifecycle import steps
 from idkmesh.presentation.next_commands import next_commands
+from idkmesh.presentation.plans import plan_of
 from idkmesh.store.keys import Identity, Keys
 from idkmesh.store.ledger import Ledger, LedgerTransaction
 
@@ -144,6 +146,7 @@ def _details(d: Delegation) -> str:
     for number, run in list(enumerate(d.runs, 1))[-10:]:
         outcome = run.verification.verdict if run.verification else run.failure or run.state
         lines.append(f"- Run {number} on `{run.connection}` at {run.tier}: `{outcome}`")
+    lines += _links(d)
     if steps.next_step(d) is Step.AWAIT_HUMAN or d.state is State.BLOCKED:
         commands = "\n".join(command for command, _ in next_commands(d))
         lines += [
@@ -151,3 +154,18 @@ def _details(d: Delegation) -> str:
             "To decide from here, add `--print-signal` to a command and send its output as the signal `decide`.",
         ]
     return "\n".join(lines)
+
+
+def _links(d: Delegation) -> list[str]:
+    """Links from a whole to the workflows of its steps and back. A step goes by its number, as its key is task text."""
+
+    def link(name: str) -> str:
+        return f"[{name}](/namespaces/{quote(activity.info().workflow_namespace or '', safe='')}/workflows/{name})"
+
+    if d.request.step:
+        return [f"- A step of {link(d.request.step.whole)}"]
+    plan = plan_of(d)
+    return [
+        f"- Step {number}: `{step.state}`" + (f", {link(step.delegation)}" if step.delegation else "")
+        for number, step in enumerate(plan.steps if plan else (), 1)
+    ] + [f"- Combines {link(part.key)}" for part in d.request.parts]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from temporalio import activity
 
+from idkmesh.activities import plan_results
 from idkmesh.activities.worker import WorkerActivities
 from idkmesh.connectors.work import commit_on_base
 from idkmesh.domain.acceptance import MAX_FILE_BYTES, AcceptanceFile
@@ -60,6 +61,9 @@ class DiscoverActivities(WorkerActivities):
                 logs = tuple(each for each in remains.artifacts if each.kind == "log")
                 remains = Remains(artifacts=logs, usage=remains.usage, summary=answer, began=remains.began)
             remains, message = await self._with_message(dispatch, remains)
+            remains = await plan_results.adapted(self.host, dispatch, remains)
+            if dispatch.parts and remains.work:
+                message = await self._message_of(dispatch, remains.work)
             manifest = (
                 await self._normalize(dispatch, remains.work, remains, message) if remains.work else None
             )
@@ -76,13 +80,16 @@ class DiscoverActivities(WorkerActivities):
             )
             return self.keys.sign(Identity.CONNECTOR, found)
 
+    async def _message_of(self, dispatch: Dispatch, work: CandidateReference) -> str:
+        found = await message_of(self.host.mirror(dispatch.source).objects, work.commit)
+        return clipped(found, 4 * MAX_CHARACTERS).strip()
+
     async def _with_message(self, dispatch: Dispatch, remains: Remains) -> tuple[Remains, str | None]:
         """Give the run's commit the agent's message, if it wrote one. Also returns the commit's message."""
         if not remains.work or dispatch.duty is not Duty.CHANGE:
             return remains, None
         if dispatch.is_submission or remains.work.pull_request:
-            found = await message_of(self.host.mirror(dispatch.source).objects, remains.work.commit)
-            return remains, clipped(found, 4 * MAX_CHARACTERS).strip()
+            return remains, await self._message_of(dispatch, remains.work)
         message = message_for(dispatch, written_by_agent(remains.summary, remains.committed))
         if message != message_for(dispatch) and (
             commit := await commit_on_base(self.host, dispatch, remains.work.commit, message)
@@ -132,10 +139,12 @@ class DiscoverActivities(WorkerActivities):
     ) -> ResultManifest | None:
         host, base = self.host, dispatch.source.base
         mirror = host.mirror(dispatch.source)
+        earlier = dispatch.earlier_steps
+        start = await load_bundle(host, dispatch.source, earlier) if earlier else base
         with scratch(host) as folder:
             diff, paths = Path(folder, "diff"), Path(folder, "paths")
             changes, _ = await gather_or_cancel(
-                mirror.changes(base, candidate.commit), mirror.write_diff(base, candidate.commit, diff)
+                mirror.changes(start, candidate.commit), mirror.write_diff(start, candidate.commit, diff)
             )
             if not changes:
                 return None
@@ -161,6 +170,7 @@ class DiscoverActivities(WorkerActivities):
             base=base,
             candidate=candidate,
             summary=_summary(changes),
+            rewritten_tests=await plan_results.rewritten_tests(host, dispatch, candidate.commit),
             artifacts=(*remains.artifacts, *attested),
             left_out=(*remains.left_out.listed(), *_nested_repositories(changes)),
             message=message,

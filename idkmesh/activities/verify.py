@@ -15,7 +15,7 @@ from idkmesh.activities.control import ControlActivities
 from idkmesh.activities.worker import WorkerActivities
 from idkmesh.connectors.protocol import ModelDriver
 from idkmesh.connectors.registry import Registry
-from idkmesh.domain.codes import Role, Verdict
+from idkmesh.domain.codes import Duty, Role, Verdict
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import BaseChecked
 from idkmesh.domain.evidence import Baseline, VerificationResult
@@ -26,10 +26,12 @@ from idkmesh.domain.signed import Signed
 from idkmesh.execution.paid_calls import PaidCall
 from idkmesh.policy.admission import AdmissionContext, possible_reviewers
 from idkmesh.policy.lifecycle import before_run, children, groups, results, steps, writers
+from idkmesh.policy.plans import whole
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import LedgerTransaction
+from idkmesh.verification.clashes import with_clashes
 
 _RETRY_PAUSE = timedelta(seconds=3)
 _LONGEST_REVIEW_SECONDS = REVIEW_TIMEOUT_SECONDS + 30
@@ -62,6 +64,7 @@ class VerifyActivities(WorkerActivities):
         try:
             if job.manifest:
                 result = await verification.verify(host, job, verifier=Identity.VERIFIER)
+                result = await with_clashes(host, job, result)
                 # The retry depends on whether these failures are the base's, which control may not know yet.
                 baseline = await verification.stored_baseline(host, job) if result.retryable else None
             else:
@@ -109,7 +112,10 @@ class VerdictActivities(ControlActivities):
     @activity.defn
     async def record_discovery(self, signed: Signed[Discovery]) -> NextStep:
         def record(tx: LedgerTransaction) -> None:
-            results.record_discovery(tx, signed.message, self.connections)
+            is_plan = tx.delegation.duty is Duty.PLAN and not signed.message.obstacle
+            (whole.record_planner if is_plan else results.record_discovery)(
+                tx, signed.message, self.connections
+            )
             if tx.delegation.request.parent:
                 writers.record_discovery(tx, signed.message)
 

@@ -95,6 +95,6 @@ def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: b
     # Warn about merge problems here too, since the user may have approved without running `show`.
     merge = asyncio.run(preview_merge(installation, d)) if signal.message.action is Action.APPROVE else None
     present(d, json=json, merge=merge, brief=True)
-    if signal.message.action is Action.APPROVE and not d.branch:
+    if signal.message.action is Action.APPROVE and not (d.branch or d.request.step):
         raise typer.Exit(1)
     return None

@@ -46,7 +46,9 @@ def run(
     ] = None,
     budget: Annotated[
         float | None,
-        typer.Option(min=0, metavar="DOLLARS", help="The budget of a whole batch. Default: `spend_usd_max`."),
+        typer.Option(
+            min=0, metavar="DOLLARS", help="The budget of a whole batch or plan. Default: `spend_usd_max`."
+        ),
     ] = None,
     max_unreviewed: Annotated[
         int | None,
@@ -81,6 +83,13 @@ def run(
     ask: Annotated[
         bool, typer.Option("--ask", help="TEXT is a question. One run answers it, and nothing is changed.")
     ] = False,
+    plan: Annotated[
+        bool,
+        typer.Option("--plan", help="Have an agent split the task into steps first, for you to approve."),
+    ] = False,
+    plan_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start your own plan: JSON, or a Markdown checklist.")
+    ] = None,
     detach: Detach = False,
     connection: Annotated[str | None, typer.Option(metavar="NAME", help="Use only this connection.")] = None,
     key: Annotated[str | None, typer.Option(help="An idempotency key of your own.")] = None,
@@ -114,11 +123,21 @@ def run(
     _refuse_together("--attach", attach, many)
     _refuse_together("--ask", ask, many | {"--race": race > 1, "--accept": accept})
     _refuse_together("--after", after, {"--base": base, "--include-dirty": include_dirty})
-    if budget is not None and not batch and label is None:
+    _refuse_together("--plan", plan, {"--plan-file": plan_file})
+    _refuse_together(
+        "--plan" if plan else "--plan-file", plan or plan_file, many | {"--race": race > 1, "--ask": ask}
+    )
+    if budget is not None and not (batch or plan or plan_file) and label is None:
         raise UsageError(
-            "--budget is for a batch. One task's budget is `spend_usd_max` under [policy] in idkmesh.toml."
+            "--budget is for a batch or a plan. One task's budget is `spend_usd_max` under [policy] in idkmesh.toml."
         )
     installation, attached = Installation(), attachments.read_files(attach or [])
+
+    in_steps, plan_task = None, None
+    if plan or plan_file:
+        from idkmesh.service.delegations.plan_files import plan_request
+
+        in_steps, plan_task = plan_request(plan_file, budget)
 
     def as_given(work: "WorkUnit") -> "WorkUnit":
         return attachments.attach(installation.artifacts, work, attached).model_copy(
@@ -141,11 +160,14 @@ def run(
         )
         options = issues.RunOptions(connection, again, dry_run, detach, timeout, json)
         if issue is not None:
-            raise typer.Exit(asyncio.run(issues.run_issue(issue, key, accept or [], as_given, options)))
+            raise typer.Exit(
+                asyncio.run(issues.run_issue(issue, key, accept or [], as_given, in_steps, options))
+            )
         raise typer.Exit(asyncio.run(issues.run_label(label or "", budget, max_unreviewed, options)))
     if batch:
         from idkmesh.service.delegations.task_files import read_batch
-    works = read_batch(batch) if batch else [as_given(task_from(text, file))]
+    own_task = plan_task if text is None and file is None else None
+    works = read_batch(batch) if batch else [as_given(own_task or task_from(text, file))]
 
     async def delegate() -> int:
         spec = tasks.SourceSpec(
@@ -157,7 +179,9 @@ def run(
         )
         pinned, lenient = await tasks.pin_source(installation, spec), ignore_failing or bool(batch)
         requests = [
-            tasks.request_for(installation, work, pinned, connection=connection, ignore_failing=lenient)
+            tasks.request_for(
+                installation, work, pinned, connection=connection, ignore_failing=lenient, plan=in_steps
+            )
             for work in works
         ]
         for warning in [] if batch else await named_files.warnings(works[0], pinned, spec.folder):

@@ -9,6 +9,7 @@ from idkmesh.cli.groups import follow_batch
 from idkmesh.cli.routes import print_dry_run
 from idkmesh.cli.run_output import follow_and_present, print_notices
 from idkmesh.cli.terminal import notice
+from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.work import WorkUnit
 from idkmesh.service.delegations.groups import BatchLimits
 from idkmesh.service.forge import issues
@@ -31,11 +32,14 @@ async def run_issue(
     key: str | None,
     accept: list[Path],
     as_given: Callable[[WorkUnit], WorkUnit],
+    plan: PlanRequest | None,
     options: RunOptions,
 ) -> int:
     installation = Installation()
     named = await issues.one(installation, Path.cwd(), issue, options.connection)
-    named = replace(named, request=named.request.model_copy(update={"work": as_given(named.request.work)}))
+    named = replace(
+        named, request=named.request.model_copy(update={"work": as_given(named.request.work), "plan": plan})
+    )
     if accept:
         named = await issues.with_acceptance(named, Path.cwd(), accept)
     await print_notices(installation, await named.sync.pinned_source())

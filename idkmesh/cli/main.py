@@ -28,6 +28,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Delegate work": {
         "run": "delegate:run",
         "wait": "delegate:wait",
+        "combine": "plans:combine",
         "route": "routes:app",
     },
     "See what happened": {
@@ -42,6 +43,7 @@ SECTIONS: dict[str, dict[str, str]] = {
     "Decide": {
         "review": "review:review",
         **{verb: _FROM_THE_TABLE for verb in verbs() if verb != "refresh"},
+        "edit-plan": "plans:edit_plan",
     },
     "Finish a change by hand": {
         "checkout": "manual_edits:checkout",

@@ -6,6 +6,7 @@ from textwrap import indent
 from rich.text import Text
 
 from idkmesh.cli.evidence import render_evidence
+from idkmesh.cli.plan_graph import render_plan
 from idkmesh.cli.terminal import console, one_line, print_json, say
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.merging import MergePreview
@@ -15,13 +16,15 @@ from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.messages import delivery_of
 from idkmesh.presentation.next_commands import next_commands
+from idkmesh.presentation.plans import plan_of
 from idkmesh.presentation.progress import progress_line
 from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.delegations.views import as_json
 
 STYLES = {
     **dict.fromkeys(
-        (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED, State.ANSWERED), "green"
+        (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED, State.ANSWERED, State.FINISHED),
+        "green",
     ),
     **dict.fromkeys((State.REJECTED, State.CANCELLED, State.FAILED), "red"),
     State.BLOCKED: "yellow",
@@ -52,9 +55,12 @@ def present(
         say(f"\n{d.detail}", "yellow")
     if d.answer and not brief:
         say(f"\n{d.answer}")
-    if d.route and not brief and not d.runs:
+    if (plan := plan_of(d)) and (not brief or not plan.is_approved):
+        console().print()
+        console().print(render_plan(plan))
+    if d.route and not brief and not d.runs and not plan:
         say("\n" + "\n".join(f"  {one_line(line, 400)}" for line in d.route.explanation), "dim")
-    if d.runs and not brief:
+    if d.runs and not brief and (d.candidate_run or not plan):
         console().print()
         console().print(render_evidence(evidence_of(d)))
     if d.candidate_run and not brief and not d.has_ended and not superseded(d, d.candidate_run):

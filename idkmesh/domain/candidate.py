@@ -62,6 +62,8 @@ class ResultManifest(Model):
     candidate: CandidateReference
     summary: DiffSummary
     artifacts: tuple[Attestation, ...]
+    rewritten_tests: tuple[str, ...] = ()
+    """Test files that an earlier step or combined change wrote, and in which this run changed or removed lines."""
     left_out: tuple[str, ...] = ()
     """Files that the agent made but that are not in the candidate, each with the reason."""
     message: str | None = None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceTests
 from idkmesh.domain.candidate import Attestation, CandidateReference, ResultManifest
-from idkmesh.domain.codes import Duty, FailureCode, Tier, Verdict
+from idkmesh.domain.codes import BlockReason, Duty, FailureCode, Tier, Verdict
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
 from idkmesh.domain.conversation import Conversation, SentMessage
 from idkmesh.domain.evidence import Baseline, VerificationResult
@@ -15,6 +15,7 @@ from idkmesh.domain.hosted import Merge, Publication, Push
 from idkmesh.domain.jobs import Dispatch, Pause
 from idkmesh.domain.model import Model, canonical, digest_of
 from idkmesh.domain.observation import Overdue, Usage
+from idkmesh.domain.plans import MergedParts, Part, PlanProgress, PlanRequest, StepLink
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.review import Review
 from idkmesh.domain.route import RoutingDecision
@@ -38,6 +39,14 @@ class Parent(Model):
     allowance_usd: float
 
 
+class Inherited(Model):
+    """What a step takes over from its whole, or a combination from its changes."""
+
+    opened_gates: tuple[str, ...] = ()
+    written_tests: AcceptanceTests | None = None
+    shown_cases: tuple[str, ...] = ()
+
+
 class Request(Model):
     """What a user asked for: the task, the project's policy and the options of `run`."""
 
@@ -56,6 +65,20 @@ class Request(Model):
     acceptance: AcceptanceTests | None = Field(default=None, description="The person's own tests.")
     duty: Duty = Duty.CHANGE
     parent: Parent | None = None
+    plan: PlanRequest | None = None
+    step: StepLink | None = None
+    parts: tuple[Part, ...] = Field(default=(), description="The earlier steps, or the changes to combine.")
+    inherited: Inherited = Inherited()
+
+    @property
+    def works_for(self) -> str | None:
+        """The id of the delegation that this one is a test writer or a step of."""
+        return self.parent.id if self.parent else self.step.whole if self.step else None
+
+    @property
+    def shared_budget(self) -> str | None:
+        """The batch or plan whose budget this delegation shares with others."""
+        return self.batch or (self.step.whole if self.step else None)
 
     @property
     def group(self) -> str | None:
@@ -285,6 +308,9 @@ class Delegation(_Record):
     shown: tuple[str, ...] = Field(
         default=(), description="The digests of the candidates that a person was asked about."
     )
+    plan_progress: PlanProgress | None = None
+    merged_parts: MergedParts | None = None
+    handed_to: str | None = Field(default=None, description="The delegation that took over the candidate.")
     writer: WriterPlan | None = None
     writer_outcome: WriterOutcome | None = None
     struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
@@ -320,6 +346,40 @@ class Delegation(_Record):
         first = self.request.work.source
         assert first
         return first.model_copy(update={"base": self.moved_base}) if self.moved_base else first
+
+    @property
+    def duty(self) -> Duty:
+        """What the next run is for."""
+        return Duty.PLAN if self.plan_progress and self.plan_progress.needs_planner else self.request.duty
+
+    @property
+    def waits_for_steps(self) -> bool:
+        return self.state is State.WAITING_FOR_STEPS or self.reason == BlockReason.STEP_BLOCKED
+
+    @property
+    def plan_budget_usd(self) -> float:
+        """What a whole may spend together with its planner, its steps and its test writer."""
+        assert self.plan_progress and self.route
+        given = self.plan_progress.budget_usd
+        return self.route.requirements.spend_usd_max if given is None else given
+
+    @property
+    def resolves_conflicts(self) -> bool:
+        """Whether the next run's job is to resolve conflicts between the merged parts."""
+        merged = self.merged_parts
+        return bool(
+            merged and merged.has_open_conflicts and (self.request.step or self.origin == merged.work)
+        )
+
+    @property
+    def step_key(self) -> str | None:
+        """The key of the step that the next run carries out, if any."""
+        return self.request.step.key if self.request.step and not self.resolves_conflicts else None
+
+    def is_plain_merge(self, run: Run) -> bool:
+        """Whether the run's candidate is the merge of the parts, which no agent or person has edited."""
+        merged = self.merged_parts
+        return bool(merged and run.dispatch.is_submission and run.dispatch.start_from == merged.work)
 
     @property
     def acceptance_tests(self) -> tuple[AcceptanceTests, ...]:
@@ -381,8 +441,10 @@ class Delegation(_Record):
     @property
     def awaits_discovery(self) -> bool:
         """Whether the last run succeeded but its result has not yet been collected from the driver."""
+        planner = self.plan_progress and self.plan_progress.planner_run
         return self.state is not State.ANSWERED and any(
-            r.state is RunState.SUCCEEDED and not (r.candidate or r.failure) for r in self.runs[-1:]
+            r.state is RunState.SUCCEEDED and not (r.candidate or r.failure or r.id == planner)
+            for r in self.runs[-1:]
         )
 
     @property
@@ -403,7 +465,8 @@ class Delegation(_Record):
 
     @property
     def cost_usd(self) -> float:
-        return round(sum(run.cost_usd for run in self.runs) + (self.writer.cost_usd if self.writer else 0), 6)
+        others = (each.cost_usd for each in (self.writer, self.plan_progress) if each)
+        return round(sum(run.cost_usd for run in self.runs) + sum(others), 6)
 
     @property
     def reserved_usd(self) -> float:

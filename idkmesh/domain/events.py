@@ -17,6 +17,7 @@ from idkmesh.domain.hosted import Publication, Push
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.model import Model, canonical, digest_of
 from idkmesh.domain.observation import Overdue, Paused, Remains, Usage
+from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.review import Review
 from idkmesh.domain.route import RoutingDecision
@@ -474,6 +475,7 @@ Event = (
     | ForgeEventRecorded
     | Declined
     | Integrated
+    | PlanEvent
     | Ignored
 )
 

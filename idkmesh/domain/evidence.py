@@ -272,6 +272,8 @@ class VerificationResult(Model):
     """The host resources that the operator granted to the checks."""
     acceptance: tuple[AcceptanceResult, ...] = ()
     """One result for each author of acceptance tests. Empty if the candidate failed before those tests ran."""
+    clashes: tuple[tuple[str, ...], ...] = ()
+    """For a failed combination, the ids of each smallest set of changes that fail together."""
     doubts_only_test_edits: bool = False
     """The verdict is `inconclusive` only because the change edits existing tests."""
 

@@ -15,6 +15,7 @@ from idkmesh.domain.conversation import AgentMessage, Resumption
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.model import Digest, Model, canonical, digest_of
 from idkmesh.domain.observation import Failed, Remains
+from idkmesh.domain.plans import Part
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.review import Review
 from idkmesh.domain.route import Requirements, RoutingDecision
@@ -55,6 +56,13 @@ class Dispatch(Model):
     attachments: tuple[Attachment, ...] = ()
     notes: int = Field(default=0, description="How many of the delegation's notes the instruction holds.")
     resumes: Resumption | None = None
+    step: str | None = Field(default=None, description="The key of the plan's step that the run carries out.")
+    earlier_steps: CandidateReference | None = Field(
+        default=None, description="The work of the steps before this one, which the run's diff leaves out."
+    )
+    parts: tuple[Part, ...] = Field(
+        default=(), description="The changes that each get a commit in the candidate."
+    )
     requirements: Requirements
     credentials: tuple[str, ...] = ()
     allowance_usd: float = 0
@@ -131,6 +139,8 @@ class CheckJob(Message):
     task: str = ""
     """The task's text, set when a candidate is checked. The verifier looks for code that hard-codes its examples."""
     acceptance: AcceptanceJob | None = None
+    parts: tuple[Part, ...] = ()
+    """The changes of a combination, among which the verifier looks for clashes if the checks fail."""
 
 
 class CheckReport(Message):

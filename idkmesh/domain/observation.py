@@ -130,6 +130,7 @@ class Remains(Model):
     usage: Usage = Usage()
     summary: str | None = Field(default=None, description="The agent's closing words.")
     committed: str | None = Field(default=None, description="The message of the agent's own last commit.")
+    plan: str | None = Field(default=None, description="The text of a planner's plan, not yet checked.")
     began: bool | None = Field(default=None, description="Whether any work began, if the driver knows.")
     delivered: tuple[Delivery, ...] = Field(default=(), description="All messages that the agent received.")
     conversation: Conversation | None = None

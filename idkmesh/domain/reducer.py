@@ -6,6 +6,7 @@ from typing import assert_never
 
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
+from idkmesh.domain import plan_reducer
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
 from idkmesh.domain.conversation import SentMessage
@@ -13,6 +14,7 @@ from idkmesh.domain.delegation import Approval, Delegation, Landing, ResumePoint
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
 from idkmesh.domain.observation import Paused, Usage
+from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.review import Review
 from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import (
@@ -114,8 +116,12 @@ def _advances_turn(d: Delegation, event: e.Event) -> bool:
 
 def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
     """Copy the event's data into the delegation, and return the state that the event leads to, if any."""
+    if isinstance(event, PlanEvent):
+        return plan_reducer.apply_event(d, event)
     match event:
-        case e.Created() | e.Ignored():
+        case e.Created():
+            plan_reducer.apply_request(d)
+        case e.Ignored():
             pass
         case e.Routed(run=None):
             d.route = event.route
@@ -522,12 +528,13 @@ def _record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
     if decision.action is Action.STRIKE:
         d.struck_tests += (decision.text.strip(),)
     d.has_added_tests |= decision.action is Action.ADD_TESTS
-    if decision.action is Action.ANSWER:
+    if decision.action is Action.ANSWER and not d.waits_for_steps:  # A whole passes the answer on to a step.
         _record_answer(d, decision.text)
     if decision.action is Action.TELL:
         _record_message(d, event.by, decision.text)
     if decision.action is Action.REVISE:
         _record_revision(d, decision.text)
+    plan_reducer.apply_decision(d, decision)
     if event.then is State.CREATED:
         d.round_start, d.plan = len(d.runs), d.plan.model_copy(update={"not_before": None})
         if d.baseline and d.baseline.cannot_run:

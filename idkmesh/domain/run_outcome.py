@@ -18,6 +18,8 @@ class RunOutcome(StrEnum):
     ESCALATED = "escalated"
     MOVED = "moved"
     WROTE_TESTS = "wrote_tests"
+    PLANNED = "planned"
+    STEP = "step"
     ANSWERED = "answered"
 
 
@@ -39,6 +41,8 @@ def _is_accepted(d: Delegation, run: Run) -> bool:
 
     On a forge the merge decides, since a draft can be merged unapproved.
     """
+    if d.handed_to:
+        return run is d.candidate_run
     if d.state is State.INTEGRATED and d.publication:
         holders = [r for r in d.runs if r.candidate and r.candidate.commit == d.publication.candidate]
         return bool(holders) and holders[-1] is run
@@ -54,6 +58,10 @@ def outcome_of(d: Delegation, index: int) -> RunOutcome | None:
         return RunOutcome.WROTE_TESTS
     if d.request.work.is_question:
         return RunOutcome.ANSWERED
+    if d.runs[index].duty is Duty.PLAN:
+        return RunOutcome.PLANNED
+    if d.request.step:
+        return RunOutcome.STEP
     if _is_move(d, index):
         return RunOutcome.MOVED
     while index + 1 < len(d.runs) and _is_move(d, index + 1) and d.runs[index].id != d.restored_run:

@@ -7,7 +7,7 @@ from pydantic import Field
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action
 from idkmesh.domain.hosted import Actor
-from idkmesh.domain.model import Commit, Digest, Model, canonical
+from idkmesh.domain.model import Commit, Digest, Dollars, Model, canonical
 
 MAX_NOTE_CHARACTERS = 65_536
 
@@ -71,6 +71,7 @@ class Decision(Relayable):
     text: str = Field(default="", max_length=MAX_NOTE_CHARACTERS)
     override: bool = False
     test_changes: bool = Field(default=False, description="The person accepts the edits to existing tests.")
+    budget: Dollars | None = Field(default=None, description="A new budget for a plan, in dollars.")
     stopped: bool = Field(default=False, description="The person saw that the work is not running.")
     policy: Digest | None = Field(
         default=None, description="The digest of a refreshed policy in the artifact store."

@@ -16,6 +16,7 @@ class State(StrEnum):
     ADMITTED = "admitted"
     DISPATCHED = "dispatched"
     WAITING_FOR_AGENT = "waiting_for_agent"
+    WAITING_FOR_STEPS = "waiting_for_steps"
     WORKER_COMPLETED = "worker_completed"
     CANDIDATE_READY = "candidate_ready"
     VERIFICATION_PENDING = "verification_pending"
@@ -30,7 +31,7 @@ class State(StrEnum):
     BLOCKED = "blocked"
     ANSWERED = "answered"
     FINISHED = "finished"
-    """The final state of a child delegation, reached once its parent has received the result."""
+    """Another delegation has taken over the result: that of a test writer, a step, or a change that was combined."""
 
 
 class RunState(StrEnum):
@@ -54,10 +55,11 @@ S, R = State, RunState
 
 DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     S.CREATED: (S.QUEUED, S.BLOCKED, S.CANCELLED, S.FAILED),
-    S.QUEUED: (S.ADMITTED, S.BLOCKED, S.CANCELLED, S.FINISHED),
+    S.QUEUED: (S.ADMITTED, S.WAITING_FOR_STEPS, S.WORKER_COMPLETED, S.BLOCKED, S.CANCELLED, S.FINISHED),
     S.ADMITTED: (S.DISPATCHED, S.QUEUED, S.BLOCKED, S.CANCELLED, S.FINISHED),
     S.DISPATCHED: (S.WAITING_FOR_AGENT, S.QUEUED, S.BLOCKED, S.CANCELLED),
     S.WAITING_FOR_AGENT: (S.WORKER_COMPLETED, S.QUEUED, S.BLOCKED, S.CANCELLED),
+    S.WAITING_FOR_STEPS: (S.QUEUED, S.BLOCKED, S.CANCELLED),
     S.WORKER_COMPLETED: (S.CANDIDATE_READY, S.ANSWERED, S.QUEUED, S.BLOCKED, S.CANCELLED, S.FINISHED),
     S.CANDIDATE_READY: (S.VERIFICATION_PENDING, S.QUEUED, S.BLOCKED, S.CANCELLED, S.FINISHED),
     S.VERIFICATION_PENDING: (S.VERIFIED, S.VERIFICATION_FAILED, S.QUEUED, S.BLOCKED, S.CANCELLED),
@@ -65,14 +67,14 @@ DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     S.VERIFICATION_FAILED: (S.QUEUED, S.WORKER_COMPLETED, S.BLOCKED),
     S.AWAITING_HUMAN_DECISION: (
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.BLOCKED),
-        *(S.APPROVED, S.INTEGRATED, S.REJECTED, S.CANCELLED),
+        *(S.APPROVED, S.INTEGRATED, S.REJECTED, S.CANCELLED, S.FINISHED),
     ),
     S.BLOCKED: (
         *(S.CREATED, S.QUEUED, S.WAITING_FOR_AGENT, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.VERIFIED),
-        *(S.APPROVED, S.INTEGRATED, S.REJECTED, S.CANCELLED, S.FINISHED),
+        *(S.WAITING_FOR_STEPS, S.APPROVED, S.INTEGRATED, S.REJECTED, S.CANCELLED, S.FINISHED),
     ),
     S.APPROVED: (
-        *(S.INTEGRATED, S.BLOCKED),
+        *(S.INTEGRATED, S.FINISHED, S.BLOCKED),
         # Until the change is merged, a person can still revise, refresh or close it.
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.REJECTED, S.CANCELLED),
     ),
@@ -81,7 +83,7 @@ DELEGATION_TRANSITIONS: Mapping[State, tuple[State, ...]] = {
     # A delegation leaves this state only if the cancellation was unsigned, or stopped a revision of a verified change.
     S.CANCELLED: (
         *(S.CREATED, S.WORKER_COMPLETED, S.CANDIDATE_READY, S.VERIFICATION_PENDING, S.VERIFIED),
-        *(S.AWAITING_HUMAN_DECISION, S.BLOCKED, S.APPROVED, S.REJECTED),
+        *(S.WAITING_FOR_STEPS, S.AWAITING_HUMAN_DECISION, S.BLOCKED, S.APPROVED, S.REJECTED),
     ),
     S.FAILED: (),
     S.ANSWERED: (),

@@ -126,7 +126,13 @@ def message_for(dispatch: Dispatch, written: str | None = None) -> str:
 def earlier_message(d: Delegation) -> str | None:
     """The message that a run inherits if it continues the present candidate. A person's own is not inherited."""
     message = d.candidate_run and d.candidate_run.commit_message
-    return message if d.plan.start_from and message and _RUN_TRAILER in message else None
+    inherited = message if d.plan.start_from and message and _RUN_TRAILER in message else None
+    if (
+        d.request.step
+    ):  # A step's title may be a planner's words, so it must be made harmless like an agent's message.
+        is_resolution = d.merged_parts and d.plan.start_from == d.merged_parts.work
+        return (None if is_resolution else inherited) or d.request.work.title
+    return inherited
 
 
 def proposed_message(d: Delegation, run: Run) -> str:

@@ -18,12 +18,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from idkmesh.domain.codes import Action, Role
 from idkmesh.domain.errors import UsageError
 from idkmesh.policy.lifecycle import decision_guards
+from idkmesh.policy.plans import guards as plan_guards
 
 if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation
     from idkmesh.domain.signed import Decision
 
-OptionValue = bool | int | str
+OptionValue = bool | int | float | str
 
 
 class Option(NamedTuple):
@@ -51,7 +52,7 @@ class Option(NamedTuple):
         try:
             return True if self.kind is bool else self.kind(typed)
         except ValueError:
-            raise UsageError(f"{self.flag} needs a whole number") from None
+            raise UsageError(f"{self.flag} needs a {'whole ' * (self.kind is int)}number") from None
 
 
 class Text(NamedTuple):
@@ -129,6 +130,7 @@ REFRESH_POLICY = Option("refresh_policy", "Read idkmesh.toml again, and judge an
 RUN = Option("run", "Go back to the Nth run's candidate.", int, "N")
 MESSAGE = Option("message", "The commit message.", str, "TEXT")
 BRANCH = Option("branch", "The branch to make.", str, "NAME")
+BUDGET = Option("budget", "A new budget for the whole plan, in dollars.", float, "DOLLARS")
 
 # The order of the rows is the order in which choices are offered.
 DECISIONS: Mapping[Action, DecisionSpec] = {
@@ -189,6 +191,53 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
             ),
         ),
         judges_candidate=True,
+    ),
+    Action.APPROVE_PLAN: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=plan_guards.approve_plan,
+        verb="approve",
+        selector="plan",
+        help="Start the steps of the pending plan instead.",
+        options=(BUDGET,),
+        choices=(
+            Choice(
+                "approve_plan", "Approve the plan", "approve --plan", "start its steps", "e[x]ecute the plan"
+            ),
+        ),
+    ),
+    Action.PLAN: DecisionSpec(
+        roles=(Role.DISPATCHER, Role.REVIEWER),
+        guard=plan_guards.ask_for_plan,
+        verb="plan",
+        help="Have an agent split a blocked task into steps, or propose another plan.",
+        text=Text("WISHES", required=False),
+        choices=(
+            Choice(
+                "plan",
+                "Ask for a plan",
+                "plan",
+                "have an agent split the task into steps, for you to approve",
+                "[h]ave it split",
+                asks="What should the plan take into account? (optional)",
+            ),
+        ),
+    ),
+    Action.EDIT_PLAN: DecisionSpec(
+        roles=(Role.REVIEWER,),
+        guard=plan_guards.edit_plan,
+        verb="edit-plan",
+        help="Replace a plan that waits for you.",
+        text=Text("PLAN"),
+        choices=(
+            Choice(
+                "edit_plan",
+                "Edit the plan",
+                'edit-plan "PLAN"',
+                "replace the plan; nothing starts until you approve it",
+                asks="The plan, as a checklist or as JSON",
+                needs_text=True,
+            ),
+        ),
     ),
     Action.ANSWER: DecisionSpec(
         roles=(Role.PROPOSER, Role.DISPATCHER, Role.REVIEWER),
@@ -277,7 +326,7 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         guard=decision_guards.retry,
         verb="retry",
         help="Go on after you fixed what blocked a delegation.",
-        options=(REFRESH_POLICY, RUN),
+        options=(REFRESH_POLICY, RUN, BUDGET),
         choices=(
             Choice("retry", "Retry", "retry", "try again, with config.toml as it is now", "re[t]ry"),
             Choice(
@@ -376,6 +425,11 @@ DECISIONS: Mapping[Action, DecisionSpec] = {
         help="Hand in a commit as the next candidate, as `submit` does.",
     ),
 }
+
+
+def transition_of(d: Delegation, decision: Decision) -> decision_guards.Transition:
+    """Check the decision against the delegation, and return its transition. Raises `Refused` with the reason."""
+    return plan_guards.for_whole(d, decision) or DECISIONS[decision.action].guard(d, decision)
 
 
 def verbs() -> dict[str, DecisionSpec]:

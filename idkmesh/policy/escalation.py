@@ -122,7 +122,9 @@ def _continue_once(failed: FailedRun) -> Escalated | Blocked:
     plan = resumed(failed.delegation, failed.run, "ran out of time or context")
     if failed.count(WINDOWS) > 1:
         return failed.block(
-            failed.failure.code, "A second run did not finish: split the task, or raise `[limits]`.", plan
+            failed.failure.code,
+            "A second run did not finish: split the task with a plan, or raise `[limits]`.",
+            plan,
         )
     return failed.retry("a new run goes on from the last checkpoint", plan)
 
@@ -135,11 +137,12 @@ def _block_for_operator(failed: FailedRun) -> Escalated | Blocked:
 
 def _out_of_budget(failed: FailedRun) -> Escalated | Blocked:
     d = failed.delegation
-    if d.request.batch and d.cost_usd < failed.run.dispatch.requirements.spend_usd_max:
-        # The run was limited to a share of the batch's money. Queue again, and admission decides whether more
+    if d.request.shared_budget and d.cost_usd < failed.run.dispatch.requirements.spend_usd_max:
+        # The run was limited to a share of a batch's or plan's money. Queue again, and admission decides whether more
         # is left.
         return failed.retry(
-            "it asks the batch for more", resumed(d, failed.run, "used up its share of the budget")
+            f"it asks the {'plan' if d.request.step else 'batch'} for more",
+            resumed(d, failed.run, "used up its share of the budget"),
         )
     unspent = d.writer.allowance_usd / d.writer.shared_by - d.writer.cost_usd if d.writer else 0
     if len(d.runs) == 1 and not d.held_for_writer_usd and unspent > failed.run.dispatch.allowance_usd / 10:
@@ -182,9 +185,19 @@ def _plan_after_bad_attempt(failed: FailedRun, *, tier: Tier, avoid: tuple[str, 
     )
 
 
+def _repair_whole(failed: FailedRun) -> Escalated:
+    """The steps passed separately and their merge fails. No agent made the merge, so no attempt is used up."""
+    plan = _plan_after_bad_attempt(failed, tier=failed.run.tier, avoid=())
+    return failed.retry("the merged steps fail together, so an agent gets the failing output", plan)
+
+
 def _retry_or_escalate(failed: FailedRun) -> Escalated | Blocked:
     limits, tier, avoid = failed.delegation.policy.limits, failed.run.tier, failed.delegation.plan.avoid
-    blamed = [run for run in failed.delegation.round if run.failure in BLAMED and not run.was_not_told]
+    blamed = [
+        run
+        for run in failed.delegation.round
+        if not run.dispatch.is_submission and run.failure in BLAMED and not run.was_not_told
+    ]
     same = _plan_after_bad_attempt(failed, tier=tier, avoid=avoid)
     if failed.run.was_not_told:
         return failed.retry(
@@ -244,8 +257,11 @@ RESPONSES: Mapping[FailureCode, Callable[[FailedRun], Escalated | Blocked]] = {
 def escalate(
     delegation: Delegation, run: Run, failure: Failed, connections: Sequence[ConnectionProfile], now: datetime
 ) -> Escalated | Blocked:
+    if delegation.plan_progress and delegation.is_plain_merge(run) and failure.code is F.VERIFICATION_FAILED:
+        return _repair_whole(FailedRun(delegation, run, failure, (), now))
     if run.dispatch.is_submission:
-        advice = "No agent is called for submitted work unless you ask for one with `revise`."
+        work = "a combination" if delegation.is_plain_merge(run) else "submitted work"
+        advice = f"No agent is called for {work} unless you ask for one with `revise`."
         return Blocked(reason=failure.code, detail=f"{failure.detail.rstrip('.')}. {advice}")
     if delegation.plan.repair_of and failure.code in BLAMED:
         # This run was started to pass a model's acceptance tests. Those tests can be wrong, so block for a

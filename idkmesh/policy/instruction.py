@@ -5,6 +5,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Instruction
 from idkmesh.policy.commit_message import HOW_TO_WRITE
 from idkmesh.policy.endings import HOW_TO_END
+from idkmesh.policy.plans import instructions
 from idkmesh.policy.writer_instruction import writer_instruction
 
 _ANSWER = (
@@ -15,6 +16,8 @@ _ANSWER = (
 
 def instruction_for(delegation: Delegation) -> Instruction:
     instruction = _for_duty(delegation)
+    if delegation.request.step or delegation.merged_parts:
+        instruction = instructions.adapted(delegation, instruction)
     if not (folder := delegation.source.folder):
         return instruction
     where = f"The task was given in the folder `{folder}` of this repository. Its paths may start from there."
@@ -25,10 +28,13 @@ def _for_duty(delegation: Delegation) -> Instruction:
     if delegation.request.duty is Duty.TESTS:
         return writer_instruction(delegation)
     words = "\n\n".join((delegation.request.work.text, *delegation.notes))
+    if delegation.duty is Duty.PLAN:
+        return instructions.planner_instruction(delegation, words)
     if delegation.request.work.is_question:
         return Instruction(words=words, goal=_ANSWER, context=delegation.plan.context)
     policy, baseline = delegation.policy, delegation.baseline
-    goal = "Revise the change that is already in the files" if delegation.origin else "Change the files"
+    is_revision = delegation.origin and (delegation.notes or not delegation.request.step)
+    goal = "Revise the change that is already in the files" if is_revision else "Change the files"
     plan = [f"`{check.run}` must pass." for check in policy.checks.values()]
     if baseline and baseline.failing:
         duty = "you may leave them" if delegation.request.ignore_failing else "they must pass too"

@@ -23,6 +23,8 @@ def resumable_run(d: Delegation) -> Run | None:
     for index, run in reversed(list(enumerate(d.runs[:end]))):
         if run.dispatch.is_submission:
             continue
+        if not _had_the_next_runs_job(d, run):
+            return None
         # A failed attempt whose changes were discarded gets a fresh start, unless a person has replied to it.
         is_discarded = not run.candidate or d.plan.start_from != run.candidate
         if run.failure not in _HARMLESS or (
@@ -32,6 +34,12 @@ def resumable_run(d: Delegation) -> Run | None:
         # A run that resumed a conversation and saved none leaves the earlier conversation valid.
         return run if run.conversation else d.run(run.resumed_run) if run.resumed_run else None
     return None
+
+
+def _had_the_next_runs_job(d: Delegation, run: Run) -> bool:
+    """False after a planner, after the resolution of a conflict before a step, and for work from before a plan."""
+    is_on_the_whole = bool(d.merged_parts and not d.request.step)
+    return (run.duty, run.dispatch.step, bool(run.dispatch.parts)) == (d.duty, d.step_key, is_on_the_whole)
 
 
 def resumption(d: Delegation, connection: ConnectionProfile) -> Resumption | None:

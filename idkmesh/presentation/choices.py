@@ -13,9 +13,11 @@ from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.domain.text import one_line
 from idkmesh.policy.commit_message import proposed_message
-from idkmesh.policy.decision_table import BRANCH, DECISIONS, MESSAGE, RUN, Choice
+from idkmesh.policy.decision_table import BRANCH, BUDGET, DECISIONS, MESSAGE, RUN, Choice, transition_of
 from idkmesh.policy.lifecycle.decision_guards import is_pushed, strikable
 from idkmesh.policy.lifecycle.earlier_runs import is_still_verified, last_verified
+from idkmesh.policy.plans.reading import as_checklist
+from idkmesh.presentation import plans
 
 CHOICES: Mapping[str, Choice] = {
     choice.name: choice for spec in DECISIONS.values() for choice in spec.choices
@@ -42,6 +44,7 @@ _FINISH, _BY_HAND, _FIX = (
     "Do it without an agent",
     "Fix the cause and retry",
 )
+_SPLIT = "Have it split into steps"
 _SAY_MORE = "Tell the agent more, or close it"
 _NEEDS: Mapping[str | None, Need] = {
     None: Need("Verified, ready for review", "Approve, revise or reject", "approve"),
@@ -50,16 +53,19 @@ _NEEDS: Mapping[str | None, Need] = {
     BlockReason.QUESTION_PENDING: Need("The agent has a question", "Answer a question", "answer"),
     BlockReason.CANNOT_REPRODUCE: Need("The agent cannot reproduce it", _SAY_MORE, "revise"),
     BlockReason.ALREADY_FIXED: Need("The agent says that it is already fixed", _SAY_MORE, "reject"),
-    BlockReason.TOO_BROAD: Need("The agent finds it too broad", _SAY_MORE, "revise"),
+    BlockReason.TOO_BROAD: Need("The agent finds it too broad", _SPLIT, "plan"),
     BlockReason.NO_CHANGE: Need("The agent changed nothing, and says why", _SAY_MORE, "revise"),
     FailureCode.STOPPED: Need("Its run was stopped", "Go on, or close it", "retry"),
+    BlockReason.PLAN_PENDING: Need("Its plan waits for approval", "Approve or change a plan", "approve_plan"),
+    BlockReason.STEP_BLOCKED: Need("Its steps cannot go on", "Decide on a step", "retry"),
     BlockReason.OUTCOME_UNKNOWN: Need("Outcome unknown", "Reconcile", "reconcile"),
     Rejection.HUMAN_REQUIRED: Need("Only a person can do this", _BY_HAND, "reject"),
     BlockReason.DETERMINISTIC: Need("A script maintains this", _BY_HAND, "reject"),
     BlockReason.ATTEMPTS_EXHAUSTED: Need("The last attempt failed", _FINISH, "revise"),
     BlockReason.RUNS_EXHAUSTED: Need("Its runs are used up", _FINISH, "revise"),
     FailureCode.VERIFICATION_FAILED: Need("It fails its checks", _FINISH, "revise"),
-    FailureCode.TIMEOUT: Need("It ran out of time", _FINISH, "revise"),
+    FailureCode.TIMEOUT: Need("It ran out of time", _SPLIT, "plan"),
+    FailureCode.WINDOW_EXHAUSTED: Need("It ran out of context", _SPLIT, "plan"),
     BlockReason.REVISION_CANCELLED: Need(
         "Its revision was cancelled", "Approve, revise or reject", "approve"
     ),
@@ -77,12 +83,12 @@ def need_of(reason: str | None) -> Need:
 def possible_actions(d: Delegation) -> list[Action]:
     """The decisions that a person with every role could make now, assuming that any required text is given."""
     possible, text = [], next(iter(strikable(d)), "?")
-    for action, spec in DECISIONS.items():
+    for action in DECISIONS:
         trial = Decision(
             delegation=d.id, action=action, subject=d.subject, evidence=d.evidence, text=text, override=True
         )
         with suppress(Refused):
-            spec.guard(d, trial)
+            transition_of(d, trial)
             possible.append(action)
     return possible
 
@@ -111,6 +117,8 @@ def choices(d: Delegation, merge: MergePreview | None = None) -> dict[Choosable,
         "test_changes": not edits_tests or d.is_in_review,
         "override": is_verified or edits_tests or d.is_in_review,
         "strike": is_verified,
+        "plan": not plans.is_offered(d),
+        "edit_plan": not d.plan_progress,
         "tell": d.state in NEEDS_A_PERSON and d.reason != FailureCode.STOPPED,
         "stop": not d.live_run or d.state in NEEDS_A_PERSON or d.live_run.overdue is not None,
         "cancel": Action.REJECT in possible,
@@ -149,7 +157,13 @@ def _prefilled(d: Delegation, choice: Choice) -> Choice:
             command=f"{choice.command.split()[0]} {RUN.flag} {number}",
             label=choice.label.replace("the earlier run", f"run {number}"),
         )
-    if choice.action is Action.APPROVE and run:
+    if BUDGET in choice.inputs and not (d.plan_progress and choice.name in ("retry", "approve_plan")):
+        values[BUDGET.name] = None
+    if choice.action is Action.EDIT_PLAN and d.plan_progress and d.plan_progress.plan:
+        values["text"] = as_checklist(d.plan_progress.plan)
+    if choice.action is Action.APPROVE and d.request.step:
+        values |= dict.fromkeys((MESSAGE.name, BRANCH.name))
+    elif choice.action is Action.APPROVE and run:
         values[MESSAGE.name] = None if is_pushed(d, run) else proposed_message(d, run)
         values[BRANCH.name] = None if d.publication or is_pushed(d, run) else d.branch or d.wanted_branch
     return choice._replace(values=values)
@@ -157,6 +171,10 @@ def _prefilled(d: Delegation, choice: Choice) -> Choice:
 
 def _worded(d: Delegation, name: Choosable, merge: MergePreview) -> Choice:
     choice = CHOICES[name]
+    if choice.action is Action.REVISE and d.reason == BlockReason.PLAN_PENDING:
+        return choice._replace(label="Ask for another plan", does="ask for another plan")
+    if choice.action is Action.APPROVE and d.request.step:
+        return choice._replace(does=f"take it into the whole, {d.request.step.whole}; no branch is made")
     if name == "remake" and not merge.deleted_branch:
         return choice._replace(label="Sign the commit", does="sign its commit, if the signing key is yours")
     if d.can_be_resumed and name in ("retry", "cancel"):

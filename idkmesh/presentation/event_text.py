@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import FailureCode, Verdict
+from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.next_step import Step
+from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.states import RunState
 from idkmesh.domain.text import one_line
 from idkmesh.policy import endings
+from idkmesh.presentation.plans import event_line
 
 DOING: Mapping[Step, str] = {
     Step.ADMIT: "waiting for a connection",
+    Step.QUEUE: "its steps are at work",
     Step.CHECK_BASE: "running setup and the checks on the base",
     Step.RECONCILE: "starting or finding the agent",
     Step.OBSERVE: "the agent is working",
@@ -66,7 +69,7 @@ def _baseline(d: Delegation, event: e.BaseChecked) -> tuple[str, str]:
 
 def event_text(d: Delegation, event: e.Event) -> tuple[str, str]:
     """The event's line and its style. Lines with the style `dim` are details, which only `events` prints."""
-    line, style = _describe(d, event)
+    line, style = event_line(d, event) if isinstance(event, PlanEvent) else _describe(d, event)
     return one_line(line, 400), style
 
 
@@ -148,6 +151,8 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             return f"{_run(event.run)} has answered", "green"
         case e.AgentCompleted():
             return f"{_run(event.run)} says that it is done", ""
+        case e.Submitted() if d.is_plain_merge(d.run(event.dispatch.run)):
+            return f"{_run(event.dispatch.run)} is the merge, with no agent", ""
         case e.Submitted():
             return f"{_run(event.dispatch.run)} is the submitted commit, with no agent", ""
         case e.BaseMoved():
@@ -189,6 +194,8 @@ def _describe(d: Delegation, event: e.Event) -> tuple[str, str]:
             return f"Next: {event.why}", "yellow"
         case e.DecisionRecorded() if event.signal.message.submission:
             return f"{event.by} hands in a commit", "dim"
+        case e.DecisionRecorded() if event.signal.message.action is Action.EDIT_PLAN:
+            return f"{event.by} edits the plan", ""
         case e.DecisionRecorded():
             decision = event.signal.message
             earlier = f" run {decision.run}" if decision.run else ""

@@ -4,7 +4,7 @@ The CLI, pages and forges all show this.
 """
 
 from idkmesh.domain.candidate import DiffSummary
-from idkmesh.domain.codes import Verdict
+from idkmesh.domain.codes import Duty, Verdict
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.evidence import (
     CheckEvidence,
@@ -21,7 +21,7 @@ from idkmesh.domain.model import Model
 from idkmesh.domain.review import Review
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
-from idkmesh.presentation import acceptance
+from idkmesh.presentation import acceptance, plans
 from idkmesh.presentation.runs import number_of, superseded
 
 WITHOUT_REVIEW = "without the independent review"
@@ -140,6 +140,7 @@ def evidence_of(delegation: Delegation, *, is_public: bool = False) -> Evidence:
         proven=_proven(result.proof, is_public) if result.proof else (),
         attention=(
             *_unmet_requests(delegation, run),
+            *(Item(summary=summary, lines=lines) for summary, lines in plans.notes(delegation, run)),
             *_attention(result),
             *_acceptance(delegation, result, is_public),
             *_left_out(run),
@@ -324,6 +325,8 @@ def _attempt(run: Run) -> Attempt:
         outcome, detail = "answered", ""
     elif run.verification:
         outcome, detail = str(run.verification.verdict), run.verification.summary
+    elif run.duty is Duty.PLAN and run.state is RunState.SUCCEEDED and not run.failure:
+        outcome, detail = "planned", ""
     elif run.question and run.state is RunState.CANCELLED and not run.failure:
         # An answer moves the run that asked to CANCELLED, which would mislead a reader. Show it as "asked".
         outcome, detail = "asked", run.question

@@ -11,6 +11,7 @@ from idkmesh.domain.text import dollars
 from idkmesh.policy.forge.text import block, closing_nothing, span
 from idkmesh.policy.forge.triggers import STATUS_CONTEXT
 from idkmesh.presentation.evidence import WITHOUT_REVIEW, Evidence, Item, evidence_of
+from idkmesh.presentation.forge_plan import checklist
 
 MAX_CHARACTERS = 65_536
 # Quote a candidate's content only for these verdicts. A failed candidate may have failed because it contains a secret.
@@ -87,6 +88,7 @@ def pull_section(d: Delegation, head: str, *, is_current: bool = True) -> str:
     issue = d.request.work.issue
     if is_current:
         text = f"This is the evidence for {head}, and for no other commit.\n\n{evidence_report(d)}"
+        text = f"{text}\n\n{checklist(d)}".rstrip()
     else:
         text = f"**{head} is not the candidate that idkmesh has judged last.** See the status on #{issue}."
     return f"{_START}\nCloses #{issue}\n\n{text}\n\n<sub>idkmesh `{d.id}`</sub>\n{_END}"

@@ -15,6 +15,7 @@ from idkmesh.policy.commit_message import proposed_message
 from idkmesh.policy.forge import commands
 from idkmesh.policy.forge.marker import Marker
 from idkmesh.policy.forge.text import block, span
+from idkmesh.presentation.forge_plan import checklist
 from idkmesh.presentation.forge_report import MAX_CHARACTERS, QUOTABLE, bullets, evidence_report, folded
 from idkmesh.presentation.next_commands import next_commands
 
@@ -22,6 +23,7 @@ _HEADLINES: Mapping[State, str] = {
     State.QUEUED: "waiting for an agent to be free",
     State.AWAITING_HUMAN_DECISION: "a verified change waits for a decision",
     State.APPROVED: "approved",
+    State.FINISHED: "combined with other changes",
     State.INTEGRATED: "merged",
     State.ANSWERED: "answered",
     State.REJECTED: "rejected",
@@ -34,6 +36,7 @@ _HEADLINES: Mapping[State, str] = {
 _PUBLIC_REASONS = (
     *(
         BlockReason.QUESTION_PENDING,
+        BlockReason.PLAN_PENDING,
         BlockReason.DETERMINISTIC,
         BlockReason.BRANCH_NOT_MADE,
         BlockReason.HEAD_UNREADABLE,
@@ -98,6 +101,12 @@ def _summary(d: Delegation) -> str:
         return merged if d.merged_as_verified else f"{merged} **What was merged is not what was verified.**"
     if d.state is State.APPROVED and d.approval:
         return f"{span(d.approval.by)} approved it. {pull} is for people to review and merge."
+    if d.handed_to:
+        return f"Its change is part of `{d.handed_to}`, which the operator has on a branch."
+    if d.plan_progress and d.reason == BlockReason.STEP_BLOCKED:
+        public = (each for each in d.plan_progress.current.values() if each.reason in _PUBLIC_REASONS)
+        details = (f"Step {span(each.key)}:\n\n{block(each.detail or '', 600)}" for each in public)
+        return _joined("Its steps cannot go on without a person.", *details)
     if d.reason:
         shown = d.detail and d.reason in _PUBLIC_REASONS and block(d.detail, 4000)
         return f"Reason: `{d.reason}`\n\n{shown or f'The operator sees more with `idkmesh show {d.id}`.'}"
@@ -123,7 +132,7 @@ def _commit_message(d: Delegation) -> str:
 
 def _next(d: Delegation) -> str:
     if d.has_ended:
-        return "" if d.merge else "To start again, comment `/idkmesh run`."
+        return "" if d.merge or d.handed_to else "To start again, comment `/idkmesh run`."
     offered = ((commands.as_comment(line, d.id), does) for line, does in next_commands(d))
     return "**Comment with one of these**\n\n" + bullets(
         f"`{line}`: {does}" for line, does in offered if line
@@ -145,6 +154,7 @@ def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], di
         *notes,
         _summary(d),
         evidence_report(d) if is_idle else "",
+        checklist(d),
         _commit_message(d),
     )
     route = _route(d.route, d.admission or Admission()) if d.route else ""

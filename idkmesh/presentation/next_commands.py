@@ -9,6 +9,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
 from idkmesh.policy.decision_table import DECISIONS, RUN, Choice
+from idkmesh.presentation import plans
 from idkmesh.presentation.choices import choices
 
 
@@ -40,6 +41,8 @@ def _for_state(d: Delegation, decisions: list[tuple[str, str]]) -> list[tuple[st
             ('idkmesh run "TASK"', "have a change made"),
             (f"idkmesh logs {d.id}", "see what the agent did"),
         ]
+    if d.handed_to:
+        return [(f"idkmesh show {d.handed_to}", "see the change that this one is part of")]
     if d.state in ENDED_STATES:
         return [('idkmesh run "TASK"', "start other work; with --again, this task once more")]
     if d.state not in NEEDS_A_PERSON:
@@ -50,16 +53,27 @@ def _for_state(d: Delegation, decisions: list[tuple[str, str]]) -> list[tuple[st
         )
         return [(f"idkmesh wait {d.id}", "follow it"), *early, *decisions]
     diff = [(f"idkmesh diff {d.id}", "read the change")] if d.candidate_run else []
-    return [*diff, *decisions, *_by_hand(d)]
+    return [*_about_parts(d), *diff, *decisions, *_by_hand(d)]
 
 
 def _command(d: Delegation, choice: Choice) -> tuple[str, str]:
     verb, _, rest = choice.command.partition(" ")
+    # Without a text, `edit-plan` opens an editor, which a comment cannot do.
+    rest = "" if choice.name == "edit_plan" and not d.source.hosted else rest
     # `--run` names a candidate by itself, and the other two act on whichever candidate is the present one.
     is_named = RUN in choice.inputs or choice.name in ("move", "remake")
     names_subject = d.candidate_run and DECISIONS[choice.action].needs_current_view and not is_named
     seen = f" --subject {d.subject[:19]}" if names_subject else ""
     return f"idkmesh {verb} {d.id}{seen} {rest}".strip(), choice.does
+
+
+def _about_parts(d: Delegation) -> list[tuple[str, str]]:
+    if len(rest := plans.without_clashes(d)) > 1:
+        return [(f"idkmesh combine {' '.join(rest)}", "combine the changes that do not clash")]
+    records = d.plan_progress.current.values() if d.plan_progress and d.waits_for_steps else ()
+    return [
+        (f"idkmesh show {each.delegation}", f"decide on step {each.key}") for each in records if each.reason
+    ]
 
 
 def _by_hand(d: Delegation) -> list[tuple[str, str]]:

@@ -33,7 +33,7 @@ _DAYS = select(
 _WAITS = select(_d.waited_seconds).where(_d.waited_seconds > 0).order_by(_d.waited_seconds)
 _KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate, _r.proof)
 # A run that wrote acceptance tests or answered a question is no attempt at a change. Its cost is still included.
-_NO_ATTEMPTS = (RunOutcome.WROTE_TESTS, RunOutcome.ANSWERED)
+_NO_ATTEMPTS = (RunOutcome.WROTE_TESTS, RunOutcome.ANSWERED, RunOutcome.PLANNED)
 _ATTEMPTS = func.count().filter(func.coalesce(_r.fate, "").not_in(_NO_ATTEMPTS)).label("number")
 _RUNS = (
     select(*_KINDS, _ATTEMPTS, func.sum(_r.cost_usd).label("cost_usd"))

@@ -12,6 +12,7 @@ from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.connection import Budget, Load
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.operator import OperatorConfig
+from idkmesh.domain.plans import STEP_PREFIX
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.states import State
 from idkmesh.policy.admission import AdmissionContext
@@ -26,7 +27,7 @@ RECENT_RUNS = 50
 OUTAGES_TO_DEGRADE = 3
 DEGRADED_FOR = timedelta(minutes=10)
 
-_HELD = select(delegations.c.slot, delegations.c.state, delegations.c.parent).where(
+_HELD = select(delegations.c.id, delegations.c.slot, delegations.c.state, delegations.c.parent).where(
     delegations.c.slot.is_not(None)
 )
 _RESERVING = delegations.c.slot.is_not(None) | (delegations.c.state == State.VERIFIED)
@@ -79,7 +80,10 @@ def loads(
         started_today = connection.scalar(_TODAY, {"name": name, "day": now.date().isoformat()}) or 0
         found[name] = Load(
             held=sum(row.slot == name for row in held),
-            held_by_writers=sum(row.slot == name and row.parent is not None for row in held),
+            held_by_writers=sum(
+                row.slot == name and row.parent is not None and not row.id.startswith(STEP_PREFIX)
+                for row in held
+            ),
             ahead=ahead.get(name, 0),
             runs_today=started_today + sum((row.slot, row.state) == (name, State.ADMITTED) for row in held),
             judged=sum(run.failure is None or run.failure in BLAMED for run in recent),

@@ -85,7 +85,8 @@ class LedgerTransaction(LinkedJournal):
         self._waited_for = _waits_for(delegation)
         self._head = head
         self._runs_before = run_rows(delegation)
-        self._relatives: dict[str, LedgerTransaction] = {}
+        self._relatives = {delegation.id: self}  # Shared by all journals of the database transaction.
+        self.created: list[str] = []
         self.state_before, self.since_before = delegation.state, delegation.since
         self.awaited_tests = delegation.awaits_tests
 
@@ -95,18 +96,18 @@ class LedgerTransaction(LinkedJournal):
         return cls(Delegation.model_validate_json(row.snapshot), connection, row.head)
 
     def related(self, delegation_id: str) -> "LedgerTransaction":
-        if delegation_id == self.delegation.id:
-            return self
         if delegation_id not in self._relatives:
-            self._relatives[delegation_id] = self.load(self.connection, delegation_id)
+            other = self._relatives[delegation_id] = self.load(self.connection, delegation_id)
+            other._relatives, other.created = self._relatives, self.created
         return self._relatives[delegation_id]
 
     @property
     def changed_relatives(self) -> list["LedgerTransaction"]:
-        return [each for each in self._relatives.values() if each.events]
+        return [each for each in self._relatives.values() if each.events and each is not self]
 
     def create_child(self, journal: Journal) -> None:
         _insert(self.connection, f"child:{journal.delegation.id}", journal)
+        self.created.append(journal.delegation.id)
 
     def save(self) -> None:
         """Store the events and the rows that follow from them."""
@@ -123,7 +124,7 @@ class LedgerTransaction(LinkedJournal):
     def freed(self) -> WakeSet:
         d = self.delegation
         left = self._waited_for - _waits_for(d)
-        watchers = {hold_queue(name) for name in (d.id, d.request.batch) if name and self.events}
+        watchers = {hold_queue(name) for name in (d.id, d.request.shared_budget) if name and self.events}
         return WakeSet(connections=self._had_reservation and not _has_reservation(d), queues=left | watchers)
 
     def other(self, delegation_id: str) -> Delegation:
@@ -178,7 +179,8 @@ class Ledger:
             yield (tx := LedgerTransaction.load(connection, delegation_id))
             if not tx.events:
                 return
-            if tx.delegation.writer or tx.delegation.request.parent:
+            d = tx.delegation
+            if d.writer or d.plan_progress or d.request.works_for or d.request.parts:
                 from idkmesh.policy.lifecycle import children  # It loads the router, which is slow to import.
 
                 children.synchronise(tx)
@@ -188,7 +190,9 @@ class Ledger:
                 tx.may_wake_a_queue = connection.scalar(_ANY_WAITER) is not None
             # Also request a wake-up if this transaction changed a child, such as a test writer. A child that its
             # parent ends may give up its place in a queue or on a connection.
-            if not caller_wakes_queues or any(each.delegation.request.parent for each in changed[1:]):
+            if not caller_wakes_queues or any(
+                each.delegation.request.works_for or each.delegation.handed_to for each in changed[1:]
+            ):
                 request_wake_up(connection)
         if report := reporter():
             for each in changed:

@@ -25,8 +25,8 @@ def summary_row(d: Delegation) -> dict[str, Any]:
         "is_open": d.is_open,
         "tier": d.runs[-1].tier if d.runs else d.route and d.route.required_capability_tier,
         "connection": d.runs[-1].connection if d.runs else None,
-        "cost_usd": 0 if d.request.parent else d.cost_usd,  # A child's cost is in its parent's row.
-        "parent": d.request.parent and d.request.parent.id,
+        "cost_usd": 0 if d.request.works_for else d.cost_usd,  # A child's cost is in its parent's row.
+        "parent": d.request.works_for,
         "group": d.request.group,
         "issue": d.request.work.issue if d.source.hosted else None,
         "slot": d.reservation.connection.name if d.reservation else None,

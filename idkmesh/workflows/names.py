@@ -11,6 +11,7 @@ class Signal(StrEnum):
     DECIDE = "decide"
     ROOM_MADE = "room_made"
     WORKER_RESTARTED = "worker_restarted"
+    LEDGER_CHANGED = "ledger_changed"
 
 
 class SearchAttribute(StrEnum):

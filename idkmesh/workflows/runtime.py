@@ -12,6 +12,7 @@ from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy, SearchAttributeKey
 
 from idkmesh.activities.await_human import DecisionActivities
+from idkmesh.activities.route import RouteActivities
 from idkmesh.activities.verify import VerdictActivities, VerifyActivities
 from idkmesh.domain.jobs import CheckJob, CheckReport
 from idkmesh.domain.next_step import NextStep, Step
@@ -98,6 +99,7 @@ class WorkflowRuntime:
         self.cancellation_recorded = False
         self.was_cancelled = False
         self.room_made = False
+        self.ledger_changed = False
         self.worker_restarted = False
         self.base_check = BaseCheck()
         self.search_attributes: dict[SearchAttribute, str | None] = {}
@@ -119,10 +121,18 @@ class WorkflowRuntime:
     def on_worker_restarted(self, *_: object) -> None:
         self.worker_restarted = True
 
+    @workflow.signal(name=Signal.LEDGER_CHANGED)
+    def on_ledger_changed(self, *_: object) -> None:
+        self.ledger_changed = True
+
     def has_pending_signals(self) -> bool:
-        """Whether a decision, or Temporal's cancellation request, is not in the ledger yet."""
+        """Whether a decision or Temporal's cancellation must be recorded, or the next step must be read again."""
         cancelled = workflow.cancellation_reason() is not None
-        return bool(self.pending_decisions) or (cancelled and not self.cancellation_recorded)
+        return (
+            bool(self.pending_decisions)
+            or self.ledger_changed
+            or (cancelled and not self.cancellation_recorded)
+        )
 
     async def handle_signals(self) -> None:
         while self.has_pending_signals():
@@ -130,6 +140,9 @@ class WorkflowRuntime:
                 await self.run_control_activity(
                     DecisionActivities.record_decision, self.pending_decisions.pop(0)
                 )
+            elif self.ledger_changed:
+                self.ledger_changed = False
+                await self.run_control_activity(RouteActivities.route)
             else:
                 self.cancellation_recorded = True
                 await self.run_control_activity(DecisionActivities.record_cancellation)

@@ -123,7 +123,7 @@ def test_options_of_two_decisions_do_not_mix(typed):
 
 
 def test_every_verb_starts_from_the_fork_server():
-    assert set(verbs()) - {"refresh"} <= set(_FORK_SERVER_COMMANDS.split())
+    assert set(verbs()) - {"refresh", "edit-plan"} <= set(_FORK_SERVER_COMMANDS.split())
 
 
 def test_the_command_line_starts_without_pydantic():

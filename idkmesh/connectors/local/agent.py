@@ -35,6 +35,7 @@ from idkmesh.domain.observation import (
     Running,
     Usage,
 )
+from idkmesh.domain.plans import MAX_PLAN_CHARACTERS
 from idkmesh.execution import awake, supervisor
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git.limits import ChangeLimits
@@ -214,6 +215,11 @@ class LocalAgent:
         words = clipped((written or b"").decode(errors="replace"), 4 * _MESSAGE_BYTES)
         return clipped(self._without_secrets(words, folder, workspace), MAX_CHARACTERS) or None
 
+    async def _plan(self, dispatch: Dispatch, folder: RunFolder) -> str:
+        """The planner's plan. One character too many is kept, so that a plan over the limit is refused as such."""
+        text = clipped(_message(folder, "plan").replace("\r\n", "\n"), 4 * _MESSAGE_BYTES)
+        return self._without_secrets(text, folder, await self._workspace(dispatch))[: MAX_PLAN_CHARACTERS + 1]
+
     async def _snapshot(
         self,
         dispatch: Dispatch,
@@ -276,6 +282,7 @@ class LocalAgent:
             usage=usage,
             summary=await self._summary(dispatch, folder),
             committed=await self._committed(dispatch, folder) if work else None,
+            plan=await self._plan(dispatch, folder) if dispatch.duty is Duty.PLAN else None,
             began=started,
             left_out=Names.of(left_out),
             delivered=_delivered(folder),

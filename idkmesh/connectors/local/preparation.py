@@ -25,6 +25,7 @@ _HOW_TO_ADD = (
     "Record it in the manifest and lock file: the checks install from those.\n"
 )
 _HOW_TO_END = "\nYour closing words are your last message, unless you write them to {}.\n"
+_HOW_TO_PLAN = "\nWrite the plan to {}.\n"
 _HOW_TO_ASK = "\nIf only a person can tell you how to go on, write your question to {} and exit.\n"
 _CONTINUATION = (
     "This continues your work on the same task, in a new checkout. Files may differ from when you last read them, "
@@ -79,6 +80,8 @@ async def prepare(
     if not network and dispatch.policy.policy.add_dependencies:
         network = host.network_of_setup(workspace)
         how_to += _HOW_TO_ADD.format(", ".join(workspace.setup_hosts)) if network else ""
+    if dispatch.duty is Duty.PLAN:
+        how_to += _HOW_TO_PLAN.format(f"{exchange}/plan")
     if dispatch.duty is not Duty.TESTS:  # A test writer never waits for a person.
         how_to += _HOW_TO_ASK.format(f"{exchange}/question")
     how_to += _HOW_TO_END.format(f"{exchange}/summary")
@@ -117,6 +120,8 @@ async def prepare(
         "IDKMESH_ATTACHMENTS": str(folder.attachments),
         "IDKMESH_INSTRUCTION": setting.instruction_file,
         "IDKMESH_QUESTION": f"{exchange}/question",
+        **({"IDKMESH_PLAN": f"{exchange}/plan"} if dispatch.duty is Duty.PLAN else {}),
+        **({"IDKMESH_STEP": dispatch.step} if dispatch.step else {}),
     }
     launch = workspace.launch(
         program.command,

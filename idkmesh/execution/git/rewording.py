@@ -27,12 +27,31 @@ async def message_of(objects: Objects, commit: str) -> str:
 
 
 async def differs_only_in_words(objects: Objects, one: str, other: str) -> bool:
-    """Whether two commits have the same tree and the same parents."""
+    """Whether two commits have the same tree, and parents that are the same or that differ only in words too."""
     shapes = await objects.git.text("log", "--no-walk", "--format=%T %P", one, other, "--")
-    return len(set(shapes.split("\n"))) == 1
+    if len(distinct := set(shapes.split("\n"))) == 1:
+        return True
+    (tree, *parents), (other_tree, *other_parents) = map(str.split, distinct)
+    is_alike = tree == other_tree and len(parents) == len(other_parents) == 1
+    return is_alike and await differs_only_in_words(objects, parents[0], other_parents[0])
 
 
-async def reworded(objects: Objects, commit: str, message: str, signer: Repository | None) -> str:
+async def signed_parent(objects: Objects, base: str, commit: str, signer: Repository) -> str | None:
+    """Sign the commits between `base` and `commit`, and return the last. None unless they form a simple series."""
+    rows = (await objects.git.text("rev-list", "--reverse", "--parents", commit, f"^{base}", "--")).split(
+        "\n"
+    )
+    if any(len(row.split()) != 2 for row in rows):
+        return None
+    parent = None
+    for each in (row.split()[0] for row in rows[:-1]):
+        parent = await reworded(objects, each, await message_of(objects, each), signer, parent)
+    return parent
+
+
+async def reworded(
+    objects: Objects, commit: str, message: str, signer: Repository | None, new_parent: str | None = None
+) -> str:
     """A copy of the commit with another message, signed as the git configuration of `signer` says, if one is given."""
     layout = "%x00".join(("%an", "%ae", "%aI", "%cn", "%ce", "%P", "%T"))
     *identity, parents, tree = (
@@ -41,7 +60,7 @@ async def reworded(objects: Objects, commit: str, message: str, signer: Reposito
     env = {f"GIT_{name}": value for name, value in zip(_IDENTITY, identity, strict=True)}
     with objects.scratch() as scratch:
         (scratch / "message").write_text(f"{message.strip()}\n", encoding="utf-8")
-        parent_options = (part for parent in parents.split() for part in ("-p", parent))
+        parent_options = (part for parent in (new_parent or parents).split() for part in ("-p", parent))
         command = ("commit-tree", *parent_options, "-F", str(scratch / "message"), tree)
         if not signer:
             return await objects.git.with_env(**env).text(*command)

@@ -13,6 +13,7 @@ RUN = "run"
 
 _CONNECTION = Option("connection", "Use only this connection.", str)
 _ASK = Option("ask", "Answer the issue in words, and change nothing.", bool)
+_PLAN = Option("plan", "Have an agent split the issue into steps first.", bool)
 _SUBJECT = Option("subject", "The candidate that you saw.", str)
 _START = re.compile(rf"\s*{PREFIX}(?!\S)[ \t]*(\S*)", re.I)
 _OPTION = re.compile(r"[ \t]+(--[\w-]+)")
@@ -34,7 +35,7 @@ class Command:
 
 def _grammar() -> dict[str, list[Option]]:
     """Each verb with its options."""
-    return {RUN: [_CONNECTION, _ASK]} | {
+    return {RUN: [_CONNECTION, _ASK, _PLAN]} | {
         verb: [_SUBJECT, *options_of(verb)] if spec.needs_current_view else options_of(verb)
         for verb, spec in verbs().items()
     }

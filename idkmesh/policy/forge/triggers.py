@@ -150,6 +150,7 @@ def offer_of(d: Delegation) -> str:
         return ""
     question = d.live_run and d.live_run.pause and d.live_run.pause.occasion
     facts = [d.id, d.subject, len(d.runs), d.reason, question, d.policy.fingerprint()]
+    facts += [d.plan_progress.fingerprint()] if d.plan_progress and not d.candidate_run else []
     return digest_of(canonical(facts))[-12:]
 
 

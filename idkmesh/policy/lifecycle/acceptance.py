@@ -40,7 +40,8 @@ def repair(d: Delegation, run: Run) -> e.Escalated | None:
         return None
     # Start no repair run for a candidate that a person has already seen. Such a candidate is only being
     # verified again, which must not spend money.
-    if d.has_had_repair or run.dispatch.is_submission or d.subject in d.shown:
+    is_submitted = run.dispatch.is_submission and not (d.plan_progress and d.is_plain_merge(run))
+    if d.has_had_repair or is_submitted or d.subject in d.shown:
         return None
     if d.runs_spent >= d.policy.limits.max_runs:
         return None

@@ -36,7 +36,13 @@ def work_with_notes(d: Delegation, count: int | None = None) -> WorkUnit:
 def route_of(d: Delegation, ceilings: Ceilings, paths: Sequence[str] = ()) -> RoutingDecision:
     """The task's route. It is at least as strict as the route before each message, which can thus only raise it."""
     counts = (*(message.note for message in d.messages), None)
-    return strictest([routing.route(work_with_notes(d, n), d.policy, ceilings, paths=paths) for n in counts])
+    route = strictest([routing.route(work_with_notes(d, n), d.policy, ceilings, paths=paths) for n in counts])
+    if not (link := d.request.step):
+        return route
+    # A step opens no pull request of its own, and its wording cannot lift a restriction on the whole task.
+    is_external = route.requirements.external_processing and link.external_processing
+    needs = {"candidate_types": ("artifact_bundle",), "external_processing": is_external}
+    return route.model_copy(update={"requirements": route.requirements.model_copy(update=needs)})
 
 
 def route(journal: Journal, ceilings: Ceilings, starter: Principal | None) -> None:
@@ -44,7 +50,8 @@ def route(journal: Journal, ceilings: Ceilings, starter: Principal | None) -> No
     if d.state is not State.CREATED:
         return
     genuine = d.start.message.request == d.request.fingerprint()
-    if not d.route and (why := denial(starter if genuine else None, (Role.DISPATCHER,), d.policy)):
+    is_authorised = d.route or d.request.step  # Only the transaction of an authorised whole creates a step.
+    if not is_authorised and (why := denial(starter if genuine else None, (Role.DISPATCHER,), d.policy)):
         detail = (
             f"The request was not started: {why}. See `[keys]` in config.toml and `[roles]` in idkmesh.toml."
         )
@@ -74,9 +81,12 @@ def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionC
     assert d.route
     racers = d.request.race.size if d.request.race else 1
     cap = d.request.parent.allowance_usd if d.request.parent else d.route.requirements.spend_usd_max
+    budget = min(cap, ceilings.spend_usd_max) / racers - d.cost_usd
+    if d.plan_progress:
+        budget = min(budget + d.plan_progress.cost_usd, d.plan_budget_usd - d.cost_usd)
     context = replace(
         observed,
-        duty=d.request.duty,
+        duty=d.duty,
         tier=tier_of(d),
         closed_gates=d.closed_gates(d.route),
         repository=d.source.repository,
@@ -85,7 +95,7 @@ def admission_context_of(d: Delegation, ceilings: Ceilings, observed: AdmissionC
         troubled=d.plan.troubled,
         has_conversation=run.connection if (run := resumable_run(d)) else None,
         down=frozenset() if d.plan.not_before else down_in(d),
-        budget_usd=min(cap, ceilings.spend_usd_max) / racers - d.cost_usd,
+        budget_usd=budget,
         external_processing=ceilings.external_processing,
     )
     held = d.held_for_writer_usd
@@ -100,11 +110,12 @@ def admit(journal: Journal, connections: Sequence[ConnectionProfile], context: A
     decided = admission.admit(d.route, connections, context)
     waiting = [c for c in connections if c.name in decided.waiting_for]
     if (
-        d.request.batch
+        (shared := d.request.shared_budget)
         and waiting
         and all(any(p.limit == BATCH_BUDGET for p in context.budgets_held_by_others(c)) for c in waiting)
     ):
-        hold(journal, d.request.batch, "running work has reserved what is left of the batch's budget")
+        kind = "plan" if d.request.step else "batch"
+        hold(journal, shared, f"running work has reserved what is left of the {kind}'s budget")
     elif decided.selected:
         chosen = next(c for c in connections if c.name == decided.selected)
         reservation = Reservation(connection=chosen, allowance_usd=context.allowance(chosen))
@@ -200,7 +211,7 @@ def _new_dispatch(
 ) -> Dispatch:
     d = journal.delegation
     assert d.route
-    run = f"{d.id}-r{len(d.runs) + 1}"
+    run, link, merged = f"{d.id}-r{len(d.runs) + 1}", d.request.step, d.merged_parts
     # Include a digest of the run's inputs in the dispatch id. Drivers find existing work by this id, and run
     # numbers repeat after the ledger is restored from a backup, so the number alone could match another run's
     # work.
@@ -210,11 +221,14 @@ def _new_dispatch(
         delegation=d.id,
         run=run,
         connection=connection.name,
-        duty=d.request.duty,
+        duty=d.duty,
+        step=d.step_key,
+        earlier_steps=merged.work if link and merged else None,
+        parts=merged.parts if merged and not link else (),
         implementation=connection.driver,
         work_unit=d.request.work.fingerprint(),
         title=d.request.work.title[:200],
-        closes=commit_message.closed_by(d.request.work),
+        closes=link.closes if link else commit_message.closed_by(d.request.work),
         earlier_message=commit_message.earlier_message(d),
         source=d.source,
         start_from=start_from,

@@ -3,9 +3,20 @@
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.linked_journal import LinkedJournal
 from idkmesh.policy.lifecycle import writers
+from idkmesh.policy.plans import merges, whole
 
 
 def synchronise(tx: LinkedJournal) -> None:
+    """Make the changes to related delegations that follow from the events in `tx`."""
+    d = tx.delegation
+    if d.plan_progress or d.request.step:
+        tx = whole.synchronise(tx)
+    elif d.request.parts:
+        merges.close_originals(tx)
+    _synchronise_writer(tx)
+
+
+def _synchronise_writer(tx: LinkedJournal) -> None:
     """Create, end or stop the writer as the change requires, and copy its state to its parents."""
     d = tx.delegation
     if d.request.parent:

@@ -14,10 +14,11 @@ from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import RunState, State
 from idkmesh.policy.authority import Principal, denial
-from idkmesh.policy.decision_table import DECISIONS
+from idkmesh.policy.decision_table import DECISIONS, transition_of
 from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.policy.lifecycle.decision_guards import Transition, can_stop
 from idkmesh.policy.lifecycle.earlier_runs import kept_by_cancelling
+from idkmesh.policy.plans import approval
 
 
 class DecisionAttachments(NamedTuple):
@@ -41,7 +42,9 @@ def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None)
         raise Refused("it was already used")
     if spec.needs_current_view and decision.subject != d.subject:
         raise Refused(f"it is about another candidate than the present one; see `idkmesh show {d.id}`")
-    effect = spec.guard(d, decision)
+    effect = transition_of(d, decision)
+    if decision.action is Action.EDIT_PLAN:
+        approval.edited_plan(decision.text)
     if spec.needs_current_view and decision.evidence != d.evidence:
         raise Refused(f"the delegation has moved on since it was signed; see `idkmesh show {d.id}`")
     return effect
@@ -78,6 +81,8 @@ def decide(
         lease.request_stop(journal, signer.name)
     elif decision.action in (Action.SUBMIT, Action.REFRESH, Action.ADD_TESTS) and decision.submission:
         before_run.take_submission(journal, decision.submission, attachments.instruction)
+    elif decision.action is Action.EDIT_PLAN:
+        approval.record_edit(journal, decision.text)
     elif decision.action is Action.RECONCILE and decision.stopped:
         lease.record_stopped(journal, d.runs[-1], Remains(), connections)
 

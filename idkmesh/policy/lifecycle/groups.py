@@ -6,6 +6,7 @@ from idkmesh.domain import events as e
 from idkmesh.domain.codes import Action, BlockReason
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
+from idkmesh.domain.linked_journal import LinkedJournal
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import State
@@ -36,6 +37,8 @@ def held_by_predecessor(journal: Journal, predecessor: Delegation) -> bool:
     if predecessor.branch and (work := predecessor.approved_work):
         journal.add(e.BaseMoved(base=work.commit))
         return False
+    if predecessor.handed_to and isinstance(journal, LinkedJournal):
+        return held_by_predecessor(journal, journal.related(predecessor.handed_to).delegation)
     if predecessor.has_ended:
         detail = f"It builds on {predecessor.id}, which is {predecessor.state}. Run it again without --after."
         journal.add(e.Blocked(reason=BlockReason.PREDECESSOR_CLOSED, detail=detail))

@@ -125,7 +125,7 @@ def present(
         journal.add(messages.follow_up(d))
         return
     if awaits_review(d):
-        if reviewer := reviewer_for(run.profile, run.reroute, connections, context):
+        if reviewer := reviewer_for(run.profile, run.reroute, _independent(d, connections), context):
             is_paid = any(c.name == reviewer and c.billing.is_paid for c in connections)
             highest = (highest_costs or {}).get(reviewer, math.inf)
             allowance = min(max(context.unreserved_usd, 0), highest) if is_paid else 0
@@ -145,6 +145,16 @@ def present(
         journal.add(e.Blocked(reason=Rejection.HUMAN_GATE_PENDING, detail=detail))
     else:
         journal.add(e.DecisionRequested(subject=d.subject))
+
+
+def _independent(d: Delegation, connections: Sequence[ConnectionProfile]) -> list[ConnectionProfile]:
+    """The connections that share no provider or model family with an agent that made one of the merged parts."""
+    makers = [part.families for part in (d.merged_parts.parts if d.merged_parts else ())]
+    return [
+        c
+        for c in connections
+        if not any(c.families.provider == each.provider or c.families.model == each.model for each in makers)
+    ]
 
 
 def waits_for_budget(d: Delegation) -> bool:

@@ -17,6 +17,7 @@ VERIFIER_BACKOFF = timedelta(seconds=2)
 _BY_STATE: Mapping[State, Step] = {
     State.CREATED: Step.ROUTE,
     State.QUEUED: Step.ADMIT,
+    State.WAITING_FOR_STEPS: Step.QUEUE,
     State.ADMITTED: Step.DISPATCH,
     State.WORKER_COMPLETED: Step.DISCOVER,
     State.CANDIDATE_READY: Step.REQUEST_VERIFICATION,
@@ -132,6 +133,7 @@ def check_job(d: Delegation) -> CheckJob:
         ignore_failing=d.request.ignore_failing,
         manifest=judging.manifest if judging else None,
         acceptance=acceptance.job_of(d) if judging else None,
+        parts=d.request.parts if judging and not d.request.step and not d.notes else (),
         task=shortened("\n\n".join((d.request.work.text, *d.notes)), _TASK_BYTES) if judging else "",
     )
 

@@ -24,6 +24,7 @@ from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.lifecycle import before_run, decisions
+from idkmesh.policy.plans.reading import as_checklist
 from idkmesh.policy.routing.behaviour import kind_without_behaviour
 
 BUDGET_SHARE = 0.25
@@ -117,8 +118,12 @@ def plan(
     implementers = [each for each in connections if each.name in names]
     chosen = choose(d.route, connections, context, implementers, d.request.race.size if d.request.race else 1)
     for each in (journal, *rivals):
-        _share(each, *((chosen, None) if isinstance(chosen, WriterPlan) else (None, chosen)))
+        record_choice(each, chosen)
     return None
+
+
+def record_choice(parent: Journal, chosen: WriterPlan | WriterOutcome) -> None:
+    _share(parent, *((chosen, None) if isinstance(chosen, WriterPlan) else (None, chosen)))
 
 
 def _share(parent: Journal, writer: WriterPlan | None, outcome: WriterOutcome | None) -> None:
@@ -133,7 +138,8 @@ def is_due(d: Delegation) -> bool:
 
     Creation waits for the parent's first dispatch, because by then the checks are known to run on the base.
     """
-    return bool(d.writer and not d.writer.delegation and d.live_run and needs_tests(d))
+    has_begun = (d.live_run and d.duty is Duty.CHANGE) or (d.waits_for_steps and d.baseline)
+    return bool(d.writer and not d.writer.delegation and has_begun and needs_tests(d))
 
 
 def create(parent: Journal) -> Journal:
@@ -142,6 +148,8 @@ def create(parent: Journal) -> Journal:
     assert d.writer and d.route and d.baseline
     link = Parent(id=d.id, connections=d.writer.connections, allowance_usd=d.writer.allowance_usd)
     work = before_run.work_with_notes(d).model_copy(update={"source": d.source, "issue": None})
+    if d.request.plan and d.request.plan.plan:  # A person's own plan is part of the task. An agent's is not.
+        work = work.model_copy(update={"body": f"{work.body}\n\n{as_checklist(d.request.plan.plan)}".strip()})
     request = Request(work=work, policy=d.policy, batch=d.request.batch, duty=Duty.TESTS, parent=link)
     # The parent's signed start message authorises the child. Reusing its nonce keeps the child's dispatch ids
     # the same after the ledger is restored from a backup.

@@ -1,18 +1,20 @@
 """The actions of an HTTP caller: the same steps as the command line's, after role and repository checks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
+from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import ROLES_FOR
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service.auth.access import Caller, find, repositories_of
-from idkmesh.service.delegations import acceptance_files, attachments, decisions, submit, tasks
+from idkmesh.service.delegations import acceptance_files, attachments, combining, decisions, submit, tasks
 from idkmesh.service.delegations.preview import Preview, Previewer
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
@@ -45,6 +47,7 @@ class TaskRequest:
     accept: tuple[tuple[str, str], ...] = ()
     """The path and the text of each acceptance test file."""
     attach: tuple[attachments.NamedContent, ...] = ()
+    plan: PlanRequest | None = None
 
 
 def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
@@ -73,13 +76,20 @@ async def _build_request(
         raise UsageError(f"The repository {folder} is gone. Put it back.")
     if task.work.is_question and task.accept:
         raise UsageError("A question changes nothing, so it takes no acceptance test. Leave one of them out.")
+    if task.work.is_question and task.plan:
+        raise UsageError("A question is answered in one run, so it takes no plan. Leave one of them out.")
     spec = tasks.SourceSpec(
         folder=folder, base=task.base, accept_contents=acceptance_files.by_path(task.accept)
     )
     pinned = await tasks.pin_source(installation, spec)
     work = attachments.attach(installation.artifacts, task.work, task.attach)
     request = tasks.request_for(
-        installation, work, pinned, connection=task.connection, ignore_failing=task.ignore_failing
+        installation,
+        work,
+        pinned,
+        connection=task.connection,
+        ignore_failing=task.ignore_failing,
+        plan=task.plan,
     )
     return request.model_copy(update={"first_connection": task.first_connection}), pinned
 
@@ -153,6 +163,19 @@ async def create(
         else:
             if caller.sees(d.source.repository):
                 return d, is_new
+
+
+async def combine(
+    installation: Installation, caller: Caller, names: Sequence[str], *, again: bool = False
+) -> tuple[Delegation, bool]:
+    caller.require(Role.DISPATCHER)
+    members = combining.members_named(
+        installation.ledger, names, lambda name: find(installation, caller, name)
+    )
+    request = await combining.request_for(installation, members, None)
+    caller.require(Role.DISPATCHER, under=request.policy)
+    d, is_new = await combining.start(installation, request, again=again, signer=caller.signer)
+    return find(installation, caller, d.id), is_new
 
 
 async def decide(

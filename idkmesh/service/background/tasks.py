@@ -12,6 +12,7 @@ from idkmesh.domain.signed import Decision, Signed
 from idkmesh.service.background.merge_watcher import MergeWatcher
 from idkmesh.service.background.queue_waker import QueueWaker
 from idkmesh.service.background.reconciler import WorkflowReconciler
+from idkmesh.service.background.step_waker import wake_relatives
 from idkmesh.service.background.writer_waker import WriterWaker
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import LedgerTransaction, WakeSet
@@ -65,6 +66,7 @@ class BackgroundTasks:
 
     async def after_commit(self, tx: LedgerTransaction) -> None:
         await self._writers.after_commit(tx)
+        await wake_relatives(self._installation.ledger, self._temporal, tx)
         if tx.may_wake_a_queue:
             await self.wake_queues(tx.freed)
 

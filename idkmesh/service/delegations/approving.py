@@ -54,7 +54,7 @@ async def prepare(
     )
     options = {name: value for name, value in options.items() if unchanged.get(name) != value}
     await refuse_dropped_base(installation, d.model_copy(update={"restored_run": run.id}))
-    if d.source.hosted:
+    if d.source.hosted or d.request.step:
         return options, None
     repository = await Repository.find(folder) if (folder := Path(d.source.repository)).is_dir() else None
     is_foreign = trial.branch not in (None, d.default_branch, d.branch, *d.made_branches)
@@ -82,5 +82,10 @@ async def _commit(
     if not is_edited and await rewording.is_signed(objects.git, commit):
         return None
     message = message if is_edited else await rewording.message_of(objects, commit)
-    written = await rewording.reworded(objects, commit, message, signer)
+    parent = (
+        await rewording.signed_parent(objects, run.source.base, commit, signer)
+        if signer and run.dispatch.parts
+        else None
+    )
+    written = await rewording.reworded(objects, commit, message, signer, parent)
     return (await store_bundle(host, run.source, written, "a person"))[0]

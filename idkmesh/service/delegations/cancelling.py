@@ -69,7 +69,9 @@ async def _cancel_directly(installation: Installation, signal: Signed[Decision])
         ) from error
     if d.cancelling or (d.live_run and d.live_run.overdue):
         await stop_agent()
-    if d.is_stopping_writer:
-        writing = d.writer_runs[-1].dispatch.model_copy(update={"handle": d.writer_runs[-1].handle})
+    records = d.plan_progress.records if d.plan_progress else ()
+    others = [ledger.get(record.delegation).runs[-1] for record in records if record.is_stopping]
+    for run in (*others, *(d.writer_runs[-1:] if d.is_stopping_writer else ())):
+        dispatch = run.dispatch.model_copy(update={"handle": run.handle})
         with suppress(IdkmeshError, OSError):
-            await registry.agent(writing).cancel(writing)
+            await registry.agent(dispatch).cancel(dispatch)

@@ -1,6 +1,7 @@
 """Signing a person's decision, sending it, and learning whether it was accepted."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from idkmesh.domain.model import digest_of
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Decision, Signed, Submission
 from idkmesh.domain.work import clean_text
-from idkmesh.policy.decision_table import DECISIONS, REFRESH_POLICY, RUN, OptionValue, action_for
+from idkmesh.policy.decision_table import BUDGET, DECISIONS, REFRESH_POLICY, RUN, OptionValue, action_for
 from idkmesh.service.delegations.branches import branch_needs_other_host, create_pending_branch
 from idkmesh.service.delegations.merges import refuse_if_merged
 from idkmesh.service.delegations.watch import changes, is_idle
@@ -112,6 +113,12 @@ async def prepare(
         if not (moved := await on_newer_base(installation, d, None)):
             raise Refused("The candidate is on the current base already.")
         return replace(request, submission=moved)
+    if not 0 <= float(request.options.get(BUDGET.name, 0)) < math.inf:
+        raise UsageError("--budget must be a number of dollars, such as 20.")
+    if request.action is Action.EDIT_PLAN:
+        from idkmesh.policy.plans.reading import read_plan
+
+        read_plan(request.text or "")
     if request.action is Action.ADD_TESTS:
         from idkmesh.service.delegations.manual_edits import with_acceptance_tests
 

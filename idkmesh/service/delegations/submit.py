@@ -12,8 +12,7 @@ from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Created
 from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.signed import Start
-from idkmesh.execution.base_sharing import share_base
-from idkmesh.service.delegations.tasks import PinnedSource
+from idkmesh.service.delegations.tasks import PinnedSource, import_base
 from idkmesh.service.installation import Installation
 from idkmesh.store.keys import Identity, Signer, principal_of
 from idkmesh.telemetry import reporter
@@ -65,11 +64,15 @@ async def submit_all(
     signer: Signer = Identity.OWNER,
 ) -> list[tuple[Delegation, bool]]:
     """Submit many requests, given by idempotency key. All are stored before any workflow is started."""
-    mirror, began = installation.registry.host.mirror(pinned.source), time.time()
-    await gather_or_cancel(
-        _start_service(installation), mirror.import_commit(pinned.repository, pinned.source.base)
-    )
-    await share_base(installation.registry.host, pinned.source)
+    began = time.time()
+    await gather_or_cancel(_start_service(installation), import_base(installation, pinned))
+    return await store_and_start(installation, requests, signer, began)
+
+
+async def store_and_start(
+    installation: Installation, requests: Mapping[str, Request], signer: Signer, began: float
+) -> list[tuple[Delegation, bool]]:
+    """Like `submit_all`, once the service runs and the mirror has the base."""
     stored = [_store(installation, key, request, signer) for key, request in requests.items()]
     for delegation, is_new in stored:
         if is_new and (report := reporter()):

@@ -10,9 +10,11 @@ from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
 from idkmesh.domain.delegation import Request
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Integrated
+from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.domain.work import Author, Source, WorkUnit
+from idkmesh.execution.base_sharing import share_base
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import GitFailed
@@ -121,6 +123,13 @@ def _subfolder(repository: Repository, folder: Path) -> str | None:
     return folder.relative_to(root).as_posix() if is_below else None
 
 
+async def import_base(installation: Installation, pinned: PinnedSource) -> None:
+    """Copy the base into the mirror, and in a cluster to the shared storage."""
+    host = installation.registry.host
+    await host.mirror(pinned.source).import_commit(pinned.repository, pinned.source.base)
+    await share_base(host, pinned.source)
+
+
 def request_for(
     installation: Installation,
     work: WorkUnit,
@@ -128,6 +137,7 @@ def request_for(
     *,
     connection: str | None = None,
     ignore_failing: bool = False,
+    plan: PlanRequest | None = None,
 ) -> Request:
     if connection is not None:
         installation.registry.driver(connection)
@@ -137,6 +147,7 @@ def request_for(
         connection=connection,
         ignore_failing=ignore_failing,
         after=pinned.after,
+        plan=plan,
         acceptance=pinned.acceptance,
     )
 

@@ -10,6 +10,7 @@ from idkmesh.domain.evidence import counted
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.progress import CheckProgress
 from idkmesh.policy.commit_message import proposed_message
+from idkmesh.presentation import plans
 from idkmesh.presentation.evidence import evidence_of
 from idkmesh.presentation.next_commands import next_commands
 from idkmesh.service.installation import Installation
@@ -74,6 +75,11 @@ def as_json(
         "group": d.request.group,
         "after": d.request.after,
         "writer": d.writer and d.writer.delegation,
+        "plan": (plan := plans.plan_of(d)) and plan.model_dump(mode="json"),
+        "step": d.request.step and {"of": d.request.step.whole, "key": d.request.step.key},
+        "combines": [part.key for part in plans.combined(d)],
+        "clashes": [list(clash) for clash in plans.clashes_of(d)],
+        "handed_to": d.handed_to,
         "subject": d.subject,
         "evidence_digest": d.evidence,
         "cost_usd": d.cost_usd,

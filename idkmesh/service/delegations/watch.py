@@ -17,7 +17,7 @@ _SERVICE_CHECK_SECONDS = 2
 
 def is_idle(d: Delegation) -> bool:
     """Whether the delegation has ended, or can go no further without a person."""
-    if d.is_stopping_writer:
+    if d.is_stopping_writer or (d.plan_progress and d.plan_progress.is_stopping):
         return False
     stopping = d.live_run is not None and d.live_run.state is RunState.CANCEL_REQUESTED
     return not d.is_open or (

@@ -7,6 +7,7 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Ignored
 from idkmesh.domain.forge_items import Issue, IssueText
+from idkmesh.domain.plans import PlanRequest
 from idkmesh.policy.authority import denial, forge_user
 from idkmesh.policy.forge import triggers
 from idkmesh.policy.forge.acceptance_blocks import acceptance_blocks
@@ -143,5 +144,9 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
     hidden = acceptance_files.by_path(acceptance_blocks(trigger.text))
     pinned = await pinned.with_acceptance(installation, hidden)
     request = sources.request_of(installation, work, pinned, since=since, connection=connection)
+    if "--plan" in trigger.command().options:
+        if work.is_question:
+            raise Refused("--plan cannot go with --ask")
+        request = request.model_copy(update={"plan": PlanRequest()})
     await sources.import_base(sync.forge, pinned.source)
     await submit.submit_all(installation, {f"{sync.forge.project}:{trigger.key}": request}, pinned, actor)

@@ -41,9 +41,7 @@ class ArchiveIndex(Model):
 def _family(d: Delegation) -> set[str]:
     """The names of the delegation, and of the delegations and groups that it depends on."""
     request = d.request
-    return {
-        name for name in (d.id, request.group, request.after, request.parent and request.parent.id) if name
-    }
+    return {name for name in (d.id, request.group, request.after, request.works_for) if name}
 
 
 def due(records: Sequence[Record]) -> list[Record]:

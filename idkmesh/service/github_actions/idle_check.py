@@ -12,6 +12,7 @@ from idkmesh.domain.next_step import Step
 from idkmesh.domain.states import RunState, State
 from idkmesh.policy import timeouts
 from idkmesh.policy.lifecycle import steps
+from idkmesh.policy.plans.merges import parts_to_merge
 from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
 from idkmesh.store.ledger import LedgerTransaction
@@ -42,8 +43,10 @@ class IdleCheck:
     async def can_wait(self, d: Delegation) -> bool:
         if self._quiet_at.get(d.id) != d.turn:
             self.faults.pop(d.id, None)
-        if is_on_this_machine(d):
+        if is_on_this_machine(d) or parts_to_merge(d):
             return False
+        if d.state is State.WAITING_FOR_STEPS:  # Each step is checked as a delegation of its own.
+            return True
         # Leave the delegation to the next job only if a hosted agent is writing its tests. This job must keep
         # running if the writer is local or has not started.
         if d.awaits_tests:

@@ -3,24 +3,28 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, create_model
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool, create_model
 
 from idkmesh.domain.acceptance import MAX_FILE_BYTES, MAX_FILES
 from idkmesh.domain.attachments import MAX_ATTACHMENTS, Attachment
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, Duty, FailureCode, Role, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Fault, Load
+from idkmesh.domain.errors import UsageError
 from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.line_comments import MAX_COMMENTS, ReviewComment
 from idkmesh.domain.merging import ExtraCommits
-from idkmesh.domain.model import Digest, Name
+from idkmesh.domain.model import Digest, Dollars, Name
+from idkmesh.domain.plans import MAX_PARTS, MAX_PLAN_CHARACTERS, Plan, PlanRequest
 from idkmesh.domain.progress import CheckProgress
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.work import MAX_TASK_CHARACTERS, WorkUnit, work_from
 from idkmesh.policy.decision_table import DECISIONS
+from idkmesh.policy.plans.reading import read_plan
 from idkmesh.presentation.evidence import Evidence
+from idkmesh.presentation.plans import PlanView
 from idkmesh.service.admin.health import ConnectionState
 from idkmesh.service.auth.authorized_actions import TaskRequest
 from idkmesh.service.delegations.decisions import DecisionRequest
@@ -71,9 +75,27 @@ class PlacedTask(Task):
     ignore_failing: bool = Field(default=False, description="Do not require what fails on the base to pass.")
     accept: list[TestFile] = Field(default=[], max_length=MAX_FILES, description="Tests that must pass.")
     attach: list[AttachedFile] = Field(default=[], max_length=MAX_ATTACHMENTS)
+    plan: StrictBool | Plan | Annotated[str, Field(max_length=MAX_PLAN_CHARACTERS)] = Field(
+        default=False,
+        description="True has an agent propose steps. Your own plan, or checklist, starts at once.",
+    )
+    budget_usd: Dollars | None = Field(
+        default=None, allow_inf_nan=False, description="The budget of the plan."
+    )
+
+    def _plan_request(self) -> PlanRequest | None:
+        if self.plan is False:
+            if self.budget_usd is not None:
+                raise UsageError(
+                    "`budget_usd` is for a plan. One task's budget is `spend_usd_max` in idkmesh.toml."
+                )
+            return None
+        text = self.plan.model_dump_json(exclude_defaults=True) if isinstance(self.plan, Plan) else self.plan
+        return PlanRequest(plan=None if text is True else read_plan(text).plan, budget_usd=self.budget_usd)
 
     def task_request(self) -> TaskRequest:
         return TaskRequest(
+            plan=self._plan_request(),
             work=self.work(),
             repository=self.repository,
             base=self.base,
@@ -82,6 +104,15 @@ class PlacedTask(Task):
             accept=tuple((file.path, file.content) for file in self.accept),
             attach=tuple((file.name, file.content) for file in self.attach),
         )
+
+
+class Combination(_Input):
+    """The changes to merge and verify together."""
+
+    delegations: list[Short] = Field(
+        min_length=1, max_length=MAX_PARTS, description="Ids, or a batch's name."
+    )
+    again: bool = Field(default=False, description="Start anew even if these changes were combined before.")
 
 
 class _Decision(_Input):
@@ -203,6 +234,10 @@ class Delegation(_Output):
     route: RoutingDecision | None
     admission: Admission | None
     runs: list[Run]
+    plan: PlanView | None
+    combines: list[str] = Field(description="For a combination, the ids of its changes.")
+    clashes: list[list[str]] = Field(description="For a failed combination, the changes that fail together.")
+    handed_to: str | None = Field(description="In the state `finished`, the delegation that has its change.")
     progress: list[CheckProgress] = Field(description="The results so far, while checks run.")
     messages: list[Message]
     evidence: Evidence

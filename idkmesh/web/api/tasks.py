@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Header
 from fastapi.responses import JSONResponse
 
+from idkmesh.domain.delegation import Delegation
 from idkmesh.service.auth import authorized_actions
 from idkmesh.service.delegations.views import as_json
 from idkmesh.web.api import shapes
@@ -58,5 +59,25 @@ async def create_delegation(
     d, is_new = await authorized_actions.create(
         visit.installation, visit.caller, task.task_request(), key=idempotency_key
     )
+    return _created(d, is_new)
+
+
+@router.post(
+    "/combinations",
+    status_code=HTTPStatus.CREATED,
+    response_model=shapes.Delegation,
+    responses={200: {"model": shapes.Delegation, "description": "It existed, and nothing new started."}},
+)
+@on_side_loop
+async def create_combination(visit: Authenticated, wanted: shapes.Combination) -> JSONResponse:
+    """Merge several delegations' changes into a new delegation, and verify them together. Role: dispatcher."""
+    return _created(
+        *await authorized_actions.combine(
+            visit.installation, visit.caller, wanted.delegations, again=wanted.again
+        )
+    )
+
+
+def _created(d: Delegation, is_new: bool) -> JSONResponse:
     status = HTTPStatus.CREATED if is_new else HTTPStatus.OK
     return JSONResponse(as_json(d), status, {"Location": f"/v1/delegations/{d.id}"})

@@ -2,10 +2,19 @@
 
 from fastapi import FastAPI
 
-from idkmesh.web.tower import connections, delegation, diff_routes, lists, new_task, outcomes, sign_in
+from idkmesh.web.tower import (
+    combine,
+    connections,
+    delegation,
+    diff_routes,
+    lists,
+    new_task,
+    outcomes,
+    sign_in,
+)
 from idkmesh.web.tower.base import SESSION_ROOT
 
-_PAGES = (sign_in, lists, delegation, diff_routes, new_task, connections, outcomes)
+_PAGES = (sign_in, lists, delegation, diff_routes, new_task, combine, connections, outcomes)
 ROUTERS = tuple(each.router for each in _PAGES)
 
 

@@ -16,6 +16,7 @@ from idkmesh.domain.states import State
 from idkmesh.domain.text import escape_controls
 from idkmesh.policy.decision_table import RUN, Choice
 from idkmesh.policy.lifecycle.steps import next_step
+from idkmesh.presentation import plans
 from idkmesh.presentation.choices import Choosable
 from idkmesh.presentation.event_text import DOING, route_facts
 from idkmesh.presentation.evidence import evidence_of
@@ -36,6 +37,7 @@ from idkmesh.web.thread_offload import in_thread, on_side_loop
 from idkmesh.web.tower import timeline
 from idkmesh.web.tower.base import page_router, redirect
 from idkmesh.web.tower.diff_view import diff_to_show
+from idkmesh.web.tower.plan_graph import drawing_of
 from idkmesh.web.tower.rendering import page
 
 router = page_router()
@@ -119,6 +121,10 @@ def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dic
         moments=timeline.moments(d, entries),
         decided=timeline.last_decision(entries),
         route_facts=route_facts,
+        plan=plans.plan_of(d),
+        drawing_of=drawing_of,
+        combined=plans.combined(d),
+        rest=plans.without_clashes(d),
         temporal=workflow_url(installation, d.id),
         **values,
     )

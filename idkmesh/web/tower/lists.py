@@ -23,7 +23,7 @@ _VIEWS: Mapping[View, tuple[State, ...]] = {
     "waiting": tuple(NEEDS_A_PERSON),
     "ready": (State.AWAITING_HUMAN_DECISION,),
     "blocked": (State.BLOCKED,),
-    "accepted": (State.APPROVED, State.INTEGRATED),
+    "accepted": (State.APPROVED, State.INTEGRATED, State.FINISHED),
     "closed": (State.REJECTED, State.CANCELLED, State.FAILED, State.ANSWERED),
 }
 

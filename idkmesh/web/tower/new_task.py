@@ -12,6 +12,7 @@ from idkmesh.domain.attachments import MAX_ATTACHMENTS
 from idkmesh.domain.codes import Role
 from idkmesh.domain.connection import Kind
 from idkmesh.domain.errors import IdkmeshError, UsageError
+from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.work import work_from
 from idkmesh.presentation.event_text import route_facts
 from idkmesh.service.auth import access, authorized_actions
@@ -37,6 +38,7 @@ class Draft(BaseModel):
     accept_path: str = ""
     accept_text: str = ""
     ask: bool = False
+    plan: bool = False
     attached: list[str] = Field(default=[], max_length=5 * MAX_ATTACHMENTS)
     """For each uploaded file, its receipt, a space and its name."""
     again: bool = False
@@ -56,6 +58,7 @@ class Draft(BaseModel):
             attach=tuple(attachments.uploaded(artifacts, name, receipt) for receipt, _, name in uploads),
             repository=self.repository or None,
             base=self.base.strip() or None,
+            plan=PlanRequest() if self.plan else None,
             connection=self.connection or None,
             ignore_failing=self.ignore_failing,
             accept=(test,) if "".join(test).strip() else (),
