@@ -14,7 +14,6 @@ FIRST_SHARE = 0.03
 SECOND_SHARE = 0.2
 """The part that the next likeliest may take, on a core that would be idle."""
 _SINGLE_SHARE = 0.1
-_CERTAIN = 1000.0
 _CALLERS = 2
 _IMPORTERS = 3
 
@@ -148,16 +147,18 @@ class Ranking:
         """The likeliest tests, and then the next likeliest. A stage is missing if no test fits into its time."""
         earlier, seconds = self.earlier, costs(self.earlier)
         touched, failed = Selection(self.touched), set(map(earlier.selectable_name, self.failed))
-        worth = {
-            unit: _CERTAIN * (unit in failed) + 10 * touched.keeps(unit) + self.near.get(unit, 0)
-            for unit in seconds
-        }
+        worth = {unit: 10 * touched.keeps(unit) + self.near.get(unit, 0) for unit in seconds}
         # A test's chance to fail grows faster than its score. Among equal tests, the quick ones go first.
         floor = earlier.seconds / 500
         ranked = sorted(
-            seconds, key=lambda unit: -((worth[unit] + 0.1) ** 2) / (seconds[unit] + floor + 1e-9)
+            seconds,
+            key=lambda unit: (
+                -((worth[unit] + 0.1 + 10 * (unit in failed)) ** 2) / (seconds[unit] + floor + 1e-9)
+            ),
         )
+        # Earlier failures have their own time, since those of another task would crowd out the nearest tests.
         first = self._fitting([unit for unit in ranked if worth[unit]], seconds, FIRST_SHARE)
+        first |= self._fitting([unit for unit in ranked if unit in failed], seconds, FIRST_SHARE / 3)
         second = self._fitting([unit for unit in ranked if unit not in first], seconds, SECOND_SHARE)
         # A changed file is selected as a whole, apart from its old tests, so that its new tests run.
         new = {

@@ -94,12 +94,12 @@ def test_tests_rank_by_names_and_then_by_imports():
     assert one > two > indirect > unrelated == 0
 
 
-def test_the_first_stage_has_the_last_failure_and_the_new_tests_within_its_time():
+def test_the_first_stage_has_the_nearest_the_failed_and_the_new_tests():
     earlier = timed({"a.py::near": 2, "a.py::failed": 2, "b.py::old": 0.1, "c.py::slow": 96})
     ranking = Ranking(
         earlier, {"a.py::near": 30, "c.py::slow": 30}, ["a.py::failed"], {"b.py": True, "b.py::old": False}
     )
     first, second = ranking.stages()
     tests = [*earlier.durations, "b.py::new"]
-    assert list(filter(first.keeps, tests)) == ["a.py::failed", "b.py::new"]
-    assert list(filter(second.keeps, tests)) == ["a.py::near", "b.py::old"]
+    assert list(filter(first.keeps, tests)) == ["a.py::near", "a.py::failed", "b.py::new"]
+    assert list(filter(second.keeps, tests)) == ["b.py::old"]
