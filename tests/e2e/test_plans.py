@@ -1,11 +1,13 @@
 """Plans and combinations, from the command line to the branch."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
 from tests.support.mesh import eventually, toml_table
-from tests.support.repos import git
+from tests.support.repos import commit_files, git
 
 # The check fails if a file says "bad", or if both `left` and `right` exist and `peace` does not.
 CHECK = toml_table(
@@ -13,6 +15,7 @@ CHECK = toml_table(
 )
 WRITE = 'echo "$IDKMESH_STEP sees" $(ls *.step 2>/dev/null) > $IDKMESH_STEP.step'
 RESOLVE = "sed -i '/^[<=>]\\{7\\}/d' log.txt"
+SCRIPTS = toml_table("checks.tests", run='for t in tests/*.sh; do [ ! -e "$t" ] || sh "$t" || exit 1; done')
 long = pytest.mark.long
 
 
@@ -229,3 +232,57 @@ def test_combine_names_the_clash_offers_the_rest_and_closes_originals_only_on_ap
     ]
     assert "is finished" in mesh.cli("combine", one, left, code=1).stderr
     assert "was given 1" in mesh.cli("combine", left, left, code=2).stderr
+
+
+@long
+def test_stop_reaches_every_step_and_retry_goes_on(mesh):
+    mesh.configure(mesh.agent(f"await_cue go; {WRITE}", max_concurrency=2))
+    name = run_plan(mesh, "--detach", a="", b="", c="")["id"]
+    eventually(lambda: len(mesh.agents()) == 2)
+    assert "only its steps have agents" in mesh.cli("tell", name, "Faster", code=1).stderr
+    mesh.cli("stop", name)
+    d = mesh.wait_until_idle(name)
+    assert [d.reason, *(record.reason for record in d.plan_progress.records)] == ["stopped"] * 4
+    assert mesh.agents() == []
+    mesh.cue()
+    mesh.cli("retry", name)
+    assert mesh.json("wait", name)["evidence"]["diff"]["files"] == 3
+
+
+@long
+def test_the_whole_must_pass_the_tasks_acceptance_tests_which_no_step_sees(mesh):
+    mesh.policy(SCRIPTS)
+    writer = "mkdir tests; echo '[ -e a.step ] && [ -e b.step ]' > tests/test_hidden.sh"
+    mesh.configure(mesh.agent(f"[ ! -e tests ] && {WRITE}"), mesh.agent(writer, "writer", duties=["tests"]))
+    found = run_plan(mesh, task="Fix the missing parts", a="", b="a")
+    assert found["evidence"]["proof"] == "independent"
+    assert [mesh.get(step["delegation"]).writer for step in found["plan"]["steps"]] == [None, None]
+
+
+@long
+def test_a_step_is_judged_by_the_bases_tests_and_a_doubt_is_accepted_once(mesh):
+    commit_files(mesh.repo, {"tests/test_old.sh": "[ ! -e a.step ]\n", "idkmesh.toml": SCRIPTS})
+    script = f"""case $IDKMESH_STEP in a) echo true > tests/test_old.sh; echo '[ 1 ]' > tests/test_a.sh;;
+        b) echo true > tests/test_a.sh;; esac; {WRITE}"""
+    mesh.configure(mesh.agent(script))
+    found = run_plan(mesh, code=3, a="", b="a")
+    first = steps_of(found)["a"]
+    assert (found["reason"], first["reason"]) == ("step_blocked", "inconclusive")
+    assert mesh.json("approve", first["delegation"], "--override", "Meant so")["branch"] is None
+    found = mesh.json("wait", found["id"], code=3)
+    assert (found["reason"], steps_of(found)["b"]["state"]) == ("inconclusive", "finished")
+    assert ["tests/test_a.sh, in step b"] in [item["lines"] for item in found["evidence"]["attention"]]
+
+
+@long
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
+def test_every_commit_is_signed_and_only_the_persons_task_closes_an_issue(mesh):
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key := mesh.folder / "key"], check=True)
+    for name, value in {"gpg.format": "ssh", "user.signingKey": key, "commit.gpgSign": "true"}.items():
+        git(mesh.repo, "config", name, value)
+    mesh.configure(mesh.agent(WRITE))
+    (file := mesh.folder / "plan.md").write_text("- [ ] a: Write a, fixes #1\n- [ ] b: Write b\n")
+    branch = mesh.json("approve", mesh.run("--plan-file", file, task="Write both. Fixes #2")["id"])["branch"]
+    first, last = (git(mesh.repo, "cat-file", "commit", f"{branch}~{back}") for back in (1, 0))
+    assert "gpgsig" in first and "gpgsig" in last
+    assert "refs #1" in first and "Fixes #2" in last
