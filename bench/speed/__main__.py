@@ -33,7 +33,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
 parser.add_argument("--peer")
 parser.add_argument(
-    "--project", type=Path, help="for `plan` and `combine`: a clone whose tests/ run with pytest"
+    "--clone", type=Path, help="for `plan` and `combine`: a clone whose tests/ run with pytest"
 )
 parser.add_argument(
     "--release", metavar="PYTHON", help="an interpreter with an earlier idkmesh, for the row `start`"

@@ -32,10 +32,10 @@ printf "def test_value():\\n    from helper_$n import value\\n\\n    assert valu
 
 
 def _prepare(mesh, options, agent, slots):
-    """Give the repository a suite of at least 20 s. With `--project`, the repository is a copy of that clone."""
-    if options.project:
+    """Give the repository a suite of at least 20 s. With `--clone`, the repository is a copy of that clone."""
+    if options.clone:
         shutil.rmtree(mesh.repo)
-        shutil.copytree(options.project, mesh.repo, symlinks=True)
+        shutil.copytree(options.clone, mesh.repo, symlinks=True)
     files = {"tests/test_slow.py": SLOW_TESTS, "units.py": "def unit():\n    return 1\n"}
     commit_files(mesh.repo, files | {"idkmesh.toml": toml_table("checks.tests", run=PYTEST)})
     mesh.configure(
