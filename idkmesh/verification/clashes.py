@@ -11,7 +11,8 @@ from idkmesh.execution.parts import merger_of
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.plans.clashes import by_suspicion, find_clashes
 from idkmesh.policy.verdicts.check_results import CheckResult, within
-from idkmesh.verification.check_runner import CheckRunner
+from idkmesh.policy.verdicts.selection import Selection
+from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.monitor import HostFault
 
 
@@ -35,12 +36,12 @@ async def _search(
     checks = [check.name for check in result.checks if check.status == "failed"]
     tests = failing - job.policy.checks.keys()
 
-    async def fails(keys: Collection[str]) -> bool:
+    async def fails(keys: Collection[str], only: Collection[str]) -> bool:
         commit = await merger.squashed(await merger.merge_without_markers(list(keys), final))
         try:
             async with runner.at(commit) as checkout:
                 for name in checks:
-                    if _shows_failure(await checkout.run(name, "again", tests), name, failing):
+                    if _shows_failure(await _run(checkout, name, only), name, failing):
                         return True
         except SetupFailed:
             return not checks
@@ -50,7 +51,18 @@ async def _search(
         part.key: [change.path for change in await mirror.changes(part.base, part.work.commit)]
         for part in job.parts
     }
-    return await find_clashes(job.parts, by_suspicion(paths, tests, result.failing_output), fails)
+    suspects = by_suspicion(paths, tests, result.failing_output)
+    # A test may fail only after other tests. If the failing tests pass alone, each trial runs the whole check.
+    only = tests if tests and await fails(suspects, tests) else ()
+    return await find_clashes(job.parts, suspects, lambda keys: fails(keys, only))
+
+
+async def _run(checkout: PreparedCheckout, name: str, only: Collection[str]) -> CheckResult:
+    """Run only these tests or, with a runner that can select only files, their files."""
+    earlier = checkout.runner.history.of(name)
+    if only and earlier and earlier.result.selects and not earlier.result.narrowable:
+        return await checkout.run(name, "again", select=Selection.of(only, earlier.result))
+    return await checkout.run(name, "again", only)
 
 
 def _shows_failure(trial: CheckResult, check: str, failing: set[str]) -> bool:
