@@ -37,7 +37,11 @@ def _for_duty(delegation: Delegation) -> Instruction:
     goal = "Revise the change that is already in the files" if is_revision else "Change the files"
     plan = [f"`{check.run}` must pass." for check in policy.checks.values()]
     if baseline and baseline.failing:
-        duty = "you may leave them" if delegation.request.ignore_failing else "they must pass too"
+        duty = (
+            "you may leave them"
+            if delegation.request.ignore_failing
+            else "they must pass too if the task or your change concerns them"
+        )
         red = "are probably red" if baseline.provisional else "are red"
         plan.append(f"These {red} before your change, and {duty}: {', '.join(baseline.failing[:20])}")
     if plan:

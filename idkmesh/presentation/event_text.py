@@ -62,7 +62,7 @@ def _baseline(d: Delegation, event: e.BaseChecked) -> tuple[str, str]:
     duty = (
         "That is ignored."
         if d.request.ignore_failing
-        else "That has to pass too, unless you run with --ignore-failing."
+        else "That has to pass too, if the task or the change concerns it."
     )
     return f"{baseline.summary} {duty}", "yellow"
 
