@@ -25,12 +25,13 @@ def shown(renderable):
 
 
 def run(*, reviewed=False, **fields):
-    dispatch = SimpleNamespace(requirements=Requirements(independent_review=reviewed))
+    dispatch = SimpleNamespace(requirements=Requirements(independent_review=reviewed), is_question=False)
     return Run.model_construct(id="run", connection="small", tier="T1", dispatch=dispatch, **fields)
 
 
 def view(*runs):
-    return shown(render_evidence(evidence_of(Delegation.model_construct(runs=list(runs)))))
+    request = SimpleNamespace(work=SimpleNamespace(is_question=False))
+    return shown(render_evidence(evidence_of(Delegation.model_construct(request=request, runs=list(runs)))))
 
 
 async def test_an_edit_to_tests_comes_first_and_the_rest_follows(tmp_path):

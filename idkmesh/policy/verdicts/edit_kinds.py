@@ -164,6 +164,10 @@ def _python_shape(node: ast.AST, tables: Collection[ast.AST], taken: Collection[
     if node in tables and isinstance(node, ast.Dict):
         rows = zip(node.keys, node.values, strict=True)
         return _Shape("rows", tuple(_Shape("", tuple(map(shape, filter(None, row)))) for row in rows), "rows")
+    if isinstance(node, ast.ImportFrom):
+        names = (each for each in node.names if (each.asname or each.name) in taken or each.name == "*")
+        label = f"{node.level} {node.module} {sorted(map(ast.unparse, names))}"
+        return _Shape(label, is_harmless=_is_harmless("", list(python_tests.bound_names(node)), taken))
     is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     children = []
     for name, value in ast.iter_fields(node):
@@ -231,6 +235,11 @@ def _is_literal_collection(node: "Node") -> bool:
 def _tree_shape(node: "Node", tables: "Collection[Node]", taken: Collection[str]) -> _Shape:
     if syntax.is_token(node) and node.type not in _BLOCKS:
         return _Shape(syntax.text(node).replace('"', "'"), is_value=bool(_SCALAR.fullmatch(node.type)))
+    if (
+        node.type == "named_imports"
+    ):  # Importing one more name affects no old test, unless the name was in use.
+        names = (each for each in syntax.parts(node) if syntax.text(each).split()[-1] in taken)
+        return _Shape(" ".join(sorted(map(syntax.text, names))))
     is_list = node in tables or node.type in _BLOCKS
     nodes = syntax.parts(node) if is_list else node.children
     nodes = [each for each in nodes if each.type not in (",", ";") and not syntax.is_comment(each)]

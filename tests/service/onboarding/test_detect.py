@@ -315,7 +315,10 @@ def test_a_script_is_rewritten_only_if_its_runner_would_not_take_the_reporter():
     old = check(
         "eslint . && mocha -R spec --bail", devDependencies={"mocha": "^6.1"}, scripts={"pretest": "tsc"}
     )
-    assert "npm run pretest && eslint . && mocha --bail --reporter xunit --reporter-options output=" in old
+    assert (
+        "npm run pretest && eslint . && mocha --bail --no-diff --reporter xunit --reporter-options output="
+        in old
+    )
     assert check("mocha -R spec", devDependencies={"mocha": "10"}).startswith("npm test -- --reporter xunit")
     steps = check("ts-scripts test").split(" && ")
     assert (

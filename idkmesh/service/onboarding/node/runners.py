@@ -90,9 +90,11 @@ def _adapted(package: Package, script: str) -> str | None:
             "ts-scripts test", f"ts-scripts build --no-clean && {specs} && ts-scripts check"
         )
     # Before version 7, Mocha may refuse a second reporter, and may know only the plural `--reporter-options`.
-    is_old = re.match(r"[\^~=v]*[1-6](?!\d)", package.dependencies.get("mocha", ""))
+    is_old = re.match(r"[\^~=v]*([1-6])(?!\d)", package.dependencies.get("mocha", ""))
     if is_old and (runner := _last_runner(script)) and runner.program == "mocha":
-        return f"{_MOCHA_REPORTER.sub('', script)} {runner.arguments.replace('-option ', '-options ')}"
+        # Mocha 6's xunit reporter crashes, with exit code 0, when it makes a diff of values that are not strings.
+        arguments = "--no-diff " * (is_old[1] == "6") + runner.arguments.replace("-option ", "-options ")
+        return f"{_MOCHA_REPORTER.sub('', script)} {arguments}"
     return None
 
 
