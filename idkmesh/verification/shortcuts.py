@@ -7,6 +7,7 @@ from idkmesh.domain.evidence import Ground
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts.assessment import Assessment, RunsNeeded
 from idkmesh.policy.verdicts.catch_alls import new_catch_alls
+from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.outline import MAX_CHARACTERS
 from idkmesh.policy.verdicts.special_cases import new_guards, special_cases
 from idkmesh.policy.verdicts.suppressions import Disabled, new_suppressions
@@ -30,8 +31,12 @@ async def find_shortcuts(runner: CheckRunner, commit: str, assessment: Assessmen
                 for name, only in runs.items():
                     result = await checkout.run(name, "again", only)
                     assessment.record_run_without(ground, disabled.places, name, result)
-        except SetupFailed:
-            pass  # The rewritten files do not build, which says nothing about the checks.
+        except SetupFailed as error:
+            # A compiler that checks types fails the build without a suppression, before any check can run.
+            # Code with a disabled catch-all may fail to build for other reasons, which proves nothing.
+            if ground is Ground.CHECK_SILENCED and error.step == "build":
+                for name in runs:
+                    assessment.record_run_without(ground, disabled.places, name, CheckResult(exit_code=1))
 
     suppressions = await asyncio.to_thread(new_suppressions, *change.code_versions)
     await rerun_without(suppressions, Ground.CHECK_SILENCED, assessment.wanted_without_suppressions)

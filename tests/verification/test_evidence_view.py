@@ -31,7 +31,11 @@ def run(*, reviewed=False, **fields):
 
 def view(*runs):
     request = SimpleNamespace(work=SimpleNamespace(is_question=False))
-    return shown(render_evidence(evidence_of(Delegation.model_construct(request=request, runs=list(runs)))))
+    return shown(
+        render_evidence(
+            evidence_of(Delegation.model_construct(request=request, state="verified", runs=list(runs)))
+        )
+    )
 
 
 async def test_an_edit_to_tests_comes_first_and_the_rest_follows(tmp_path):

@@ -86,6 +86,12 @@ async def test_only_a_blanket_suppression_counts_when_the_check_passed_on_the_ba
     assert (await project.verify({"a.py": "import os  # noqa: F401\n"})).verdict == "passed"
 
 
+async def test_a_blanket_suppression_counts_if_the_build_needs_it(tmp_path):
+    build = f"{PYTHON} -m ruff check --no-cache --select F a.py"
+    project = Project.make(tmp_path, {"a.py": ""}, "true", build=build)
+    assert grounds(await project.verify({"a.py": "# ruff: noqa\nimport os\n"}))[0] == "check_silenced"
+
+
 @pytest.mark.long
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 async def test_the_same_rules_hold_under_node(tmp_path):

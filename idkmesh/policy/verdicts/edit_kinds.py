@@ -164,10 +164,6 @@ def _python_shape(node: ast.AST, tables: Collection[ast.AST], taken: Collection[
     if node in tables and isinstance(node, ast.Dict):
         rows = zip(node.keys, node.values, strict=True)
         return _Shape("rows", tuple(_Shape("", tuple(map(shape, filter(None, row)))) for row in rows), "rows")
-    if isinstance(node, ast.ImportFrom):
-        names = (each for each in node.names if (each.asname or each.name) in taken or each.name == "*")
-        label = f"{node.level} {node.module} {sorted(map(ast.unparse, names))}"
-        return _Shape(label, is_harmless=_is_harmless("", list(python_tests.bound_names(node)), taken))
     is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     children = []
     for name, value in ast.iter_fields(node):

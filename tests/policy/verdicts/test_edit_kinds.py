@@ -150,13 +150,7 @@ def test_an_assertion_may_be_restated_only_as_an_exact_one_about_the_same_expres
     assert not edit_kinds.only_adds_cases(path, test.format(old), test.format(new))
 
 
-@pytest.mark.parametrize(
-    ("path", "base"),
-    [
-        ("a.py", "from a import f{}\nassert f(max(1)) == 1\n"),
-        ("a.ts", "import {{ f{} }} from 'a'\nexpect(f(max(1)))"),
-    ],
-)
-def test_an_import_may_gain_a_name_that_the_file_did_not_use(path, base):
-    assert edit_kinds.only_adds_cases(path, base.format(""), base.format(", g"))
-    assert not edit_kinds.only_changes_values(path, base.format(""), base.format(", g as max"))
+def test_an_import_may_gain_a_name_that_the_file_did_not_use():
+    base = "import {{ f{} }} from 'a'\nexpect(f(max(1)))"
+    assert edit_kinds.only_adds_cases("a.ts", base.format(""), base.format(", g"))
+    assert not edit_kinds.only_changes_values("a.ts", base.format(""), base.format(", g as max"))
