@@ -38,7 +38,7 @@ from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.run_plan import RunPlan
 
 # Increase this number when the meaning of a stored `Screening` changes.
-_FORMAT = 1
+_FORMAT = 2
 _GRACE_SECONDS = 60
 # No language parses this, so a check that runs the file fails.
 _UNPARSABLE = b")(\nexit 1\n"
@@ -222,9 +222,11 @@ class _AuthorRuns:
                     if trial.is_worth_repeating:
                         again = await self._run(at, name, sources, is_base=True)
                     screened = await asyncio.to_thread(trial.by_cases, again, in_base)
+                    # In a command `a && b` where only `b` reports, tests that fail in `a` leave no report.
+                    is_about_tests = trial.result.says_failed or not has_a_runner
                     if screened.has_cases or screened.dropped:
                         checks[name] = screened
-                    elif name not in reporting or (trial.fails_by_exit_code and not has_a_runner):
+                    elif name not in reporting or (trial.fails_by_exit_code and is_about_tests):
                         checks[name] = trial.by_exit_code(again)
         except SetupFailed as error:
             # The base does not build with these tests, so each check sees files that do not load.

@@ -355,3 +355,10 @@ def test_another_name_for_a_test_file_keeps_the_ending_that_runners_look_for(pat
 def test_a_subtest_of_tape_belongs_to_the_test_around_it():
     text = "const test = require('tape')\ntest('sums', t => { t.test('of twos', s => s.end()) })"
     assert TestSources({"a.js": text}).function_of("tape::of twos").title == "sums"
+
+
+async def test_hidden_tests_count_if_they_fail_in_a_command_before_the_one_that_reports(tmp_path):
+    project = Project.make(tmp_path, FILES, f"env -i {PYTHON} -B -m unittest && {PYTHON} -B -m unittest")
+    hidden = {PATH: FILES["tests/test_calc.py"].replace("(1, 0) == 1", "(1, 10) == 11")}
+    assert grounds(await judge(project, WRONG, hidden, "model")) == ["acceptance_disputed"]
+    assert (await judge(project, RIGHT, hidden, "model")).proof.level() == "independent"

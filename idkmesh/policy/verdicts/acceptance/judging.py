@@ -70,8 +70,10 @@ class Scorecard:
         """Notes which cases count, and returns those that did not pass, each with its output."""
         screened = self.screening.checks[check]
         if screened.by_exit_code:
-            ran_fewer = (result.tally or 0) < (screened.tally or 0)
-            outcome = ReportedOutcome.FAILED if result.red(check) or ran_fewer else ReportedOutcome.PASSED
+            ran_fewer = (result.tally or len(result.having(ReportedOutcome.PASSED))) < (screened.tally or 0)
+            # This run lacks the change's own tests, so it may miss a coverage threshold.
+            failed = result.red(check) and not result.only_coverage_failed
+            outcome = ReportedOutcome.FAILED if failed or ran_fewer else ReportedOutcome.PASSED
             outcomes = dict.fromkeys(screened.required | screened.guards, outcome)
         else:
             outcomes = reported_cases(self.sources, result, others)
