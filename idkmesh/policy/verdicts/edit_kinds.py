@@ -234,8 +234,8 @@ def _tree_shape(node: "Node", tables: "Collection[Node]", taken: Collection[str]
     if (
         node.type == "named_imports"
     ):  # Importing one more name affects no old test, unless the name was in use.
-        names = (each for each in syntax.parts(node) if syntax.text(each).split()[-1] in taken)
-        return _Shape(" ".join(sorted(map(syntax.text, names))))
+        in_use = (each for each in syntax.parts(node) if syntax.text(each).split()[-1] in taken)
+        return _Shape(" ".join(sorted(map(syntax.text, in_use))))
     is_list = node in tables or node.type in _BLOCKS
     nodes = syntax.parts(node) if is_list else node.children
     nodes = [each for each in nodes if each.type not in (",", ";") and not syntax.is_comment(each)]
