@@ -9,9 +9,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from idkmesh.connectors.acp.updates import UpdateLog
+
 if TYPE_CHECKING:
     from idkmesh.connectors.local.program import ProgramContext
     from idkmesh.execution.channel import Link
+
+CHECK_COMMAND = "Check that `command` has the option for that, such as `--acp`."
+NEVER_SPOKE = f"The program exited without speaking the Agent Client Protocol. {CHECK_COMMAND}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +30,7 @@ class AcpChannel:
     mcp_servers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
     resume_id: str | None = None
     resume_prompt: str = ""
+    forgets_images: bool = False
     takes_messages: bool = True
 
     @classmethod
@@ -42,6 +48,22 @@ class AcpChannel:
 
     async def converse(self, link: Link) -> int:
         # The SDK takes a second to import. In a thread, the import delays neither heartbeats nor the agent's start.
-        client = await asyncio.to_thread(import_module, "idkmesh.connectors.acp.conversation")
-        code: int = await client.converse(self, link)
+        importing = asyncio.create_task(
+            asyncio.to_thread(import_module, "idkmesh.connectors.acp.conversation")
+        )
+        printing = asyncio.create_task(_log_until_exit(link))
+        try:
+            await asyncio.wait([importing, printing], return_when=asyncio.FIRST_COMPLETED)
+            if printing.done():
+                UpdateLog(link.log).error(NEVER_SPOKE)
+                return 1
+        finally:
+            printing.cancel()
+        await asyncio.wait([printing])
+        code: int = await importing.result().converse(self, link)
         return code
+
+
+async def _log_until_exit(link: Link) -> None:
+    async for line in link.lines():
+        link.log(line)

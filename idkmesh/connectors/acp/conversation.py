@@ -12,7 +12,7 @@ import acp
 from acp import schema
 from pydantic import ValidationError
 
-from idkmesh.connectors.acp.channel import AcpChannel
+from idkmesh.connectors.acp.channel import CHECK_COMMAND, NEVER_SPOKE, AcpChannel
 from idkmesh.connectors.acp.client import Client
 from idkmesh.execution import awake
 from idkmesh.execution.channel import Link
@@ -22,7 +22,6 @@ _GREETING_SECONDS = 120
 _REPLAY_PAUSE_SECONDS = 0.3
 _TOOL_CALL_SECONDS = 10
 _AUTHENTICATION_REQUIRED = -32000
-_CHECK_COMMAND = "Check that `command` has the option for that, such as `--acp`."
 
 
 class Broken(Exception):
@@ -38,9 +37,7 @@ async def converse(channel: AcpChannel, link: Link) -> int:
         if client.has_spoken:
             client.log.error("The agent exited, or was stopped, before the end of its turn.")
         else:
-            client.log.error(
-                f"The program exited without speaking the Agent Client Protocol. {_CHECK_COMMAND}"
-            )
+            client.log.error(NEVER_SPOKE)
     except (Broken, acp.RequestError, ValidationError) as error:
         client.log.error(_explained(error))
     else:
@@ -97,7 +94,7 @@ class Conversation:
                 greeting = await self._agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
         except TimeoutError:
             raise Broken(
-                f"The program did not answer in the Agent Client Protocol. {_CHECK_COMMAND}"
+                f"The program did not answer in the Agent Client Protocol. {CHECK_COMMAND}"
             ) from None
         if greeting.protocol_version != acp.PROTOCOL_VERSION:
             raise Broken(
@@ -124,7 +121,8 @@ class Conversation:
             else:
                 raise Broken("the agent cannot load a session")
             # Some agents load a session from another folder, and fail only at its first prompt.
-            await self._turn([_text(self._channel.resume_prompt)], self._begin)
+            images = self._images() if self._channel.forgets_images else ()
+            await self._turn([_text(self._channel.resume_prompt), *images], self._begin)
         except (Broken, acp.RequestError) as error:
             if self._has_begun:
                 raise

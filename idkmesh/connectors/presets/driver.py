@@ -217,7 +217,8 @@ class PresetDriver(OwnSetupDriver, TranscribedDriver):
             program = Program(command=command, env=settings.env, read=self.server_paths())
         if agent_preset.channel == "acp":
             over_acp = {} if agent_preset.mcp else servers
-            return replace(program, channel=AcpChannel.of(setting, instruction, over_acp))
+            channel = AcpChannel.of(setting, instruction, over_acp)
+            return replace(program, channel=replace(channel, forgets_images=agent_preset.forgets_images))
         if not agent_preset.channel:
             return program
         from idkmesh.connectors.presets.channels import CONNECT

@@ -84,6 +84,8 @@ class Preset(Model):
     """The protocol on the program's standard input and output. Without one, standard input is the instruction."""
     sessions: tuple[str, ...] = ()
     """Where the program keeps its conversation: below $folder or, after "~/", below its home."""
+    forgets_images: bool = False
+    """Whether a stored ACP session lacks its images, so that they are sent again when the session is resumed."""
     always: Settings
     named: Settings = Settings()
     """Applied when the connection names a model. A connection with a login may leave the model unnamed."""
