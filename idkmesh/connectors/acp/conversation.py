@@ -21,6 +21,8 @@ from idkmesh.execution.mailbox import Message
 _GREETING_SECONDS = 120
 _REPLAY_PAUSE_SECONDS = 0.3
 _TOOL_CALL_SECONDS = 10
+# Agents that remove a cancelled turn from their session, with its prompt, by the names that they report.
+_FORGET_CANCELLED_TURNS = ("gemini-cli",)
 _AUTHENTICATION_REQUIRED = -32000
 
 
@@ -71,6 +73,8 @@ class Conversation:
         self._can = schema.AgentCapabilities()
         self._session = ""
         self._has_begun = False
+        self._forgets_cancelled_turns = False
+        self._forgotten: list[Any] = []
         self._next_message = asyncio.create_task(link.next_message())
 
     async def run(self) -> None:
@@ -102,6 +106,8 @@ class Conversation:
                 f"speaks version {acp.PROTOCOL_VERSION}. Install a version of the agent that does too."
             )
         self._can = greeting.agent_capabilities or self._can
+        about = greeting.agent_info
+        self._forgets_cancelled_turns = about is not None and about.name in _FORGET_CANCELLED_TURNS
 
     def _begin(self) -> None:
         self._has_begun = True
@@ -137,6 +143,7 @@ class Conversation:
             await asyncio.sleep(_REPLAY_PAUSE_SECONDS)
 
     async def _turn(self, prompt: list[Any], on_taken: Callable[[], None]) -> None:
+        prompt, self._forgotten, is_finished = [*self._forgotten, *prompt], [], False
         self._client.begin_turn(on_taken)
         interrupting = asyncio.create_task(self._interrupt_for_message())
         try:
@@ -146,11 +153,14 @@ class Conversation:
                 raise
         else:
             self._client.note_reply()
-            if ended.stop_reason != "end_turn" and not self._client.is_cancelling:
+            is_finished = ended.stop_reason == "end_turn"
+            if not is_finished and not self._client.is_cancelling:
                 raise Broken(f"The agent stopped before it had finished ({ended.stop_reason}).")
         finally:
             interrupting.cancel()
             self._client.end_turn()
+        if self._forgets_cancelled_turns and not is_finished:
+            self._forgotten = prompt
 
     async def _interrupt_for_message(self) -> None:
         """Cancel the turn when a message waits, since the protocol cannot add words to a turn.
