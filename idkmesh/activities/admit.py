@@ -30,6 +30,7 @@ from idkmesh.policy.lifecycle import before_run, groups, steps, writers
 from idkmesh.policy.plans import merges, whole
 from idkmesh.store import batches, capacity
 from idkmesh.store.ledger import LedgerTransaction, queue_position
+from idkmesh.store.mcp_budget import mcp_budget
 
 
 def admission_context(
@@ -46,6 +47,8 @@ def admission_context(
     )
     if d.request.step:
         budgets = (*budgets, whole.shared_budget(tx.other(d.request.step.whole)))
+    if d.request.through_mcp:
+        budgets = (*budgets, mcp_budget(tx.connection, config.ceilings, tx.now))
     observed = replace(observed, faults=faults, budgets=budgets, metered_prices=registry.metered_prices())
     return before_run.admission_context_of(d, config.ceilings, observed)
 

@@ -1,5 +1,7 @@
 """`idkmesh init`."""
 
+import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,6 +47,14 @@ def _next_step(result: "Onboarding") -> tuple[str, str]:
     return "idkmesh check", "try setup and the checks in the sandbox"
 
 
+def _mcp_registration() -> tuple[str, str]:
+    """The command that adds `idkmesh mcp` to Codex if only that is installed, and otherwise to Claude Code."""
+    server = ["idkmesh"] if shutil.which("idkmesh") else [sys.executable, "-m", "idkmesh"]
+    only_codex = shutil.which("codex") and not shutil.which("claude")
+    add, agent = ("codex mcp add", "Codex") if only_codex else ("claude mcp add --scope user", "Claude Code")
+    return f"{add} idkmesh -- {shlex.join(server)} mcp", f"optional: let {agent} delegate to idkmesh"
+
+
 def _document(result: "Onboarding") -> dict[str, object]:
     files = {"project_file": result.project_file, "operator_file": result.operator_file}
     return {
@@ -58,6 +68,7 @@ def _document(result: "Onboarding") -> dict[str, object]:
             "remedy": result.sandbox_remedy,
         },
         "notes": result.notes,
+        "mcp": _mcp_registration()[0],
         "next": _next_step(result)[0],
     }
 
@@ -82,4 +93,4 @@ def _show(result: "Onboarding") -> None:
         notice('Agents and checks will run with no isolation, since config.toml has `sandbox = "none"`.')
     else:
         say(f"The sandbox ({result.sandbox}) passed a test launch.")
-    print_next([_next_step(result)])
+    print_next([_next_step(result), _mcp_registration()])

@@ -30,6 +30,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "wait": "delegate:wait",
         "combine": "plans:combine",
         "route": "routes:app",
+        "mcp": "mcp:mcp",
     },
     "See what happened": {
         "list": "listing:list_all",

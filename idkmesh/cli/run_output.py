@@ -11,13 +11,9 @@ if TYPE_CHECKING:
 
 
 async def print_notices(installation: "Installation", pinned: "PinnedSource") -> None:
-    from idkmesh.service.admin.environment import env_var_warnings
+    from idkmesh.service.admin.environment import connection_warnings
 
-    drivers = installation.registry.drivers.values()
-    secrets = [driver.secret for driver in drivers if driver.secret and driver.enabled]
-    root = pinned.repository.root
-    own = dict.fromkeys(message for driver in drivers if driver.enabled for message in driver.notices(root))
-    for message in (*await pinned.notices(), *own, *env_var_warnings(installation, secrets)):
+    for message in (*await pinned.notices(), *connection_warnings(installation, pinned.repository.root)):
         notice(message)
 
 

@@ -63,6 +63,7 @@ class Request(Model):
         default=None, description="The delegation whose approved result this builds on."
     )
     acceptance: AcceptanceTests | None = Field(default=None, description="The person's own tests.")
+    through_mcp: bool = Field(default=False, description="Its cost counts against `mcp_usd_per_day`.")
     duty: Duty = Duty.CHANGE
     parent: Parent | None = None
     plan: PlanRequest | None = None

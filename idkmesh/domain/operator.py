@@ -20,6 +20,7 @@ class Ceilings(Model):
 
     spend_usd_max: Dollars = 5
     spend_usd_max_per_day: Dollars | None = None
+    mcp_usd_per_day: Dollars | None = None
     external_processing: bool = True
     network: Literal["public", "none"] = "public"
     memory: SizeLimit = 8 * 1024**3

@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.codes import Action, Role
+from idkmesh.domain.errors import Refused
 from idkmesh.domain.hosted import ORIGINAL_FORGE, Actor, is_user_name, user_name
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.policy.decision_table import DECISIONS
+
+if TYPE_CHECKING:
+    from idkmesh.domain.delegation import Delegation
 
 ROLES_FOR: Mapping[Action, tuple[Role, ...]] = {action: spec.roles for action, spec in DECISIONS.items()}
 
@@ -19,6 +24,7 @@ class Principal:
 
     name: str
     roles: frozenset[Role]
+    steers_only_its_own: bool = False
 
 
 # The key that signs everything that the forge pollers read. It has no role itself, and is the only key that
@@ -35,6 +41,14 @@ def acting(signer: Principal, actor: Actor | None) -> Principal | None:
     if actor is None:
         return signer
     return forge_user(actor) if signer == FORGE_KEY else None
+
+
+def require_own(signer: Principal, d: "Delegation", key: str) -> None:
+    """Refuse a signer with the public `key` that may steer only its own delegations, if it did not start this one."""
+    if signer.steers_only_its_own and key != d.start.key:
+        raise Refused(
+            f"the key `{signer.name}` steers only the delegations that it started, and {d.id} is not one"
+        )
 
 
 def denial(

@@ -29,6 +29,7 @@ class Identity(StrEnum):
     CONTROL = "control"
     CONNECTOR = "connector"
     VERIFIER = "verifier"
+    MCP = "mcp"
     FORGE = ORIGINAL_FORGE  # The value is the name of the key file in existing homes.
 
 
@@ -37,6 +38,7 @@ _OWN_ROLES: Mapping[Identity, frozenset[Role]] = {
     Identity.CONTROL: frozenset({Role.DISPATCHER}),
     Identity.CONNECTOR: frozenset({Role.WORKER}),
     Identity.VERIFIER: frozenset({Role.VERIFIER}),
+    Identity.MCP: frozenset({Role.DISPATCHER}),
     Identity.FORGE: FORGE_KEY.roles,
 }
 
@@ -48,7 +50,7 @@ def principal_of(signer: Signer) -> Principal:
         return forge_user(signer)
     if isinstance(signer, ApiToken):
         return Principal(signer.name, frozenset(signer.roles))
-    return Principal(signer, _OWN_ROLES[signer])
+    return Principal(signer, _OWN_ROLES[signer], steers_only_its_own=signer is Identity.MCP)
 
 
 def public_of(key: Ed25519PrivateKey) -> str:

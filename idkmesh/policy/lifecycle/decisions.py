@@ -13,7 +13,7 @@ from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.signed import Decision, Signed
 from idkmesh.domain.states import RunState, State
-from idkmesh.policy.authority import Principal, denial
+from idkmesh.policy.authority import Principal, denial, require_own
 from idkmesh.policy.decision_table import DECISIONS, transition_of
 from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.policy.lifecycle.decision_guards import Transition, can_stop
@@ -36,6 +36,8 @@ def effect_of(d: Delegation, signal: Signed[Decision], signer: Principal | None)
     decision, spec = signal.message, DECISIONS[signal.message.action]
     if why := denial(signer, spec.roles, d.policy):
         raise Refused(why)
+    assert signer
+    require_own(signer, d, signal.key)
     if decision.delegation != d.id:
         raise Refused("it was signed for another delegation")
     if signal.nonce in d.nonces:

@@ -150,7 +150,14 @@ def create(parent: Journal) -> Journal:
     work = before_run.work_with_notes(d).model_copy(update={"source": d.source, "issue": None})
     if d.request.plan and d.request.plan.plan:  # A person's own plan is part of the task. An agent's is not.
         work = work.model_copy(update={"body": f"{work.body}\n\n{as_checklist(d.request.plan.plan)}".strip()})
-    request = Request(work=work, policy=d.policy, batch=d.request.batch, duty=Duty.TESTS, parent=link)
+    request = Request(
+        work=work,
+        policy=d.policy,
+        batch=d.request.batch,
+        through_mcp=d.request.through_mcp,
+        duty=Duty.TESTS,
+        parent=link,
+    )
     # The parent's signed start message authorises the child. Reusing its nonce keeps the child's dispatch ids
     # the same after the ledger is restored from a backup.
     message = Start(delegation=f"tests-for-{d.id}", request=request.fingerprint())

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -12,6 +13,13 @@ from idkmesh.store.home import Home
 from idkmesh.workers.embedded.service_info import running
 
 _RESTART = "Restart it from this shell: `idkmesh down`, then `idkmesh up`. Open work goes on."
+
+
+def connection_warnings(installation: Installation, repository: Path) -> list[str]:
+    """What to tell someone who starts a task in `repository` about the enabled connections."""
+    drivers = [driver for driver in installation.registry.drivers.values() if driver.enabled]
+    own = dict.fromkeys(message for driver in drivers for message in driver.notices(repository))
+    return [*own, *env_var_warnings(installation, [driver.secret for driver in drivers if driver.secret])]
 
 
 def env_var_warnings(installation: Installation, references: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from idkmesh.domain.signed import Start
 from idkmesh.service.delegations.tasks import PinnedSource, import_base
 from idkmesh.service.installation import Installation
 from idkmesh.store.keys import Identity, Signer, principal_of
+from idkmesh.store.mcp_budget import MCP_KEY_PREFIX
 from idkmesh.telemetry import reporter
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.workers import start_pipe
@@ -36,9 +37,10 @@ def key_for(request: Request, key: str | None, again: bool) -> str:
         raise UsageError(
             "--key must have some text, and cannot go with --again. Give a new key for new work."
         )
+    origin = MCP_KEY_PREFIX * request.through_mcp
     if again:
-        return f"again:{secrets.token_hex(16)}"
-    return f"key:{digest_of(canonical(key))}" if key else f"content:{request.identity()}"
+        return f"{origin}again:{secrets.token_hex(16)}"
+    return origin + (f"key:{digest_of(canonical(key))}" if key else f"content:{request.identity()}")
 
 
 async def submit(
