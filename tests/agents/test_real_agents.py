@@ -163,7 +163,9 @@ def test_one_agent_writes_the_tests_and_the_change_and_the_tests_catch_its_first
             command, words = "sed -i 's/abs(a)/a/' calc.py", "Negative numbers work now."
         else:
             command, words = "sed -i 's/a - b/abs(a) + b/' calc.py", "Fixed."
-        return Say(words) if "ran-42" in request.text else shell(agent, f"{command}; echo ran-$((6*7))")
+        step = words.split()[0]
+        has_run = f"{step}-42" in request.text
+        return Say(words) if has_run else shell(agent, f"{command}; echo {step}-$((6*7))")
 
     server.script = script
     prepare(mesh, server, agent, PROVIDER_OF[agent], duties=None)
@@ -180,6 +182,10 @@ def test_one_agent_writes_the_tests_and_the_change_and_the_tests_catch_its_first
     ]
     assert done["cost_usd"] == pytest.approx(0.01 * len(server.turns))
     assert "test_add.py" not in mesh.cli("diff", done["id"]).stdout
+    repair = server.turns[-1].text
+    assert "Fixed.-42" in repair and "Wrote-42" not in repair, (
+        "it resumes its own conversation, not the writer's"
+    )
 
 
 @pytest.mark.parametrize("size", ["small", "strong"])

@@ -68,6 +68,8 @@ class IdleCheck:
         """Check a hosted run's state, once per job. Returns False if the workflow must act on that state."""
         if steps.next_step(d) is not Step.OBSERVE and run.state is not RunState.UNKNOWN:
             return False
+        if run.state in (RunState.RUNNING, RunState.CHECKPOINTED) and steps.run_job(d).messages:
+            return False  # Only the workflow sends a message to the agent.
         if run.state in _OBSERVED and d.turn != self.first_turns.get(d.id):
             return True
         if self._quiet_at.get(d.id) != d.turn:
