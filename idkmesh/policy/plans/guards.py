@@ -67,6 +67,11 @@ def for_whole(d: Delegation, decision: Decision) -> Transition | None:
         and d.subject == d.merged_parts.work.digest
     ):
         raise Refused("its candidate only resolves the conflicts of earlier steps; its own work is not done")
+    moves_base = action is Action.REFRESH or (
+        decision.submission and decision.submission.base != d.source.base
+    )
+    if d.request.step and moves_base:
+        raise Refused("a step keeps the base of its plan; `refresh` the whole once its steps are done")
     is_split = progress and progress.plan and not (progress.needs_planner or d.merged_parts)
     if action is Action.TELL and is_split:
         raise Refused(f"only its steps have agents; name one of those, which `idkmesh show {d.id}` lists")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from idkmesh.connectors.registry import Registry
+from idkmesh.domain.codes import Duty
 from idkmesh.domain.connection import BATCH_BUDGET, Admission, Budget, ConnectionProfile, Fault
 from idkmesh.domain.delegation import Request, WriterPlan
 from idkmesh.domain.events import Blocked
@@ -76,10 +77,11 @@ class Previewer:
             if batch_budget is None
             else (*seen.budgets, Budget(limit=BATCH_BUDGET, cap=batch_budget))
         )
+        duty = Duty.PLAN if request.plan and not request.plan.plan else request.duty
         return cls(
             registry,
             request.policy,
-            replace(seen, repository=source.repository, named=request.connection, budgets=budgets),
+            replace(seen, duty=duty, repository=source.repository, named=request.connection, budgets=budgets),
         )
 
     async def preview(self, work: WorkUnit) -> Preview:
