@@ -11,7 +11,7 @@ from tests.support.plans import AFTER, PYTHON_AGENT, SIX_STEPS
 from tests.support.repos import commit_files
 
 AGENT_SECONDS, SUITE_SECONDS, CHANGES = 10, 20, 20
-PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider tests"
+PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider -o 'pythonpath=. src' tests"
 # The suite waits instead of computing, so that a small machine has enough slots for every step at once.
 SLOW_TESTS = f"""import time
 
