@@ -1,5 +1,6 @@
 """Drawing a plan's graph in a terminal."""
 
+from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -9,17 +10,19 @@ from idkmesh.domain.states import State
 from idkmesh.presentation.plans import NOT_STARTED, PlanView, StepView, graph_rows
 
 _STYLES = {State.FINISHED: "green", State.BLOCKED: "yellow", State.CANCELLED: "red", NOT_STARTED: "dim"}
-_KEY_WIDTH = 16
+_KEY_WIDTH, _TITLE_WIDTH = 16, 40
 
 
 def render_plan(plan: PlanView) -> RenderableType:
     """The graph with each step's state and cost. Below it are the steps' texts, or later their evidence."""
     rows, width = graph_rows(plan.steps), min(max(len(step.key) for step in plan.steps), _KEY_WIDTH)
     lines: list[RenderableType] = [Text(f"Plan: {plan.headline}", "bold")]
-    for row, step in zip(rows, plan.steps, strict=True):
+    titles = [one_line(step.title, _TITLE_WIDTH) for step in plan.steps]
+    for row, title, step in zip(rows, titles, plan.steps, strict=True):
         style = _STYLES.get(step.state, "cyan")
-        line = Text.assemble(f"  {row}  ", (step.key.ljust(width), "bold"), f"  {one_line(step.title, 44)}")
+        line = Text.assemble(f"  {row}  ", (step.key.ljust(width), "bold"), f"  {title}")
         if plan.is_approved:
+            line.pad_right(max(map(cell_len, titles)) - cell_len(title))
             line.append(f"  {step.status}", style).append(f"  {step.facts}" if step.facts else "", "dim")
         line.no_wrap, line.overflow = True, "ellipsis"
         lines.append(line)

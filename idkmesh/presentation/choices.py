@@ -110,6 +110,10 @@ def choices(d: Delegation, merge: MergePreview | None = None) -> dict[Choosable,
         and (merge.needs_refresh or (d.source.hosted and d.reason == BlockReason.BRANCH_NOT_MADE)),
     }
     likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON or d.keeps_candidate else None
+    if d.waits_for_steps:
+        likeliest = next(
+            (name for name in ("open_gate", "answer") if CHOICES[name].action in possible), likeliest
+        )
     is_verified = bool(d.candidate_run and d.candidate_run.is_verified)
     edits_tests = bool(d.candidate_run and d.candidate_run.doubts_only_test_edits)
     needless = {

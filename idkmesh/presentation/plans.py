@@ -97,6 +97,8 @@ def _step(step: PlanStep, record: StepRecord | None) -> StepView:
     if not record:
         return StepView(**dict(step))
     shared = {name: value for name, value in record if name in StepView.model_fields}
+    if step.after and record.summary:
+        shared["summary"] = f"Together with the steps before it: {record.summary}"
     return StepView(**dict(step) | shared, is_verified=record.part is not None and not record.accepted)
 
 
