@@ -4,11 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 
 from bench.speed.timing import installation, row, timed
 from tests.support.mesh import toml_table
-from tests.support.plans import AFTER, PYTHON_AGENT, SIX_STEPS
-from tests.support.repos import commit_files
+from tests.support.plans import AFTER, PYTHON_AGENT, RUNS, SIX_STEPS
+from tests.support.repos import commit_files, git
 
 AGENT_SECONDS, SUITE_SECONDS, CHANGES = 10, 20, 20
 PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider -o 'pythonpath=. src' tests"
@@ -41,20 +42,29 @@ def _prepare(mesh, options, agent, slots):
     mesh.configure(
         toml_table("grants", read=[sys.prefix, sys.base_prefix]),
         toml_table("service", verifier_slots=slots),
-        mesh.agent(agent, max_concurrency=slots),
+        mesh.agent(agent, max_concurrency=slots, cost_usd_per_run=0.25),
     )
     mesh.cli("up")
     mesh.cli("check")
+
+
+def _followed(mesh, *arguments):
+    """The seconds that a command takes, and its JSON. `Mesh.cli` would give up too early."""
+    began = time.perf_counter()
+    printed = mesh.spawn(*arguments, "--json").communicate()[0]
+    return time.perf_counter() - began, json.loads(printed)
 
 
 def six_steps(folder, options):
     with installation(folder) as mesh:
         _prepare(mesh, options, f"sleep {AGENT_SECONDS}; {PYTHON_AGENT}", slots=3)
         (file := folder / "plan.json").write_text(SIX_STEPS)
-        found = []
-        total = timed(lambda: found.append(mesh.json("run", "Add six helpers", "--plan-file", file)))
+        total, found = _followed(mesh, "run", "Add six helpers", "--plan-file", file)
+        assert {step["key"]: step["runs"] for step in found["plan"]["steps"]} == RUNS, found["plan"]
+        branch = mesh.json("approve", found["id"])["branch"]
+        assert (found["cost_usd"], git(mesh.repo, "rev-list", "--count", f"HEAD..{branch}")) == (2, "6")
         chain = {}
-        for step in found[0]["plan"]["steps"]:
+        for step in found["plan"]["steps"]:
             d = mesh.get(step["delegation"])
             # A step's own time starts with its first run, so queueing and merging count against the plan.
             own = (d.since - d.runs[0].dispatch.dispatched_at).total_seconds()
@@ -72,13 +82,13 @@ def twenty_changes(folder, options):
         _prepare(mesh, options, CHANGE_AGENT, slots=10)
         tasks = "".join(json.dumps({"title": f"Add the helper {number}"}) + "\n" for number in range(CHANGES))
         (file := folder / "tasks.jsonl").write_text(tasks)
-        batch = mesh.spawn("run", "--batch", file, "--json").communicate()[0]
+        batch = mesh.spawn("run", "--batch", file, "--budget", "100", "--json").communicate()[0]
         names = [json.loads(line)["id"] for line in batch.splitlines()]
         suite = timed(subprocess.run, PYTEST, shell=True, cwd=mesh.repo, check=True, capture_output=True)
-        found = []
-        search = timed(lambda: found.append(mesh.json("combine", *names, code=3)))
-        assert found[0]["clashes"] == [[names[4], names[15]]], found[0]["clashes"]
-        rest = timed(mesh.cli, *found[0]["next"][0].split()[1:])
+        search, found = _followed(mesh, "combine", *names)
+        assert found["clashes"] == [[names[4], names[15]]], found
+        rest, found = _followed(mesh, *found["next"][0].split()[1:])
+        assert (found["state"], len(found["combines"])) == ("awaiting_human_decision", CHANGES - 2), found
         yield row(
             "twenty changes, until the clashing pair is named", search, "twenty suites", CHANGES * suite
         )
