@@ -286,3 +286,33 @@ def test_every_commit_is_signed_and_only_the_persons_task_closes_an_issue(mesh):
     first, last = (git(mesh.repo, "cat-file", "commit", f"{branch}~{back}") for back in (1, 0))
     assert "gpgsig" in first and "gpgsig" in last
     assert "refs #1" in first and "Fixes #2" in last
+
+
+@long
+def test_changes_on_different_bases_or_with_a_conflict_are_combined_and_stay_a_series_after_refresh(mesh):
+    mesh.configure(
+        mesh.agent(f'case "$TASK" in *"markers in"*) {RESOLVE};; *) echo $IDKMESH_RUN > log.txt;; esac')
+    )
+    old = mesh.run(task="Note one")["id"]
+    commit_files(mesh.repo, {"newer.txt": "fine\n"})
+    new = mesh.run(task="Note two")["id"]
+    found = mesh.json("combine", old, new)
+    assert (found["base"], len(found["runs"])) == (git(mesh.repo, "rev-parse", "HEAD"), 1)
+    commit_files(mesh.repo, {"newest.txt": "fine\n"})
+    found = mesh.json("refresh", found["id"])
+    branch = mesh.json("approve", found["id"], "--subject", found["subject"])["branch"]
+    assert commits_of(mesh, branch) == [("Note one", ["log.txt"]), ("Note two", ["log.txt"])]
+    assert git(mesh.repo, "show", f"{branch}:log.txt").split() == [f"{old}-r1", f"{new}-r1"]
+
+
+@long
+async def test_a_cancellation_through_temporal_reaches_the_steps_and_retry_undoes_it(mesh):
+    mesh.configure(mesh.agent(f"await_cue go; {WRITE}"))
+    name = run_plan(mesh, "--detach", a="", b="")["id"]
+    eventually(mesh.agents)
+    await (await mesh.workflow(name)).cancel()
+    assert [record.state for record in mesh.wait_until_idle(name).plan_progress.records] == ["cancelled"] * 2
+    mesh.cue()
+    mesh.cli("retry", name)
+    found = mesh.json("wait", name)
+    assert [step["delegation"] for step in found["plan"]["steps"]] == [f"step-{n}-of-{name}" for n in (1, 2)]

@@ -51,10 +51,15 @@ def adapted(d: Delegation, instruction: Instruction) -> Instruction:
     link, merged = d.request.step, d.merged_parts
     titles = "\n".join(f"- {part.title}" for part in merged.parts) if merged else ""
     if merged and d.resolves_conflicts:
+        has_markers = all(run.candidate != d.plan.start_from for run in d.runs)
+        job = (
+            f"Resolve the conflict markers in: {', '.join(merged.conflicts)}"
+            if has_markers
+            else "An earlier run has worked on their conflicts. Make the changes pass together."
+        )
         goal = (
-            f"These changes were made separately, and merged into the files:\n\n{titles}\n\nResolve the conflict "
-            f"markers in: {', '.join(merged.conflicts)}\nKeep what each change does, and change nothing else. "
-            "You need not commit."
+            f"These changes were made separately, and merged into the files:\n\n{titles}\n\n{job}\n"
+            "Keep what each change does, and change nothing else. You need not commit."
         )
         # A step's own work gets a run of its own afterwards.
         words = "Resolve the conflicts between the earlier steps of a plan." if link else instruction.words
