@@ -126,7 +126,8 @@ def message_for(dispatch: Dispatch, written: str | None = None) -> str:
 def earlier_message(d: Delegation) -> str | None:
     """The message that a run inherits if it continues the present candidate. A person's own is not inherited."""
     message = d.candidate_run and d.candidate_run.commit_message
-    inherited = message if d.plan.start_from and message and _RUN_TRAILER in message else None
+    # The last commit of a merged candidate may be a step's, whose trailer names another delegation's run.
+    inherited = message if d.plan.start_from and message and f"{_RUN_TRAILER}{d.id}-r" in message else None
     if (
         d.request.step
     ):  # A step's title may be a planner's words, so it must be made harmless like an agent's message.

@@ -45,5 +45,5 @@ def test_a_failed_combinations_page_offers_the_rest(shared_mesh):
     assert (found["combines"], found["clashes"]) == (names, [[left, right]])
     assert "Combine the other 2" in browser.get(f"/delegations/{found['id']}").text
     assert left in browser.get("/combine").text
-    rest = browser.post("/combine", data={"id": [one, two]}).headers["location"].rpartition("/")[2]
+    rest = browser.post("/combine", data={"id": [one, two]}).url.path.rpartition("/")[2]
     assert wait_until_idle(api, rest)["state"] == "awaiting_human_decision"
