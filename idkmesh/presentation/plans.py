@@ -161,6 +161,14 @@ def notes(d: Delegation, run: Run) -> Iterator[tuple[str, tuple[str, ...]]]:
             "Its checks and proof cover the earlier steps too, and its diff does not",
             tuple(titles.values()),
         )
+    result = run.verification
+    if (
+        d.plan_progress
+        and result
+        and result.proof
+        and all(each.purpose != "candidate" for each in result.effort)
+    ):
+        yield "The checks ran on exactly these files in the last step, and that run counts for the whole", ()
     records = d.plan_progress.current.values() if d.plan_progress else ()
     rewritten = [f"{path}, in step {record.key}" for record in records for path in record.rewritten_tests]
     rewritten += run.manifest.rewritten_tests if run.manifest else ()

@@ -105,6 +105,12 @@ class BaseRun:
                         failed.add(name)
         return failed
 
+    async def adopted(self, commit: str) -> dict[str, CheckResult]:
+        """The passing results that `adopt` has stored for the commit's tree."""
+        stored, tree = (await self.results()).stored, await self.runner.mirror.tree_of(commit)
+        results = await asyncio.to_thread(stored.load, tree)
+        return {name: result for name, result in results.items() if not (result.red(name) or result.flaky)}
+
     async def adopt(self, commit: str, results: Mapping[str, CheckResult]) -> None:
         """Store a verified candidate's results under its tree, for the tasks that start after it is merged.
 

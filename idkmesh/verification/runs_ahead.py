@@ -69,6 +69,8 @@ class RunsAhead:
     start: StartTask
     """Starts a task that ends with the verification."""
     _groups: list[_Group]
+    made_before: Mapping[str, CheckResult] = field(default_factory=dict)
+    """The candidate's own run of each check, if an earlier verification made it on the same files."""
 
     @classmethod
     @asynccontextmanager
@@ -154,6 +156,8 @@ class RunsInTurn:
     _left_no_files: bool = True
 
     async def run(self, request: Request) -> CheckResult:
+        if request.purpose == "candidate" and request.name in self.ahead.made_before:
+            return self.ahead.made_before[request.name]
         result = await self._made_ahead(request)
         if result is None:
             commit, setup_of = self.place

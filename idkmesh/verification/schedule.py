@@ -46,7 +46,10 @@ class Schedule:
             1 + len(draft.change.layout.files) / _FILES_PER_SECOND / 3
         )
         slow = [name for name in affected if self._is_slow(name)]
-        if is_known and not slow:
+        if is_known and runner.job.repeats_a_step:
+            adopted = await self.base.adopted(self.commit)
+            self.ahead.made_before = adopted if adopted.keys() >= set(affected) else {}
+        if is_known and (not slow or self.ahead.made_before):
             plan = RunPlan(self.ahead, self.commit, draft)
             await plan.run_candidate()
             return plan

@@ -52,6 +52,7 @@ def test_steps_build_on_each_other_and_come_back_as_one_branch(mesh):
     found = run_plan(mesh, a="", b="", c="ab")
     assert (found["state"], found["cost_usd"]) == ("awaiting_human_decision", 0.75)
     assert [run["connection"] for run in found["runs"]] == ["(submitted)"]
+    assert "that run counts for the whole" in found["evidence"]["attention"][0]["summary"]
     last = mesh.get(steps_of(found)["c"]["delegation"])
     assert (last.state, last.source.base) == ("finished", found["base"])
     assert [file.path for file in last.runs[0].manifest.summary.listed] == ["c.step"]
@@ -256,6 +257,7 @@ def test_the_whole_must_pass_the_tasks_acceptance_tests_which_no_step_sees(mesh)
     mesh.configure(mesh.agent(f"[ ! -e tests ] && {WRITE}"), mesh.agent(writer, "writer", duties=["tests"]))
     found = run_plan(mesh, task="Fix the missing parts", a="", b="a")
     assert found["evidence"]["proof"] == "independent"
+    assert "candidate" not in [each["purpose"] for each in found["runs"][-1]["verification"]["effort"]]
     assert [mesh.get(step["delegation"]).writer for step in found["plan"]["steps"]] == [None, None]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from idkmesh.domain import task_queues
-from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.evidence import shortened
 from idkmesh.domain.jobs import CheckJob, ReviewJob, RunJob
 from idkmesh.domain.next_step import Step
@@ -123,6 +123,13 @@ def run_job(d: Delegation, step: Step | None = None) -> RunJob:
     )
 
 
+def _repeats_a_step(d: Delegation, run: Run) -> bool:
+    """Whether the first verification of a plan's merge is of the same files as that of the plan's last step."""
+    if not (d.plan_progress and run.candidate and d.is_plain_merge(run)) or d.subject in d.shown:
+        return False
+    return run.candidate.tree == d.plan_progress.parts[-1].work.tree
+
+
 def check_job(d: Delegation) -> CheckJob:
     judging = d.candidate_run if d.state is State.VERIFICATION_PENDING else None
     return CheckJob(
@@ -133,7 +140,8 @@ def check_job(d: Delegation) -> CheckJob:
         ignore_failing=d.request.ignore_failing,
         manifest=judging.manifest if judging else None,
         acceptance=acceptance.job_of(d) if judging else None,
-        parts=d.request.parts if judging and not d.request.step and not d.notes else (),
+        parts=d.request.parts if judging and d.is_plain_merge(judging) else (),
+        repeats_a_step=bool(judging and _repeats_a_step(d, judging)),
         task=shortened("\n\n".join((d.request.work.text, *d.notes)), _TASK_BYTES) if judging else "",
     )
 
