@@ -142,7 +142,7 @@ class CheckJob(Message):
     parts: tuple[Part, ...] = ()
     """The changes of a combination, among which the verifier looks for clashes if the checks fail."""
     repeats_a_step: bool = False
-    """The candidate has exactly the files that a plan's last step was verified with, so that run of the checks counts."""
+    """A plan's last step was verified with exactly these files, so that run of the checks counts."""
 
 
 class CheckReport(Message):
