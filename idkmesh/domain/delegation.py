@@ -176,6 +176,13 @@ class Run(_Record):
     conversation: Conversation | None = None
     why_afresh: str | None = Field(default=None, description="Why `dispatch.resumes` could not be loaded.")
     made_way: bool = Field(default=False, description="Another run followed only to take a person's message.")
+    notes: tuple[str, ...] | None = Field(
+        default=None,
+        description="The notes that the run worked from. Set when a person goes back to any run.",
+    )
+    is_set_aside: bool = Field(
+        default=False, description="A person went back to work that this run is not in."
+    )
     checkpoint: CandidateReference | None = None
     candidate: CandidateReference | None = None
     manifest: ResultManifest | None = None
@@ -561,6 +568,10 @@ class Delegation(_Record):
 
     def run(self, run_id: str) -> Run:
         return next(run for run in self.runs if run.id == run_id)
+
+    def notes_heard_by(self, run: Run) -> int:
+        """How many notes the run's agent got, in its instruction or as messages."""
+        return max([run.dispatch.notes, *(each.note + 1 for each in self.messages if each.run == run.id)])
 
     def closed_gates(self, route: RoutingDecision | None) -> tuple[str, ...]:
         return tuple(gate for gate in (route.gates if route else ()) if gate not in self.opened_gates)

@@ -1,22 +1,18 @@
 """Applies events to a delegation. Every change of state is checked against the tables in `states`."""
 
 from datetime import datetime
-from itertools import takewhile
 from typing import assert_never
 
+from idkmesh.domain import decision_reducer, plan_reducer
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
-from idkmesh.domain import plan_reducer
-from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
-from idkmesh.domain.conversation import SentMessage
-from idkmesh.domain.delegation import Approval, Delegation, Landing, ResumePoint, RetryPlan, Run
+from idkmesh.domain.delegation import Delegation, ResumePoint, RetryPlan, Run
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
 from idkmesh.domain.observation import Paused, Usage
 from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.review import Review
-from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import (
     DELEGATION_TRANSITIONS,
     LEASED_STATES,
@@ -35,7 +31,6 @@ _UNSIGNED_CANCELLATION = (
 _REVISION_CANCELLED = (
     "The revision was cancelled. The verified candidate before it is kept, and can still be approved."
 )
-_REVISION, _CONFLICT = "A revision is wanted: ", "The change was moved to a newer base. "
 
 
 class Journal:
@@ -167,7 +162,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case e.LeaseExpired() | e.AnswerSent():
             _transition_run(d, event.run, RunState.RECOVERING)
         case e.MessageDelivered():
-            _record_delivery(d, event)
+            decision_reducer.record_delivery(d, event)
         case e.ConversationSaved():
             run = d.run(event.run)
             run.conversation, run.why_afresh = event.conversation, event.why_afresh
@@ -187,7 +182,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             return State.WORKER_COMPLETED
         case e.Submitted(dispatch=dispatch, profile=profile):
             _end_repair(d)
-            _cancel_unanswered_run(d)
+            decision_reducer.cancel_unanswered_run(d)
             run = Run(
                 id=dispatch.run, connection=profile.name, tier=event.tier, profile=profile, dispatch=dispatch
             )
@@ -195,10 +190,10 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             d.runs.append(run)
             # Start any later run from the submitted work, so that it keeps the commits on the pull request.
             if d.publication:
-                _restart_from(d, dispatch.start_from)
+                decision_reducer.restart_from(d, dispatch.start_from)
             return State.WORKER_COMPLETED
         case e.BaseMoved():
-            _move_base(d, event)
+            decision_reducer.move_base(d, event)
         case e.RaceWon():
             d.won_race = True
         case e.CandidateDiscovered():
@@ -253,7 +248,7 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case e.DecisionRequested():
             return State.AWAITING_HUMAN_DECISION
         case e.DecisionRecorded():
-            _record_decision(d, event)
+            decision_reducer.record_decision(d, event)
             return event.then
         case e.CancelRequested() if event.keeps:
             d.cancelling, d.resume_point = True, ResumePoint(state=State.VERIFIED, run=event.keeps)
@@ -265,12 +260,12 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
         case e.Cancelled() if d.resume_point:
             d.cancelling, d.plan = False, event.plan or d.plan
             if d.resume_point.run:
-                _cancel_unanswered_run(d)
-                _restore(d, d.run(d.resume_point.run))
+                decision_reducer.cancel_unanswered_run(d)
+                decision_reducer.restore(d, d.run(d.resume_point.run))
             return State.CANCELLED
         case e.Cancelled():
             d.reason = d.detail = None
-            _cancel_unanswered_run(d)
+            decision_reducer.cancel_unanswered_run(d)
             return State.CANCELLED
         case e.Abandoned():
             d.reason, d.detail = event.reason, event.detail
@@ -285,10 +280,10 @@ def _apply_event(d: Delegation, event: e.Event, at: datetime) -> State | None:
             d.nonces += (event.signal.nonce,)
             return _apply_forge_event(d, event.signal.message.fact)
         case e.Declined():
-            _cancel_unanswered_run(d)
+            decision_reducer.cancel_unanswered_run(d)
             return State.REJECTED
         case e.Integrated():
-            _cancel_unanswered_run(d)
+            decision_reducer.cancel_unanswered_run(d)
             return State.INTEGRATED
         case _:
             assert_never(event)
@@ -388,19 +383,6 @@ def _apply_review(run: Run) -> None:
         )
 
 
-def _move_base(d: Delegation, event: e.BaseMoved) -> None:
-    d.moved_base, d.baseline = event.base, None
-    _restart_from(d, event.conflicted)
-    if event.conflicted:
-        files = ", ".join(event.conflicts)
-        d.notes += (f"{_CONFLICT}Resolve the conflict markers in: {files}",)
-        d.noted_after = len(d.runs)
-
-
-def _restart_from(d: Delegation, work: CandidateReference | None, *context: str) -> None:
-    d.origin, d.plan = work, RetryPlan(tier=d.plan.tier, avoid=d.plan.avoid, start_from=work, context=context)
-
-
 def _apply_forge_event(d: Delegation, event: n.ForgeEvent) -> State | None:
     match event:
         case n.Pushed(submission=submission):
@@ -411,135 +393,10 @@ def _apply_forge_event(d: Delegation, event: n.ForgeEvent) -> State | None:
         case n.CiFailed():
             assert d.candidate_run
             d.repairs, d.noted_after = d.repairs + 1, len(d.runs)
-            _restart_from(
+            decision_reducer.restart_from(
                 d, d.candidate_run.candidate, f"The pull request's CI fails on this change:\n{event.report}"
             )
             return State.CREATED
         case n.Merged():
             d.merge = event.merge
     return None
-
-
-def _record_answer(d: Delegation, text: str) -> None:
-    run = d.runs[-1]
-    pause = run.pause if run.is_paused else None
-    if pause:
-        run.pause = pause.model_copy(update={"answer": text})
-    # Leave the plan's text out of the note: notes affect routing and go to later runs, and a plan is not part
-    # of the task.
-    asked = "You showed a plan." if pause and pause.is_plan else f"You asked: {run.question}"
-    d.notes += (f"{asked}\nThe answer: {text}",)
-    d.noted_after = len(d.runs) - run.is_paused
-
-
-def _record_message(d: Delegation, by: str, text: str) -> None:
-    after_writer = bool(d.writer and d.writer.delegation)
-    message = SentMessage(
-        number=len(d.messages) + 1,
-        by=by,
-        text=text,
-        note=len(d.notes),
-        after_runs=len(d.runs),
-        after_writer=after_writer,
-    )
-    d.messages += (message,)
-    d.notes += (message.for_agent.text,)
-    # The run now works on the person's words too, so it must not be undone as a repair that made things worse.
-    d.noted_after, d.plan = len(d.runs), d.plan.model_copy(update={"repair_of": None})
-
-
-def _record_delivery(d: Delegation, event: e.MessageDelivered) -> None:
-    delivered = {"run": event.run, "delivered_at": event.at}
-    d.messages = tuple(m.model_copy(update=delivered) if m.number == event.number else m for m in d.messages)
-    if not d.undelivered:
-        d.noted_after = d.runs.index(d.run(event.run))
-
-
-def _record_revision(d: Delegation, text: str) -> None:
-    candidate_run, plan = d.candidate_run, d.plan
-    d.notes += (f"{_REVISION}{text}",)
-    d.repairs, d.noted_after = 0, len(d.runs)
-    _restart_from(
-        d,
-        candidate_run.candidate if candidate_run and candidate_run.source.base == d.source.base else d.origin,
-    )
-    # Continue from a checkpoint that is newer than every candidate, so that paid work is not discarded.
-    unfinished = takewhile(lambda run: not run.candidate, reversed(d.runs))
-    if plan.start_from and any(run.checkpoint == plan.start_from for run in unfinished):
-        d.plan = d.plan.model_copy(update={"start_from": plan.start_from, "context": plan.context})
-
-
-def _cancel_unanswered_run(d: Delegation) -> None:
-    if d.runs and d.runs[-1].state is RunState.WAITING_HUMAN and not d.live_run:
-        _transition_run(d, d.runs[-1].id, RunState.CANCELLED)
-
-
-def _restore(d: Delegation, run: Run) -> None:
-    """Make the run's candidate the present one again, with its base, and withdraw the last request to change it."""
-    d.restored_run, index = run.id, d.runs.index(run)
-    if run.source.base != d.source.base:
-        assert d.request.work.source
-        d.moved_base = None if run.source.base == d.request.work.source.base else run.source.base
-        d.baseline = None
-    _restart_from(d, run.candidate)
-    d.messages = tuple(m if m.run else m.model_copy(update={"is_withdrawn": True}) for m in d.messages)
-    if d.noted_after > index:
-        requests = [place for place, note in enumerate(d.notes) if note.startswith((_REVISION, _CONFLICT))]
-        d.notes, d.noted_after = d.notes[: max(requests, default=None)], index
-
-
-def _record_approval(d: Delegation, decision: Decision, by: str) -> None:
-    run, earlier = d.candidate_run, d.landing
-    assert run
-    if decision.message or decision.branch:
-        kept = earlier if earlier and not decision.message else Landing(run=run.id, message=decision.message)
-        d.landing = kept.model_copy(update={"branch": decision.branch or (earlier and earlier.branch)})
-    approval = Approval(
-        by=by,
-        run=run.id,
-        override=decision.text if decision.override else None,
-        test_changes=decision.test_changes and not run.is_verified,
-    )
-    if d.is_on_local_branch and d.approval and d.approval.run == run.id:
-        approval = d.approval  # Only the branch is made again, so the grounds for the approval stay.
-    d.approval, d.branch = approval.model_copy(update={"commit": decision.commit}), None
-
-
-def _record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
-    decision = event.signal.message
-    if d.is_on_local_branch and d.branch and d.approved_work:
-        d.made_branches = d.made_branches | {d.branch: d.approved_work.commit}
-    if (
-        d.state is State.APPROVED
-        and not d.source.hosted
-        and decision.action in (Action.REJECT, Action.CANCEL)
-    ):
-        d.approval = d.branch = None
-    chosen = d.runs[decision.run - 1] if decision.run else d.candidate_run
-    goes_back = chosen is not d.candidate_run
-    if chosen and (goes_back or (decision.run and chosen is not d.runs[-1])):
-        _restore(d, chosen)
-    d.nonces += (event.signal.nonce,)
-    d.opened_gates += event.gates
-    if event.policy:
-        d.policy, d.baseline = event.policy, None
-    if decision.action is Action.APPROVE and (goes_back or not d.is_in_review):
-        _record_approval(d, decision, event.by)
-    if decision.action is Action.STRIKE:
-        d.struck_tests += (decision.text.strip(),)
-    d.has_added_tests |= decision.action is Action.ADD_TESTS
-    if decision.action is Action.ANSWER and not d.waits_for_steps:  # A whole passes the answer on to a step.
-        _record_answer(d, decision.text)
-    if decision.action is Action.TELL:
-        _record_message(d, event.by, decision.text)
-    if decision.action is Action.REVISE:
-        _record_revision(d, decision.text)
-    plan_reducer.apply_decision(d, decision)
-    if event.then is State.CREATED:
-        d.round_start, d.plan = len(d.runs), d.plan.model_copy(update={"not_before": None})
-        if d.baseline and d.baseline.cannot_run:
-            d.baseline = None
-    if event.then and (resumed := d.resume_point):
-        d.reason, d.detail, d.resume_point = resumed.reason, resumed.detail, None
-    elif event.then:
-        _cancel_unanswered_run(d)

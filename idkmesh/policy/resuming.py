@@ -19,9 +19,8 @@ _HARMLESS = frozenset(
 
 def resumable_run(d: Delegation) -> Run | None:
     """The run whose conversation the next run can continue. A test writer's runs are not among `d.runs`."""
-    end = d.runs.index(d.run(d.restored_run)) + 1 if d.restored_run else len(d.runs)
-    for index, run in reversed(list(enumerate(d.runs[:end]))):
-        if run.dispatch.is_submission:
+    for index, run in reversed(list(enumerate(d.runs))):
+        if run.dispatch.is_submission or run.is_set_aside:
             continue
         if not _had_the_next_runs_job(d, run):
             return None
@@ -50,7 +49,5 @@ def resumption(d: Delegation, connection: ConnectionProfile) -> Resumption | Non
         or (run.connection, run.profile.driver) != (connection.name, connection.driver)
     ):
         return None
-    heard = max([run.dispatch.notes, *(each.note + 1 for each in d.messages if each.run == run.id)])
-    return Resumption(
-        run=run.id, conversation=run.conversation, new_characters=len("\n\n".join(d.notes[heard:]))
-    )
+    news = "\n\n".join(d.notes[d.notes_heard_by(run) :])
+    return Resumption(run=run.id, conversation=run.conversation, new_characters=len(news))

@@ -35,6 +35,8 @@ _RUN_INTERNALS = {
     "overdue",
     "conversation",
     "made_way",
+    "notes",
+    "is_set_aside",
     "verifier_outages",
     "told_failing",
     "was_not_told",
