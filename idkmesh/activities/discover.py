@@ -59,7 +59,8 @@ class DiscoverActivities(WorkerActivities):
             if dispatch.is_question:
                 answer = remains.summary or await self._printed(remains, MAX_ANSWER_BYTES) or None
                 logs = tuple(each for each in remains.artifacts if each.kind == "log")
-                remains = Remains(artifacts=logs, usage=remains.usage, summary=answer, began=remains.began)
+                discarded = {"work": None, "refusal": None, "left_out": Names(), "committed": None}
+                remains = remains.model_copy(update={**discarded, "artifacts": logs, "summary": answer})
             remains, message = await self._with_message(dispatch, remains)
             remains = await plan_results.adapted(self.host, dispatch, remains)
             if dispatch.parts and remains.work:

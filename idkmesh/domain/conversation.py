@@ -56,6 +56,12 @@ def message_number(text: str) -> int | None:
     return int(found[1]) if found else None
 
 
+def without_heading(text: str) -> str:
+    """The person's own words, if `text` is that of an `AgentMessage`."""
+    number = message_number(text)
+    return text.removeprefix(f"{_HEADING.format(number)} ") if number else text
+
+
 class Conversation(Model):
     """An agent program's own record of a run: its id for the conversation, and an archive of its session files."""
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from idkmesh.domain.codes import BlockReason
+from idkmesh.domain.codes import BlockReason, FailureCode
+from idkmesh.domain.delegation import Run
 
 HOW_TO_END = (
     "If the task needs no change or is not one change, change nothing, and begin your closing words with "
@@ -18,7 +19,9 @@ _PHRASES: Mapping[BlockReason, str] = {
 _CLAIMS_SUCCESS = re.compile(r"\b(?:done|fixed|implemented|completed?|finished|pass(?:es|ed)?)\b", re.I)
 _NEGATION = re.compile(r"\b(?:no|not|nothing|cannot|unable|but)\b|n['\u2019]t\b", re.I)
 
-REASONS = (*_PHRASES, BlockReason.NO_CHANGE)
+# The endings that are findings about the task, and not failures of the agent.
+FINDINGS = tuple(_PHRASES)
+REASONS = (*FINDINGS, BlockReason.NO_CHANGE)
 
 
 def declared(words: str | None) -> BlockReason | None:
@@ -41,3 +44,10 @@ def explained(words: str | None) -> BlockReason | None:
     if mentions := [(match.start(), reason) for match, reason in found if match]:
         return min(mentions)[1]
     return None if _CLAIMS_SUCCESS.search(words) and not _NEGATION.search(words) else BlockReason.NO_CHANGE
+
+
+def of_run(run: Run) -> BlockReason | None:
+    """The reason that a failed run's agent gave for making no change, if it gave one."""
+    if run.failure is FailureCode.CANDIDATE_MISSING:
+        return declared(run.summary) or explained(run.summary)
+    return declared(run.summary) if run.failure is FailureCode.AGENT_FAILED else None

@@ -224,11 +224,8 @@ def _retry_or_escalate(failed: FailedRun) -> Escalated | Blocked:
 
 
 def _after_no_change(failed: FailedRun) -> Escalated | Blocked:
-    """Give the person the agent's reasons. An agent that gave none gets one more run, on the same tier."""
+    """An agent that changed nothing and gave no reason gets one more run, on the same tier."""
     d, words = failed.delegation, failed.run.summary
-    if reason := endings.declared(words) or endings.explained(words):
-        plan = resumed(d, failed.run, "did not finish the task")
-        return Blocked(reason=reason, detail=f"The agent's own words, unchecked:\n\n{words}", plan=plan)
     plan = _plan_after_bad_attempt(failed, tier=failed.run.tier, avoid=d.plan.avoid)
     is_first = failed.count(frozenset({F.CANDIDATE_MISSING})) == 1
     if (
@@ -263,13 +260,17 @@ def escalate(
         work = "a combination" if delegation.is_plain_merge(run) else "submitted work"
         advice = f"No agent is called for {work} unless you ask for one with `revise`."
         return Blocked(reason=failure.code, detail=f"{failure.detail.rstrip('.')}. {advice}")
+    ending, words = endings.of_run(run), f"The agent's own words, unchecked:\n\n{run.summary}"
     if delegation.plan.repair_of and failure.code in BLAMED:
         # This run was started to pass a model's acceptance tests. Those tests can be wrong, so block for a
         # person instead of paying for another run.
         disputed = delegation.run(delegation.plan.repair_of).verification
         detail = f"{disputed.summary if disputed else ''} The repair run did not help: {failure.detail}"
         plan = RetryPlan(tier=delegation.plan.tier, avoid=delegation.plan.avoid, start_from=delegation.origin)
+        detail += f"\n\n{words}" if ending else ""
         return Blocked(reason=Verdict.INCONCLUSIVE, detail=detail, plan=plan)
+    if ending:
+        return Blocked(reason=ending, detail=words, plan=resumed(delegation, run, "did not finish the task"))
     failed = FailedRun(delegation, run, failure, _alternatives(delegation, run, connections), now)
     response = RESPONSES[failure.code](failed)
     if isinstance(response, Escalated) and delegation.runs_spent >= delegation.policy.limits.max_runs:

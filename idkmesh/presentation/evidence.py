@@ -21,6 +21,7 @@ from idkmesh.domain.model import Model
 from idkmesh.domain.review import Review
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
+from idkmesh.policy import endings
 from idkmesh.presentation import acceptance, plans
 from idkmesh.presentation.runs import number_of, superseded
 
@@ -330,6 +331,8 @@ def _attempt(run: Run) -> Attempt:
     elif run.question and run.state is RunState.CANCELLED and not run.failure:
         # An answer moves the run that asked to CANCELLED, which would mislead a reader. Show it as "asked".
         outcome, detail = "asked", run.question
+    elif (ending := endings.of_run(run)) and run.duty is not Duty.TESTS:
+        outcome, detail = str(ending), "The agent's own claim"
     else:
         outcome, detail = str(run.failure or run.state.lower()), run.failure_detail or run.question or ""
     return Attempt(

@@ -77,6 +77,6 @@ def _about_parts(d: Delegation) -> list[tuple[str, str]]:
 
 
 def _by_hand(d: Delegation) -> list[tuple[str, str]]:
-    if d.live_run or not any(run.candidate or run.checkpoint for run in d.runs):
+    if d.live_run or d.request.work.is_question or not any(run.candidate or run.checkpoint for run in d.runs):
         return []
     return [(f"idkmesh checkout {d.id} DIR", "try it, or finish it by hand")]

@@ -6,8 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, Table, func, select
 
+from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.run_outcome import RunOutcome
 from idkmesh.domain.states import ENDED_STATES, State
+from idkmesh.policy import endings
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, runs
@@ -34,7 +36,15 @@ _WAITS = select(_d.waited_seconds).where(_d.waited_seconds > 0).order_by(_d.wait
 _KINDS = (_r.connection, _r.tier, _r.family, _r.failure, _r.verdict, _r.flaky, _r.review, _r.fate, _r.proof)
 # A run that wrote acceptance tests or answered a question is no attempt at a change. Its cost is still included.
 _NO_ATTEMPTS = (RunOutcome.WROTE_TESTS, RunOutcome.ANSWERED, RunOutcome.PLANNED)
-_ATTEMPTS = func.count().filter(func.coalesce(_r.fate, "").not_in(_NO_ATTEMPTS)).label("number")
+# Nor is a run that a person cut short, or whose agent found that there is no change to make.
+_NO_FAILURES = (FailureCode.INTERRUPTED, FailureCode.STOPPED, *endings.FINDINGS)
+_ATTEMPTS = (
+    func.count()
+    .filter(
+        func.coalesce(_r.fate, "").not_in(_NO_ATTEMPTS), func.coalesce(_r.failure, "").not_in(_NO_FAILURES)
+    )
+    .label("number")
+)
 _RUNS = (
     select(*_KINDS, _ATTEMPTS, func.sum(_r.cost_usd).label("cost_usd"))
     .where(_r.ended_at.is_not(None), _r.fate.is_distinct_from(RunOutcome.MOVED))

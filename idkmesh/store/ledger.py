@@ -426,7 +426,7 @@ def _insert(connection: Connection, key: str, journal: Journal) -> None:
 
 def _insert_row(connection: Connection, d: Delegation, row: dict[str, Any]) -> None:
     connection.execute(insert(delegations), row)
-    search.add(connection, d.id, d.request.work.title)
+    search.add(connection, d.id, d.request.work.text)
     connection.execute(update(census).values(delegations=census.c.delegations + 1))
 
 

@@ -4,10 +4,13 @@ import json
 from datetime import datetime
 from typing import Any
 
-from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.domain.evidence import clipped
 from idkmesh.domain.run_outcome import found_nothing_to_test, is_flaky, outcome_of, proof_of, review_outcome
 from idkmesh.domain.states import State
+from idkmesh.policy import endings
+
+RED_BASE = "red_base"
 
 
 def stamp(moment: datetime) -> str:
@@ -46,6 +49,15 @@ def _why(d: Delegation) -> str | None:
     return words and clipped(words, 400)
 
 
+def _cause(run: Run) -> str | None:
+    """Why the run failed. Causes for which the connection is not to blame get codes of their own."""
+    if not run.failure or found_nothing_to_test(run):
+        return None
+    if run.was_not_told:
+        return RED_BASE
+    return ending if (ending := endings.of_run(run)) in endings.FINDINGS else run.failure
+
+
 def run_rows(d: Delegation) -> dict[str, dict[str, Any]]:
     shared = {
         "project": d.source.project,
@@ -60,7 +72,7 @@ def run_rows(d: Delegation) -> dict[str, dict[str, Any]]:
             "family": run.profile.families.model,
             "started_at": stamp(run.dispatch.dispatched_at),
             "ended_at": run.ended_at and stamp(run.ended_at),
-            "failure": None if found_nothing_to_test(run) else run.failure,
+            "failure": _cause(run),
             "cost_usd": run.cost_usd,
             "verdict": run.verification and run.verification.verdict,
             "proof": proof_of(d, run),

@@ -1,4 +1,4 @@
-"""Finds delegations by the words of their titles and ids.
+"""Finds delegations by the words of their tasks and ids.
 
 SQLite and PostgreSQL ignore case in different ways, and SQLite only for ASCII. So both the stored text and the query
 are folded here, and the database only looks for substrings.
@@ -13,7 +13,7 @@ from idkmesh.domain.errors import UsageError
 from idkmesh.store.schema import delegations, search_texts
 
 MAX_QUERY_CHARACTERS = 200
-_TITLE_CHARACTERS = 2000
+_TASK_CHARACTERS = 2000
 # Marks that people often leave out: accents, Hebrew and Arabic vowel points, and invisible characters. The marks of
 # other scripts, such as Devanagari and Japanese, make a different letter.
 _OPTIONAL = re.compile(
@@ -29,12 +29,12 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFC", bare).translate(_SAME)
 
 
-def text_of(delegation: str, title: str) -> str:
-    return folded(f"{title[:_TITLE_CHARACTERS]}\n{delegation}")
+def text_of(delegation: str, task: str) -> str:
+    return folded(f"{task[:_TASK_CHARACTERS]}\n{delegation}")
 
 
-def add(connection: Connection, delegation: str, title: str) -> None:
-    connection.execute(insert(search_texts), {"delegation": delegation, "words": text_of(delegation, title)})
+def add(connection: Connection, delegation: str, task: str) -> None:
+    connection.execute(insert(search_texts), {"delegation": delegation, "words": text_of(delegation, task)})
 
 
 def matching(repository: str | None, query: str | None) -> list[ColumnElement[bool]]:

@@ -38,7 +38,13 @@ def test_the_agents_message_is_shown_and_can_be_edited_and_a_deleted_branch_made
     assert d["commit_message"] == proposed
     api, path = web.program(mesh, "reviewer"), f"/v1/delegations/{name}/decisions"
     seen = {"action": "approve", "subject": d["subject"], "evidence_digest": d["evidence_digest"]}
-    assert "branch main exists" in api.post(path, json=seen | {"branch": "main"}).json()["detail"]
+    git(mesh.repo, "tag", "v1")
+    for taken, why in {
+        "main": "main exists",
+        "main/a": "beside the branch main",
+        "v1": "names a tag",
+    }.items():
+        assert why in api.post(path, json=seen | {"branch": taken}).json()["detail"]
     assert "message is empty" in api.post(path, json=seen | {"message": " "}).json()["detail"]
 
     printed = mesh.cli("approve", name, "--branch", "fix/$value").stdout

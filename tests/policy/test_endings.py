@@ -1,10 +1,15 @@
 import pytest
 
-from idkmesh.domain.codes import BlockReason
+from idkmesh.domain import observation as o
+from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
+from idkmesh.domain.jobs import Discovery
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import work_from
 from idkmesh.policy import endings, routing
+from idkmesh.policy.lifecycle import results
+from idkmesh.presentation.evidence import evidence_of
+from tests.support.lifecycle import DelegationDriver
 
 
 @pytest.mark.parametrize(
@@ -33,3 +38,22 @@ def test_a_question_passes_the_built_in_gates_but_not_the_maintainers():
     assert routing.route(task, ProjectPolicy(), Ceilings()).gates
     assert not routing.route(question, ProjectPolicy(), Ceilings()).gates
     assert routing.route(question, own, Ceilings()).gates == ("ours",)
+
+
+@pytest.mark.parametrize("exits_with_an_error", [False, True])
+def test_an_ending_during_a_revision_leaves_the_verified_candidate_to_approve(exits_with_an_error):
+    task, words = DelegationDriver(), "Cannot reproduce: it prints 3 here."
+    task.attempt(Verdict.PASSED)
+    task.decide(Action.REVISE, text="It prints 2")
+    task.start()
+    if exits_with_an_error:
+        task.report(o.Failed(code=FailureCode.AGENT_FAILED, detail="Exit code 1"), summary=words)
+    else:
+        task.report(o.Completed(evidence="exit code 0"))
+        found = Discovery(delegation="task", run="task-r2", remains=o.Remains(summary=words))
+        results.record_discovery(task.journal, found, task.connections)
+
+    assert task.d.reason == "cannot_reproduce" and words in task.d.detail
+    assert [each.outcome for each in evidence_of(task.d).attempts] == ["passed", "cannot_reproduce"]
+    task.decide(Action.APPROVE)
+    assert task.d.approval.run == "task-r1"

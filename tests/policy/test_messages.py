@@ -8,8 +8,9 @@ from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Action, FailureCode, Role, Verdict
 from idkmesh.domain.connection import Load
 from idkmesh.domain.conversation import Conversation, Delivery
-from idkmesh.domain.events import ConversationSaved
+from idkmesh.domain.events import BranchCreated, ConversationSaved
 from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.signed import Submission
 from idkmesh.policy.authority import Principal
 from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import before_run, messages, results, steps
@@ -275,3 +276,72 @@ def test_going_back_to_a_candidate_withdraws_a_message_and_resumes_that_candidat
 
     assert task.d.runs[2].resumed_run == "task-r1" and "Dropped" not in instruction_for(task.d).words
     assert [each.number for each in steps.run_job(task.d).messages] == [2]
+
+
+def revised(*requests):
+    """A delegation with a verified candidate and a conversation for the task, and for each of the requests."""
+    task = DelegationDriver()
+    for request in (None, *requests):
+        if request:
+            task.decide(Action.REVISE, text=request)
+        task.attempt(Verdict.PASSED)
+        task.journal.add(ConversationSaved(run=task.d.runs[-1].id, conversation=TALK))
+    return task
+
+
+@pytest.mark.parametrize("visits", [(1,), (2,), (1, 3), (2, 3), (1, 2), (3, 1), (1, 3, 2)])
+@pytest.mark.parametrize("is_refreshed", [False, True])
+def test_a_revision_of_any_earlier_run_has_that_runs_requests_and_conversation(visits, is_refreshed):
+    task = revised("Alpha", "Beta")
+    for number in visits:
+        task.decide(Action.RETRY, run=number)
+        task.judge(Verdict.PASSED)
+        task.present()
+    if is_refreshed:
+        task.decide(Action.REFRESH, submission=Submission(base="1" * 40, work=bundle("moved")))
+        task.discover()
+        task.judge(Verdict.PASSED)
+        task.present()
+    task.decide(Action.REVISE, text="Gamma")
+    task.start()
+
+    assert [note.split()[-1] for note in task.d.notes] == [*["Alpha", "Beta"][: visits[-1] - 1], "Gamma"]
+    assert task.d.runs[-1].resumed_run == f"task-r{visits[-1]}"
+    assert new_words(task) == "A revision is wanted: Gamma"
+
+
+def test_a_run_after_going_back_is_resumed_in_its_turn():
+    task = revised("Alpha")
+    task.decide(Action.APPROVE, run=1)
+    task.journal.add(BranchCreated(branch="kept", commit="0" * 40))
+    task.decide(Action.REVISE, text="Beta")
+    task.start()
+    asked(task, conversation=TALK)
+    task.start()
+    assert task.d.runs[-1].resumed_run == "task-r3" and "Beta" not in new_words(task)
+
+
+def test_going_back_past_a_message_keeps_the_revision_that_the_candidate_has():
+    task = revised()
+    task.decide(Action.REVISE, text="Kept")
+    task.start()
+    task.report(DONE)
+    task.discover()
+    tell(task, "Dropped")
+    task.judge(Verdict.PASSED)
+    task.present()
+    task.start()
+    task.decide(Action.STOP)
+    task.report(o.Absent(), began=True)
+    task.decide(Action.RETRY, run=2)
+    assert task.d.notes == ("A revision is wanted: Kept",)
+
+
+def test_only_the_persons_own_words_of_a_message_are_routed():
+    task = at_work(title="Where are keys made?")
+    tell(task, "Be brief")
+    alone = at_work(title="Where are keys made?\n\nBe brief").d.route
+    assert (task.d.route.required_capability_tier, task.d.route.gates) == (
+        alone.required_capability_tier,
+        alone.gates,
+    )

@@ -167,7 +167,7 @@ def test_evidence_is_superseded_while_a_revision_runs_and_says_if_it_gave_nothin
 
 
 @pytest.mark.parametrize(
-    "name", ["", "a b", "a..b", "-f", "HEAD", "a/", "a.lock", "refs/tags/v1", "a\u202eb", "@{-1}"]
+    "name", ["", "a b", "a..b", "-f", "HEAD", "idkmesh", "a/", "a.lock", "refs/tags/v1", "a\u202eb", "@{-1}"]
 )
 def test_a_bad_branch_name_approves_nothing(name):
     p = after([])

@@ -5,13 +5,14 @@ import pytest
 from sqlalchemy import event, insert, select
 
 from idkmesh.domain import events as e
-from idkmesh.domain.codes import Action, Verdict
+from idkmesh.domain import observation as o
+from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.errors import UsageError
 from idkmesh.presentation.repositories import short_names
 from idkmesh.service.delegations.outcomes import outcomes
-from idkmesh.store import listing, search
+from idkmesh.store import capacity, listing, search
 from idkmesh.store.schema import delegations, search_texts
-from tests.support.lifecycle import DelegationDriver, created, profile
+from tests.support.lifecycle import NOW, DelegationDriver, created, profile
 
 FOUND_BY = {
     "Fix the plural of box": ["plural box", "BOX  plural", '"plural, box"', "plur", "ｂｏｘ", "box task-0"],
@@ -55,6 +56,34 @@ def test_a_search_finds_words_in_any_order_case_and_script(home):
     assert len(titles(ledger, " \t")) == len(FOUND_BY)
     with pytest.raises(UsageError, match="Use fewer words"):
         titles(ledger, "a " * 2000)
+
+
+def test_a_search_reads_the_body_of_a_task(home):
+    ledger, first = home.ledger(), created("task", "Fix the plural")
+    work = first.request.work.model_copy(update={"body": "It says boxs."})
+    ledger.create(
+        "task", first.model_copy(update={"request": first.request.model_copy(update={"work": work})})
+    )
+    assert titles(ledger, "BOXS plural") == ["Fix the plural"]
+
+
+def test_a_stopped_run_and_an_honest_ending_are_no_failures_of_the_connection(home):
+    ledger, driver = home.ledger(), DelegationDriver(profile("small", cost_usd_per_run=0.25))
+    driver.start()
+    driver.decide(Action.STOP)
+    driver.report(o.Absent(), began=True)
+    for words in ("Already fixed: see the last commit.", "I broke it."):
+        driver.decide(Action.RETRY)
+        driver.start()
+        driver.report(o.Failed(code=FailureCode.AGENT_FAILED, detail="Exit code 1"), summary=words)
+    store(ledger, driver)
+
+    report = outcomes(ledger)
+    assert [(each.cause, each.runs) for each in report.failures] == [("agent_failed", 1)]
+    assert [(each.runs, each.cost_usd) for each in report.by_connection] == [(1, 0.75)]
+    with ledger.database.reading() as connection:
+        load = capacity.loads(connection, ["small"], NOW)["small"]
+    assert (load.blamed, load.judged) == (1, 1)
 
 
 def test_counts_and_outcomes_follow_the_repository_and_the_search(home):

@@ -104,6 +104,16 @@ class Repository:
         current = next((name for name, commit in marked.items() if commit[0] == "*"), None)
         return {name: commit[1:] for name, commit in marked.items()}, current
 
+    async def name_conflict(self, branch: str) -> str | None:
+        """Why a new branch cannot have this name, or None if it can."""
+        tips = await self.branch_tips()
+        if branch in tips:
+            return f"the branch {branch} exists"
+        if other := next((t for t in tips if t.startswith(f"{branch}/") or branch.startswith(f"{t}/")), None):
+            return f"git cannot keep a branch {branch} beside the branch {other}"
+        # `git merge NAME` would take a tag of that name in place of the branch.
+        return f"{branch} already names a tag or a commit" if await self._parse(original(branch)) else None
+
     async def checked_out(self) -> set[str]:
         """The branches that are checked out in any work tree."""
         listed = printable(await self.git.text("worktree", "list", "--porcelain"))

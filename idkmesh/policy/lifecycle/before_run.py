@@ -8,6 +8,7 @@ from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.cluster import HostBinding
 from idkmesh.domain.codes import Authority, BlockReason, FailureCode, Rejection, Role, Tier
 from idkmesh.domain.connection import BATCH_BUDGET, Admission, ConnectionProfile, Families, Kind, Reservation
+from idkmesh.domain.conversation import without_heading
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.jobs import SUBMITTED, Dispatch
@@ -27,16 +28,18 @@ from idkmesh.policy.resuming import resumable_run, resumption
 from idkmesh.policy.routing.raising import strictest
 
 
-def work_with_notes(d: Delegation, count: int | None = None) -> WorkUnit:
-    """The task, followed by the person's revisions, answers and messages, or by the first `count` of those."""
-    work, notes = d.request.work, d.notes[:count]
+def work_with_notes(d: Delegation, notes: Sequence[str] | None = None) -> WorkUnit:
+    """The task, followed by `notes`, which are by default all the person's revisions, answers and messages."""
+    work, notes = d.request.work, d.notes if notes is None else notes
     return work.model_copy(update={"body": "\n\n".join((work.body, *notes))}) if notes else work
 
 
 def route_of(d: Delegation, ceilings: Ceilings, paths: Sequence[str] = ()) -> RoutingDecision:
     """The task's route. It is at least as strict as the route before each message, which can thus only raise it."""
     counts = (*(message.note for message in d.messages), None)
-    route = strictest([routing.route(work_with_notes(d, n), d.policy, ceilings, paths=paths) for n in counts])
+    notes = [without_heading(note) for note in d.notes]  # idkmesh's own words must not raise the route.
+    works = (work_with_notes(d, notes[:count]) for count in counts)
+    route = strictest([routing.route(work, d.policy, ceilings, paths=paths) for work in works])
     if not (link := d.request.step):
         return route
     # A step opens no pull request of its own, and its wording cannot lift a restriction on the whole task.

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from idkmesh.domain.delegation import Delegation, Run
     from idkmesh.domain.signed import Decision
 
-# What `git check-ref-format --branch` refuses, and names that git would read as another kind of ref.
+# What `git check-ref-format --branch` refuses, and names that git would read as another kind of ref. A branch
+# named `idkmesh` would keep git from making any `idkmesh/ID`.
 _BAD_BRANCH = re.compile(
-    r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(?:^|/)\.|\.lock(?:/|$)|[./]$|^[-/+]|^(?:@|HEAD|)$|^refs/"
+    r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(?:^|/)\.|\.lock(?:/|$)|[./]$|^[-/+]|^(?:@|HEAD|idkmesh|)$|^refs/"
 )
 
 
@@ -261,6 +262,8 @@ def refresh(d: Delegation, decision: Decision) -> Transition:
 
 def submit(d: Delegation, decision: Decision) -> Transition:
     _require_waiting_for_person(d)
+    if d.request.work.is_question:
+        raise Refused('it is a question, and takes no change; start one with `idkmesh run "TASK"`')
     if not decision.submission:
         raise Refused("it names no commit")
     return Transition(State.CREATED if decision.submission.conflicts else None)

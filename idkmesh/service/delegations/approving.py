@@ -58,11 +58,8 @@ async def prepare(
         return options, None
     repository = await Repository.find(folder) if (folder := Path(d.source.repository)).is_dir() else None
     is_foreign = trial.branch not in (None, d.default_branch, d.branch, *d.made_branches)
-    if repository and is_foreign and trial.branch in await repository.branch_tips():
-        raise Refused(
-            f"Nothing was approved: the branch {trial.branch} exists. Choose another name.",
-            FailureCode.CONFLICT,
-        )
+    if repository and is_foreign and trial.branch and (why := await repository.name_conflict(trial.branch)):
+        raise Refused(f"Nothing was approved: {why}. Choose another name.", FailureCode.CONFLICT)
     signer = repository if is_owner and repository and await rewording.signs_commits(repository) else None
     message = trial.message or proposed_message(d, run)
     return options, await _commit(installation.registry.host, d, run, message, signer)
