@@ -166,7 +166,8 @@ class _Publisher:
     def _reworded(self, message: str) -> str:
         """The message to push: the approver's, or else the candidate's without any closing keyword."""
         proposed, landing = proposed_message(self._d, self._run), self._d.landing
-        return proposed if landing and proposed == landing.message else closing_nothing(message)
+        is_approvers = landing and proposed == landing.message
+        return proposed if is_approvers else closing_nothing(message, self._d.source.hosted)
 
     async def _set_status(self, head: str) -> None:
         status = forge_report.commit_status(self._run, self._d.approval)

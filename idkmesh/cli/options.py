@@ -79,7 +79,7 @@ def task_from(text: str | None, file: Path | None) -> "WorkUnit":
     if text is not None and file is None:
         # Refuse a task whose text is only an issue's URL or a file's name. The agent would get no description of
         # the work, and the run would still cost money.
-        if re.fullmatch(r"https?://\S+/issues/\d+\S*", text):
+        if re.fullmatch(r"https?://\S+/(issues|work_items)/\d+\S*", text):
             raise UsageError(f"That is only an issue's address. To use the issue, write --issue {text}")
         if re.fullmatch(r"\S+\.(md|txt|jsonl?)", text) and isfile(text):  # noqa: PTH113 - it never raises
             option = "--batch" if ".json" in Path(text).suffix else "--file"

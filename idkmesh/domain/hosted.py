@@ -1,5 +1,7 @@
 """What the ledger stores about a delegation that came from an issue on a forge."""
 
+from typing import NamedTuple
+
 from pydantic import Field
 
 from idkmesh.domain.codes import Role, Verdict
@@ -7,6 +9,25 @@ from idkmesh.domain.model import Commit, Model
 
 # The driver assumed for old records that have no `forge` field. The value is stored, so do not change it.
 ORIGINAL_FORGE = "github"
+
+
+class Terms(NamedTuple):
+    """How a forge names pull requests and issues, in text and in addresses."""
+
+    pull: str = "Pull request #"
+    issues_path: str = "issues"
+    not_closing: str = "issue"
+    """The words that, put between "Fix" and "#12", keep the forge from closing that issue."""
+
+    def pull_name(self, number: int) -> str:
+        return f"{self.pull}{number}"
+
+    def issue_url(self, repository_url: str, number: int) -> str:
+        return f"{repository_url}/{self.issues_path}/{number}"
+
+
+def terms_of(forge: str) -> Terms:
+    return Terms("Merge request !", "-/issues", "the issue") if forge == "gitlab" else Terms()
 
 
 class Hosted(Model):
@@ -23,6 +44,10 @@ class Hosted(Model):
     last_comment: int = Field(
         default=0, description="Among comments of the second `since`, only those with a higher id count."
     )
+
+    @property
+    def terms(self) -> Terms:
+        return terms_of(self.forge)
 
 
 class Actor(Model):

@@ -33,6 +33,10 @@ class RunLimits(Model):
     output: Bytes | None = None
 
 
+_STORED_PROTECTED = (".github/workflows/**", f"/{PROJECT_FILE}")
+_OTHER_FORGES_CI = (".gitea/workflows/**", ".forgejo/workflows/**", "/.gitlab-ci.yml", ".gitlab/ci/**")
+
+
 class ChangePolicy(Model):
     """The `[policy]` table: what a change may cost and touch."""
 
@@ -45,12 +49,20 @@ class ChangePolicy(Model):
     acceptance: Literal["auto", "off"] = Field(
         default="auto", description="Whether a model writes acceptance tests for tasks that change behaviour."
     )
-    protected: PathPatterns = (".github/workflows/**", f"/{PROJECT_FILE}")
+    protected: PathPatterns = _STORED_PROTECTED
     allowed: PathPatterns = ()
     known_failures: tuple[str, ...] = ()
     secrets_allowed_in: PathPatterns = ()
     max_changed_files: Annotated[int, Field(ge=1)] = 5000
     max_change_size: Bytes = 50 * 1024**2
+
+    @property
+    def protected_paths(self) -> tuple[str, ...]:
+        """The paths that a change may not touch. By default, they include every forge's CI files.
+
+        Those files are added here because a stored field's default must never change.
+        """
+        return self.protected + _OTHER_FORGES_CI * (self.protected == _STORED_PROTECTED)
 
 
 class Service(Model):

@@ -81,7 +81,7 @@ def evidence_report(d: Delegation) -> str:
 
 
 def pull_title(d: Delegation) -> str:
-    return closing_nothing(d.request.work.title)[:250]
+    return closing_nothing(d.request.work.title, d.source.hosted)[:250]
 
 
 def pull_section(d: Delegation, head: str, *, is_current: bool = True) -> str:

@@ -93,7 +93,8 @@ def shows_diff(d: Delegation) -> bool:
 
 
 def _summary(d: Delegation) -> str:
-    pull = f"Pull request #{d.publication.pull_request.number}" if d.publication else ""
+    hosted, published = d.source.hosted, d.publication
+    pull = hosted.terms.pull_name(published.pull_request.number) if hosted and published else ""
     if d.answer:
         return f"The agent's answer, unchecked:\n\n{block(d.answer, 30_000)}"
     if merge := d.merge:

@@ -22,6 +22,7 @@ PINS = {
     "nginx": Pin("nginx", "1.31.1", ""),
     "actionlint": Pin("actionlint", "1.7.12", ""),
     "shellcheck": Pin("shellcheck", "0.11.0", ""),
+    "gitea": Pin("gitea", "1.25.5", ""),
 }
 # PostgreSQL refuses to run as root.
 UNPRIVILEGED = {"user": "nobody"} if os.geteuid() == 0 else {}

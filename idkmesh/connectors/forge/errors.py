@@ -75,8 +75,8 @@ def http_error(forge: str, request: str, status: int, body: str) -> IdkmeshError
     reason = "no reason given"
     with suppress(ValueError, TypeError, KeyError, AttributeError):
         reply = json.loads(body)
-        details = (each.get("message") or each["code"] for each in reply.get("errors", ()))
-        reason = reply["message"]
+        reason = reply.get("message") or reply.get("error_description") or reply["error"]
+        details = (each.get("message") or each["code"] for each in reply.get("errors") or ())
         reason = ": ".join((reason, *details))
     return Rejected(forge, request, status, str(reason)[:300])
 

@@ -38,7 +38,7 @@ class Forge(Protocol):
     driver: ForgeSettings
     tracker: IssueTracker
     name: str
-    """OWNER/NAME, in lower case."""
+    """OWNER/NAME, in lower case. On a forge with nested groups, OWNER can contain slashes."""
 
     @property
     def url(self) -> str:
@@ -57,7 +57,7 @@ class Forge(Protocol):
     @property
     def push_repository(self) -> str:
         """Where new branches go: the connection's fork, or the repository itself."""
-        owner, _, name = self.name.partition("/")
+        owner, _, name = self.name.rpartition("/")
         return f"{self.driver.fork or owner}/{name}"
 
     @property

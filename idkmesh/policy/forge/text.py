@@ -7,13 +7,20 @@ description into a commit message.
 
 import re
 
+from idkmesh.domain.hosted import Hosted, Terms
+
 _JOINER = "\u2060"
 _KEYWORD = r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"
-_CLOSING = re.compile(
-    _KEYWORD
-    + r"(?=[\s:*_\[(<]{0,20}(?:(?:[\w.-]{1,100}/[\w.-]{1,100})?#|GH-|https?://\S{1,300}/(?:issues|pull)/)\d)",
+_GAP = r"[\s:*_\[(<]{0,20}"
+_REFERENCE = r"(?:(?:[\w./-]{1,300})?[#!]|GH-|https?://\S{1,300}/(?:issues|pulls?|work_items)/)\d"
+# Gitea also reopens issues. GitLab has more keywords, and allows the word "issue" before the number.
+_CLOSING = re.compile(rf"(?:{_KEYWORD}|\breopen(?:s|ed)?)(?={_GAP}{_REFERENCE})", re.I)
+_CLOSING_ANYWHERE = re.compile(
+    rf"({_KEYWORD}|\b(?:closing|fixing|resolving|(?:implement|reopen)(?:s|ed|ing)?))"
+    rf"(:? {{1,20}}issues?)?(?={_GAP}{_REFERENCE})",
     re.I,
 )
+_QUICK_ACTION = re.compile(r"^/(?=\w)", re.M)
 _ACTIVE = re.compile(r"@(?=\w)|/(?=idkmesh\b(?![./]))|<(?=!--)", re.I)
 # Control characters, and those that reorder or hide text.
 _INVISIBLE = re.compile(
@@ -29,21 +36,29 @@ def visible(markdown: str) -> str:
     return _CODE_OR_HIDDEN.sub(lambda found: found[1] or "", markdown.replace("\0", ""))
 
 
-def closing_nothing(words: str) -> str:
+def closing_nothing(words: str, hosted: Hosted | None = None) -> str:
     """Reword a title or commit message so that it closes no issue: "Fix #12" becomes "Fix issue #12"."""
-    return _CLOSING.sub(r"\g<0> issue", words)
+    if not hosted or hosted.terms.not_closing == Terms().not_closing:
+        return _CLOSING.sub(r"\g<0> issue", words)
+    return _CLOSING_ANYWHERE.sub(rf"\1 {hosted.terms.not_closing}", words)
+
+
+def without_quick_actions(text: str) -> str:
+    """Break up each line such as `/close`, which GitLab would run with the rights of whoever posts it."""
+    return _QUICK_ACTION.sub(f"/{_JOINER}", text)
 
 
 def closes(body: str, repository: str, issue: int) -> bool:
     """Whether a pull request's description has a closing keyword for that issue."""
     name = re.escape(repository)
-    reference = rf"(?:(?:{name})?#|GH-|https?://\S{{1,300}}/{name}/issues/){issue}\b"
+    reference = rf"(?:(?:{name})?#|GH-|https?://\S{{1,300}}/{name}/(?:-/)?issues/){issue}\b"
     return re.search(rf"{_KEYWORD}:?\s+{reference}", visible(body), re.I) is not None
 
 
 def _defused(text: str) -> str:
     text = _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
-    return _ACTIVE.sub(rf"\g<0>{_JOINER}", _CLOSING.sub(rf"\g<0>{_JOINER}", text))
+    text = _CLOSING_ANYWHERE.sub(rf"\1{_JOINER}\2", without_quick_actions(text))
+    return _ACTIVE.sub(rf"\g<0>{_JOINER}", text)
 
 
 def span(text: str, limit: int = 300) -> str:

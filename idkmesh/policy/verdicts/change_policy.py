@@ -19,7 +19,7 @@ def matching(patterns: Collection[str], paths: Iterable[str]) -> set[str]:
 def check_paths(
     findings: Findings, policy: ChangePolicy, paths: Collection[str], files: int, size: int
 ) -> None:
-    findings.note_any(Ground.PROTECTED_PATH, _protected(policy.protected, paths))
+    findings.note_any(Ground.PROTECTED_PATH, _protected(policy.protected_paths, paths))
     if policy.allowed:
         findings.note_any(Ground.PATH_NOT_ALLOWED, set(paths) - matching(policy.allowed, paths))
     if files > policy.max_changed_files:

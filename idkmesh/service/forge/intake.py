@@ -118,10 +118,8 @@ def require_unclaimed(sync: RepoSync, thread: Thread, text: IssueText | None) ->
         )
         raise Refused(message, FailureCode.CONFLICT)
     if text and text.open_pull_requests:
-        message = (
-            f"Pull request #{text.open_pull_requests[0]} is open for this issue. Close or unlink it first."
-        )
-        raise Refused(message, FailureCode.CONFLICT)
+        pull = sync.driver.terms.pull_name(text.open_pull_requests[0])
+        raise Refused(f"{pull} is open for this issue. Close or unlink it first.", FailureCode.CONFLICT)
 
 
 async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -> None:

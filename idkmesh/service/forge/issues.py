@@ -9,7 +9,7 @@ from pathlib import Path
 from idkmesh.connectors.forge import lookup
 from idkmesh.connectors.forge.driver import forge_connections
 from idkmesh.connectors.forge.errors import Rejected
-from idkmesh.connectors.forge.settings import REPOSITORY
+from idkmesh.connectors.forge.settings import NESTED_REPOSITORY
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation, Request
 from idkmesh.domain.errors import Refused, UsageError
@@ -35,13 +35,15 @@ async def sync_for(installation: Installation, folder: Path, name: str | None = 
     if not drivers:
         raise UsageError(
             f"There is no connection to a forge in {installation.home.config_file}. Add one, such as "
-            "[connections.github] "
-            'with `driver = "github"` and `secret = "env:GITHUB_TOKEN"`.'
+            '[connections.github] with `driver = "github"` and `secret = "env:GITHUB_TOKEN"`. '
+            "For Gitea, Forgejo or GitLab, see docs/forges.md."
         )
     watched = [(connection, each) for connection, driver in drivers.items() for each in driver.repositories]
     found: list[tuple[str, str]] = []
-    if name and re.fullmatch(REPOSITORY, name):
-        found = [(connection, name.lower()) for connection in drivers]
+    if name and re.fullmatch(NESTED_REPOSITORY, name):
+        found = [
+            (key, name.lower()) for key, each in drivers.items() if re.fullmatch(each.name_pattern, name)
+        ]
     elif name:
         found = await lookup.match_urls(installation.registry.host, [name], drivers)
     else:
@@ -78,8 +80,8 @@ async def one(
     installation: Installation, folder: Path, text: str, connection: str | None = None
 ) -> NamedIssue:
     """Look up the issue that `text` names, as a number, OWNER/NAME#NUMBER or a URL."""
-    found = re.fullmatch(rf"({REPOSITORY}(?=#))?#?{_NUMBER}", text.strip()) or re.fullmatch(
-        rf"(https?://\S+)/(?:issues|pull)/{_NUMBER}/?(?:[?#]\S*)?", text.strip()
+    found = re.fullmatch(rf"({NESTED_REPOSITORY}(?=#))?#?{_NUMBER}", text.strip()) or re.fullmatch(
+        rf"(https?://\S+)/(?:issues|work_items|pulls?)/{_NUMBER}/?(?:[?#]\S*)?", text.strip()
     )
     if not found:
         raise UsageError("--issue takes a number, OWNER/NAME#NUMBER or an issue's URL.")

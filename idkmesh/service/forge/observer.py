@@ -140,6 +140,8 @@ async def _request_of_review(
 ) -> DecisionRequest:
     assert d.publication
     pull = d.publication.pull_request
+    if not reviews[-1].commit:
+        raise Refused(f"the forge does not say which commit it is about; comment `/idkmesh {action}` instead")
     if reviews[-1].commit != pull.head_sha or (
         action is Action.APPROVE and not pull_requests.head_is_current_candidate(d)
     ):
