@@ -31,7 +31,7 @@ def list_all(
     ] = None,
     repository: RepositoryFilter = None,
     search: Annotated[
-        str | None, typer.Option(metavar="WORDS", help="Only those with all these words in the title or id.")
+        str | None, typer.Option(metavar="WORDS", help="Only those with all these words in the task or id.")
     ] = None,
     json: Json = False,
 ) -> None:

@@ -80,6 +80,19 @@ def written_by_agent(closing_words: str | None, committed: str | None = None) ->
     return committed or (words if is_subject and len(subject) > 8 and body[:1] in ("", "\n") else None)
 
 
+def without_message(closing_words: str) -> str:
+    """The closing words without the block that the agent marked as its commit message."""
+    return _BLOCK.sub("", closing_words.replace("\r\n", "\n"), count=1).strip()
+
+
+def writing_run(d: Delegation, run: Run) -> Run:
+    """The run whose agent wrote this run's commit. It is an earlier one if the commit was moved or handed in again."""
+    if not run.dispatch.is_submission:
+        return run
+    lines = (run.commit_message or "").split("\n")
+    return next((each for each in d.runs if f"{_RUN_TRAILER}{each.id}" in lines), run)
+
+
 def _harmless(words: str, closes: Sequence[str]) -> str:
     # Invisible characters go first, so that none can hide a keyword from the rules below.
     words = "\n".join(words[:MAX_CHARACTERS].splitlines())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from idkmesh.domain.codes import BlockReason, FailureCode
 from idkmesh.domain.delegation import Run
+from idkmesh.policy.commit_message import without_message
 
 HOW_TO_END = (
     "If the task needs no change or is not one change, change nothing, and begin your closing words with "
@@ -38,7 +39,7 @@ def declared(words: str | None) -> BlockReason | None:
 
 def explained(words: str | None) -> BlockReason | None:
     """Why an agent that changed nothing did so. None if it said nothing, or only claimed to have done the task."""
-    if not words:
+    if not (words := without_message(words or "")):
         return None
     found = ((re.search(phrase, words, re.I), reason) for reason, phrase in _PHRASES.items())
     if mentions := [(match.start(), reason) for match, reason in found if match]:

@@ -22,6 +22,7 @@ from idkmesh.domain.review import Review
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
 from idkmesh.policy import endings
+from idkmesh.policy.commit_message import without_message, writing_run
 from idkmesh.presentation import acceptance, plans
 from idkmesh.presentation.runs import number_of, superseded
 
@@ -124,7 +125,7 @@ def evidence_of(delegation: Delegation, *, is_public: bool = False) -> Evidence:
             superseded=replaced,
             summary=summary,
             diff=diff,
-            claim=run.summary if run else None,
+            claim=_claim(delegation, run) if run else None,
             attempts=attempts,
             writer_runs=writer_runs,
             cost_usd=delegation.cost_usd,
@@ -155,7 +156,7 @@ def evidence_of(delegation: Delegation, *, is_public: bool = False) -> Evidence:
             f"{acceptance.failing_output(result)}\n\n{result.failing_output}".strip(), _OUTPUT_BYTES
         ),
         diff=diff,
-        claim=run.summary,
+        claim=_claim(delegation, run),
         attempts=attempts,
         writer_runs=writer_runs,
         cost_usd=delegation.cost_usd,
@@ -206,6 +207,11 @@ def _attention(result: VerificationResult) -> list[Item]:
         if lines or edits or concern.ground is not Ground.TESTS_EDITED:
             items.append(Item(summary=concern.summary, lines=lines, edits=edits))
     return items
+
+
+def _claim(delegation: Delegation, run: Run) -> str | None:
+    """The closing words of the agent that made the candidate. Its commit message is shown apart from them."""
+    return without_message(writing_run(delegation, run).summary or "") or None
 
 
 def _unmet_requests(delegation: Delegation, run: Run) -> list[Item]:

@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from idkmesh.domain.codes import Action, Verdict
 from idkmesh.domain.hosted import Hosted
+from idkmesh.domain.signed import Submission
 from idkmesh.domain.work import work_from
 from idkmesh.policy.commit_message import closed_by, message_for, written_by_agent
 from idkmesh.policy.forge.text import closes
-from tests.support.lifecycle import DelegationDriver
+from idkmesh.presentation.evidence import evidence_of
+from tests.support.lifecycle import DelegationDriver, bundle
 
 TRAILER = "\n\nIdkmesh-Run: task-r1\n"
 
@@ -123,3 +126,17 @@ def test_a_revision_with_no_message_keeps_the_earlier_one():
     revision = CLOSING.model_copy(update={"run": "task-r2", "earlier_message": earlier})
     assert message_for(revision) == earlier.replace("r1", "r2")
     assert message_for(revision, "Add -es and -ies").startswith("Add -es and -ies\n")
+
+
+@pytest.mark.parametrize(("message", "claim"), [(f"Fix it{TRAILER}", "This is a guess."), ("By hand", None)])
+def test_the_claim_leaves_out_the_commit_message_and_follows_a_moved_commit(message, claim):
+    driver = DelegationDriver()
+    driver.attempt(Verdict.PASSED)
+    driver.d.runs[0].summary = "```commit\nFix it\n```\n\nThis is a guess."
+    assert evidence_of(driver.d).claim == "This is a guess."
+
+    driver.decide(Action.SUBMIT, submission=Submission(base="1" * 40, work=bundle("moved")))
+    driver.discover()
+    moved = driver.d.runs[1]
+    moved.manifest = moved.manifest.model_copy(update={"message": message})
+    assert evidence_of(driver.d).claim == claim

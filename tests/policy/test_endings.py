@@ -23,6 +23,7 @@ from tests.support.lifecycle import DelegationDriver
         ("The file that you name does not exist.", BlockReason.NO_CHANGE, False),
         ("I have not fixed it: the API key is missing.", BlockReason.NO_CHANGE, False),
         ("Done. All tests pass.", None, False),
+        ("```commit\nRefuse a key that is too large\n```\n\nDone.", None, False),
         (None, None, False),
     ],
 )

@@ -41,7 +41,7 @@ def list_delegations(
     repository: Annotated[str | None, Query(max_length=4096)] = None,
     search: Annotated[
         str | None,
-        Query(max_length=200, description="Words that the title or id must all have, in any order."),
+        Query(max_length=200, description="Words that the task or id must all have, in any order."),
     ] = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     cursor: Annotated[int | None, Query(ge=1, le=2**53, description="The last `next_cursor`.")] = None,

@@ -92,3 +92,16 @@ def test_a_program_that_does_not_speak_the_protocol_is_named_as_the_cause(shared
     run = shared_mesh.get(shared_mesh.run(code=3)["id"]).runs[0]
     assert run.failure == "tool_failure"
     assert "! The program exited without speaking the Agent Client Protocol" in run.failure_detail
+
+
+@pytest.mark.long
+def test_a_question_keeps_its_conversation_and_is_answered_in_the_run_that_took_a_message(shared_mesh):
+    mesh = shared_mesh
+    mesh.configure(agent(mesh, "grep -q Blue $PROMPTS || sleep 600; echo Blue it is."))
+    name = mesh.start("--ask", task="Which colour?")
+    eventually(lambda: "> execute script" in mesh.cli("logs", name, code=None).stdout)
+    mesh.cli("tell", name, "Blue.")
+    d = mesh.wait_until_idle(name)
+
+    assert (d.answer, len(d.runs), d.messages[0].run) == ("Blue it is.", 1, d.runs[0].id)
+    assert d.runs[0].conversation
