@@ -39,6 +39,7 @@ BUILT_IN: Mapping[str, str] = {
     "gemini": "idkmesh.connectors.models.drivers:Gemini",
     **dict.fromkeys(PRESETS, "idkmesh.connectors.presets.driver:PresetDriver"),
     "github": "idkmesh.connectors.github.driver:GitHubDriver",
+    "gitlab": "idkmesh.connectors.gitlab.driver:GitLabDriver",
     "jules": "idkmesh.connectors.jules.driver:JulesDriver",
     "remote": "idkmesh.connectors.remote.driver:RemoteDriver",
 }

@@ -152,7 +152,8 @@ class RestApi:
             listed = self._parse(f"GET {path}", list[Any], reply, if_null=[])
             yield [parse_reply(self.session.driver.title, f"GET {path}", shape, each) for each in listed]
             total = reply.headers.get("x-total-count", "")
-            has_more = total.isdecimal() and int(total) > number * size
+            # GitLab drops what the token may not see after paging, so even an empty page can have a next one.
+            has_more = reply.headers.get("x-next-page") or (total.isdecimal() and int(total) > number * size)
             if not has_more and not (listed and 'rel="next"' in reply.headers.get("link", "")):
                 return
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import datetime, timedelta
 from typing import Annotated, ClassVar, Literal
 from urllib.parse import urlsplit
 
@@ -31,6 +32,8 @@ class ForgeSettings(Driver):
     """A regular expression, without groups, for a repository's whole name."""
     page_size: ClassVar[tuple[str, int]] = ("per_page", 100)
     """The query parameter that sets the length of a list's pages, and the largest value that the forge allows."""
+    update_lag_seconds: ClassVar[int] = 0
+    """For this long after an issue's `updated_at`, a new label or comment may leave that time unchanged."""
 
     secret: SecretReference
     base_url: BaseUrl
@@ -70,6 +73,11 @@ class ForgeSettings(Driver):
     def web_url(self) -> str:
         """The address under which a repository's pages are at /OWNER/NAME, in lower case."""
         raise NotImplementedError
+
+    def earliest_update_for(self, time: str) -> str:
+        """The earliest `updated_at` that an issue can have if it got a label or comment at `time` or later."""
+        lag = timedelta(seconds=self.update_lag_seconds)
+        return time and (datetime.fromisoformat(time) - lag).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def name_in(self, url: str) -> str | None:
         """OWNER/NAME, if this git remote or web address is on the forge's host."""

@@ -1,0 +1,1 @@
+"""The driver for GitLab: issues, merge requests and pipelines, through its REST API."""
