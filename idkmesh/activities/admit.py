@@ -10,7 +10,7 @@ from idkmesh import verification
 from idkmesh.activities.control import ControlActivities
 from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.registry import Registry
-from idkmesh.domain.codes import FailureCode, Rejection
+from idkmesh.domain.codes import BlockReason, FailureCode, Rejection
 from idkmesh.domain.connection import ConnectionProfile, Fault
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, UsageError
@@ -136,6 +136,16 @@ class AdmitActivities(ControlActivities):
             await _share_result(registry.host, await asyncio.to_thread(self.ledger.get, d.request.after))
         if parts := merges.parts_to_merge(d):
             return await self._merge(d, parts, registry)
+        if hosted := d.source.hosted:
+            from idkmesh.connectors.forge.permissions import (
+                obstacle_to_run,
+            )  # Forge clients are slow to load.
+
+            if why := await obstacle_to_run(registry, hosted, is_question=d.request.work.is_question):
+                blocked = Blocked(
+                    reason=BlockReason.FORGE_PERMISSION_MISSING, detail=f"No agent was started. {why}"
+                )
+                return await self.record_if_unchanged(d, blocked)
         faults = await faults_for(d, registry)
         early, asked = await _early_baseline(d, registry.host), (d.source, d.policy)
 

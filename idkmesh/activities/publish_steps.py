@@ -11,7 +11,7 @@ from idkmesh.activities.control import ControlActivities
 from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.forge import large_files
 from idkmesh.connectors.forge.candidates import starting_branch
-from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.forge.clone import Clone, WorkflowRefused
 from idkmesh.connectors.forge.errors import MalformedReply, Unavailable, is_temporary
 from idkmesh.connectors.forge.lookup import forge_of
 from idkmesh.connectors.forge.protocol import Forge
@@ -35,6 +35,10 @@ _LONGEST_PAUSE = timedelta(minutes=5)
 log = logging.getLogger(__name__)
 
 
+class _BaseOutdated(Refused):
+    """The change cannot be pushed on its present base, but can be once it is moved."""
+
+
 async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
     """Publish the candidate, or block the delegation with the reason. After a temporary error, return when to retry."""
     assert d.source.hosted
@@ -51,7 +55,10 @@ async def publish(control: ControlActivities, d: Delegation) -> datetime | None:
         if is_temporary(error) and not isinstance(error, MalformedReply):
             log.warning("%s is not published yet: %s", d.id, error)
             return _retry_time(d, error)
-        events = [e.Blocked(reason=BlockReason.BRANCH_NOT_MADE, detail=f"It could not be published: {error}")]
+        reason = (
+            BlockReason.BASE_OUTDATED if isinstance(error, _BaseOutdated) else BlockReason.BRANCH_NOT_MADE
+        )
+        events = [e.Blocked(reason=reason, detail=f"It could not be published: {error}")]
     else:
         events = [e.Published(publication=published)]
         if d.approval and published.candidate == publisher.commit:
@@ -152,11 +159,22 @@ class _Publisher:
                 FailureCode.CONFLICT,
             )
         commit = await load_bundle(self._forge.host, source, self._candidate)
-        head = await publishing.on_top_of(self._mirror, commit, source.base, parent, self._reworded)
+        head = await publishing.on_top_of(
+            self._mirror, commit, source.base, parent, self._reworded, source.author
+        )
         await self._record_intent(branch, head)
         await large_files.upload(self._forge, self._mirror, source.base, head, name)
         await self._require_still_due()
-        if not await clone.push(self._mirror, head, name, branch):
+        try:
+            is_pushed = await clone.push(self._mirror, head, name, branch)
+        except WorkflowRefused as refusal:
+            if await clone.fetch_branch(self._target) == source.base:
+                raise Refused(f"{refusal} Grant that permission, then retry.", refusal.code) from None
+            remedy = (
+                f"{self._target} has moved on, so `refresh` can move the change there and verify it again."
+            )
+            raise _BaseOutdated(f"{refusal} {remedy}", refusal.code) from None
+        if not is_pushed:
             raise Refused(
                 f"somebody has pushed to {branch}, and their commits are kept.", FailureCode.CONFLICT
             )

@@ -33,6 +33,13 @@ class Attachment(Model):
         return self.media_type in _IMAGES
 
 
+class MissingImage(Model):
+    """An image in an issue's text that could not be attached."""
+
+    url: str
+    why: str
+
+
 def media_type_of(content: bytes) -> str:
     """An image's type, going by its content, since a file's name may be wrong."""
     return next((kind for kind, start in _IMAGES.items() if start.match(content)), "application/octet-stream")

@@ -161,6 +161,8 @@ class BlockReason(StrEnum):
     STEP_BLOCKED = "step_blocked"
     PREDECESSOR_CLOSED = "predecessor_closed"
     BRANCH_NOT_MADE = "branch_not_made"
+    BASE_OUTDATED = "base_outdated"
+    FORGE_PERMISSION_MISSING = "forge_permission_missing"
     HEAD_UNREADABLE = "head_unreadable"
     MERGED_MEANWHILE = "merged_meanwhile"
     UNSIGNED_CANCELLATION = "unsigned_cancellation"

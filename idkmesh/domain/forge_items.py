@@ -10,6 +10,11 @@ from typing import Literal
 from idkmesh.domain.hosted import PullRequest
 from idkmesh.domain.model import Commit, Model
 
+MAX_LOG_BYTES = 2 * 1024**2
+
+Purpose = Literal["report", "publish", "read_ci"]
+"""What idkmesh needs permissions for: labels and the status comment, pull requests, or noticing failed CI."""
+
 
 class RepositoryPermission(StrEnum):
     """What a user may do in a repository. Read access counts as none, since anyone can read a public one."""
@@ -126,3 +131,21 @@ class CiResult(Model):
     """`other` is a job that is still running, or was skipped or cancelled."""
     summary: str = ""
     reported_at: str = ""
+    job: str = ""
+    """The driver's own name for this run of the job, by which it finds the job's details."""
+
+
+class Annotation(Model):
+    """An error message that a CI job reported apart from its log. `path` is empty if it is about no file."""
+
+    path: str = ""
+    line: int | None = None
+    message: str
+
+
+class CiDetails(Model):
+    """What a failed CI job said. None of it is trusted."""
+
+    annotations: tuple[Annotation, ...] = ()
+    log: str = ""
+    """The raw log, or its last `MAX_LOG_BYTES`."""

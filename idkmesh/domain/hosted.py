@@ -36,6 +36,7 @@ class Hosted(Model):
     connection: str
     name: str = Field(description="OWNER/NAME, in lower case.")
     forge: str = Field(default=ORIGINAL_FORGE, description="The connection's driver.")
+    repository_id: int | None = Field(default=None, description="The forge's id, which survives a rename.")
     drafts: bool = Field(default=False, description="A verified candidate is published before approval.")
     since: str = Field(
         default="",

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from idkmesh.domain.attachments import Attachment
+from idkmesh.domain.attachments import Attachment, MissingImage
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.hosted import Hosted
@@ -56,6 +56,7 @@ class WorkUnit(Model):
     issue: int | None = None
     is_question: bool = Field(default=False, description="The agent answers in words, and changes nothing.")
     attachments: tuple[Attachment, ...] = ()
+    missing_images: tuple[MissingImage, ...] = ()
     source: Source | None = Field(
         default=None, description="The repository and base commit. None in a preview."
     )

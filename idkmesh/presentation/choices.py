@@ -70,6 +70,7 @@ _NEEDS: Mapping[str | None, Need] = {
         "Its revision was cancelled", "Approve, revise or reject", "approve"
     ),
     BlockReason.PREDECESSOR_CLOSED: Need("What it builds on is closed", "Close it", "reject"),
+    BlockReason.BASE_OUTDATED: Need("Its base is too old to push", "Move it to the current base", "move"),
     BlockReason.HEAD_UNREADABLE: Need("Its pull request cannot be read", "Close it", "reject"),
 }
 WANTED_ORDER = (*dict.fromkeys(need.wanted for need in _NEEDS.values()), _FIX)
@@ -107,7 +108,10 @@ def choices(d: Delegation, merge: MergePreview | None = None) -> dict[Choosable,
         "go_back": can_decide and earlier and not can_take_earlier,
         "remake": d.is_on_local_branch and (merge.deleted_branch or merge.is_unsigned),
         "move": Action.REFRESH in possible
-        and (merge.needs_refresh or (d.source.hosted and d.reason == BlockReason.BRANCH_NOT_MADE)),
+        and (
+            merge.needs_refresh
+            or (d.source.hosted and d.reason in (BlockReason.BRANCH_NOT_MADE, BlockReason.BASE_OUTDATED))
+        ),
     }
     likeliest = need_of(d.reason).choice if d.state in NEEDS_A_PERSON or d.keeps_candidate else None
     if d.waits_for_steps:

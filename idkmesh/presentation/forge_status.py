@@ -39,6 +39,8 @@ _PUBLIC_REASONS = (
         BlockReason.PLAN_PENDING,
         BlockReason.DETERMINISTIC,
         BlockReason.BRANCH_NOT_MADE,
+        BlockReason.BASE_OUTDATED,
+        BlockReason.FORGE_PERMISSION_MISSING,
         BlockReason.HEAD_UNREADABLE,
     ),
     *endings.REASONS,
@@ -116,6 +118,11 @@ def _summary(d: Delegation) -> str:
     return pull and f"See {pull.lower()}."
 
 
+def _missing_images(d: Delegation) -> str:
+    listed = bullets(f"{span(each.url)}: {span(each.why)}" for each in d.request.work.missing_images)
+    return listed and f"**The agent does not get these images**\n\n{listed}"
+
+
 def _headline(d: Delegation) -> str:
     proof = proof_of(d, d.candidate_run) if d.state is State.AWAITING_HUMAN_DECISION else None
     if proof is ProofLevel.NONE:
@@ -154,6 +161,7 @@ def status_comment(d: Delegation, marker: Marker, refused: Sequence[Ignored], di
         _refusal(marker),
         *notes,
         _summary(d),
+        _missing_images(d),
         evidence_report(d) if is_idle else "",
         checklist(d),
         _commit_message(d),

@@ -6,7 +6,7 @@
         repo.open_issue("Fix the value").label("idkmesh")
 
 People act through the objects of github_world.py. Programs use `hub.base_url` and `repo.clone_url`, with
-`hub.token`. `hub.requests` lists their calls; `fail`, `lose_replies` and `limit` make things go wrong.
+`hub.token`. `hub.requests` lists their calls; `fail`, `lose_replies`, `limit` and `denied` make things go wrong.
 """
 
 import base64
@@ -32,8 +32,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import jwt
 
+from tests.support import github_access as access
 from tests.support import github_shapes as shapes
-from tests.support.github_routes import ROUTES, Problem
+from tests.support.github_routes import ROUTES, Problem, Raw
 from tests.support.github_world import MAINTAINER, Repo
 from tests.support.mesh import toml_table
 from tests.support.repos import make_repo
@@ -55,6 +56,7 @@ class Call:
     status: int = 0
     repo: Repo | None = field(default=None, repr=False)
     reply: object = field(default=None, repr=False)
+    has_credentials: bool = False
 
     @property
     def json(self):
@@ -66,7 +68,8 @@ class Call:
 
     @property
     def is_write(self):
-        return self.method != "GET" and not self.path.endswith(("/graphql", "upload-pack", "/access_tokens"))
+        reads = ("/graphql", "/markdown", "upload-pack", "/access_tokens")
+        return self.method != "GET" and not self.path.endswith(reads)
 
     def __str__(self):
         return f"{self.method} {self.path}"
@@ -101,6 +104,9 @@ class FakeGitHub:
         self.token_file.write_text(self.token)
         self.app_key = None
         """The App's public key, once a test has made one."""
+        self.denied = set()
+        """The permissions that every token lacks. See github_access.py."""
+        self.former_names, self.files, self.redirects = {}, {}, {}
         self.repos, self.requests, self.deliveries, self.new_id = {}, [], 0, itertools.count(1000).__next__
         self._users, self._faults, self._hook, self._limit, self._clock = {}, [], None, None, 0
         self._server = _server_on_unused_port(type("Handler", (_Handler,), {"hub": self}))
@@ -120,6 +126,7 @@ class FakeGitHub:
 
     def create(self, name, content):
         origin = content if isinstance(content, Path) else make_repo(self.folder / "first" / name, content)
+        self.former_names.pop(name.lower(), None)
         self.repos[name] = Repo(self, name, origin)
         return self.repos[name]
 
@@ -159,6 +166,26 @@ class FakeGitHub:
         """Deliver webhooks to this loopback URL; `copies` says how often the nth one arrives."""
         assert urlsplit(url).hostname == "127.0.0.1"
         self._hook = (urlsplit(url), secret, copies)
+
+    def store(self, content):
+        """Put a file into storage. Returns its signed address, which needs no token."""
+        self.files[name := str(uuid.uuid4())] = content
+        return f"{self.url}/storage/user/1/files/{name}?signature={name[:8]}"
+
+    def upload(self, content, leads_to=None):
+        """Drop a file into an issue's editor. Returns the address that the editor inserts."""
+        path = f"/user-attachments/assets/{uuid.uuid4()}"
+        self.redirects[path] = leads_to or self.store(content)
+        return self.url + path
+
+    def _file(self, call):
+        """The website serves uploads only to classic tokens, as it does for a private repository."""
+        name = call.path.rpartition("/")[2]
+        if call.path in self.redirects and call.login and not call.login.endswith("[bot]"):
+            return 302, {"Location": self.redirects[call.path]}, b""
+        if name in self.files and call.query.get("signature") == name[:8]:
+            return 200, {"Content-Type": "application/octet-stream"}, self.files[name]
+        raise Problem(404, "Not Found")
 
     def user_id(self, login):
         return self._users.setdefault(login, len(self._users) + 1)
@@ -220,12 +247,14 @@ class FakeGitHub:
         """Status, headers and body; None for a lost reply."""
         call.login = self._login_of(headers.get("Authorization", ""))
         fault = call.login and next(filter(None, (each(call) for each in self._faults)), None)
+        call.has_credentials = "Authorization" in headers
+        is_file = call.path.startswith(("/user-attachments/", "/storage/"))
         try:
-            if not call.login:
+            if not call.login and not is_file:
                 raise Problem(401, "Bad credentials")
             if isinstance(fault, int):
                 raise Problem(fault, "Server Error" if fault >= 500 else "Refused")
-            reply = self._git(call, headers) if call.is_git else self._api(call, headers)
+            reply = self._file(call) if is_file else (self._git if call.is_git else self._api)(call, headers)
         except Problem as problem:
             call.reply = problem.body
             reply = problem.status, {"WWW-Authenticate": "Basic"}, json.dumps(problem.body).encode()
@@ -246,12 +275,24 @@ class FakeGitHub:
                 words = "You have exceeded a secondary rate limit"
             return status, reply_headers, json.dumps(Problem(status, words).body).encode()
         path = re.sub("^/api(/v3)?", "", call.path)
+        if (found := re.fullmatch("/repos/([^/]+/[^/]+)(.*)", path)) and found[
+            1
+        ].lower() in self.former_names:
+            moved = f"{self.base_url}/repositories/{self.former_names[found[1].lower()].id}{found[2]}"
+            location = {"Location": f"{moved}?{urlencode(call.query)}".rstrip("?")}
+            return 301 if call.method == "GET" else 307, location, b'{"message": "Moved Permanently"}'
+        if found := re.fullmatch(r"/repositories/(\d+)(.*)", path):
+            names = [name for name, repo in self.repos.items() if repo.id == int(found[1])]
+            path = f"/repos/{names[0]}{found[2]}" if names else path
         for method, pattern, template, status, answer in ROUTES:
             if method == call.method and (match := pattern.fullmatch(path)):
                 call.template, parts = template, match.groups()
                 if template.startswith("/repos/"):
                     call.repo, parts = self.find("/".join(parts[:2])), parts[2:]
-                call.reply, reply_headers = self._page(call, answer(call, *parts))
+                access.require_permission(call)
+                if isinstance(reply := answer(call, *parts), Raw):
+                    return status, reply.headers, reply.body
+                call.reply, reply_headers = self._page(call, reply)
                 body = json.dumps(call.reply).encode()
                 reply_headers["ETag"] = f'W/"{hashlib.sha256(body).hexdigest()}"'
                 unchanged = method == "GET" and headers.get("If-None-Match") == reply_headers["ETag"]
@@ -269,6 +310,10 @@ class FakeGitHub:
         raise Problem(404, "Not Found")
 
     def _page(self, call, reply):
+        if call.method == "GET" and isinstance(reply, dict) and "total_count" in reply:
+            (key,) = (key for key, value in reply.items() if isinstance(value, list))
+            listed, more = self._page(call, reply[key])
+            return reply | {key: listed}, more
         if call.method != "GET" or not isinstance(reply, list):
             return reply, {}
         size, page = min(int(call.query.get("per_page", 30)), 100), int(call.query.get("page", 1))
@@ -290,10 +335,12 @@ class FakeGitHub:
 
     def _git(self, call, headers):
         name, _, rest = call.path[1:].partition(".git/")
+        if moved := self.former_names.get(name.lower()):
+            return 301, {"Location": f"{moved.clone_url}/{rest}?{urlencode(call.query)}"}, b""
         repo = self.find(name)
         if rest.startswith("info/lfs/"):
             return self._lfs(call, repo, rest.rpartition("/")[2])
-        cgi = {
+        cgi = access.git_environment(call) | {
             "PATH": os.environ["PATH"],
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_PROJECT_ROOT": str(self.folder),
@@ -310,7 +357,11 @@ class FakeGitHub:
         reply_headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         if rest == "git-receive-pack":
             repo.pushed(call.login)
-        return int(reply_headers.pop("Status", "200")[:3]), reply_headers, body
+        return (
+            int(reply_headers.pop("Status", "200")[:3]),
+            reply_headers,
+            access.in_githubs_words(body) if rest == "git-receive-pack" else body,
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):

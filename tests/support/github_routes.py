@@ -1,6 +1,7 @@
 """The calls that the fake GitHub answers. Paths are written as in GitHub's own description."""
 
 import re
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from tests.support import github_shapes as shapes
@@ -19,6 +20,13 @@ class Problem(Exception):
         self.status = status
         self.body = {"message": message, "documentation_url": "https://docs.github.com/rest"}
         self.body |= {"status": str(status)} | ({"errors": [error]} if error else {})
+
+
+class Raw(NamedTuple):
+    """A reply that is not JSON."""
+
+    headers: dict
+    body: bytes = b""
 
 
 def route(method, template, status=200):
@@ -64,8 +72,22 @@ def _(call):
 
 route("GET", "/app")(lambda call: shapes.app(call.hub))
 route("GET", R + "/installation")(lambda call: shapes.installation(call.repo))
-route("POST", "/app/installations/{installation_id}/access_tokens", 201)(lambda call, _: call.hub.app_token())
+route("GET", "/users/{username}")(lambda call, name: shapes.whole_user(call.hub, unquote(name)))
 route("GET", R)(lambda call: shapes.repository(call.repo))
+
+
+@route("POST", "/app/installations/{installation_id}/access_tokens", 201)
+def _(call, _):
+    if not {*call.json.get("repositories", ())} <= {name.split("/")[1] for name in call.hub.repos}:
+        raise Problem(422, "There is at least one repository that does not exist or is not accessible.")
+    return call.hub.app_token()
+
+
+@route("POST", "/markdown")
+def _(call):
+    path = call.json["text"].removeprefix(f"![]({call.hub.url}").removesuffix(")")
+    source = call.hub.redirects.get(path, call.hub.url + path)
+    return Raw({"Content-Type": "text/html"}, f'<p><img src="{source}" alt=""></p>'.encode())
 
 
 @route("GET", R + "/collaborators/{username}/permission")
@@ -91,7 +113,11 @@ def _(call, number):
     return shapes.issue(_found(call.repo.issues, number))
 
 
-route("POST", R + "/issues", 201)(lambda call: shapes.issue(call.repo.open_issue(**call.json, by=call.login)))
+@route("POST", R + "/issues", 201)
+def _(call):
+    if "title" not in call.json:
+        raise Problem(422, 'Invalid request.\n\n"title" wasn\'t supplied.')
+    return shapes.issue(call.repo.open_issue(**call.json, by=call.login))
 
 
 @route("PATCH", R + "/issues/{issue_number}")
@@ -219,6 +245,8 @@ def _(call):
 
 @route("POST", R + "/statuses/{sha}", 201)
 def _(call, sha):
+    if not sha.strip("0"):
+        raise Problem(422, f"No commit found for SHA: {sha}")
     if len(call.json.get("description") or "") > 140:
         raise _invalid("Status", "description is too long (maximum is 140 characters)")
     return shapes.status(call.repo, call.repo.set_status(sha, **call.json, by=call.login))
@@ -226,11 +254,33 @@ def _(call, sha):
 
 route("GET", R + "/commits/{ref}/status")(lambda call, sha: shapes.combined_status(call.repo, sha))
 route("GET", R + "/commits/{ref}/check-runs")(lambda call, sha: shapes.check_runs(call.repo, sha))
+route("GET", R + "/actions/runs")(lambda call: shapes.workflow_runs(call.repo, call.query.get("head_sha")))
+route("GET", R + "/actions/runs/{run_id}/jobs")(
+    lambda call, number: shapes.jobs(call.repo, _check(call, number))
+)
+
+
+def _check(call, number):
+    return _found({each["id"]: each for runs in call.repo.check_runs.values() for each in runs}, number)
+
+
+@route("GET", R + "/check-runs/{check_run_id}/annotations")
+def _(call, number):
+    return [shapes.annotation(*each) for each in _check(call, number)["annotations"]]
+
+
+@route("GET", R + "/actions/jobs/{job_id}/logs", 302)
+def _(call, number):
+    if (log := _check(call, number)["log"]) is None:
+        raise Problem(404, "Not Found")
+    return Raw({"Location": call.hub.store(log.encode())})
 
 
 @route("POST", "/graphql")
 def _(call):
-    """The one query that idkmesh asks: an issue's text, its last edits and its open pull requests."""
+    """The queries that idkmesh asks: who it is, and an issue's text, last edits and open pull requests."""
+    if "viewer" in call.json["query"]:
+        return {"data": {"viewer": {"login": call.login, "databaseId": call.hub.user_id(call.login)}}}
     request = call.json["variables"]
     repo = call.hub.find(f"{request['owner']}/{request['name']}")
     issue = repo.issues[request["number"]]

@@ -205,12 +205,57 @@ def check_runs(repo, sha):
         return _node(item["id"]) | {
             **{name: item[name] for name in ("name", "conclusion")},
             **dict.fromkeys(["url", "html_url", "details_url"], repo.html_url),
-            **dict.fromkeys(["external_id", "check_suite", "app", "started_at", "completed_at"]),
+            **dict.fromkeys(["external_id", "check_suite", "started_at", "completed_at"]),
+            "app": None if item["log"] is None else app(repo.hub) | {"slug": "github-actions"},
             "head_sha": sha,
             "status": "completed" if item["conclusion"] else "in_progress",
-            "output": output | {"annotations_count": 0, "annotations_url": repo.url},
+            "output": output | {"annotations_count": len(item["annotations"]), "annotations_url": repo.url},
             "pull_requests": [],
         }
 
     latest = {each["name"]: each for each in repo.check_runs[sha]}.values()
     return {"total_count": len(latest), "check_runs": list(map(shape, latest))}
+
+
+def annotation(path, line, message):
+    place = {"path": path, "start_line": line, "end_line": line, "blob_href": ""}
+    unset = dict.fromkeys(["start_column", "end_column", "title", "raw_details"])
+    return place | unset | {"annotation_level": "failure", "message": message}
+
+
+def _of_job(repo, item):
+    status = "completed" if item["conclusion"] else "in_progress"
+    outcome = {"status": status, "conclusion": item["conclusion"], "name": item["name"]}
+    links = {"url": repo.url, "html_url": repo.html_url, "head_sha": item["sha"], "head_branch": None}
+    return _node(item["id"]) | outcome | links | {"created_at": LONG_AGO}
+
+
+def workflow_runs(repo, sha):
+    """Each job has a workflow run of its own, with the same id."""
+    names = [each["name"] for each in repo.check_runs[sha]]
+    runs = [
+        _of_job(repo, item)
+        | _links(repo.url, "jobs logs check_suite cancel rerun artifacts workflow")
+        | {
+            "workflow_id": names.index(item["name"]),
+            "event": "pull_request",
+            "run_number": 1,
+            "path": "ci.yml",
+        }
+        | {"updated_at": LONG_AGO, "display_title": "CI", "pull_requests": [], "head_commit": None}
+        | dict.fromkeys(["repository", "head_repository"], repository(repo))
+        for item in reversed(repo.check_runs[sha])
+        if item["log"] is not None
+    ]
+    return {"total_count": len(runs), "workflow_runs": runs}
+
+
+def jobs(repo, item):
+    runner = dict.fromkeys(
+        ["runner_id", "runner_name", "runner_group_id", "runner_group_name", "completed_at"]
+    )
+    rest = {"run_id": item["id"], "started_at": LONG_AGO, "labels": [], "workflow_name": "CI"}
+    return {
+        "total_count": 1,
+        "jobs": [_of_job(repo, item) | _links(repo.url, "run check_run") | runner | rest],
+    }

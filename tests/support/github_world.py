@@ -264,6 +264,16 @@ class Repo:
         self.hub.repos[made.name] = made
         return made
 
+    @_atomic
+    def rename(self, name):
+        """Rename or transfer the repository. The former name redirects until another repository takes it."""
+        hub = self.hub
+        hub.former_names[self.name.lower()] = hub.repos[name] = hub.repos.pop(self.name)
+        (bare := hub.folder / f"{name}.git").parent.mkdir(exist_ok=True)
+        self.name, self.owner, self.bare = name, name.split("/")[0], self.bare.rename(bare)
+        self.url, self.html_url = f"{hub.base_url}/repos/{name}", f"{hub.url}/{name}"
+        self.clone_url = f"{self.html_url}.git"
+
     def delete(self):
         self.deleted = True
         del self.hub.repos[self.name]
@@ -277,8 +287,11 @@ class Repo:
         return made
 
     @_atomic
-    def check_run(self, sha, conclusion, name="build", summary=None):
-        """Add a check run. With no conclusion, it is in progress."""
+    def check_run(self, sha, conclusion, name="build", summary=None, annotations=(), log=None):
+        """Add a check run. With no conclusion, it is in progress.
+
+        With a `log`, it is a job of GitHub Actions. `annotations` holds (path, line, message).
+        """
         made = {"id": self.hub.new_id(), "name": name, "conclusion": conclusion, "summary": summary}
-        self.check_runs[sha].append(made)
+        self.check_runs[sha].append(made | {"sha": sha, "annotations": annotations, "log": log})
         self.hub.announce("check_run", "completed", self, "ci[bot]")

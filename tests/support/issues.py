@@ -17,6 +17,7 @@ class ForgeScenario:
     def __init__(self, mesh):
         self.mesh, self.hub = mesh, FakeGitHub(mesh.folder / "github")
         self.repo = self.hub.create(NAME, {"value.txt": "wrong\n", "idkmesh.toml": CHECK})
+        self.first_url = self.repo.html_url
 
     def configure(self, script=FIX, *tables, **keys):
         connection = self.hub.connection(**{"repositories": [NAME], "poll": 0.2} | keys)
@@ -36,7 +37,11 @@ class ForgeScenario:
 
     def delegations(self, issue=None):
         with self.mesh.installation.ledger.database.reading() as connection:
-            rows = [row for row in issues.followed(connection, "") if row.repository == self.repo.html_url]
+            rows = [
+                row
+                for row in issues.followed(connection, "")
+                if row.repository in (self.first_url, self.repo.html_url)
+            ]
         return [self.mesh.get(row.id) for row in rows if issue is None or row.issue == issue.number]
 
     def status(self, issue):

@@ -20,6 +20,11 @@ _DENIED = re.compile(r"could not read Username|Authentication failed|error: 40[1
 _ABSENT = re.compile(
     r"repository .*not found|couldn't find remote ref|not our ref|error: 301|unadvertised object", re.I
 )
+_WORKFLOW_REFUSED = re.compile(r"refusing to allow .{1,40} to create or update workflow `?([^`\s]+)")
+
+
+class WorkflowRefused(Refused):
+    """The forge refused a push that would create or change a CI workflow."""
 
 
 class Clone:
@@ -112,9 +117,29 @@ class Clone:
             # Check whether the push succeeded after all. Git's HTTP library resends a request whose reply was lost,
             # and the forge rejects the second request if the first one already moved the branch.
             if await self.tip_in(name, branch) != commit:
+                if found := _WORKFLOW_REFUSED.search(str(refusal)):
+                    raise WorkflowRefused(
+                        f"{self._forge.driver.title} refused the push, because the token lacks the `workflows` "
+                        f"permission and the branch has its own version of {found[1]}.",
+                        FailureCode.AUTHORIZATION_ERROR,
+                    ) from None
                 raise Refused(
                     f"{self._forge.driver.title} refused the push: {refusal}", FailureCode.AUTHORIZATION_ERROR
                 ) from None
+        return True
+
+    async def may_push(self, name: str) -> bool:
+        """Whether the forge lets us push to the repository `name`. The dry run changes nothing."""
+        try:
+            await self.online(
+                await self._clone(), "push", "--dry-run", self._url(name), ":refs/heads/idkmesh/none"
+            )
+        except _PushRejected:
+            pass
+        except IdkmeshError as error:
+            if error.code not in (FailureCode.AUTHORIZATION_ERROR, FailureCode.NOT_FOUND):
+                raise
+            return False
         return True
 
     async def tip_in(self, name: str, branch: str) -> str:

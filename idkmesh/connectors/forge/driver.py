@@ -55,10 +55,15 @@ class ForgeDriver(ForgeSettings):
         return tuple(filter(None, (self.secret, self.webhook_secret)))
 
     async def probe(self, host: Host, others: Mapping[str, Driver]) -> list[Fault]:
+        from idkmesh.connectors.forge.permissions import permission_faults
+
         await self.describe(host, others)
+        faults = []
         for name in self.repositories:
-            await self.tracker(host, name).recent()
-        return []
+            forge = self.forge(host, name)
+            await forge.tracker.recent()
+            faults += await permission_faults(forge, ("report", "publish", "read_ci"))
+        return faults
 
     async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
         login = await self.tracker(host, "").own_login()

@@ -52,4 +52,7 @@ def forge_of(host: Host, drivers: Mapping[str, Driver], hosted: Hosted) -> Forge
         raise UsageError(
             f"The connection `{hosted.connection}` is disabled or gone from config.toml. Restore it."
         )
-    return driver.forge(host, hosted.name)
+    forge = driver.forge(host, hosted.name)
+    if hosted.repository_id:
+        forge.remember_id(hosted.repository_id)
+    return forge

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from idkmesh.domain.forge_items import CiDetails
 from idkmesh.domain.model import digest_of
 
 if TYPE_CHECKING:
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
         LineComment,
         Pull,
         PullReview,
+        Purpose,
         RepositoryPermission,
     )
+    from idkmesh.domain.work import Author
     from idkmesh.execution.host import Host
 
 BeforeWrite = Callable[[], Awaitable[None]]
@@ -66,6 +69,33 @@ class Forge(Protocol):
 
     def prune_cache(self) -> None:
         """Delete old cached replies. The poller calls this once after it starts."""
+
+    async def repository_id(self) -> int | None:
+        """The forge's id of the repository, which a rename or transfer does not change."""
+        return None
+
+    def remember_id(self, repository_id: int) -> None:
+        """Follow the repository with that id, unless one is followed already."""
+        return
+
+    async def author(self) -> Author | None:
+        """The name and address by which the forge attributes a commit to the connection's account."""
+        return None
+
+    async def missing_permissions(self, purposes: tuple[Purpose, ...]) -> list[str]:
+        """Each API permission that the credential lacks for those purposes, such as "write access to issues".
+
+        It must change nothing. The caller tests access with git itself.
+        """
+        return []
+
+    def upload_url(self, address: str) -> str | None:
+        """The whole URL, if an image with that address in an issue was uploaded to the forge. Sends no request."""
+        return None
+
+    async def download_upload(self, url: str, limit: int) -> bytes:
+        """Download a result of `upload_url`. Raises `NotDownloaded`, also for more than `limit` bytes."""
+        return b""
 
     def git_url(self, name: str) -> str:
         """The last known git address of the repository OWNER/NAME on this forge."""
@@ -129,6 +159,10 @@ class Forge(Protocol):
 
     async def ci_results(self, commit: str) -> list[CiResult]:
         """The commit statuses, and the results that the forge's own CI reports in another way."""
+
+    async def ci_details(self, failure: CiResult) -> CiDetails:
+        """The annotations and log of a failed job, as far as the credential may read them."""
+        return CiDetails()
 
 
 class IssueTracker(Protocol):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from idkmesh.connectors.forge.errors import MalformedReply, Rejected
+from idkmesh.connectors.forge.location import Location
 from idkmesh.connectors.forge.lookup import host_and_path
 from idkmesh.connectors.forge.settings import REPOSITORY
 from idkmesh.connectors.github.client import Client, client_for, parse
@@ -14,6 +15,24 @@ from idkmesh.connectors.models.catalog import is_private
 from idkmesh.execution.host import Host
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+async def locate(client: Client, name: str, known_id: int | None) -> Location:
+    """Where the repository is that was last seen under `name`. GitHub redirects a former name until it is reused."""
+    found = Addresses()
+    try:
+        with suppress(MalformedReply):
+            found = parse(f"GET /repos/{name}", Addresses, (await client.get(f"/repos/{name}")).body)
+        is_elsewhere = found.id not in (0, known_id)
+    except Rejected as refusal:
+        if not refusal.is_unsupported:
+            raise
+        is_elsewhere = refusal.status == 404
+    if known_id and is_elsewhere:
+        url = f"/repositories/{known_id}"
+        found = parse(f"GET {url}", Addresses, (await client.get(url)).body)
+    present = found.full_name.lower() if found.id and re.fullmatch(REPOSITORY, found.full_name) else name
+    return Location(id=found.id or known_id or 0, name=present)
 
 
 async def fetch(client: Client, name: str) -> Addresses:

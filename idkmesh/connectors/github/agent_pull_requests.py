@@ -70,9 +70,13 @@ async def confirm_pull_request(
     The pull request must be open, be in this repository, start from the task's base commit, and target either the
     task's branch or a branch in `bases`.
     """
-    parts = re.fullmatch(rf"(\S+/{re.escape(repo.name)})/pull/(\d{{1,9}})/?", url.strip(), re.I)
+    names = (repo.name, repo.present_name(repo.name))
+    parts = re.fullmatch(
+        rf"(\S+/(?:{'|'.join(map(re.escape, names))}))/pull/(\d{{1,9}})/?", url.strip(), re.I
+    )
     if not parts or not (
-        parts[1].lower() == repo.url or await addresses.confirmed_name(repo.host, repo.driver, parts[1])
+        parts[1].lower() in (f"{repo.driver.web_url}/{name}" for name in names)
+        or await addresses.confirmed_name(repo.host, repo.driver, parts[1])
     ):
         raise _refusal(f"{url[:200]!a} is not a pull request of {repo.url}")
     try:

@@ -46,6 +46,16 @@ class GitHubDriver(GitHubSettings, ForgeDriver):
 
         return await addresses.confirmed_name(host, self, url)
 
+    async def describe(self, host: Host, others: Mapping[str, Driver]) -> str:
+        from idkmesh.connectors.github.client import LASTS_AN_HOUR
+
+        described = await super().describe(host, others)
+        return (
+            f"{described}. {LASTS_AN_HOUR}"
+            if await self.forge(host, "").client.has_expiring_token()
+            else described
+        )
+
     def profile(self, name: str, others: Mapping[str, Driver]) -> ConnectionProfile:
         profile = super().profile(name, others)
         if urlsplit(self.base_url).hostname in ("github.com", "www.github.com"):

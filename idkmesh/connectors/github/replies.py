@@ -2,14 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasPath, AwareDatetime, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, AliasPath, AwareDatetime, BeforeValidator, ConfigDict, Field
 
 from idkmesh.domain import forge_items as items
 from idkmesh.domain.model import Commit, Model
 
 # GitHub's API sends null in place of a deleted user. Its website shows such a user under this name.
 _DELETED_USER = "ghost"
-_FAILED = ("failure", "error", "timed_out")
 _EVENTS: dict[str, Literal["labeled", "renamed", "closed"]] = {
     "labeled": "labeled",
     "renamed": "renamed",
@@ -34,6 +33,7 @@ class User(Reply):
     """A user or a bot."""
 
     login: str
+    id: int | None = Field(default=None, validation_alias=AliasChoices("id", "databaseId"))
 
 
 def _login(user: User | None) -> str:
@@ -227,46 +227,6 @@ class LineComment(Reply):
         )
 
 
-def _ci_result(name: str, state: str, summary: str, at: str = "") -> items.CiResult:
-    return items.CiResult(
-        name=name,
-        state="failure" if state in _FAILED else "success" if state == "success" else "other",
-        summary=summary or state,
-        reported_at=at,
-    )
-
-
-class _Status(Reply):
-    context: str
-    state: str
-    description: Text = ""
-    created_at: Text = ""
-
-
-class CombinedStatus(Reply):
-    """The latest commit status of each context."""
-
-    statuses: list[_Status]
-
-    def results(self) -> list[items.CiResult]:
-        return [_ci_result(s.context, s.state, s.description, s.created_at) for s in self.statuses]
-
-
-class _CheckRun(Reply):
-    name: str
-    conclusion: Text = ""
-    summary: Text = Field(default="", validation_alias=AliasPath("output", "summary"))
-
-
-class CheckRuns(Reply):
-    """A commit's check runs, which is how GitHub Actions reports."""
-
-    check_runs: list[_CheckRun]
-
-    def results(self) -> list[items.CiResult]:
-        return [_ci_result(run.name, run.conclusion or "pending", run.summary) for run in self.check_runs]
-
-
 class Permission(Reply):
     """A user's access to a repository. `permission` gives the role "maintain" as "write", and "triage" as "read"."""
 
@@ -284,8 +244,9 @@ class Permission(Reply):
 
 
 class Addresses(Reply):
-    """The addresses in a repository's own description."""
+    """The id and the addresses in a repository's own description."""
 
+    id: int = 0
     full_name: Text = ""
     clone_url: Text = ""
     ssh_url: Text = ""

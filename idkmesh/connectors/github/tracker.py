@@ -52,7 +52,7 @@ class GitHubTracker(IssueTracker):
 
     async def recent(self, since: str | None = None) -> list[Issue]:
         found: list[Issue] = []
-        url: str | None = self._api.url("issues?state=all&sort=updated&direction=desc&per_page=50")
+        url: str | None = await self._api.url("issues?state=all&sort=updated&direction=desc&per_page=50")
         while url:
             page = await self._client.get(url)
             found += (each.item() for each in parse(f"GET {url}", list[replies.Issue], page.body))
@@ -73,7 +73,7 @@ class GitHubTracker(IssueTracker):
 
     async def issue_text(self, number: int) -> IssueText | None:
         """Fetch the text and its edit time through GraphQL. None if the server or token does not offer GraphQL."""
-        (owner, _, name), data = self._api.name.partition("/"), None
+        (owner, _, name), data = (await self._api.name()).partition("/"), None
         with suppress(Rejected):
             data = await self._api.if_supported(
                 "graphql", lambda: self._client.query(ISSUE_TEXT, owner=owner, name=name, number=number)
@@ -87,19 +87,20 @@ class GitHubTracker(IssueTracker):
 
     async def comments(self, issue: Issue) -> list[Comment]:
         path = f"issues/{issue.number}/comments"
-        if not issue.comment_count and not self._client.cached(self._api.list_url(path)):
+        url = await self._api.list_url(path)
+        if not issue.comment_count and not self._client.cached(url):
             return []
         try:
             listed = await self._api.get_all(replies.Comment, path, _comments_version(issue))
         except MalformedReply:
-            self._client.cache(self._api.list_url(path), Page([]))  # Ask again on the next call.
+            self._client.cache(url, Page([]))  # Ask again on the next call.
             raise
         return [each.item() for each in listed]
 
     async def write_comment(
         self, issue: Issue, thread: list[Comment], old: Comment | None, body: str
     ) -> Issue:
-        url = self._api.list_url(path := f"issues/{issue.number}/comments")
+        url = await self._api.list_url(path := f"issues/{issue.number}/comments")
         # Put an empty entry in the cache before writing. If the reply to the write is lost, the entry makes
         # `comments` ask GitHub even while the issue still reports zero comments.
         self._client.cache(url, Page([]))

@@ -116,7 +116,7 @@ class SessionLauncher:
     async def _create(self) -> str:
         repo = await self.branch.repo()
         try:
-            source = (await self.api.sources()).get(repo.name)
+            source = (await self.api.sources()).get(repo.present_name(repo.name))
         except NotTaken:
             raise
         except Outage as outage:

@@ -86,7 +86,10 @@ async def prepare(
         how_to += _HOW_TO_ASK.format(f"{exchange}/question")
     how_to += _HOW_TO_END.format(f"{exchange}/summary")
     if attachments := await asyncio.to_thread(_write_attachments, host.artifacts, dispatch, folder):
-        how_to += "\nThe person attached these files:\n" + "".join(f"- {a.path}\n" for a in attachments)
+        how_to += "\nThe person attached these files:\n" + "".join(
+            f"- {file.path}{f' (the image at {each.url})' if each.url else ''}\n"
+            for file, each in zip(attachments, dispatch.attachments, strict=True)
+        )
     instruction = as_text(whole) + how_to
     folder.exchange.mkdir(exist_ok=True)
     sessions = SessionFiles(driver.session_paths(), folder.exchange, workspace.home)

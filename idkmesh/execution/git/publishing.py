@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from idkmesh.domain.work import Author
+from idkmesh.execution.git.commits import IDKMESH
 from idkmesh.execution.git.mirror import Mirror
 from idkmesh.execution.git.rebasing import is_ancestor
 
@@ -15,12 +17,19 @@ _IDENTITY_VARIABLES = (
 )
 
 
-async def on_top_of(mirror: Mirror, commit: str, base: str, head: str, reword: Callable[[str], str]) -> str:
+async def on_top_of(
+    mirror: Mirror,
+    commit: str,
+    base: str,
+    head: str,
+    reword: Callable[[str], str],
+    author: Author | None = None,
+) -> str:
     """Make a commit with exactly the files of `commit`, that descends from both `head` and `base`.
 
     Repeated calls give the same commit. The result is `commit` itself if its parent is `head` and `reword` keeps its
     message. A candidate's earlier commits are never included: nobody has verified them, and a secret that a later
-    commit removed would leak.
+    commit removed would leak. `author` replaces idkmesh's own placeholder address, which no account has.
     """
     git, tree = mirror.objects.git, await mirror.tree_of(commit)
     has_base = await is_ancestor(mirror, base, head)
@@ -29,7 +38,9 @@ async def on_top_of(mirror: Mirror, commit: str, base: str, head: str, reword: C
     layout = "%x00".join(("%an", "%ae", "%aI", "%cn", "%ce", "%cI", "%P", "%B"))
     described = await git("log", "-1", f"--format={layout}", commit, "--")
     *details, parents, message = described.decode(errors="replace").split("\0", 7)
-    if parents == head and reword(message) == message:
+    if author and IDKMESH.email in details:
+        details[0:2] = details[3:5] = author.name, author.email
+    elif parents == head and reword(message) == message:
         return commit
     git = git.with_env(
         **{f"GIT_{name}": value for name, value in zip(_IDENTITY_VARIABLES, details, strict=True)}

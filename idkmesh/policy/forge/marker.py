@@ -45,13 +45,13 @@ class Marker(Model):
         return f"<!-- idkmesh {escaped} -->"
 
 
-def status_among(comments: Sequence[Comment], our_login: str) -> tuple[Comment | None, Marker]:
+def status_among(comments: Sequence[Comment], *our_logins: str) -> tuple[Comment | None, Marker]:
     """Find idkmesh's status comment and parse its hidden first line.
 
-    Anyone can paste such a line, so only comments by `our_login` count.
+    Anyone can paste such a line, so only comments by `our_logins` count.
     """
     for comment in comments:
-        if comment.user.lower() == our_login.lower() and (found := _MARKER.match(comment.body)):
+        if comment.user.lower() in map(str.lower, our_logins) and (found := _MARKER.match(comment.body)):
             try:
                 marker = Marker.model_validate_json(found[1])
             except ValidationError:

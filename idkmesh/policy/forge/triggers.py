@@ -247,11 +247,3 @@ def revision_from(reviews: Sequence[PullReview], lines: Sequence[LineComment]) -
             *(worded(line.path, line.start_line, line.line, line.body, [*line.code]) for line in own),
         ]
     return visible("\n\n".join(filter(None, parts))).strip()[:MAX_NOTE_CHARACTERS]
-
-
-def failures_among(results: Sequence[CiResult]) -> list[CiResult]:
-    return [each for each in results if each.state == "failure" and each.name != STATUS_CONTEXT]
-
-
-def ci_report(failures: Sequence[CiResult]) -> str:
-    return "\n".join(f"- {each.name[:200]}: {each.summary[:2000] or each.state}" for each in failures[:20])

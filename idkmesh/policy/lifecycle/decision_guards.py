@@ -192,7 +192,7 @@ def retry(d: Delegation, decision: Decision) -> Transition:
     _require_waiting_for_person(d)
     if d.reason == BlockReason.QUESTION_PENDING:
         raise Refused(f"the agent waits for `idkmesh answer {d.id} TEXT`")
-    if d.reason == BlockReason.BRANCH_NOT_MADE and not decision.policy:
+    if d.reason in (BlockReason.BRANCH_NOT_MADE, BlockReason.BASE_OUTDATED) and not decision.policy:
         return Transition(State.APPROVED if d.approval else State.CANDIDATE_READY)
     if d.awaits_discovery and d.state is State.BLOCKED:
         return Transition(State.WORKER_COMPLETED)

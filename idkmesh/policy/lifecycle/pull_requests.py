@@ -12,7 +12,7 @@ from idkmesh.policy.authority import FORGE_KEY, Principal
 from idkmesh.policy.lifecycle import before_run, decisions, lease
 
 _MOVED_ON = "the delegation has moved on since"
-_STUCK = (BlockReason.BRANCH_NOT_MADE, BlockReason.HEAD_UNREADABLE)
+_STUCK = (BlockReason.BRANCH_NOT_MADE, BlockReason.BASE_OUTDATED, BlockReason.HEAD_UNREADABLE)
 
 
 def needs_publishing(d: Delegation) -> bool:

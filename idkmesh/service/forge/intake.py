@@ -15,6 +15,7 @@ from idkmesh.policy.forge.commands import RUN
 from idkmesh.presentation import forge_status
 from idkmesh.service.delegations import acceptance_files, submit
 from idkmesh.service.forge import post_status, sources
+from idkmesh.service.forge.images import with_images
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.store.issues import taken_by
 
@@ -135,8 +136,10 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
         raise Refused("there is no connection of that name")
     text = await sync.issue_text(thread.issue, trigger)
     require_unclaimed(sync, thread, text)
-    triggers.require_unchanged(trigger, text, await sync.remarks(thread, trigger))
+    remarks = await sync.remarks(thread, trigger)
+    triggers.require_unchanged(trigger, text, remarks)
     work = await sync.work(thread, text, trigger)
+    work = await with_images(sync.forge, work, [text.body, *(each.body for each in remarks)])
     work = work.model_copy(update={"is_question": "--ask" in trigger.command().options})
     since = triggers.start_of(trigger, thread.comments, earlier)
     hidden = acceptance_files.by_path(acceptance_blocks(trigger.text))

@@ -18,6 +18,7 @@ from idkmesh.execution.git import Repository
 from idkmesh.policy.forge import labels
 from idkmesh.service.delegations import acceptance_files, groups, submit
 from idkmesh.service.forge import post_status, sources
+from idkmesh.service.forge.images import with_images
 from idkmesh.service.forge.intake import require_unclaimed
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.service.installation import Installation
@@ -117,11 +118,18 @@ async def _require_free(named: NamedIssue, *, again: bool) -> None:
     require_unclaimed(sync, named.thread, text)
 
 
+async def _with_images(named: NamedIssue) -> NamedIssue:
+    texts = [named.thread.issue.body, *(each.body for each in await named.sync.remarks(named.thread))]
+    work = await with_images(named.sync.forge, named.request.work, texts)
+    return replace(named, request=named.request.model_copy(update={"work": work}))
+
+
 async def delegate(named: NamedIssue, *, key: str | None, again: bool) -> tuple[Delegation, bool]:
     sync = named.sync
     d = sync.delegation(named.thread.issue.number)
     if d and not d.has_ended and not (again or key):
         return d, False
+    named = await _with_images(named)
     if not sync.installation.ledger.by_key(submit.key_for(named.request, key, again)):
         await _require_free(named, again=again)
     pinned = await sync.pinned_source()
@@ -141,7 +149,7 @@ async def delegate_all(
             continue
         try:
             await _require_free(named, again=again)
-            requests.append(named.request)
+            requests.append((await _with_images(named)).request)
         except Refused as refusal:
             left_out.append(f"#{named.thread.issue.number} is left out: {refusal}")
     if not requests:

@@ -11,12 +11,13 @@ from idkmesh.domain import forge_events
 from idkmesh.domain.codes import Action, BlockReason, FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
-from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, Pull, PullReview
+from idkmesh.domain.events import Ignored
+from idkmesh.domain.forge_items import Comment, Issue, IssueEvent, Pull, PullReview
 from idkmesh.domain.hosted import Merge, user_name
 from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
 from idkmesh.execution.base_sharing import share_base
-from idkmesh.policy.forge import triggers
+from idkmesh.policy.forge import ci, triggers
 from idkmesh.policy.forge.marker import Marker
 from idkmesh.policy.lifecycle import pull_requests
 from idkmesh.service.delegations.decisions import DecisionRequest
@@ -24,7 +25,7 @@ from idkmesh.service.forge import post_status, sources
 from idkmesh.service.forge.relay import relay, send_forge_event
 from idkmesh.service.forge.sync import RepoSync
 from idkmesh.store import issues
-from idkmesh.store.ledger import Ledger
+from idkmesh.store.ledger import Ledger, LedgerTransaction
 from idkmesh.store.rows import stamp
 
 # Keep polling an ended delegation for this long, so that its final status gets posted.
@@ -193,15 +194,23 @@ async def _read_push(sync: RepoSync, d: Delegation, pull: Pull) -> forge_events.
 
 
 async def _follow_ci(sync: RepoSync, d: Delegation, head: str) -> Delegation:
-    async def failures(commit: str) -> list[CiResult]:
-        return triggers.failures_among(await sync.forge.ci_results(commit))
-
-    key = f"{sync.driver.driver}:ci:{head[:40]}"
-    if not pull_requests.reacts_to_ci(d) or key in d.nonces or not (failed := await failures(head)):
+    """Start a run for the new failures that code can fix, and tell people about each of the others once."""
+    forge, key = sync.forge, f"{sync.driver.driver}:ci:{head[:40]}"
+    if not pull_requests.reacts_to_ci(d) or key in d.nonces:
         return d
-    failed_on_base = {each.name for each in await failures(d.source.base)}
-    if new := [each for each in failed if each.name not in failed_on_base]:
-        return await send_forge_event(
-            sync, d, forge_events.CiFailed(head=head, report=triggers.ci_report(new)), key
-        )
-    return d
+    key_of = partial(ci.key_of, sync.driver.driver, head)
+    failed = [each for each in ci.newly_failed(await forge.ci_results(head)) if key_of(each) not in d.nonces]
+    base = await forge.ci_results(d.source.base) if failed else []
+    fixable = []
+    for failure in ci.newly_failed(failed, base)[: ci.MAX_FAILURES]:
+        details = await forge.ci_details(failure)
+        if why := ci.why_code_cannot_fix(failure, details, base):
+            why = f"no run was started, since {why}; `revise` asks for one"
+            note = Ignored(kind="ci_failed", why=why, nonce=key_of(failure), excerpt=failure.name[:200])
+            await sync.installation.ledger.commit(d.id, partial(LedgerTransaction.add, event=note))
+            d = sync.installation.ledger.get(d.id)
+        else:
+            fixable.append((failure, details))
+    if not fixable:
+        return d
+    return await send_forge_event(sync, d, forge_events.CiFailed(head=head, report=ci.report(fixable)), key)

@@ -105,9 +105,10 @@ async def _write(sync: RepoSync, thread: Thread, wanted: Sequence[str], marker: 
         names = (name for name in (*issue.labels, *missing) if name not in surplus)
         issue = issue.model_copy(update={"labels": tuple(names)})
     if not thread.status or (marker, text) != (thread.marker, thread.status.body.partition("\n\n")[2]):
-        issue = await tracker.write_comment(
-            issue, thread.comments, thread.status, f"{marker.line()}\n\n{text}"
-        )
+        body = f"{marker.line()}\n\n{text}"
+        issue = await tracker.write_comment(issue, thread.comments, thread.status, body)
+        if not thread.status:
+            await sync.learn_login(thread, issue, body)
     sync.update_cached(issue)
 
 

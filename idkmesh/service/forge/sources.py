@@ -33,9 +33,17 @@ async def pin_default_branch(forge: Forge, connection: str) -> PinnedSource:
         connection=connection,
         name=forge.name,
         forge=forge.driver.driver,
+        repository_id=await forge.repository_id(),
         drafts=forge.driver.publish == "draft",
     )
-    source = Source(repository=forge.url, project=forge.project, base=base, branch=branch, hosted=hosted)
+    source = Source(
+        repository=forge.url,
+        project=forge.project,
+        base=base,
+        branch=branch,
+        hosted=hosted,
+        author=await forge.author(),
+    )
     unchecked = f"{PROJECT_FILE} on {branch} has no checks, so no change can be verified. Push one that has."
     return PinnedSource(clone.repository, source, policy, [] if policy.checks else [unchecked])
 

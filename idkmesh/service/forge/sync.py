@@ -12,7 +12,7 @@ from idkmesh.connectors.forge.driver import forge_connections
 from idkmesh.connectors.forge.errors import RateLimited
 from idkmesh.connectors.forge.protocol import BeforeWrite, Forge, IssueTracker
 from idkmesh.connectors.forge.settings import ForgeSettings
-from idkmesh.domain.codes import FailureCode
+from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.forge_items import Comment, Issue, IssueText, RepositoryPermission
@@ -21,7 +21,7 @@ from idkmesh.domain.model import canonical, digest_of
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.forge import triggers
-from idkmesh.policy.forge.marker import Marker, status_among
+from idkmesh.policy.forge.marker import Marker, is_status, status_among
 from idkmesh.policy.forge.text import closes
 from idkmesh.policy.forge.triggers import Trigger
 from idkmesh.service.delegations.preview import Preview, Previewer
@@ -48,6 +48,8 @@ class SyncCursor(BaseModel):
     unfinished: list[int] = []
     settled: dict[str, str] = {}
     """For each ended delegation whose final status has been posted, the digest of its last event at that time."""
+    logins: list[str] = []
+    """The accounts that the connection has acted as. Their status comments stay ours after a change of token."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class RepoSync:
     _recent: dict[int, Issue] | None = None
     _heads: dict[int, str] | None = None
     _pinned: PinnedSource | None = None
+    _shown: dict[int, str] = field(default_factory=dict)
     _access: dict[str, RepositoryPermission] = field(default_factory=dict)
 
     @classmethod
@@ -84,12 +87,8 @@ class RepoSync:
     ) -> "RepoSync":
         registry = installation.live_registry.last_valid()
         driver, host = forge_connections(registry.drivers)[connection], registry.host
-        return cls(
-            installation,
-            connection,
-            driver.forge(host, name, before_write),
-            driver.tracker(host, name, before_write),
-        )
+        forge = driver.forge(host, name, before_write)
+        return cls(installation, connection, forge, forge.tracker)
 
     @property
     def driver(self) -> ForgeSettings:
@@ -159,9 +158,33 @@ class RepoSync:
     async def thread(self, issue: Issue) -> Thread:
         await self.installation.load_issue(issue.number)
         comments = await self.tracker.comments(issue)
-        return Thread(
-            issue, comments, *status_among(comments, await self.tracker.own_login() if comments else "")
-        )
+        if comments:
+            self._remember_login(await self.tracker.own_login())
+        status, marker = status_among(comments, *self.cursor.logins)
+        for comment in filter(is_status, comments):
+            if not status and await self._is_ours_by_content(issue, comment):
+                status, marker = status_among([comment], comment.user)
+        self._shown[issue.number] = marker.delegation
+        return Thread(issue, comments, status, marker)
+
+    async def _is_ours_by_content(self, issue: Issue, comment: Comment) -> bool:
+        """Whether an account that we do not know as ours shows the status of our delegation for this issue.
+
+        Anyone can paste a status, so the author must be an App that the owner installed, or have write access.
+        """
+        if not self._delegation_named(status_among([comment], comment.user)[1].delegation, issue.number):
+            return False
+        return comment.user.endswith("[bot]") or Role.DISPATCHER in (await self.actor(comment.user)).roles
+
+    def _remember_login(self, login: str) -> None:
+        if login not in self.cursor.logins:
+            self.cursor.logins = [*self.cursor.logins, login]
+
+    async def learn_login(self, before: Thread, issue: Issue, body: str) -> None:
+        """Remember under whose name the forge shows the comment that we have just added."""
+        new = (each for each in await self.tracker.comments(issue) if each not in before.comments)
+        if len(authors := {each.user for each in new if each.body.strip() == body.strip()}) == 1:
+            self._remember_login(authors.pop())
 
     def note_text(self, issue: Issue) -> str:
         """Remember the issue's text. Returns the `updated_at` at which we first saw this text."""
@@ -222,11 +245,20 @@ class RepoSync:
         return await Previewer(registry, policy, AdmissionContext(repository=self.forge.url)).preview(work)
 
     def delegation(self, number: int) -> Delegation | None:
-        """The issue's latest delegation."""
+        """The issue's latest delegation, also if it began under a former name of the repository."""
         ledger = self.installation.ledger
         with ledger.database.reading() as connection:
             found = issues.latest(connection, self.forge.project, number)
+        if (name := self._shown.get(number)) and name != found:
+            shown = self._delegation_named(name, number)
+            if shown and shown.source.project != self.forge.project and not (found and shown.has_ended):
+                return shown
         return ledger.get(found) if found else None
+
+    def _delegation_named(self, name: str, number: int) -> Delegation | None:
+        ledger = self.installation.ledger
+        d = ledger.get(name) if name and ledger.has(name) else None
+        return d if d and d.source.hosted and d.request.work.issue == number else None
 
     def is_foreign(self, marker: Marker) -> bool:
         """Whether the status comment belongs to another installation that uses the same login."""

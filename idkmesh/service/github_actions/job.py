@@ -6,14 +6,17 @@ import signal
 import tempfile
 import time
 from collections.abc import Coroutine, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from idkmesh.connectors.forge.clone import Clone
+from idkmesh.connectors.github.forge import GitHubForge
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.connection import Fault
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import WorkUnit
 from idkmesh.execution.sandbox import remove_tree
@@ -34,6 +37,8 @@ from idkmesh.store.ledger_ref.records import heads
 
 # A preview job waits only briefly for the lock, because the job that holds it previews new issues too.
 PREVIEW_WAIT_SECONDS = 60
+# A job with a token that lasts an hour stops after this time, while it can still push the ledger.
+EXPIRING_TOKEN_SECONDS = 50 * 60
 
 
 @dataclass
@@ -83,6 +88,8 @@ class _Job:
         ref = Ref(runtime.home.folder("ref"), settings.key, f"{sync.forge.url}.git", Clone(sync.forge).online)
         runtime.lock = self._lock = LedgerLock(ref, runtime, self._cursor_file)
         self._unobserved: dict[str, str] = {}
+        self._former_names: dict[str, int] = {}
+        """The repository's id under each name that it had when one of the ledger's delegations began."""
 
     async def _save_ledger(self) -> None:
         """Push the ledger before each write to GitHub, so that GitHub never shows an event that could be lost."""
@@ -93,6 +100,8 @@ class _Job:
 
     async def run(self, issue: int | None, seconds: float) -> Outcome:
         runtime, outcome, deadline = self._runtime, self._outcome, time.monotonic() + seconds
+        deadline = await self._before_token_expires(deadline)
+        seconds = deadline - time.monotonic()
         if not await self._lock.take(min(PREVIEW_WAIT_SECONDS, seconds) if issue else seconds):
             return outcome
         outcome.had_the_ledger, renewing = True, asyncio.create_task(self._lock.keep())
@@ -111,9 +120,34 @@ class _Job:
         outcome.faults += (*runtime.faults.values(), *self._unobserved.values())
         return outcome
 
+    async def _before_token_expires(self, deadline: float) -> float:
+        latest = time.monotonic() + EXPIRING_TOKEN_SECONDS
+        if deadline > latest and isinstance(self._forge, GitHubForge):
+            with suppress(IdkmeshError):
+                return latest if await self._forge.client.has_expiring_token() else deadline
+        return deadline
+
     async def _work(self, issue: int | None) -> None:
         runtime = self._runtime
-        await self._lock.restore(lambda d: d.source.repository == self._forge.url)
+        own_id = await self._forge.repository_id()
+
+        def is_ours(d: Delegation) -> bool:
+            hosted, is_on_our_forge = (
+                d.source.hosted,
+                d.source.repository.startswith(f"{self._forge.driver.web_url}/"),
+            )
+            if (
+                own_id
+                and hosted
+                and is_on_our_forge
+                and hosted.repository_id == own_id
+                and hosted.name != self._forge.name
+            ):
+                self._former_names[hosted.name] = own_id
+                return True
+            return d.source.repository == self._forge.url
+
+        await self._lock.restore(is_ours)
         if issue:
             sync = _PreviewSync(
                 runtime, self._connection, self._forge, self._tracker, faults=self._outcome.faults
@@ -160,6 +194,11 @@ class _Job:
         sync = self._new_sync()
         self._outcome.faults = sync.faults
         try:
+            for name, repository_id in self._former_names.items():
+                former = RepoSync.of(self._runtime, self._connection, name, self._save_ledger)
+                former.forge.remember_id(repository_id)
+                former.faults = sync.faults
+                await observe_once(former)
             await observe_once(sync)
             await self._runtime.catch_up()
             await intake_once(sync)

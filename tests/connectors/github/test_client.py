@@ -43,7 +43,7 @@ async def test_a_server_that_ignores_pagination_is_not_read_for_ever(hub, app, r
     monkeypatch.setattr(hub, "_page", lambda call, reply: (reply, {}))
     for number in range(100):
         app.ensure_label(f"label {number}")
-    assert (len(await repo.tracker.labels()), len(hub.requests)) == (100, 2)
+    assert (len(await repo.tracker.labels()), len(hub.requests)) == (100, 3)
 
 
 @pytest.mark.parametrize("secondary", [False, True])

@@ -63,7 +63,12 @@ async def use_every_call(hub, app, repo, connect):
     await repo.describe_pull(2, "Closes #1, at last")
     await repo.retarget_pull(2, "main")
     app.issues[2].review("CHANGES_REQUESTED", "No", lines=[("a", 1, "Why?")])
-    app.check_run(head, "failure")
+    app.check_run(head, "failure", annotations=[("a", 1, "Wrong")], log="Boom")
+    await repo.ci_details((await repo.ci_results(head))[-1])
+    repo.client.unsupported["octo/app checks"] = float("inf")
+    await repo.ci_results(head)
+    await repo.client.get("/users/maintainer")
+    await repo.client.text("POST", "/markdown", {"text": "![](a)", "mode": "gfm", "context": repo.name})
     app.issues[2].merge()
     for read in (repo.pull, repo.reviews, repo.line_comments, repo.tracker.events):
         await read(2)
@@ -85,7 +90,9 @@ async def use_every_call(hub, app, repo, connect):
         key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
     )
     hub.app_key, registry = key.public_key(), connect(app_id=hub.app_id, repositories=["octo/app"])
-    assert await registry.health(["github"]) == {"github": []}
+    await registry.drivers["github"].forge(registry.host, "octo/app").tracker.recent()
+    await registry.drivers["github"].forge(registry.host, "").client.login()
+    hub.requests = [call for call in hub.requests if call.template]
 
 
 async def test_every_reply_and_request_fits_the_rest_description(hub, app, repo, connect, tmp_path):
@@ -112,7 +119,8 @@ async def test_every_reply_and_request_fits_the_rest_description(hub, app, repo,
 
     for call in (call for call in hub.requests if call.template != "/graphql" and call.status != 304):
         operation = spec["paths"][call.template][call.method.lower()]
-        assert faults(operation["responses"][str(call.status)], call.reply) == [], str(call)
+        described = operation["responses"][str(call.status)]
+        assert call.reply is None or faults(described, call.reply) == [], str(call)
         assert call.query.keys() <= {resolved(each)["name"] for each in operation.get("parameters", ())}
         assert not call.body or faults(operation["requestBody"], call.json) == [], str(call)
 

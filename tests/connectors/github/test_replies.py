@@ -1,6 +1,7 @@
 """Replies that lack a field, or have one of the wrong type."""
 
 import copy
+import json
 
 import pytest
 
@@ -44,12 +45,13 @@ async def test_no_damage_to_a_reply_gives_anything_but_a_result_or_a_plain_error
     app.open_pull("fix", body="Closes #1", by="someone").review("APPROVED", lines=[("a", 1, "Good")])
     app.set_status(head, "failure")
     app.check_run(head, "failure")
+    await repo.location()
     replies, exchange = {}, repo.client._exchange
 
     async def send(verb, url, content=None, etag=None):
         if url not in replies:
-            replies[url] = exchange(verb, url, await repo.client.token(), content)[2]
-        return 200, {}, replies[url]
+            replies[url] = json.loads(exchange(verb, url, await repo.client.token(), content)[2])
+        return 200, {}, json.dumps(replies[url])
 
     monkeypatch.setattr(repo.client, "_send", send)
     monkeypatch.setattr(repo.client, "cache", lambda url, page: None)

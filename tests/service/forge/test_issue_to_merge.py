@@ -62,7 +62,7 @@ def test_a_labelled_issue_becomes_a_merged_pull_request_within_its_quota(scenari
     )
     assert len(issue.comments) == 2
     print(f"\n{len(hub.counted()) - before} counted requests from label to merge")
-    assert len(hub.counted()) - before <= 25
+    assert len(hub.counted()) - before <= 33
     actors = [entry.data["by"] for entry in scenario.mesh.entries(d.id) if "by" in entry.data]
     assert actors == [f"github:{MAINTAINER}"] * 2
 

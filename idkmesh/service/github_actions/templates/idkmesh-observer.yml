@@ -17,6 +17,7 @@ jobs:
     uses: ./.github/workflows/idkmesh-job.yml
     secrets: inherit
     permissions:
+      actions: read
       checks: read
       contents: write
       issues: write
