@@ -91,6 +91,11 @@ def render_baseline(baseline: Baseline) -> RenderableType:
             if check.output
             for part in _section(f"Output of {check.name}", [Text(_block(check.output), "dim")])
         ),
+        *_section(
+            "Skipped, here and in tasks, until they pass on the base",
+            (_text(f"{check.name}: {check.skipped}") for check in baseline.checks if check.skipped),
+        ),
+        *_section("Probable cause", (Text(escape_controls(cause)) for cause in baseline.causes)),
     )
 
 
@@ -99,7 +104,7 @@ def _base_row(check: BaseCheck) -> list[Text]:
     counts = f"{tests.passed} passed, {tests.failed} failed, {tests.skipped} skipped" if tests else None
     return [
         _text(check.name),
-        _status("passed" if check.passed else "failed"),
+        _status("passed" if check.passed else "skipped" if check.skipped else "failed"),
         _text(counts or f"{check.ending}, no per-test results"),
         _text(f"{check.seconds:.1f} s{' (cached)' if check.cached else ''}"),
         Text(one_line(check.command, 80), "dim"),

@@ -78,7 +78,9 @@ def _show(result: "Onboarding") -> None:
 
     policy = result.policy
     project = [("found", "; ".join(result.found)), ("setup", policy.setup), ("build", policy.build)]
-    project += [("check", check.run) for check in policy.checks.values()]
+    project += [("lint" if check.lint else "check", check.run) for check in policy.checks.values()]
+    if result.project_file.created and not any(check.lint for check in policy.checks.values()):
+        project.append(("lint", "no lint, format or type check was recognised"))
     agents = ", ".join(result.connections) or "none yet; add one there before `idkmesh run`"
     for file, rows in ((result.project_file, project), (result.operator_file, [("using", agents)])):
         say(f"Wrote {file.path}" if file.created else f"Kept {file.path} as it is", "bold")

@@ -1,12 +1,15 @@
 """Set-up checks: `check`, `doctor` and `connections`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from idkmesh.cli.options import Base, IncludeDirty, Json
 from idkmesh.cli.terminal import console, escape_controls, notice, print_json, say
+
+if TYPE_CHECKING:
+    from idkmesh.domain.evidence import Baseline
 
 connections = typer.Typer(help="The agents and models in config.toml.", no_args_is_help=True)
 
@@ -26,14 +29,16 @@ def check(
 
     from idkmesh.cli.evidence import render_baseline
     from idkmesh.cli.present import print_next
-    from idkmesh.domain.checks import ShardTrial
-    from idkmesh.domain.evidence import Baseline, counted
+    from idkmesh.domain.checks import BreakTrial, ShardTrial
+    from idkmesh.domain.evidence import counted
+    from idkmesh.presentation.break_trials import describe_trial
     from idkmesh.presentation.shard_trials import advice
     from idkmesh.service.admin import base_check
+    from idkmesh.service.admin.toolchains import toolchain_faults
     from idkmesh.service.delegations import tasks
     from idkmesh.service.installation import Installation
 
-    async def run_checks() -> tuple[Baseline, list[ShardTrial]]:
+    async def run_checks() -> tuple["Baseline", BreakTrial | None, list[ShardTrial]]:
         installation = Installation()
         pinned = await tasks.pin_source(
             installation, tasks.SourceSpec(folder=Path.cwd(), base=base, include_dirty=include_dirty)
@@ -50,28 +55,42 @@ def check(
             baseline = await base_check.check(installation.registry, pinned)
         if not json:
             console().print(render_baseline(baseline))
+        for message in await toolchain_faults(installation.registry.host, pinned.repository, pinned.policy):
+            notice(message)
         if baseline.cannot_run:
-            return baseline, []
+            return baseline, None, []
+        broken = None
+        if _passed(baseline):
+            with console(stderr=True).status("Breaking a source file, to see the checks fail"):
+                broken = await base_check.try_breaking(installation.registry, pinned)
         with console(stderr=True).status("Trying the slow checks as shards"):
-            return baseline, await base_check.try_shards(installation.registry, pinned)
+            return baseline, broken, await base_check.try_shards(installation.registry, pinned)
 
-    baseline, trials = asyncio.run(run_checks())
-    passed = bool(baseline.checks) and not baseline.cannot_run and not baseline.failing
+    baseline, broken, trials = asyncio.run(run_checks())
+    passed = _passed(baseline)
     if json:
         print_json(
             {
                 "passed": passed,
                 **baseline.model_dump(mode="json"),
+                "broken_on_purpose": broken and broken.model_dump(),
                 "shards": [trial.model_dump(exclude={"tree"}) for trial in trials],
             }
         )
     else:
+        if broken:
+            say(f"\n{describe_trial(broken)}", "" if broken.outcome == "failed" else "bold yellow")
         for trial in trials:
             say("\n".join(["", *advice(trial)]))
         offer = [("idkmesh check --record-failures", "or list them as known failures, which may stay red")]
         again = [("idkmesh check", "after fixing that"), *(offer if baseline.failing else ())]
         print_next([('idkmesh run "TASK"', "delegate")] if passed else again)
     raise typer.Exit(0 if passed else 1)
+
+
+def _passed(baseline: "Baseline") -> bool:
+    counts = any(not check.skipped for check in baseline.checks)
+    return counts and not baseline.cannot_run and not baseline.failing
 
 
 def doctor(json: Json = False) -> None:

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -41,6 +41,10 @@ class Check(Model):
     shards: int = Field(
         default=1, ge=1, le=64, strict=True, description="Split the tests into this many runs, side by side."
     )
+    lint: bool = Field(
+        default=False,
+        description="A lint, format or type check. It is skipped if it fails or cannot run on the base.",
+    )
 
 
 class ShardTrial(Model):
@@ -54,6 +58,17 @@ class ShardTrial(Model):
     whole_seconds: float = 0
     problem: str = ""
     """Why the check cannot be split. Empty if every test ended as in the whole run."""
+
+
+class BreakTrial(Model):
+    """Whether the checks noticed a source file that was broken on purpose."""
+
+    file: str
+    outcome: Literal["failed", "failed_for_others", "passed", "unknown"]
+    """`failed_for_others` means that the checks failed only once every source file was broken."""
+    detail: str = ""
+    """What failed or, for an unknown outcome, why there is no answer."""
+    seconds: float = 0
 
 
 HOW_TO_ADD_A_CHECK = (

@@ -83,6 +83,8 @@ class BaseCheck(Model):
     """None when the check gives only an exit code."""
     cached: bool = False
     output: str = ""
+    skipped: str = ""
+    """Why a lint check is skipped. Empty for a check that counts."""
 
 
 class Baseline(Model):
@@ -98,6 +100,8 @@ class Baseline(Model):
     checks: tuple[BaseCheck, ...] = ()
     provisional: bool = False
     """The checks still run, beside the agent. `failing` is only what is expected to fail, and `checks` is empty."""
+    causes: tuple[str, ...] = ()
+    """Probable causes of the failures that lie outside the code, each with its remedy."""
 
     def failures_left_by(self, result: "VerificationResult") -> set[str]:
         """The failures that decided the verdict, if all of them fail on the base too. Otherwise none."""
@@ -165,7 +169,7 @@ class CheckEvidence(Model):
     """The result of one check on the candidate, compared with its result on the base."""
 
     name: str
-    status: Literal["passed", "failed", "no_report", "not_affected", "not_reached"]
+    status: Literal["passed", "failed", "no_report", "not_affected", "not_reached", "skipped"]
     tests: TestCounts | None = None
     """None when the check gives only an exit code, or did not run."""
     fixed: int = 0

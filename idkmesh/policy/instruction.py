@@ -35,7 +35,13 @@ def _for_duty(delegation: Delegation) -> Instruction:
     policy, baseline = delegation.policy, delegation.baseline
     is_revision = delegation.origin and (delegation.notes or not delegation.request.step)
     goal = "Revise the change that is already in the files" if is_revision else "Change the files"
-    plan = [f"`{check.run}` must pass." for check in policy.checks.values()]
+    skipped = {check.name for check in baseline.checks if check.skipped} if baseline else set()
+    is_measured = baseline and not baseline.provisional
+    plan = [
+        f"`{check.run}` must pass{'' if is_measured or not check.lint else ', if it passed before your change'}."
+        for name, check in policy.checks.items()
+        if name not in skipped
+    ]
     if baseline and baseline.failing:
         duty = (
             "you may leave them"

@@ -26,6 +26,8 @@ RULES = (
 
 def writer_instruction(writer: Delegation) -> Instruction:
     checks = (
-        f"The project's check `{name}` runs `{check.run}`." for name, check in writer.policy.checks.items()
+        f"The project's check `{name}` runs `{check.run}`."
+        for name, check in writer.policy.checks.items()
+        if not check.lint
     )
     return Instruction(words=writer.request.work.text, goal=GOAL, verification=(*RULES, *checks))

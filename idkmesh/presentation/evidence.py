@@ -303,6 +303,8 @@ def _check_line(check: CheckEvidence) -> CheckLine:
     status = check.status.replace("_", " ")
     if check.status == "not_affected":
         return CheckLine(name=check.name, status=status, detail="the change touches none of its paths")
+    if check.status == "skipped":
+        return CheckLine(name=check.name, status=status, detail="it fails or cannot run on the base commit")
     if check.status == "not_reached":
         return CheckLine(name=check.name, status=status, detail="the verdict was already clear")
     if check.tests is None:

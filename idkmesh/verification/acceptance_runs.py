@@ -191,7 +191,8 @@ class _AuthorRuns:
         self, sources: TestSources
     ) -> tuple[dict[str, CheckScreening], dict[str, str], bool]:
         runner, results, words = self.runner, self.base.by_check, words_of(self.job.task)
-        names = [name for name, check in runner.job.policy.checks.items() if not runs_no_code(check.run)]
+        configured = runner.job.policy.checks
+        names = [name for name, check in configured.items() if not (check.lint or runs_no_code(check.run))]
         reporting = [name for name in names if results[name].tests is not None]
         hosts = {file_of(test) for name in reporting for test in results[name].tests or ()}
         in_place = bool(hosts) and hosts <= set(await runner.mirror.list_files(runner.job.source.base))

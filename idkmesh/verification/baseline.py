@@ -12,12 +12,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
+from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK, Check
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.evidence import NAME_BYTES, BaseCheck, Baseline, Names, clipped, counted
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.execution.host import Host
 from idkmesh.execution.workspaces import SetupFailed
+from idkmesh.policy.verdicts.causes import probable_causes
 from idkmesh.policy.verdicts.check_results import (
     FAILING_OUTCOMES,
     CheckResult,
@@ -65,17 +66,33 @@ async def check_base(host: Host, job: CheckJob, *, log: Path | None = None) -> B
         async with CheckRunner.open(host, job, log) as runner:
             results = await base_results(runner, recheck_failures=True)
     except (CannotRun, HostFault, IdkmeshError, OSError) as error:
-        return Baseline(cannot_run=clipped(str(error), 2 * _OUTPUT_BYTES), summary="The checks cannot run.")
-    return await asyncio.to_thread(describe, job, results.by_check, results.cached)
+        causes = await _causes(host, job, [str(error)]) if isinstance(error, CannotRun) else ()
+        text = "\n\n".join([clipped(str(error), 2 * _OUTPUT_BYTES), *causes])
+        return Baseline(cannot_run=text, causes=causes, summary="The checks cannot run.")
+    baseline = await asyncio.to_thread(describe, job, results.by_check, results.cached)
+    if not baseline.failing:
+        return baseline
+    red = (result for name, result in results.by_check.items() if unlisted_failures(job, name, result))
+    printed = [text for result in red for text in (result.output, *result.messages.values())]
+    return baseline.model_copy(update={"causes": await _causes(host, job, printed)})
+
+
+async def _causes(host: Host, job: CheckJob, printed: list[str]) -> tuple[str, ...]:
+    empty = await host.mirror(job.source).empty_submodules(job.source.base)
+    return tuple(await asyncio.to_thread(list, probable_causes("\n".join(printed), empty)))
 
 
 def unlisted_failures(job: CheckJob, name: str, result: CheckResult) -> set[str]:
-    """The failures of a check that are not in `known_failures`."""
+    """The failures of a check that are not in `known_failures`. A lint check has none, because it is skipped."""
+    if job.policy.checks[name].lint:
+        return set()
     return {each for each in result.red(name) if not is_known(each, name, job.policy.policy.known_failures)}
 
 
 def is_doubted(job: CheckJob, name: str, result: CheckResult) -> bool:
     """Whether a stored result has failures that matter, and that may have come from the host."""
+    if job.policy.checks[name].lint:
+        return bool(result.red(name)) and hints_at_host(result)
     return result.confirmations < CONFIRMATIONS_NEEDED and bool(unlisted_failures(job, name, result))
 
 
@@ -207,6 +224,8 @@ async def _run(checkout: PreparedCheckout, name: str) -> CheckResult:
     if result.red(name) and hints_at_host(result) and not result.stopped_by:
         result = await checkout.run(name, "base")
     if found := why_check_cannot_run(check, result):
+        if check.lint:
+            return result.model_copy(update={"says_failed": True})
         cause, remedy = found
         output = failure_excerpt(result.output, _OUTPUT_BYTES)
         raise CannotRun(f"The check `{name}` cannot run: {cause}.\n\n$ {check.run}\n{output}\n\n{remedy}")
@@ -227,9 +246,9 @@ def describe(job: CheckJob, results: Mapping[str, CheckResult], cached: Collecti
     for name, check in job.policy.checks.items():
         result = results[name]
         red = result.red(name)
-        listed = red - unlisted_failures(job, name, result)
-        known |= listed
-        failing |= red - listed
+        unlisted = unlisted_failures(job, name, result)
+        known |= set() if check.lint else red - unlisted
+        failing |= unlisted
         room = max(4 * _OUTPUT_BYTES // len(job.policy.checks), 100)
         checks.append(
             BaseCheck(
@@ -240,7 +259,8 @@ def describe(job: CheckJob, results: Mapping[str, CheckResult], cached: Collecti
                 seconds=result.seconds,
                 tests=result.counts(),
                 cached=name in cached,
-                output=failure_excerpt(result.output, min(room, _OUTPUT_BYTES)) if red - listed else "",
+                output=failure_excerpt(result.output, min(room, _OUTPUT_BYTES)) if unlisted else "",
+                skipped=_why_skipped(check, result) if check.lint and red else "",
             )
         )
     return Baseline(
@@ -251,6 +271,13 @@ def describe(job: CheckJob, results: Mapping[str, CheckResult], cached: Collecti
         checks=tuple(_listed(checks)),
         summary=_summary(checks, failing, known),
     )
+
+
+def _why_skipped(check: Check, result: CheckResult) -> str:
+    if found := why_check_cannot_run(check, result):
+        return clipped(f"it cannot run: {found[0]}", NAME_BYTES)
+    last_line = result.output.strip().rpartition("\n")[2].strip()
+    return clipped(f"it fails on the base commit: {last_line or result.ending}", NAME_BYTES)
 
 
 def listed_failures(failing: Collection[str]) -> tuple[str, ...]:
@@ -269,7 +296,14 @@ def _summary(checks: list[BaseCheck], failing: set[str], known: set[str]) -> str
     if failing:
         names = [check.name for check in checks]
         return sentence(Names.of(failing), "already [fails|fail] on the base commit", names)
+    if all(check.skipped for check in checks):
+        return (
+            "Every check fails or cannot run on the base commit and is skipped, so no change can be verified."
+        )
+    skipped = Names.of([check.name for check in checks if check.skipped])
+    checks = [check for check in checks if not check.skipped]
     tests = sum(check.tests.passed for check in checks if check.tests)
     scope = counted(len(checks), "check") + (f", {counted(tests, 'test')}" if tests else "")
     exception = f", apart from {counted(len(known), 'known failure')}" if known else ""
-    return f"The checks pass on the base commit ({scope}){exception}."
+    left_out = f" Skipped: {', '.join(skipped.listed())}." if skipped.count else ""
+    return f"The checks pass on the base commit ({scope}){exception}.{left_out}"

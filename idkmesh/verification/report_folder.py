@@ -58,6 +58,7 @@ class ReportFolder:
         shutil.copy(_PROBES / "unittest_report.py", self.folder / "python/sitecustomize.py")
         for probe in _PROBES.glob("*.cjs"):
             shutil.copy(probe, self.folder / "probes")
+        shutil.copy(_PROBES / "idkmesh_report.rb", self.folder / "probes")
         for program in ("node", "go", "cargo"):
             Path(shutil.copy(_PROBES / "shim.sh", self.folder / "probes" / program)).chmod(0o755)
 
@@ -86,6 +87,7 @@ class ReportFolder:
             export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$IDKMESH_PYTHONPATH"
             export PYTEST_ADDOPTS="$IDKMESH_PYTEST_ADDOPTS $PYTEST_ADDOPTS"
             export NODE_OPTIONS="--require=\\"$IDKMESH_RUN/probes/node_hook.cjs\\" $NODE_OPTIONS"
+            export RUBYOPT="-ridkmesh_report $RUBYOPT" RUBYLIB="${RUBYLIB:+$RUBYLIB:}$IDKMESH_RUN/probes"
             exec sh -c "$1"
         """
         return ["sh", "-c", prelude, "sh", _PYTHONPATH.sub("PYTHONPATH=${IDKMESH_PYTHONPATH}:", line)]

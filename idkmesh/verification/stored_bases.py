@@ -48,7 +48,10 @@ class StoredBases:
         sandbox = await host.sandbox()
         # A default timeout is an integer in the command line, and a float in a job that came through Temporal.
         checks = {
-            name: _key([check.run, check.junit, float(check.timeout), sandbox.fingerprint([check.run])])
+            name: _key(
+                [check.run, check.junit, float(check.timeout), sandbox.fingerprint([check.run])]
+                + ["lint"] * check.lint
+            )
             for name, check in job.policy.checks.items()
         }
         setup = host.recipe(job.source, job.policy).check_key(sandbox)

@@ -118,6 +118,8 @@ async def _judge(
         if corrected := await base.confirm_failures(plan.time_limits_of_fixed_checks()):
             findings.clear()
             plan = await schedule.start_again({**plan.assessment.base, **corrected})
+        if all(map(plan.assessment.is_skipped, job.policy.checks)):
+            findings.note(Ground.NO_CHECKS)
         await schedule.run_the_rest(plan, acceptance)
         if findings.deciding.verdict is Verdict.PASSED:
             await base.adopt(commit, plan.results)

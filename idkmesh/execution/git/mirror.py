@@ -83,6 +83,13 @@ class Mirror:
     async def list_files(self, commit: str) -> list[str]:
         return all_printable((await list_commit(self.objects, commit)).files)
 
+    async def empty_submodules(self, commit: str) -> list[str]:
+        """The submodules whose content the mirror lacks. They are empty folders in a checkout."""
+        submodules = (await list_commit(self.objects, commit)).submodules
+        return all_printable(
+            [path for path, entry in submodules.items() if not self.objects.is_imported(id_of(entry))]
+        )
+
     async def read_files(self, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
         """The content of each path that exists. A symlink gives its target, and an LFS file gives its pointer."""
         files = (await list_commit(self.objects, commit)).files

@@ -30,6 +30,11 @@ PROXY_VARIABLES = (
     "YARN_HTTP_PROXY",
     "YARN_HTTPS_PROXY",
 )
+# Java ignores the variables above. The last option makes Maven 3.9 obey the others.
+_JAVA_PROXY = (
+    "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={port} "
+    "-Daether.connector.http.useSystemProperties=true"
+)
 
 
 class PortForwards:
@@ -108,6 +113,7 @@ class PortForwards:
         port = host_port or next(port for port in count(FIRST_PROXY_PORT) if port not in self.handlers)
         self.handlers[port], self.proxy_port = proxy.handle, port
         self._env |= dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{port}") | {"NODE_USE_ENV_PROXY": "1"}
+        self._env["JAVA_TOOL_OPTIONS"] = _JAVA_PROXY.format(port=port)
         if proxy.ca_bundle:
             self.files["ca.pem"] = proxy.ca_bundle
             self._env |= dict.fromkeys(CA_VARIABLES, f"{SETTINGS_FOLDER}/ca.pem")

@@ -12,6 +12,7 @@ SYSTEM_FILES = (
     "/etc/ca-certificates/extracted", "/etc/crypto-policies", "/etc/pki/ca-trust", "/etc/pki/java",
     "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/var/lib/ca-certificates",
     "/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/python3*", "/etc/php*", "/etc/R",
+    "/etc/gradle", "/etc/groovy", "/var/lib/gems",
     "/sys/devices/system/cpu",
     # macOS paths. Only parts of /System are listed, because the whole disk is also mounted beneath /System.
     "/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/Library/Apple",
@@ -143,7 +144,7 @@ DEVELOPMENT_TOOLS = re.compile(
     r"python[\d.]*|pip[\d.]*|pipx|uvx?|poetry|pdm|hatch|pipenv|pixi|(micro)?mamba|tox|nox|pytest|ruff|mypy|black"
     r"|node|np[mx]|pnp[mx]|yarn|corepack|bunx?|deno|tsc|mise|asdf|fnm|cargo(-[\w-]+)?|rust(up|c|doc|fmt)"
     r"|clippy-driver|go|gofmt|goimports|golangci-lint|gotestsum|staticcheck|protoc(-gen-[\w-]+)?|java|javac"
-    r"|ruby|php|zig|(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?|make|cmake|ctest|ninja|meson|bazel(isk)?|just"
+    r"|ruby|php|composer|zig|(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-\d+)?|make|cmake|ctest|ninja|meson|bazel(isk)?|just"
     r"|git|git-lfs|rg|fd|jq|shellcheck"
 )
 """Programs that are made visible from any folder on PATH, if they are compiled or were installed as a package.
@@ -176,9 +177,10 @@ STORES = (
     ToolchainStore("mise", "MISE_DATA_DIR", ".local/share/mise", ("installs", "plugins", "shims")),
 )
 
-VERSION_VARIABLES = (
-    "PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "RUSTUP_TOOLCHAIN", "GOTOOLCHAIN", "TZ",
-)  # fmt: skip
+VERSION_VARIABLES = re.compile(
+    r"(PY|RB|NOD|GO)ENV_VERSION|(MISE|ASDF)_\w+_VERSION|MISE_ENV|RUSTUP_TOOLCHAIN|GOTOOLCHAIN|TZ"
+)
+"""Variables that choose a version. Commands such as `pyenv shell` and `mise shell` set them."""
 FOLDER_VARIABLES = ("JAVA_HOME", "GOROOT", "DOTNET_ROOT")
 """Environment variables that name an installation, which is treated as if its `bin` folder were on PATH."""
 

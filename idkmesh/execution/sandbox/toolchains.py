@@ -315,7 +315,9 @@ def discover_toolchains(environ: Mapping[str, str], home: Path) -> Toolchains:
     for prefix in ("/usr", "/usr/local"):
         found.mask(Path(prefix), rules.PREFIX_CREDENTIALS[:2])
     found.mask(home, rules.HOME_CREDENTIALS)
-    found.env |= folders | {name: environ[name] for name in rules.VERSION_VARIABLES if name in environ}
+    found.env |= folders | {
+        name: environ[name] for name in filter(rules.VERSION_VARIABLES.fullmatch, environ)
+    }
     return found
 
 

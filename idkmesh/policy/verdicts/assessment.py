@@ -50,7 +50,7 @@ class Assessment:
 
     def affected_checks(self) -> list[str]:
         """The checks to run, cheapest first. A check that fails on the base runs whatever its `paths` say."""
-        checks = self.job.policy.checks
+        checks = {name: check for name, check in self.job.policy.checks.items() if not self.is_skipped(name)}
         affected = [
             name
             for name, check in checks.items()
@@ -59,9 +59,17 @@ class Assessment:
             or self.unexcused(name, self.base[name])
             or self.unrelated.get(name)
         ]
-        # If no check's `paths` match, run all checks.
-        self._affected = sorted(affected or checks, key=lambda name: self.base[name].seconds)
+        # If no check's `paths` match, run all checks. A matching lint check alone does not excuse the tests.
+        if all(checks[name].lint for name in affected):
+            affected += [name for name, check in checks.items() if not (affected and check.lint)]
+        self._affected = sorted(affected, key=lambda name: self.base[name].seconds)
         return self._affected
+
+    def is_skipped(self, name: str) -> bool:
+        return self._is_lint(name) and bool(self.base[name].red(name))
+
+    def _is_lint(self, name: str) -> bool:
+        return self.job.policy.checks[name].lint
 
     def unexcused(self, name: str, result: CheckResult) -> set[str]:
         """The failures in this result that are not known failures, ignored or unrelated to the change."""
@@ -102,7 +110,9 @@ class Assessment:
             self.outputs[name] = result.output
         elif name not in flaky:
             self._record_lost_tests(seen)
-            note_any(Ground.EXIT_CODE_ONLY, [name] if result.tests is None else [])
+            note_any(
+                Ground.EXIT_CODE_ONLY, [name] if result.tests is None and not self._is_lint(name) else []
+            )
         if not (self.change.tests or self.change.test_config):
             note_any(Ground.RUNNER_TAMPERED, seen.intrusions)
 
@@ -151,6 +161,8 @@ class Assessment:
         wanted: RunsNeeded = {}
         for name, seen in self._own.items():
             base = seen.base
+            if self._is_lint(name) and not change.test_config:
+                continue  # Only its settings can weaken a lint check.
             if base.tests == {} and not base.broke_off and seen.after.tests:
                 continue  # The base has no tests to put back.
             disturbed = seen.gone or seen.fewer or seen.intrusions or seen.after.leaks
@@ -230,7 +242,8 @@ class Assessment:
             return {}
         reporting = {name: seen for name, seen in self._own.items() if seen.after.tests}
         if not reporting:
-            return {name: set() for name, seen in self._own.items() if not seen.base.red(name)}
+            green = (name for name, seen in self._own.items() if not seen.base.red(name))
+            return {name: set() for name in green if not self._is_lint(name)}
         wanted: RunsNeeded = {}
         for name, seen in reporting.items():
             if offered := self._offered(seen):
@@ -410,6 +423,8 @@ class Assessment:
 
     def _evidence(self, name: str) -> CheckEvidence:
         seen = self._own.get(name)
+        if self.is_skipped(name):
+            return CheckEvidence(name=name, status="skipped")
         if seen is None:
             return CheckEvidence(
                 name=name, status="not_reached" if name in self._affected else "not_affected"

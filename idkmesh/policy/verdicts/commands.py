@@ -19,7 +19,7 @@ _INSPECTORS = {"grep", "egrep", "fgrep", "rg", "test", "[", "[[", "diff", "cmp",
 _BUILT_IN = {"echo", "printf", "set", "exit", "true", "false", "fi", "done", "}", "cd", "tr", "sort", "ls"}
 _LINTERS = {
     *("ruff", "mypy", "flake8", "pylint", "pyright", "black", "isort"),
-    *("eslint", "tsc", "biome", "prettier", "gofmt", "golangci-lint", "shellcheck"),
+    *("eslint", "tsc", "biome", "prettier", "gofmt", "golangci-lint", "shellcheck", "rubocop", "phpstan"),
 }
 _PACKAGE_RUNNERS = {"npm", "pnpm", "yarn", "bun"}
 _SETTINGS_OPTIONS = {
@@ -69,7 +69,7 @@ def files_used_by(lines: Collection[str], files: Collection[str], texts: Mapping
 
 def runs_no_code(line: str) -> bool:
     """Whether the shell line only reads the project's files, as a linter or `grep` does."""
-    for words, _ in _commands(line):
+    for words, _ in simple_commands(line):
         program = posixpath.basename(words[0])
         if _INTERPRETER.fullmatch(program):
             program = _option(words[1:], "-m")
@@ -88,7 +88,7 @@ class _Walk:
         if (script, folder) in self._seen or len(self._seen) > _MAX_SCRIPTS:
             return
         self._seen.add((script, folder))
-        for words, watched in _commands(script):
+        for words, watched in simple_commands(script):
             program, arguments = posixpath.basename(words[0]), words[1:]
             plain = [word for word in arguments if not word.startswith("-")]
             self._note_program(program, arguments, watched)
@@ -199,7 +199,7 @@ def _option(arguments: list[str], name: str) -> str:
     return ""
 
 
-def _commands(script: str) -> Iterator[tuple[list[str], bool]]:
+def simple_commands(script: str) -> Iterator[tuple[list[str], bool]]:
     """Each simple command, and whether its output is piped or redirected."""
     script = re.sub(r"(?m)^\s*#.*|\\\n|\d?>&\d|\d?>\s*/dev/null", " ", script)
     script = re.sub(r"(?<!\|)\| *tee\b", "; echo", script)

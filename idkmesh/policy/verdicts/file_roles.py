@@ -28,7 +28,8 @@ class FileRole(Enum):
 
 PYTHON = (".py",)
 JAVASCRIPT = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
-CODE = (*PYTHON, *JAVASCRIPT, ".go", ".rs", ".rb", ".java", ".kt", ".c", ".cc", ".cpp", ".h", ".php", ".sh")
+C_FAMILY = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp")
+CODE = (*PYTHON, *JAVASCRIPT, ".go", ".rs", ".rb", ".java", ".kt", ".groovy", ".php", ".sh", *C_FAMILY)
 
 _TEST_CONFIG = """
     conftest.py sitecustomize* usercustomize* *.pth *.pyc *.pyo *.egg-link pyvenv.cfg hatch_build.py
@@ -43,15 +44,22 @@ _TEST_CONFIG = """
     node.config.json tsconfig*.json biome.json* deno.json* bunfig.toml pnpm-workspace.yaml .pnpmfile.cjs
     setupTests.* __mocks__/
     .cargo/ nextest.toml rust-toolchain* clippy.toml build.rs go.work .golangci.*
-    .rspec phpunit.xml*
+    *.cmake CMake*Presets.json CMakeCache.txt meson.build meson.options meson_options.txt *.wrap .clang-format
+    pom.xml .mvn/ mvnw *.gradle *.gradle.kts gradle.properties gradlew /gradle/ /buildSrc/
+    testng.xml junit-platform.properties
+    .rspec .rspec-local Gemfile Gemfile.lock gems.rb *.gemspec .bundle/ .simplecov .rubocop*.yml .standard.yml
+    .ruby-version minitest/*_plugin.rb **/lib/minitest/*_plugin.rb
+    phpunit*.xml* phpstan*.neon* psalm*.xml* phpcs.xml* .phpcs.xml* .php-cs-fixer* /vendor/autoload.php
+    /vendor/bin/ /vendor/composer/ /vendor/phpunit/
 """.split()  # noqa: SIM905
 _NOT_TEST_CONFIG = (".dockerignore", ".npmignore")
 
 _TEST_FILE = re.compile(
     r"(^|/)(test_[^/]*\.\w+|tests?\.\w+|test-[^/]*\.[cm]?[jt]s|[^/]*[._-](test|spec)\.\w+|[^/]*_tests\.\w+"
-    r"|[^/]*Tests?\.(java|kt|php|cs)|test(ing)?[_-]?(utils?|helpers?|lib|support|base|setup)\.\w+|[^/]*\.bats)$"
+    r"|[^/]*Tests?\.(java|kt|groovy|php|cs)|[^/]*[a-z]IT\.(java|kt)|[^/]*Spec\.groovy|[^/]*_unittest\.\w+"
+    r"|test(ing)?[_-]?(utils?|helpers?|lib|support|base|setup)\.\w+|spec_helper\.rb|[^/]*\.bats)$"
 )
-_TEST_FOLDER = re.compile(r"_*(tests?|testing|specs?|e2e|t|\w+[_-]tests?|tests?[_-]\w+)_*")
+_TEST_FOLDER = re.compile(r"_*([Tt]ests?|unittests?|testing|specs?|e2e|t|\w+[_-]tests?|tests?[_-]\w+)_*")
 _DATA_FOLDER = re.compile(
     r"(^|/)_*(fixtures?|test_?data|test-data|snapshots?|goldens?|expected|cassettes|(test[_-]?)?cases)_*/",
     re.I,

@@ -77,6 +77,11 @@ _FORMATS: Mapping[str, _Format] = {
             r"overrides|resolutions|pnpm|packageManager|bin\.(node|sh)",
         ),
     ),
+    "composer.json": _Format(
+        json.loads,
+        lambda table: json.dumps(table, indent=4) + "\n",
+        test_config=(r"scripts|config|extra|repositories|replace|provide|autoload-dev|autoload\.files",),
+    ),
     "Cargo.toml": _Format(
         tomllib.loads,
         tomli_w.dumps,
@@ -93,7 +98,7 @@ _LINE_FILES: Mapping[str, re.Pattern[str]] = {
 }
 LOCK_FILES = (
     *("package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock"),
-    *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "Cargo.lock", "go.sum"),
+    *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "Cargo.lock", "go.sum", "composer.lock"),
 )
 
 

@@ -8,6 +8,7 @@ from idkmesh.policy.verdicts.check_results import CheckResult
 _RUNNERS = (
     r"pytest|py\.test|tox|nox|coverage|mypy|ruff|flake8|pylint|black|pyright|python[\d.]*|uv|poetry"
     r"|node|npm|npx|pnpm|yarn|jest|vitest|mocha|eslint|tsc|go|gotestsum|cargo|make"
+    r"|bun|cmake|ctest|meson|mvn|gradle|ruby|bundle|rake|rspec|php|phpunit"
 )
 _NOT_FOUND = re.compile(
     r"(?m)^(?:\S*sh|make|env|\S+: (?:line )?\d+)\S*: (?:(?:line )?\d+: )?(?:exec: )?['‘]?([^\s:'’]+)['’]?: "  # noqa: RUF001
@@ -25,6 +26,8 @@ _SIGNS = (
     (rf"(?m)^\S+: No module named '?({_RUNNERS})'?$", "the Python module `{}` is not installed", _INSTALL),
     (r"(?m)^error: Failed to spawn: `(.+)`", "`{}` was not found", _INSTALL),
     (r"(?m)^error: no such command: `(.+)`", "cargo has no command `{}`", _INSTALL),
+    (r"(?m)^bundler: command not found: (\S+)", "`{}` is not in the bundle", _INSTALL),
+    (r"(?m)^error: '(cargo-\w+)' is not installed", "`{}` is not installed", _INSTALL),
     (r"(?m)^pyenv: (\S+): command not found", "`{}` was not found", _INSTALL),
     (r"Cannot find module '(\S*node_modules/\S+)'", "`{}` is not installed", _INSTALL),
     (r"(?m)^npm (?:error|ERR!) Missing script: (.+)$", "package.json has no script {}", "Correct `run`."),

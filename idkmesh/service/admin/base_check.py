@@ -2,7 +2,7 @@
 
 from idkmesh import verification
 from idkmesh.connectors.registry import Registry
-from idkmesh.domain.checks import ShardTrial
+from idkmesh.domain.checks import BreakTrial, ShardTrial
 from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.jobs import CheckJob
 from idkmesh.execution.sandbox import working_sandbox
@@ -19,6 +19,11 @@ async def check(registry: Registry, pinned: PinnedSource) -> Baseline:
 async def try_shards(registry: Registry, pinned: PinnedSource) -> list[ShardTrial]:
     """Call this after `check` has shown that the checks can run."""
     return await verification.try_shards(registry.host, _job(pinned))
+
+
+async def try_breaking(registry: Registry, pinned: PinnedSource) -> BreakTrial | None:
+    """Call this after `check` has shown that the checks pass."""
+    return await verification.try_breaking(registry.host, _job(pinned))
 
 
 def _job(pinned: PinnedSource) -> CheckJob:

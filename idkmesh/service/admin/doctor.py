@@ -23,6 +23,7 @@ from idkmesh.execution.proxy.addresses import host_and_port
 from idkmesh.service.admin.environment import env_var_warnings
 from idkmesh.service.admin.health import probe
 from idkmesh.service.admin.status import service_faults
+from idkmesh.service.admin.toolchains import toolchain_faults
 from idkmesh.service.auth.access import HUMAN_ROLES, OWNER
 from idkmesh.service.installation import Installation
 from idkmesh.store import secrets
@@ -74,6 +75,12 @@ async def diagnoses(installation: Installation, folder: Path) -> AsyncIterator[D
     for message in _wrong_grants(registry):
         yield _fault("grants", f"{message}. Fix it in config.toml.")
     yield await _repository(installation, folder)
+    with suppress(IdkmeshError):  # The `repository` diagnosis has already reported these errors.
+        repository = await Repository.find(folder)
+        for message in await toolchain_faults(
+            registry.host, repository, read_project_policy(repository.root)
+        ):
+            yield _fault("toolchain", message)
 
 
 async def _machine(installation: Installation, registry: Registry) -> AsyncIterator[Diagnosis]:

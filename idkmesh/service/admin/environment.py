@@ -12,7 +12,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.home import Home
 from idkmesh.workers.embedded.service_info import running
 
-_RESTART = "Restart it from this shell: `idkmesh down`, then `idkmesh up`. Open work goes on."
+RESTART = "Restart it from this shell: `idkmesh down`, then `idkmesh up`. Open work goes on."
 
 
 def connection_warnings(installation: Installation, repository: Path) -> list[str]:
@@ -27,11 +27,11 @@ def env_var_warnings(installation: Installation, references: Iterable[str]) -> l
     names = {
         reference[4:].strip() for reference in references if reference.startswith("env:")
     } & os.environ.keys()
-    if not names or (service_env := _service_environment(installation.home)) is None:
+    if not names or (service_env := service_environment(installation.home)) is None:
         return []
     return [
         f"{name} was {'changed' if name in service_env else 'exported'} after the service started, so the service "
-        f"does not see it. {_RESTART}"
+        f"does not see it. {RESTART}"
         for name in sorted(names)
         if service_env.get(name) != os.environ[name]
     ]
@@ -40,16 +40,16 @@ def env_var_warnings(installation: Installation, references: Iterable[str]) -> l
 def path_warnings(home: Home, programs: Iterable[str]) -> list[str]:
     """A warning for each program that is on this shell's PATH but not on the running service's."""
     here = [program for program in programs if shutil.which(program)]
-    if not here or (service_env := _service_environment(home)) is None:
+    if not here or (service_env := service_environment(home)) is None:
         return []
     return [
-        f"`{program}` is on this shell's PATH, but not on the one that the service started with. {_RESTART}"
+        f"`{program}` is on this shell's PATH, but not on the one that the service started with. {RESTART}"
         for program in here
         if not shutil.which(program, path=service_env.get("PATH", os.defpath))
     ]
 
 
-def _service_environment(home: Home) -> dict[str, str] | None:
+def service_environment(home: Home) -> dict[str, str] | None:
     if (service := running(home)) and (supervisor := service.keeper.find()):
         with suppress(psutil.Error):
             return supervisor.environ()

@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from idkmesh.service.onboarding import go, make, node, python, rust
+from idkmesh.service.onboarding import builds, make, node, python
 from idkmesh.service.onboarding.files import Files
 from idkmesh.service.onboarding.plan import Context, ProjectPlan, in_folder, pattern_for, project_folders
+from idkmesh.service.onboarding.stated import Stated, stated_by_tools, stated_in_ci
 
 MAX_PROJECTS = 20
 
@@ -20,13 +21,36 @@ class Ecosystem:
     manifests: tuple[str, ...]
     plan: Callable[[Files, Context], ProjectPlan]
     needs_manifest: bool = True
+    runners: tuple[str, ...] = ()
+    """For a tool that other languages' projects often hold as a side part: the programs that run its tests.
+
+    If an earlier row has tests in the same folder or above it, this row counts only if CI runs one of them.
+    """
 
 
 ECOSYSTEMS = (
     Ecosystem("python", python.PROJECT_MARKERS, python.plan, needs_manifest=False),
     Ecosystem("node", ("package.json",), node.plan),
-    Ecosystem("rust", ("Cargo.toml",), rust.plan),
-    Ecosystem("go", ("go.mod",), go.plan),
+    Ecosystem("rust", ("Cargo.toml",), builds.rust),
+    Ecosystem("go", ("go.mod",), builds.go),
+    Ecosystem(
+        "ruby",
+        ("Gemfile", "Rakefile", "*.gemspec", ".rspec"),
+        builds.ruby,
+        runners=("rspec", "rake", "rails"),
+    ),
+    Ecosystem("php", ("composer.json", "phpunit*.xml*"), builds.php, runners=("phpunit", "pest")),
+    Ecosystem("maven", ("pom.xml",), builds.maven, runners=("mvn", "mvnw")),
+    Ecosystem("gradle", builds.GRADLE_FILES, builds.gradle, runners=("gradle", "gradlew")),
+    Ecosystem("cmake", ("CMakeLists.txt",), builds.cmake, runners=("ctest",)),
+    Ecosystem("meson", ("meson.build",), builds.meson, runners=("meson",)),
+)
+_SAME_TESTS = {"gradle": "maven", "meson": "cmake"}
+"""A folder that has both build tools of a pair gets a check for only one."""
+_VENDORED = re.compile(r"(?i)(^|/)(deps|extern(al)?|(3rd|third)-?party|subprojects|contrib)(/|$)")
+_NO_TESTS = (
+    "No tests were recognised, so no change can be verified yet. Add `[checks.tests]` with your test command to "
+    "idkmesh.toml."
 )
 
 
@@ -37,6 +61,8 @@ class ProposedCheck:
     name: str
     run: str
     about: str
+    junit: str = ""
+    lint: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +85,11 @@ class _Project:
 
 
 def detect(files: Files, context: Context) -> Proposal:
-    found = [project for ecosystem in ECOSYSTEMS for project in _projects(ecosystem, files, context)]
+    found: list[_Project] = []
+    in_ci = stated_in_ci(files)
+    for ecosystem in ECOSYSTEMS:
+        projects = list(_projects(ecosystem, files, context, in_ci))
+        found += [each for each in projects if not _is_a_side_part(ecosystem, each.folder, found, in_ci)]
     tested = [project for project in found if project.plan.checks]
     projects = (tested or _without_tests(found, files))[:MAX_PROJECTS]
     notes = [f"{path} could not be read, so it was left out." for path in sorted(files.unreadable)]
@@ -67,22 +97,40 @@ def detect(files: Files, context: Context) -> Proposal:
         notes.append(f"Only the first {MAX_PROJECTS} projects have a check. Add the others by hand.")
     needed = dict.fromkeys(program for project in projects for program in project.plan.programs)
     notes += [f"`{name}` is not on PATH. Install it." for name in needed if not context.has(name)]
+    checks = tuple(_checks(projects))
+    notes += [] if checks else [_NO_TESTS]
     return Proposal(
         projects=tuple(each.plan.kind + (f" in {each.folder}" if each.folder else "") for each in projects),
         setup=_joined((project.folder, project.plan.setup) for project in projects),
         setup_inputs=tuple(dict.fromkeys(_inputs(projects))),
         build=_joined((project.folder, project.plan.build) for project in projects),
-        checks=tuple(_checks(projects)),
+        checks=checks,
         notes=tuple(notes),
     )
 
 
-def _projects(ecosystem: Ecosystem, files: Files, context: Context) -> Iterator[_Project]:
+def _is_a_side_part(
+    ecosystem: Ecosystem, folder: str, earlier: Sequence[_Project], in_ci: Sequence[Stated]
+) -> bool:
+    if not ecosystem.runners:
+        return False
+    around = {each.ecosystem for each in earlier if each.plan.checks and each.folder in ("", folder)}
+    is_run = any(posixpath.basename(each.words[0]) in ecosystem.runners for each in in_ci)
+    return _SAME_TESTS.get(ecosystem.name) in around or (
+        bool(around or _VENDORED.search(folder)) and not is_run
+    )
+
+
+def _projects(
+    ecosystem: Ecosystem, files: Files, context: Context, in_ci: Sequence[Stated]
+) -> Iterator[_Project]:
     folders = project_folders(files, *ecosystem.manifests)
     covered: set[str] = set()
     for folder in dict.fromkeys(folders if ecosystem.needs_manifest else ["", *folders]):
         if folder not in covered:
-            plan = ecosystem.plan(files.under(folder), context)
+            inside = files.under(folder)
+            stated = (each for each in (*in_ci, *stated_by_tools(inside)) if each.folder == folder)
+            plan = ecosystem.plan(inside, replace(context, stated=tuple(stated)))
             covered.update(posixpath.join(folder, inner) for inner in plan.covers)
             if plan.checks or folder in folders:
                 yield _Project(ecosystem.name, folder, plan)
@@ -90,7 +138,8 @@ def _projects(ecosystem: Ecosystem, files: Files, context: Context) -> Iterator[
 
 def _without_tests(found: Sequence[_Project], files: Files) -> list[_Project]:
     """The projects to propose when no known runner has tests: the top-level ones, and `make test` if it exists."""
-    at_the_top = [project for project in found if not project.folder]
+    side_tools = {each.name for each in ECOSYSTEMS if each.runners}
+    at_the_top = [project for project in found if not project.folder and project.ecosystem not in side_tools]
     fallback = make.plan(files, in_virtualenv=any(each.ecosystem == "python" for each in at_the_top))
     return [*at_the_top, _Project("make", "", fallback)] if fallback else at_the_top
 
@@ -109,11 +158,14 @@ def _inputs(projects: Iterable[_Project]) -> Iterator[str]:
 
 
 def _checks(projects: Sequence[_Project]) -> Iterator[ProposedCheck]:
-    commands = [(project, command) for project in projects for command in project.plan.checks]
+    """The tests, and then the lint checks. With no tests there is no check, since lint alone verifies nothing."""
+    tests = [(project, command) for project in projects for command in project.plan.checks]
+    lints = [(project, command) for project in projects for command in project.plan.lints if tests]
     taken: set[str] = set()
-    for number, (project, command) in enumerate(commands, 1):
+    for number, (project, command) in enumerate([*tests, *lints], 1):
         folder = posixpath.join(project.folder, command.folder).rstrip("/")
-        name = "-".join([project.ecosystem, *re.findall(r"[A-Za-z0-9]+", folder)])[:56]
-        name = "tests" if len(commands) == 1 else f"{name}_{number}" if name in taken else name
+        name = "-".join([command.lint or project.ecosystem, *re.findall(r"[A-Za-z0-9]+", folder)])[:56]
+        name = "tests" if number == len(tests) == 1 else f"{name}_{number}" if name in taken else name
         taken.add(name)
-        yield ProposedCheck(name, in_folder(folder, command.run), command.about)
+        junit = command.junit and posixpath.join(pattern_for(folder), command.junit)
+        yield ProposedCheck(name, in_folder(folder, command.run), command.about, junit, bool(command.lint))

@@ -1,13 +1,15 @@
 """Reading a project's files for detection. A look-up returns the type asked for, even if the file is invalid."""
 
+import ast
 import configparser
 import json
 import posixpath
 import re
 import sys
 import tomllib
+import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase, translate
 from functools import cached_property
@@ -105,6 +107,15 @@ def _sections(text: str) -> Table:
     return {name: dict(parser[name]) for name in parser.sections()}
 
 
+def syntax(source: str) -> Iterator[ast.AST]:
+    """The syntax nodes of a script such as setup.py. It is only parsed: `init` runs none of the project's code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return iter(())
+
+
 def members(files: Files, manifest: str, wanted: list[str], unwanted: list[str]) -> list[str]:
     """A workspace's members: the folders that contain `manifest` and match a `wanted` glob but no `unwanted` one."""
 
@@ -129,6 +140,11 @@ def at(value: object, *keys: str) -> object:
 def table(value: object, *keys: str) -> Table:
     found = at(value, *keys)
     return found if isinstance(found, dict) else {}
+
+
+def items(value: object, *keys: str) -> list[object]:
+    found = at(value, *keys)
+    return found if isinstance(found, list) else []
 
 
 def string(value: object, *keys: str) -> str:

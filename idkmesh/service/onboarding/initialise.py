@@ -13,8 +13,10 @@ from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
 from idkmesh.execution.git import Repository
 from idkmesh.execution.git.process import split_records
+from idkmesh.execution.host import Host
 from idkmesh.execution.proxy.host_settings import host_settings
 from idkmesh.execution.sandbox import working_sandbox
+from idkmesh.service.admin.toolchains import toolchain_faults
 from idkmesh.service.onboarding.detect import Proposal, detect
 from idkmesh.service.onboarding.files import Files
 from idkmesh.service.onboarding.plan import Context
@@ -74,6 +76,8 @@ async def initialise(folder: Path, home: Home, *, progress: bool = False) -> Onb
         sandbox, remedy = (await working_sandbox(config.sandbox, progress)).name, None
     except IdkmeshError as error:
         sandbox, remedy = None, str(error)
+    else:
+        notes += await toolchain_faults(Host(home, config), repository, policy)
     return Onboarding(
         project, operator, proposal.projects, policy, tuple(config.connections), sandbox, remedy, tuple(notes)
     )

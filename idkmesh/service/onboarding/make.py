@@ -8,7 +8,7 @@ from idkmesh.service.onboarding.python import ACTIVATE
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 TARGETS = ("test", "tests", "check")
-_ABOUT = "Unless it runs pytest, node --test, go test or cargo test, this gives only an exit code."
+_ABOUT = "Unless it runs a test runner that idkmesh knows, this gives only an exit code."
 
 
 def plan(files: Files, *, in_virtualenv: bool) -> ProjectPlan | None:

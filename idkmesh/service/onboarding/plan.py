@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from idkmesh.service.onboarding.files import Files
+from idkmesh.service.onboarding.stated import Stated
 
 REPORTS_FOLDER = "${IDKMESH_REPORTS:-/tmp}"
 """The folder for test reports. The verifier sets the variable; the default is for agents and people."""
 
 ABOUT_PER_TEST_RESULTS = "idkmesh gets each test's result from this runner with no more settings."
+ABOUT_JUNIT = "The JUnit report goes to IDKMESH_REPORTS, outside the checkout, where idkmesh reads it."
 ABOUT_EXIT_CODE_ONLY = "This gives only an exit code, so the evidence cannot name tests."
 
 _MAX_DEPTH = 2
@@ -58,15 +60,20 @@ class Context:
     """Whether a program is on PATH."""
     pip_has_own_index: bool = False
     has_version_tag: bool = False
+    stated: tuple[Stated, ...] = ()
+    """The commands that the project's CI and tools run in its folder."""
 
 
 @dataclass(frozen=True)
 class Command:
-    """A test command that becomes a check. `about` becomes its comment in idkmesh.toml."""
+    """A command that becomes a check. `about` becomes its comment in idkmesh.toml."""
 
     run: str
     about: str
     folder: str = ""
+    junit: str = ""
+    lint: str = ""
+    """For a lint, format or type check: the tool's name."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ class ProjectPlan:
     inputs: tuple[str, ...] = ()
     build: tuple[str, ...] = ()
     checks: tuple[Command, ...] = ()
+    lints: tuple[Command, ...] = ()
     covers: frozenset[str] = frozenset()
     """Subfolders that have their own manifest but need no plan, because these commands cover them."""
     programs: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from idkmesh.service.onboarding.detect import Proposal
+from idkmesh.service.onboarding.detect import Proposal, ProposedCheck
 
 _PROJECT = """\
 # How idkmesh sets this project up and judges a change to it. Try it with `idkmesh check`.
@@ -36,6 +36,9 @@ _PROJECT = """\
 # known_failures = []            # tests that may stay red
 # add_dependencies = true        # an agent may reach the hosts that setup did
 """
+
+_LINTS = "# A check with `lint = true` is skipped while it fails or cannot run on the base."
+_NO_LINTS = "# No lint, format or type check was recognised. Give one that you add `lint = true`."
 
 _NO_CHECK = """\
 # No tests were found, and nothing can be verified without a check. Add one:
@@ -73,10 +76,9 @@ _OPERATOR = """\
 
 
 def project_file(proposal: Proposal) -> str:
-    checks = (
-        f"[checks.{check.name}]\n{_comment(check.about)}\nrun = {_quoted(check.run)}"
-        for check in proposal.checks
-    )
+    checks = [_check(check) for check in proposal.checks if not check.lint]
+    lints = [_check(check) for check in proposal.checks if check.lint]
+    checks += [_LINTS if lints else _NO_LINTS, *lints] if checks else []
     inputs = f"setup_inputs = [{', '.join(map(_quoted, proposal.setup_inputs))}]"
     return _PROJECT.format(
         found=_comment(f"Found: {'; '.join(proposal.projects) or 'no project of a known kind'}."),
@@ -84,6 +86,13 @@ def project_file(proposal: Proposal) -> str:
         setup_inputs=inputs if proposal.setup else '# setup_inputs = ["Makefile"]',
         build=f"build = {_quoted(proposal.build)}" if proposal.build else '# build = "make"',
         checks="\n\n".join(checks) or _NO_CHECK,
+    )
+
+
+def _check(check: ProposedCheck) -> str:
+    lines = [f"[checks.{check.name}]", _comment(check.about), f"run = {_quoted(check.run)}"]
+    return "\n".join(
+        lines + [f"junit = {_quoted(check.junit)}"] * bool(check.junit) + ["lint = true"] * check.lint
     )
 
 

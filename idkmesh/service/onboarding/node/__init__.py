@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from idkmesh.service.onboarding.files import Files
+from idkmesh.service.onboarding.linters import lint_checks
 from idkmesh.service.onboarding.node.managers import Manager, manager_of
 from idkmesh.service.onboarding.node.packages import Package, workspace_members
 from idkmesh.service.onboarding.node.runners import (
@@ -12,9 +13,11 @@ from idkmesh.service.onboarding.node.runners import (
     searches_every_folder,
 )
 from idkmesh.service.onboarding.plan import Command, Context, ProjectPlan, copied_patterns, in_folder
+from idkmesh.service.onboarding.stated import run_by
 
 _MAX_MEMBER_CHECKS = 20
-_SETTINGS = ("pnpm-workspace.yaml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs")
+_PACKAGES = {"tsc": "typescript", "biome": "@biomejs/biome"}
+_SETTINGS = ("pnpm-workspace.yaml", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", "bunfig.toml")
 
 
 def plan(files: Files, context: Context) -> ProjectPlan:
@@ -34,8 +37,26 @@ def plan(files: Files, context: Context) -> ProjectPlan:
         inputs=tuple(inputs) if setup else (),
         build=_build(top, members, manager.name),
         checks=tuple(checks),
+        lints=_lints(top, manager, context),
         covers=frozenset(each.folder for each in members),
-        programs=("node", "npm" if fetches else manager.name),
+        programs=("node", "npm")
+        if fetches
+        else ("bun",)
+        if manager.name == "bun"
+        else ("node", manager.name),
+    )
+
+
+def _lints(top: Package, manager: Manager, context: Context) -> tuple[Command, ...]:
+    """The tools that the package depends on, except those that the test script or the build already runs."""
+    scripts = [name for name in ("test", top.build_script) if name]
+    covered = {each.words for name in scripts for each in run_by(top.files, f"npm run {name}")}
+    stated = [each for each in context.stated if each.words not in covered]
+    prefix = "yarn run " if manager.name == "yarn" else "node_modules/.bin/"
+    return tuple(
+        command
+        for linter, command in lint_checks("node", top.files, stated, prefix)
+        if _PACKAGES.get(linter.program, linter.program) in top.dependencies
     )
 
 

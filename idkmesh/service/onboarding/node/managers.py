@@ -1,11 +1,12 @@
-"""The install commands of npm, pnpm and Yarn. None of them writes a lock file."""
+"""The install commands of npm, pnpm, Yarn and Bun. None of them writes a lock file."""
 
 import re
 from dataclasses import dataclass
 
 from idkmesh.service.onboarding.files import Files, string
 
-_PINNED = re.compile(r"(npm|pnpm|yarn)@(\d+\.\d+\.\d+)", re.ASCII)
+_PINNED = re.compile(r"(npm|pnpm|yarn|bun)@(\d+\.\d+\.\d+)", re.ASCII)
+_BUN_LOCKS = ("bun.lock", "bun.lockb")
 _PNPM_OF_LOCK = {"5": "7", "6": "8"}
 _PNPM, _YARN_CLASSIC, _YARN = "10", "1", "4"
 
@@ -26,7 +27,8 @@ class Manager:
 
     def run_tests(self, arguments: str = "") -> str:
         separator = "-- " if arguments and self.name == "npm" else ""
-        return f"{self.name} test {separator}{arguments}".strip()
+        # `bun test` is Bun's own runner, and ignores the script.
+        return f"{self.name}{' run' * (self.name == 'bun')} test {separator}{arguments}".strip()
 
 
 def manager_of(files: Files) -> Manager:
@@ -36,6 +38,10 @@ def manager_of(files: Files) -> Manager:
         return _pnpm(files, version)
     if name == "yarn" or (not name and "yarn.lock" in files and "package-lock.json" not in files):
         return _yarn(files, version)
+    if name == "bun" or (not name and files.present(*_BUN_LOCKS) and "package-lock.json" not in files):
+        locks = files.present(*_BUN_LOCKS)
+        install = f"bun install {'--frozen-lockfile' if locks else '--no-save'}"
+        return Manager("bun", (*locks, *_BUN_LOCKS)[0], install, f"bun@{version or 1}")
     lock = "npm-shrinkwrap.json" if "npm-shrinkwrap.json" in files else "package-lock.json"
     install = "npm ci" if lock in files else "npm install --no-package-lock"
     return Manager("npm", lock, f"{install} --no-audit --no-fund", "npm")

@@ -9,6 +9,7 @@ from idkmesh.service.onboarding.node.managers import Manager
 from idkmesh.service.onboarding.node.packages import Package
 from idkmesh.service.onboarding.plan import (
     ABOUT_EXIT_CODE_ONLY,
+    ABOUT_JUNIT,
     ABOUT_PER_TEST_RESULTS,
     REPORTS_FOLDER,
     Command,
@@ -16,7 +17,6 @@ from idkmesh.service.onboarding.plan import (
 
 _REPORTS = f'"{REPORTS_FOLDER}"'
 _JEST_JUNIT = "~/.local/lib/node_modules/jest-junit"
-_JUNIT = "The JUnit report goes to IDKMESH_REPORTS, outside the checkout, where idkmesh reads it."
 _NODE_REPORTERS = (
     '"--test-reporter=spec --test-reporter-destination=stdout '
     f'--test-reporter=junit --test-reporter-destination={REPORTS_FOLDER}/node.xml"'
@@ -25,7 +25,7 @@ _NODE_TEST = re.compile(r"\b(node|tsx)\b[^&|;]{0,500} --test(?!\S)")
 _DELEGATES = re.compile(
     r"(?<!\S)(-r|-ws|--recursive|--workspaces?|workspaces|--filter|turbo|lerna|nx)(?![\w-])"
 )
-_RUNS_ANOTHER = re.compile(r"(npm|pnpm|yarn) (?:run )?(\S+)")
+_RUNS_ANOTHER = re.compile(r"(npm|pnpm|yarn|bun(?= run)) (?:run )?(\S+)")
 _MOCHA_REPORTER = re.compile(r" +(?:--reporter(?:-options?)?|-R|-O)[ =]+\S+(?=[^&|;]*$)")
 _WRAPPER = re.compile(r"\w+=.*|-.*|cross-env|npx|c8|nyc|node")
 
@@ -52,6 +52,7 @@ RUNNERS = (
     ),
     Runner("mocha", f"--reporter xunit --reporter-option output={_REPORTS}/mocha.xml"),
 )
+_BUN = Runner("bun", f"--reporter=junit --reporter-outfile={_REPORTS}/bun.xml", "CI=true ")
 
 
 def check_of(package: Package, manager: Manager) -> Command | None:
@@ -62,10 +63,10 @@ def check_of(package: Package, manager: Manager) -> Command | None:
     if command := _adapted(package, last):
         before = script.removesuffix(other[0]) if other else f"{manager.name} run pretest && "
         before *= bool(other or package.script("pretest"))
-        return Command(f"{_with_local_programs(package)} && {before}{command}", _JUNIT)
+        return Command(f"{_with_local_programs(package)} && {before}{command}", ABOUT_JUNIT)
     if runner := _last_runner(last):
         separator = "-- " if other and other[1] == "npm" else ""
-        return Command(runner.variables + manager.run_tests(separator + runner.arguments), _JUNIT)
+        return Command(runner.variables + manager.run_tests(separator + runner.arguments), ABOUT_JUNIT)
     called = {name for _, name in _RUNS_ANOTHER.findall(script)}
     everything = "; ".join([script, *map(package.script, called)])
     if _NODE_TEST.search(everything):
@@ -73,7 +74,7 @@ def check_of(package: Package, manager: Manager) -> Command | None:
         if manager.name != "yarn" and not re.search(r"(?<!\S)(tsx|c8|nyc) ", everything):
             return Command(manager.run_tests(), ABOUT_PER_TEST_RESULTS)
         if "--test-reporter" not in everything:
-            return Command(f"NODE_OPTIONS={_NODE_REPORTERS} {manager.run_tests()}", _JUNIT)
+            return Command(f"NODE_OPTIONS={_NODE_REPORTERS} {manager.run_tests()}", ABOUT_JUNIT)
     # tape prints each test's result, unless the script pipes the output into a formatter.
     is_tape = any(_program(each) == "tape" for each in re.split(r"&&|;", everything) if "|" not in each)
     return Command(
@@ -117,6 +118,8 @@ def _last_command(script: str) -> str:
 def _last_runner(script: str) -> Runner | None:
     """The runner in the script's last command, which is the only command that extra arguments reach."""
     command = _last_command(script)
+    if re.search(r"(^| )bun test( |$)", command):
+        return _BUN
     matching = (runner for runner in RUNNERS if runner.program == _program(command))
     return None if "--" in command.split() else next(matching, None)
 
@@ -132,7 +135,9 @@ def _without_a_script(package: Package) -> Command | None:
     ]
     for runner in RUNNERS:
         if sources and runner.program in package.dependencies:
-            return Command(f"{runner.variables}npx --no -- {runner.program} {runner.arguments}", _JUNIT)
+            return Command(f"{runner.variables}npx --no -- {runner.program} {runner.arguments}", ABOUT_JUNIT)
+    if any("bun:test" in package.files.text(path) for path in sources[:20]):
+        return Command(f"{_BUN.variables}bun test {_BUN.arguments}", ABOUT_JUNIT)
     uses_node_test = any("node:test" in package.files.text(path) for path in sources[:20])
     return Command("node --test", ABOUT_PER_TEST_RESULTS) if uses_node_test else None
 

@@ -20,6 +20,8 @@ ACTIVATE = ". .venv/bin/activate"
 
 _UV_PIP = "uv pip install"
 _PIP = ".venv/bin/python -m pip install"
+MAKES_THE_VIRTUALENV = {"uv venv": _UV_PIP, "python3 -m venv .venv": _PIP}
+"""The steps that make `.venv`, each with the command that installs packages in it afterwards."""
 _UV_SETTINGS = {"workspace", "sources", "index", "dev-dependencies", "default-groups", "package"}
 """If `[tool.uv]` has one of these keys, only `uv sync` installs the project correctly."""
 

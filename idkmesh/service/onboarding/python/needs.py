@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 
-from idkmesh.service.onboarding.files import Files, Table, string, strings, table
+from idkmesh.service.onboarding.files import Files, Table, string, strings, syntax, table
 from idkmesh.service.onboarding.plan import copied_patterns, pattern_for
-from idkmesh.service.onboarding.python.package import Package, literals, syntax
+from idkmesh.service.onboarding.python.package import Package, literals
 
 _FOR_TESTS = re.compile(r"(?i)(unit[-_.]?)?test(s|ing)?|pytest")
 _FOR_DEVELOPMENT = re.compile(r"(?i)dev(el|elop|elopment)?|local")

@@ -2,12 +2,10 @@
 
 import ast
 import re
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from idkmesh.service.onboarding.files import Files, Table, at, members, string, strings, table
+from idkmesh.service.onboarding.files import Files, Table, at, members, string, strings, syntax, table
 
 _COMPILING_TOOLS = re.compile(
     r"(?i)maturin|meson|scikit.build|cython|setuptools.rust|pybind11|nanobind|mypyc"
@@ -38,15 +36,6 @@ _NEWER_THAN_ANY = "9999"
 """The version to use when none is known. It is high enough for any minimum version that a dependent requires."""
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 PROJECT_MARKERS = (*_MANIFESTS, "requirements.txt", "Pipfile", "manage.py")
-
-
-def syntax(source: str) -> Iterator[ast.AST]:
-    """The syntax nodes of a script such as setup.py. It is only parsed: `init` runs none of the project's code."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return iter(())
 
 
 def literals(node: ast.AST | None) -> list[str]:

@@ -3,7 +3,8 @@
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from idkmesh.service.onboarding.files import Table, strings, table
@@ -16,6 +17,7 @@ from idkmesh.service.onboarding.plan import (
     project_folders,
 )
 from idkmesh.service.onboarding.python.package import PROJECT_MARKERS, Package
+from idkmesh.service.onboarding.stated import Stated, tox_environments
 
 MAX_FILES_READ = 300
 
@@ -23,6 +25,8 @@ _PYTEST_NAMES = ("test_*.py", "*_test.py")
 _OTHER_NAMES = ("test*.py", "*_tests.py", "*Test.py", "*Tests.py")
 """Names of unittest files that pytest does not collect by default."""
 _HOLDS_TESTS = re.compile(r"(?m)^[ \t]*(async )?def test|\bTestCase\b")
+_RUNS_TESTS = re.compile(r"(\w+/)*run[_-]?(all_?|unit_?)?tests?\.py")
+_DJANGO_ARGUMENT = re.compile(r"--settings=[\w.]+|(?!test$)\w+")
 _PLUGINS = {
     # A pattern in pytest's settings or in the tests, and the package that it shows to be needed.
     r"--cov\b": "pytest-cov",
@@ -95,13 +99,47 @@ class Suite:
         text = "\n".join([*settings, *map(files.text, sources)])
         return ["pytest", *(name for sign, name in _PLUGINS.items() if re.search(sign, text, re.M))]
 
-    def command(self) -> Command | None:
+    def command(self, stated: Sequence[Stated]) -> Command | None:
         if not (self._usual or self._unusual or self._has_tests_by_its_settings()):
             return None
         python = 'PYTHONPATH="$PWD/src" python' if self.package.is_loose_in_src else "python"
+        if own := self._own_runner(stated):
+            return replace(own, run=f"{self._django_settings()}{python} {own.run}")
         if "manage.py" in self.package.files and not self.settings and "pytest-django" not in self.tools:
             return Command(f"{python} manage.py test", ABOUT_EXIT_CODE_ONLY)
-        return Command(f"{python} -m pytest {shlex.join(self._options())}", ABOUT_PER_TEST_RESULTS)
+        return Command(
+            f"{self._django_settings()}{python} -m pytest {shlex.join(self._options())}",
+            ABOUT_PER_TEST_RESULTS,
+        )
+
+    def _own_runner(self, stated: Sequence[Stated]) -> Command | None:
+        """The script or Django command that the project runs its tests with, if it never names pytest."""
+        if any(each.words[0] in ("pytest", "py.test") for each in stated):
+            return None
+        for each in stated:
+            program, is_test = posixpath.normpath(each.words[0]), each.words[1:2] == ("test",)
+            # Other options choose reporters or workers, and would hide the results from idkmesh.
+            kept = [
+                word
+                for word in re.sub(r"--settings ", "--settings=", " ".join(each.words[1:])).split()
+                if _DJANGO_ARGUMENT.fullmatch(word)
+                and (word[0] == "-" or self.package.files.starting(f"{word}/"))
+            ]
+            if program in self.package.files and _RUNS_TESTS.fullmatch(program):
+                return Command(shlex.join([program, *kept]), f"From {each.source}.")
+            if is_test and program in ("django", "django-admin"):
+                return Command(shlex.join(["-m", "django", "test", *kept]), f"From {each.source}.")
+            if is_test and program in self.package.files and re.fullmatch(r"(\w+/)*manage\.py", program):
+                return Command(shlex.join([program, "test", *kept]), f"From {each.source}.")
+        return None
+
+    def _django_settings(self) -> str:
+        """The assignment of Django's settings module that tox makes, with a space after it."""
+        for _, environment in tox_environments(self.package.files):
+            lines = "\n".join([*strings(environment, "setenv"), *strings(environment, "set_env")])
+            if found := re.search(r"(?m)^(DJANGO_SETTINGS_MODULE) *= *([\w.]+)$", lines):
+                return f"{found[1]}={found[2]} "
+        return ""
 
     def _has_tests_by_its_settings(self) -> bool:
         files = self.package.files

@@ -1,0 +1,164 @@
+"""Starts a project's toolchains in the sandbox, and compares their versions with those that the user's shell gets."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from idkmesh.domain.errors import IdkmeshError
+from idkmesh.domain.project import ProjectPolicy
+from idkmesh.execution.git import Repository
+from idkmesh.execution.git.process import split_records
+from idkmesh.execution.host import Host
+from idkmesh.execution.output import tail
+from idkmesh.execution.sandbox import Launch, read_untrusted_file
+from idkmesh.service.admin.environment import RESTART, service_environment
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.files import expanded
+
+_SECONDS = 60
+_MAX_BYTES = 256 * 1024
+_TOOLCHAINS = {
+    # The command that prints a toolchain's version, and the programs that need the toolchain.
+    "python3 --version": "python3|pip|pytest|poetry",
+    "node --version": "node|npm|npx|pnpm|yarn",
+    "bun --version": "bun",
+    "go version": "go",
+    "rustc --version": "cargo",
+    "ruby --version": "ruby|bundle|rake|rspec",
+    "php --version": "php|composer|phpunit",
+    "java -version": "java|mvn|mvnw|gradle|gradlew",
+    "cmake --version": "cmake",
+    "meson --version": "meson",
+}
+_VERSION_FILES = (
+    ".tool-versions", "mise.toml", ".mise.toml", "mise/config.toml", ".mise/config.toml", ".config/mise.toml",
+    ".config/mise/config.toml", "mise.local.toml", ".mise.local.toml", ".python-version", ".node-version", ".nvmrc",
+    ".ruby-version", ".go-version", ".java-version", "rust-toolchain", "rust-toolchain.toml",
+)  # fmt: skip
+_NO_DOWNLOADS = {
+    **dict.fromkeys(("MISE_AUTO_INSTALL", "MISE_NOT_FOUND_AUTO_INSTALL", "RUSTUP_AUTO_INSTALL"), "0"),
+    "MISE_OFFLINE": "1",
+    "GOTOOLCHAIN": "local",
+}
+_NAMES_A_PROGRAM = re.compile(r"\bpath *[:=]|\.\./|(?m:^\s*/)")
+"""A version file can point a version manager at a program in the repository, which must not run unconfined."""
+
+
+async def toolchain_faults(host: Host, repository: Repository, policy: ProjectPolicy) -> list[str]:
+    """A message, with the remedy, for each toolchain that does not start in the sandbox or has another version."""
+    lines = [
+        *filter(None, (policy.setup, policy.build)),
+        *(each.run for each in policy.checks.values() if not each.lint),
+    ]
+    commands = [
+        command.split()
+        for command, users in _TOOLCHAINS.items()
+        if re.search(rf"(?<![\w.-])(?<!bin/)(?<!uv )({users})(?![\w./-])", "\n".join(lines))
+        and shutil.which(command.split()[0])
+    ]
+    if not commands:
+        return []
+    root, tracked = (
+        repository.root,
+        split_records(await repository.git("ls-files", "-z", "--", *_VERSION_FILES)),
+    )
+    contents = {name: read_untrusted_file(root, name, _MAX_BYTES) for name in _VERSION_FILES}
+    files = {
+        name: content.decode(errors="replace") for name, content in contents.items() if content is not None
+    }
+    is_safe = not any(map(_NAMES_A_PROGRAM.search, files.values()))
+    service = service_environment(host.home)
+
+    async def fault(command: list[str]) -> str | None:
+        name = command[0]
+        starts, inside = await _in_sandbox(
+            host, root, policy, command, {n: files[n] for n in files if n in tracked}
+        )
+        if not starts:
+            return f"`{name}` does not start in the sandbox: {inside}\nInstall the version that the project asks for."
+        shell = await asyncio.to_thread(_on_host, command, root, os.environ) if is_safe else None
+        if (
+            shell
+            and shell != inside
+            and not any(key == "PATH" or key.endswith("_VERSION") for key in policy.env)
+        ):
+            untracked = ", ".join(sorted(files.keys() - set(tracked)))
+            reason = f"Git does not track {untracked}, so no checkout has it. " if untracked else ""
+            return (
+                f"`{name}` is {shell} in this shell, but {inside} in the sandbox. {reason}Commit a version file at the "
+                "top of the repository, such as mise.toml or .tool-versions, or make that version your global one."
+            )
+        if (
+            shell
+            and service
+            and (other := await asyncio.to_thread(_on_host, command, root, service)) != shell
+        ):
+            return f"`{name}` is {shell} in this shell, but {other or 'missing'} for the running service. {RESTART}"
+        return None
+
+    with suppress(IdkmeshError):  # A sandbox that does not work at all is reported elsewhere.
+        return [each for each in await gather_or_cancel(*map(fault, commands)) if each]
+    return []
+
+
+async def _in_sandbox(
+    host: Host, root: Path, policy: ProjectPolicy, command: list[str], files: Mapping[str, str]
+) -> tuple[bool, str]:
+    """Whether the command succeeds in a folder with these version files, and its version or else its output."""
+    with tempfile.TemporaryDirectory(dir=host.home.folder("checking")) as name:
+        checkout, home, log = Path(name, "checkout"), Path(name, "home"), Path(name, "log")
+        checkout.mkdir()
+        home.mkdir()
+        for path, text in files.items():
+            (checkout / path).parent.mkdir(parents=True, exist_ok=True)
+            (checkout / path).write_text(text)
+        launch = Launch(
+            command=["sh", "-c", " ".join(command)],
+            checkout=checkout,
+            home=home,
+            log=log,
+            timeout_seconds=_SECONDS,
+            env=_NO_DOWNLOADS | policy.env,
+            read=tuple(map(expanded, host.config.grants.read)),
+            hide=(host.home.root, root),
+        )
+        ended = await (await host.sandbox()).run(launch)
+        output = tail(log, 2000)
+    return (True, _version(output)) if ended.code == 0 else (False, " ".join(output.split())[:400])
+
+
+def _on_host(command: list[str], folder: Path, environ: Mapping[str, str]) -> str | None:
+    """The version that a shell with these variables gets in the folder. None if that is unknown.
+
+    An active virtualenv, or any other program inside the repository, is not run.
+    """
+    folders = environ.get("PATH", os.defpath).split(os.pathsep)
+    outside = (
+        each for each in folders if each[:1] == "/" and not Path(each).resolve().is_relative_to(folder)
+    )
+    path = os.pathsep.join(each for each in outside if not Path(each, "../pyvenv.cfg").exists())
+    with suppress(OSError, subprocess.SubprocessError):
+        env = {**environ, **_NO_DOWNLOADS, "PATH": path, "PWD": str(folder)}
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS,
+            check=True,
+        )
+        return _version((done.stderr + done.stdout).decode(errors="replace"))
+    return None
+
+
+def _version(output: str) -> str:
+    lines = (line for line in output.splitlines() if not re.match(r"(?i)mise |Picked up|info:|warn", line))
+    found = re.search(r"\d+\.\d+(\.\d+)?", "\n".join(lines))
+    return found[0] if found else "of an unknown version"
