@@ -36,6 +36,7 @@ async def test_a_chaos_run_with_freezes_and_a_full_disk_violates_no_guarantee(tm
 @pytest.mark.long
 @pytest.mark.timeout(900)
 async def test_a_plan_comes_through_kills_with_no_step_started_twice(tmp_path):
-    found = await ChaosRun(tmp_path, seed=5, delegations=2, kills=12, kills_per_outage=1000, plans=2).run()
+    # The killer runs ahead by eight delegations, so two delegations get about four times `kills`.
+    found = await ChaosRun(tmp_path, seed=5, delegations=2, kills=3, kills_per_outage=1000, plans=2).run()
     assert found["kills"] >= 6 and found["agents_started"] >= 18
     assert {violation: found[violation] for violation in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
