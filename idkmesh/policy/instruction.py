@@ -18,10 +18,17 @@ def instruction_for(delegation: Delegation) -> Instruction:
     instruction = _for_duty(delegation)
     if delegation.request.step or delegation.merged_parts:
         instruction = instructions.adapted(delegation, instruction)
-    if not (folder := delegation.source.folder):
-        return instruction
-    where = f"The task was given in the folder `{folder}` of this repository. Its paths may start from there."
-    return instruction.model_copy(update={"context": (*instruction.context, where)})
+    context = list(instruction.context)
+    if folder := delegation.source.folder:
+        context.append(
+            f"The task was given in the folder `{folder}` of this repository. Its paths may start from there."
+        )
+    if missing := delegation.request.work.missing_images:
+        listed = "".join(f"\n- {each.url}: {each.why}" for each in missing)
+        context.append(
+            f"These images of the issue are not attached. If you need one, say so and do not guess.{listed}"
+        )
+    return instruction.model_copy(update={"context": tuple(context)})
 
 
 def _for_duty(delegation: Delegation) -> Instruction:

@@ -184,9 +184,9 @@ def _(call, number, name):
 
 @route("GET", R + "/pulls")
 def _(call):
-    head = call.query.get("head")
+    head = call.query.get("head", "").lower()
     pulls = reversed(_in_state(call, call.repo.pulls))
-    return [shapes.listed_pull(p) for p in pulls if head in (None, f"{p.head_repo.owner}:{p.head_ref}")]
+    return [shapes.listed_pull(p) for p in pulls if head in ("", f"{p.head_repo.owner}:{p.head_ref}".lower())]
 
 
 @route("POST", R + "/pulls", 201)
@@ -194,7 +194,7 @@ def _(call):
     repo, request = call.repo, call.json
     owner, _, branch = request["head"].rpartition(":")
     family = [each for each in call.hub.repos.values() if repo in (each, each.parent)]
-    source = next((each for each in family if each.owner == (owner or repo.owner)), None)
+    source = next((each for each in family if each.owner.lower() == (owner or repo.owner).lower()), None)
     if not source or not source.tip(branch) or not repo.tip(request["base"]):
         raise _invalid("PullRequest", "head or base is invalid", "invalid")
     if any((p.head_repo, p.head_ref, p.state) == (source, branch, "open") for p in repo.pulls):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AliasPath, Field
 
 from idkmesh.connectors.forge.downloads import NotDownloaded, download
-from idkmesh.connectors.forge.errors import Rejected
+from idkmesh.connectors.forge.errors import MalformedReply, Rejected
 from idkmesh.connectors.github.api import RepositoryApi
 from idkmesh.connectors.github.client import Redirected
 from idkmesh.connectors.github.replies import Reply, Text
@@ -95,7 +95,7 @@ async def details(api: RepositoryApi, failure: CiResult) -> CiDetails:
     kind, _, number = failure.job.partition("/")
     listed: list[_Annotation] = []
     if number:
-        with suppress(Rejected):
+        with suppress(Rejected, MalformedReply):
             listed = await api.get(list[_Annotation], f"check-runs/{number}/annotations?per_page=100")
     return CiDetails(
         annotations=tuple(

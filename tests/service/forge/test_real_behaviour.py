@@ -66,7 +66,7 @@ def test_nothing_is_paid_until_the_token_may_publish_and_a_question_gets_its_ima
     hub, repo = scenario.hub, scenario.repo
     hub.denied = set(WRITING) - {"issues"}
     scenario.configure(
-        f'case "$TASK" in *"Why is it red"*) echo "I see" $(ls $IDKMESH_ATTACHMENTS);; *) {FIX};; esac'
+        f'case "$TASK" in *"not attached"*404*) echo "I see" $(ls $IDKMESH_ATTACHMENTS);; *) {FIX};; esac'
     )
     issue = scenario.labelled()
     lost = f"{hub.url}/user-attachments/assets/{'0' * 8}-0000-0000-0000-{'0' * 12}"
