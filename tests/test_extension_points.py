@@ -109,4 +109,4 @@ def test_every_kind_of_proof_is_ranked_and_shown(kind):
     proof = Proof(**{kind: Names.of(["test_one"])})
     assert proof.level() is not ProofLevel.NONE
     assert proven(proof) != proven(Proof())
-    assert [item.lines for item in _proven(proof)] == [("test_one",)]
+    assert [item.lines for item in _proven(proof, is_public=False)] == [("test_one",)]

@@ -13,6 +13,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "idkmesh"
+# The probes run inside a project's test runner, where they import each other by their bare names.
+PROBES = {file.stem for file in (PACKAGE / "verification" / "probes").glob("*.py")}
 
 
 def normalized(requirement):
@@ -35,7 +37,7 @@ def test_every_imported_third_party_package_is_a_declared_dependency():
         name: str(file.relative_to(ROOT))
         for file in PACKAGE.rglob("*.py")
         for name in imported_packages(file)
-        if name not in {*sys.stdlib_module_names, "idkmesh"}
+        if name not in {*sys.stdlib_module_names, "idkmesh", *PROBES}
         and not declared & set(map(normalized, providers.get(name, ())))
     }
     assert undeclared == {}

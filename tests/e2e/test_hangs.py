@@ -51,7 +51,7 @@ def test_a_cancel_that_the_ledger_cannot_store_still_stops_the_agent_and_says_so
     signal = decisions.sign(installation, d, decisions.DecisionRequest(Action.CANCEL))
     with closing(sqlite3.connect(shared_mesh.home / "ledger" / "ledger.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        with pytest.raises(IdkmeshError, match="agent was stopped, but the cancellation is not recorded"):
+        with pytest.raises(IdkmeshError, match="agent was stopped, but the decision is not recorded"):
             asyncio.run(decisions.send(installation, d, signal))
         assert shared_mesh.agents() == []
 

@@ -78,7 +78,10 @@ def replayed(p):
 
 def test_the_paths_reach_every_open_state():
     # A failed verification is followed by the next state in the same transaction, so no decision ever meets it.
-    open_states = set(DELEGATION_TRANSITIONS) - ENDED_STATES - {State.VERIFICATION_FAILED}
+    # A delegation that waits for a plan's steps has tests of its own.
+    open_states = (
+        set(DELEGATION_TRANSITIONS) - ENDED_STATES - {State.VERIFICATION_FAILED, State.WAITING_FOR_STEPS}
+    )
     assert {after(path).d.state for path in PATHS.values()} == open_states
 
 

@@ -58,6 +58,7 @@ def test_the_report_has_the_same_figures_in_the_cli_the_api_and_the_pages(mesh):
         "accepted": 2,
         "merged": 0,
         "not_accepted": 1,
+        "answered": 0,
         "open": 2,
         "accepted_rate": 0.666667,
         "cost_usd": 2.3,

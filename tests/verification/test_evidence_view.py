@@ -6,10 +6,12 @@ from rich.console import Console
 
 from idkmesh.cli.evidence import render_baseline, render_evidence
 from idkmesh.domain.candidate import ChangedFile, DiffSummary
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation, Request, Run
+from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import Usage
 from idkmesh.domain.review import Review, ReviewFinding
 from idkmesh.domain.route import Requirements
+from idkmesh.domain.work import WorkUnit
 from idkmesh.presentation.evidence import evidence_of
 from tests.verifier_cases.project import Project
 
@@ -25,17 +27,19 @@ def shown(renderable):
 
 
 def run(*, reviewed=False, **fields):
-    dispatch = SimpleNamespace(requirements=Requirements(independent_review=reviewed), is_question=False)
+    dispatch = Dispatch.model_construct(
+        requirements=Requirements(independent_review=reviewed), implementation="command"
+    )
     return Run.model_construct(id="run", connection="small", tier="T1", dispatch=dispatch, **fields)
 
 
+def delegation(*runs):
+    request = Request.model_construct(work=WorkUnit(title="Fix it"))
+    return Delegation.model_construct(request=request, state="verified", runs=list(runs))
+
+
 def view(*runs):
-    request = SimpleNamespace(work=SimpleNamespace(is_question=False))
-    return shown(
-        render_evidence(
-            evidence_of(Delegation.model_construct(request=request, state="verified", runs=list(runs)))
-        )
-    )
+    return shown(render_evidence(evidence_of(delegation(*runs))))
 
 
 async def test_an_edit_to_tests_comes_first_and_the_rest_follows(tmp_path):

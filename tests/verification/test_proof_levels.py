@@ -2,10 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import BaseCheck, Baseline, Names, Proof, VerificationResult
 from idkmesh.presentation.forge_report import evidence_report
-from tests.verification.test_evidence_view import DIGEST, run, view
+from tests.verification.test_evidence_view import DIGEST, delegation, run, view
 
 ONE = Names.of(["tests"])
 
@@ -30,7 +29,7 @@ def test_the_strongest_proof_leads_the_headline(proof, level, headline):
     judged = run(candidate=SimpleNamespace(), verification=result)
     assert proof.level() == level
     assert view(judged).startswith(headline.upper())
-    report = evidence_report(Delegation.model_construct(runs=[judged]))
+    report = evidence_report(delegation(judged))
     assert report.startswith(f"{':warning: ' * (level == 'none')}**{headline}. Verdict: passed.**")
 
 

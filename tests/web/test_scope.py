@@ -43,6 +43,7 @@ def test_no_route_shows_or_changes_the_work_of_another_repository(shared_mesh, o
             if path == "/sign-out":
                 continue
             body = {"json": decision if foreign in path else task} if caller is ours else {"data": form}
+            body = {"json": {"text": "Hello"}} if path.endswith("/tell") else body
             response = caller.request(method, path, **(body if method == "POST" else {}))
             text = response.text.replace(foreign, "") if foreign in path else response.text
             assert "hidden-" not in text and foreign not in text, path

@@ -206,7 +206,7 @@ def test_bad_input_gets_a_problem_that_names_the_cause(shared_mesh):
         ({"title": TASK, "base": "--output=x"}, 400, "names no commit"),
         ({"title": TASK, "connection": "absent"}, 400, "no connection"),
         ({"title": TASK, "command": "sh"}, 422, "command"),
-        ({"title": "a" * 5_000_000}, 413, "limit"),
+        ({"title": "a" * 35_000_000}, 413, "limit"),
     ):
         response = api.post("/v1/delegations", json=body)
         assert problem(response)[0] == status and words in response.json()["detail"]
