@@ -48,11 +48,11 @@ def _next_step(result: "Onboarding") -> tuple[str, str]:
 
 
 def _mcp_registration() -> tuple[str, str]:
-    """The command that adds `idkmesh mcp` to Codex if only that is installed, and otherwise to Claude Code."""
+    """An agent, and the command that adds `idkmesh mcp` to it. It is Claude Code, unless only Codex is installed."""
     server = ["idkmesh"] if shutil.which("idkmesh") else [sys.executable, "-m", "idkmesh"]
     only_codex = shutil.which("codex") and not shutil.which("claude")
     add, agent = ("codex mcp add", "Codex") if only_codex else ("claude mcp add --scope user", "Claude Code")
-    return f"{add} idkmesh -- {shlex.join(server)} mcp", f"optional: let {agent} delegate to idkmesh"
+    return agent, f"{add} idkmesh -- {shlex.join(server)} mcp"
 
 
 def _document(result: "Onboarding") -> dict[str, object]:
@@ -68,7 +68,7 @@ def _document(result: "Onboarding") -> dict[str, object]:
             "remedy": result.sandbox_remedy,
         },
         "notes": result.notes,
-        "mcp": _mcp_registration()[0],
+        "mcp": _mcp_registration()[1],
         "next": _next_step(result)[0],
     }
 
@@ -95,4 +95,6 @@ def _show(result: "Onboarding") -> None:
         notice('Agents and checks will run with no isolation, since config.toml has `sandbox = "none"`.')
     else:
         say(f"The sandbox ({result.sandbox}) passed a test launch.")
-    print_next([_next_step(result), _mcp_registration()])
+    agent, command = _mcp_registration()
+    say(f"To let {agent} delegate to idkmesh: {command}")
+    print_next([_next_step(result)])

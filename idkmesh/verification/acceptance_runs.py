@@ -128,7 +128,9 @@ class _AuthorRuns:
         put, texts = self.runner.host.artifacts.put, card.sources.texts
         taken, files = {*change.files, *change.layout.files}, []
         for path, text in card.passing_texts().items():
-            is_renamed = path in taken and path in card.sources.test_files and path not in self.job.shown
+            was_added = path in change.files and change.files[path].candidate in (text, texts[path])
+            is_agents_own = path in taken and path not in self.job.shown and not was_added
+            is_renamed = is_agents_own and path in card.sources.test_files
             if (name := beside(path) if is_renamed else path) not in taken:
                 content = self.contents[path] if text == texts[path] else text.encode()
                 files.append(AcceptanceFile(path=name, digest=put(content)))

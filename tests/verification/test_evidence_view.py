@@ -1,11 +1,10 @@
 import subprocess
 import sys
-from types import SimpleNamespace
 
 from rich.console import Console
 
 from idkmesh.cli.evidence import render_baseline, render_evidence
-from idkmesh.domain.candidate import ChangedFile, DiffSummary
+from idkmesh.domain.candidate import ChangedFile, DiffSummary, ResultManifest
 from idkmesh.domain.delegation import Delegation, Request, Run
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import Usage
@@ -48,7 +47,7 @@ async def test_an_edit_to_tests_comes_first_and_the_rest_follows(tmp_path):
     diff = DiffSummary(files=1, added=1, deleted=1, listed=(ChangedFile(path="check.sh", status="modified"),))
     judged = run(
         candidate=object(),
-        manifest=SimpleNamespace(summary=diff, left_out=()),
+        manifest=ResultManifest.model_construct(summary=diff),
         verification=result,
         usage=Usage(cost_usd=0.25),
         reviewed=True,
