@@ -38,6 +38,7 @@ BUILT_IN: Mapping[str, str] = {
     "anthropic": "idkmesh.connectors.models.drivers:Anthropic",
     "gemini": "idkmesh.connectors.models.drivers:Gemini",
     **dict.fromkeys(PRESETS, "idkmesh.connectors.presets.driver:PresetDriver"),
+    "gitea": "idkmesh.connectors.gitea.driver:GiteaDriver",
     "github": "idkmesh.connectors.github.driver:GitHubDriver",
     "gitlab": "idkmesh.connectors.gitlab.driver:GitLabDriver",
     "jules": "idkmesh.connectors.jules.driver:JulesDriver",

@@ -19,6 +19,7 @@ from idkmesh.execution.sandbox import working_sandbox
 from idkmesh.service.admin.toolchains import toolchain_faults
 from idkmesh.service.onboarding.detect import Proposal, detect
 from idkmesh.service.onboarding.files import Files
+from idkmesh.service.onboarding.forge_steps import ForgeSteps, forge_steps
 from idkmesh.service.onboarding.plan import Context
 from idkmesh.service.onboarding.templates import operator_file, project_file
 from idkmesh.store.config import read_operator_config, read_project_policy, read_text
@@ -52,6 +53,7 @@ class Onboarding:
     sandbox: str | None
     sandbox_remedy: str | None
     notes: tuple[str, ...]
+    forge: ForgeSteps | None = None
 
 
 async def initialise(folder: Path, home: Home, *, progress: bool = False) -> Onboarding:
@@ -79,7 +81,15 @@ async def initialise(folder: Path, home: Home, *, progress: bool = False) -> Onb
     else:
         notes += await toolchain_faults(Host(home, config), repository, policy)
     return Onboarding(
-        project, operator, proposal.projects, policy, tuple(config.connections), sandbox, remedy, tuple(notes)
+        project,
+        operator,
+        proposal.projects,
+        policy,
+        tuple(config.connections),
+        sandbox,
+        remedy,
+        tuple(notes),
+        await forge_steps(repository, config.connections),
     )
 
 

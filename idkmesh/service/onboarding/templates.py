@@ -32,7 +32,7 @@ _PROJECT = """\
 
 # [policy]
 # spend_usd_max = 2              # one delegation; 0 admits only free connections
-# protected = [".github/workflows/**", "/idkmesh.toml"]
+# protected = [".github/workflows/**", "/idkmesh.toml"]  # this default also covers other forges' CI files
 # known_failures = []            # tests that may stay red
 # add_dependencies = true        # an agent may reach the hosts that setup did
 """
