@@ -68,6 +68,7 @@ def _document(result: "Onboarding") -> dict[str, object]:
             "remedy": result.sandbox_remedy,
         },
         "notes": result.notes,
+        "forge": result.forge and vars(result.forge),
         "mcp": _mcp_registration()[1],
         "next": _next_step(result)[0],
     }
@@ -97,4 +98,6 @@ def _show(result: "Onboarding") -> None:
         say(f"The sandbox ({result.sandbox}) passed a test launch.")
     agent, command = _mcp_registration()
     say(f"To let {agent} delegate to idkmesh: {command}")
+    if result.forge:
+        say(f"\n{result.forge.text()}")
     print_next([_next_step(result)])

@@ -68,7 +68,7 @@ def _for_duty(delegation: Delegation) -> Instruction:
             "tests, silenced checks or errors, and weakened, removed or reconfigured existing tests."
         )
     if policy.policy.protected:
-        plan.append(f"Do not change: {', '.join(policy.policy.protected)}")
+        plan.append(f"Do not change: {', '.join(policy.policy.protected_paths)}")
     if policy.policy.allowed:
         plan.append(f"Change only: {', '.join(policy.policy.allowed)}")
     return Instruction(
