@@ -1,7 +1,6 @@
 """The base's side of one verification, which runs beside the candidate's checks where that is safe."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -15,6 +14,7 @@ from idkmesh.verification.baseline import BaseResults, CannotRun
 from idkmesh.verification.check_runner import CheckRunner
 from idkmesh.verification.early_start import changed_paths, changes_setup
 from idkmesh.verification.monitor import HostFault
+from idkmesh.verification.run_slots import cores
 from idkmesh.verification.stored_bases import StoredBases, is_slow
 
 # With more files than this, a second checkout takes longer to prepare than a quick check takes to run.
@@ -136,12 +136,12 @@ class BaseRun:
             with try_lock(stored.folder(tree)) as lock:
                 for name, place in stored.places(tree).items():
                     if lock is not None and name in sound and not place.exists():
-                        stored.store(tree, name, sound[name])
+                        stored.store(tree, name, sound[name].model_copy(update={"adopted": True}))
 
         await in_thread(store)
 
 
 async def _may_overlap(runner: CheckRunner) -> bool:
     """Whether two runs of one check can go side by side: they need room, and each needs its own ports."""
-    has_room = min(runner.host.config.service.verifier_slots, os.cpu_count() or 1) > 1
+    has_room = min(runner.host.config.service.verifier_slots, cores()) > 1
     return has_room and (await runner.host.sandbox()).fixed_paths and not runner.recipe.host_ports

@@ -190,6 +190,10 @@ async def require_working_host(
         # A test may need the tests before it, so only a whole run can show that the base fails.
         now = await checkout.run(name, "base")
     if Comparison(name, base, now).broken & {name, *failing}:
+        if base.adopted:
+            # A test may read git's history, which differs between a candidate and the commit that merged its tree.
+            stored = await StoredBases.of(runner.host, runner.job)
+            stored.places(await runner.mirror.tree_of(runner.job.source.base))[name].unlink(missing_ok=True)
         raise HostFault(
             f"The check `{name}` now fails on the base commit too, where it passed before ({now.ending}). "
             f"Something on the host has changed.\n\n{failure_excerpt(now.output, _OUTPUT_BYTES - 500)}"

@@ -23,7 +23,8 @@ _MAX_REPORT_FILES = 50_000
 _MAX_LOG_BYTES = 64 * 1024**2
 _OUTPUT_BYTES = 12_000
 _CACHE = re.compile(
-    r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|\.coverage|\.nyc_output|[^/]*\.tsbuildinfo)$"
+    r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|[^/]*\.tsbuildinfo"
+    r"|\.coverage|\.nyc_output|coverage/tmp)$"
 )
 
 Stamps = Mapping[str, tuple[int, int] | None]

@@ -258,16 +258,17 @@ class PreparedCheckout:
         async with runner.slots.take_now():
             # Only a check that runs before a slower one can matter to the runs that go side by side.
             is_watched = is_whole and purpose in _SHARDED and runner.history.has_a_slower_check(name)
-            before = await self._files() if is_watched else None
+            before = await self.files() if is_watched else None
             shards = await planned_shards(self, name) if is_whole and purpose in _SHARDED else []
             result = await (run_sharded(self, name, shards, run_part) if shards else run_part(self, select))
             if is_watched:
-                result = result.model_copy(update={"wrote_files": await self._files() != before})
+                result = result.model_copy(update={"wrote_files": await self.files() != before})
         self.was_written_to |= bool(result.wrote_files)
         await self._record(name, purpose, result, logs, is_whole=is_whole)
         return result
 
-    async def _files(self) -> object:
+    async def files(self) -> object:
+        """A value that changes when a run changes the checkout or the home, apart from caches."""
         return await in_thread(files_in, self.workspace.checkout, self.workspace.home)
 
     async def _record(

@@ -30,9 +30,13 @@ from idkmesh.verification.run_slots import Priority
 _FILES_READ = 1500
 _CHARACTERS_READ = 400_000
 _GRACE_SECONDS = 20
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.1
 # A run that takes more than this share of the suite's time saves too little.
 _LONGEST_SHARE = 0.5
+
+
+def _poll_seconds(run_seconds: float) -> float:
+    return max(_POLL_SECONDS, run_seconds / 50)
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class EarlyRuns:
                 *(record.failed_lately if record else ()),
                 *draft.unexcused(self.name, draft.base[self.name]),
             }
-            touched = new_and_edited(set(filter(is_test_file, change.tests)), change.edited_tests, earlier)
+            touched = new_and_edited(set(filter(is_test_file, change.tests)), change.edits_test, earlier)
             return Ranking(earlier, near, failed, touched).stages()
 
         # A command that spends most of its time outside its tests is not much quicker with fewer tests.
@@ -95,17 +99,37 @@ class EarlyRuns:
         # The whole run meets the same fault, and reports it.
         with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
             for stage, priority in zip(self.stages, priorities, strict=False):
-                async with self.runner.slots.wait_for_one(priority), self.runner.at(self.commit) as checkout:
-                    failing = await self._failures_of(checkout, stage)
-                    if found := await self._confirm(checkout, failing, in_usual_order=False):
+                async with self.runner.slots.wait_for_one(priority):
+                    if found := await self._try(stage):
                         return found
         return None
 
+    async def _try(self, stage: Selection) -> Refutation | None:
+        async with self.runner.at(self.commit) as checkout:
+            before = await checkout.files()
+            if not (failing := await self._unexcused(await self._failures_of(checkout, stage))):
+                return None
+            if await checkout.files() == before:
+                return await self._confirm(checkout, failing, in_usual_order=False)
+        # The stage's other tests left files, which a test that was not selected may usually remove.
+        return await self._confirm_in_a_clean_checkout(failing, in_usual_order=False)
+
+    async def _confirm_in_a_clean_checkout(
+        self, failing: set[str], *, in_usual_order: bool
+    ) -> Refutation | None:
+        """The tests have to fail twice there, as they have to in the checkout of the whole run."""
+        self._tried |= {(test, in_usual_order) for test in failing}
+        async with self.runner.at(self.commit) as checkout:
+            first = await self._run(checkout, self._selection(failing))
+            failing = failing & first.having(*FAILING_OUTCOMES)
+            return await self._confirm(checkout, failing, in_usual_order=in_usual_order)
+
     async def _failures_of(self, checkout: PreparedCheckout, stage: Selection) -> set[str]:
         """Run the stage, and stop soon after its first failure."""
+        seconds = stage.seconds(self.earlier)
         async with background_tasks() as start:
             running = start(self._run(checkout, stage))
-            while not (await asyncio.wait([running], timeout=self._poll_seconds))[0]:
+            while not (await asyncio.wait([running], timeout=_poll_seconds(seconds)))[0]:
                 mine = [live for live in self._live() if live.narrowed and not live.has_ended]
                 if failing := await self._suspects(mine):
                     return failing
@@ -115,32 +139,18 @@ class EarlyRuns:
         """Confirm failures of the candidate's whole run, or of its shards, as they appear."""
         with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
             while True:
-                await asyncio.sleep(self._poll_seconds)
+                await asyncio.sleep(_poll_seconds(self.earlier.seconds))
                 for live in [live for live in self._live() if not live.narrowed]:
                     is_usual = not live.is_shard
                     if is_usual and live.result and live.result.narrowable:
                         continue  # `RunPlan` confirms these failures just as quickly.
-                    if not (
-                        failing := {
-                            each
-                            for each in await self._suspects([live])
-                            if (each, is_usual) not in self._tried
-                        }
-                    ):
+                    suspects = await self._suspects([live])
+                    if not (failing := {each for each in suspects if (each, is_usual) not in self._tried}):
                         continue
-                    async with (
-                        self.runner.slots.wait_for_one(Priority.LIKELY_TESTS),
-                        self.runner.at(self.commit) as checkout,
-                    ):
-                        # Fail twice in this checkout, as a test has to in the checkout of the whole run.
-                        await self._run(checkout, self._selection(failing))
-                        if found := await self._confirm(checkout, failing, in_usual_order=is_usual):
+                    async with self.runner.slots.wait_for_one(Priority.LIKELY_TESTS):
+                        if found := await self._confirm_in_a_clean_checkout(failing, in_usual_order=is_usual):
                             return found
         return None
-
-    @property
-    def _poll_seconds(self) -> float:
-        return max(_POLL_SECONDS, self.earlier.seconds / 50)
 
     def _live(self) -> list[LiveRun]:
         return [live for live in self.runner.live if (live.check, live.purpose) == (self.name, "candidate")]
@@ -178,21 +188,27 @@ class EarlyRuns:
     async def _confirm(
         self, checkout: PreparedCheckout, failing: set[str], *, in_usual_order: bool
     ) -> Refutation | None:
-        if not (failing := await self._unexcused(failing)):
+        if not failing:
             return None
         self._tried |= {(test, in_usual_order) for test in failing}
         assessment = await self.assessment()
-        base = assessment.base[self.name]
+        base, change = assessment.base[self.name], assessment.change
+        # Nothing watches the state that tests leave in a service.
+        has_services = bool(self.runner.job.policy.services)
+        order_may_matter = not in_usual_order and (has_services or base.selects != "isolated files")
         old = await asyncio.to_thread(early_failures.on_the_base, failing, base)
+        new = failing - old
         if old and (found := await self._confirm_old(checkout, old, base)):
-            return found
-        if not (new := failing - old):
+            confirmed = found.result.having(*FAILING_OUTCOMES)
+            # The base says nothing about what the edited version of a test needs.
+            if not (order_may_matter and await asyncio.to_thread(all, map(change.edits_test, confirmed))):
+                return found
+            new |= confirmed
+        if not new or (order_may_matter and has_services):
             return None
         select = self._selection(new)
-        if not (in_usual_order or self.earlier.selects == "isolated files"):
-            if self.runner.job.policy.services:  # Nothing watches the state that tests leave in a service.
-                return None
-            select = early_failures.with_all_they_may_need(new, assessment.change.tests, self.earlier)
+        if order_may_matter:
+            select = early_failures.with_all_they_may_need(new, change.tests, base)
         if select.seconds(self.earlier) > _LONGEST_SHARE * self.earlier.seconds:
             return None
         return self._refutation(await self._run(checkout, select, again=True), new)

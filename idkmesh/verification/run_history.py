@@ -1,7 +1,7 @@
 """Remembers the last complete run of each slow check of a repository, on whatever commit.
 
-The history only plans runs: which tests go first, what goes side by side, and how to split a suite. No verdict rests
-on it.
+The history plans runs: which tests go first, what goes side by side, and how to split a suite. A record may come from a
+candidate that was never approved, so a candidate is judged by the base's results, and not by the history.
 """
 
 import math
@@ -69,7 +69,7 @@ class RunHistory:
         # A quick check is recorded only beside a slow one, so that a project with quick checks pays nothing.
         if not (self.records or result.seconds >= self.slow_seconds):
             return
-        brief = result.model_copy(update={"output": "", "messages": {}, "libraries": frozenset()})
+        brief = result.model_copy(update={"output": "", "libraries": frozenset()})
         old = self.of(name) or CheckRecord(result=brief, checkout_seconds=checkout_seconds)
         await self._store(
             name, old, result=brief, checkout_seconds=min(old.checkout_seconds, checkout_seconds)

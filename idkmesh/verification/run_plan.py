@@ -139,7 +139,7 @@ class RunPlan:
         return MixedRuns(grafted, base if assessment.runs_tests_in_place else None, requests)
 
     def _proof_request(self, name: str, only: set[str]) -> Request:
-        """A slow check runs the changed test files. That needs no test ids, so the run can start early."""
+        """A slow check selects by file, less the unedited tests. That needs no new ids, so the run can start early."""
         change, base, own = self.assessment.change, self.assessment.base[name], self.results[name]
         request = Request(name, "proof", only, time_limit=self._time_limit(name))
         if name not in self.slow or not (own.selects and base.selects) or change.test_data:
@@ -148,7 +148,7 @@ class RunPlan:
             return request
         files = {path for path in change.tests if is_test_file(path) and change.files[path].candidate}
         select = Selection(
-            dict.fromkeys(files_of(base), False) | new_and_edited(files, change.edited_tests, base)
+            dict.fromkeys(files_of(base), False) | new_and_edited(files, change.edits_test, base)
         )
         needed = only or Comparison(name, base, own).written
         is_enough = files == change.tests and all(select.keeps(own.selectable_name(test)) for test in needed)

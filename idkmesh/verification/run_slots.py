@@ -36,6 +36,9 @@ class RunSlots:
     limit: int
     held: int = 0
 
+    def free(self) -> int:
+        return self.limit - len(_holders)
+
     @asynccontextmanager
     async def wait_for_one(self, priority: Priority) -> AsyncIterator[None]:
         """Hold one more slot, for a run that goes beside the others."""

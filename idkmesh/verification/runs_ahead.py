@@ -16,6 +16,7 @@ from idkmesh.policy.verdicts.early_failures import may_have_been_slowed
 from idkmesh.policy.verdicts.selection import Selection
 from idkmesh.util.aio import StartTask, background_tasks, cancel_and_wait
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
+from idkmesh.verification.monitor import HostFault
 from idkmesh.verification.run_slots import Priority
 
 
@@ -120,6 +121,11 @@ class RunsAhead:
         self._groups[:] = [group for group in self._groups if not is_dropped(group)]
         await _close(dropped)
 
+    async def continue_in_turn(self, is_dropped: Callable[[_Group], bool]) -> None:
+        """Make the rest of this verification's runs one at a time, and without shards."""
+        self.runner.slots.limit = 1
+        await self.drop(is_dropped)
+
     async def drop_all_but(
         self, priority: Priority, commit: str, setup_of: str | None, asked: Sequence[Request]
     ) -> None:
@@ -177,10 +183,17 @@ class RunsInTurn:
             # An earlier check wrote files that this check may read, and the other checkout lacks them.
             await ahead.drop(lambda other: other is group)
             return None
-        self._checkout = await asyncio.shield(group.task)
+        try:
+            self._checkout = await asyncio.shield(group.task)
+        except HostFault:
+            # The runs beside this one may have used up the memory or the disk.
+            if ahead.runner.slots.limit == 1:
+                raise
+            await ahead.continue_in_turn(lambda other: other is group or not other.task.done())
+            return None
         group.requests = [each for each in group.requests if each.name != request.name]
         result, record = group.results.get(request.name), ahead.runner.history.of(request.name)
         if result and record and ahead.runner.slots.limit > 1 and may_have_been_slowed(result, record.result):
-            await ahead.drop(lambda other: other is not group and not other.task.done())
+            await ahead.continue_in_turn(lambda other: not other.task.done())
             return None
         return result

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from idkmesh.domain.evidence import Ground
 from idkmesh.policy.verdicts.assessment import Assessment
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome
+from idkmesh.policy.verdicts.early_failures import OUT_OF_TIME
 from idkmesh.policy.verdicts.file_roles import is_test_file
 from idkmesh.policy.verdicts.findings import Findings
 from idkmesh.util.aio import background_tasks, cancel_and_wait
@@ -14,6 +16,7 @@ from idkmesh.util.disk import in_thread
 from idkmesh.verification.acceptance_runs import AcceptanceFindings, run_acceptance_tests
 from idkmesh.verification.base_run import BaseRun
 from idkmesh.verification.early_runs import EarlyRuns, Refutation
+from idkmesh.verification.monitor import HostFault
 from idkmesh.verification.run_plan import RunPlan
 from idkmesh.verification.run_slots import Priority
 from idkmesh.verification.runs_ahead import Request, RunsAhead
@@ -59,15 +62,16 @@ class Schedule:
             return RunPlan(self.ahead, self.commit, assessment, slow)
 
         planning: asyncio.Task[RunPlan] = self.ahead.start(planned())
-        await self._choose_likely_tests(draft, affected, slow, planning)
         requests = [Request(name, "candidate", known=draft.known_tests(name)) for name in affected]
+        # The likely tests get a slot before the suite, unless there is one for each, or they need the base anyway.
+        needed = sum(runner.job.policy.checks[name].shards for name in slow)
+        if suite_goes_first := not is_known or runner.slots.free() > needed:
+            self._begin(self.commit, None, requests, Priority.CANDIDATE, draft.unexcused)
+        await self._choose_likely_tests(draft, affected, slow, planning)
         async with background_tasks() as start:
-            # While the base holds a slot, the suite gets the other one. Otherwise the likely tests get the first.
-            if not is_known:
-                self._begin(self.commit, None, requests, Priority.CANDIDATE, draft.unexcused)
             searches = [start(self._refute(early, planning, likely=True)) for early in self._early]
             await asyncio.sleep(0)
-            if is_known:
+            if not suite_goes_first:
                 self._begin(self.commit, None, requests, Priority.CANDIDATE, draft.unexcused)
             if runner.slots.limit > 1:
                 searches += [start(self._refute(early, planning, likely=False)) for early in self._early]
@@ -179,13 +183,17 @@ class Schedule:
     async def run_the_rest(self, plan: RunPlan, found: AcceptanceFindings) -> None:
         """The runs with mixed trees, and the acceptance tests."""
         findings, guess = plan.assessment.findings, self._guess
-        if guess and not findings.settled:
+        if guess and not findings.settled and plan.runner.slots.limit > 1:
             await self._begin_mixed_runs(plan, is_guess=False)
         await plan.run_mixed_trees()
         if guess and self._acceptance and not findings.settled and _setting(guess) == _setting(plan):
-            vars(found).update(vars(await self._acceptance))
-            findings.add(guess.assessment.findings)
-            return
+            # The runs beside the acceptance tests may have caused a fault of the host or a timeout.
+            with suppress(HostFault):
+                beside = await self._acceptance
+                if not any(map(OUT_OF_TIME.search, beside.hints.values())):
+                    vars(found).update(vars(beside))
+                    findings.add(guess.assessment.findings)
+                    return
         await cancel_and_wait(*filter(None, [self._acceptance]))
         await run_acceptance_tests(plan, await self.base.results(), found)
 

@@ -57,10 +57,11 @@ async def run_sharded(
     doubt = (
         miscount or sharding.surprise(name, results, record.result) or await obstacle(checkout, name, joined)
     )
-    if not doubt:
+    # State that a new test leaves behind may break a test of another shard.
+    if not (doubt or joined.leaks):
         return joined
     whole = await run(checkout, None)
-    if whole.broke_off or whole.stopped_by or sharding.surprise(name, [whole], record.result):
+    if not doubt or whole.broke_off or whole.stopped_by or sharding.surprise(name, [whole], record.result):
         return whole
     # The whole run lacks the shard's failure. If the shard now passes too, the test is flaky, and that must be seen.
     failing = [

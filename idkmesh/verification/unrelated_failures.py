@@ -22,7 +22,11 @@ async def unrelated_failures(
 
     def by_task() -> dict[str, set[str]]:
         failing = ((name, unlisted_failures(job, name, result)) for name, result in base.items())
-        return {name: not_in_task(job.task, name, checks[name].run, red) for name, red in failing if red}
+        return {
+            name: not_in_task(job.task, name, checks[name].run, red, base[name].messages)
+            for name, red in failing
+            if red
+        }
 
     left = {} if job.ignore_failing else await asyncio.to_thread(by_task)
     if not any(left.values()):

@@ -4,6 +4,7 @@ import pytest
 
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.verification import early_baseline, stored_bases
+from tests.support.repos import git
 from tests.verifier_cases.project import Project, commit
 
 
@@ -48,3 +49,35 @@ async def test_changed_test_files_run_first(tmp_path, monkeypatch):
     edits = {"test_new.py": red, "test_gone.py": None, "test_fixed.py": red.replace("False", "True")}
     assert await early(project, edits, may_run_tests=False) is None
     assert (await early(project, {})).failing == ("test_new.py::test_it", "test_old.py::test_it")
+
+
+async def merged(project, edits):
+    """Verify the edits, and make another commit with the same tree the base."""
+    verdict = (await project.verify(edits)).verdict
+    git(project.repo, "commit", "--quiet", "--amend", "--message", "merged")
+    project.base = git(project.repo, "rev-parse", "HEAD")
+    return verdict
+
+
+@pytest.mark.parametrize(
+    "edits, verdict, is_reused",
+    [
+        ({"answer": "42!"}, "passed", True),
+        ({"answer": "41"}, "failed", False),
+        ({"lock": "2"}, "passed", False),
+    ],
+)
+async def test_a_merged_candidates_results_serve_as_the_bases(tmp_path, edits, verdict, is_reused):
+    project = Project.make(
+        tmp_path, {"answer": "42"}, "grep -q 42 answer", setup="true", setup_inputs=["lock"]
+    )
+    assert await merged(project, edits) == verdict
+    assert (await project.baseline()).checks[0].cached == is_reused
+
+
+@pytest.mark.long
+async def test_a_merged_candidates_results_are_dropped_if_its_commit_fails(tmp_path):
+    project = Project.make(tmp_path, {"a": ""}, "! git log --format=%s | grep -q merged")
+    assert await merged(project, {"b": ""}) == "passed"
+    assert (await project.verify({"c": ""})).verdict == "verifier_unavailable"
+    assert (await project.baseline()).failing == ("tests",)

@@ -13,6 +13,7 @@ import pytest
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceTests
 from idkmesh.domain.operator import ServiceSettings
 from idkmesh.verification import check_runner, try_shards, verify
+from idkmesh.verification.monitor import HostFault
 from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds, runs
 
 long = pytest.mark.long
@@ -114,6 +115,50 @@ async def test_a_failure_that_only_the_order_causes_is_not_the_agents(tmp_path, 
 
 
 @long
+async def test_an_old_test_that_the_change_edits_may_need_an_earlier_test(tmp_path):
+    project = await made(
+        tmp_path, FILES | {"tests/test_a_slow.py": HEAD + case("slow", SLEEP, "text.SEEN.append(1)")}
+    )
+    edit = Replace("assert calc.add", "assert text.SEEN and calc.add")
+    assert (await project.verify(RIGHT | {"tests/test_calc.py": edit})).verdict == "passed"
+
+
+@long
+async def test_a_file_that_a_likely_test_leaves_does_not_refute_a_fix(tmp_path):
+    tests = (
+        case("a_add", "open('left', 'w').close()", "assert calc.add(1, 2) == 3")
+        + case("b_tidy", "time.sleep(6)", "os.remove('left')")
+        + case("c_add", "assert calc.add(1, 2) == 3 and not os.path.exists('left')")
+    )
+    project = await made(tmp_path, FILES | {"tests/test_calc.py": HEAD + tests})
+    assert (await project.verify(RIGHT)).verdict == "passed"
+
+
+@long
+async def test_a_new_test_that_breaks_a_test_of_another_shard_is_caught(tmp_path):
+    slow = {
+        "tests/test_y.py": HEAD + case("slow", SLEEP, "assert not text.SEEN"),
+        "tests/test_z.py": HEAD + case("slow", "time.sleep(5)"),
+    }
+    project = await made(tmp_path, FILES | slow, shards=2)
+    result = await project.verify({"tests/test_new.py": HEAD + case("new", "text.SEEN.append(1)")})
+    assert result.summary == "The test tests/test_y.py::Test::test_slow fails."
+
+
+@long
+async def test_a_fault_of_the_host_beside_other_runs_is_tried_again_in_turn(tmp_path, monkeypatch):
+    project, run_once = await made(tmp_path, run=UNITTEST, shards=2), check_runner.PreparedCheckout._run_once
+
+    async def short_of_memory(checkout, *arguments):
+        if checkout.runner.slots.limit > 1:
+            raise HostFault("Linux killed the check for lack of memory.")
+        return await run_once(checkout, *arguments)
+
+    monkeypatch.setattr(check_runner.PreparedCheckout, "_run_once", short_of_memory)
+    assert (await project.verify(RIGHT)).verdict == "passed"
+
+
+@long
 @pytest.mark.parametrize("shards", [1, 2])
 async def test_a_flaky_test_is_still_flaky(tmp_path, shards):
     project = await made(tmp_path, shards=shards)
@@ -148,6 +193,7 @@ async def test_an_edited_test_starts_the_run_with_the_bases_tests_beside_the_sui
     result = await project.verify(edits)
     assert (result.verdict, result.proof.new.count) == ("passed", 1)
     assert (runs(result)["base_tests"], runs(result)["proof"]) == ((1, 0), (0, 1))
+    assert [len(live.outcomes()) for live in runners[0].live if live.purpose == "proof"] == [1]
     assert runners[0].slots.held == 0
 
 

@@ -28,10 +28,13 @@ FILES = {
         ("Fix the unit tests", True),
         ("Look at the failures", True),
         ("", True),
+        ("`february` returns 29 too often", True),
+        ("سال کبیسه اشتباه است", True),
     ],
 )
 def test_whether_a_task_concerns_a_failure(task, is_concerned):
-    assert not_in_task(task, "tests", "pytest", [RED]) == (set() if is_concerned else {RED})
+    messages = {RED: "assert february(2100) == 28"}
+    assert not_in_task(task, "tests", "pytest", [RED], messages) == (set() if is_concerned else {RED})
 
 
 async def test_an_unrelated_red_check_makes_a_change_to_prose_inconclusive(tmp_path):

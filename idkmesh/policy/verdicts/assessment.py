@@ -273,9 +273,8 @@ class Assessment:
 
     def _offered(self, seen: Comparison) -> set[str]:
         """The passing tests that the candidate adds or edits."""
-        edited = self.change.edited_tests
-        passing = seen.after.having(ReportedOutcome.PASSED)
-        return (seen.written | {test for test in passing if file_of(test) in edited}) - seen.fixed
+        edited = filter(self.change.edits_test, seen.after.having(ReportedOutcome.PASSED))
+        return seen.written.union(edited) - seen.fixed
 
     def record_proof_run(self, name: str, result: CheckResult) -> None:
         seen = self._own[name]

@@ -28,6 +28,7 @@ COMPILED = (".go", ".rs")
 """Files whose tests are reported under a package or a program, and not under the file."""
 
 _PARAMETERS = re.compile(r"(?<=\w)\[.*\]$", re.S)
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|/tmp/\S+|\d+(\.\d+)? ?m?s\b|(:|line )\d+")
 _VOLATILE = re.compile(r"[0-9a-fA-F]*\d[0-9a-fA-F.]*")
 
 
@@ -120,6 +121,9 @@ class CheckResult(Model):
     confirmations: int = 0
     """For the base: how many times its failures were reproduced right after a candidate passed on the same host."""
 
+    adopted: bool = False
+    """For the base: whether the result comes from a verified candidate with the same tree."""
+
     selects: Selects | None = None
     """None if the command cannot be given a `Selection`."""
     partial: bool = False
@@ -139,6 +143,10 @@ class CheckResult(Model):
     def selectable_name(self, test: str) -> str:
         """The smallest part of the suite that holds the test, and that the runner can be limited to."""
         return test if self.selects == "tests" else self.places.get(file_of(test), file_of(test))
+
+    def failure_text(self, test: str) -> str:
+        """The test's message without addresses, temporary paths, times and line numbers, for comparing two runs."""
+        return _INCIDENTAL.sub("", self.messages.get(test, ""))
 
     def having(self, *outcomes: ReportedOutcome) -> set[str]:
         return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
@@ -201,6 +209,8 @@ class Comparison:
     def _before(self) -> Mapping[str, ReportedOutcome]:
         """The base's outcomes, under the ids that the tests have now."""
         before, now = self.base.tests or {}, self.after.tests or {}
+        if before.keys() <= now.keys():
+            return before
         arrived: dict[str, list[str]] = {}
         for test in sorted(now.keys() - before.keys(), reverse=True):
             arrived.setdefault(family(test), []).append(test)
@@ -231,6 +241,8 @@ class Comparison:
 
     @cached_property
     def failing_as_before(self) -> set[str]:
+        if not self.failing:
+            return set()
         whole = self.base.red(self.check) & {self.check}
         unseen = self.failing - self._before.keys()
         return (self.failing & (self._red_before | whole)) | within(unseen, self._unloaded_before)

@@ -16,6 +16,7 @@ from idkmesh.policy.verdicts import (
     python_tests,
 )
 from idkmesh.policy.verdicts.change_policy import matching
+from idkmesh.policy.verdicts.check_results import file_of, without_parameters
 from idkmesh.policy.verdicts.file_roles import (
     CODE,
     JAVASCRIPT,
@@ -165,6 +166,21 @@ class ClassifiedChange:
         return {
             path for path in self.tests if self.files[path].base is not None and not self._only_adds(path)
         }
+
+    @cached_property
+    def _edited_functions(self) -> Mapping[str, set[str] | None]:
+        """For each edited Python test file, the edited functions. None where the edit may reach the whole file."""
+        if self.test_config or not all(map(is_test_file, self.tests)):
+            return {}
+        before, after = self._legible({path for path in self.edited_tests if path.endswith(PYTHON)})
+        return {path: python_tests.edited_functions(before[path], after.get(path, "")) for path in before}
+
+    def edits_test(self, test: str) -> bool:
+        """Whether the change may have edited this test of the base."""
+        if (path := file_of(test)) not in self.edited_tests:
+            return False
+        names = self._edited_functions.get(path)
+        return names is None or "::" not in test or without_parameters(test).rpartition("::")[2] in names
 
     def _only_adds(self, path: str) -> bool:
         versions = self.files[path]

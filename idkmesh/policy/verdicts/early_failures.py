@@ -6,14 +6,13 @@ from collections.abc import Collection
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of, within
 from idkmesh.policy.verdicts.selection import Selection, files_of
 
-_OUT_OF_TIME = re.compile(r"timed out|TimeoutE|Exceeded timeout|Timeout of \d|Timeout >|DeadlineExceeded")
-_VARYING = re.compile(r"0x[0-9a-f]+|/tmp/\S+|\d+(\.\d+)? ?m?s\b")
+OUT_OF_TIME = re.compile(r"timed out|TimeoutE|Exceeded timeout|Timeout of \d|Timeout >|DeadlineExceeded")
 _LONGEST_SLOWDOWN = 3
 
 
 def ran_out_of_time(result: CheckResult) -> set[str]:
     """The tests that failed at a time limit of their own, which another run on the same cores can cause."""
-    return {test for test, message in result.messages.items() if _OUT_OF_TIME.search(message)}
+    return {test for test, message in result.messages.items() if OUT_OF_TIME.search(message)}
 
 
 def may_have_been_slowed(result: CheckResult, base: CheckResult) -> bool:
@@ -39,9 +38,7 @@ def independent_of_order(tests: Collection[str], whole: CheckResult, alone: Chec
             return bool(inside) and inside.isdisjoint(result.red(""))
         if outcomes[test] is ReportedOutcome.PASSED:
             return True
-        return outcomes[test] is not ReportedOutcome.SKIPPED and _VARYING.sub(
-            "", result.messages.get(test, "")
-        )
+        return outcomes[test] is not ReportedOutcome.SKIPPED and result.failure_text(test)
 
     return {test for test in tests if (usual := ending(whole, test)) and usual == ending(alone, test)}
 
@@ -53,6 +50,7 @@ def with_all_they_may_need(tests: Collection[str], changed: Collection[str], bas
     behind can be left out, and so can the files that run later.
     """
     files, wanted = list(files_of(base)), set(map(file_of, tests))
-    end = max(map(files.index, wanted)) if wanted <= set(files) else len(files)
+    # The joined result of shards does not list the files in the suite's order.
+    end = max(map(files.index, wanted)) if wanted <= set(files) and base.shards == 1 else len(files)
     unneeded = (base.stateless | set(files[end + 1 :])) - {*changed, *wanted}
     return Selection(dict.fromkeys(unneeded, False), rest=True)

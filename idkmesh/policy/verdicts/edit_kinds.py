@@ -5,7 +5,8 @@ These choose the words that a reviewer reads. Whether a change passes is decided
 
 import ast
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -70,7 +71,10 @@ def only_bumps_versions(base: str, candidate: str) -> bool:
 def _compare(path: str, base: str, candidate: str, *, values_may_change: bool) -> bool:
     taken = set(re.findall(r"\w+", base))
     try:
-        old, new = (_shape(path, source, taken) for source in (base, candidate))
+        if path.endswith(PYTHON):
+            old, new = _python_shapes(base, candidate, taken)
+        else:
+            old, new = (_shape(path, source, taken) for source in (base, candidate))
         return bool(old and new and _matches(old, new, values_may_change))
     except RecursionError:
         return False
@@ -130,9 +134,6 @@ def _subject(assertion: _Shape) -> Code | None:
 
 
 def _shape(path: str, source: str, taken: Collection[str]) -> _Shape | None:
-    if path.endswith(PYTHON):
-        module = python_tests.parse(source)
-        return _python_shape(module, _python_tables(module), taken) if module else None
     if not path.endswith((*JAVASCRIPT, *COMPILED)) or (root := syntax.parse(path, source)).has_error:
         return None
     return _tree_shape(root, _tree_tables(root), taken)
@@ -155,10 +156,27 @@ def _python_tables(module: ast.Module) -> set[ast.AST]:
     return tables
 
 
-def _python_shape(node: ast.AST, tables: Collection[ast.AST], taken: Collection[str]) -> _Shape:
-    def shape(child: ast.AST) -> _Shape:
-        return _python_shape(child, tables, taken)
+def _python_shapes(base: str, candidate: str, taken: Collection[str]) -> list[_Shape | None]:
+    """An unchanged function becomes a single node, since its whole shape takes seconds to build in a large file."""
+    old, new = python_tests.parse(base), python_tests.parse(candidate)
+    if old is None or new is None:
+        return [None, None]
+    functions = python_tests.function_texts(old, base), python_tests.function_texts(new, candidate)
+    before, after = (Counter(texts.values()) for texts in functions)
+    unchanged: dict[ast.AST, str] = {
+        node: text for texts in functions for node, text in texts.items() if before[text] == after[text]
+    }
+    return [_python_shape(module, _python_tables(module), taken, unchanged) for module in (old, new)]
 
+
+def _python_shape(
+    node: ast.AST, tables: Collection[ast.AST], taken: Collection[str], unchanged: Mapping[ast.AST, str]
+) -> _Shape:
+    def shape(child: ast.AST) -> _Shape:
+        return _python_shape(child, tables, taken, unchanged)
+
+    if node in unchanged:
+        return _Shape(unchanged[node])
     if node in tables and isinstance(node, ast.List | ast.Tuple | ast.Set):
         return _Shape("rows", tuple(map(shape, node.elts)), "rows")
     if node in tables and isinstance(node, ast.Dict):

@@ -25,6 +25,7 @@ def base_without_dropped(base: str, candidate: str) -> str | None:
     old, new = python_tests.parse(base), python_tests.parse(candidate)
     if old is None or new is None:
         return None
+    old = ast.parse(base)  # A tree of its own, because the loop below edits the tree.
     before, lines, now = ast.dump(old), base.split("\n"), dict(_scopes(new))
     iterated = _not_only_looked_up(old)
     for name, scope in _scopes(old):

@@ -1,11 +1,15 @@
 """Reads Python tests: whether an edit only adds tests, and whether those can affect other tests."""
 
 import ast
+import copy
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import TypeVar
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Import = ast.Import | ast.ImportFrom
+_Holder = TypeVar("_Holder", ast.Module, ast.ClassDef)
 
 # Names that the runner itself looks for.
 _SPECIAL = re.compile(
@@ -32,7 +36,9 @@ _UNDONE_AFTERWARDS = ("monkeypatch", "mocker", "tmp_path", "tmpdir")
 _HARMLESS_CALLS = {"pytest", "range", "list", "tuple", "dict", "set", "float", "zip", "sorted", "unittest"}
 
 
+@lru_cache(maxsize=4)
 def parse(text: str) -> ast.Module | None:
+    """Callers share the tree, and must not change it."""
     try:
         module = ast.parse(text)
         ast.dump(module)  # Raises RecursionError now for a tree that is too deep to compare.
@@ -44,8 +50,44 @@ def parse(text: str) -> ast.Module | None:
 def additions(base: str, candidate: str) -> list[ast.stmt] | None:
     """The statements that the candidate adds; None if it also changes what was there, or its meaning."""
     old, new = parse(base), parse(candidate)
+    return None if old is None or new is None else _additions(old, new)
+
+
+def edited_functions(base: str, candidate: str) -> set[str] | None:
+    """The names of the old test functions that the candidate edits. None if the edit may reach other old tests."""
+    old, new = parse(base), parse(candidate)
     if old is None or new is None:
         return None
+    kept = set(function_texts(new, candidate).values())
+    names = {node.name for node, text in function_texts(old, base).items() if text not in kept}
+    if any(not name.startswith("test") or re.search(rf"(?<!def )\b{name}\b", candidate) for name in names):
+        return None
+    return None if _additions(_without(old, names), _without(new, names)) is None else names
+
+
+def function_texts(module: ast.Module, source: str) -> dict[_Function, str]:
+    """The source of each function and method, with its decorators."""
+    lines, texts, statements = re.split(r"\r\n?|\n", source), {}, list(module.body)
+    for node in statements:
+        if isinstance(node, ast.ClassDef):
+            statements += node.body
+        elif isinstance(node, _Function):
+            start = min(each.lineno for each in (node, *node.decorator_list))
+            texts[node] = "\n".join(lines[start - 1 : node.end_lineno])
+    return texts
+
+
+def _without(holder: _Holder, functions: Collection[str]) -> _Holder:
+    rest = copy.copy(holder)
+    rest.body = [
+        _without(node, functions) if isinstance(node, ast.ClassDef) else node
+        for node in holder.body
+        if not (isinstance(node, _Function) and node.name in functions)
+    ]
+    return rest
+
+
+def _additions(old: ast.Module, new: ast.Module) -> list[ast.stmt] | None:
     old_imports, new_imports = imports(old), imports(new)
     used = _identifiers(old)
     if any(new_imports.get(name) != old_imports.get(name) for name in used & {*old_imports, *new_imports}):
@@ -53,9 +95,7 @@ def additions(base: str, candidate: str) -> list[ast.stmt] | None:
     added = _added(old.body, new.body)
     if added is None or any(name in used for statement in added for name in bound_names(statement)):
         return None
-    if base.strip() and any(
-        _SPECIAL.fullmatch(name) for statement in added for name in bound_names(statement)
-    ):
+    if old.body and any(_SPECIAL.fullmatch(name) for statement in added for name in bound_names(statement)):
         return None
     return added if new_imports.get("*") == old_imports.get("*") else None
 

@@ -1,6 +1,6 @@
 """Names a part of a test suite, and estimates from an earlier run how long the part takes."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from idkmesh.policy.verdicts.check_results import CheckResult, file_of, without_parameters
@@ -62,7 +62,9 @@ def costs(result: CheckResult) -> dict[str, float]:
     return {unit: seconds + loading for unit, seconds in result.durations.items()}
 
 
-def new_and_edited(changed: Collection[str], edited: Collection[str], base: CheckResult) -> dict[str, bool]:
-    """The entries that select all tests of the `edited` files, and the new tests of the other `changed` files."""
-    old = (test for test in base.durations if file_of(test) in changed and file_of(test) not in edited)
+def new_and_edited(
+    changed: Collection[str], is_edited: Callable[[str], bool], base: CheckResult
+) -> dict[str, bool]:
+    """The entries that select the new and the edited tests of the `changed` files."""
+    old = (test for test in base.durations if file_of(test) in changed and not is_edited(test))
     return dict.fromkeys(changed, True) | dict.fromkeys(old if base.selects == "tests" else (), False)

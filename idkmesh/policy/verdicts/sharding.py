@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of
-from idkmesh.policy.verdicts.selection import Selection, costs, groups_of
+from idkmesh.policy.verdicts.selection import Selection, costs, files_of, groups_of
 
 COVERAGE_TABLE = re.compile(r"% Stmts|Stmts +Miss|Coverage summary|coverage report|Required test coverage")
 COVERAGE_THRESHOLD = re.compile(
@@ -78,12 +78,14 @@ def joined(shards: Sequence[CheckResult]) -> CheckResult:
     tests: dict[str, ReportedOutcome] = {}
     for shard in sorted(shards, key=lambda shard: shard is worst):
         tests |= shard.tests or {}
-    sets = ("isolated", "intrusions", "steering", "libraries", "stateless")
+    sets = ("isolated", "intrusions", "steering", "libraries")
+    stateful = {file for shard in shards for file in files_of(shard) if file not in shard.stateless}
     tables = ("messages", "durations", "places")
     update: dict[str, object] = {
         **{name: frozenset().union(*(getattr(shard, name) for shard in shards)) for name in sets},
         **{name: dict(item for shard in shards for item in getattr(shard, name).items()) for name in tables},
         "tests": tests,
+        "stateless": frozenset(file for shard in shards for file in shard.stateless) - stateful,
         "seconds": round(sum(shard.seconds for shard in shards), 3),
         "leaks": any(shard.leaks for shard in shards),
         "narrowable": all(shard.narrowable for shard in shards),
@@ -117,14 +119,27 @@ def miscount(shards: Sequence[CheckResult]) -> str | None:
 
 
 def surprise(name: str, shards: Sequence[CheckResult], earlier: CheckResult) -> str | None:
-    """A failure or a skip that `earlier` did not have. The split may have caused it, so a whole run must decide."""
+    """A failure or a skip that `earlier` did not have. The split may have caused it, so a whole run must decide.
+
+    A test that fails with another message counts too: the change may have fixed the test, and the split broken it.
+    """
     expected = earlier.red(name) - {name}
-    if failing := {each for shard in shards for each in shard.red(name)} - expected:
+    if failing := {
+        each
+        for shard in shards
+        for each in shard.red(name)
+        if each not in expected or _fails_differently(each, shard, earlier)
+    }:
         return "a shard fails" if failing == {name} else f"{min(failing - {name})} fails in a shard"
     skipped = {test for shard in shards for test in shard.having(ReportedOutcome.SKIPPED)}
     if skipped := skipped & earlier.having(ReportedOutcome.PASSED):
         return f"{min(skipped)} is skipped in a shard"
     return None
+
+
+def _fails_differently(test: str, one: CheckResult, other: CheckResult) -> bool:
+    texts = {one.failure_text(test), other.failure_text(test)}
+    return len(texts) > 1 and all(texts)  # A run keeps the messages of its first failures only.
 
 
 def difference(name: str, shards: Sequence[CheckResult], whole: CheckResult) -> str | None:

@@ -21,6 +21,7 @@ _ABOUT_THE_CHECKS = re.compile(
     rf"|\b(fix|repair|unbreak)( \S+){{0,3}} {_CHECKS}|\b(failures?|regressions?)\b"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
+_CALLED = re.compile(r"\b(\w{2,})\(")
 _COMMON = frozenset(
     "test tests spec specs src lib the and for with without from that this when then not are has have should "  # noqa: SIM905
     "does can its into only all any mjs cjs tsx jsx".split()
@@ -34,11 +35,17 @@ def _stems(text: str) -> set[str]:
     return {word[:5].rstrip("s") for word in map(str.lower, _WORD.findall(text)) if word not in _COMMON}
 
 
-def not_in_task(task: str, check: str, command: str, failures: Collection[str]) -> set[str]:
-    """The failures that share no word with the task. None, if the task asks to fix the checks in general."""
-    if not task.strip() or _ABOUT_THE_CHECKS.search(task):
+def not_in_task(
+    task: str, check: str, command: str, failures: Collection[str], messages: Mapping[str, str]
+) -> set[str]:
+    """The failures whose name shares no word with the task, and whose message calls no function that the task names.
+
+    Empty if the task asks to fix the checks in general, or is mostly in a script in which tests are not named.
+    """
+    letters = list(filter(str.isalpha, task))
+    if 2 * sum(map(str.isascii, letters)) <= len(letters) or _ABOUT_THE_CHECKS.search(task):
         return set()
-    words = _stems(task)
+    words, names = _stems(task), set(re.findall(r"\w+", task)) - _COMMON
 
     def name_of(failure: str) -> str:
         path, _, rest = without_parameters(failure).partition("::")
@@ -47,7 +54,9 @@ def not_in_task(task: str, check: str, command: str, failures: Collection[str]) 
     return {
         failure
         for failure in failures
-        if words.isdisjoint(_stems(name_of(failure))) and (failure == check or file_of(failure) not in task)
+        if words.isdisjoint(_stems(name_of(failure)))
+        and names.isdisjoint(_CALLED.findall(messages.get(failure, "")))
+        and (failure == check or file_of(failure) not in task)
     }
 
 

@@ -62,6 +62,7 @@ class Watcher:
         self.selection = Selection(order["selection"])
         self.known = {path: set(tests) for path, tests in order["known"].items()}
         self.copies: dict[str, str | None] = {}
+        self.paths: dict[str, str] = {}
         self.events = tempfile.mkstemp(".jsonl", dir=Path(folder, "events"))[0]
         self.runner = _runner_parts()
 
@@ -89,7 +90,9 @@ class Watcher:
 
     def name(self, nodeid: str) -> str:
         path, separator, rest = nodeid.partition("::")
-        return os.path.normpath(f"{self.root}/{path}") + separator + rest
+        if path not in self.paths:
+            self.paths[path] = os.path.normpath(f"{self.root}/{path}")
+        return self.paths[path] + separator + rest
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:

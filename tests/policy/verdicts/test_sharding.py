@@ -2,13 +2,15 @@
 
 from dataclasses import asdict
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from idkmesh.policy.verdicts.check_results import Census, CheckResult
 from idkmesh.policy.verdicts.early_failures import independent_of_order, with_all_they_may_need
 from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
-from idkmesh.policy.verdicts.sharding import miscount, split, surprise
+from idkmesh.policy.verdicts.python_tests import edited_functions
+from idkmesh.policy.verdicts.sharding import joined, miscount, split, surprise
 from idkmesh.verification.probes import idkmesh_select
 
 TEST_IDS = st.builds(
@@ -61,6 +63,43 @@ def test_only_a_new_failure_or_skip_needs_a_whole_run():
     assert surprise("tests", [ran({"a.py::x": "passed"}), ran({"a.py::y": "failed"})], earlier) is None
     assert surprise("tests", [ran({"a.py::x": "failed"})], earlier) == "a.py::x fails in a shard"
     assert surprise("tests", [ran({"a.py::x": "skipped"})], earlier) == "a.py::x is skipped in a shard"
+
+
+def test_an_old_failure_with_a_new_message_needs_a_whole_run():
+    def failing(message):
+        return ran({"a.py::x": "failed"}, messages={"a.py::x": message})
+
+    assert surprise("tests", [failing("a.py:9: 1 != 2")], failing("a.py:7: 1 != 2")) is None
+    assert surprise("tests", [failing("KeyError")], failing("1 != 2")) == "a.py::x fails in a shard"
+
+
+def test_the_shards_of_a_base_hide_no_file_that_a_new_test_may_need():
+    one = timed({"c.py::x": 1, "b.py::x": 1, "d.py::x": 1}, stateless={"b.py", "d.py"})
+    base = joined([one, timed({"a.py::x": 1, "b.py::y": 1})])
+    select = with_all_they_may_need({"c.py::new"}, {"c.py"}, base)
+    assert [name for name in "abcd" if select.keeps(f"{name}.py::x")] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "old, new, edited",
+    [
+        ("f(1)", "f(5)", {"test_one"}),
+        ("slow", "fast", {"test_one"}),
+        ("f(2)", "f(5)\n\n    def test_new(self):\n        g()", {"test_two"}),
+        ("f(2)", "f(5)\n\n    def setUp(self):\n        g()", None),
+        ("f(3)", "f(5)", None),
+        ("f(4)", "f(5)", None),
+        ("LIMIT = 1", "LIMIT = 2", None),
+        ("from calc", "from fake", None),
+    ],
+)
+def test_which_test_functions_an_edit_reaches(old, new, edited):
+    base = (
+        "from calc import f\nLIMIT = 1\n\ndef helper():\n    f(3)\n\ndef test_called():\n    f(4)\n\n"
+        "@mark.slow\ndef test_one():\n    f(1)\n    test_called()\n\n"
+        "class Test:\n    def test_two(self):\n        f(2)\n"
+    )
+    assert edited_functions(base, base.replace(old, new)) == edited
 
 
 def test_a_test_that_ends_differently_alone_depends_on_the_order():
