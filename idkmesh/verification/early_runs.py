@@ -94,7 +94,8 @@ class EarlyRuns:
         """The time outside the tests: starting the runner, finding the tests, and the command's other programs."""
         return max(self.earlier.seconds - sum(costs(self.earlier).values()), 0) / self.earlier.shards
 
-    async def try_likely_tests(self, *, has_a_spare_core: bool) -> Refutation | None:
+    async def try_likely_tests(self, others_are_queued: asyncio.Event) -> Refutation | None:
+        has_a_spare_core = self.runner.slots.limit > self.runner.job.policy.checks[self.name].shards
         priorities = (Priority.LIKELY_TESTS, Priority.MORE_LIKELY_TESTS)[: 1 + has_a_spare_core]
         # The whole run meets the same fault, and reports it.
         with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
@@ -102,6 +103,8 @@ class EarlyRuns:
                 async with self.runner.slots.wait_for_one(priority):
                     if found := await self._try(stage):
                         return found
+                # The next stage must not take the slot from a run that the verdict needs.
+                await others_are_queued.wait()
         return None
 
     async def _try(self, stage: Selection) -> Refutation | None:

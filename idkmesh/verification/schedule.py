@@ -40,6 +40,7 @@ class Schedule:
     """The plan as it will be if the candidate passes."""
     _acceptance: asyncio.Task[AcceptanceFindings] | None = None
     _early: list[EarlyRuns] = field(default_factory=list)
+    _runs_are_queued: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def run_candidate(self) -> RunPlan:
         runner, is_known = self.ahead.runner, self.base.is_known
@@ -78,6 +79,8 @@ class Schedule:
             plan = await asyncio.shield(planning)
             if slow and runner.slots.limit > 1:
                 await self._begin_later_runs(plan)
+            await asyncio.sleep(0)  # The runs that have just begun ask for their slots.
+            self._runs_are_queued.set()
             found = await _first_refutation(start(plan.run_candidate()), searches)
         if found:
             failing = await asyncio.to_thread(plan.assessment.unexcused, found.check, found.result)
@@ -116,11 +119,7 @@ class Schedule:
     async def _refute(
         self, early: EarlyRuns, planning: asyncio.Task[RunPlan], *, likely: bool
     ) -> Refutation | None:
-        runner = self.ahead.runner
-        is_spare = runner.slots.limit > runner.job.policy.checks[early.name].shards
-        found = await (
-            early.try_likely_tests(has_a_spare_core=is_spare) if likely else early.watch_the_suite()
-        )
+        found = await (early.try_likely_tests(self._runs_are_queued) if likely else early.watch_the_suite())
         if not found:
             return None
         plan = await asyncio.shield(planning)

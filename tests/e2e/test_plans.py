@@ -102,6 +102,17 @@ def test_a_conflict_before_a_step_is_resolved_by_a_run_of_its_own(mesh):
 
 
 @long
+def test_steps_need_no_approval_for_a_failure_of_the_base_that_the_last_step_fixes(mesh):
+    mesh.policy(toml_table("checks.parts", run="test -e c.step"))
+    mesh.configure(mesh.agent(WRITE, max_concurrency=2))
+    found = run_plan(mesh, a="", b="a", c="b")
+    assert (found["state"], found["evidence"]["proof"]) == ("awaiting_human_decision", "existing")
+    found = run_plan(mesh, code=3, a="", b="a")
+    assert [step["state"] for step in found["plan"]["steps"]] == ["finished"] * 2
+    assert found["runs"][0]["verification"]["verdict"] == "failed"
+
+
+@long
 def test_a_file_that_a_later_step_removes_reaches_no_commit(mesh):
     script = f'case "$IDKMESH_STEP" in a) touch scratch;; b) rm scratch;; esac; {WRITE}'
     mesh.configure(mesh.agent(script))

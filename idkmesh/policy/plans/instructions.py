@@ -53,7 +53,8 @@ def adapted(d: Delegation, instruction: Instruction) -> Instruction:
     if merged and d.resolves_conflicts:
         has_markers = all(run.candidate != d.plan.start_from for run in d.runs)
         job = (
-            f"Resolve the conflict markers in: {', '.join(merged.conflicts)}"
+            f"Resolve the conflict markers in: {', '.join(merged.conflicts)}\n"
+            "A file in this list without markers is binary, or one of the changes deleted or moved it."
             if has_markers
             else "An earlier run has worked on their conflicts. Make the changes pass together."
         )

@@ -11,7 +11,7 @@ from idkmesh.domain import plan_events as p
 from idkmesh.domain.codes import Action, Verdict
 from idkmesh.domain.delegation import Delegation, Inherited, Request, Run
 from idkmesh.domain.errors import Refused
-from idkmesh.domain.evidence import Concern, clipped
+from idkmesh.domain.evidence import Concern, Ground, clipped
 from idkmesh.domain.plans import (
     STEP_PREFIX,
     MergedParts,
@@ -99,16 +99,21 @@ def take_result(step: Journal) -> None:
         step.add(p.ConflictsResolved(run=run.id) if is_resolution else p.HandedOver(to=d.request.step.whole))
 
 
-def _doubts(run: Run) -> tuple[Concern, ...]:
+def _concerns(run: Run) -> tuple[Concern, ...]:
     concerns = run.verification.concerns if run.verification else ()
     return tuple(each for each in concerns if TABLE[each.ground].verdict is not Verdict.PASSED)
 
 
+def _doubts(run: Run) -> tuple[Concern, ...]:
+    """The concerns that need a person. The base's own failures do not, because the whole is checked for them."""
+    return tuple(each for each in _concerns(run) if each.ground is not Ground.IGNORED_FAILURES)
+
+
 def _has_only_accepted_doubts(step: Journal, run: Run) -> bool:
-    """Whether the verifier doubts only what a person accepted in an earlier step, whose change this one contains."""
+    """Whether a person accepted each of the doubts, if any, in an earlier step whose change this one contains."""
     d = step.delegation
     assert d.request.step
-    if d.reason != Verdict.INCONCLUSIVE or not run.reroute or not _doubts(run):
+    if d.reason != Verdict.INCONCLUSIVE or not run.reroute or not _concerns(run):
         return False
     needs_more = d.closed_gates(run.reroute) or run.reroute.requirements.independent_review
     return not needs_more and all(doubt in d.request.step.accepted for doubt in _doubts(run))
