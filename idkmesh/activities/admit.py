@@ -137,7 +137,7 @@ class AdmitActivities(ControlActivities):
         if parts := merges.parts_to_merge(d):
             return await self._merge(d, parts, registry)
         if hosted := d.source.hosted:
-            from idkmesh.connectors.forge.permissions import (
+            from idkmesh.activities.forge_permissions import (
                 obstacle_to_run,
             )  # Forge clients are slow to load.
 

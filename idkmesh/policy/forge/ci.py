@@ -45,7 +45,7 @@ _CODE_FAULT = re.compile(
     r"\w\.[a-z]{1,5}(?::\d+|\(\d+,\d+\)|::\w|\", line \d+)|AssertionError|^--- FAIL|^FAIL(?:ED)?\s|[Ww]ould reformat"
 )
 # A stack trace through the code of the runner or of an action says nothing about the project's code.
-_NOT_THE_PROJECT = re.compile(r"/_actions/|/_temp/|node:internal|\.github/|https?://")
+_NOT_THE_PROJECT = re.compile(r"/_actions/|/_temp/|node:internal|\.\w+/workflows/|https?://")
 
 
 def newly_failed(head: Sequence[CiResult], base: Sequence[CiResult] = ()) -> list[CiResult]:
@@ -98,7 +98,9 @@ def why_code_cannot_fix(failure: CiResult, details: CiDetails, base: Sequence[Ci
     """
     said = [*failure.summary[:4000].split("\n"), *(each.message[:2000] for each in details.annotations)]
     lines = [*said, *_failing_lines(details.log)]
-    is_about_a_file = any(each.path and not each.path.startswith(".github/") for each in details.annotations)
+    is_about_a_file = any(
+        each.path and not _NOT_THE_PROJECT.search(each.path) for each in details.annotations
+    )
     if is_about_a_file or any(
         _CODE_FAULT.search(line) and not _NOT_THE_PROJECT.search(line) for line in lines
     ):
