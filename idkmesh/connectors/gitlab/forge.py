@@ -2,17 +2,30 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
+from idkmesh.connectors.forge.downloads import NotDownloaded, download
 from idkmesh.connectors.forge.errors import Rejected, Unavailable
 from idkmesh.connectors.forge.protocol import BeforeWrite
 from idkmesh.connectors.forge.rest import unless
 from idkmesh.connectors.forge.rest_forge import Location, RestForge
 from idkmesh.connectors.forge.settings import ForgeSettings
-from idkmesh.connectors.gitlab import notes, replies
+from idkmesh.connectors.gitlab import notes, permissions, replies, uploads
 from idkmesh.connectors.gitlab.pipelines import Pipelines
 from idkmesh.connectors.gitlab.tracker import GitLabTracker
-from idkmesh.domain.forge_items import CiResult, Comment, Issue, IssueEvent, LineComment, Pull, PullReview
+from idkmesh.domain.forge_items import (
+    MAX_LOG_BYTES,
+    CiDetails,
+    CiResult,
+    Comment,
+    Issue,
+    IssueEvent,
+    LineComment,
+    Pull,
+    PullReview,
+    Purpose,
+)
+from idkmesh.domain.work import Author
 from idkmesh.execution.host import Host
 
 _MAX_TITLE = 255
@@ -41,6 +54,32 @@ class GitLabForge(RestForge):
     def _project(self, name: str) -> "GitLabForge":
         is_ours = name.lower() == self.name
         return self if is_ours else GitLabForge(self.host, self.driver, name.lower(), self._before_write)
+
+    async def author(self) -> Author:
+        """The account's name, and the address that it has chosen for commits."""
+        user, server = await self.server.get(replies.Account, "user"), urlsplit(self.driver.web_url).hostname
+        email = user.commit_email or f"{user.id}-{user.username}@users.noreply.{server}"
+        return Author(name=user.name or user.username, email=email)
+
+    async def missing_permissions(self, purposes: tuple[Purpose, ...]) -> list[str]:
+        return await permissions.missing_permissions(self, self._project(self.push_repository), purposes)
+
+    def upload_url(self, address: str) -> str | None:
+        path = uploads.upload_path(address, self.driver.web_url)
+        return path and f"{self.url}/{path}"
+
+    async def download_upload(self, url: str, limit: int) -> bytes:
+        return await self._download(f"{(await self.location()).id}{url.removeprefix(self.url)}", limit)
+
+    async def _download(self, path: str, limit: int, *, keep_end: bool = False) -> bytes:
+        """Download a file from under /projects. GitLab may redirect to its object storage, which gets no token."""
+        return await download(
+            f"{self.driver.api_url}/projects/{path}",
+            lambda url: url.startswith(("https://", f"{self.driver.api_url}/")),
+            limit,
+            credentials={"Authorization": f"Bearer {await self.session.token()}"},
+            keep_end=keep_end,
+        )
 
     def pull_ref(self, number: int) -> str:
         return f"refs/merge-requests/{number}/head"
@@ -149,3 +188,14 @@ class GitLabForge(RestForge):
 
     async def ci_results(self, commit: str) -> list[CiResult]:
         return [result for project in self._pipelines for result in await project.results(commit)]
+
+    async def ci_details(self, failure: CiResult) -> CiDetails:
+        if not failure.job:
+            return CiDetails()
+        try:
+            log = await self._download(f"{failure.job}/trace", MAX_LOG_BYTES, keep_end=True)
+        except NotDownloaded as refusal:
+            if refusal.status == 429 or refusal.status >= 500:
+                raise Unavailable(f"GitLab did not send a job's log: {refusal}. Try again later.") from None
+            return CiDetails()  # The log is erased, or only for members with a higher role.
+        return CiDetails(log=log.decode(errors="replace"))

@@ -83,7 +83,7 @@ class GitLabTracker(IssueTracker):
                 "the issue is confidential, and a merge request would show its text to everyone who can read "
                 "the project; open an ordinary issue for the work"
             )
-        closing = await self._api.get_all(replies.MergeRequest, f"issues/{number}/closed_by")
+        closing = await self._api.get(list[replies.MergeRequest], f"issues/{number}/closed_by")
         # Read the notes last, so that they include the edit that made the text above.
         return IssueText(
             title=issue.title,

@@ -56,10 +56,11 @@ async def intake_once(
 def _may_hide_a_label(sync: RepoSync, issue: Issue) -> bool:
     """Whether the label could have been removed and applied again without the issue appearing to have changed.
 
-    `updated_at` counts whole seconds, so it misses further changes within the same second. Each poll therefore
-    rereads the issue's events until a later update in the repository shows that this second is over.
+    `updated_at` misses further changes within the same second or, on GitLab, within a minute. Each poll therefore
+    rereads the issue's events until a later update in the repository shows that this time is over.
     """
-    return issue.is_open and issue.updated_at >= sync.newest and triggers.has_label(issue, sync.driver.label)
+    is_recent = issue.updated_at >= sync.driver.earliest_update_for(sync.newest)
+    return issue.is_open and is_recent and triggers.has_label(issue, sync.driver.label)
 
 
 async def _process(sync: RepoSync, issue: Issue, *, is_new: bool, dispatch: bool) -> bool:

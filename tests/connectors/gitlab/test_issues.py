@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from idkmesh.connectors.forge.downloads import NotDownloaded
+from idkmesh.connectors.forge.permissions import permission_faults
 from idkmesh.connectors.gitlab import replies
 from idkmesh.connectors.gitlab.driver import GitLabDriver
 from idkmesh.connectors.gitlab.notes import last_edit, postable
@@ -173,3 +175,46 @@ def test_a_signature_covers_the_id_the_time_and_the_body():
     assert not driver.is_signed_webhook(headers | {"webhook-timestamp": "1"}, body, secret)
     assert not driver.is_signed_webhook({"x-gitlab-token": secret}, body, secret)
     assert not driver.is_signed_webhook(headers, body, "whsec_not base64")
+
+
+@pytest.mark.parametrize(
+    ("scopes", "level", "lacks"),
+    [
+        (["api"], 30, None),
+        (["read_api", "write_repository"], 50, "the scope `api`"),
+        (["api"], 20, "the role Developer"),
+        (["api"], 10, "the role Reporter"),
+    ],
+)
+async def test_permissions_are_proven_without_a_write(hub, app, forge, scopes, level, lacks):
+    hub.scopes, app.roles[hub.login] = scopes, level
+    faults = await permission_faults(forge, ("report", "publish", "read_ci"))
+    assert [lacks in each.detail for each in faults] == [True] * bool(lacks)
+    assert not any(call.is_write for call in hub.requests)
+
+
+async def test_an_archived_project_takes_no_work(app, forge):
+    app.archived = True
+    assert "archived" in "".join(await forge.missing_permissions(("report",)))
+
+
+async def test_only_the_projects_own_uploads_are_downloaded(hub, app, forge):
+    app.is_public, path = False, app.upload("shot.png", b"image")
+    for start in ("", f"/-/project/{app.id}", f"{hub.url}/-/project/{app.id}", app.html_url):
+        assert await forge.download_upload(forge.upload_url(start + path), 100) == b"image"
+    with pytest.raises(NotDownloaded):
+        await forge.download_upload(forge.upload_url(path), 2)
+    folder = path.rpartition("/")[0]
+    others = (
+        f"{hub.url}0{path}",
+        f"//127.0.0.1:1{path}",
+        f"{folder}/..",
+        f"{folder}/%2E%2E",
+        f"{folder}/..%2Fa",
+    )
+    assert [each for each in (*others, f"{folder}/../../../user", "shot.png") if forge.upload_url(each)] == []
+
+
+async def test_commits_get_the_accounts_own_address(forge):
+    author = await forge.author()
+    assert (author.name, author.email) == ("Mesh-Bot", "1-mesh-bot@users.noreply.gitlab.test")

@@ -3,7 +3,9 @@
 import pytest
 
 from idkmesh.connectors.forge.clone import Clone
-from idkmesh.domain.forge_items import CiResult
+from idkmesh.connectors.forge.errors import Unavailable
+from idkmesh.domain.forge_items import MAX_LOG_BYTES, CiResult
+from idkmesh.policy.forge.ci import why_code_cannot_fix
 
 VERIFIED = CiResult(name="idkmesh/verified", state="success", summary="Verdict: passed")
 
@@ -120,3 +122,19 @@ async def test_a_renamed_project_is_followed_even_if_another_takes_its_name(hub,
     await forge.tracker.write_comment(await forge.tracker.issue(1), [], None, "Hello")
     assert [each.body for each in app.issues[1].comments] == ["Hello"]
     assert (await forge.pull(1)).head_repository == "group/team/app"
+
+
+async def test_a_failed_jobs_log_is_read_and_a_lost_runner_is_not_blamed_on_the_code(app, forge, request_):
+    pipeline = app.pipeline(request_.head_sha, "fix")
+    pipeline.job("test", "failed", log="x" * MAX_LOG_BYTES + "\n2 failed")
+    pipeline.job("build", "failed", failure_reason="no_matching_runner")
+    app.set_status(request_.head_sha, "failed", "outside")
+    failed = await failures(forge, request_.head_sha)
+    app.hub.fail("/trace")
+    with pytest.raises(Unavailable):
+        await forge.ci_details(failed["test"])
+    details = {name: await forge.ci_details(each) for name, each in failed.items()}
+    assert (len(details["test"].log), details["test"].log[-8:]) == (MAX_LOG_BYTES, "2 failed")
+    assert details["outside"].log == ""
+    assert why_code_cannot_fix(failed["test"], details["test"], []) is None
+    assert "CI service" in why_code_cannot_fix(failed["build"], details["build"], [])
