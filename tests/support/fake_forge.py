@@ -24,7 +24,7 @@ from tests.support.repos import commit_files, git, make_repo
 MAINTAINER = "maintainer"
 
 
-class Problem(Exception):
+class ErrorReply(Exception):
     """Raised to answer a request with an error."""
 
     def __init__(self, status, body):
@@ -56,6 +56,7 @@ class Call:
     status: int = 0
     repo: "BareRepo | None" = field(default=None, repr=False)
     reply: object = field(default=None, repr=False)
+    has_credentials: bool = False
 
     @property
     def json(self):
@@ -67,7 +68,8 @@ class Call:
 
     @property
     def is_write(self):
-        return self.method != "GET" and not self.path.endswith(("/graphql", "upload-pack", "/access_tokens"))
+        reads = ("/graphql", "/markdown", "upload-pack", "/access_tokens")
+        return self.method != "GET" and not self.path.endswith(reads)
 
     def __str__(self):
         return f"{self.method} {self.path}"
@@ -131,6 +133,8 @@ class FakeForge:
 
     driver = api_path = ""
     login = "mesh-bot"
+    public_paths = ()
+    """The starts of the paths that need no token."""
 
     def __init__(self, folder: Path, token):
         self.folder, self.lock, self.token = folder, threading.RLock(), token
@@ -219,24 +223,24 @@ class FakeForge:
         scheme, _, credential = headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "basic":
             credential = base64.b64decode(credential).decode().partition(":")[2]
-        call.login = self.login_of(credential)
+        call.login, call.has_credentials = self.login_of(credential), bool(scheme)
         fault = call.login and next(filter(None, (each(call) for each in self._faults)), None)
         try:
-            if not call.login:
+            if not call.login and not call.path.startswith(self.public_paths):
                 raise self.problem(401, "Bad credentials")
             if isinstance(fault, int):
                 raise self.problem(fault, "Server Error" if fault >= 500 else "Refused")
             reply = self.git(call, headers) if call.is_git else self.api(call, headers)
-        except Problem as problem:
+        except ErrorReply as problem:
             call.reply = problem.body
             reply = problem.status, {"WWW-Authenticate": "Basic"}, json.dumps(problem.body).encode()
         call.status = reply[0]
         self.requests.append(call)
         return None if fault == "lost" else reply
 
-    def serve_git(self, call, headers, repo, rest):
+    def serve_git(self, call, headers, repo, rest, variables=()):
         """Answer with git's own HTTP server. `rest` is the path after `.git/`."""
-        cgi = {
+        cgi = dict(variables) | {
             "PATH": os.environ["PATH"],
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_PROJECT_ROOT": str(repo.bare.parent),

@@ -9,163 +9,51 @@ People act through the objects of github_world.py. Programs use `hub.base_url` a
 `hub.token`. `hub.requests` lists their calls; `fail`, `lose_replies`, `limit` and `denied` make things go wrong.
 """
 
-import base64
-import gzip
 import hashlib
 import hmac
-import itertools
 import json
-import os
 import re
-import subprocess
-import threading
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from secrets import token_hex
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import jwt
 
 from tests.support import github_access as access
 from tests.support import github_shapes as shapes
+from tests.support.fake_forge import MAINTAINER, FakeForge
 from tests.support.github_routes import ROUTES, Problem, Raw
-from tests.support.github_world import MAINTAINER, Repo
-from tests.support.mesh import toml_table
-from tests.support.repos import make_repo
+from tests.support.github_world import Repo
 
 __all__ = ["MAINTAINER", "FakeGitHub"]
 
 
-@dataclass
-class Call:
-    """One request that the fake GitHub received, and its reply."""
-
-    hub: "FakeGitHub" = field(repr=False)
-    method: str
-    path: str
-    query: dict
-    body: bytes = field(repr=False)
-    login: str | None = None
-    template: str | None = None
-    status: int = 0
-    repo: Repo | None = field(default=None, repr=False)
-    reply: object = field(default=None, repr=False)
-    has_credentials: bool = False
-
-    @property
-    def json(self):
-        return json.loads(self.body)
-
-    @property
-    def is_git(self):
-        return ".git/" in self.path
-
-    @property
-    def is_write(self):
-        reads = ("/graphql", "/markdown", "upload-pack", "/access_tokens")
-        return self.method != "GET" and not self.path.endswith(reads)
-
-    def __str__(self):
-        return f"{self.method} {self.path}"
-
-
-_used_ports = set()
-
-
-def _server_on_unused_port(handler):
-    """Listen on a port that no earlier fake used.
-
-    The shared home identifies a repository by URL, so it would still have that port's old issues.
-    """
-    while (server := ThreadingHTTPServer(("127.0.0.1", 0), handler)).server_port in _used_ports:
-        server.server_close()
-    _used_ports.add(server.server_port)
-    return server
-
-
-class FakeGitHub:
+class FakeGitHub(FakeForge):
     """The fake GitHub's server: its REST API, git over HTTP, LFS and webhooks."""
 
-    login, app_id, app_slug = "mesh-bot", 7, "mesh-app"
+    driver, api_path, problem = "github", "/api/v3", Problem
+    public_paths = ("/user-attachments/", "/storage/")
+    app_id, app_slug = 7, "mesh-app"
 
-    def __init__(self, folder: Path):
-        self.folder, self.lock = folder, threading.RLock()
-        folder.mkdir(parents=True, exist_ok=True)
-        self.token = f"ghp_{token_hex(18)}"
-        self.tokens = {self.token: self.login}
-        """Maps each valid token to its login. Tests may add or remove tokens."""
-        self.token_file = folder / "token"
-        self.token_file.write_text(self.token)
+    def __init__(self, folder):
+        super().__init__(folder, f"ghp_{token_hex(18)}")
         self.app_key = None
         """The App's public key, once a test has made one."""
         self.denied = set()
         """The permissions that every token lacks. See github_access.py."""
         self.former_names, self.files, self.redirects = {}, {}, {}
-        self.repos, self.requests, self.deliveries, self.new_id = {}, [], 0, itertools.count(1000).__next__
-        self._users, self._faults, self._hook, self._limit, self._clock = {}, [], None, None, 0
-        self._server = _server_on_unused_port(type("Handler", (_Handler,), {"hub": self}))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        self.base_url = f"{self.url}/api/v3"
-        self._webhook_sender = ThreadPoolExecutor(1)
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._hook = None
-        self._webhook_sender.shutdown(cancel_futures=True)
-        self._server.shutdown()
-        self._server.server_close()
+        self.repos, self._limit, self._clock = {}, None, 0
 
     def create(self, name, content):
-        origin = content if isinstance(content, Path) else make_repo(self.folder / "first" / name, content)
         self.former_names.pop(name.lower(), None)
-        self.repos[name] = Repo(self, name, origin)
+        self.repos[name] = Repo(self, name, self.origin(name, content))
         return self.repos[name]
-
-    def connection(self, name="github", **keys):
-        """A `[connections]` table for config.toml."""
-        given = {"driver": "github", "base_url": self.base_url, "secret": f"file:{self.token_file}"}
-        return toml_table(f"connections.{name}", **given | keys)
-
-    def counted(self):
-        """The requests that would use up quota: all but git's and those answered 304."""
-        return [call for call in self.requests if not call.is_git and call.status != 304]
-
-    def fail(self, pattern, status=502, times=1):
-        """The next calls whose `METHOD /path` matches get this status, and have no effect."""
-        left = iter(range(times))
-        self._faults.append(
-            lambda call: re.search(pattern, str(call)) and next(left, None) is not None and status
-        )
-
-    def lose_replies(self, pattern=None, times=1):
-        """Matching calls take effect and get no reply. By default: the first of each write."""
-        seen, left = set(), iter(range(times))
-
-        def is_lost(call):
-            if pattern:
-                return re.search(pattern, str(call)) and next(left, None) is not None
-            write = (str(call), call.body)
-            return call.is_write and write not in seen and not seen.add(write)
-
-        self._faults.append(lambda call: is_lost(call) and "lost")
 
     def limit(self, seconds, secondary=False):
         """Refuse every API call for that long."""
         self._limit = (time.time() + seconds, secondary)
-
-    def hook(self, url, secret, copies=lambda number: 1):
-        """Deliver webhooks to this loopback URL; `copies` says how often the nth one arrives."""
-        assert urlsplit(url).hostname == "127.0.0.1"
-        self._hook = (urlsplit(url), secret, copies)
 
     def store(self, content):
         """Put a file into storage. Returns its signed address, which needs no token."""
@@ -187,9 +75,6 @@ class FakeGitHub:
             return 200, {"Content-Type": "application/octet-stream"}, self.files[name]
         raise Problem(404, "Not Found")
 
-    def user_id(self, login):
-        return self._users.setdefault(login, len(self._users) + 1)
-
     def now(self):
         self._clock = max(self._clock, int(time.time()))
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._clock))
@@ -208,61 +93,26 @@ class FakeGitHub:
 
     def announce(self, event, action, subject, by):
         if self._hook:
-            self.deliveries += 1
-            repo = getattr(subject, "repo", subject)
-            payload = {
-                "action": action,
-                "repository": shapes.repository(repo),
-                "sender": shapes.user(self, by),
-            }
-            for _ in range(self._hook[2](self.deliveries)):
-                self._webhook_sender.submit(
-                    self._deliver, event, json.dumps(payload).encode(), self.deliveries
-                )
+            repository = shapes.repository(getattr(subject, "repo", subject))
+            payload = {"action": action, "repository": repository, "sender": shapes.user(self, by)}
+            self.send_webhook(event, json.dumps(payload).encode())
 
-    def _deliver(self, event, body, number):
-        with self.lock:  # Wait until the action that caused this webhook has finished.
-            url, secret, _ = self._hook
-        headers = {
-            "Content-Type": "application/json",
+    def webhook_headers(self, event, body, secret, number):
+        return {
             "X-GitHub-Event": event,
             "X-GitHub-Delivery": str(uuid.UUID(int=number)),
             "X-Hub-Signature-256": "sha256=" + hmac.new(secret.encode(), body, "sha256").hexdigest(),
         }
-        with suppress(OSError):
-            connection = HTTPConnection(url.netloc, timeout=10)
-            connection.request("POST", url.path, body, headers)
-            connection.getresponse().read()
 
-    def _login_of(self, authorization):
-        scheme, _, credential = authorization.partition(" ")
-        if scheme.lower() == "basic":
-            credential = base64.b64decode(credential).decode().partition(":")[2]
+    def login_of(self, credential):
         if self.app_key and credential.startswith("ey"):
             with suppress(jwt.PyJWTError):
                 return jwt.decode(credential, self.app_key, ["RS256"])["iss"] == str(self.app_id) and "app"
         return self.tokens.get(credential)
 
-    def answer(self, call, headers):
-        """Status, headers and body; None for a lost reply."""
-        call.login = self._login_of(headers.get("Authorization", ""))
-        fault = call.login and next(filter(None, (each(call) for each in self._faults)), None)
-        call.has_credentials = "Authorization" in headers
-        is_file = call.path.startswith(("/user-attachments/", "/storage/"))
-        try:
-            if not call.login and not is_file:
-                raise Problem(401, "Bad credentials")
-            if isinstance(fault, int):
-                raise Problem(fault, "Server Error" if fault >= 500 else "Refused")
-            reply = self._file(call) if is_file else (self._git if call.is_git else self._api)(call, headers)
-        except Problem as problem:
-            call.reply = problem.body
-            reply = problem.status, {"WWW-Authenticate": "Basic"}, json.dumps(problem.body).encode()
-        call.status = reply[0]
-        self.requests.append(call)
-        return None if fault == "lost" else reply
-
-    def _api(self, call, headers):
+    def api(self, call, headers):
+        if call.path.startswith(self.public_paths):
+            return self._file(call)
         if self._limit and (wait := self._limit[0] - time.time()) > 0:
             spent = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(self._limit[0]) + 1)}
             status, reply_headers, words = (
@@ -333,70 +183,12 @@ class FakeGitHub:
                 each["actions"] = {request["operation"]: link}
         return 200, {}, json.dumps(request).encode()
 
-    def _git(self, call, headers):
+    def git(self, call, headers):
         name, _, rest = call.path[1:].partition(".git/")
         if moved := self.former_names.get(name.lower()):
             return 301, {"Location": f"{moved.clone_url}/{rest}?{urlencode(call.query)}"}, b""
         repo = self.find(name)
         if rest.startswith("info/lfs/"):
             return self._lfs(call, repo, rest.rpartition("/")[2])
-        cgi = access.git_environment(call) | {
-            "PATH": os.environ["PATH"],
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_PROJECT_ROOT": str(self.folder),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "GIT_PROTOCOL": headers.get("Git-Protocol", ""),
-            "REMOTE_USER": call.login,
-            "PATH_INFO": f"/{repo.name}.git/{rest}",
-            "QUERY_STRING": urlencode(call.query),
-            "REQUEST_METHOD": call.method,
-            "CONTENT_TYPE": headers.get("Content-Type", ""),
-        }
-        output = subprocess.run(["git", "http-backend"], input=call.body, env=cgi, capture_output=True).stdout
-        head, _, body = output.partition(b"\r\n\r\n")
-        reply_headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
-        if rest == "git-receive-pack":
-            repo.pushed(call.login)
-        return (
-            int(reply_headers.pop("Status", "200")[:3]),
-            reply_headers,
-            access.in_githubs_words(body) if rest == "git-receive-pack" else body,
-        )
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def _read(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        while self.headers.get("Transfer-Encoding") == "chunked":
-            body += (chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2])
-            if not chunk:
-                break
-        return gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
-
-    def _serve(self):
-        url = urlsplit(self.path)
-        call = Call(self.hub, self.command, url.path, dict(parse_qsl(url.query)), self._read())
-        with self.hub.lock:
-            reply = self.hub.answer(call, self.headers)
-        if reply is None:
-            self.close_connection = True
-            return
-        status, headers, body = reply
-        self.send_response(status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(body),
-            **headers,
-        }.items():
-            self.send_header(name, value)
-        with suppress(ConnectionError):
-            self.end_headers()
-            self.wfile.write(body)
-
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
-
-    def log_message(self, *_):
-        pass
+        status, reply_headers, body = self.serve_git(call, headers, repo, rest, access.git_environment(call))
+        return status, reply_headers, access.in_githubs_words(body) if rest == "git-receive-pack" else body

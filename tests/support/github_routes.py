@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from tests.support import github_shapes as shapes
+from tests.support.fake_forge import ErrorReply
 from tests.support.github_world import closed_by, prose
 from tests.support.repos import git
 
@@ -13,12 +14,11 @@ ROUTES = []
 _PERMISSIONS = {"maintain": "write", "triage": "read"}
 
 
-class Problem(Exception):
+class Problem(ErrorReply):
     """An error reply in GitHub's format."""
 
     def __init__(self, status, message, /, **error):
-        self.status = status
-        self.body = {"message": message, "documentation_url": "https://docs.github.com/rest"}
+        super().__init__(status, {"message": message, "documentation_url": "https://docs.github.com/rest"})
         self.body |= {"status": str(status)} | ({"errors": [error]} if error else {})
 
 

@@ -6,25 +6,13 @@ The `by` argument names who acts.
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import wraps
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from tests.support.repos import commit_files, git
+from tests.support.fake_forge import MAINTAINER, BareRepo, atomic
+from tests.support.repos import git
 
-MAINTAINER = "maintainer"
 _CLOSING = re.compile(
     r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+(?:#|GH-|\S+#|\S+/issues/)(\d+)", re.I
 )
-
-
-def _atomic(method):
-    @wraps(method)
-    def locked(self, *arguments, **options):
-        with self.hub.lock:
-            return method(self, *arguments, **options)
-
-    return locked
 
 
 def closed_by(text):
@@ -118,19 +106,19 @@ class Issue:
         at = self.touch(None, kind, by)
         self.events.append({"id": self.hub.new_id(), "event": kind, "actor": by, "created_at": at, **more})
 
-    @_atomic
+    @atomic
     def label(self, name, by=MAINTAINER):
         name = self.repo.ensure_label(name)
         if name not in self.labels:
             self.labels.append(name)
             self._event("labeled", by, label={"name": name, "color": "ededed"})
 
-    @_atomic
+    @atomic
     def unlabel(self, name, by=MAINTAINER):
         self.labels.remove(name)
         self._event("unlabeled", by, label={"name": name, "color": "ededed"})
 
-    @_atomic
+    @atomic
     def edit(self, title=None, body=None, by=None):
         if title is not None and title != self.title:
             self._event("renamed", by or self.user, rename={"from": self.title, "to": title})
@@ -138,26 +126,26 @@ class Issue:
         if body is not None:
             self.body, self.edited_at = body, self.touch(None, "edited", by or self.user)
 
-    @_atomic
+    @atomic
     def comment(self, body, by=MAINTAINER):
         at = self.touch("issue_comment", "created", by)
         self.comments.append(made := Comment(self, self.hub.new_id(), by, body, at, at))
         return made
 
-    @_atomic
+    @atomic
     def close(self, by=MAINTAINER):
         if self.state == "open":
             self._event("closed", by)
             self.state, self.closed_at = "closed", self.updated_at
 
-    @_atomic
+    @atomic
     def review(self, state, body="", by=MAINTAINER, commit=None, lines=()):
         """`state` is APPROVED, CHANGES_REQUESTED or COMMENTED; `lines` holds (path, line, words)."""
         assert by != self.user or state == "COMMENTED", "authors cannot review their own pull request"
         at = self.touch("pull_request_review", "submitted", by)
         self.reviews.append(Review(self.hub.new_id(), by, state, body, commit or self.head_sha, at, lines))
 
-    @_atomic
+    @atomic
     def merge(self, by=MAINTAINER, squash=False):
         bare, before = self.repo.bare, self.repo.tip(self.base_ref)
         tree = git(bare, "merge-tree", "--write-tree", before, self.head_sha)
@@ -179,21 +167,15 @@ class Issue:
             self.touch(None, "synchronize", by)
 
 
-class Repo:
+class Repo(BareRepo):
     """A repository on the fake GitHub, backed by a bare git repository."""
 
     def __init__(self, hub, name, origin, parent=None):
-        self.hub, self.name, self.parent, self.id = hub, name, parent, hub.new_id()
+        self.name, self.parent, self.id = name, parent, hub.new_id()
         self.owner, self.default_branch, self.deleted = name.split("/")[0], "main", False
         self.url, self.html_url = f"{hub.base_url}/repos/{name}", f"{hub.url}/{name}"
         self.clone_url, self.pushed_at = f"{self.html_url}.git", hub.now()
-        self.bare = hub.folder / f"{name}.git"
-        self.bare.parent.mkdir(parents=True, exist_ok=True)
-        git(hub.folder, "clone", "-q", "--bare", "--template=", origin, self.bare)
-        with (self.bare / "config").open("a") as config:
-            config.write(
-                "[receive]\nhideRefs=refs/pull\nautogc=false\n[uploadpack]\nallowAnySHA1InWant=true\n"
-            )
+        super().__init__(hub, origin, hub.folder / f"{name}.git", "refs/pull")
         self.roles = {MAINTAINER: "admin", hub.login: "write"}
         """Each person's role: admin, maintain, write, triage or read. Everybody else has read."""
         self.issues, self.labels, self.lfs = {}, {}, {}
@@ -203,55 +185,31 @@ class Repo:
     def pulls(self):
         return [each for each in self.issues.values() if each.head_ref]
 
-    def branches(self):
-        listed = git(self.bare, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
-        return dict(line.split() for line in listed.splitlines())
-
-    def tip(self, branch="main"):
-        return self.branches().get(branch)
-
-    def read(self, path, revision="main"):
-        return git(self.bare, "show", f"{revision}:{path}")
-
     def ensure_label(self, name, color="ededed", description=""):
         name = next((known for known in self.labels if known.lower() == name.lower()), name)
         self.labels.setdefault(name, {"id": self.hub.new_id(), "color": color, "description": description})
         return name
 
-    @_atomic
+    @atomic
     def delete_label(self, name):
         """Remove the label from every issue. As on GitHub, that does not change any issue's `updated_at`."""
         del self.labels[name]
         for issue in self.issues.values():
             issue.labels = [each for each in issue.labels if each != name]
 
-    @_atomic
+    @atomic
     def open_issue(self, title, body="", by="reporter", **more):
         number, at = len(self.issues) + 1, self.hub.tick(by)
         made = self.issues[number] = Issue(self, number, self.hub.new_id(), title, body, by, at, at, **more)
         made.touch(None, "opened", by)
         return made
 
-    @_atomic
+    @atomic
     def open_pull(self, head, base="main", title="A change", body="", by=MAINTAINER, fork=None, draft=False):
         ends = {"head_repo": fork or self, "head_ref": head, "base_ref": base, "base_sha": self.tip(base)}
         made = self.open_issue(title, body, by, draft=draft, **ends)
         made.follow(by)
         return made
-
-    @_atomic
-    def push(self, branch, files, message="change", start=None, by=MAINTAINER):
-        """Push one commit on top of `start`, or else of the branch or the default branch.
-
-        Returns the commit.
-        """
-        with TemporaryDirectory(dir=self.hub.folder) as folder:
-            git(folder, "clone", "-q", "--shared", "--no-checkout", "--template=", self.bare, ".")
-            git(folder, "checkout", "-q", "--detach", start or self.tip(branch) or self.tip())
-            commit = commit_files(Path(folder), files, message)
-            git(folder, "push", "-q", "origin", f"+HEAD:refs/heads/{branch}")
-        self.pushed(by)
-        return commit
 
     def pushed(self, by):
         self.pushed_at = self.hub.now()
@@ -264,7 +222,7 @@ class Repo:
         self.hub.repos[made.name] = made
         return made
 
-    @_atomic
+    @atomic
     def rename(self, name):
         """Rename or transfer the repository. The former name redirects until another repository takes it."""
         hub = self.hub
@@ -278,7 +236,7 @@ class Repo:
         self.deleted = True
         del self.hub.repos[self.name]
 
-    @_atomic
+    @atomic
     def set_status(self, sha, state, context="ci", description=None, target_url=None, by="ci[bot]"):
         words = {"state": state, "context": context, "description": description, "target_url": target_url}
         made = {"id": self.hub.new_id(), "creator": by, "created_at": self.hub.now(), **words}
@@ -286,7 +244,7 @@ class Repo:
         self.hub.announce("status", None, self, by)
         return made
 
-    @_atomic
+    @atomic
     def check_run(self, sha, conclusion, name="build", summary=None, annotations=(), log=None):
         """Add a check run. With no conclusion, it is in progress.
 

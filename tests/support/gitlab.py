@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from secrets import token_hex
 from urllib.parse import unquote, urlencode
 
-from tests.support.fake_forge import FakeForge, Problem
+from tests.support.fake_forge import ErrorReply, FakeForge
 from tests.support.gitlab_routes import ROUTES, not_found
 from tests.support.gitlab_world import DEVELOPER, MAINTAINER, Project
 
@@ -72,7 +72,7 @@ class FakeGitLab(FakeForge):
         return headers | {"webhook-signature": f"v1,{base64.b64encode(digest).decode()}"}
 
     def problem(self, status, words):
-        return Problem(status, {"message": f"{status} {words}"})
+        return ErrorReply(status, {"message": f"{status} {words}"})
 
     def find(self, id_or_name, login):
         """The project, and whether `id_or_name` is a name that it no longer has."""
@@ -88,7 +88,7 @@ class FakeGitLab(FakeForge):
             return 429, {"Retry-After": str(int(wait) + 1), "Content-Type": "text/plain"}, b"Retry later\n"
         if not {"api", *["read_api"] * (call.method == "GET")} & set(self.scopes):
             words = "The request requires higher privileges than provided by the access token."
-            raise Problem(403, {"error": "insufficient_scope", "error_description": words, "scope": "api"})
+            raise ErrorReply(403, {"error": "insufficient_scope", "error_description": words, "scope": "api"})
         for method, pattern, template, answer in ROUTES:
             if method == call.method and (match := pattern.fullmatch(call.path.removeprefix(self.api_path))):
                 call.template, parts = template, list(map(unquote, match.groups()))
@@ -106,11 +106,11 @@ class FakeGitLab(FakeForge):
                 )
                 call.reply, reply_headers = self._page(call, reply)
                 return status, reply_headers, json.dumps(call.reply).encode()
-        raise Problem(404, {"error": "404 Not Found"})
+        raise ErrorReply(404, {"error": "404 Not Found"})
 
     def _redirect(self, call, old_name):
         if call.method != "GET":
-            raise Problem(405, {"message": "Non GET methods are not allowed for moved projects"})
+            raise ErrorReply(405, {"message": "Non GET methods are not allowed for moved projects"})
         path = call.path.replace(old_name, str(call.repo.id), 1)
         return 301, {"Location": f"{self.url}{path}?{urlencode(call.query)}"}, b""
 

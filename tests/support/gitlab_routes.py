@@ -4,7 +4,7 @@ import re
 import subprocess
 
 from tests.support import gitlab_shapes as shapes
-from tests.support.fake_forge import Problem
+from tests.support.fake_forge import ErrorReply
 from tests.support.gitlab_world import DEVELOPER, GUEST, PLANNER
 
 ROUTES = []
@@ -38,21 +38,21 @@ def issuable_route(method, path):
 
 
 def not_found(what):
-    return Problem(404, {"message": f"404 {what} Not Found"})
+    return ErrorReply(404, {"message": f"404 {what} Not Found"})
 
 
 def _require_level(call, level, repo=None):
     if (repo or call.repo).level(call.login) < level:
-        raise Problem(403, {"message": "403 Forbidden"})
+        raise ErrorReply(403, {"message": "403 Forbidden"})
 
 
 def _require(call, *names, **choices):
     for name in names:
         if name not in call.json:
-            raise Problem(400, {"error": f"{name} is missing"})
+            raise ErrorReply(400, {"error": f"{name} is missing"})
     for name, values in choices.items():
         if (call.query | call.json).get(name, values[0]) not in values:
-            raise Problem(400, {"error": f"{name} does not have a valid value"})
+            raise ErrorReply(400, {"error": f"{name} does not have a valid value"})
 
 
 def _may_read(call, item):
@@ -61,7 +61,7 @@ def _may_read(call, item):
 
 def _numbered(call, kind, number):
     if not (item := getattr(call.repo, kind).get(int(number))) or not _may_read(call, item):
-        raise Problem(404, {"message": "404 Not found"})
+        raise ErrorReply(404, {"message": "404 Not found"})
     return item
 
 
@@ -106,7 +106,7 @@ def member(call, user_id):
     for login, level in call.repo.roles.items():
         if call.hub.user_id(login) == int(user_id):
             return shapes.user(call.hub, login) | {"access_level": level}
-    raise Problem(404, {"message": "404 Not found"})
+    raise ErrorReply(404, {"message": "404 Not found"})
 
 
 @route("GET", f"{_PROJECT}/labels")
@@ -119,11 +119,11 @@ def create_label(call):
     _require(call, "name", "color")
     _require_level(call, PLANNER)
     if call.json["name"] in call.repo.labels:
-        raise Problem(409, {"message": "Label already exists"})
+        raise ErrorReply(409, {"message": "Label already exists"})
     if not re.fullmatch("#[0-9a-fA-F]{6}", call.json["color"]):
-        raise Problem(400, {"message": {"color": ["must be a valid color code"]}})
+        raise ErrorReply(400, {"message": {"color": ["must be a valid color code"]}})
     if "," in call.json["name"]:
-        raise Problem(400, {"message": {"title": ["is invalid"]}})
+        raise ErrorReply(400, {"message": {"title": ["is invalid"]}})
     call.repo.ensure_label(call.json["name"], call.json["color"], call.json.get("description"))
     return shapes.label(call.repo, call.json["name"])
 
@@ -191,7 +191,7 @@ def notes(call, item):
 def _note_text(call):
     _require(call, "body")
     if not call.json["body"].strip() or len(call.json["body"]) > 1_000_000:
-        raise Problem(400, {"message": "400 Bad request - Note is blank or too long"})
+        raise ErrorReply(400, {"message": "400 Bad request - Note is blank or too long"})
     return call.json["body"]
 
 
@@ -230,15 +230,15 @@ def create_merge_request(call):
     target, _ = call.hub.find(str(fields.get("target_project_id", source.id)), call.login)
     ends = (source, fields["source_branch"], fields["target_branch"])
     if len(fields["title"]) > 255:
-        raise Problem(400, {"message": {"title": ["is too long (maximum is 255 characters)"]}})
+        raise ErrorReply(400, {"message": {"title": ["is too long (maximum is 255 characters)"]}})
     if target not in (source, source.parent):
-        raise Problem(422, {"message": ["Source project is not a fork of the target project"]})
+        raise ErrorReply(422, {"message": ["Source project is not a fork of the target project"]})
     if not source.tip(fields["source_branch"]) or not target.tip(fields["target_branch"]):
-        raise Problem(400, {"message": {"source_branch": ["does not exist"]}})
+        raise ErrorReply(400, {"message": {"source_branch": ["does not exist"]}})
     for each in target.merge_requests.values():
         if (each.head_repo, each.head_ref, each.base_ref) == ends and each.state == "opened":
             words = f"Another open merge request already exists for this source branch: !{each.number}"
-            raise Problem(409, {"message": [words]})
+            raise ErrorReply(409, {"message": [words]})
     made = target.open_pull(*ends[1:], fields["title"], fields.get("description", ""), call.login, source)
     return shapes.merge_request(made)
 
@@ -308,7 +308,7 @@ def post_status(call, sha):
     _require_level(call, DEVELOPER)
     commit(call, sha)
     if any(len(call.json.get(name) or "") > 255 for name in ("description", "target_url")):
-        raise Problem(400, {"message": {"description": ["is too long (maximum is 255 characters)"]}})
+        raise ErrorReply(400, {"message": {"description": ["is too long (maximum is 255 characters)"]}})
     if not (made := call.repo.set_status(sha, **call.json)):
         raise not_found("References for commit")
     return shapes.status(made)
