@@ -142,7 +142,10 @@ async def _request_of_review(
     assert d.publication
     pull = d.publication.pull_request
     if not reviews[-1].commit:
-        raise Refused(f"the forge does not say which commit it is about; comment `/idkmesh {action}` instead")
+        if action is Action.APPROVE and d.approval:
+            raise Refused("the change is approved already")
+        # The reason quotes no command. Posting defuses a quoted command, so a copy of it would do nothing.
+        raise Refused("the forge does not say which commit it is about; comment with a command instead")
     if reviews[-1].commit != pull.head_sha or (
         action is Action.APPROVE and not pull_requests.head_is_current_candidate(d)
     ):

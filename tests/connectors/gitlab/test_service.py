@@ -54,6 +54,8 @@ async def test_a_label_that_leaves_the_issue_unchanged_is_noticed_and_judged(sit
     assert ["does not have the role" in each.body for each in issue.comments] == [True]
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_an_agents_quick_actions_stay_text_and_only_a_comment_approves(hub, site, person, shared_mesh):
     """Webhooks drive this, since the next poll is an hour away."""
     (secret := shared_mesh.folder / "secret").write_text(f"whsec_{base64.b64encode(b'k' * 32).decode()}")
@@ -77,9 +79,11 @@ def test_an_agents_quick_actions_stay_text_and_only_a_comment_approves(hub, site
     assert (request.draft, request.closes, hub.quick_actions) == (True, {2}, [])
 
     request.approve()
-    assert person.says(2, "/idkmesh approve' instead").approval is None
+    assert person.says(2, "comment with a command instead").approval is None
     request.comment("/idkmesh approve")
     person.says(2, "idkmesh: approved")
+    request.approve(by="maintainer")
+    person.says(2, "approved already")
     request.merge()
     assert person.says(2, "idkmesh: merged").merged_as_verified
     assert (issue.state, bystander.state, hub.quick_actions) == ("closed", "opened", [])
