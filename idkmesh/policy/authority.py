@@ -44,7 +44,12 @@ def acting(signer: Principal, actor: Actor | None) -> Principal | None:
 
 
 def require_own(signer: Principal, d: "Delegation", key: str) -> None:
-    """Refuse a signer with the public `key` that may steer only its own delegations, if it did not start this one."""
+    """Refuse a signer with the public `key` that may steer only its own delegations, if this is not one.
+
+    A delegation that a person has approved is the person's.
+    """
+    if signer.steers_only_its_own and d.approval:
+        raise Refused(f"a person has approved {d.id}, so the key `{signer.name}` no longer steers it")
     if signer.steers_only_its_own and key != d.start.key:
         raise Refused(
             f"the key `{signer.name}` steers only the delegations that it started, and {d.id} is not one"

@@ -13,7 +13,7 @@ from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.signed import Submission
 from idkmesh.policy.authority import Principal
 from idkmesh.policy.instruction import instruction_for
-from idkmesh.policy.lifecycle import before_run, messages, results, steps
+from idkmesh.policy.lifecycle import before_run, groups, messages, results, steps
 from idkmesh.presentation.choices import choices
 from tests.support.lifecycle import DIGEST, NOW, DelegationDriver, bundle, profile
 
@@ -345,3 +345,23 @@ def test_only_the_persons_own_words_of_a_message_are_routed():
         alone.required_capability_tier,
         alone.gates,
     )
+
+
+@pytest.mark.parametrize("is_told_too", [False, True])
+def test_a_racer_does_not_win_over_a_rival_that_has_a_message_which_it_lacks(is_told_too):
+    racer, rival = at_work(), at_work()
+    for each in (rival, racer)[: 1 + is_told_too]:
+        tell(each)
+        running(each, 1)
+    racer.report(DONE)
+    racer.discover()
+    racer.judge(Verdict.PASSED)
+    groups.finish_race(racer.journal, [rival.d])
+    assert racer.d.won_race == is_told_too
+
+
+def test_the_key_of_mcp_cannot_cancel_what_a_person_approved():
+    task = revised()
+    task.decide(Action.APPROVE)
+    task.decide(Action.CANCEL, Principal("mcp", frozenset({Role.DISPATCHER}), steers_only_its_own=True))
+    assert task.d.approval and "no longer steers it" in task.journal.events[-1].why

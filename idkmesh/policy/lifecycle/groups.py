@@ -73,8 +73,14 @@ def finish_race(journal: Journal, rivals: list[Delegation]) -> None:
         return
     if winner := next((rival for rival in rivals if rival.won_race), None):
         decisions.cancel(journal, by=winner.id)
-    else:
+    elif not any(_lacks_a_message_to(rival, d) for rival in rivals):
         journal.add(e.RaceWon())
+
+
+def _lacks_a_message_to(rival: Delegation, d: Delegation) -> bool:
+    """Whether the person told the rival something that `d` was not told. A win would then discard that message."""
+    own = {message.text for message in d.messages}
+    return rival.is_open and any(not each.is_withdrawn and each.text not in own for each in rival.messages)
 
 
 def settle_race(journal: Journal, decision: Decision, rivals: list[Delegation]) -> None:
