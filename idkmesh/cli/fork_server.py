@@ -8,9 +8,9 @@ from idkmesh.store.home import Home
 _LIBRARIES = ("markdown_it", "pathspec", "rich.emoji", "rich.table", "sqlalchemy.dialects.sqlite")
 _OWN_MODULES = """
     cli.follow cli.present connectors.command connectors.presets.driver connectors.registry execution.supervisor
-    service.admin.environment service.admin.status service.delegations.decisions service.delegations.logs
-    service.delegations.merges service.delegations.preview service.delegations.submit store.deployment
-    store.ledger workers.temporal
+    service.admin.environment service.admin.status service.delegations.approving service.delegations.attachments
+    service.delegations.decisions service.delegations.logs service.delegations.merges service.delegations.named_files
+    service.delegations.preview service.delegations.submit store.deployment store.ledger store.listing workers.temporal
 """.split()  # noqa: SIM905
 
 

@@ -5,9 +5,10 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from idkmesh.connectors.presets import PRESETS
 from idkmesh.connectors.probe_cache import ProbeCache
@@ -17,8 +18,6 @@ from idkmesh.domain.connection import Billing, ConnectionProfile, Fault, Price
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.operator import OperatorConfig
-from idkmesh.execution.host import Host
-from idkmesh.execution.run_folder import RunFolder
 from idkmesh.store import secrets
 from idkmesh.store.config import read_operator_config, validated
 from idkmesh.store.config_errors import suggestion
@@ -26,6 +25,9 @@ from idkmesh.store.disabled import disabled_names
 from idkmesh.store.home import Home
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.files import write_durably
+
+if TYPE_CHECKING:
+    from idkmesh.execution.host import Host
 
 ENTRY_POINTS = "idkmesh.drivers"
 PROBE_SECONDS = 60
@@ -70,7 +72,8 @@ def _driver_class(home: Home, connection: str, name: object) -> type[Driver]:
 class Registry:
     """The drivers and profiles of all connections, from one reading of config.toml."""
 
-    host: Host
+    home: Home
+    config: OperatorConfig
     drivers: Mapping[str, Driver]
     profiles: tuple[ConnectionProfile, ...]
     probes: ProbeCache = field(default_factory=ProbeCache)
@@ -93,21 +96,30 @@ class Registry:
                 profiles.append(driver.profile(name, drivers))
             except ValueError as error:
                 raise UsageError(f"{home.config_file}: connections.{name}: {error}") from None
-        return cls(Host(home, config), drivers, tuple(profiles))
+        if "sandbox" in config.model_fields_set:
+            from idkmesh.execution.sandbox.backends import check_backend_name
 
-    @property
-    def config(self) -> OperatorConfig:
-        return self.host.config
+            check_backend_name(config.sandbox)
+        return cls(home, config, drivers, tuple(profiles))
+
+    @cached_property
+    def host(self) -> "Host":
+        """This machine's sandbox, mirrors and checkouts. Imported on first use, since many commands need none."""
+        from idkmesh.execution.host import Host
+
+        return Host(self.home, self.config)
 
     def driver(self, name: str) -> Driver:
         if name not in self.drivers:
             choices = suggestion(name, list(self.drivers)) if self.drivers else "Add it there."
-            raise UsageError(f"There is no connection `{name}` in {self.host.home.config_file}. {choices}")
+            raise UsageError(f"There is no connection `{name}` in {self.home.config_file}. {choices}")
         return self.drivers[name]
 
     def agent(self, dispatch: Dispatch) -> Agent:
         """The agent for a dispatch. A local run keeps the connection's settings that it started with."""
-        name, implementation, home = dispatch.connection, dispatch.implementation, self.host.home
+        from idkmesh.execution.run_folder import RunFolder
+
+        name, implementation, home = dispatch.connection, dispatch.implementation, self.home
         try:
             saved_settings = RunFolder(home.run_folder(dispatch.id)).connection.read_bytes()
             driver = _driver_class(home, name, implementation).model_validate_json(saved_settings)

@@ -14,7 +14,6 @@ from idkmesh.execution.git import Mirror
 from idkmesh.execution.grants import RepositoryAccess, refuse_own_ports
 from idkmesh.execution.proxy.own_ports import OwnPorts, port_in
 from idkmesh.execution.sandbox import Limits, Network, Sandbox, Service, working_sandbox
-from idkmesh.execution.sandbox.backends import check_backend_name
 from idkmesh.execution.workspaces import Recipe, Workspace, Workspaces
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.home import Home
@@ -42,9 +41,6 @@ class Host:
     _sandboxes: dict[SandboxKind, tuple[Sandbox, float]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
-
-    def __post_init__(self) -> None:
-        check_backend_name(self.config.sandbox)
 
     @cached_property
     def artifacts(self) -> Artifacts:

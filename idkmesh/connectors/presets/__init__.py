@@ -1,7 +1,5 @@
 """Known agent programs, described as data."""
 
-from idkmesh.connectors.presets.transcripts import transcript
-
 # Each preset has a file in data/. When two installed presets can use the same key, `init` picks the earlier one.
 PRESETS = (
     "claude-code",
@@ -14,5 +12,3 @@ PRESETS = (
     "copilot-cli",
     "goose",
 )
-
-__all__ = ["PRESETS", "transcript"]

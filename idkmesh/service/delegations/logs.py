@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from os import SEEK_END
 
-from idkmesh.connectors.presets import transcript
+from idkmesh.connectors.presets.transcripts import transcript
 from idkmesh.domain.delegation import Delegation, Run
 from idkmesh.service.delegations.log_totals import totals
 from idkmesh.service.delegations.views import log_file, numbered_run

@@ -64,7 +64,7 @@ class _PreviewSync(RepoSync):
 
     async def preview(self, work: WorkUnit) -> Preview:
         known, policy = self.installation.registry, (await self.pinned_source()).policy
-        registry = _Unprobed(known.host, known.drivers, known.profiles)
+        registry = _Unprobed(known.home, known.config, known.drivers, known.profiles)
         return await Previewer(registry, policy, AdmissionContext(repository=self.forge.url)).preview(work)
 
 

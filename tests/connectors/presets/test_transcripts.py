@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from idkmesh.connectors.presets import PRESETS, transcript
-from idkmesh.connectors.presets.transcripts import closing_words, files_edited
+from idkmesh.connectors.presets import PRESETS
+from idkmesh.connectors.presets.transcripts import closing_words, files_edited, transcript
 
 CALL = {"command": "make\n test"}
 LOGS = {
