@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
@@ -225,6 +225,10 @@ class PreparedCheckout:
     seconds_to_prepare: float
     was_written_to: bool = False
     """Whether a check left files here, which a later check may need."""
+
+    def another(self) -> AbstractAsyncContextManager["PreparedCheckout"]:
+        """One more checkout of the same commit, with the same setup."""
+        return self.runner.at(self.commit, setup_of=self.setup_of)
 
     async def run(
         self,

@@ -2,23 +2,48 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Protocol, Self, TypeVar
 
+from idkmesh.domain.jobs import CheckJob
+from idkmesh.execution.git import Mirror
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts import sharding
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.selection import Selection
 from idkmesh.util.aio import background_tasks
-from idkmesh.verification.run_slots import Priority
-
-if TYPE_CHECKING:
-    from idkmesh.verification.check_runner import PreparedCheckout
-
-RunPart = Callable[["PreparedCheckout", Selection | None], Awaitable[CheckResult]]
+from idkmesh.verification.run_history import RunHistory
+from idkmesh.verification.run_slots import Priority, RunSlots
 
 
-async def planned_shards(checkout: "PreparedCheckout", name: str) -> list[Selection]:
+class Runner(Protocol):
+    """What this module needs of a `CheckRunner`, which calls it."""
+
+    job: CheckJob
+    mirror: Mirror
+    history: RunHistory
+    slots: RunSlots
+
+    def slot_is_free_in(self) -> float: ...
+
+
+class Checkout(Protocol):
+    """What this module needs of a `PreparedCheckout`."""
+
+    commit: str
+    was_written_to: bool
+
+    @property
+    def runner(self) -> Runner: ...
+
+    def another(self) -> AbstractAsyncContextManager[Self]: ...
+
+
+C = TypeVar("C", bound=Checkout)
+RunPart = Callable[[C, Selection | None], Awaitable[CheckResult]]
+
+
+async def planned_shards(checkout: Checkout, name: str) -> list[Selection]:
     """The shards to run. Empty if the check has to run whole."""
     runner = checkout.runner
     count, record = min(runner.job.policy.checks[name].shards, runner.slots.limit), runner.history.of(name)
@@ -31,7 +56,7 @@ async def planned_shards(checkout: "PreparedCheckout", name: str) -> list[Select
     return shards if len(shards) > 1 else []
 
 
-async def obstacle(checkout: "PreparedCheckout", name: str, result: CheckResult) -> str | None:
+async def obstacle(checkout: Checkout, name: str, result: CheckResult) -> str | None:
     """Why a check with this result cannot be split."""
     if not result.selects:
         return "it is not one run of pytest, unittest, `node --test`, Jest, Vitest or Mocha with per-test results"
@@ -45,9 +70,7 @@ async def obstacle(checkout: "PreparedCheckout", name: str, result: CheckResult)
     return None
 
 
-async def run_sharded(
-    checkout: "PreparedCheckout", name: str, shards: Sequence[Selection], run: RunPart
-) -> CheckResult:
+async def run_sharded(checkout: C, name: str, shards: Sequence[Selection], run: RunPart[C]) -> CheckResult:
     history = checkout.runner.history
     record = history.of(name)
     assert record
@@ -75,15 +98,13 @@ async def run_sharded(
     return whole
 
 
-async def run_side_by_side(
-    checkout: "PreparedCheckout", shards: Sequence[Selection], run: RunPart
-) -> list[CheckResult]:
+async def run_side_by_side(checkout: C, shards: Sequence[Selection], run: RunPart[C]) -> list[CheckResult]:
     """Run each shard once. This checkout takes one after another, and other checkouts join in as slots come free."""
     runner, waiting = checkout.runner, list(enumerate(shards))
     results: dict[int, CheckResult] = {}
     working: list[asyncio.Task[None] | None] = []
 
-    async def work(place: "PreparedCheckout") -> None:
+    async def work(place: C) -> None:
         while waiting:
             number, shard = waiting.pop(0)
             results[number] = await run(place, shard)
@@ -91,7 +112,7 @@ async def run_side_by_side(
     async def join_in() -> None:
         async with runner.slots.wait_for_one(Priority.SHARD):
             with suppress(SetupFailed):  # The first checkout runs the shard instead.
-                async with runner.at(checkout.commit, setup_of=checkout.setup_of) as place:
+                async with checkout.another() as place:
                     working.append(asyncio.current_task())
                     await work(place)
 
