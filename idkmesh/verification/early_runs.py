@@ -6,7 +6,7 @@ counts only if it comes back, and only if the order of the tests cannot have cau
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,7 +17,7 @@ from idkmesh.domain.evidence import Purpose
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts import early_failures
 from idkmesh.policy.verdicts.assessment import Assessment
-from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, CheckResult
+from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, CheckResult, is_known
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_test_file
 from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
 from idkmesh.policy.verdicts.selection import Selection, costs, files_of, new_and_edited
@@ -25,6 +25,7 @@ from idkmesh.util.aio import background_tasks
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.live_run import LiveRun
 from idkmesh.verification.monitor import HostFault
+from idkmesh.verification.run_plan import RunPlan
 from idkmesh.verification.run_slots import Priority
 
 _FILES_READ = 1500
@@ -45,6 +46,8 @@ class Refutation:
 
     check: str
     result: CheckResult
+    assessment: Assessment
+    """The assessment by which the failures count."""
 
 
 @dataclass
@@ -56,12 +59,15 @@ class EarlyRuns:
     name: str
     earlier: CheckResult
     """The check's last complete run, which has the durations."""
-    assessment: Callable[[], Awaitable[Assessment]]
-    """Waits for the base's results."""
+    draft: Assessment
+    """Has the last known base's results, if the base is still being checked."""
+    planning: asyncio.Task[RunPlan]
+    """Ends once the base's results are known."""
     stages: list[Selection] = field(default_factory=list)
     _tried: set[tuple[str, bool]] = field(default_factory=set)
 
-    async def choose_tests(self, draft: Assessment) -> None:
+    async def choose_tests(self) -> None:
+        draft = self.draft
         change, earlier, record = draft.change, self.earlier, self.runner.history.of(self.name)
         first = [*change.source_versions[1], *change.tests, *files_of(earlier)]
         code = [path for path in change.layout.files if path.endswith((*PYTHON, *JAVASCRIPT))]
@@ -100,7 +106,9 @@ class EarlyRuns:
         # The whole run meets the same fault, and reports it.
         with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
             for stage, priority in zip(self.stages, priorities, strict=False):
-                async with self.runner.slots.wait_for_one(priority):
+                # While the base and the suite hold the slots, the first stage briefly takes one more.
+                slots = self.runner.slots
+                async with slots.wait_for_one(priority) if self.planning.done() else slots.take_now():
                     if found := await self._try(stage):
                         return found
                 # The next stage must not take the slot from a run that the verdict needs.
@@ -173,7 +181,8 @@ class EarlyRuns:
         if not failing:
             return failing
         result = CheckResult(exit_code=1, tests=dict.fromkeys(failing, FAILING_OUTCOMES[0]))
-        return await asyncio.to_thread((await self.assessment()).unexcused, self.name, result)
+        assessment = self.planning.result().assessment if self.planning.done() else self.draft
+        return await asyncio.to_thread(assessment.unexcused, self.name, result)
 
     def _selection(self, tests: Collection[str]) -> Selection:
         places = {
@@ -194,14 +203,19 @@ class EarlyRuns:
         if not failing:
             return None
         self._tried |= {(test, in_usual_order) for test in failing}
-        assessment = await self.assessment()
+        if not self.planning.done() and (broken := await asyncio.to_thread(self._probably_broken, failing)):
+            if found := await self._confirm_old(checkout, broken, self.draft):
+                return found
+            failing = failing - broken
+        assessment = (await asyncio.shield(self.planning)).assessment
+        failing = await self._unexcused(failing)
         base, change = assessment.base[self.name], assessment.change
         # Nothing watches the state that tests leave in a service.
         has_services = bool(self.runner.job.policy.services)
         order_may_matter = not in_usual_order and (has_services or base.selects != "isolated files")
         old = await asyncio.to_thread(early_failures.on_the_base, failing, base)
         new = failing - old
-        if old and (found := await self._confirm_old(checkout, old, base)):
+        if old and (found := await self._confirm_old(checkout, old, assessment)):
             confirmed = found.result.having(*FAILING_OUTCOMES)
             # The base says nothing about what the edited version of a test needs.
             if not (order_may_matter and await asyncio.to_thread(all, map(change.edits_test, confirmed))):
@@ -214,10 +228,25 @@ class EarlyRuns:
             select = early_failures.with_all_they_may_need(new, change.tests, base)
         if select.seconds(self.earlier) > _LONGEST_SHARE * self.earlier.seconds:
             return None
-        return self._refutation(await self._run(checkout, select, again=True), new)
+        return self._refutation(await self._run(checkout, select, again=True), new, assessment)
+
+    def _probably_broken(self, failing: set[str]) -> set[str]:
+        """The failures for which a run of only these tests on the base can stand in for the base's whole run."""
+        policy, last = self.runner.job.policy, self.draft.base[self.name]
+        if policy.checks[
+            self.name
+        ].paths:  # The base's results decide whether such a check has to run at all.
+            return set()
+        return {
+            test
+            for test in early_failures.on_the_base(failing, last) - last.red(self.name)
+            if not (
+                self.draft.change.edits_test(test) or is_known(test, self.name, policy.policy.known_failures)
+            )
+        }
 
     async def _confirm_old(
-        self, checkout: PreparedCheckout, tests: set[str], base: CheckResult
+        self, checkout: PreparedCheckout, tests: set[str], assessment: Assessment
     ) -> Refutation | None:
         """Run the tests alone on the candidate and on the base. The base's run also shows that the host works."""
         select = self._selection(self._quickest(tests))
@@ -230,10 +259,11 @@ class EarlyRuns:
             # Both runs are short and share this task's slot, unless only one check may run at a time.
             beside = start(on_the_base()) if self.runner.slots.limit > 1 else None
             again = await self._run(checkout, select, again=True)
-            if not self._refutation(again, tests):
+            if not self._refutation(again, tests, assessment):
                 return None
             alone = await (beside or on_the_base())
-        return self._refutation(again, early_failures.independent_of_order(tests, base, alone))
+        independent = early_failures.independent_of_order(tests, assessment.base[self.name], alone)
+        return self._refutation(again, independent, assessment)
 
     def _quickest(self, tests: set[str]) -> list[str]:
         """As many of the tests as take little time, and at least one."""
@@ -245,7 +275,7 @@ class EarlyRuns:
                 chosen.append(unit)
         return chosen
 
-    def _refutation(self, result: CheckResult, tests: set[str]) -> Refutation | None:
+    def _refutation(self, result: CheckResult, tests: set[str], assessment: Assessment) -> Refutation | None:
         """`result` with only the failures that count, or None if it has none."""
         failing = result.having(*FAILING_OUTCOMES)
         counted = (failing & tests) - early_failures.ran_out_of_time(result)
@@ -254,4 +284,4 @@ class EarlyRuns:
         outcomes = {
             test: each for test, each in (result.tests or {}).items() if test not in failing - counted
         }
-        return Refutation(self.name, result.model_copy(update={"tests": outcomes}))
+        return Refutation(self.name, result.model_copy(update={"tests": outcomes}), assessment)

@@ -64,7 +64,7 @@ class Schedule:
 
         planning: asyncio.Task[RunPlan] = self.ahead.start(planned())
         requests = [Request(name, "candidate", known=draft.known_tests(name)) for name in affected]
-        # The likely tests get a slot before the suite, unless there is one for each, or they need the base anyway.
+        # The likely tests get a slot before the suite, unless there is one for each, or the base has one.
         needed = sum(runner.job.policy.checks[name].shards for name in slow)
         if suite_goes_first := not is_known or runner.slots.free() > needed:
             self._begin(self.commit, None, requests, Priority.CANDIDATE, draft.unexcused)
@@ -76,17 +76,21 @@ class Schedule:
                 self._begin(self.commit, None, requests, Priority.CANDIDATE, draft.unexcused)
             if runner.slots.limit > 1:
                 searches += [start(self._refute(early, planning, likely=False)) for early in self._early]
-            plan = await asyncio.shield(planning)
-            if slow and runner.slots.limit > 1:
-                await self._begin_later_runs(plan)
-            await asyncio.sleep(0)  # The runs that have just begun ask for their slots.
-            self._runs_are_queued.set()
-            found = await _first_refutation(start(plan.run_candidate()), searches)
-        if found:
-            failing = await asyncio.to_thread(plan.assessment.unexcused, found.check, found.result)
-            await in_thread(plan.assessment.record_candidate_run, found.check, found.result, failing, set())
-            await runner.history.note_failures(found.check, failing)
-        return plan
+            found = await _first_refutation(start(self._run_whole(planning)), searches)
+        if not found:
+            return planning.result()
+        failing = await asyncio.to_thread(found.assessment.unexcused, found.check, found.result)
+        await in_thread(found.assessment.record_candidate_run, found.check, found.result, failing, set())
+        await runner.history.note_failures(found.check, failing)
+        return RunPlan(self.ahead, self.commit, found.assessment)
+
+    async def _run_whole(self, planning: asyncio.Task[RunPlan]) -> None:
+        plan = await asyncio.shield(planning)
+        if plan.slow and plan.runner.slots.limit > 1:
+            await self._begin_later_runs(plan)
+        await asyncio.sleep(0)  # The runs that have just begun ask for their slots.
+        self._runs_are_queued.set()
+        await plan.run_candidate()
 
     def _is_slow(self, name: str) -> bool:
         runner = self.ahead.runner
@@ -102,9 +106,6 @@ class Schedule:
     async def _choose_likely_tests(
         self, draft: Assessment, affected: list[str], slow: list[str], planning: asyncio.Task[RunPlan]
     ) -> None:
-        async def assessment() -> Assessment:
-            return (await asyncio.shield(planning)).assessment
-
         runner = self.ahead.runner
         for name in reversed(slow):
             record = runner.history.of(name)
@@ -113,8 +114,8 @@ class Schedule:
                 and record.result.selects
                 and not any(map(self._wrote_files, affected[: affected.index(name)]))
             ):
-                self._early.append(EarlyRuns(runner, self.commit, name, record.result, assessment))
-                await self._early[-1].choose_tests(draft)
+                self._early.append(EarlyRuns(runner, self.commit, name, record.result, draft, planning))
+                await self._early[-1].choose_tests()
 
     async def _refute(
         self, early: EarlyRuns, planning: asyncio.Task[RunPlan], *, likely: bool
@@ -122,11 +123,11 @@ class Schedule:
         found = await (early.try_likely_tests(self._runs_are_queued) if likely else early.watch_the_suite())
         if not found:
             return None
-        plan = await asyncio.shield(planning)
-        affected = await asyncio.to_thread(plan.assessment.affected_checks)
+        affected = await asyncio.to_thread(found.assessment.affected_checks)
         # An earlier check comes first if it can give another verdict, or write files that these tests need.
         for name in affected[: affected.index(early.name)] if early.name in affected else ():
-            if self._wrote_files(name) is not False or plan.assessment.base[name].tests is not None:
+            if self._wrote_files(name) is not False or found.assessment.base[name].tests is not None:
+                plan = await asyncio.shield(planning)
                 await plan.recorded[name].wait()
                 if plan.results[name].wrote_files is not False or plan.assessment.findings.settled:
                     return None

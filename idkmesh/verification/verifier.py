@@ -115,6 +115,8 @@ async def _judge(
     async with BaseRun.open(runner) as base, RunsAhead.open(runner) as ahead:
         schedule = Schedule(ahead, commit, base, assess)
         plan = await schedule.run_candidate()
+        if findings.settled:  # The steps below would wait for a base that may still be being checked.
+            return plan.assessment
         if corrected := await base.confirm_failures(plan.time_limits_of_fixed_checks()):
             findings.clear()
             plan = await schedule.start_again({**plan.assessment.base, **corrected})

@@ -14,7 +14,7 @@ from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceT
 from idkmesh.domain.operator import ServiceSettings
 from idkmesh.verification import check_runner, try_shards, verify
 from idkmesh.verification.monitor import HostFault
-from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, grounds, runs
+from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, commit, grounds, runs
 
 long = pytest.mark.long
 UNITTEST = f"{PYTHON} -m unittest discover -s tests -t ."
@@ -78,6 +78,23 @@ async def test_a_wrong_fix_is_refuted_before_the_suite_ends(tmp_path, run, slots
     )
     assert "calc.add(1, 2) == 3" in result.feedback
     assert (result.checks[0].gone, result.checks[0].stopped_early, runs(result)["again"]) == (0, True, (0, 1))
+
+
+@long
+async def test_a_wrong_fix_is_refuted_while_a_new_base_is_still_checked(tmp_path):
+    project = await made(tmp_path)
+    project.base = commit(project.repo, {"hang": ""})
+    result = await project.verify({"calc.py": WRONG["calc.py"]})
+    assert (result.verdict, result.checks[0].broken, result.checks[0].stopped_early) == ("failed", 1, True)
+    assert not any(each.whole for each in result.effort)
+
+
+@long
+async def test_a_failure_of_a_new_base_is_not_taken_for_the_candidates(tmp_path):
+    project = await made(tmp_path)
+    project.base, project.ignore_failing = commit(project.repo, {"calc.py": WRONG["calc.py"]}), True
+    result = await project.verify({"calc.py": Replace("a - b", "-b + a")})
+    assert (result.verdict, grounds(result)) == ("inconclusive", ["ignored_failures"])
 
 
 @long
