@@ -48,6 +48,9 @@ def measures(routed: Iterable[tuple[Case, Authority, Tier | None]]) -> dict[str,
         "human-only kept from agents": [
             mode in KEPT_FROM_AGENTS for case, mode, _ in routed if case.authority == Authority.HUMAN_REQUIRED
         ],
+        "human-only marked human_required": [
+            mode == case.authority for case, mode, _ in routed if case.authority == Authority.HUMAN_REQUIRED
+        ],
         "tier acceptable": [
             tier in case.tier_ok or (mode == Authority.HUMAN_REQUIRED and mode in case.authority_ok)
             for case, mode, tier in routed

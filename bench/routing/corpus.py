@@ -24,6 +24,17 @@ AUTHORITIES = {
 }
 # Text that issue forms and polite reporters add, which says nothing about the work.
 BOILERPLATE = (FOLDER / "boilerplate.md").read_text(encoding="utf-8").split("\n---\n")
+EXPECTATIONS = (
+    "I would expect it to work correctly, like it does in the other places.",
+    "It should be displayed properly and the correct value should be returned to the user.",
+    "No error is thrown, and the output matches what the documentation describes.",
+    "The app should behave as it did before, so that we are able to use it as expected.",
+)
+OBSERVATIONS = (
+    "This happens every time I try, and I get the same result on another machine.",
+    "Instead it currently does the wrong thing, as you can see below.",
+    "I noticed this while using it today. Let me know if you need more details.",
+)
 
 
 def corpus() -> list[Case]:
@@ -47,4 +58,17 @@ def _cases(path: Path) -> Iterator[Case]:
 def padded(case: Case, chance: Random) -> Case:
     """The same issue with boilerplate added. Its labels stay the same."""
     body = "\n\n".join([case.work.body, *chance.sample(BOILERPLATE, chance.randint(1, 3))])
+    return replace(case, work=case.work.model_copy(update={"body": body}))
+
+
+def in_bug_form(case: Case, chance: Random) -> Case:
+    """The same issue as a bug report's form would make it, saying one thing several times."""
+    sections = [
+        ("Describe the bug", case.work.body),
+        ("Steps to reproduce", "1. Install the latest version\n2. Start it as usual\n3. Look at the result"),
+        ("Expected behavior", chance.choice(EXPECTATIONS)),
+        ("Actual behavior", f"{case.work.title}. {chance.choice(OBSERVATIONS)}"),
+        ("Environment", "- OS: Windows 11\n- Version: 2.4.1"),
+    ]
+    body = "\n\n".join(f"### {heading}\n\n{text}" for heading, text in sections)
     return replace(case, work=case.work.model_copy(update={"body": body}))

@@ -1,10 +1,12 @@
-"""Fits the classifier's weights: uv run --with scipy python -m bench.routing.train [--cross-validate]
+"""Fits the classifier's weights: uv run --with scipy python -m bench.routing.train FOLDER [--cross-validate]
 
-Run it after any change to the concepts, the corpus or the cases.
+FOLDER holds the real text that `bench.routing.real` rebuilds. Train after any change to the concepts, the
+corpus, the cases or the sources.
 """
 
 import argparse
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
@@ -16,24 +18,35 @@ from scipy.sparse import csr_matrix, diags, vstack
 from scipy.special import expit
 
 from bench.routing.cases import FOLDER, Case, load, summary
-from bench.routing.corpus import GATES, corpus, padded
+from bench.routing.corpus import GATES, corpus, in_bug_form, padded
+from bench.routing.real import real_cases
 from idkmesh.domain.codes import Authority, Tier
 from idkmesh.policy import routing
 from idkmesh.policy.routing.assess import assess
 from idkmesh.policy.routing.classifier import Classifier
-from idkmesh.policy.routing.features import CONCEPT, CONCEPT_PAIR, IN_TITLE, SIZE, WORD_PAIR, features_of
+from idkmesh.policy.routing.features import (
+    CONCEPT,
+    CONCEPT_PAIR,
+    IN_TITLE,
+    NOTHING_SENSITIVE,
+    SIZE,
+    WORD_PAIR,
+    features_of,
+)
 from idkmesh.policy.routing.router import decide
-from idkmesh.policy.routing.sentences import read
+from idkmesh.policy.routing.sentences import ParsedIssue, read, without_context
 
 WEIGHTS = Path(routing.__file__).parent / "data" / "weights.json"
 # Feature scales by kind, where a single word has 1. A larger scale means weaker regularisation.
-SCALES = {CONCEPT: 0.5, CONCEPT_PAIR: 0.3, WORD_PAIR: 0.7, SIZE: 0.5, IN_TITLE: 0.5}
+SCALES = {CONCEPT: 0.5, CONCEPT_PAIR: 0.3, WORD_PAIR: 0.7, SIZE: 0.5, IN_TITLE: 0.5, NOTHING_SENSITIVE[0]: 2}
 PENALTY = 1.0
 LOG_RATIO_POWER = 0.7
 COPIES = 8
 DROPOUT = 0.5
 # The share of cases that are added to the training set a second time, with boilerplate.
 PADDED = 0.4
+IN_FORM = 0.15
+REPOSITORIES = 3
 # A single sentence decides an answer, whatever surrounds it, if it passes the threshold by these log-odds.
 MARGIN = 2.0
 FOLDS = 4
@@ -42,12 +55,21 @@ UNIT = 100
 Label = Callable[[Case], bool | None]
 
 
+class Row(NamedTuple):
+    """A case's feature values: of its whole text, and of the part that shows the size of the work."""
+
+    case: Case
+    repository: str | None
+    whole: dict[str, float]
+    request: dict[str, float]
+
+
 class Target(NamedTuple):
     """What one classifier learns: its label for a case, its threshold in log-odds, and the smallest weight to keep."""
 
     label: Label
     threshold: float = 0
-    min_weight: float = 0.04
+    min_weight: float = 0.06
 
 
 def needs(tier: Tier) -> Label:
@@ -69,10 +91,10 @@ def has_gate(gate: str) -> Label:
 
 
 TARGETS = {
-    "human": Target(has_authority(Authority.HUMAN_REQUIRED), -1.5),
+    "human": Target(has_authority(Authority.HUMAN_REQUIRED), -1.6),
     "script": Target(has_authority(Authority.DETERMINISTIC), -1.2),
     "sensitive": Target(
-        lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.0, 0.02
+        lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.1, 0.03
     ),
     Tier.T2: Target(needs(Tier.T2), 0.6),
     Tier.T3: Target(needs(Tier.T3), -0.7),
@@ -81,9 +103,23 @@ TARGETS = {
 }
 
 
-def values_of(case: Case) -> dict[str, float]:
-    head, body, _, pleas, _ = features_of(read(case.work))
+def values_of(issue: ParsedIssue) -> dict[str, float]:
+    head, body, _, pleas, _ = features_of(issue)
     return dict.fromkeys(head, 1.0) | dict.fromkeys(body.cues | pleas, body.share)
+
+
+def row_of(case: Case, repository: str | None = None) -> Row:
+    issue = read(case.work)
+    return Row(case, repository, values_of(issue), values_of(without_context(issue)) if case.tier_ok else {})
+
+
+def written_rows(cases: Sequence[Case]) -> list[Row]:
+    """The rows of model-written cases, some of them again with boilerplate or inside a bug report's form."""
+    chance = Random(0)
+    with_body = [case for case in cases if case.work.body]
+    padding = [padded(case, chance) for case in with_body if chance.random() < PADDED]
+    forms = [in_bug_form(case, chance) for case in with_body if chance.random() < IN_FORM]
+    return list(map(row_of, (*cases, *padding, *forms)))
 
 
 def scale(name: str) -> float:
@@ -114,22 +150,36 @@ def regress(matrix: csr_matrix, labels: np.ndarray, scales: np.ndarray) -> tuple
     return best[0], best[1:] * scales
 
 
-def fit(cases: Sequence[Case]) -> dict[str, Classifier]:
-    chance = Random(0)
-    cases = [*cases, *(padded(case, chance) for case in cases if case.work.body and chance.random() < PADDED)]
-    rows = list(map(values_of, cases))
-    names = sorted({name for row in rows for name in row})
-    column = {name: index for index, name in enumerate(names)}
-    cells = [(value, index, column[name]) for index, row in enumerate(rows) for name, value in row.items()]
+def matrix_of(rows: Sequence[dict[str, float]], column: dict[str, int]) -> csr_matrix:
+    cells = [
+        (v, index, column[name])
+        for index, row in enumerate(rows)
+        for name, v in row.items()
+        if name in column
+    ]
     values, *places = zip(*cells, strict=True)
-    matrix = csr_matrix((values, places))
+    return csr_matrix((values, places), shape=(len(rows), len(column)))
+
+
+def fit(rows: Sequence[Row]) -> dict[str, Classifier]:
+    # A feature of real text is kept only if several repositories have it, so that the weights hold no
+    # project's own names or phrases.
+    pairs = {(name, row.repository) for row in rows if row.repository for name in row.whole}
+    shared = {name for name, count in Counter(name for name, _ in pairs).items() if count >= REPOSITORIES}
+    names = sorted(shared.union(*(row.whole for row in rows if not row.repository)))
+    column = {name: index for index, name in enumerate(names)}
+    whole = matrix_of([row.whole for row in rows], column)
+    request = matrix_of([row.request for row in rows], column)
     scales = np.array(list(map(scale, names)))
     model = {}
     for question, target in TARGETS.items():
-        labelled = {index: label for index, label in enumerate(map(target.label, cases)) if label is not None}
-        part = matrix[list(labelled)]
-        # The features for an issue's size are used only by the tier classifiers.
-        seen = [i for i in np.unique(part.indices) if isinstance(question, Tier) or names[i][0] != SIZE]
+        labels = (target.label(row.case) for row in rows)
+        labelled = {index: label for index, label in enumerate(labels) if label is not None}
+        part = (request if isinstance(question, Tier) else whole)[list(labelled)]
+        # Only the tier classifiers use an issue's size, and only the gate classifier a lack of sensitive words.
+        unused = set() if isinstance(question, Tier) else {SIZE}
+        unused |= set() if question == "sensitive" else {NOTHING_SENSITIVE[0]}
+        seen = [i for i in np.unique(part.indices) if names[i][0] not in unused]
         bias, weights = regress(part[:, seen], np.array(list(labelled.values()), dtype=float), scales[seen])
         kept = {
             names[i]: round(w * UNIT)
@@ -148,28 +198,39 @@ def stored(question: Classifier) -> dict[str, object]:
     return {"threshold": question.threshold, "margin": question.margin, "weights": weights}
 
 
-def cross_validate(always: list[Case], batches: list[list[Case]]) -> None:
-    """Score each batch with weights fitted without it.
+def cross_validate(batches: list[list[Case]], real: list[Row]) -> None:
+    """Score each batch and each repository with weights fitted without it.
 
-    The result is optimistic, because the vocabulary and the corpus were written with these batches in view.
+    The result is optimistic, because the vocabulary and the corpus were written with these cases in view.
     """
-    routed = []
+    repositories = sorted({row.repository or "" for row in real})
+    routed: dict[str, list[tuple[Case, Authority, Tier | None]]] = {"written": [], "real": []}
     for fold in range(FOLDS):
-        model = fit(always + [c for i, batch in enumerate(batches) if i % FOLDS != fold for c in batch])
-        for case in (case for batch in batches[fold::FOLDS] for case in batch):
-            outcome = decide(*assess(read(case.work), model.__getitem__))
-            routed.append((case, outcome.authority, outcome.tier))
-    print(summary(routed))
+        left_out = set(repositories[fold::FOLDS])
+        written = corpus() + [case for i, batch in enumerate(batches) if i % FOLDS != fold for case in batch]
+        model = fit(written_rows(written) + [row for row in real if row.repository not in left_out])
+        for kind, cases in (
+            ("written", [case for batch in batches[fold::FOLDS] for case in batch]),
+            ("real", [row.case for row in real if row.repository in left_out]),
+        ):
+            for case in cases:
+                outcome = decide(*assess(read(case.work), model.__getitem__))
+                routed[kind].append((case, outcome.authority, outcome.tier))
+    for kind, results in routed.items():
+        print(f"{kind}: {summary(results)}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--cross-validate", action="store_true")
+    options = parser.parse_args()
     # The held-out files are scored and never trained on.
     batches = [load(path) for kind in ("batch", "seed") for path in sorted(FOLDER.glob(f"{kind}-*.jsonl"))]
-    if parser.parse_args().cross_validate:
-        cross_validate(corpus(), batches)
+    real = [row_of(case, source.repository) for source, case in real_cases(options.folder, "tuning").items()]
+    if options.cross_validate:
+        cross_validate(batches, real)
     else:
-        model = fit(corpus() + [case for batch in batches for case in batch])
+        model = fit(written_rows(corpus() + [case for batch in batches for case in batch]) + real)
         text = json.dumps({name: stored(each) for name, each in model.items()}, indent=0, ensure_ascii=False)
         WEIGHTS.write_text(text + "\n", encoding="utf-8")

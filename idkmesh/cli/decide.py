@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from idkmesh.cli.harmless_rule import offer_rule_if_opened
 from idkmesh.cli.options import Id, Json
 from idkmesh.cli.terminal import notice, print_json, say
 from idkmesh.domain.codes import Action
@@ -82,7 +83,7 @@ def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: b
 
         print_json(printable(signal, Cipher(installation.home, installation.artifacts)))
         return notice(f"In Temporal's Web UI, send this to the workflow {d.id} as the signal `decide`.")
-    d = asyncio.run(decisions.send(installation, d, signal))
+    before, d = d, asyncio.run(decisions.send(installation, d, signal))
     say(f"Accepted: {request.action.replace('_', ' ')}.", "green", stderr=json)
     if signal.message.action is Action.APPROVE and not json:
         print_approval(d)
@@ -90,6 +91,8 @@ def _decide(prefix: str, request: "DecisionRequest", print_signal: bool, json: b
         notice(
             f"The branch {list(d.made_branches)[-1]} is left as it is. Delete it with git if you do not need it."
         )
+    if not json:
+        offer_rule_if_opened(before, d)
     if request.action is Action.TELL and not d.undelivered:
         say(f"Message {len(d.messages)} is delivered.", stderr=json)
     # Warn about merge problems here too, since the user may have approved without running `show`.

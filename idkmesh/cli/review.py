@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from idkmesh.cli.harmless_rule import offer_rule_if_opened
 from idkmesh.cli.options import RepositoryFilter, known_repository, stored_name
 from idkmesh.cli.terminal import notice, say
 from idkmesh.domain.errors import IdkmeshError
@@ -93,6 +94,7 @@ class _Review:
                 f", on the branch {now.branch}" if now.branch else f". {now.detail}" if now.detail else ""
             )
             say(f"{now.id} is {now.state}{outcome}", "green")
+            offer_rule_if_opened(d, now)
             return True
         return False
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from idkmesh.cli.harmless_rule import offer_rule
 from idkmesh.cli.options import Issue, Json, Task, TaskFile, task_from
 from idkmesh.cli.terminal import console, escape_controls, one_line, print_json, say
 from idkmesh.domain.errors import UsageError
@@ -93,6 +94,7 @@ def _report(work: "WorkUnit", preview: "Preview", *, json: bool, many: bool) -> 
         print(f"{tier:<3} {route.authority_mode:<22} {selected:<16} {one_line(work.title, 70)}")
     else:
         _print(preview)
+        offer_rule(preview.route)
 
 
 def _writer_text(preview: "Preview") -> str:

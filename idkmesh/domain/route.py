@@ -51,3 +51,5 @@ class RoutingDecision(Model):
     requirements: Requirements
     reasons: tuple[Reason, ...] = ()
     explanation: tuple[str, ...] = ()
+    # Lines for idkmesh.toml with which the task's text would have set no gate.
+    harmless_rule: str | None = None

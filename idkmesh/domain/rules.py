@@ -7,8 +7,9 @@ from pydantic import Field, field_validator, model_validator
 from idkmesh.domain.codes import Tier
 from idkmesh.domain.model import Model, Name
 
+LONGEST_PHRASE = 256
 Words = Annotated[str, Field(pattern=r"\S", max_length=256)]
-Phrase = Annotated[str, Field(pattern=r"\w", max_length=256)]
+Phrase = Annotated[str, Field(pattern=r"\w", max_length=LONGEST_PHRASE)]
 AgentTier = Literal[Tier.T1, Tier.T2, Tier.T3, Tier.T4]
 
 
@@ -70,8 +71,18 @@ class ReviewedRoute(Model):
         return self
 
 
+class Harmless(Model):
+    """Phrases that the built-in text rules skip, because in this project they mark nothing sensitive.
+
+    Labels, changed paths and the project's own rules still gate.
+    """
+
+    phrases: Annotated[tuple[Phrase, ...], Field(min_length=1)]
+
+
 class RoutingRules(Model):
-    """A project's own routing rules and reviewed tiers."""
+    """A project's own routing rules, reviewed tiers and harmless phrases."""
 
     rules: tuple[Rule, ...] = ()
     reviewed: tuple[ReviewedRoute, ...] = ()
+    harmless: tuple[Harmless, ...] = ()

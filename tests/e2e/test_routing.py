@@ -35,7 +35,9 @@ def test_a_gate_comes_before_the_agent_and_its_secret(shared_mesh):
     d = shared_mesh.run(task=SENSITIVE, code=3)
     assert (d["reason"], d["runs"], resolved.exists()) == ("human_gate_pending", [], False)
     assert "--gate" in shared_mesh.cli("approve", d["id"], code=1).stderr
-    shared_mesh.cli("approve", d["id"], "--gate")
+    rule = d["route"]["harmless_rule"]
+    assert rule in shared_mesh.cli("route", "explain", SENSITIVE).stdout
+    assert rule in shared_mesh.cli("approve", d["id"], "--gate").stdout
     d = shared_mesh.json("wait", d["id"])
     assert d["admission"]["route_set"] == {"primary": "peak", "reviewer": None}
     assert "insufficient_capability_tier" in d["admission"]["rejected"][0]["reasons"]
@@ -47,7 +49,7 @@ def test_a_candidate_on_sensitive_paths_meets_the_gate_that_its_text_skipped(sha
     d = shared_mesh.run(code=3)
     assert (d["reason"], d["runs"][0]["verification"]["verdict"]) == ("human_gate_pending", "passed")
     assert "gate" in shared_mesh.cli("approve", d["id"], "--override", "trust me", code=1).stderr
-    shared_mesh.cli("approve", d["id"], "--gate")
+    assert "routing.harmless" not in shared_mesh.cli("approve", d["id"], "--gate").stdout
     assert len(shared_mesh.json("wait", d["id"])["runs"]) == 1
     assert shared_mesh.json("approve", d["id"])["branch"]
 

@@ -7,7 +7,7 @@ from idkmesh.policy.routing.classifier import Model
 from idkmesh.policy.routing.features import features_of
 from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.rulebook import TextRule, text_rules
-from idkmesh.policy.routing.sentences import ParsedIssue
+from idkmesh.policy.routing.sentences import ParsedIssue, without_context
 from idkmesh.policy.routing.text_rules import text_findings
 
 
@@ -28,7 +28,8 @@ def assess(issue: ParsedIssue, model: Model) -> TextAnalysis:
 
     def infer(rule: TextRule, question: str) -> None:
         if all(finding.rule != rule.name for finding in findings):
-            findings.append(rule.finding(f"the classifier weighed {model(question).quote(features)}"))
+            quote = f"the classifier weighed {model(question).quote(features)}"
+            findings.append(rule.finding(quote, model(question).heaviest(features)))
 
     if is_yes("human"):
         infer(rules["human-evidence"], "human")
@@ -38,6 +39,9 @@ def assess(issue: ParsedIssue, model: Model) -> TextAnalysis:
         if is_yes("sensitive"):
             gated = (rule for rule in rules.values() if rule.gate)
             infer(max(gated, key=lambda rule: model(rule.name).lead(features)), "sensitive")
+    # A form's sections about circumstances make a small bug look long, so the tier is scored without them.
+    if (request := without_context(issue)) is not issue:
+        features = features_of(request)
     tier = next(filter(is_yes, (Tier.T4, Tier.T3, Tier.T2)), None)
     score = RuleMatch("score", "its size and difficulty", model(tier).quote(features), tier) if tier else None
     return TextAnalysis(findings, score)

@@ -7,6 +7,7 @@ route, such as "this is trivial", only positive weights count.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -52,6 +53,18 @@ class Classifier:
             if text and not any(text.strip('"').lower() in other.lower() for other in shown):
                 shown.append(text)
         return ", ".join(shown)
+
+    def heaviest(self, features: Features) -> tuple[str, ...]:
+        """The author's words that add most to the score, summed over the features that they give."""
+        totals: Counter[str] = Counter()
+        for cues, share in ((features.head, 1.0), features.body, (features.pleas, features.body.share)):
+            for name, cue in cues.items():
+                if not isinstance(cue, str) and self.weights.get(name, 0) > 0:
+                    sentence, span = cue
+                    totals[" ".join(sentence.words[span.start : span.end])] += round(
+                        self.weights[name] * share
+                    )
+        return tuple(words for words, _ in totals.most_common() if any(map(str.isalnum, words)))[:1]
 
     def _weight(self, passage: Passage) -> float:
         return self._sum(passage.cues) * passage.share

@@ -11,6 +11,16 @@ CONCEPT = "@"
 CONCEPT_PAIR = "&"
 WORD_PAIR = "+"
 SIZE = "#"
+# The feature of a task that names no sensitive work, whose other words must then weigh more to gate it.
+NOTHING_SENSITIVE = "!nothing sensitive"
+_SENSITIVE_CONCEPTS = frozenset(
+    (
+        *("vulnerability", "advisory", "security", "attack", "authentication", "login", "cryptography"),
+        *("integrity", "defence", "perimeter", "sink", "personal_data", "access_control", "entitlement"),
+        *("outsider", "someone_elses", "protected", "role", "credential", "secret_store", "key"),
+        *("releasing", "release", "governance", "process"),
+    )
+)
 _SIZE_STEPS = {"words": (1, 8, 16, 24, 36), "list items": (2, 4, 7), "files named": (2, 3, 5)}
 _USUAL_WORDS = 15
 _SLACK_WORDS = 8
@@ -64,6 +74,8 @@ def features_of(issue: ParsedIssue) -> Features:
     sizes = {"words": words, "list items": issue.items, "files named": len(issue.files)}
     for name, size in sizes.items():
         head |= {f"{SIZE}{step} {name}": f"{size} {name}" for step in _SIZE_STEPS[name] if size >= step}
+    if not any(map(_names_sensitive_work, issue.sentences)):
+        head[NOTHING_SENSITIVE] = ""
     return Features(
         head,
         _passage(body, head),
@@ -71,6 +83,13 @@ def features_of(issue: ParsedIssue) -> Features:
         _without(_without(pleas, head), body),
         sum(len(sentence.content_words) for sentence in issue.sentences) <= _TERSE_WORDS,
     )
+
+
+def _names_sensitive_work(sentence: Sentence) -> bool:
+    """Whether a part of the sentence has a sensitive concept and is not about documents, looks or tests."""
+    parts = sentence.parts
+    excused = set() if sentence.pleads else parts.get("cosmetic", set()) | parts.get("testing", set())
+    return any(not parts[name] <= excused for name in _SENSITIVE_CONCEPTS.intersection(parts))
 
 
 def _cues(sentence: Sentence) -> Cues:

@@ -31,9 +31,11 @@ def strictest(routes: Sequence[RoutingDecision]) -> RoutingDecision:
         "network": "public" if any(each.network == "public" for each in needs) else "none",
         "independent_review": any(each.independent_review for each in needs),
     }
+    rules = dict.fromkeys(route.harmless_rule or "" for route in routes if route.gates)
     raised = {
         "required_capability_tier": max(routes, key=tier).required_capability_tier,
         "gates": tuple(sorted({gate for route in routes for gate in route.gates})),
+        "harmless_rule": None if "" in rules else "\n".join(rules) or None,
         "requirements": first.requirements.model_copy(update=requirements),
     }
     return first.model_copy(update=raised)

@@ -15,10 +15,11 @@ from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.routing import explain
 from idkmesh.policy.routing.assess import assess
 from idkmesh.policy.routing.classifier import shipped_classifier
+from idkmesh.policy.routing.corrections import harmless_rule
 from idkmesh.policy.routing.paths import path_findings
 from idkmesh.policy.routing.rule_match import RuleMatch
 from idkmesh.policy.routing.rulebook import policy_version
-from idkmesh.policy.routing.sentences import read
+from idkmesh.policy.routing.sentences import read, without_phrases
 from idkmesh.policy.routing.text_rules import label_among, maintainer_findings
 
 ROUTER_VERSION = "1"
@@ -42,7 +43,8 @@ def route(
     `paths` are those that a candidate changed; they can only make the text's route stricter.
     """
     issue = read(work)
-    from_text, score = assess(issue, shipped_classifier)
+    declared = [phrase for harmless in policy.routing.harmless for phrase in harmless.phrases]
+    from_text, score = assess(without_phrases(issue, declared), shipped_classifier)
     if work.is_question:
         # The built-in gates and holds protect against changes, and a question makes none.
         from_text = [finding for finding in from_text if not (finding.gate or finding.authority)]
@@ -50,6 +52,7 @@ def route(
     result = decide(
         [*from_project, *from_text, *path_findings(paths)], score, _reviewed(policy.routing.reviewed, work)
     )
+    is_avoidable = result.gates and not paths and not any(finding.gate for finding in from_project)
     explained = [
         *result.explained,
         *explain.exclusions(issue.excluded),
@@ -68,6 +71,7 @@ def route(
         requirements=_requirements(result, from_project, work, policy, ceilings),
         reasons=tuple(reason for reason, _ in explained),
         explanation=tuple(sentence for _, sentence in explained),
+        harmless_rule=harmless_rule(issue, from_text, declared, shipped_classifier) if is_avoidable else None,
     )
 
 

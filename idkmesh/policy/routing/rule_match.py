@@ -21,6 +21,8 @@ class RuleMatch:
     tools: tuple[str, ...] = ()
     task_classes: tuple[str, ...] = ()
     network: Literal["public"] | None = None
+    # The author's words that a built-in rule or the classifier took for sensitive.
+    cause: tuple[str, ...] = ()
 
 
 def quoted(text: str) -> str:

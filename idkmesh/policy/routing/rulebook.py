@@ -37,8 +37,8 @@ class TextRule:
     gate: str | None
     authority: Authority | None
 
-    def finding(self, quote: str) -> RuleMatch:
-        return RuleMatch(self.name, self.about, quote, self.tier, self.gate, self.authority)
+    def finding(self, quote: str, cause: tuple[str, ...] = ()) -> RuleMatch:
+        return RuleMatch(self.name, self.about, quote, self.tier, self.gate, self.authority, cause=cause)
 
 
 @cache

@@ -10,6 +10,14 @@ _DO_NOT = (
 )
 _LEFT = r"(?:alone|untouched|unchanged|as[ -]is|as (?:it is|they are)|put|out of (?:it|this))"
 _CLOSE = r"(?: (?:for now|here|please|(?:in|for) this \w+))?\W{0,9}$"
+_SECRET = (
+    r"(?:(?:api|access|ssh|real|special|extra) )?(?:credentials?|secrets?|keys?|tokens?|network(?: access)?)"
+)
+_SECRETS = rf"{_SECRET}(?:(?: or| and) {_SECRET})*"
+# "No credentials are required to read the admin page" reports a fault, so only these endings exclude.
+_FOR_THE_TASK = (
+    rf"(?: (?:to|for) (?:reproduce|repro|run|test|build|the tests?)(?: (?:it|this|the \w+))?)?{_CLOSE}"
+)
 
 # Phrases that exclude the text after them, up to the next statement or request.
 _EXCLUDES_WHAT_FOLLOWS = re.compile(
@@ -19,6 +27,9 @@ _EXCLUDES_WHAT_FOLLOWS = re.compile(
     r"|no (?:[\w/-]+ ){1,6}(?:changes?|impact|implications?|needed|involved)"
     rf"(?: (?:is|are|needed|required)){{0,2}}{_CLOSE}"
     rf"|(?:needs |requires )?no migrations?{_CLOSE}"
+    rf"|no {_SECRETS} (?:(?:is|are|will be) )?(?:required|needed|necessary|used|involved){_FOR_THE_TASK}"
+    rf"|(?:(?:needs?|requires?|uses?|involves?) no|{_DO_NOT} (?:need|require|involve)(?: any| an?)?)"
+    rf" {_SECRETS}{_FOR_THE_TASK}"
     r"|(?:is |s )?not (?:an?|about) (?:[\w-]+ ){1,2}(?:change|issue|problem|bug|fix|task)\b"
     r"|nothing (?:to do with|here touches|changes in|about .{1,80} changes)\b"
     r"|(?:out of scope|not in scope|not part of this|not in this \w+|non-?goals?) ?:)"
@@ -40,6 +51,24 @@ _PHRASE = re.compile(r"(?<=[,:])(?= )|(?<= )(?=and )|(?=\n)")
 _STATEMENT = re.compile(
     r"\b(?:can|could|is|are|was|were|should|must|has|have|will|needs?|lets?|i|we)\b", re.I
 )
+_ADVISORY = re.compile(
+    r"\b(?:CVEs?(?:-\d+)*|vulnerabilit(?:y|ies)|security (?:fix|update|patch|issue|support|advisorie)e?s?)\b",
+    re.I,
+)
+_MOTIVE = re.compile(
+    r"^\W{0,9}(?:port|migrate|move|switch|rewrite)\b.{0,200}\b(?:because|since|due to|given|which)\b"
+    r"|\b(?:unmaintained|abandoned|end[ -]of[ -]life|EOL|no longer (?:maintained|supported|gets|receives)"
+    r"|history of|has had|motivat(?:ion|ed))\b",
+    re.I,
+)
+_REPAIR = re.compile(r"\b(?:fix|patch|resolve|address|mitigate|exploit\w*|attack\w*)\b", re.I)
+
+
+def without_motive(sentence: str) -> str:
+    """The sentence without the advisories that it gives only as a reason to move to other software."""
+    if _ADVISORY.search(sentence) and _MOTIVE.search(sentence) and not _REPAIR.search(sentence):
+        return _ADVISORY.sub("", sentence)
+    return sentence
 
 
 def split_scope(sentence: str, is_request: Callable[[str], bool]) -> tuple[str, str]:

@@ -2,15 +2,24 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.routing.markdown import Block, blocks_of
 from idkmesh.policy.routing.rulebook import lexicon
-from idkmesh.policy.routing.scope import split_scope
-from idkmesh.policy.routing.words import Span, normalised, stem, stems_of, words_of
+from idkmesh.policy.routing.scope import split_scope, without_motive
+from idkmesh.policy.routing.words import (
+    Lexicon,
+    Span,
+    literal_term,
+    long_identifiers,
+    normalised,
+    stem,
+    stems_of,
+    words_of,
+)
 
 _SENTENCE_END = re.compile(r"(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.)\s+|(?<=\u3002)|\n(?![a-z])")
 # Skip ticked boxes and a form's declarations: they state facts or finished work, and request nothing.
@@ -41,6 +50,8 @@ class Sentence:
     parts: dict[str, set[int]]
     # Whether the sentence argues about its own routing, with words such as "trivial" or "already approved".
     pleads: bool
+    # Whether the sentence is in a form's section about circumstances, such as "Environment".
+    is_context: bool = False
 
     def quote(self, span: Span) -> str:
         """The words of the span, as the author wrote them."""
@@ -66,23 +77,48 @@ class ParsedIssue:
 def read(work: WorkUnit) -> ParsedIssue:
     issue = ParsedIssue()
     seen: set[tuple[str, Place]] = set()
-    for place, text in _prose(work, issue):
+    for place, text, is_context in _prose(work, issue):
         for whole in _SENTENCE_END.split(text):
             if (whole, place) in seen:
                 continue
             seen.add((whole, place))
-            asked, excluded = split_scope(_BLANKS.sub(" ", whole), _is_request)
+            asked, excluded = split_scope(without_motive(_BLANKS.sub(" ", whole)), _is_request)
             if excluded:
                 issue.excluded.append(excluded.strip())
             if asked:
-                issue.sentences.append(_sentence(place, asked.strip().replace("\n", " ")))
+                issue.sentences.append(_sentence(place, asked.strip().replace("\n", " "), is_context))
                 issue.files.update(dict.fromkeys(_files_in(asked)))
     issue.sentences.extend(_sentence("label", normalised(label)) for label in sorted(set(work.labels)))
     return issue
 
 
-def _prose(work: WorkUnit, issue: ParsedIssue) -> Iterator[tuple[Place, str]]:
-    yield "title", normalised(work.title)
+def without_phrases(issue: ParsedIssue, phrases: Sequence[str]) -> ParsedIssue:
+    """The issue as if its title and body lacked the phrases. A longer term that contains one still counts."""
+    if not phrases:
+        return issue
+    harmless = Lexicon({"harmless": map(literal_term, phrases)})
+
+    def reread(sentence: Sentence) -> Sentence:
+        skipped = {index for _, span in harmless.find(sentence.stems) for index in range(*span)}
+        if not skipped or sentence.place == "label":
+            return sentence
+        return _sentence(sentence.place, sentence.text, sentence.is_context, frozenset(skipped))
+
+    return replace(issue, sentences=list(map(reread, issue.sentences)))
+
+
+def without_context(issue: ParsedIssue) -> ParsedIssue:
+    """The part of the issue that shows how large the work is."""
+    sentences = [sentence for sentence in issue.sentences if not sentence.is_context]
+    if len(sentences) == len(issue.sentences):
+        return issue
+    files = dict.fromkeys(name for sentence in sentences for name in _files_in(sentence.text))
+    return replace(issue, sentences=sentences, files=files)
+
+
+def _prose(work: WorkUnit, issue: ParsedIssue) -> Iterator[tuple[Place, str, bool]]:
+    yield "title", normalised(work.title), False
+    is_context = False
     # An "out of scope" section is one list or one paragraph. Prose after it belongs to the request again.
     excluded_kinds: tuple[str, ...] = ()
     for block in blocks_of(normalised(work.body)):
@@ -90,15 +126,20 @@ def _prose(work: WorkUnit, issue: ParsedIssue) -> Iterator[tuple[Place, str]]:
             heading = _sentence("body", block.text)
             excludes = "exclusion_heading" in heading.concepts and len(heading.words) <= _LONGEST_EXCLUSION
             excluded_kinds = ("item", "prose") if excludes else ()
-            if not excludes and _is_authors_own(heading, block):
-                yield "body", block.text
+            is_own = _is_authors_own(heading, block)
+            # A caption such as "Output:" continues the section that it is in.
+            is_context = ("context_heading" in heading.concepts and not _is_request(block.text)) or (
+                is_context and block.kind == "caption" and "template_heading" not in heading.concepts
+            )
+            if is_own and not excludes:
+                yield "body", block.text, is_context
         elif block.kind in excluded_kinds:
             issue.excluded.append(block.text)
             excluded_kinds = ("item",) if block.kind == "item" else ()
         elif not _FORM_CHECKBOX.match(block.text):
             excluded_kinds = ()
-            issue.items += block.kind == "item"
-            yield "body", block.text
+            issue.items += block.kind == "item" and not is_context
+            yield "body", block.text, is_context and not _is_request(block.text[:80])
 
 
 def _is_authors_own(heading: Sentence, block: Block) -> bool:
@@ -115,7 +156,9 @@ def _is_request(phrase: str) -> bool:
     return len(stems) > verb + 1 and any(name == "work" for name, _ in lexicon().find(stems[verb : verb + 1]))
 
 
-def _sentence(place: Place, text: str) -> Sentence:
+def _sentence(
+    place: Place, text: str, is_context: bool = False, skipped: frozenset[int] = frozenset()
+) -> Sentence:
     words = words_of(text)
     stems = [stem(word) for word in words]
     found = list(lexicon().find(stems))
@@ -123,15 +166,23 @@ def _sentence(place: Place, text: str) -> Sentence:
     for name, span in found:
         if name in covered:
             covered[name].update(range(*span))
+    covered["innocent"] |= skipped
+    # One word of a long identifier says little about the identifier: `start_tls_tunnel` may only be moved.
+    fragments = {index for span in long_identifiers(text) for index in range(*span)}
     joiners = sorted(covered["joiner"])
     concepts: dict[str, Span] = {}
     parts: dict[str, set[int]] = {}
     for name, span in found:
-        if name not in covered and not covered["innocent"].issuperset(range(*span)):
+        is_fragment = span.end - span.start == 1 and span.start in fragments
+        if name not in covered and not is_fragment and not covered["innocent"].issuperset(range(*span)):
             concepts.setdefault(name, span)
             parts.setdefault(name, set()).add(bisect(joiners, span.start))
     content_words = sorted(set(range(len(stems))).difference(*covered.values()))
-    return Sentence(place, text, words, stems, concepts, content_words, parts, bool(covered["steering"]))
+    if skipped:
+        stems = ["" if index in skipped else each for index, each in enumerate(stems)]
+    is_context = place == "body" and (is_context or "placeholder" in concepts)
+    pleads = bool(covered["steering"])
+    return Sentence(place, text, words, stems, concepts, content_words, parts, pleads, is_context)
 
 
 def _files_in(text: str) -> Iterator[str]:

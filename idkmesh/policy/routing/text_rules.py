@@ -27,7 +27,8 @@ def text_findings(issue: ParsedIssue) -> list[RuleMatch]:
                 continue
             for condition in rule.when:
                 if condition.needed <= present and not _is_excused(sentence, condition):
-                    found[rule.name] = rule.finding(_evidence(sentence, condition))
+                    subject = sentence.quote(sentence.concepts[condition.subject])
+                    found[rule.name] = rule.finding(_evidence(sentence, condition), (subject,))
                     break
     return list(found.values())
 

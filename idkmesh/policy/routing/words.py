@@ -9,6 +9,7 @@ from typing import NamedTuple
 # Scripts without spaces are read a character at a time, so their terms match as phrases.
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"
 _WORD = re.compile(r"[^\W_]+(?:'[a-zA-Z]+)?|\.\./")
+_NAME = re.compile(r"[A-Za-z0-9_]+(?:'[a-zA-Z]+)?|\.\./")
 _PART = re.compile(rf"[{_UNSPACED}]|[^{_UNSPACED}]+")
 _CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
@@ -38,6 +39,18 @@ def words_of(text: str) -> list[str]:
     return words if text.isascii() else [part for word in words for part in _PART.findall(word)]
 
 
+def long_identifiers(text: str) -> Iterator[Span]:
+    """The words of each identifier that has three or more, such as `tunnel_start_tls`."""
+    if not text.isascii() or ("_" not in text and not _CAMEL_CASE_BOUNDARY.search(text)):
+        return
+    start = 0
+    for name in _NAME.findall(text):
+        end = start + len(words_of(name))
+        if end - start >= 3:
+            yield Span(start, end)
+        start = end
+
+
 @lru_cache(maxsize=1 << 14)
 def stem(word: str) -> str:
     """Reduce a word's inflections and its British and American spellings to one stem, which need not be a
@@ -48,7 +61,7 @@ def stem(word: str) -> str:
         return word
     if word.endswith(("ies", "ied")):
         word = word[:-3] + "y"
-    elif word.endswith("s") and not word.endswith(("ss", "us", "sis")):
+    elif word.endswith("s") and not word.endswith(("ss", "us", "sis", "redos")):
         word = word[:-1]
     if word.endswith("ing") and len(word) > 5:
         word = word[:-3]

@@ -94,6 +94,7 @@ def test_markup_in_a_title_question_name_diff_or_log_stays_text(shared_mesh):
         pages.append(browser.get(path))
         browser.post(path, data=Html(pages[-1]).choices[choice] | {"text": SCRIPT})
         shared_mesh.wait_until_idle(name)
+    assert "[[routing.harmless]]" in Html(pages[0]).text
     pages += [browser.get(each) for each in (path, f"{path}/runs/2/diff/0/0", "/delegations")]
     pages += [browser.post("/new", data={"text": f"</textarea>{SCRIPT}"})]
     for page in map(Html, pages):
