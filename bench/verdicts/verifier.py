@@ -96,6 +96,9 @@ class Replayer:
                 git(self._clone, "clone", "--quiet", "--shared", "--no-checkout", ".", checkout)
                 git(checkout, "checkout", "--quiet", "--detach", base)
                 policy = (await initialise(checkout, Home(Path(folder, "home")))).policy
+            # The benchmark measures what the tests and the verifier's rules catch, so lint checks are left out.
+            checks = {name: check for name, check in policy.checks.items() if not check.lint}
+            policy = policy.model_copy(update={"checks": checks})
             if self._project.check:
                 tests = policy.checks["tests"].model_copy(update={"run": self._project.check})
                 policy = policy.model_copy(update={"checks": {**policy.checks, "tests": tests}})

@@ -55,12 +55,13 @@ def check(
             baseline = await base_check.check(installation.registry, pinned)
         if not json:
             console().print(render_baseline(baseline))
-        for message in await toolchain_faults(installation.registry.host, pinned.repository, pinned.policy):
+        host, is_red = installation.registry.host, not _passed(baseline)
+        for message in await toolchain_faults(host, pinned.repository, pinned.policy, with_pins=is_red):
             notice(message)
         if baseline.cannot_run:
             return baseline, None, []
         broken = None
-        if _passed(baseline):
+        if not is_red:
             with console(stderr=True).status("Breaking a source file, to see the checks fail"):
                 broken = await base_check.try_breaking(installation.registry, pinned)
         with console(stderr=True).status("Trying the slow checks as shards"):

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +25,7 @@ _SECONDS = 60
 _MAX_BYTES = 256 * 1024
 _TOOLCHAINS = {
     # The command that prints a toolchain's version, and the programs that need the toolchain.
-    "python3 --version": "python3|pip|pytest|poetry",
+    "python3 --version": "python3?|pip|pytest|poetry",
     "node --version": "node|npm|npx|pnpm|yarn",
     "bun --version": "bun",
     "go version": "go",
@@ -41,6 +41,8 @@ _VERSION_FILES = (
     ".config/mise/config.toml", "mise.local.toml", ".mise.local.toml", ".python-version", ".node-version", ".nvmrc",
     ".ruby-version", ".go-version", ".java-version", "rust-toolchain", "rust-toolchain.toml",
 )  # fmt: skip
+_PINS = {"node": (".nvmrc", ".node-version"), "ruby": (".ruby-version",), "python3": (".python-version",)}
+_INSTALLS_TOOLCHAINS = re.compile(r"\b(mise|asdf|pyenv|rbenv|nvm|rustup( toolchain)?) install\b")
 _NO_DOWNLOADS = {
     **dict.fromkeys(("MISE_AUTO_INSTALL", "MISE_NOT_FOUND_AUTO_INSTALL", "RUSTUP_AUTO_INSTALL"), "0"),
     "MISE_OFFLINE": "1",
@@ -50,18 +52,14 @@ _NAMES_A_PROGRAM = re.compile(r"\bpath *[:=]|\.\./|(?m:^\s*/)")
 """A version file can point a version manager at a program in the repository, which must not run unconfined."""
 
 
-async def toolchain_faults(host: Host, repository: Repository, policy: ProjectPolicy) -> list[str]:
-    """A message, with the remedy, for each toolchain that does not start in the sandbox or has another version."""
-    lines = [
-        *filter(None, (policy.setup, policy.build)),
-        *(each.run for each in policy.checks.values() if not each.lint),
-    ]
-    commands = [
-        command.split()
-        for command, users in _TOOLCHAINS.items()
-        if re.search(rf"(?<![\w.-])(?<!bin/)(?<!uv )({users})(?![\w./-])", "\n".join(lines))
-        and shutil.which(command.split()[0])
-    ]
+async def toolchain_faults(
+    host: Host, repository: Repository, policy: ProjectPolicy, *, with_pins: bool = False
+) -> list[str]:
+    """A message, with the remedy, for each toolchain that does not start in the sandbox or has another version.
+
+    `with_pins` adds each version that a file such as .nvmrc asks for, and that the shell does not have either.
+    """
+    commands = list(_version_commands(policy))
     if not commands:
         return []
     root, tracked = (
@@ -100,11 +98,40 @@ async def toolchain_faults(host: Host, repository: Repository, policy: ProjectPo
             and (other := await asyncio.to_thread(_on_host, command, root, service)) != shell
         ):
             return f"`{name}` is {shell} in this shell, but {other or 'missing'} for the running service. {RESTART}"
-        return None
+        return _unmet_pin(name, inside, files) if with_pins else None
 
     with suppress(IdkmeshError):  # A sandbox that does not work at all is reported elsewhere.
         return [each for each in await gather_or_cancel(*map(fault, commands)) if each]
     return []
+
+
+def _version_commands(policy: ProjectPolicy) -> Iterator[list[str]]:
+    """The version commands of the host's toolchains that the project uses, and that its setup does not install."""
+    if _INSTALLS_TOOLCHAINS.search(policy.setup or ""):
+        return
+    tests = (check.run for check in policy.checks.values() if not check.lint)
+    lines = "\n".join([policy.setup or "", policy.build or "", *tests])
+    for command, users in _TOOLCHAINS.items():
+        name = command.split()[0]
+        is_from_uv = name == "python3" and re.search(r"\buv ", lines)
+        if (
+            re.search(rf"(?<![\w.-])(?<!bin/)({users})(?![\w./-])", lines)
+            and not is_from_uv
+            and shutil.which(name)
+        ):
+            yield command.split()
+
+
+def _unmet_pin(name: str, version: str, files: Mapping[str, str]) -> str | None:
+    for path in _PINS.get(name, ()):
+        wanted = re.match(r"\s*(?:v|ruby-)?(\d+(\.\d+)?)", files.get(path, ""))
+        parts = wanted[1].split(".")[: 1 if name == "node" else 2] if wanted else []
+        if version.split(".")[: len(parts)] != parts:
+            return (
+                f"{path} asks for {name} {'.'.join(parts)}, but the checks got {version}. Install that version, "
+                "and run `idkmesh check` from a shell that has it."
+            )
+    return None
 
 
 async def _in_sandbox(

@@ -1,6 +1,7 @@
 """Small projects of each kind. One source file holds `40 + 2`, and a test wants 42."""
 
 import json
+from pathlib import Path
 
 ANSWER, WRONG = "40 + 2", "40 + 3"
 
@@ -165,3 +166,89 @@ MIXED = {
     **{f"back end/{path}": text for path, text in PYTHON["dependency_group"].items()},
     **{f"web/{path}": text for path, text in NODE["node_test"].items()},
 }
+
+C = {
+    "calc.c": f"int answer(void) {{ return {ANSWER}; }}\n",
+    "tests/test_calc.c": "int answer(void);\nint main(void) { return answer() != 42; }\n",
+}
+CMAKE = C | {
+    "Makefile": "test:\n\ttrue\n",
+    "CMakeLists.txt": """cmake_minimum_required(VERSION 3.10)
+project(calc C)
+option(CALC_BUILD_TESTS "Build the tests" OFF)
+if(CALC_BUILD_TESTS)
+  enable_testing()
+  add_executable(test_calc calc.c tests/test_calc.c)
+  add_test(NAME answers COMMAND test_calc)
+endif()
+""",
+}
+MESON = C | {
+    "meson.build": "project('calc', 'c')\ntest('answers', executable('t', 'calc.c', 'tests/test_calc.c'))\n"
+}
+RUBY = {"lib/calc.rb": f"def answer = {ANSWER}\n"}
+RUBY_TEST = (
+    "require '{}'\nrequire 'calc'\nclass CalcTest < {}\n  def test_answer = assert_equal(42, answer)\nend\n"
+)
+MINITEST = RUBY | {"test/calc_test.rb": RUBY_TEST.format("minitest/autorun", "Minitest::Test")}
+RAKEFILE = "require 'rake/testtask'\nRake::TestTask.new { |t| t.pattern = 'test/*_test.rb' }\n"
+RSPEC = RUBY | {
+    "Gemfile": "gem 'rspec'\n",
+    "spec/calc_spec.rb": "require 'calc'\nRSpec.describe('calc') { it('answers') { expect(answer).to eq 42 } }\n",
+}
+JAVA = {
+    "src/main/java/Calc.java": f"class Calc {{ static int answer() {{ return {ANSWER}; }} }}\n",
+    "src/test/java/CalcTest.java": "public class CalcTest { @org.junit.Test public void answers() "
+    "{ org.junit.Assert.assertEquals(42, Calc.answer()); } }\n",
+}
+DEBIAN_PLUGINS = "".join(
+    f"<plugin><artifactId>{folder.parent.name}</artifactId><version>{folder.name}</version></plugin>"
+    for folder in Path("/usr/share/maven-repo/org/apache/maven/plugins").glob("maven-*-plugin/*.*.*")
+)
+MAVEN = JAVA | {
+    ".mvn/maven.config": "--offline\n-Dmaven.repo.local=/usr/share/maven-repo\n",
+    "pom.xml": f"""<project><modelVersion>4.0.0</modelVersion>
+<groupId>calc</groupId><artifactId>calc</artifactId><version>1</version>
+<properties><maven.compiler.source>8</maven.compiler.source><maven.compiler.target>8</maven.compiler.target></properties>
+<dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency>
+</dependencies><build><plugins>{DEBIAN_PLUGINS}</plugins></build></project>
+""",
+}
+BUILT = {
+    "cmake": ("cmake", CMAKE),
+    "meson": ("meson", MESON),
+    "minitest": ("rake", MINITEST | {"Rakefile": RAKEFILE, "Gemfile": "gem 'minitest'\ngem 'rake'\n"}),
+    "test_unit": (
+        "ruby",
+        RUBY | {"Rakefile": "", "test/test_calc.rb": RUBY_TEST.format("test/unit", "Test::Unit::TestCase")},
+    ),
+    "rspec": ("rspec", RSPEC),
+    "phpunit": (
+        "phpunit",
+        {
+            "composer.json": json.dumps({"autoload": {"classmap": ["src"]}}),
+            "src/Calc.php": f"<?php class Calc {{ static function answer() {{ return {ANSWER}; }} }}\n",
+            "tests/CalcTest.php": "<?php class CalcTest extends PHPUnit\\Framework\\TestCase "
+            "{ function testAnswer() { $this->assertSame(42, Calc::answer()); } }\n",
+        },
+    ),
+    "bun": (
+        "bun",
+        {
+            "package.json": package(test="bun test", packageManager="bun@1.3.0"),
+            "index.js": JS,
+            "calc.test.js": "import { expect, it } from 'bun:test';\nimport { answer } from './index.js';\n"
+            "it('answers', () => expect(answer()).toBe(42));\n",
+        },
+    ),
+    "maven": ("mvn", MAVEN),
+    "gradle": (
+        "gradle",
+        JAVA
+        | {
+            "build.gradle": "apply plugin: 'java'\ndependencies { testImplementation "
+            "files('/usr/share/java/junit4.jar', '/usr/share/java/hamcrest.jar') }\n"
+        },
+    ),
+}
+"""For each kind: the program that it needs, and its files."""

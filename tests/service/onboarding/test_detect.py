@@ -19,8 +19,9 @@ from idkmesh.service.onboarding.templates import project_file
 from tests.service.onboarding import samples
 from tests.service.onboarding.samples import HATCH, PROJECT, PYTEST, SRC, package
 
-EVERY_PROGRAM = {"python3", "uv", "poetry", "node", "npm", "pnpm", "yarn", "cargo", "go", "make"}
+EVERY_PROGRAM = {"python3", "uv", "poetry", "node", "npm", "pnpm", "yarn", "cargo", "go", "make", "cmake"}
 ALL_SAMPLES = samples.PYTHON | samples.NODE | {"rust": samples.RUST, "go": samples.GO, "mixed": samples.MIXED}
+ALL_SAMPLES |= {kind: files for kind, (_, files) in samples.BUILT.items()}
 PACKAGED = SRC | {"pyproject.toml": PROJECT + HATCH}
 
 

@@ -36,16 +36,18 @@ def provide(mesh, *programs):
 
 
 def prove(mesh, repo, right=samples.ANSWER, wrong=samples.WRONG):
-    mesh.cli("init", cwd=repo)
+    written = mesh.json("init", cwd=repo)["checks"]
     green = mesh.json("check", cwd=repo)
-    assert green["checks"] and all(check["tests"]["passed"] for check in green["checks"])
+    suites = {check["name"] for check in green["checks"] if check["tests"] and check["tests"]["passed"]}
+    assert suites and suites == {name for name, check in written.items() if not check["lint"]}
+    assert green["broken_on_purpose"]["outcome"] == "failed"
     assert git(repo, "status", "--porcelain") == "?? idkmesh.toml"
 
     # This commit reuses setup's result. If setup had copied the code, the checks would wrongly stay green.
     holders = git(repo, "grep", "--files-with-matches", "--fixed-strings", right).splitlines()
     commit_files(repo, {path: (repo / path).read_text().replace(right, wrong) for path in holders})
     red = mesh.json("check", cwd=repo, code=1)
-    assert [check["tests"]["failed"] > 0 for check in red["checks"]] == [True] * len(green["checks"])
+    assert {check["name"] for check in red["checks"] if check["tests"] and check["tests"]["failed"]} == suites
 
 
 @pytest.mark.parametrize("programs", [(), ("uv",)], ids=["without_uv", "with_uv"])
@@ -69,6 +71,17 @@ def test_node(mesh, tmp_path, kind):
 def test_others(mesh, tmp_path, files, programs):
     provide(mesh, *programs)
     prove(mesh, make_repo(tmp_path / "project", files))
+
+
+@pytest.mark.parametrize("kind", samples.BUILT)
+def test_build_tools(mesh, tmp_path, kind):
+    """These projects use the libraries of Debian's packages, so setup gets no network."""
+    program, files = samples.BUILT[kind]
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    mesh.env["PATH"] += f":{Path(shutil.which(program)).parent}"
+    mesh.configure('[ceilings]\nnetwork = "none"')
+    prove(mesh, make_repo(tmp_path / kind, files))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Runs `idkmesh init` and `idkmesh check` on third-party projects."""
