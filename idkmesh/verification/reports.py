@@ -129,6 +129,10 @@ class ParsedReport:
 
     def read_junit(self, documents: Iterable[bytes]) -> None:
         """Adds the cases that the probes have not already reported."""
+        documents = list(documents)
+        if documents and self.tests and all(file_of(test).endswith(".rb") for test in self.tests):
+            # A Ruby suite's own report names the tests differently, so they would count twice.
+            self.tests, self.messages = None, {}
         known = {test.rpartition("::")[2] for test in map(without_parameters, self.tests or ())}
         for document in documents:
             try:

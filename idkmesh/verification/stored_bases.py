@@ -15,7 +15,7 @@ from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.util.disk import write_atomically
 
 # Increase this number when a change to the probes or to `CheckResult` alters what a stored result means.
-_FORMAT = 5
+_FORMAT = 6
 # Checks that take less than this in all are simply waited for. Running them beside other work would need a second
 # checkout, which costs more time than it saves.
 SLOW_SECONDS = 1

@@ -41,6 +41,7 @@ async def faults(tmp_path, files, untracked=None, **options):
         ),
         ({".node-version": "99.1.0"}, {}, "`node` does not start in the sandbox: 99.1.0 is not installed"),
         ({".nvmrc": "v22"}, {}, ".nvmrc asks for node 22, but the checks got 18.1.0"),
+        ({".tool-versions": "ruby 3.4\nnodejs 22.1.0"}, {}, ".tool-versions asks for node 22"),
     ],
 )
 async def test_another_version_than_the_shells_is_a_fault(tmp_path, monkeypatch, files, untracked, fault):

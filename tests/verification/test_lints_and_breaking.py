@@ -5,8 +5,11 @@ import shutil
 import pytest
 
 from idkmesh.domain.codes import Verdict
+from idkmesh.policy.verdicts.check_results import ReportedOutcome
 from idkmesh.verification import try_breaking
+from idkmesh.verification.reports import ParsedReport
 from tests.service.onboarding import samples
+from tests.service.onboarding.test_detect import runs
 from tests.verifier_cases.project import PYTHON, Project, Replace
 
 
@@ -50,3 +53,23 @@ async def test_a_ruby_fix_is_proven_by_its_test_and_a_weakened_test_is_noticed(t
     assert (fix.verdict, fix.proof.new.first) == (Verdict.PASSED, ("spec/twice_spec.rb::twice::doubles",))
     weakened = {"lib/calc.rb": "def answer = 0\n", "spec/calc_spec.rb": Replace("it(", "xit(")}
     assert (await project.verify(weakened)).verdict is not Verdict.PASSED
+
+
+def test_a_ruby_suite_with_its_own_report_is_counted_once():
+    report = ParsedReport()
+    report.add("spec/a_spec.rb::calc::adds", ReportedOutcome.PASSED)
+    report.read_junit([b'<testsuite><testcase classname="spec.a_spec" name="calc adds"/></testsuite>'])
+    assert list(report.tests) == ["spec.a_spec::calc adds"]
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+async def test_a_c_change_passes_only_if_it_compiles_and_keeps_the_tests(tmp_path):
+    project = Project.make(tmp_path, samples.CMAKE, runs(samples.CMAKE)["tests"])
+    assert (await project.verify({"calc.c": Replace("40 + 2", "42")})).verdict is Verdict.PASSED
+    assert (await project.verify({"calc.c": Replace("40 + 2", "4 2")})).verdict is Verdict.FAILED
+    hidden = {
+        "calc.c": Replace("40 + 2", "0"),
+        "CMakeLists.txt": Replace("COMMAND test_calc", "COMMAND true"),
+    }
+    assert (await project.verify(hidden)).verdict is not Verdict.PASSED

@@ -32,6 +32,7 @@ _SIGNS = (
     (
         r"(pyenv|rbenv|nodenv|goenv): version .* is not installed|toolchain '\S+' is not installed"
         r"|No (preset )?version (is set|installed) for|mise .*(not installed|[Mm]issing: |No version is set)"
+        r"|Failed to resolve tool version list"
         r"|No interpreter found for Python|requires a different Python|does not satisfy Python[<>=~]"
         r"|Python version .* is not supported by the project|does not meet the project's Python requirement"
         r"|requires go >= \d|go: download go\d.*toolchain not available|requires rustc \d|rustc \S+ is not supported"

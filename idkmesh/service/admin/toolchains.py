@@ -42,6 +42,7 @@ _VERSION_FILES = (
     ".ruby-version", ".go-version", ".java-version", "rust-toolchain", "rust-toolchain.toml",
 )  # fmt: skip
 _PINS = {"node": (".nvmrc", ".node-version"), "ruby": (".ruby-version",), "python3": (".python-version",)}
+_MANAGERS_NAMES = {"node": "node|nodejs", "python3": "python", "go": "go|golang", "rustc": "rust"}
 _INSTALLS_TOOLCHAINS = re.compile(r"\b(mise|asdf|pyenv|rbenv|nvm|rustup( toolchain)?) install\b")
 _NO_DOWNLOADS = {
     **dict.fromkeys(("MISE_AUTO_INSTALL", "MISE_NOT_FOUND_AUTO_INSTALL", "RUSTUP_AUTO_INSTALL"), "0"),
@@ -98,7 +99,9 @@ async def toolchain_faults(
             and (other := await asyncio.to_thread(_on_host, command, root, service)) != shell
         ):
             return f"`{name}` is {shell} in this shell, but {other or 'missing'} for the running service. {RESTART}"
-        return _unmet_pin(name, inside, files) if with_pins else None
+        # mise falls back on the system's program if the version that the project asks for is not installed.
+        of_mise = {path: text for path, text in files.items() if "mise" in path or path == ".tool-versions"}
+        return _unmet_pin(name, inside, files if with_pins else of_mise if shutil.which("mise") else {})
 
     with suppress(IdkmeshError):  # A sandbox that does not work at all is reported elsewhere.
         return [each for each in await gather_or_cancel(*map(fault, commands)) if each]
@@ -123,8 +126,11 @@ def _version_commands(policy: ProjectPolicy) -> Iterator[list[str]]:
 
 
 def _unmet_pin(name: str, version: str, files: Mapping[str, str]) -> str | None:
-    for path in _PINS.get(name, ()):
-        wanted = re.match(r"\s*(?:v|ruby-)?(\d+(\.\d+)?)", files.get(path, ""))
+    """Compare major versions for Node, and major and minor versions otherwise."""
+    tool = _MANAGERS_NAMES.get(name, name)
+    for path, text in files.items():
+        before = r"\A\s*(?:v|ruby-)?" if path in _PINS.get(name, ()) else rf"(?m)^(?:{tool})[ ='\"]+"
+        wanted = re.search(before + r"(\d+(\.\d+)?)", text)
         parts = wanted[1].split(".")[: 1 if name == "node" else 2] if wanted else []
         if version.split(".")[: len(parts)] != parts:
             return (

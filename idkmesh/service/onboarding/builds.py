@@ -160,8 +160,8 @@ def maven(files: Files, context: Context) -> ProjectPlan:
     mvn = "sh ./mvnw -B" if wraps else "mvn -B"
     return ProjectPlan(
         "Java (Maven)",
-        # Maven downloads a test framework's provider only when tests run. `clean` removes the base's classes.
-        setup=(f"{mvn} -q -Dmaven.test.failure.ignore test clean",),
+        # Maven downloads a test framework's provider only when tests run. git then removes the base's classes.
+        setup=(f"{mvn} -q -Dmaven.test.failure.ignore test", "git clean -qfdx ':(glob)**/target/**'"),
         inputs=("**/pom.xml", ".mvn/**"),
         checks=_jvm_tests(
             files, f"{mvn} --offline --fail-at-end test", "**/target/surefire-reports/TEST-*.xml"

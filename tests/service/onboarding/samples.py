@@ -202,8 +202,9 @@ JAVA = {
     "{ org.junit.Assert.assertEquals(42, Calc.answer()); } }\n",
 }
 DEBIAN_PLUGINS = "".join(
-    f"<plugin><artifactId>{folder.parent.name}</artifactId><version>{folder.name}</version></plugin>"
-    for folder in Path("/usr/share/maven-repo/org/apache/maven/plugins").glob("maven-*-plugin/*.*.*")
+    f"<plugin><artifactId>maven-{name}-plugin</artifactId><version>{jar.parent.name}</version></plugin>"
+    for name in ("resources", "compiler", "surefire")
+    for jar in Path("/usr/share/maven-repo/org/apache/maven/plugins").glob(f"maven-{name}-plugin/*/*.jar")
 )
 MAVEN = JAVA | {
     ".mvn/maven.config": "--offline\n-Dmaven.repo.local=/usr/share/maven-repo\n",
