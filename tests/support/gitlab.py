@@ -72,7 +72,7 @@ class FakeGitLab(FakeForge):
         return headers | {"webhook-signature": f"v1,{base64.b64encode(digest).decode()}"}
 
     def problem(self, status, words):
-        return ErrorReply(status, {"message": f"{status} {words}"})
+        return ErrorReply(status, {"message": f"{status} {'Unauthorized' if status == 401 else words}"})
 
     def find(self, id_or_name, login):
         """The project, and whether `id_or_name` is a name that it no longer has."""

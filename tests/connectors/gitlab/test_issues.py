@@ -13,6 +13,9 @@ from idkmesh.connectors.gitlab import replies
 from idkmesh.connectors.gitlab.driver import GitLabDriver
 from idkmesh.connectors.gitlab.notes import last_edit, postable
 from idkmesh.domain.errors import IdkmeshError, Refused
+from idkmesh.execution.git import Repository
+from idkmesh.service.onboarding.forge_steps import forge_steps
+from tests.support.repos import git, make_repo
 
 
 def driver_at(base_url):
@@ -39,6 +42,13 @@ def test_a_project_in_nested_groups_is_recognised_under_a_relative_root(url):
 
 async def test_the_websites_address_serves_as_base_url(hub, connect):
     assert await connect(base_url=hub.url).tracker.own_login() == hub.login
+
+
+async def test_init_recognises_a_self_managed_server_by_its_api(hub, app, tmp_path):
+    git(clone := make_repo(tmp_path / "clone", {"a": "b"}), "remote", "add", "origin", app.clone_url)
+    steps = (await forge_steps(await Repository.find(clone), {})).text()
+    for line in ("scope api", 'driver = "gitlab"', '["Group/team/app"]', f'base_url = "{hub.base_url}"'):
+        assert line in steps
 
 
 async def test_roles_follow_the_access_level_of_active_members(hub, app, forge):
