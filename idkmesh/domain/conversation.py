@@ -40,7 +40,6 @@ class SentMessage(Model):
     is_withdrawn: bool = Field(
         default=False, description="The person went back to an earlier candidate first."
     )
-    after_writer: bool = Field(default=False, description="The test writer had started, and did not see it.")
     run: str | None = None
     delivered_at: datetime | None = None
 

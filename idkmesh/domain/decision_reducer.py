@@ -43,6 +43,8 @@ def record_decision(d: Delegation, event: e.DecisionRecorded) -> None:
         _record_message(d, event.by, decision.text)
     if decision.action is Action.REVISE:
         _record_revision(d, decision.text)
+    if decision.action in (Action.ANSWER, Action.REVISE, Action.TELL) and d.writer and d.writer.delegation:
+        d.has_words_after_writer = True
     plan_reducer.apply_decision(d, decision)
     if event.then is State.CREATED:
         d.round_start, d.plan = len(d.runs), d.plan.model_copy(update={"not_before": None})
@@ -84,14 +86,12 @@ def _record_answer(d: Delegation, text: str) -> None:
 
 
 def _record_message(d: Delegation, by: str, text: str) -> None:
-    after_writer = bool(d.writer and d.writer.delegation)
     message = SentMessage(
         number=len(d.messages) + 1,
         by=by,
         text=text,
         note=len(d.notes),
         after_runs=len(d.runs),
-        after_writer=after_writer,
     )
     d.messages += (message,)
     d.notes += (message.for_agent.text,)

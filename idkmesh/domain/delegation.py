@@ -323,6 +323,7 @@ class Delegation(_Record):
     writer_outcome: WriterOutcome | None = None
     struck_tests: tuple[str, ...] = Field(default=(), description="Acceptance tests that no longer count.")
     shown_cases: tuple[str, ...] = Field(default=(), description="Acceptance cases given as feedback.")
+    has_words_after_writer: bool = Field(default=False, description="A person said more than the writer saw.")
     has_had_repair: bool = Field(default=False, description="Whether the one repair run has been used.")
     has_added_tests: bool = Field(
         default=False, description="A person added the acceptance tests to a change."

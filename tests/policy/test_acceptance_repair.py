@@ -84,7 +84,19 @@ def test_tests_that_a_message_may_have_outdated_go_to_the_person_and_buy_no_repa
     task.discover()
     task.judge(Verdict.INCONCLUSIVE, **DISPUTED)
     assert (task.d.reason, len(task.d.runs)) == ("inconclusive", 1)
-    assert "before your message" in task.d.detail and "strike" in choices(task.d)
+    assert "before your later words" in task.d.detail and "strike" in choices(task.d)
+
+
+def test_a_revision_can_outdate_tests_too(process):
+    task = DelegationDriver(acceptance=process.d.request.acceptance)
+    task.attempt(Verdict.PASSED)
+    task.journal.add(
+        WriterUpdated(writer=WriterPlan(connections=["tester"], allowance_usd=0, delegation="w"))
+    )
+    task.journal.add(AcceptanceWritten(outcome=WriterOutcome(why_none="untestable")))
+    task.decide(Action.REVISE, text="Return 5 instead")
+    task.attempt(Verdict.INCONCLUSIVE, **DISPUTED)
+    assert (task.d.reason, len(task.d.runs)) == ("inconclusive", 2)
 
 
 @pytest.mark.parametrize(

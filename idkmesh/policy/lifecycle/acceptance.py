@@ -9,7 +9,7 @@ from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle.before_run import take_submission
 
 _TASK_CHARACTERS = 50_000
-OUTDATED = " The tests were written before your message. If the message outdates a test, strike that test."
+OUTDATED = " The tests were written before your later words. If those words outdate a test, strike that test."
 
 
 def job_of(d: Delegation) -> AcceptanceJob | None:
@@ -25,8 +25,8 @@ def _fails_a_models_tests(run: Run) -> bool:
 
 
 def may_be_outdated(d: Delegation, run: Run) -> bool:
-    """Whether the run fails a model's tests whose writer did not see a later message from the person."""
-    return _fails_a_models_tests(run) and any(message.after_writer for message in d.messages)
+    """Whether the run fails a model's tests whose writer did not see a later message, answer or revision."""
+    return _fails_a_models_tests(run) and d.has_words_after_writer
 
 
 def repair(d: Delegation, run: Run) -> e.Escalated | None:
@@ -35,7 +35,7 @@ def repair(d: Delegation, run: Run) -> e.Escalated | None:
     The tests may be wrong, so the run stays on the same tier and `run` does not count as a failed attempt.
     """
     result = run.verification
-    # A repair run for outdated tests would ask the agent to undo what the person's message asked for.
+    # A repair run for outdated tests would ask the agent to undo what the person asked for since.
     if not result or not _fails_a_models_tests(run) or may_be_outdated(d, run):
         return None
     # Start no repair run for a candidate that a person has already seen. Such a candidate is only being
