@@ -54,7 +54,8 @@ async def test_a_fix_with_a_new_test_runs_the_suite_once_and_proves_both(tmp_pat
     assert result.proof.new.first == ("test_calc.py::test_big",)
     assert runs(result) == {"candidate": (1, 0), "base_tests": (0, 1), "proof": (0, 1)}
     assert (result.checks[0].fixed, result.checks[0].new, result.checks[0].tests.passed) == (1, 1, 3)
-    own, _, narrowed = result.artifacts[-4:-1]
+    logs = {log.result.partition(":")[0]: log for log in result.artifacts}
+    own, narrowed = logs["tests (candidate)"], logs["tests (base_tests)"]
     assert (own.producer, own.source_revision) == ("judge", job.manifest.candidate.commit)
     assert b"3 passed" in project.host.artifacts.read(own.digest)
     assert b"1 passed" in project.host.artifacts.read(narrowed.digest)
