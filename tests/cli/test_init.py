@@ -27,7 +27,7 @@ def test_init_from_a_subfolder_writes_both_files_and_names_the_next_command(fres
     shown = fresh.cli("init", cwd=repo / "src").stdout
 
     assert "--group test" in shown and "uv sync" not in shown and "passed a test launch" in shown
-    assert shown.splitlines()[-1].split("#")[0].strip() == "idkmesh check"
+    assert shown.partition("\nNext\n")[2].split()[:2] == ["idkmesh", "check"]
     assert git(repo, "status", "--porcelain").splitlines() == ["?? idkmesh.toml", "?? uv.lock"]
     config = fresh.home / "config.toml"
     assert [stat.S_IMODE(path.stat().st_mode) for path in (fresh.home, config)] == [0o700, 0o600]

@@ -301,7 +301,7 @@ def discover_toolchains(environ: Mapping[str, str], home: Path) -> Toolchains:
     for path in (*rules.SYSTEM_FOLDERS, *_matches(Path("/"), rules.SYSTEM_FILES)):
         found.view.add(path)
     servers = sorted(_matches(Path("/"), rules.SERVER_FOLDERS), key=_numbers, reverse=True)
-    listed = (*_with_mise_shims(environ.get("PATH", "").split(os.pathsep)), *rules.SYSTEM_PATH, *servers)
+    listed = (*with_mise_shims(environ.get("PATH", "").split(os.pathsep)), *rules.SYSTEM_PATH, *servers)
     found.path = [folder for folder in dict.fromkeys(listed) if folder[:1] == "/" and os.path.isdir(folder)]
     folders = {name: environ[name] for name in rules.FOLDER_VARIABLES if environ.get(name)}
     roots = [root + inner for root in folders.values() for inner in ("", "/bin")]
@@ -321,7 +321,7 @@ def discover_toolchains(environ: Mapping[str, str], home: Path) -> Toolchains:
     return found
 
 
-def _with_mise_shims(path: list[str]) -> Iterator[str]:
+def with_mise_shims(path: list[str]) -> Iterator[str]:
     """Put mise's shims before the folders that `mise activate` added.
 
     Those folders hold the versions for the shell's current directory, whereas a shim picks the checkout's version.

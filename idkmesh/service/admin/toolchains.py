@@ -17,6 +17,7 @@ from idkmesh.execution.git.process import split_records
 from idkmesh.execution.host import Host
 from idkmesh.execution.output import tail
 from idkmesh.execution.sandbox import Launch, read_untrusted_file
+from idkmesh.execution.sandbox.toolchains import with_mise_shims
 from idkmesh.service.admin.environment import RESTART, service_environment
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.files import expanded
@@ -72,7 +73,8 @@ async def toolchain_faults(
         name: content.decode(errors="replace") for name, content in contents.items() if content is not None
     }
     is_safe = not any(map(_NAMES_A_PROGRAM.search, files.values()))
-    service = service_environment(host.home)
+    if service := service_environment(host.home):
+        service["PATH"] = os.pathsep.join(with_mise_shims(service.get("PATH", os.defpath).split(os.pathsep)))
 
     async def fault(command: list[str]) -> str | None:
         name = command[0]
