@@ -106,7 +106,7 @@ def lint_checks(
         lines = dict.fromkeys(prefix + _line(linter, files, arguments, targets or {}) for arguments in lists)
         run = " && ".join([*lines][:_MAX_COMMANDS])
         if linter.name == "gofmt":  # gofmt exits with 0 even if it lists files.
-            run = f'files=$({run}) && echo "$files" && test -z "$files"'
+            run = f'(files=$({run} 2>&1); echo "$files"; test -z "$files")'
         yield linter, Command(run, f"From {source}.", lint=linter.name)
 
 

@@ -50,7 +50,7 @@ def lints(files):
         (samples.RUST | workflow("cargo fmt --all -- --check", "cargo clippy -- -D warnings"),
          ["cargo fmt --check --all", "cargo clippy --offline -- -D warnings"]),
         (samples.GO | workflow("go vet ./...", 'test -z "$(gofmt -s -w .)"'),
-         ["go vet ./...", 'files=$(gofmt -l -s .) && echo "$files" && test -z "$files"']),
+         ["go vet ./...", '(files=$(gofmt -l -s . 2>&1); echo "$files"; test -z "$files")']),
     ],
 )  # fmt: skip
 def test_the_projects_linters_become_checks_that_write_nothing(files, expected):
