@@ -94,7 +94,7 @@ TARGETS = {
     "human": Target(has_authority(Authority.HUMAN_REQUIRED), -1.6),
     "script": Target(has_authority(Authority.DETERMINISTIC), -1.2),
     "sensitive": Target(
-        lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.1, 0.03
+        lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.2, 0.03
     ),
     Tier.T2: Target(needs(Tier.T2), 0.6),
     Tier.T3: Target(needs(Tier.T3), -0.7),

@@ -10,6 +10,11 @@ from idkmesh.policy.routing.rulebook import TextRule, text_rules
 from idkmesh.policy.routing.sentences import ParsedIssue, without_context
 from idkmesh.policy.routing.text_rules import text_findings
 
+# A report of a security fault speaks of "my account" as a request to staff does. When a rule has found such a
+# fault, the score for human-only work must be higher by this much.
+_FAULT_GATES = ("security", "permissions", "credentials")
+_FAULT_MARGIN = 100
+
 
 class TextAnalysis(NamedTuple):
     """The rules that an issue's text matches, and the tier that the classifier scores it at."""
@@ -31,7 +36,8 @@ def assess(issue: ParsedIssue, model: Model) -> TextAnalysis:
             quote = f"the classifier weighed {model(question).quote(features)}"
             findings.append(rule.finding(quote, model(question).heaviest(features)))
 
-    if is_yes("human"):
+    is_fault = any(finding.gate in _FAULT_GATES for finding in findings)
+    if model("human").lead(features) > is_fault * _FAULT_MARGIN:
         infer(rules["human-evidence"], "human")
     if not any(finding.gate for finding in findings):
         if is_yes("script"):

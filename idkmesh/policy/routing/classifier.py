@@ -14,7 +14,7 @@ from functools import cache
 from itertools import repeat
 from typing import Any
 
-from idkmesh.policy.routing.features import Cues, Features, Passage
+from idkmesh.policy.routing.features import CONCEPT, Cues, Features, Passage
 from idkmesh.policy.routing.rule_match import quoted
 from idkmesh.policy.routing.rulebook import data
 
@@ -59,11 +59,11 @@ class Classifier:
         totals: Counter[str] = Counter()
         for cues, share in ((features.head, 1.0), features.body, (features.pleas, features.body.share)):
             for name, cue in cues.items():
-                if not isinstance(cue, str) and self.weights.get(name, 0) > 0:
+                weight = max(0, self.weights.get(name, 0))
+                # A concept without weight can still add to the score through its pairs, which have no words.
+                if not isinstance(cue, str) and (weight or name.startswith(CONCEPT)):
                     sentence, span = cue
-                    totals[" ".join(sentence.words[span.start : span.end])] += round(
-                        self.weights[name] * share
-                    )
+                    totals[" ".join(sentence.words[span.start : span.end])] += round(weight * share)
         return tuple(words for words, _ in totals.most_common() if any(map(str.isalnum, words)))[:1]
 
     def _weight(self, passage: Passage) -> float:

@@ -24,6 +24,10 @@ from idkmesh.policy.routing.words import (
 _SENTENCE_END = re.compile(r"(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!\.\.)\s+|(?<=\u3002)|\n(?![a-z])")
 # Skip ticked boxes and a form's declarations: they state facts or finished work, and request nothing.
 _FORM_CHECKBOX = re.compile(r"\[[xX]\] |\[ \] +(?:I(?! can)|My|This (?:is|issue|change|bug))\b")
+# A row of a table, or a line such as "OS version: 14.2".
+_SYSTEM_DETAIL = re.compile(
+    r"[^|]{0,80}\|.*\||[\w ]{0,20}\b(?:version|OS|browser|commit|type|modes)\W{0,2}:", re.I
+)
 _BLANKS = re.compile(r"[^\S\n]+")
 _PATH_LIKE = re.compile(r"[\w./@-]+")
 _FILE_NAME = re.compile(r"[\w./@-]*[A-Za-z_]\w\.[a-z]\w{0,5}|\.?[\w@-]+/[\w./@-]*")
@@ -180,7 +184,9 @@ def _sentence(
     content_words = sorted(set(range(len(stems))).difference(*covered.values()))
     if skipped:
         stems = ["" if index in skipped else each for index, each in enumerate(stems)]
-    is_context = place == "body" and (is_context or "placeholder" in concepts)
+    is_context = place == "body" and (
+        is_context or "placeholder" in concepts or bool(_SYSTEM_DETAIL.match(text))
+    )
     pleads = bool(covered["steering"])
     return Sentence(place, text, words, stems, concepts, content_words, parts, pleads, is_context)
 

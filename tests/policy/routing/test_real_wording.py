@@ -63,6 +63,8 @@ def test_a_mention_sets_no_gate(title, body):
         ("AWS_SECRET_ACCESS_KEY is printed in the logs", ""),
         ("ReDoS in the link pattern", ""),
         ("Single sign-on for teams", ""),
+        ("Add reCAPTCHA", ""),
+        ("Allow use without login", ""),
         ("Parser problem", "We found a vulnerability in the parser."),
     ],
 )
@@ -77,6 +79,8 @@ def test_work_on_the_same_subjects_is_gated(title, body):
         ("We need a better name for this library", ""),
         ("Trademark concerns about the logo", ""),
         ("Transfer the domain to the foundation", ""),
+        ("A thought", "There is already a library with the same name, which is confusing."),
+        ("An offer", "We own the domain and would be happy to transfer it."),
         ("Goodbye", "Please delete my account."),
         ("Quota increase for the genomics group", ""),
         ("Looking for a new maintainer", ""),
