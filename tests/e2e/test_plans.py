@@ -262,6 +262,17 @@ def test_stop_reaches_every_step_and_retry_goes_on(mesh):
 
 
 @long
+def test_stop_reaches_the_plans_test_writer(mesh):
+    mesh.policy(SCRIPTS)
+    mesh.configure(mesh.agent("await_cue never"), mesh.agent("await_cue never", "writer", duties=["tests"]))
+    name = run_plan(mesh, "--detach", task="Fix the missing parts", a="", b="a")["id"]
+    eventually(lambda: len(mesh.agents()) == 2)
+    mesh.cli("stop", name)
+    eventually(lambda: mesh.agents() == [])
+    assert "was stopped" in mesh.get(name).writer_outcome.detail
+
+
+@long
 def test_the_whole_must_pass_the_tasks_acceptance_tests_which_no_step_sees(mesh):
     mesh.policy(SCRIPTS)
     writer = "mkdir tests; echo '[ -e a.step ] && [ -e b.step ]' > tests/test_hidden.sh"

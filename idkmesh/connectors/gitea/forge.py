@@ -65,8 +65,6 @@ class GiteaForge(RestForge):
                 missing.append(f"the scope {scope}, in a repository that is not archived")
         if not await unless((403,), self.server.raw("GET", "user")):
             missing.append("the scope read:user")
-        if missing:
-            self.forget_credentials()  # The next try then reads the secret again.
         return missing
 
     async def _may_post(self, path: str) -> bool:
@@ -129,13 +127,15 @@ class GiteaForge(RestForge):
         return [self._item(each) for each in listed if each.head.sha]
 
     async def pull_from(self, repository: str, branch: str) -> Pull | None:
-        """Gitea cannot filter by the head branch, so this searches the pull requests that we opened."""
-        async for page in self.api.pages(
-            replies.Pull, "pulls", state="all", poster=await self.tracker.own_login()
-        ):
-            for each in (self._item(each) for each in page if each.head.name == branch):
-                if each.head_repository == repository.lower():
-                    return each
+        """Gitea cannot filter by the head branch, so this searches the open pull requests, and then our closed ones.
+
+        An open one may be by another account, if the connection's token has changed.
+        """
+        for query in ({"state": "open"}, {"state": "closed", "poster": await self.tracker.own_login()}):
+            async for page in self.api.pages(replies.Pull, "pulls", **query):
+                for each in (self._item(each) for each in page if each.head.name == branch):
+                    if each.head_repository == repository.lower():
+                        return each
         return None
 
     async def create_pull(

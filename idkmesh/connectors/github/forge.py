@@ -84,9 +84,7 @@ class GitHubForge(LocatedForge):
         )
 
     async def missing_permissions(self, purposes: tuple[Purpose, ...]) -> list[str]:
-        if missing := await permissions.missing_permissions(self._api, purposes):
-            self.forget_credentials()  # The next try then gets a token that has any newly granted permission.
-        return missing
+        return await permissions.missing_permissions(self._api, purposes)
 
     def upload_url(self, address: str) -> str | None:
         return address if uploads.is_upload(address, self.driver.web_url) else None

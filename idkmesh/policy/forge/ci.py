@@ -45,7 +45,11 @@ _CODE_FAULT = re.compile(
     r"\w\.[a-z]{1,5}(?::\d+|\(\d+,\d+\)|::\w|\", line \d+)|AssertionError|^--- FAIL|^FAIL(?:ED)?\s|[Ww]ould reformat"
 )
 # A stack trace through the code of the runner or of an action says nothing about the project's code.
-_NOT_THE_PROJECT = re.compile(r"/_actions/|/_temp/|node:internal|\.\w+/workflows/|https?://")
+# Neither does a host's name with a port, which looks like a file's name with a line.
+_NOT_THE_PROJECT = re.compile(
+    r"/_actions/|/_temp/|node:internal|\.\w+/workflows/|https?://|\.(?:com|org|net|io|dev|local):\d"
+)
+_LAST_LINES = 3
 
 
 def newly_failed(head: Sequence[CiResult], base: Sequence[CiResult] = ()) -> list[CiResult]:
@@ -97,22 +101,24 @@ def why_code_cannot_fix(failure: CiResult, details: CiDetails, base: Sequence[Ci
     on pull requests, needs a sign that it is about the code: its output, or else its name.
     """
     said = [*failure.summary[:4000].split("\n"), *(each.message[:2000] for each in details.annotations)]
-    lines = [*said, *_failing_lines(details.log)]
-    is_about_a_file = any(
-        each.path and not _NOT_THE_PROJECT.search(each.path) for each in details.annotations
-    )
-    if is_about_a_file or any(
-        _CODE_FAULT.search(line) and not _NOT_THE_PROJECT.search(line) for line in lines
-    ):
+    lines = [*said, *(log := _failing_lines(details.log))]
+    if any(each.path and not _NOT_THE_PROJECT.search(each.path) for each in details.annotations):
         return None
     # Some forges end the name with the event, as in "CI / test (pull_request)".
     name = re.sub(r"\((?:pull_request\w*|push)\)$", "", failure.name[:300])
     words = " ".join(re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     has_passed = any(each.name == failure.name and each.state == "success" for each in base)
-    if any(map(_ENVIRONMENT.search, (*said, *lines[-30:]))):
+    # A file and line can also come from a warning, from the runner's own code, or from a script that checks a title.
+    # So the reason with which the job ended, and a name that is only about the pull request, take precedence.
+    names_code = any(_CODE_FAULT.search(line) and not _NOT_THE_PROJECT.search(line) for line in lines)
+    if any(map(_ENVIRONMENT.search, (*said, *log[-(_LAST_LINES if names_code else 30) :]))):
         return "the CI service or its settings are at fault"
-    if _ABOUT_PULL_REQUEST.search(words):
+    other_words, is_about_pull_request = _ABOUT_PULL_REQUEST.subn("", words)
+    is_also_about_code = names_code and {*_ABOUT_CODE.findall(other_words)} - {"ci", "pipeline"}
+    if is_about_pull_request and not is_also_about_code:
         return "the check is about the pull request or its author, and not about the code"
+    if names_code:
+        return None
     if _DEPLOYMENT.search(words):
         return "the check is a deployment, and its output names no fault in the code"
     if not has_passed and not _ABOUT_CODE.search(words):

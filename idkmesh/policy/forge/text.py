@@ -11,13 +11,16 @@ from idkmesh.domain.hosted import Hosted, Terms
 
 _JOINER = "\u2060"
 _KEYWORD = r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"
-_GAP = r"[\s:*_\[(<]{0,20}"
-_REFERENCE = r"(?:(?:[\w./-]{1,300})?[#!]|GH-|https?://\S{1,300}/(?:issues|pulls?|work_items)/)\d"
+_GAP = r"[\s:*_\[(<]*+"
+_REFERENCE = (
+    r"(?:(?:[\w./-]{1,300})?[#!]|G[HL]-|(?<=\[)(?:issue|work_item):(?:[\w./-]{1,300}/)?"
+    r"|https?://\S{1,300}/(?:issues|issues/incident|pulls?|work_items)/)\d"
+)
 # Gitea also reopens issues. GitLab has more keywords, and allows the word "issue" before the number.
 _CLOSING = re.compile(rf"(?:{_KEYWORD}|\breopen(?:s|ed)?)(?={_GAP}{_REFERENCE})", re.I)
 _CLOSING_ANYWHERE = re.compile(
     rf"({_KEYWORD}|\b(?:closing|fixing|resolving|(?:implement|reopen)(?:s|ed|ing)?))"
-    rf"(:? {{1,20}}issues?)?(?={_GAP}{_REFERENCE})",
+    rf"(:? ++issues?)?(?={_GAP}{_REFERENCE})",
     re.I,
 )
 _QUICK_ACTION = re.compile(r"^/(?=\w)", re.M)

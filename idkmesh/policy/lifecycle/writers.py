@@ -170,8 +170,9 @@ def create(parent: Journal) -> Journal:
 
 
 def needs_tests(d: Delegation) -> bool:
-    """Whether this parent may still verify a candidate with the writer's tests."""
-    return d.is_open and not d.cancelling and d.can_use_a_writer
+    """Whether this parent may still verify a candidate with the writer's tests. Stopping a plan stops its writer."""
+    is_stopped_plan = d.plan_progress and d.reason == FailureCode.STOPPED
+    return d.is_open and not d.cancelling and not is_stopped_plan and d.can_use_a_writer
 
 
 def has_waited_too_long(d: Delegation, now: datetime) -> bool:

@@ -110,12 +110,11 @@ async def _require_free(named: NamedIssue, *, again: bool) -> None:
     sync, issue, text = named.sync, named.thread.issue, None
     if not issue.is_open:
         raise Refused(f"{sync.forge.name}#{issue.number} is closed. Reopen it first.", FailureCode.CONFLICT)
-    if not again:
-        # Go on if the forge refuses this query. Its result only serves a check for duplicate work, which is
-        # optional when a person chose the issue.
-        with suppress(Rejected):
-            text = await sync.issue_text(issue)
-    require_unclaimed(sync, named.thread, text)
+    # Go on if the forge refuses this query. Its result only serves a check for duplicate work, which is optional when
+    # a person chose the issue. Ask even with `again`, because a driver refuses a confidential issue here.
+    with suppress(Rejected):
+        text = await sync.issue_text(issue)
+    require_unclaimed(sync, named.thread, None if again else text)
 
 
 async def _with_images(named: NamedIssue) -> NamedIssue:

@@ -75,6 +75,7 @@ class RepoSync:
     """What this pass could not finish. The next pass tries it again."""
     newest: str = ""
     """The latest `updated_at` in `recent`."""
+    _has_asked_login_again: bool = False
     _recent: dict[int, Issue] | None = None
     _heads: dict[int, str] | None = None
     _pinned: PinnedSource | None = None
@@ -164,6 +165,11 @@ class RepoSync:
         for comment in filter(is_status, comments):
             if not status and await self._is_ours_by_content(issue, comment):
                 status, marker = status_among([comment], comment.user)
+        if not status and any(map(is_status, comments)) and not self._has_asked_login_again:
+            # Our account may have been renamed since its login was cached. Old comments then show the new login.
+            self._has_asked_login_again = True
+            self.forge.forget_credentials()
+            return await self.thread(issue)
         self._shown[issue.number] = marker.delegation
         return Thread(issue, comments, status, marker)
 

@@ -65,6 +65,17 @@ def test_a_title_closes_nothing_on_gitlab(words):
     assert closing_nothing(reworded, GITLAB) == reworded
 
 
+@pytest.mark.parametrize(
+    "reference",
+    ["GL-1", "[issue:1]", "[work_item:a/b/1]", "http://lab/a/b/-/issues/incident/1", " " * 500 + "#1"],
+    ids=range(5),
+)
+def test_no_form_of_reference_and_no_padding_closes_an_issue(reference):
+    assert closing_nothing(f"Closes {reference}", GITLAB) == f"Closes the issue {reference}"
+    assert closing_nothing(f"Closes {reference}") == f"Closes issue {reference}"
+    assert "Closes " not in block(f"Closes {reference}", 1000)
+
+
 def test_a_title_closes_and_reopens_nothing_on_gitea():
     assert closing_nothing("Reopens #1, closes !2") == "Reopens issue #1, closes issue !2"
 

@@ -203,6 +203,14 @@ async def test_permissions_are_proven_without_a_write(hub, app, forge, scopes, l
     assert not any(call.is_write for call in hub.requests)
 
 
+async def test_a_token_that_lacks_a_permission_can_be_replaced_without_a_restart(hub, app, forge):
+    app.roles |= {hub.login: 10, "developer": 30}
+    assert await permission_faults(forge, ("report",))
+    hub.tokens["glpat-another"] = "developer"
+    hub.token_file.write_text("glpat-another")
+    assert await permission_faults(forge, ("report",)) == []
+
+
 async def test_an_archived_project_takes_no_work(app, forge):
     app.archived = True
     assert "archived" in "".join(await forge.missing_permissions(("report",)))

@@ -4,6 +4,8 @@ import base64
 
 import pytest
 
+from idkmesh.domain.errors import Refused
+from idkmesh.service.forge import issues
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.sync import RepoSync
 from tests.support.forge_conformance import Maintainer
@@ -52,6 +54,25 @@ async def test_a_label_that_leaves_the_issue_unchanged_is_noticed_and_judged(sit
     await poll()
     assert issue.updated_at == before
     assert ["does not have the role" in each.body for each in issue.comments] == [True]
+
+
+async def test_running_again_does_not_publish_a_confidential_issue(site, mesh):
+    mesh.configure(site.connection(), mesh.agent(FIX))
+    site.repo.open_issue(TASK, confidential=True)
+    named = await issues.one(mesh.installation, mesh.folder, f"{site.name}#1")
+    with pytest.raises(Refused, match="confidential"):
+        await issues.delegate(named, key=None, again=True)
+
+
+async def test_a_renamed_account_keeps_its_preview(hub, site, mesh):
+    mesh.configure(site.connection(repositories=[site.name]), mesh.agent(FIX))
+    issue = site.repo.open_issue(TASK)
+    for login in (hub.login, "renamed-bot"):
+        hub.tokens[hub.token], site.repo.roles[login] = login, 30
+        for comment in issue.comments:
+            comment.user = login
+        await intake_once(sync := RepoSync.of(mesh.installation, "gitlab", site.name), [1])
+        assert (sync.faults, len(issue.comments)) == ([], 1)
 
 
 @pytest.mark.long
