@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import datetime
 
 from temporalio import activity
 
@@ -141,7 +142,10 @@ class AdmitActivities(ControlActivities):
                 obstacle_to_run,
             )  # Forge clients are slow to load.
 
-            if why := await obstacle_to_run(registry, hosted, is_question=d.request.work.is_question):
+            why = await obstacle_to_run(registry, hosted, is_question=d.request.work.is_question)
+            if isinstance(why, datetime):
+                return self.next_step(await self.read()).model_copy(update={"not_before": why})
+            if why:
                 blocked = Blocked(
                     reason=BlockReason.FORGE_PERMISSION_MISSING, detail=f"No agent was started. {why}"
                 )

@@ -97,6 +97,14 @@ def test_a_read_only_token_pays_nothing_and_retry_goes_on_once_it_may_write(scen
 
 
 @pytest.mark.long
+def test_an_outage_at_admission_does_not_stand_in_for_the_proof(scenario):
+    scenario.hub.fail("POST .*/pulls$", 502)
+    scenario.hub.denied = {"contents"}
+    assert scenario.says(scenario.labelled(), "forge_permission_missing").runs == []
+    assert 502 in [call.status for call in scenario.hub.requests]
+
+
+@pytest.mark.long
 def test_a_push_that_needs_the_workflows_permission_is_moved_to_the_new_base(scenario):
     repo = scenario.repo
     scenario.hub.denied = {"workflows"}
