@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Literal
 
 from idkmesh.domain.codes import Action, Role
@@ -38,6 +39,7 @@ ROLES_OF: Mapping[RepositoryPermission, tuple[Role, ...]] = {
 }
 
 _REVIEW_ACTIONS = {"approved": Action.APPROVE, "changes_requested": Action.REVISE}
+_LABELLED_TOGETHER = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -121,9 +123,12 @@ def require_seen_unchanged(trigger: Trigger, unchanged_since: str, events: Seque
     """Refuse a dispatch if the issue may have been edited after the trigger, on a forge that reports no edit times.
 
     On such a forge, any later update of the issue may be an edit. The text is accepted if idkmesh had seen it
-    by the time of the trigger, or by the time of another label that the same person applied.
+    by the time of the trigger, or by the time of another label that the same person applied just after it. A later
+    label does not count, because its update would hide an edit in between.
     """
-    own_labels = {e.created_at for e in events if e.kind == "labeled" and e.actor == trigger.by}
+    latest = datetime.fromisoformat(trigger.at) + _LABELLED_TOGETHER
+    applied = (e.created_at for e in events if e.kind == "labeled" and e.actor == trigger.by)
+    own_labels = {at for at in applied if datetime.fromisoformat(at) <= latest}
     is_renamed = any(e.kind == "renamed" and e.created_at >= trigger.at for e in events)
     if is_renamed or (unchanged_since > trigger.at and unchanged_since not in own_labels):
         raise Refused("the issue changed after that, and may have been edited")

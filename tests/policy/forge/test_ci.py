@@ -42,7 +42,7 @@ def actions_log(*failing):
         ("gate (ubuntu-latest)", "other", "", "no result on the base"),
         ("test", "success", "##[error]The runner has received a shutdown signal.", "CI service"),
         ("test", "success", "##[error]Input required and not supplied: token", "CI service"),
-        ("test", "success", "ERROR: Job failed (system failure): no image (docker.go:650:120s)", "CI service"),
+        ("test", "success", "Job failed (system failure): no image (docker.go:650:120s)", "CI service"),
         ("test", "success", "a.py:3: DeprecationWarning\nwrite: no space left on device", "CI service"),
         ("CI / PR title", None, 'File "scripts/title.py", line 9, in main', "about the pull request"),
         ("Lint PR", None, "at main (scripts/title.js:9:3)", "about the pull request"),

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from idkmesh.domain.errors import Refused
-from idkmesh.domain.forge_items import CiResult, Comment, IssueText, PullReview
+from idkmesh.domain.forge_items import CiResult, Comment, IssueEvent, IssueText, PullReview
 from idkmesh.domain.hosted import Hosted
 from idkmesh.domain.states import State
 from idkmesh.policy.forge import triggers
@@ -113,3 +113,10 @@ def test_a_remark_from_the_dispatchs_own_second_enters_the_task_only_if_the_disp
     triggers.require_unchanged(label, text, triggers.remarks_among([own], label))
     with pytest.raises(Refused, match="same second"):
         triggers.require_unchanged(label, text, triggers.remarks_among([later], label))
+
+
+@pytest.mark.parametrize(("at", "counts"), [(AFTER, True), ("2027-01-01T00:05:00Z", False)])
+def test_without_edit_times_a_much_later_label_does_not_vouch_for_the_text(at, counts):
+    other_label = IssueEvent(id=10, kind="labeled", actor="octo", created_at=at, label="bug")
+    with refused_unless(counts):
+        triggers.require_seen_unchanged(triggers.Trigger("gitea", "label", 9, "octo", AT), at, [other_label])
