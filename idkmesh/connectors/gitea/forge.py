@@ -90,7 +90,11 @@ class GiteaForge(RestForge):
         allowed = (f"{self.driver.web_url}/", f"{self.driver.api_url}/", "https://")
         token = {"Authorization": f"Bearer {await self.session.token()}"}
         return await download(
-            url, lambda to: to.startswith(allowed), limit, credentials=token, keep_end=keep_end
+            url,
+            lambda to: to.startswith(allowed) and "/user/login" not in to,
+            limit,
+            credentials=token,
+            keep_end=keep_end,
         )
 
     def pull_ref(self, number: int) -> str:
@@ -194,18 +198,19 @@ class GiteaForge(RestForge):
         return await self.statuses(commit)
 
     async def ci_details(self, failure: CiResult) -> CiDetails:
-        """The log of a job of Gitea Actions. Its status links to the job's page, whose address lacks the job's id."""
+        """The log of a job of Gitea Actions, unless it has expired or the token may not read it."""
         commit, _, page = failure.job.partition("/")
-        with suppress(
-            Rejected, NotDownloaded
-        ):  # Gitea before 1.25 cannot list jobs, and old logs are deleted.
-            runs = (
-                await self.api.get(replies.Runs, "actions/runs", head_sha=commit, limit=50) if page else None
-            )
-            for run in (runs and runs.workflow_runs) or ():
-                for job in (await self.api.get(replies.Jobs, f"actions/runs/{run.id}/jobs")).jobs or ():
-                    if job.html_url.endswith(page):
-                        url = f"{await self._repository_url()}/actions/jobs/{job.id}/logs"
-                        log = await self._download(url, MAX_LOG_BYTES, keep_end=True)
-                        return CiDetails(log=log.decode(errors="replace"))
+        with suppress(Rejected, NotDownloaded):
+            if page:
+                log = await self._download(await self._log_url(commit, page), MAX_LOG_BYTES, keep_end=True)
+                return CiDetails(log=log.decode(errors="replace"))
         return CiDetails()
+
+    async def _log_url(self, commit: str, page: str) -> str:
+        """The API needs the job's id, and lists runs only for an owner. The website has a public repository's logs."""
+        runs = await unless((403, 404), self.api.get(replies.Runs, "actions/runs", head_sha=commit, limit=50))
+        for run in (runs and runs.workflow_runs) or ():
+            for job in (await self.api.get(replies.Jobs, f"actions/runs/{run.id}/jobs")).jobs or ():
+                if job.html_url.endswith(page):
+                    return f"{await self._repository_url()}/actions/jobs/{job.id}/logs"
+        return f"{self.driver.web_url}/{self.present_name(self.name)}/{page}/logs"

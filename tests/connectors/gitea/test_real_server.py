@@ -8,7 +8,7 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.service.forge.intake import intake_once
 from idkmesh.service.forge.sync import RepoSync
 from idkmesh.store.home import Home
-from tests.support.forge_conformance import STRANGER, Maintainer, until
+from tests.support.forge_conformance import MAINTAINER, STRANGER, Maintainer, until
 from tests.support.gitea import BOT, GiteaSite
 from tests.support.mesh import FIX, TASK, eventually
 from tests.support.repos import git, make_repo
@@ -129,9 +129,10 @@ async def test_an_image_of_a_private_issue_is_downloaded(gitea, tmp_path):
     assert (await forge.author()).email == f"{BOT}@example.invalid"
 
 
-async def test_a_failed_job_of_gitea_actions_has_its_log(gitea, site, tmp_path):
+@pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
+async def test_a_failed_job_of_gitea_actions_has_its_log(gitea, tmp_path, private):
     """The test takes the place of a runner, through the protocol that runners use."""
-    runner = {}
+    site, runner = GiteaSite(gitea, tmp_path, private=private), {}
 
     def call(method, **content):
         url = f"{gitea.url}/api/actions/runner.v1.RunnerService/{method}"
@@ -151,4 +152,25 @@ async def test_a_failed_job_of_gitea_actions_has_its_log(gitea, site, tmp_path):
         lambda: forge.ci_results(commit), lambda found: found and found[0].state == "failure"
     )
     assert failure.name == "CI / test"
+    if private:
+        assert (await forge.ci_details(failure)).log == ""
+        (owners := tmp_path / "owners-token").write_text(gitea.tokens[MAINTAINER])
+        forge = forge_of(site, tmp_path, secret=f"file:{owners}")
     assert "calc.py:3: AssertionError" in (await forge.ci_details(failure)).log
+
+
+def test_a_pull_request_from_a_fork_is_opened_revised_and_closed(site, shared_mesh):
+    site.call("POST", "forks", by=BOT, name=site.name.partition("/")[2])
+    connection = site.connection(repositories=[site.name], poll=0.5, fork=BOT)
+    shared_mesh.configure(connection, shared_mesh.agent(f'{FIX}; case "$TASK" in *More*) touch more;; esac'))
+    person, number = Maintainer(site, shared_mesh), site.open_issue(TASK)
+    site.label(number, "idkmesh")
+    pull = person.approves(number, runs=1)
+    assert pull.head_repository.startswith(f"{BOT}/")
+    site.next_second()
+    site.comment_on_pull(pull.number, "/idkmesh revise More.")
+    assert person.approves(number, runs=2).number == pull.number
+    site.comment(number, "/idkmesh cancel")
+    eventually(lambda: site.call("GET", f"pulls/{pull.number}")["state"] == "closed")
+    assert [each["name"] for each in site.call("GET", "branches")] == ["main"]
+    shared_mesh.configure()

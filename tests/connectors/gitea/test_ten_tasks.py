@@ -27,9 +27,11 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
 # Each commit needs those before it in its own series. The two series run side by side.
 SERIES = (
-    ("330f147", "c9c942f", "595e7af", "2181fad", "083ee5f"),
+    ("c9c942f", "595e7af", "2181fad", "083ee5f", "73d1602"),
     ("57d2e48", "98ec79f", "18e5930", "af5e688", "51921a4"),
 )
+# The first task includes its parent commit, whose tests fail without it.
+BASE = "c9c942f~2"
 BY_CLAUDE = {"c9c942f", "2181fad", "98ec79f", "af5e688"}
 REVIEWED, FAILS_CI, PUSHED_TO, KILLED_IN = "c9c942f", "57d2e48", "98ec79f", "595e7af"
 POLICY = """
@@ -45,7 +47,8 @@ FEEDBACK = {"Note this in the changelog": "CHANGELOG.rst", "undocumented change"
 
 def script_for(clone, commit):
     """A shell script that applies the commit, unless an earlier run did."""
-    patch = base64.b64encode(f"{git(clone, 'show', '--format=', commit)}\n".encode()).decode()
+    parent = BASE if commit == SERIES[0][0] else f"{commit}^"
+    patch = base64.b64encode(subprocess.check_output(["git", "diff", parent, commit], cwd=clone)).decode()
     apply = f"echo {patch} | base64 -d | git apply -C1"
     return f"{apply} -R --check 2>/dev/null || {apply}"
 
@@ -54,7 +57,7 @@ def test_ten_real_tasks_go_from_label_to_merged(gitea, mesh):
     clone, known = mesh.folder / "cachetools", os.environ.get("IDKMESH_CLONES")
     origin = Path(known, "cachetools") if known else "https://github.com/tkem/cachetools"
     subprocess.run(["git", "clone", "-q", origin, clone], check=True)
-    git(clone, "checkout", "-q", f"{SERIES[0][0]}^")
+    git(clone, "checkout", "-q", BASE)
     commit_files(clone, {"idkmesh.toml": POLICY})
     site, scripts = GiteaSite(gitea, mesh.folder, origin=clone), {}
     for commit in (*SERIES[0], *SERIES[1]):
