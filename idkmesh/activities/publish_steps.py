@@ -119,6 +119,8 @@ class _Publisher:
         elif tried and (found := await self._forge.pull_from(self._forge.push_repository, tried.branch)):
             # An earlier attempt opened this pull request. The poller will notice any later push to it, or its closing.
             pull = found.reference().model_copy(update={"head_sha": tried.head})
+            if self._forge.driver.fork and tried.candidate == commit:
+                await self._set_status(await self._record_intent(tried.branch, tried.head))
             commit, verdict = tried.candidate, verdict if tried.candidate == commit else None
         else:
             pull = await self._open()
@@ -178,7 +180,6 @@ class _Publisher:
             raise Refused(
                 f"somebody has pushed to {branch}, and their commits are kept.", FailureCode.CONFLICT
             )
-        await self._set_status(head)
         return head
 
     def _reworded(self, message: str) -> str:
@@ -207,6 +208,8 @@ class _Publisher:
         elif tried and tried.candidate != self.commit:
             branch = f"idkmesh/{self._run.id}"  # The first branch may hold an earlier candidate.
         head = await self._push(self._run.source.base, forge.push_repository, branch)
+        if not forge.driver.fork:
+            await self._set_status(head)
         await self._require_still_due()
         made = await forge.create_pull(
             forge.push_repository,
@@ -216,6 +219,9 @@ class _Publisher:
             body=forge_report.pull_section(d, head),
             draft=d.state is not State.APPROVED,
         )
+        if forge.driver.fork:
+            # Gitea takes a status for a fork's commit only once a pull request has that commit.
+            await self._set_status(head)
         return made.reference().model_copy(update={"head_sha": head})
 
     async def _update(self, known: Publication) -> PullRequest:
@@ -228,6 +234,7 @@ class _Publisher:
             await clone.fetch_pull(pull.number, pull.head_sha)
             await clone.copy(pull.head_sha, self._run.source.base, self._mirror)
         head = await self._push(pull.head_sha, pull.head_repository, pull.branch)
+        await self._set_status(head)
         return pull.model_copy(update={"head_sha": head})
 
     async def _delete_starting_branches(self) -> None:

@@ -190,7 +190,8 @@ class GiteaForge(RestForge):
 
     async def statuses(self, commit: str) -> list[CiResult]:
         # `highestindex` is the only order that is stable for statuses of the same second.
-        listed = await self.api.get_all(replies.Status, f"commits/{commit}/statuses", sort="highestindex")
+        request = self.api.get_all(replies.Status, f"commits/{commit}/statuses", sort="highestindex")
+        listed = await unless((404,), request) or []  # A fork's commit arrives a moment after its push.
         latest = {each.context: each for each in sorted(listed, key=lambda status: status.id)}
         return [each.item(commit) for each in latest.values()]
 

@@ -42,8 +42,8 @@ _KINDS: Mapping[str, _Kind] = {
         (),  # Other forges' repositories often have a .github folder too.
         "github.com",
         "/api/v3",
-        "Create a fine-grained token for this repository, with write access to Contents, Issues, Pull requests, "
-        "Commit statuses and Workflows, and read access to Actions.",
+        "Create a fine-grained token for this repository, with write access to Contents, Issues, Pull requests "
+        "and Commit statuses, and read access to Actions. Write access to Workflows is optional.",
     ),
     "gitlab": _Kind(
         "GitLab",

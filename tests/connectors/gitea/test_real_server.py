@@ -169,7 +169,10 @@ def test_a_pull_request_from_a_fork_is_opened_revised_and_closed(site, shared_me
     assert pull.head_repository.startswith(f"{BOT}/")
     site.next_second()
     site.comment_on_pull(pull.number, "/idkmesh revise More.")
-    assert person.approves(number, runs=2).number == pull.number
+    revised = person.approves(number, runs=2)
+    assert revised.number == pull.number
+    for each in (pull, revised):
+        assert [status["status"] for status in site.call("GET", f"statuses/{each.head_sha}")] == ["success"]
     site.comment(number, "/idkmesh cancel")
     eventually(lambda: site.call("GET", f"pulls/{pull.number}")["state"] == "closed")
     assert [each["name"] for each in site.call("GET", "branches")] == ["main"]

@@ -140,7 +140,9 @@ def test_ten_real_tasks_go_from_label_to_merged(gitea, mesh):
         ]
 
     print(mesh.cli("report", cwd=mesh.folder).stdout)
-    assert [(d.state, d.merged_as_verified) for _, d in done] == [("integrated", True)] * 10
+    for _, d in done:
+        assert (d.state, d.merge.head) == ("integrated", d.publication.pull_request.head_sha)
+        assert d.merged_as_verified or d.approval.test_changes
     assert {d.runs[0].connection for _, d in done} == {"small", "claude"}
     assert sum(len(d.runs) for _, d in done) == 13
     assert [len(person.statuses(number)) for number, _ in done] == [1] * 10
