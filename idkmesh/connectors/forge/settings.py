@@ -34,6 +34,8 @@ class ForgeSettings(Driver):
     """The query parameter that sets the length of a list's pages, and the largest value that the forge allows."""
     update_lag_seconds: ClassVar[int] = 0
     """For this long after an issue's `updated_at`, a new label or comment may leave that time unchanged."""
+    renames_labels_in_history: ClassVar[bool] = False
+    """Whether an issue's history shows each label under its present name, and not the name that was applied."""
 
     secret: SecretReference
     base_url: BaseUrl

@@ -23,6 +23,7 @@ class GiteaDriver(ForgeDriver):
     """A connection to a Gitea or Forgejo server. `base_url` is the address of its website."""
 
     title = "Gitea"
+    renames_labels_in_history = True
     name_pattern = f"{PATH_PART}/{PATH_PART}"
     page_size = ("limit", 50)
 

@@ -26,6 +26,7 @@ class GitLabDriver(ForgeDriver):
     """A connection to GitLab.com or to a self-managed GitLab."""
 
     title = "GitLab"
+    renames_labels_in_history = True
     name_pattern = NESTED_REPOSITORY
     update_lag_seconds = 60
 

@@ -40,6 +40,7 @@ ROLES_OF: Mapping[RepositoryPermission, tuple[Role, ...]] = {
 
 _REVIEW_ACTIONS = {"approved": Action.APPROVE, "changes_requested": Action.REVISE}
 _LABELLED_TOGETHER = timedelta(seconds=10)
+_LONGEST_LAG = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,16 @@ def require_seen_unchanged(trigger: Trigger, unchanged_since: str, events: Seque
     is_renamed = any(e.kind == "renamed" and e.created_at >= trigger.at for e in events)
     if is_renamed or (unchanged_since > trigger.at and unchanged_since not in own_labels):
         raise Refused("the issue changed after that, and may have been edited")
+
+
+def require_not_renamed(trigger: Trigger, polled_until: str) -> None:
+    """Refuse a label that an earlier poll would have found, had the label had the same name then.
+
+    A person who may only triage can rename a label, and so turn a dispatcher's earlier labels into dispatches.
+    """
+    age = datetime.fromisoformat(polled_until) - datetime.fromisoformat(trigger.at)
+    if trigger.kind == "label" and age > _LONGEST_LAG:
+        raise Refused("the label is old, and may have had another name when it was applied; apply it again")
 
 
 def work_of(

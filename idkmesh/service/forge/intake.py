@@ -130,6 +130,10 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
         raise Refused(why)
     if earlier := sync.delegation(thread.issue.number):
         await _require_ended_before(sync, earlier, trigger)
+    cursor = sync.cursor
+    was_polled = cursor.label == sync.driver.label and thread.issue.number not in cursor.unfinished
+    if sync.driver.renames_labels_in_history and was_polled and cursor.reached:
+        triggers.require_not_renamed(trigger, cursor.reached)
     connection, pinned = trigger.command().options.get("--connection"), await sync.pinned_source()
     if why := denial(forge_user(actor), (Role.DISPATCHER,), pinned.policy):
         raise Refused(f"{why}; see [roles] in idkmesh.toml")

@@ -56,6 +56,19 @@ async def test_a_label_that_leaves_the_issue_unchanged_is_noticed_and_judged(sit
     assert ["does not have the role" in each.body for each in issue.comments] == [True]
 
 
+async def test_renaming_a_label_does_not_dispatch_in_the_name_of_whoever_applied_it(hub, site, mesh):
+    mesh.configure(site.connection(repositories=[site.name], preview=False), mesh.agent(FIX))
+    (issue := site.repo.open_issue(TASK)).label("bug")
+    hub.pass_time(600)
+    site.open_issue("A later one")
+    await intake_once(RepoSync.of(mesh.installation, "gitlab", site.name))
+    site.repo.ensure_label("idkmesh")
+    issue.labels[0] = issue.label_events[0]["name"] = "idkmesh"
+    issue.comment("Any comment makes the next poll read the issue.", by="stranger")
+    await intake_once(RepoSync.of(mesh.installation, "gitlab", site.name))
+    assert "may have had another name" in issue.comments[-1].body
+
+
 async def test_running_again_does_not_publish_a_confidential_issue(site, mesh):
     mesh.configure(site.connection(), mesh.agent(FIX))
     site.repo.open_issue(TASK, confidential=True)
