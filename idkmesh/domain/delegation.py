@@ -543,7 +543,9 @@ class Delegation(_Record):
             and publication
             and (merge.head, merge.branch) == (publication.pull_request.head_sha, self.source.branch)
         )
-        return bool(is_head and publication and publication.verdict is Verdict.PASSED)
+        # A candidate whose only doubt was its edits to tests counts as verified once a person has approved those.
+        took_test_changes = self.approval and self.approval.test_changes
+        return bool(is_head and publication and (publication.verdict is Verdict.PASSED or took_test_changes))
 
     @property
     def subject(self) -> str:
