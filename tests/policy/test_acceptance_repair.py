@@ -14,6 +14,7 @@ from idkmesh.domain.codes import Action, FailureCode, Verdict
 from idkmesh.domain.delegation import WriterOutcome, WriterPlan
 from idkmesh.domain.events import AcceptanceWritten, WriterUpdated
 from idkmesh.domain.evidence import Names, Proof
+from idkmesh.domain.hosted import Merge, Publication, PullRequest
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle import results, steps
@@ -178,6 +179,11 @@ def test_test_changes_need_no_override_if_they_are_the_only_doubt(only_edits):
     process.decide(Action.APPROVE, test_changes=True)
     assert (d.state == "approved") is only_edits
     assert commit_status(d.runs[0], d.approval).state == ("success" if only_edits else "failure")
+    head = d.runs[0].candidate.commit
+    pull = PullRequest(repository="o/r", number=1, head_sha=head, url="", branch="b", head_repository=None)
+    d.publication = Publication(pull_request=pull, candidate=head, verdict=Verdict.INCONCLUSIVE)
+    d.merge = Merge.model_construct(by="someone", branch=d.source.branch, head=head, commit=head)
+    assert d.merged_as_verified is only_edits
 
 
 @pytest.mark.parametrize("path, is_shown", [("tests/test_hidden.py", True), ("calc.py", False)])
