@@ -17,9 +17,10 @@ from idkmesh.connectors.forge.lookup import forge_of
 from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.domain import events as e
 from idkmesh.domain.codes import BlockReason, FailureCode
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
 from idkmesh.domain.hosted import Publication, PullRequest, Push
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import State
 from idkmesh.execution.bundles import load_bundle
 from idkmesh.execution.git import Mirror, publishing

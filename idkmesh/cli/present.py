@@ -8,9 +8,10 @@ from rich.text import Text
 from idkmesh.cli.evidence import render_evidence
 from idkmesh.cli.plan_graph import render_plan
 from idkmesh.cli.terminal import console, one_line, print_json, say
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.progress import CheckProgress
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import State
 from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation.evidence import evidence_of

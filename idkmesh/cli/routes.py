@@ -11,7 +11,7 @@ from idkmesh.cli.terminal import console, escape_controls, one_line, print_json,
 from idkmesh.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    from idkmesh.domain.delegation import Request
+    from idkmesh.domain.request import Request
     from idkmesh.domain.work import WorkUnit
     from idkmesh.service.delegations.preview import Preview
     from idkmesh.service.installation import Installation

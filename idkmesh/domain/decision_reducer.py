@@ -7,7 +7,8 @@ from idkmesh.domain import plan_reducer
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import Action
 from idkmesh.domain.conversation import SentMessage, message_number
-from idkmesh.domain.delegation import Approval, Delegation, Landing, RetryPlan, Run
+from idkmesh.domain.delegation import Approval, Delegation, Landing, RetryPlan
+from idkmesh.domain.run import Run
 from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import RUN_TRANSITIONS, RunState, State, transition
 

@@ -3,97 +3,24 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceTests
-from idkmesh.domain.candidate import Attestation, CandidateReference, ResultManifest
-from idkmesh.domain.codes import BlockReason, Duty, FailureCode, Tier, Verdict
-from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
-from idkmesh.domain.conversation import Conversation, SentMessage
-from idkmesh.domain.evidence import Baseline, VerificationResult
+from idkmesh.domain.acceptance import AcceptanceTests
+from idkmesh.domain.candidate import CandidateReference
+from idkmesh.domain.codes import BlockReason, Duty, Tier, Verdict
+from idkmesh.domain.connection import Admission, Reservation
+from idkmesh.domain.conversation import SentMessage
+from idkmesh.domain.evidence import Baseline
 from idkmesh.domain.hosted import Merge, Publication, Push
-from idkmesh.domain.jobs import Dispatch, Pause
 from idkmesh.domain.model import Model, canonical, digest_of
-from idkmesh.domain.observation import Overdue, Usage
-from idkmesh.domain.plans import MergedParts, Part, PlanProgress, PlanRequest, StepLink
+from idkmesh.domain.plans import MergedParts, PlanProgress
 from idkmesh.domain.project import ProjectPolicy
-from idkmesh.domain.review import Review
+from idkmesh.domain.request import Request
 from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.run import Record, ReviewOrder, Run
 from idkmesh.domain.signed import Signed, Start
-from idkmesh.domain.states import ENDED_STATES, LIVE_STATES, RunState, State
-from idkmesh.domain.work import Source, WorkUnit
-
-
-class Race(Model):
-    """One of several delegations that try the same task at once, and share its budget."""
-
-    id: str
-    size: int
-
-
-class Parent(Model):
-    """The delegation that a child delegation works for, with the connections and money that the child may use."""
-
-    id: str
-    connections: tuple[str, ...]
-    allowance_usd: float
-
-
-class Inherited(Model):
-    """What a step takes over from its whole, or a combination from its changes."""
-
-    opened_gates: tuple[str, ...] = ()
-    written_tests: AcceptanceTests | None = None
-    shown_cases: tuple[str, ...] = ()
-
-
-class Request(Model):
-    """What a user asked for: the task, the project's policy and the options of `run`."""
-
-    work: WorkUnit
-    policy: ProjectPolicy
-    connection: str | None = None
-    first_connection: str | None = Field(
-        default=None, description="The connection that a preview named. Only the first run must use it."
-    )
-    ignore_failing: bool = False
-    batch: str | None = None
-    race: Race | None = None
-    after: str | None = Field(
-        default=None, description="The delegation whose approved result this builds on."
-    )
-    acceptance: AcceptanceTests | None = Field(default=None, description="The person's own tests.")
-    through_mcp: bool = Field(default=False, description="Its cost counts against `mcp_usd_per_day`.")
-    duty: Duty = Duty.CHANGE
-    parent: Parent | None = None
-    plan: PlanRequest | None = None
-    step: StepLink | None = None
-    parts: tuple[Part, ...] = Field(default=(), description="The earlier steps, or the changes to combine.")
-    inherited: Inherited = Inherited()
-
-    @property
-    def works_for(self) -> str | None:
-        """The id of the delegation that this one is a test writer or a step of."""
-        return self.parent.id if self.parent else self.step.whole if self.step else None
-
-    @property
-    def shared_budget(self) -> str | None:
-        """The batch or plan whose budget this delegation shares with others."""
-        return self.batch or (self.step.whole if self.step else None)
-
-    @property
-    def group(self) -> str | None:
-        return self.race.id if self.race else self.batch
-
-    def identity(self) -> str:
-        """A digest for finding duplicates: equal for the same repository, base commit, task, policy and
-        options.
-        """
-        incidental = {
-            "work": {"source": {"repository", "branch", "author", "hosted", "uncommitted", "folder"}}
-        }
-        plain = self.model_copy(update={"work": self.work.normalized(), "first_connection": None})
-        return digest_of(canonical(plain.model_dump(mode="json", exclude_defaults=True, exclude=incidental)))
+from idkmesh.domain.states import ENDED_STATES, RunState, State
+from idkmesh.domain.work import Source
 
 
 class RetryPlan(Model):
@@ -130,15 +57,6 @@ class Landing(Model):
     branch: str | None = None
 
 
-class ReviewOrder(Model):
-    """A request for an independent review, with the money that is reserved for it."""
-
-    reviewer: str
-    allowance_usd: float
-    number: int = Field(default=0, description="Tells one delegation's review requests apart.")
-    is_charged: bool = Field(default=False, description="Whether the allowance already counts as spent.")
-
-
 class ResumePoint(Model):
     """The state that a delegation returns to when `retry` undoes a cancellation."""
 
@@ -148,121 +66,6 @@ class ResumePoint(Model):
     run: str | None = Field(
         default=None, description="The verified run that a cancelled revision goes back to."
     )
-
-
-class _Record(BaseModel):
-    """A mutable record. Only `reducer.apply` changes it."""
-
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
-class Run(_Record):
-    """One attempt by one connection, with its candidate and the candidate's verification."""
-
-    id: str
-    connection: str
-    state: RunState = RunState.DISPATCHED
-    tier: Tier
-    profile: ConnectionProfile
-    dispatch: Dispatch
-    token: int = 0
-    handle: str | None = None
-    overdue: Overdue | None = None
-    failure: FailureCode | None = None
-    failure_detail: str | None = None
-    question: str | None = None
-    summary: str | None = Field(default=None, description="The agent's closing words. Nothing checks them.")
-    pause: Pause | None = None
-    conversation: Conversation | None = None
-    why_afresh: str | None = Field(default=None, description="Why `dispatch.resumes` could not be loaded.")
-    made_way: bool = Field(default=False, description="Another run followed only to take a person's message.")
-    notes: tuple[str, ...] | None = Field(
-        default=None,
-        description="The notes that the run worked from. Set when a person goes back to any run.",
-    )
-    is_set_aside: bool = Field(
-        default=False, description="A person went back to work that this run is not in."
-    )
-    checkpoint: CandidateReference | None = None
-    candidate: CandidateReference | None = None
-    manifest: ResultManifest | None = None
-    reroute: RoutingDecision | None = None
-    verification: VerificationResult | None = None
-    verifier_outages: int = 0
-    told_failing: tuple[str, ...] | None = Field(
-        default=None, description="The failures that the agent was told of, if the base was not yet checked."
-    )
-    was_not_told: bool = Field(
-        default=False, description="Only failures of the base remain, and the agent was not told of them all."
-    )
-    review_order: ReviewOrder | None = None
-    review: Review | None = None
-    artifacts: tuple[Attestation, ...] = ()
-    usage: Usage = Usage()
-    usage_at_checkpoint: Usage = Usage()
-    review_cost_usd: float = 0
-    ended_at: datetime | None = None
-
-    @property
-    def cost_usd(self) -> float:
-        return self.usage.cost_usd + self.review_cost_usd
-
-    @property
-    def source(self) -> Source:
-        return self.dispatch.source
-
-    @property
-    def duty(self) -> Duty:
-        return self.dispatch.duty
-
-    @property
-    def resumed_run(self) -> str | None:
-        """The earlier run whose conversation this run continued."""
-        return self.dispatch.resumes.run if self.dispatch.resumes and not self.why_afresh else None
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether the agent is still running while it waits for a person.
-
-        False for an agent that exited in order to ask its question.
-        """
-        return self.state is RunState.WAITING_HUMAN and not self.ended_at
-
-    @property
-    def is_live(self) -> bool:
-        return self.state in LIVE_STATES or self.is_paused
-
-    @property
-    def was_refused_for_capacity(self) -> bool:
-        """Whether the provider refused the run because it was full, so that no work started."""
-        return self.failure is FailureCode.CAPACITY_UNAVAILABLE and not self.handle
-
-    @property
-    def doubts_only_test_edits(self) -> bool:
-        """Whether `approve --test-changes` is enough to approve this run's candidate.
-
-        False if the route requires an independent review, because only a verified candidate gets that review.
-        """
-        needs_review = self.reroute and self.reroute.requirements.independent_review
-        return bool(self.verification and self.verification.doubts_only_test_edits and not needs_review)
-
-    @property
-    def addable_tests(self) -> tuple[AcceptanceFile, ...]:
-        """The passing acceptance test files that `add-tests` can add to this run's candidate.
-
-        If a person and a model wrote a file at the same path, the person's file is used.
-        """
-        results = self.verification.acceptance if self.verification else ()
-        files = {file.path: file for result in reversed(results) for file in result.passing_files}
-        return tuple(files.values())
-
-    @property
-    def commit_message(self) -> str | None:
-        return self.manifest.message if self.manifest else None
-
-    @property
-    def is_verified(self) -> bool:
-        return self.verification is not None and self.verification.verdict is Verdict.PASSED
 
 
 class WriterOutcome(Model):
@@ -288,7 +91,7 @@ class WriterPlan(Model):
         return sum(run.cost_usd for run in self.runs) / self.shared_by
 
 
-class Delegation(_Record):
+class Delegation(Record):
     """One task from its request to its final decision, with all of its runs."""
 
     id: str

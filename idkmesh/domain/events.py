@@ -10,7 +10,7 @@ from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier
 from idkmesh.domain.connection import Admission, ConnectionProfile, Reservation
 from idkmesh.domain.conversation import Conversation
-from idkmesh.domain.delegation import Request, RetryPlan, ReviewOrder, WriterOutcome, WriterPlan
+from idkmesh.domain.delegation import RetryPlan, WriterOutcome, WriterPlan
 from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.forge_events import ForgeMessage
 from idkmesh.domain.hosted import Publication, Push
@@ -19,8 +19,10 @@ from idkmesh.domain.model import Model, canonical, digest_of
 from idkmesh.domain.observation import Overdue, Paused, Remains, Usage
 from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.request import Request
 from idkmesh.domain.review import Review
 from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.run import ReviewOrder
 from idkmesh.domain.signed import Decision, Signed, Start
 from idkmesh.domain.states import RunState, State
 

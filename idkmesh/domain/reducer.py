@@ -7,12 +7,13 @@ from idkmesh.domain import decision_reducer, plan_reducer
 from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Verdict
-from idkmesh.domain.delegation import Delegation, ResumePoint, RetryPlan, Run
+from idkmesh.domain.delegation import Delegation, ResumePoint, RetryPlan
 from idkmesh.domain.hosted import Publication
 from idkmesh.domain.jobs import Pause
 from idkmesh.domain.observation import Paused, Usage
 from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.review import Review
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import (
     DELEGATION_TRANSITIONS,
     LEASED_STATES,

@@ -3,8 +3,9 @@
 from enum import StrEnum
 
 from idkmesh.domain.codes import Duty, FailureCode
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import Ground, ProofLevel
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import State
 
 

@@ -9,8 +9,9 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Dispatch
+from idkmesh.domain.run import Run
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.forge.text import closing_nothing
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from idkmesh.domain.codes import BlockReason, FailureCode
-from idkmesh.domain.delegation import Run
+from idkmesh.domain.run import Run
 from idkmesh.policy.commit_message import without_message
 
 HOW_TO_END = (

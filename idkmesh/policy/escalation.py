@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 
 from idkmesh.domain.codes import BlockReason, FailureCode, Rejection, Tier, Verdict
 from idkmesh.domain.connection import Billing, ConnectionProfile
-from idkmesh.domain.delegation import Delegation, RetryPlan, Run
+from idkmesh.domain.delegation import Delegation, RetryPlan
 from idkmesh.domain.events import Blocked, Escalated
 from idkmesh.domain.observation import Failed
+from idkmesh.domain.run import Run
 from idkmesh.policy import endings
 from idkmesh.policy.admission import equivalence_key, top_tier, without_unasked_paid
 

@@ -3,7 +3,8 @@
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.connection import ConnectionProfile
 from idkmesh.domain.conversation import Resumption
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.run import Run
 from idkmesh.policy.escalation import BLAMED, OUTAGES
 
 F = FailureCode

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from idkmesh.domain.codes import Action, BlockReason, FailureCode, Rejection, Verdict
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.merging import MergePreview
+from idkmesh.domain.run import Run
 from idkmesh.domain.signed import Decision
 from idkmesh.domain.states import NEEDS_A_PERSON
 from idkmesh.domain.text import one_line

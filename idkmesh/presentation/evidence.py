@@ -5,7 +5,7 @@ The CLI, pages and forges all show this.
 
 from idkmesh.domain.candidate import DiffSummary
 from idkmesh.domain.codes import Duty, Verdict
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import (
     CheckEvidence,
     Edit,
@@ -19,6 +19,7 @@ from idkmesh.domain.evidence import (
 )
 from idkmesh.domain.model import Model
 from idkmesh.domain.review import Review
+from idkmesh.domain.run import Run
 from idkmesh.domain.run_outcome import proof_of
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
 from idkmesh.policy import endings

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from idkmesh.domain.codes import Verdict
-from idkmesh.domain.delegation import Approval, Delegation, Run
+from idkmesh.domain.delegation import Approval, Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.forge_items import CiResult
+from idkmesh.domain.run import Run
 from idkmesh.domain.text import dollars
 from idkmesh.policy.forge.text import block, closing_nothing, span
 from idkmesh.policy.forge.triggers import STATUS_CONTEXT

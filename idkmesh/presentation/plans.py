@@ -7,10 +7,11 @@ from pydantic import Field
 from idkmesh.domain import plan_events as p
 from idkmesh.domain.candidate import DiffSummary
 from idkmesh.domain.codes import BlockReason, FailureCode
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.model import Model
 from idkmesh.domain.plans import Part, PlanStep, StepRecord, with_descendants
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import State
 from idkmesh.domain.text import dollars
 

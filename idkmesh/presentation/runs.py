@@ -1,6 +1,7 @@
 """Says which run a diff or evidence belongs to, and whether later work has superseded it."""
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import ENDED_STATES, NEEDS_A_PERSON, State
 
 

@@ -4,8 +4,9 @@ import json
 from datetime import datetime
 from typing import Any
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import clipped
+from idkmesh.domain.run import Run
 from idkmesh.domain.run_outcome import found_nothing_to_test, is_flaky, outcome_of, proof_of, review_outcome
 from idkmesh.domain.states import State
 from idkmesh.policy import endings

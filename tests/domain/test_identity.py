@@ -1,5 +1,5 @@
-from idkmesh.domain.delegation import Request
 from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.request import Request
 from idkmesh.domain.work import work_from
 
 

@@ -6,6 +6,8 @@ from bench.chaos.chaos_run import OUTAGES, VIOLATIONS, ChaosRun
 from tests.support.disks import CannotMount, small_disk
 
 
+@pytest.mark.long
+@pytest.mark.ci
 async def test_a_short_chaos_run_violates_no_guarantee(tmp_path):
     found = await ChaosRun(tmp_path, seed=7, delegations=10, kills=6, kills_per_outage=1000).run()
     assert found["kills"] >= 3 and found["writers_started"] >= 3 and found["messages"] >= 4

@@ -12,7 +12,12 @@ from tests.support.repos import git
 ROLES = {"control": ["control"], "one": ["connector"], "two": ["connector", "verifier"]}
 
 
-@pytest.fixture(params=["folder", pytest.param("postgresql and s3", marks=pytest.mark.long)])
+@pytest.fixture(
+    params=[
+        pytest.param("folder", marks=[pytest.mark.long, pytest.mark.ci]),
+        pytest.param("postgresql and s3", marks=pytest.mark.long),
+    ]
+)
 def hosts(request, tmp_path):
     if request.param != "folder":
         servers = request.getfixturevalue("servers")

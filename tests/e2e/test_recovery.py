@@ -111,6 +111,8 @@ def test_when_the_supervisor_dies_a_new_run_resumes_from_the_checkpoint(shared_m
     assert shared_mesh.agents() == []
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_an_agent_that_no_worker_comes_back_for_is_stopped_and_later_resumed(mesh):
     mesh.configure(toml_table("service", recovery_window="3s"), mesh.agent(HALF_THEN_WAIT))
     name = mesh.start()

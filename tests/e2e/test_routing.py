@@ -97,6 +97,8 @@ def test_fixing_a_check_judges_the_candidate_again_and_pays_for_no_run(shared_me
     assert routes[-1]["project_policy_revision"] != routes[0]["project_policy_revision"]
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_key_exported_after_the_service_started_is_named_as_the_cause(mesh):
     mesh.configure(mesh.agent(FIX, secret="env:LATE_KEY"))
     mesh.cli("up")

@@ -6,7 +6,6 @@ from idkmesh.domain import observation as o
 from idkmesh.domain.candidate import CandidateReference, DiffSummary, ResultManifest
 from idkmesh.domain.codes import Role, Verdict
 from idkmesh.domain.connection import ConnectionProfile, Families
-from idkmesh.domain.delegation import Request
 from idkmesh.domain.events import Created
 from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.jobs import Discovery
@@ -14,6 +13,7 @@ from idkmesh.domain.model import digest_of
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.reducer import Journal
+from idkmesh.domain.request import Request
 from idkmesh.domain.signed import Decision, Signed, Start
 from idkmesh.domain.work import Source, WorkUnit
 from idkmesh.policy.admission import AdmissionContext

@@ -15,8 +15,8 @@ import httpx
 import psutil
 import uvicorn
 
-from idkmesh.domain.delegation import Request
 from idkmesh.domain.events import Created
+from idkmesh.domain.request import Request
 from idkmesh.domain.signed import Signed, Start
 from idkmesh.domain.work import WorkUnit
 from idkmesh.service.auth import worker_tokens

@@ -5,11 +5,13 @@ from rich.console import Console
 
 from idkmesh.cli.evidence import render_baseline, render_evidence
 from idkmesh.domain.candidate import ChangedFile, DiffSummary, ResultManifest
-from idkmesh.domain.delegation import Delegation, Request, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.jobs import Dispatch
 from idkmesh.domain.observation import Usage
+from idkmesh.domain.request import Request
 from idkmesh.domain.review import Review, ReviewFinding
 from idkmesh.domain.route import Requirements
+from idkmesh.domain.run import Run
 from idkmesh.domain.work import WorkUnit
 from idkmesh.presentation.evidence import evidence_of
 from tests.verifier_cases.project import Project

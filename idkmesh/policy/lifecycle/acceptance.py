@@ -3,8 +3,9 @@
 from idkmesh.domain import events as e
 from idkmesh.domain.acceptance import AcceptanceJob
 from idkmesh.domain.codes import FailureCode
-from idkmesh.domain.delegation import Delegation, RetryPlan, Run
+from idkmesh.domain.delegation import Delegation, RetryPlan
 from idkmesh.domain.reducer import Journal
+from idkmesh.domain.run import Run
 from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle.before_run import take_submission
 

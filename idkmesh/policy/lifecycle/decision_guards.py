@@ -11,7 +11,8 @@ from idkmesh.domain.states import NEEDS_A_PERSON, RunState, State
 from idkmesh.policy.lifecycle.earlier_runs import chosen_run, is_still_verified
 
 if TYPE_CHECKING:
-    from idkmesh.domain.delegation import Delegation, Run
+    from idkmesh.domain.delegation import Delegation
+    from idkmesh.domain.run import Run
     from idkmesh.domain.signed import Decision
 
 # What `git check-ref-format --branch` refuses, and names that git would read as another kind of ref. A branch

@@ -8,7 +8,8 @@ from idkmesh.domain.errors import Refused
 from idkmesh.domain.states import State
 
 if TYPE_CHECKING:
-    from idkmesh.domain.delegation import Delegation, Run
+    from idkmesh.domain.delegation import Delegation
+    from idkmesh.domain.run import Run
 
 
 def chosen_run(d: Delegation, number: int | None) -> Run | None:

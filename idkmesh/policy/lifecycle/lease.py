@@ -6,8 +6,8 @@ from idkmesh.domain import events as e
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import BlockReason, FailureCode
 from idkmesh.domain.connection import ConnectionProfile
-from idkmesh.domain.delegation import Run
 from idkmesh.domain.reducer import Journal
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import LEASED_STATES, NEEDS_A_PERSON, RunState, State
 from idkmesh.policy.escalation import WINDOWS, escalate, resumed
 from idkmesh.policy.lifecycle import messages

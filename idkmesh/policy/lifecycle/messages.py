@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from idkmesh.domain import events as e
 from idkmesh.domain.codes import FailureCode, Rejection
 from idkmesh.domain.conversation import AgentMessage, Delivery
-from idkmesh.domain.delegation import Delegation, RetryPlan, Run
+from idkmesh.domain.delegation import Delegation, RetryPlan
 from idkmesh.domain.observation import Overdue, Remains
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.reducer import Journal
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import State
 from idkmesh.policy.admission import GATES, AdmissionContext
 from idkmesh.policy.lifecycle.before_run import route_of, tier_of

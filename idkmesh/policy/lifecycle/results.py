@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from idkmesh.domain import events as e
 from idkmesh.domain.codes import FailureCode, Rejection, Verdict
 from idkmesh.domain.connection import ConnectionProfile
-from idkmesh.domain.delegation import Delegation, ReviewOrder
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import VerificationResult
 from idkmesh.domain.jobs import Discovery
 from idkmesh.domain.observation import Failed, Usage
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.reducer import Journal
 from idkmesh.domain.review import Review
+from idkmesh.domain.run import ReviewOrder
 from idkmesh.domain.states import State
 from idkmesh.policy import endings
 from idkmesh.policy.admission import AdmissionContext, reviewer_for

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from idkmesh.domain import task_queues
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import shortened
 from idkmesh.domain.jobs import CheckJob, ReviewJob, RunJob
 from idkmesh.domain.next_step import Step
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import RunState, State
 from idkmesh.domain.task_queues import WorkerRole
 from idkmesh.policy.lifecycle import acceptance, messages, pull_requests

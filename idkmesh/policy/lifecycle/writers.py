@@ -12,11 +12,13 @@ from idkmesh.domain import events as e
 from idkmesh.domain.acceptance import AcceptanceTests
 from idkmesh.domain.codes import Duty, FailureCode
 from idkmesh.domain.connection import ConnectionProfile
-from idkmesh.domain.delegation import Delegation, Parent, Request, Run, WriterOutcome, WriterPlan
+from idkmesh.domain.delegation import Delegation, WriterOutcome, WriterPlan
 from idkmesh.domain.jobs import Discovery
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.reducer import Journal
+from idkmesh.domain.request import Parent, Request
 from idkmesh.domain.route import RoutingDecision
+from idkmesh.domain.run import Run
 from idkmesh.domain.run_outcome import found_nothing_to_test
 from idkmesh.domain.signed import Signed, Start
 from idkmesh.domain.states import RunState, State

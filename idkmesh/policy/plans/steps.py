@@ -9,7 +9,7 @@ from contextlib import suppress
 from idkmesh.domain import events as e
 from idkmesh.domain import plan_events as p
 from idkmesh.domain.codes import Action, Verdict
-from idkmesh.domain.delegation import Delegation, Inherited, Request, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
 from idkmesh.domain.evidence import Concern, Ground, clipped
 from idkmesh.domain.plans import (
@@ -23,6 +23,8 @@ from idkmesh.domain.plans import (
     with_ancestors,
 )
 from idkmesh.domain.reducer import Journal
+from idkmesh.domain.request import Inherited, Request
+from idkmesh.domain.run import Run
 from idkmesh.domain.signed import Decision, Signed, Start
 from idkmesh.domain.states import ENDED_STATES, RunState, State
 from idkmesh.policy.commit_message import closed_by

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode, Role
-from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.request import Request
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.authority import ROLES_FOR

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from idkmesh.domain.candidate import CandidateReference
 from idkmesh.domain.codes import FailureCode
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused
+from idkmesh.domain.run import Run
 from idkmesh.domain.signed import MAX_NOTE_CHARACTERS, Decision
 from idkmesh.domain.work import clean_text
 from idkmesh.execution.bundles import load_bundle, store_bundle

@@ -7,11 +7,13 @@ from pathlib import Path
 from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.domain.acceptance import MAX_FILES, AcceptanceTests, Author
 from idkmesh.domain.codes import Verdict
-from idkmesh.domain.delegation import Delegation, Inherited, Request, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.evidence import shortened
 from idkmesh.domain.plans import MAX_PARTS, Part
 from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.request import Inherited, Request
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.domain.work import MAX_TASK_CHARACTERS, Source, WorkUnit
 from idkmesh.execution.git.rebasing import is_ancestor

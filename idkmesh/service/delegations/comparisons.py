@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import DecisionRecorded
+from idkmesh.domain.run import Run
 from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service.delegations.views import diff_file
 from idkmesh.service.installation import Installation

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from idkmesh.domain.codes import Action, Rejection
 from idkmesh.domain.connection import Budget
-from idkmesh.domain.delegation import Delegation, Race, Request
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.model import canonical, digest_of
+from idkmesh.domain.request import Race, Request
 from idkmesh.domain.states import State
 from idkmesh.policy.admission import without_unasked_paid
 from idkmesh.service.delegations import decisions

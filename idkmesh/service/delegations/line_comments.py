@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.line_comments import MAX_COMMENTS, ReviewComment, worded
+from idkmesh.domain.run import Run
 from idkmesh.domain.text import escape_controls
 from idkmesh.presentation.runs import number_of
 from idkmesh.service.delegations.comparisons import commit_of, compare

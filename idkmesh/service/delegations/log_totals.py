@@ -7,8 +7,8 @@ from pathlib import Path
 from idkmesh.connectors.gateway.record import Record
 from idkmesh.connectors.models.loose_json import parsed
 from idkmesh.connectors.presets.transcripts import files_edited
-from idkmesh.domain.delegation import Run
 from idkmesh.domain.evidence import counted
+from idkmesh.domain.run import Run
 from idkmesh.domain.text import dollars, one_line
 from idkmesh.store.home import Home
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from os import SEEK_END
 
 from idkmesh.connectors.presets.transcripts import transcript
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.run import Run
 from idkmesh.service.delegations.log_totals import totals
 from idkmesh.service.delegations.views import log_file, numbered_run
 from idkmesh.service.delegations.watch import is_idle

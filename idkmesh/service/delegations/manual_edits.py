@@ -7,10 +7,11 @@ from idkmesh.connectors.ensure_base import ensure_base
 from idkmesh.connectors.registry import Registry
 from idkmesh.connectors.work import commit_on_base
 from idkmesh.domain.candidate import CandidateReference
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused, UsageError
 from idkmesh.domain.events import Checkpointed
 from idkmesh.domain.project import PROJECT_FILE
+from idkmesh.domain.run import Run
 from idkmesh.domain.signed import Submission
 from idkmesh.domain.states import State
 from idkmesh.execution.base_sharing import share_base

@@ -8,9 +8,10 @@ from typing import Any
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import Duty
 from idkmesh.domain.connection import BATCH_BUDGET, Admission, Budget, ConnectionProfile, Fault
-from idkmesh.domain.delegation import Request, WriterPlan
+from idkmesh.domain.delegation import WriterPlan
 from idkmesh.domain.events import Blocked
 from idkmesh.domain.project import ProjectPolicy
+from idkmesh.domain.request import Request
 from idkmesh.domain.route import RoutingDecision
 from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing

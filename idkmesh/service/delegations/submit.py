@@ -7,10 +7,11 @@ import time
 import unicodedata
 from collections.abc import Mapping
 
-from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.events import Created
 from idkmesh.domain.model import canonical, digest_of
+from idkmesh.domain.request import Request
 from idkmesh.domain.signed import Start
 from idkmesh.service.delegations.tasks import PinnedSource, import_base
 from idkmesh.service.installation import Installation

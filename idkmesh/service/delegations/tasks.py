@@ -7,11 +7,11 @@ from pathlib import Path
 
 from idkmesh.domain.acceptance import AcceptanceTests
 from idkmesh.domain.checks import HOW_TO_ADD_A_CHECK
-from idkmesh.domain.delegation import Request
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Integrated
 from idkmesh.domain.plans import PlanRequest
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
+from idkmesh.domain.request import Request
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.domain.work import Author, Source, WorkUnit
 from idkmesh.execution.base_sharing import share_base

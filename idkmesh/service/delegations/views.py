@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.evidence import counted
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.progress import CheckProgress
+from idkmesh.domain.run import Run
 from idkmesh.policy.commit_message import proposed_message
 from idkmesh.presentation import plans
 from idkmesh.presentation.evidence import evidence_of

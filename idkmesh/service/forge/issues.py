@@ -11,9 +11,10 @@ from idkmesh.connectors.forge.driver import forge_connections
 from idkmesh.connectors.forge.errors import Rejected
 from idkmesh.connectors.forge.settings import NESTED_REPOSITORY
 from idkmesh.domain.codes import FailureCode
-from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.forge_items import Issue
+from idkmesh.domain.request import Request
 from idkmesh.execution.git import Repository
 from idkmesh.policy.forge import labels
 from idkmesh.service.delegations import acceptance_files, groups, submit

@@ -8,10 +8,11 @@ from idkmesh.connectors.forge.clone import Clone
 from idkmesh.connectors.forge.import_base import import_base as import_base
 from idkmesh.connectors.forge.protocol import Forge
 from idkmesh.connectors.registry import Registry
-from idkmesh.domain.delegation import Delegation, Request
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.hosted import Hosted
 from idkmesh.domain.project import PROJECT_FILE
+from idkmesh.domain.request import Request
 from idkmesh.domain.work import Source, WorkUnit
 from idkmesh.execution.bundles import scratch
 from idkmesh.execution.git import Repository

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 from idkmesh.activities import admit
 from idkmesh.activities.await_worker import has_changed
 from idkmesh.domain import observation as o
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.next_step import Step
+from idkmesh.domain.run import Run
 from idkmesh.domain.states import RunState, State
 from idkmesh.policy import timeouts
 from idkmesh.policy.lifecycle import steps

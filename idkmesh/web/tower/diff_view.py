@@ -8,8 +8,9 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from idkmesh.domain.codes import FailureCode
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import IdkmeshError, Refused
+from idkmesh.domain.run import Run
 from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.delegations import comparisons, views
 from idkmesh.service.delegations.watch import is_idle

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from idkmesh.domain.delegation import Delegation, Run
+from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import CancelRequested, DecisionRecorded, Declined, Entry
+from idkmesh.domain.run import Run
 from idkmesh.presentation.event_text import event_text
 from idkmesh.presentation.evidence import Attempt
 from idkmesh.service.installation import Installation

@@ -49,6 +49,8 @@ def test_a_days_budget_holds_across_concurrent_delegations(shared_mesh, server, 
     assert len(server.turns) == 5
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_worker_restart_keeps_the_agent_running_and_its_usage_recorded(mesh, server):
     configure(mesh, server, f"ask; await_cue dead; ask; await_cue go; ask; {FIX}")
     name = mesh.start()

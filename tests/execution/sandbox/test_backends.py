@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.operator import OperatorConfig
@@ -65,8 +66,9 @@ async def test_a_new_backend_needs_only_a_row(broken_bwrap, real_bwrap, monkeypa
 
 
 async def test_a_backend_that_is_unknown_or_for_another_system_is_refused(tmp_path):
+    Home(tmp_path).config_file.write_text('sandbox = "docker"\n')
     with pytest.raises(UsageError, match='one of "auto", "bubblewrap", "seatbelt", "none"'):
-        Host(Home(tmp_path), OperatorConfig(sandbox="docker"))
+        Registry.load(Home(tmp_path))
     with pytest.raises(IdkmeshError, match="does not run on Linux"):
         await working_sandbox("seatbelt")
 

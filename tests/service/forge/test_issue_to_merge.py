@@ -242,6 +242,8 @@ def test_comments_stop_a_run_and_send_a_message(scenario):
     assert (message.by, message.run[-2:]) == (f"github:{MAINTAINER}", "r2")
 
 
+@pytest.mark.long
+@pytest.mark.ci
 def test_a_lost_reply_at_every_write_duplicates_nothing(scenario):
     repo, other = scenario.repo, scenario.repo.open_issue("Another matter")
     scenario.hub.lose_replies()

@@ -10,8 +10,8 @@ from idkmesh.domain import events as e
 from idkmesh.domain import forge_events as n
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Action, Verdict
-from idkmesh.domain.delegation import ReviewOrder
 from idkmesh.domain.review import Review, ReviewFinding
+from idkmesh.domain.run import ReviewOrder
 from idkmesh.policy.lifecycle import results
 from idkmesh.service.auth import access
 from idkmesh.web.app import create_app

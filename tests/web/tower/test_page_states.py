@@ -11,8 +11,8 @@ from idkmesh.cli.options import stored_name
 from idkmesh.domain import forge_events as n
 from idkmesh.domain import observation as o
 from idkmesh.domain.codes import Action, Verdict
-from idkmesh.domain.delegation import Race
 from idkmesh.domain.operator import Ceilings
+from idkmesh.domain.request import Race
 from idkmesh.domain.signed import Submission
 from idkmesh.policy.lifecycle import before_run, holds
 from idkmesh.service.auth import access
