@@ -1,13 +1,13 @@
 """`Forge` for Gitea."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 
 from idkmesh.connectors.forge.downloads import NotDownloaded, download
 from idkmesh.connectors.forge.errors import Rejected, Unavailable, parse_reply
 from idkmesh.connectors.forge.location import Location
 from idkmesh.connectors.forge.protocol import BeforeWrite
+from idkmesh.connectors.forge.pulls_as_issues import PullsAsIssues
 from idkmesh.connectors.forge.rest import unless
 from idkmesh.connectors.forge.rest_forge import RestForge
 from idkmesh.connectors.forge.settings import ForgeSettings
@@ -17,9 +17,6 @@ from idkmesh.domain.forge_items import (
     MAX_LOG_BYTES,
     CiDetails,
     CiResult,
-    Comment,
-    Issue,
-    IssueEvent,
     LineComment,
     Pull,
     PullReview,
@@ -33,7 +30,7 @@ _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _WRITES = (("report", "labels", "write:issue"), ("publish", "pulls", "write:repository"))
 
 
-class GiteaForge(RestForge):
+class GiteaForge(PullsAsIssues, RestForge):
     """A Gitea repository's git access, pull requests, reviews and CI."""
 
     tracker: GiteaTracker
@@ -162,15 +159,6 @@ class GiteaForge(RestForge):
     async def close_pull(self, number: int) -> None:
         # The status is 412 if the pull request was merged meanwhile, or depends on an open issue.
         await unless((403, 412), self.api.write("PATCH", f"pulls/{number}", state="closed"))
-
-    async def pull_overview(self, number: int, recent: Mapping[int, Issue]) -> Issue:
-        return recent.get(number) or await self.tracker.issue(number)
-
-    async def pull_comments(self, overview: Issue) -> list[Comment]:
-        return await self.tracker.comments(overview)
-
-    async def pull_events(self, number: int) -> list[IssueEvent]:
-        return await self.tracker.events(number)
 
     async def reviews(self, number: int) -> list[PullReview]:
         return replies.decisive_reviews(await self.api.get_all(replies.Review, f"pulls/{number}/reviews"))

@@ -1,12 +1,12 @@
 """`Forge` for GitHub."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 from idkmesh.connectors.forge.errors import Rejected, Unavailable
 from idkmesh.connectors.forge.location import LocatedForge, Location
 from idkmesh.connectors.forge.protocol import BeforeWrite
+from idkmesh.connectors.forge.pulls_as_issues import PullsAsIssues
 from idkmesh.connectors.github import addresses, ci, permissions, replies, uploads
 from idkmesh.connectors.github.api import RepositoryApi
 from idkmesh.connectors.github.client import client_for, parse
@@ -15,9 +15,6 @@ from idkmesh.connectors.github.tracker import GitHubTracker
 from idkmesh.domain.forge_items import (
     CiDetails,
     CiResult,
-    Comment,
-    Issue,
-    IssueEvent,
     LineComment,
     Pull,
     PullReview,
@@ -28,7 +25,7 @@ from idkmesh.domain.work import Author
 from idkmesh.execution.host import Host
 
 
-class GitHubForge(LocatedForge):
+class GitHubForge(PullsAsIssues, LocatedForge):
     """A GitHub repository's git access, pull requests, reviews and CI."""
 
     driver: GitHubSettings
@@ -162,15 +159,6 @@ class GitHubForge(LocatedForge):
         """Edit a pull request. If GitHub refuses, the same edit is not sent again for an hour."""
         feature = f"pull {number} {digest_of(canonical(fields))}"
         await self._api.if_supported(feature, lambda: self._api.write("PATCH", f"pulls/{number}", **fields))
-
-    async def pull_overview(self, number: int, recent: Mapping[int, Issue]) -> Issue:
-        return recent.get(number) or await self.tracker.issue(number)
-
-    async def pull_comments(self, overview: Issue) -> list[Comment]:
-        return await self.tracker.comments(overview)
-
-    async def pull_events(self, number: int) -> list[IssueEvent]:
-        return await self.tracker.events(number)
 
     async def reviews(self, number: int) -> list[PullReview]:
         listed = await self._api.get_all(replies.Review, f"pulls/{number}/reviews")
