@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from idkmesh.domain.work import clean_text
 from idkmesh.policy.decision_table import BUDGET, DECISIONS, REFRESH_POLICY, RUN, OptionValue, action_for
 from idkmesh.service.delegations.branches import branch_needs_other_host, create_pending_branch
 from idkmesh.service.delegations.merges import refuse_if_merged
-from idkmesh.service.delegations.watch import changes, is_idle
+from idkmesh.service.delegations.watch import changes, is_idle, wait_until
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
 from idkmesh.store.keys import Identity, Signer
@@ -189,14 +188,13 @@ async def _send(
     d = await create_pending_branch(installation, d)
     if DECISIONS[signal.message.action].waits_for_result:
         timeout = ANSWER_SECONDS if d.approval else STOP_SECONDS
-        with suppress(TimeoutError):
-            async with asyncio.timeout(
-                other_host_seconds if branch_needs_other_host(installation, d) else timeout
-            ):
-                async for d, _ in changes(installation, d.id, after=d.seq):  # noqa: B020
-                    if d.reason != BlockReason.OUTCOME_UNKNOWN if reconciling else is_idle(d):
-                        break
+        seconds = other_host_seconds if branch_needs_other_host(installation, d) else timeout
+        d = await wait_until(installation, d, _is_reconciled if reconciling else is_idle, seconds)
     return d
+
+
+def _is_reconciled(d: Delegation) -> bool:
+    return d.reason != BlockReason.OUTCOME_UNKNOWN
 
 
 async def deliver(installation: Installation, d: Delegation, signal: Signed[Any]) -> Delegation:

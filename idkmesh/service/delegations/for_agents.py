@@ -1,7 +1,5 @@
 """What an editor or agent may do through `idkmesh mcp`, in one repository and with the `mcp` key."""
 
-import asyncio
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from idkmesh.policy.authority import require_own
 from idkmesh.service.admin.environment import connection_warnings
 from idkmesh.service.auth.access import Caller
 from idkmesh.service.delegations import decisions, named_files, submit, tasks, views
-from idkmesh.service.delegations.watch import changes, is_idle
+from idkmesh.service.delegations.watch import is_idle, wait_until
 from idkmesh.service.installation import Installation
 from idkmesh.store import listing
 from idkmesh.store.keys import Identity
@@ -53,11 +51,7 @@ class AgentClient:
         installation, d = self._installation, await self._find(name)
         if wait_seconds and not is_idle(d):
             await installation.ensure_workers()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait_seconds):
-                    async for d, _ in changes(installation, d.id, d.seq):  # noqa: B020
-                        if is_idle(d):
-                            break
+            d = await wait_until(installation, d, is_idle, wait_seconds)
         return await _described(installation, d)
 
     async def recent(self, limit: int) -> list[dict[str, Any]]:

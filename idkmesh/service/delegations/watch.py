@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import Entry
@@ -49,3 +50,15 @@ async def changes(
             checked_at = time.monotonic()
             await restart_if_crashed(installation)
         await asyncio.sleep(min(_MIN_POLL_SECONDS + (time.monotonic() - changed_at) / 50, _MAX_POLL_SECONDS))
+
+
+async def wait_until(
+    installation: Installation, d: Delegation, holds: Callable[[Delegation], bool], seconds: float
+) -> Delegation:
+    """Return the delegation once `holds` is true of it, or as it is when the time has passed."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            async for d, _ in changes(installation, d.id, after=d.seq):  # noqa: B020
+                if holds(d):
+                    break
+    return d
