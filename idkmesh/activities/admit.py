@@ -30,8 +30,9 @@ from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import before_run, groups, steps, writers
 from idkmesh.policy.plans import merges, whole
 from idkmesh.store import batches, capacity
-from idkmesh.store.ledger import LedgerTransaction, queue_position
 from idkmesh.store.mcp_budget import mcp_budget
+from idkmesh.store.queues import queue_position
+from idkmesh.store.transaction import LedgerTransaction
 
 
 def admission_context(

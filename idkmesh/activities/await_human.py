@@ -19,8 +19,8 @@ from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import decisions, groups, messages, pull_requests, steps
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.disk_space import wait_for_free_space
-from idkmesh.store.ledger import LedgerTransaction
 from idkmesh.store.printed_signals import decrypted
+from idkmesh.store.transaction import LedgerTransaction
 
 _STRING = TypeAdapter(str)
 

@@ -22,7 +22,7 @@ from idkmesh.domain.states import RunState
 from idkmesh.policy import timeouts
 from idkmesh.policy.lifecycle import lease, messages
 from idkmesh.store.keys import Identity
-from idkmesh.store.ledger import LedgerTransaction
+from idkmesh.store.transaction import LedgerTransaction
 
 UNKNOWN_RECHECK = timedelta(minutes=1)
 _POLL_SECONDS = 0.2

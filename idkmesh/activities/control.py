@@ -25,7 +25,8 @@ from idkmesh.policy.lifecycle import steps
 from idkmesh.presentation.next_commands import next_commands
 from idkmesh.presentation.plans import plan_of
 from idkmesh.store.keys import Identity, Keys
-from idkmesh.store.ledger import Ledger, LedgerTransaction
+from idkmesh.store.ledger import Ledger
+from idkmesh.store.transaction import LedgerTransaction
 
 
 class WorkflowNotifier(Protocol):

@@ -16,9 +16,10 @@ from idkmesh.domain.observation import Failed, Report
 from idkmesh.domain.signed import Signed
 from idkmesh.policy.instruction import instruction_for
 from idkmesh.policy.lifecycle import before_run, steps
+from idkmesh.store import switches
 from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.keys import Identity
-from idkmesh.store.ledger import LedgerTransaction, draining
+from idkmesh.store.transaction import LedgerTransaction
 
 _HOST_NOT_ENROLLED = (
     "A host that is not enrolled offered to run it. Enrol its `connector` key with `idkmesh keys add`."
@@ -45,7 +46,7 @@ class DispatchActivities(ControlActivities):
                 tx.add(Blocked(reason=FailureCode.AUTHORIZATION_ERROR, detail=_HOST_NOT_ENROLLED))
                 return
             admitted = d.reservation.connection
-            if draining(tx.connection):
+            if switches.is_on(tx.connection, switches.DRAIN):
                 tx.add(Requeued(why="the service is draining"))
             elif admitted not in registry.profiles:
                 tx.add(Requeued(why=f"the connection {admitted.name} was changed"))

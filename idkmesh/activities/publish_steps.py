@@ -28,7 +28,7 @@ from idkmesh.policy.commit_message import proposed_message
 from idkmesh.policy.forge.text import closing_nothing
 from idkmesh.policy.lifecycle.pull_requests import needs_publishing, unfinished_push
 from idkmesh.presentation import forge_report
-from idkmesh.store.ledger import LedgerTransaction
+from idkmesh.store.transaction import LedgerTransaction
 
 _SHORTEST_PAUSE = timedelta(seconds=0.5)
 _LONGEST_PAUSE = timedelta(minutes=5)

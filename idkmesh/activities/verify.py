@@ -30,7 +30,7 @@ from idkmesh.policy.plans import whole
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.store.disk_space import wait_for_free_space
 from idkmesh.store.keys import Identity
-from idkmesh.store.ledger import LedgerTransaction
+from idkmesh.store.transaction import LedgerTransaction
 from idkmesh.verification.clashes import with_clashes
 
 _RETRY_PAUSE = timedelta(seconds=3)

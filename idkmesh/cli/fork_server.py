@@ -18,7 +18,7 @@ def _preload() -> None:
     from typer.main import get_command
 
     from idkmesh.cli.main import build_app
-    from idkmesh.domain.events import event_reader
+    from idkmesh.domain.entry import event_reader
     from idkmesh.domain.model import Model
 
     for name in (*_LIBRARIES, *(f"idkmesh.{name}" for name in _OWN_MODULES)):

@@ -1,10 +1,9 @@
 """The events of a delegation. They are stored permanently, so types and field names must never change."""
 
 from datetime import datetime
-from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from idkmesh.domain.candidate import CandidateReference, ResultManifest
 from idkmesh.domain.codes import FailureCode, Tier
@@ -15,7 +14,7 @@ from idkmesh.domain.evidence import Baseline, VerificationResult
 from idkmesh.domain.forge_events import ForgeMessage
 from idkmesh.domain.hosted import Publication, Push
 from idkmesh.domain.jobs import Dispatch
-from idkmesh.domain.model import Model, canonical, digest_of
+from idkmesh.domain.model import Model
 from idkmesh.domain.observation import Overdue, Paused, Remains, Usage
 from idkmesh.domain.plan_events import PlanEvent
 from idkmesh.domain.project import ProjectPolicy
@@ -480,27 +479,3 @@ Event = (
     | PlanEvent
     | Ignored
 )
-
-
-@cache
-def event_reader() -> TypeAdapter[Event]:
-    return TypeAdapter(Annotated[Event, Field(discriminator="type")])
-
-
-class Entry(Model):
-    """An event as the ledger stores it, with the digest of the previous entry to form a hash chain."""
-
-    delegation: str
-    seq: int
-    at: datetime
-    type: str
-    authoritative: bool
-    data: dict[str, Any]
-    previous: str
-    digest: str = ""
-
-    def computed_digest(self) -> str:
-        return digest_of(canonical(self.model_dump(mode="json", exclude={"digest"})))
-
-    def event(self) -> Event:
-        return event_reader().validate_python({"type": self.type, **self.data})

@@ -7,11 +7,13 @@ from itertools import filterfalse
 from sqlalchemy import Connection, select
 
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.events import Created, Entry
+from idkmesh.domain.entry import Entry
+from idkmesh.domain.events import Created
 from idkmesh.domain.reducer import Journal, apply
 from idkmesh.domain.states import InvalidTransition
 from idkmesh.store.artifacts import ArtifactDamaged, Artifacts
-from idkmesh.store.ledger import Ledger, read_entries
+from idkmesh.store.entries import read_entries
+from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import run_rows, summary_row
 from idkmesh.store.schema import census, delegations, events, runs
 

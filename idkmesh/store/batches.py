@@ -5,7 +5,7 @@ from sqlalchemy import Connection, delete, func, insert, select
 from idkmesh.domain.connection import BATCH_BUDGET, Budget
 from idkmesh.domain.states import ENDED_STATES, State
 from idkmesh.policy.lifecycle.groups import BatchLoad
-from idkmesh.store.ledger import request_wake_up
+from idkmesh.store.queues import request_wake_up
 from idkmesh.store.schema import batches, delegations
 from idkmesh.store.scope import IS_TOP_LEVEL
 

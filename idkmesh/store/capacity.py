@@ -18,7 +18,8 @@ from idkmesh.domain.states import State
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.escalation import BLAMED, OUTAGES
 from idkmesh.policy.lifecycle.holds import hold_queue
-from idkmesh.store.ledger import WakeSet, draining
+from idkmesh.store import switches
+from idkmesh.store.queues import WakeSet
 from idkmesh.store.rows import stamp
 from idkmesh.store.schema import delegations, runs, waiters
 
@@ -64,7 +65,7 @@ def observe(
     return AdmissionContext(
         loads=loads(connection, config.connections, now, position),
         budgets=_budgets(connection, now, *caps, project),
-        draining=draining(connection),
+        draining=switches.is_on(connection, switches.DRAIN),
     )
 
 

@@ -16,7 +16,8 @@ from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.store import aggregates, capacity, deployment, listing
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home
-from idkmesh.store.ledger import Ledger, queue_position
+from idkmesh.store.ledger import Ledger
+from idkmesh.store.queues import queue_position
 from idkmesh.store.schema import delegations, metadata
 from tests.store.conftest import Stores
 from tests.support.lifecycle import PERSON, created, profile

@@ -4,7 +4,7 @@ import asyncio
 import json
 from datetime import timedelta
 
-from idkmesh.domain.events import Entry
+from idkmesh.domain.entry import Entry
 from idkmesh.service.github_actions import ref_files
 from idkmesh.service.github_actions.ref import Ref
 from idkmesh.store.ledger_ref.key import LedgerKey

@@ -7,7 +7,8 @@ from idkmesh.domain.errors import IdkmeshError
 from idkmesh.service.background.signalling import start_workflows
 from idkmesh.store.capacity import all_queued, first_of_each_queue
 from idkmesh.store.disabled import switched_at
-from idkmesh.store.ledger import Ledger, WakeSet
+from idkmesh.store.ledger import Ledger
+from idkmesh.store.queues import WakeSet
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 

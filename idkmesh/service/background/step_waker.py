@@ -2,7 +2,8 @@
 
 from idkmesh.domain.states import State
 from idkmesh.service.background.signalling import start_workflows
-from idkmesh.store.ledger import Ledger, LedgerTransaction
+from idkmesh.store.ledger import Ledger
+from idkmesh.store.transaction import LedgerTransaction
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal

@@ -15,7 +15,8 @@ from idkmesh.service.background.reconciler import WorkflowReconciler
 from idkmesh.service.background.step_waker import wake_relatives
 from idkmesh.service.background.writer_waker import WriterWaker
 from idkmesh.service.installation import Installation
-from idkmesh.store.ledger import LedgerTransaction, WakeSet
+from idkmesh.store.queues import WakeSet
+from idkmesh.store.transaction import LedgerTransaction
 from idkmesh.util.aio import gather_or_cancel, on_own_loop
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal

@@ -6,7 +6,8 @@ from idkmesh.domain.delegation import Delegation
 from idkmesh.policy.lifecycle import writers
 from idkmesh.service.background.signalling import start_workflows
 from idkmesh.store.capacity import awaited_writers
-from idkmesh.store.ledger import Ledger, LedgerTransaction
+from idkmesh.store.ledger import Ledger
+from idkmesh.store.transaction import LedgerTransaction
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import Signal
 

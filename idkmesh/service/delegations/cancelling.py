@@ -9,7 +9,7 @@ from idkmesh.domain.signed import Decision, Signed
 from idkmesh.execution import awake
 from idkmesh.policy.lifecycle import decisions, steps
 from idkmesh.service.installation import Installation
-from idkmesh.store.ledger import LedgerTransaction
+from idkmesh.store.transaction import LedgerTransaction
 
 # If the service has not applied a cancellation within this time, the command applies it directly.
 SERVICE_SECONDS = 5

@@ -20,7 +20,7 @@ from idkmesh.execution.merge_preview import extra_of, why_base_is_dropped
 from idkmesh.service.installation import Installation
 
 if TYPE_CHECKING:
-    from idkmesh.store.ledger import LedgerTransaction
+    from idkmesh.store.transaction import LedgerTransaction
 
 T = TypeVar("T")
 

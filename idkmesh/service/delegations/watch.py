@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.events import Entry
+from idkmesh.domain.entry import Entry
 from idkmesh.domain.states import NEEDS_A_PERSON, RunState
 from idkmesh.policy.lifecycle import pull_requests
 from idkmesh.service.installation import Installation

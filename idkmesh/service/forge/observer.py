@@ -25,8 +25,9 @@ from idkmesh.service.forge import post_status, sources
 from idkmesh.service.forge.relay import relay, send_forge_event
 from idkmesh.service.forge.sync import RepoSync
 from idkmesh.store import issues
-from idkmesh.store.ledger import Ledger, LedgerTransaction
+from idkmesh.store.ledger import Ledger
 from idkmesh.store.rows import stamp
+from idkmesh.store.transaction import LedgerTransaction
 
 # Keep polling an ended delegation for this long, so that its final status gets posted.
 _FOLLOW_ENDED_FOR = timedelta(days=1)

@@ -13,7 +13,7 @@ from idkmesh.domain.errors import Refused
 from idkmesh.domain.model import Model
 from idkmesh.service.github_actions import ref_files
 from idkmesh.service.github_actions.ref import Ref
-from idkmesh.store.ledger import is_one_history
+from idkmesh.store.entries import is_one_history
 from idkmesh.store.ledger_ref.records import Record
 
 ARCHIVE_REF = "refs/idkmesh/archive"

@@ -18,8 +18,8 @@ from idkmesh.service.github_actions.fetch_bases import import_bases
 from idkmesh.service.github_actions.ref import REF, Ref
 from idkmesh.service.github_actions.scaffold import Checkout, key_for
 from idkmesh.service.installation import Installation
+from idkmesh.store.entries import is_one_history
 from idkmesh.store.home import Home
-from idkmesh.store.ledger import is_one_history
 from idkmesh.store.ledger_ref.key import VARIABLE
 from idkmesh.store.ledger_ref.records import Record
 

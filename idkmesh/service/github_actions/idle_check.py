@@ -16,7 +16,7 @@ from idkmesh.policy.lifecycle import steps
 from idkmesh.policy.plans.merges import parts_to_merge
 from idkmesh.service.delegations.watch import is_idle
 from idkmesh.service.installation import Installation
-from idkmesh.store.ledger import LedgerTransaction
+from idkmesh.store.transaction import LedgerTransaction
 
 WORTH_WAITING = timedelta(minutes=1)
 # The run states that only a call of the agent's `observe` can lead to.

@@ -22,7 +22,8 @@ from idkmesh.service.github_actions.fetch_bases import import_bases
 from idkmesh.service.github_actions.idle_check import is_on_this_machine
 from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.installation import Installation
-from idkmesh.store.ledger import LedgerTransaction, WakeSet
+from idkmesh.store.queues import WakeSet
+from idkmesh.store.transaction import LedgerTransaction
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.files import write_durably
 from idkmesh.workers.embedded.dev_server import DevServer

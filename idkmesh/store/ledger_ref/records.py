@@ -7,13 +7,14 @@ from sqlalchemy import select
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.entry import Entry
 from idkmesh.domain.errors import Refused, UsageError
-from idkmesh.domain.events import Entry
 from idkmesh.domain.model import Model
 from idkmesh.store import batches, schema
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import broken_link, referenced, replay
-from idkmesh.store.ledger import Ledger, read_entries
+from idkmesh.store.entries import read_entries
+from idkmesh.store.ledger import Ledger
 
 TOO_NEW = "A newer idkmesh wrote the ledger on the ref. Upgrade idkmesh to read it."
 # The kinds of artifact that are exported. All others are logs.

@@ -11,8 +11,8 @@ from fastapi import Header, Query, Response
 from fastapi.responses import StreamingResponse
 
 from idkmesh.domain.delegation import Delegation
+from idkmesh.domain.entry import Entry
 from idkmesh.domain.errors import IdkmeshError
-from idkmesh.domain.events import Entry
 from idkmesh.service.auth import access
 from idkmesh.service.delegations.watch import changes, is_idle
 from idkmesh.service.installation import Installation

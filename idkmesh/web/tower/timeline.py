@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from idkmesh.domain.delegation import Delegation
-from idkmesh.domain.events import CancelRequested, DecisionRecorded, Declined, Entry
+from idkmesh.domain.entry import Entry
+from idkmesh.domain.events import CancelRequested, DecisionRecorded, Declined
 from idkmesh.domain.run import Run
 from idkmesh.presentation.event_text import event_text
 from idkmesh.presentation.evidence import Attempt
