@@ -38,12 +38,12 @@ def _paths(artifacts, folder):
 
 def install():
     from idkmesh import verification
-    from idkmesh.activities.discover import DiscoverActivities
+    from idkmesh.activities import manifests
 
-    async def normalize(self, dispatch, candidate, remains):
+    async def describe(host, dispatch, candidate, remains, message):
         summary, paths = (
             DiffSummary(files=1, added=1, deleted=1, listed=()),
-            _paths(self.host.artifacts, self.host.home.root),
+            _paths(host.artifacts, host.home.root),
         )
         about = {
             "work_unit": dispatch.work_unit,
@@ -61,8 +61,4 @@ def install():
             verdict="passed", candidate=job.manifest.candidate.digest, verifier=verifier, summary=""
         )
 
-    DiscoverActivities._normalize, verification.check_base, verification.verify = (
-        normalize,
-        check_base,
-        verify,
-    )
+    manifests.describe, verification.check_base, verification.verify = describe, check_base, verify
