@@ -51,7 +51,13 @@ def test_only_the_ledger_writes_a_delegations_tables():
     package = Path(idkmesh.__file__).parent
     write = re.compile(r"\b(insert|update|delete)\((schema\.)?(events|delegations|runs|waiters)\)")
     writers = {file for file in package.rglob("*.py") if write.search(file.read_text())}
-    assert writers == {package / "store" / "ledger.py"}
+    assert writers == {
+        package / "store" / f"{name}.py" for name in ("ledger", "entries", "snapshots", "queues")
+    }
+    call = re.compile(
+        r"\bstore(\.| import .*)snapshots\b|\b(save_waiters|insert_entries|insert_delegation)\(|import append\b"
+    )
+    assert {file.parent.name for file in package.rglob("*.py") if call.search(file.read_text())} == {"store"}
 
 
 def test_a_change_is_reported_once_it_is_stored_and_only_then(installation, monkeypatch):
