@@ -16,6 +16,7 @@ class Answer(unittest.TestCase):
 """
 PROJECT = '[project]\nname = "calc"\nversion = "1"\nrequires-python = ">=3.9"\n'
 HATCH = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+SETUPTOOLS = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 SRC = {"src/calc/__init__.py": MODULE, "tests/test_calc.py": PYTEST}
 EXTENSION = f"""#include <Python.h>
 static PyObject *answer(PyObject *self, PyObject *args) {{ return PyLong_FromLong({ANSWER}); }}
@@ -33,6 +34,12 @@ PYTHON = {
         "test_calc.py": "import six\n" + PYTEST,
         "requirements-dev.txt": "-r requirements/more.txt\n",
         "requirements/more.txt": "six\n",
+    },
+    "flat_modules": {
+        "pyproject.toml": PROJECT + 'dependencies = ["six"]\n' + SETUPTOOLS,
+        "calc.py": "import six\nimport units\n" + MODULE,
+        "units.py": "",
+        "tests/test_calc.py": PYTEST,
     },
     "pipfile": {
         "calc.py": MODULE,

@@ -17,7 +17,7 @@ from idkmesh.service.onboarding.files import Files
 from idkmesh.service.onboarding.plan import Context
 from idkmesh.service.onboarding.templates import project_file
 from tests.service.onboarding import samples
-from tests.service.onboarding.samples import HATCH, PROJECT, PYTEST, SRC, package
+from tests.service.onboarding.samples import HATCH, PROJECT, PYTEST, SETUPTOOLS, SRC, package
 
 EVERY_PROGRAM = {"python3", "uv", "poetry", "node", "npm", "pnpm", "yarn", "cargo", "go", "make", "cmake"}
 ALL_SAMPLES = samples.PYTHON | samples.NODE | {"rust": samples.RUST, "go": samples.GO, "mixed": samples.MIXED}
@@ -98,6 +98,34 @@ def test_the_commented_examples_are_valid_settings():
 )
 def test_python_dependencies_come_from_wherever_the_project_lists_them(files, installs):
     assert policy(files).setup == f"uv venv && uv pip install {installs}"
+
+
+LAYOUTS = [
+    (SETUPTOOLS, "calc.py units.py", False),
+    ("", "calc.py test_calc.py", False),
+    ("", "calc/__init__.py data/rates.csv", False),
+    (HATCH, "app.py units.py", False),
+    (SETUPTOOLS, "calc.py conftest.py noxfile.py docs/conf.py .github/ci.yml", True),
+    (SETUPTOOLS, "calc/__init__.py app.py units.py sample-data/rates.csv", True),
+    (SETUPTOOLS, "src/calc.py src/units.py app.py more.py", True),
+    (SETUPTOOLS + '[tool.setuptools]\npy-modules = ["calc", "units"]', "calc.py units.py", True),
+    (
+        SETUPTOOLS + '[tool.setuptools.packages.find]\ninclude = ["calc"]',
+        "calc/__init__.py data/rates.csv",
+        True,
+    ),
+    (HATCH, "calc.py units.py", True),
+    (HATCH + '[tool.hatch.build.targets.wheel]\ninclude = ["*.py"]', "app.py units.py", True),
+]
+
+
+@pytest.mark.parametrize(("settings", "paths", "is_installed"), LAYOUTS)
+def test_a_project_is_installed_only_if_its_backend_accepts_the_layout(settings, paths, is_installed):
+    files = dict.fromkeys(paths.split(), "") | {"tests/test_calc.py": PYTEST}
+    files["pyproject.toml"] = f'{PROJECT}dependencies = ["six"]\n{settings}'
+    assert policy(files).setup == f"uv venv && uv pip install {'-e .' if is_installed else 'six'} pytest"
+    with_uv_lock = policy(files | {"uv.lock": ""}).setup
+    assert ("--no-install-project" in with_uv_lock) == (bool(settings) and not is_installed)
 
 
 @pytest.mark.parametrize("options", [{"without": ["uv"]}, {"pip_has_own_index": True}])

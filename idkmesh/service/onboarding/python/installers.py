@@ -41,6 +41,9 @@ def _uv_sync(package: Package, needs: Needs, tools: list[str], context: Context)
     locked = "uv.lock" in package.files
     options = ["--frozen"] * locked + ["--all-packages"] * package.is_workspace
     options += [*_each("--extra", needs.extras), *_each("--group", needs.groups)]
+    options += ["--no-install-project"] * (
+        "build-system" in package.pyproject and package.is_refused_by_backend
+    )
     # Setup runs only on the base, so packages that need compiling are installed by `build`, which also runs on each
     # candidate.
     built = (member.name for member in package.members if member.needs_building)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from idkmesh.service.onboarding.files import Files, Table, at, members, string, strings, syntax, table
+from idkmesh.service.onboarding.python.backends import backend_finds_code
 
 _COMPILING_TOOLS = re.compile(
     r"(?i)maturin|meson|scikit.build|cython|setuptools.rust|pybind11|nanobind|mypyc"
@@ -87,7 +88,13 @@ class Package:
         is_described = "build-system" in self.pyproject or (
             "pyproject.toml" in self.files and self.has_module_of_same_name
         )
-        return "setup.py" in self.files or (is_described and bool(self.name))
+        return "setup.py" in self.files or (
+            is_described and bool(self.name) and not self.is_refused_by_backend
+        )
+
+    @cached_property
+    def is_refused_by_backend(self) -> bool:
+        return "setup.py" not in self.files and not backend_finds_code(self.files, self.pyproject, self.name)
 
     @property
     def has_module_of_same_name(self) -> bool:
