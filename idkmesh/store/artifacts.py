@@ -80,7 +80,7 @@ class Artifacts:
         return Attestation(
             kind=kind,
             digest=digest,
-            size=self._local_path(digest).stat().st_size,
+            size=self.size(digest),
             producer=producer,
             source_revision=revision,
             captured_at=datetime.now(UTC),
@@ -106,6 +106,11 @@ class Artifacts:
 
     def read(self, digest: str) -> bytes:
         return self.path(digest).read_bytes()
+
+    def size(self, digest: str) -> int:
+        """The artifact's size in bytes. A local copy is not read, so damage to it goes unnoticed here."""
+        local = self._local_path(digest)
+        return (local if local.is_file() else self.path(digest)).stat().st_size
 
     def original(self, digest: str) -> Path:
         """Like `path`, but always download from the bucket instead of using the cache."""

@@ -53,8 +53,13 @@ def _check_count(count: int) -> None:
         raise UsageError(f"A task takes at most {MAX_ATTACHMENTS} attachments, not {count}. Leave some out.")
 
 
-def _described(files: Iterable[NamedContent]) -> dict[Attachment, bytes]:
-    """Check the files against the limits. A file that is given twice counts once."""
+def _described(
+    files: Iterable[NamedContent], present: Sequence[Attachment] = (), room: int = MAX_TOTAL_BYTES
+) -> dict[Attachment, bytes]:
+    """Check the files against the limits, given the attachments that are `present` and the bytes of `room` left.
+
+    A file that is given twice, or is already present, counts once.
+    """
     found: dict[Attachment, bytes] = {}
     for name, content in files:
         try:
@@ -67,10 +72,15 @@ def _described(files: Iterable[NamedContent]) -> dict[Attachment, bytes]:
             raise _refusal(
                 name, f"an image may have {MAX_IMAGE_BYTES // _MIB} MiB. Crop it, or scale it down"
             )
-        if any(other.name.casefold() == name.casefold() and other != attachment for other in found):
+        taken = {
+            (each.name, each.digest) for each in (*present, *found) if each.name.casefold() == name.casefold()
+        }
+        if (name, attachment.digest) in taken:
+            continue
+        if taken:
             raise _refusal(name, "another attachment has that name. Rename one of them")
         found[attachment] = content
-        if sum(map(len, found.values())) > MAX_TOTAL_BYTES:
+        if sum(map(len, found.values())) > room:
             raise _refusal(
                 name, f"a task's attachments may have {MAX_TOTAL_BYTES // _MIB} MiB in all. Send less"
             )
@@ -80,10 +90,10 @@ def _described(files: Iterable[NamedContent]) -> dict[Attachment, bytes]:
 def attach(artifacts: Artifacts, work: WorkUnit, files: Sequence[NamedContent]) -> WorkUnit:
     """Store the files, and return the task with them."""
     _check_count(len(work.attachments) + len(files))
-    described = _described([*((a.name, artifacts.read(a.digest)) for a in work.attachments), *files])
-    for content in described.values():
+    room = MAX_TOTAL_BYTES - sum(artifacts.size(each.digest) for each in work.attachments)
+    added = _described(files, work.attachments, room)
+    for content in added.values():
         artifacts.put(content)
-    added = list(described)[len(work.attachments) :]
     return work.model_copy(update={"attachments": (*work.attachments, *added)})
 
 

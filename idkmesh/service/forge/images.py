@@ -27,7 +27,7 @@ async def with_images(forge: Forge, work: WorkUnit, texts: Iterable[str]) -> Wor
     """The task with the images of `texts` attached, and with the reason for each image that is left out."""
     artifacts, deadline = forge.host.artifacts, time.monotonic() + _SECONDS
     attached, missing = list(work.attachments), []
-    room = MAX_TOTAL_BYTES - sum(len(artifacts.read(each.digest)) for each in attached)
+    room = MAX_TOTAL_BYTES - sum(artifacts.size(each.digest) for each in attached)
     for number, address in enumerate(images_in(texts), 1):
         # Leave out the query, which can hold a signature that lets anyone read the file.
         shown = one_line(address.partition("?")[0], 300)

@@ -1,3 +1,5 @@
+from unittest.mock import Mock, call
+
 import pytest
 
 from idkmesh.domain.attachments import MAX_IMAGE_BYTES, MAX_TOTAL_BYTES
@@ -34,6 +36,17 @@ def test_an_attachment_is_stored_once_and_kept_by_gc(tmp_path):
     work = attachments.attach(Artifacts(tmp_path), TASK, [("a.log", b"boom")] * 2)
     [digest] = referenced(work.model_dump(mode="json"))
     assert Artifacts(tmp_path).read(digest) == b"boom"
+
+
+def test_present_attachments_count_for_the_limits_but_are_not_read_or_stored_again(tmp_path):
+    work = attachments.attach(Artifacts(tmp_path), TASK, [("a.log", b"boom")])
+    artifacts = Mock(wraps=Artifacts(tmp_path))
+    more = attachments.attach(artifacts, work, [("a.log", b"boom"), ("b.log", b"bang")])
+    assert [each.name for each in more.attachments] == ["a.log", "b.log"]
+    assert artifacts.mock_calls == [call.size(work.attachments[0].digest), call.put(b"bang")]
+    for file, words in [(("A.log", b"boom"), "has that name"), (("c", bytes(MAX_TOTAL_BYTES - 3)), "in all")]:
+        with pytest.raises(UsageError, match=words):
+            attachments.attach(artifacts, work, [file])
 
 
 def test_a_receipt_opens_only_an_upload(tmp_path):
