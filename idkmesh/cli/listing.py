@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from idkmesh.cli.options import Json, RepositoryFilter, known_repository
 from idkmesh.cli.terminal import console, one_line, say
 from idkmesh.domain.errors import UsageError
-from idkmesh.domain.states import NEEDS_A_PERSON, State
+from idkmesh.domain.states import State
 from idkmesh.domain.text import dollars
 
 DEFAULT_LIMIT = 30
@@ -47,8 +47,9 @@ def list_all(
     ledger = Installation().ledger
     names = short_names(repositories(ledger)) if repository or not json else {}
     found = ledger.summaries(
-        tuple(NEEDS_A_PERSON if needs_me else state or ()),
+        state or (),
         max_rows and max_rows + 1,
+        only_waiting=needs_me,
         repository=repository and known_repository(repository, names),
         words=search,
     )

@@ -45,14 +45,12 @@ def review(repository: RepositoryFilter = None) -> None:
 
     installation, decided, here = Installation(), 0, stored_name(".")
     ledger, names = installation.ledger, short_names(repositories(installation.ledger))
-    found = ledger.summaries(
-        tuple(NEEDS_A_PERSON), repository=repository and known_repository(repository, names)
-    )
+    found = ledger.summaries(only_waiting=True, repository=repository and known_repository(repository, names))
     waiting = sorted(found, key=lambda row: (row["repository"] != here, row["created_at"]))
     try:
         for number, row in enumerate(waiting, 1):
             d, merge = asyncio.run(refreshed(installation, ledger.get(row["id"])))
-            if d.state in NEEDS_A_PERSON:
+            if d.state in NEEDS_A_PERSON or d.keeps_candidate:
                 where = names.get(row["repository"], row["repository"])
                 say(f"\n──── {number} of {len(waiting)}, in {where} ────", "bold")
                 decided += _Review(installation, d, merge).decide()

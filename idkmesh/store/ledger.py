@@ -26,7 +26,7 @@ from idkmesh.store.home import Home
 from idkmesh.store.queues import has_waiters, request_wake_up, save_waiters
 from idkmesh.store.rows import run_rows
 from idkmesh.store.schema import delegations
-from idkmesh.store.scope import IS_LISTED, Scope, in_scope
+from idkmesh.store.scope import IS_LISTED, IS_WAITING, Scope, in_scope
 from idkmesh.store.transaction import LedgerTransaction, insert_delegation
 from idkmesh.telemetry import reporter
 
@@ -222,6 +222,7 @@ class Ledger:
         group: str | None = None,
         *,
         with_children: bool = False,
+        only_waiting: bool = False,
         repository: str | None = None,
         words: str | None = None,
     ) -> list[dict[str, Any]]:
@@ -230,6 +231,8 @@ class Ledger:
         query = query.where(*search.matching(repository, words))
         if not with_children:
             query = query.where(IS_LISTED)
+        if only_waiting:
+            query = query.where(IS_WAITING)
         if group:
             query = query.where(delegations.c.group == group)
         if states:

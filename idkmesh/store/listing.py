@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, and_, false, func, or_, select
 from idkmesh.domain.codes import Tier
 from idkmesh.domain.evidence import ProofLevel
 from idkmesh.domain.model import Model
-from idkmesh.domain.states import NEEDS_A_PERSON, State
+from idkmesh.domain.states import State
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import delegations
-from idkmesh.store.scope import IS_LISTED, Scope, in_scope
+from idkmesh.store.scope import IS_LISTED, IS_WAITING, Scope, in_scope
 from idkmesh.store.search import matching
 
 _c = delegations.c
@@ -52,7 +52,6 @@ class Waiting:
 
 
 _SUMMARIES = select(*(_c[name] for name in Summary.model_fields), _c.number)
-_WAITING = _c.state.in_(sorted(NEEDS_A_PERSON))
 
 
 def _summary(row: Sequence[object]) -> Summary:
@@ -107,7 +106,7 @@ def waiting(
 
     `is_mine` says whether this user can act, given the reason for a wait and the policy's `[roles]` as JSON.
     """
-    visible = (_WAITING, *in_scope(delegations, scope), *matching(repository, None))
+    visible = (IS_WAITING, *in_scope(delegations, scope), *matching(repository, None))
     kinds = select(_c.reason, _c.roles, func.count()).where(*visible).group_by(_c.reason, _c.roles)
     with ledger.database.reading() as connection:
         counts = {(reason, roles): count for reason, roles, count in connection.execute(kinds)}

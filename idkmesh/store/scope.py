@@ -1,10 +1,11 @@
-"""Limiting a ledger query to the repositories that a caller may see."""
+"""The conditions that limit a list of delegations: what is listed, what waits, and what a caller may see."""
 
 from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Table, select
 
-from idkmesh.domain.states import State
+from idkmesh.domain.codes import BlockReason
+from idkmesh.domain.states import NEEDS_A_PERSON, State
 from idkmesh.store.schema import delegations
 
 Scope = Sequence[str] | None
@@ -20,6 +21,11 @@ IS_LISTED = IS_TOP_LEVEL | (delegations.c.state == State.BLOCKED)
 
 Other children are shown only as part of their parent.
 """
+# Written as one `IN` and a filter, because an `OR` of the two cases could not be answered from one index.
+IS_WAITING = delegations.c.state.in_([*sorted(NEEDS_A_PERSON), State.CANCELLED]) & (
+    (delegations.c.state != State.CANCELLED) | (delegations.c.reason == BlockReason.REVISION_CANCELLED)
+)
+"""Matches the delegations that wait for a person, including those that keep a candidate after a cancelled revision."""
 
 
 def in_scope(table: Table, scope: Scope) -> list[ColumnElement[bool]]:

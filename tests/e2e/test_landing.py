@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+from idkmesh.service.auth.access import OWNER
+from idkmesh.service.delegations.inbox import inbox
 from tests.support import web
 from tests.support.mesh import FIX
 from tests.support.repos import commit_files, git
@@ -126,6 +128,28 @@ def test_the_verified_run_survives_a_cancelled_and_a_failed_revision(shared_mesh
     assert "You saw run 1 last" in shown and "is approved" in shown
     assert git(mesh.repo, "rev-parse", f"idkmesh/{name}") == first["runs"][0]["candidate"]["commit"]
     mesh.cli("ledger", "verify")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_the_candidate_of_a_cancelled_revision_waits_for_review_until_it_is_closed(shared_mesh, is_closed):
+    mesh = shared_mesh
+    mesh.configure(mesh.agent(f'case "$TASK" in *Hang*) await_cue go;; *) {FIX};; esac'))
+    first = mesh.run()
+    name = first["id"]
+    mesh.cli("revise", name, "Hang")
+    mesh.working(name, runs=2)
+    for _ in range(1 + is_closed):
+        mesh.cli("cancel", name)
+    listed = [row["id"] for row in mesh.json("list", "--needs-me", "--repository", ".")]
+    in_inbox = inbox(mesh.installation.ledger, OWNER, 10, repository=first["repository"]).items
+    assert listed == [row.id for row in in_inbox] == ([] if is_closed else [name])
+    shown = mesh.spawn("review", "--repository", ".", stdin=subprocess.PIPE).communicate("a\n")[0]
+    if is_closed:
+        assert "Nothing waits for you" in shown
+    else:
+        assert "You decided on 1 of 1" in shown
+        assert git(mesh.repo, "rev-parse", f"idkmesh/{name}") == first["runs"][0]["candidate"]["commit"]
 
 
 @pytest.fixture(params=["ssh", "openpgp"])
