@@ -69,7 +69,7 @@ def _baseline(d: Delegation, event: e.BaseChecked) -> tuple[str, str]:
 
 def event_text(d: Delegation, event: e.Event) -> tuple[str, str]:
     """The event's line and its style. Lines with the style `dim` are details, which only `events` prints."""
-    line, style = event_line(d, event) if isinstance(event, PlanEvent) else _describe(d, event)
+    line, style = event_line(event) if isinstance(event, PlanEvent) else _describe(d, event)
     return one_line(line, 400), style
 
 

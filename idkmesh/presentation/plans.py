@@ -182,7 +182,7 @@ def notes(d: Delegation, run: Run) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield "Steps that were accepted although they are not verified", tuple(taken)
 
 
-def event_line(d: Delegation, event: p.PlanEvent) -> tuple[str, str]:
+def event_line(event: p.PlanEvent) -> tuple[str, str]:
     match event:
         case p.PlanProposed():
             return f"{'The planner proposes' if event.run else 'The plan now has'} {_size(event)}", ""

@@ -92,9 +92,6 @@ class Temporal:
     async def count_running(self) -> int:
         return (await self.client.count_workflows(self._running)).count
 
-    async def running_ids(self) -> set[str]:
-        return {workflow.id async for workflow in self.client.list_workflows(self._running)}
-
     async def register_search_attributes(self) -> None:
         """Register any missing search attribute.
 

@@ -58,7 +58,7 @@ class BaseCheck:
     def __init__(self) -> None:
         self._job: CheckJob | None = None
         self._running: workflow.ActivityHandle[Signed[CheckReport]] | None = None
-        self._recording: asyncio.Task[None] | None = None
+        self._recording: asyncio.Task[None] | None = None  # asyncio drops a task that nothing refers to.
 
     def follow(self, signed: Signed[CheckJob] | None) -> None:
         """Start the job unless it was started before, and cancel any other job."""
