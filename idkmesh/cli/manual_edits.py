@@ -37,7 +37,9 @@ def checkout(
 
     installation = Installation()
     d = installation.find(delegation)
-    commit = asyncio.run(manual_edits.checkout(installation, d, folder, run, checkpoint))
+    commit = asyncio.run(
+        manual_edits.checkout(installation.ledger, installation.registry, d, folder, run, checkpoint)
+    )
     if json:
         return print_json({"id": d.id, "folder": str(folder.absolute()), "commit": commit})
     say(f"{folder} has {commit[:12]}. What you run there runs outside the sandbox.")

@@ -65,7 +65,7 @@ def diff(
 
         comparison = asyncio.run(comparisons.compare(installation, d, since, run))
         file, caption = comparison.patch, f"{comparison.caption} {superseded(d, chosen) or ''}".strip()
-    comparisons.mark_seen(installation, d, comparisons.OWNER, chosen)
+    comparisons.mark_seen(installation.home, d, comparisons.OWNER, chosen)
     if json:
         assert chosen.candidate
         about = {"run": chosen.id, "subject": chosen.candidate.digest, "since": since}

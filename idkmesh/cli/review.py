@@ -78,7 +78,7 @@ class _Review:
 
         installation, d = self.installation, self.d
         present(d, json=False, merge=self.merge, hints=False)
-        self.since = comparisons.last_seen(installation, d, comparisons.OWNER)
+        self.since = comparisons.last_seen(installation.home, installation.ledger, d, comparisons.OWNER)
         self._print_diff(self.since, DIFF_LINES)
         while request := self._ask():
             try:
@@ -118,7 +118,7 @@ class _Review:
                 print_diff_line(line.decode(errors="replace"))
             if patch.read(1):
                 say(f"Those are the first {max_lines} lines; press d for all.", "yellow")
-        comparisons.mark_seen(self.installation, self.d, comparisons.OWNER, run)
+        comparisons.mark_seen(self.installation.home, self.d, comparisons.OWNER, run)
 
     def _ask(self) -> "DecisionRequest | None":
         """Ask for a decision. Returns None if the person skips the delegation."""

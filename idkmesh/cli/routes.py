@@ -49,7 +49,7 @@ def explain(
         if batch
         else [task_from(text, file).model_copy(update={"labels": tuple(label or ())})]
     )
-    previewer = Previewer.around(Installation(), Path.cwd())
+    previewer = Previewer.around(Installation().registry, Path.cwd())
 
     async def explain_all() -> None:
         for work in works:
@@ -78,7 +78,7 @@ async def print_dry_run(
 
     for first in requests[:1]:
         assert first.work.source
-        previewer = Previewer.for_request(installation, first, budget)
+        previewer = Previewer.for_request(installation.ledger, installation.registry, first, budget)
         for request in requests:
             _report(request.work, await previewer.preview(request.work), json=json, many=many)
         say(f"\nThe base would be {first.work.source.base[:12]}. Nothing was started.", "dim", stderr=json)

@@ -48,7 +48,7 @@ class AuthenticatedRequest:
 
     def find(self, prefix: str) -> Delegation:
         """Find a delegation in the caller's repositories. Handlers must use this for every look-up."""
-        return access.find(self.installation, self.caller, prefix)
+        return access.find(self.installation.ledger, self.caller, prefix)
 
 
 def installation_of(request: Request) -> Installation:
@@ -74,7 +74,7 @@ class AuthenticatedRoute(APIRoute):
     by_cookie: ClassVar[bool] = False
 
     def identify(self, request: Request) -> Caller | None:
-        return access.bearer_of(installation_of(request), bearer_token(request))
+        return access.bearer_of(installation_of(request).home, bearer_token(request))
 
     def _authenticate(self, request: Request) -> None:
         settings = installation_of(request).live_registry.last_valid().config.service

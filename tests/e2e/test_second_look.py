@@ -24,6 +24,10 @@ def revised(mesh, script=REVISING):
     return name
 
 
+def last_seen(mesh, name, person):
+    return comparisons.last_seen(mesh.installation.home, mesh.installation.ledger, mesh.get(name), person)
+
+
 def test_the_difference_between_runs_leaves_out_the_changes_of_the_base(shared_mesh):
     mesh = shared_mesh
     name = revised(mesh)
@@ -37,10 +41,10 @@ def test_the_difference_between_runs_leaves_out_the_changes_of_the_base(shared_m
     assert changed_lines(api.get(path, params={"since": 3, "run": 1}).text) == ["-two"]
     assert web.problem(api.get(path, params={"since": 9}))[0] == 400
     # The owner judged run 1, and has read run 3. A teammate has seen nothing.
-    assert comparisons.last_seen(mesh.installation, mesh.get(name), "owner") == 1
-    assert comparisons.last_seen(mesh.installation, mesh.get(name), api.name) is None
+    assert last_seen(mesh, name, "owner") == 1
+    assert last_seen(mesh, name, api.name) is None
     assert "present candidate is from run 3" in mesh.json("diff", name, "--run", 2)["superseded"]
-    assert comparisons.last_seen(mesh.installation, mesh.get(name), "owner") == 2
+    assert last_seen(mesh, name, "owner") == 2
 
 
 @pytest.mark.long

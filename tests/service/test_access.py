@@ -31,7 +31,7 @@ def test_a_token_is_shown_once_and_no_secret_is_stored(installation, tmp_path, m
     made = tokens("add", "ci", "--role", "dispatcher")
     secret = made.pop("token")
     assert tokens("list") == [made] and made["repositories"] == [str(repo.resolve())]
-    caller = access.bearer_of(installation, secret)
+    caller = access.bearer_of(installation.home, secret)
     code = access.sign_in_link(installation, caller, "http://127.0.0.1:1").partition("=")[2]
     session, _ = access.sign_in(installation.home, code, "browser")
     assert access.session_of(installation.home, session) == caller

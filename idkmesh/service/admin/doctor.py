@@ -30,6 +30,7 @@ from idkmesh.store import secrets
 from idkmesh.store.access import ApiTokens
 from idkmesh.store.config import read_project_policy
 from idkmesh.store.disk_space import full_disk
+from idkmesh.store.home import Home
 from idkmesh.util.files import expanded
 from idkmesh.workers.embedded.lifecycle import fetch_programs
 from idkmesh.workers.embedded.service_info import OUTDATED, running
@@ -70,7 +71,7 @@ async def diagnoses(installation: Installation, folder: Path) -> AsyncIterator[D
         yield diagnosis
     async for diagnosis in _agents(installation, registry, folder):
         yield diagnosis
-    async for diagnosis in _secrets(installation, registry.config):
+    async for diagnosis in _secrets(installation.home, registry.config):
         yield diagnosis
     for message in _wrong_grants(registry):
         yield _fault("grants", f"{message}. Fix it in config.toml.")
@@ -111,7 +112,7 @@ async def _machine(installation: Installation, registry: Registry) -> AsyncItera
 
 async def _service(installation: Installation) -> AsyncIterator[Diagnosis]:
     ledger, service = installation.ledger, running(installation.home)
-    faults = list(service_faults(installation, service)) if service else []
+    faults = list(service_faults(installation.home, installation.ledger, service)) if service else []
     if ledger.is_draining():
         faults.append("The service is draining, so nothing new starts. Run `idkmesh drain --off`.")
     if service and service.is_outdated:
@@ -188,7 +189,7 @@ async def _agents(installation: Installation, registry: Registry, folder: Path) 
         yield Diagnosis(name="agents", status="note", detail=detail)
 
 
-async def _secrets(installation: Installation, config: OperatorConfig) -> AsyncIterator[Diagnosis]:
+async def _secrets(home: Home, config: OperatorConfig) -> AsyncIterator[Diagnosis]:
     """Check the secrets that no connection's probe covers: those of package indexes and of notifications."""
     uses = {f"index {name}": (index.secret, index.url) for name, index in config.indexes.items()}
     if config.notifications.webhook:
@@ -197,7 +198,7 @@ async def _secrets(installation: Installation, config: OperatorConfig) -> AsyncI
         try:
             if reference:
                 await secrets.resolve(reference)
-            late = " ".join(env_var_warnings(installation, [reference] if reference else []))
+            late = " ".join(env_var_warnings(home, [reference] if reference else []))
             yield _fault(name, late) if late else _ok(name, detail)
         except IdkmeshError as error:
             yield _fault(name, error)
@@ -234,10 +235,10 @@ def _folders_of(driver: Driver) -> tuple[str, ...]:
     return driver.repositories or () if isinstance(driver, AgentDriver) and driver.enabled else ()
 
 
-def _unknown_role_holders(installation: Installation, policy: ProjectPolicy) -> list[str]:
+def _unknown_role_holders(home: Home, registry: Registry, policy: ProjectPolicy) -> list[str]:
     """The names in `[roles]` that match no key or token in this home. They may be valid in a teammate's home."""
-    tokens = (token.name for token in ApiTokens(installation.home).all())
-    known = {OWNER.name, *installation.registry.config.keys, *tokens}
+    tokens = (token.name for token in ApiTokens(home).all())
+    known = {OWNER.name, *registry.config.keys, *tokens}
     names = {name for role in HUMAN_ROLES for name in policy.roles.get(role, ())}
     return sorted(name for name in names - known if not is_user_name(name))
 
@@ -263,7 +264,7 @@ async def _repository(installation: Installation, folder: Path) -> Diagnosis:
         return _fault(
             "repository", f"The repository has no checks, so nothing can be verified. {HOW_TO_ADD_A_CHECK}."
         )
-    if unknown := _unknown_role_holders(installation, policy):
+    if unknown := _unknown_role_holders(installation.home, installation.registry, policy):
         detail = f"`[roles]` names {', '.join(unknown)}, but no key or token here is called that."
         return Diagnosis(name="repository", status="note", detail=f"{detail} You are `{OWNER.name}`.")
     return _ok("repository", f"checks: {', '.join(policy.checks)}; `idkmesh check` tries them")

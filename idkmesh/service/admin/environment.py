@@ -19,15 +19,18 @@ def connection_warnings(installation: Installation, repository: Path) -> list[st
     """What to tell someone who starts a task in `repository` about the enabled connections."""
     drivers = [driver for driver in installation.registry.drivers.values() if driver.enabled]
     own = dict.fromkeys(message for driver in drivers for message in driver.notices(repository))
-    return [*own, *env_var_warnings(installation, [driver.secret for driver in drivers if driver.secret])]
+    return [
+        *own,
+        *env_var_warnings(installation.home, [driver.secret for driver in drivers if driver.secret]),
+    ]
 
 
-def env_var_warnings(installation: Installation, references: Iterable[str]) -> list[str]:
+def env_var_warnings(home: Home, references: Iterable[str]) -> list[str]:
     """A warning for each secret variable of this shell that is unset or different in the running service."""
     names = {
         reference[4:].strip() for reference in references if reference.startswith("env:")
     } & os.environ.keys()
-    if not names or (service_env := service_environment(installation.home)) is None:
+    if not names or (service_env := service_environment(home)) is None:
         return []
     return [
         f"{name} was {'changed' if name in service_env else 'exported'} after the service started, so the service "

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from idkmesh.connectors.protocol import Driver
 from idkmesh.domain.codes import Rejection
@@ -23,7 +23,12 @@ from idkmesh.store.aggregates import spend
 from idkmesh.store.capacity import OUTAGES_TO_DEGRADE, last_run_met_outage, observe
 from idkmesh.store.config import read_project_policy
 from idkmesh.store.disabled import disabling
+from idkmesh.store.home import Home
+from idkmesh.store.ledger import Ledger
 from idkmesh.util.aio import gather_or_cancel
+
+if TYPE_CHECKING:
+    from idkmesh.connectors.registry import Registry
 
 ConnectionState = Literal["disabled", "unavailable", "exhausted", "degraded", "enabled", "healthy"]
 """`enabled` means that no fault is known. Only a full probe gives `healthy`."""
@@ -38,16 +43,14 @@ _LAST_RUN_FAILED = Fault(
 )
 
 
-def _run_faults(
-    installation: Installation, profile: ConnectionProfile, context: AdmissionContext
-) -> list[Fault]:
+def _run_faults(ledger: Ledger, profile: ConnectionProfile, context: AdmissionContext) -> list[Fault]:
     """The problems that the connection's recent runs revealed.
 
     A probe sends no billed request, so it cannot detect a server that lists its models but fails to run them.
     """
     if context.load(profile).degraded:
         return [_DEGRADED]
-    with installation.ledger.database.reading() as connection:
+    with ledger.database.reading() as connection:
         return [_LAST_RUN_FAILED] if last_run_met_outage(connection, profile.name, datetime.now(UTC)) else []
 
 
@@ -66,16 +69,17 @@ async def _project_at(folder: Path | None) -> _Project | None:
     return None
 
 
-def _context(installation: Installation, project: _Project | None) -> AdmissionContext:
+def _context(ledger: Ledger, registry: "Registry", project: _Project | None) -> AdmissionContext:
     """The connections' loads, the operator's budgets, and the budget of `project`."""
-    config = installation.registry.config
-    with installation.ledger.database.reading() as connection:
-        observed = observe(connection, config, *(project or (ProjectPolicy(), "")), datetime.now(UTC))
-    return replace(observed, budget_usd=config.ceilings.spend_usd_max)
+    with ledger.database.reading() as connection:
+        observed = observe(
+            connection, registry.config, *(project or (ProjectPolicy(), "")), datetime.now(UTC)
+        )
+    return replace(observed, budget_usd=registry.config.ceilings.spend_usd_max)
 
 
 def _state(
-    installation: Installation,
+    ledger: Ledger,
     profile: ConnectionProfile,
     context: AdmissionContext,
     probed: Sequence[Fault],
@@ -84,7 +88,7 @@ def _state(
     found: dict[ConnectionState, Sequence[Fault]] = {
         "unavailable": probed,
         "exhausted": spent_limits(profile, context),
-        "degraded": _run_faults(installation, profile, context),
+        "degraded": _run_faults(ledger, profile, context),
     }
     if not profile.enabled:
         return {"state": "disabled", "faults": []}
@@ -101,14 +105,14 @@ def connections(
     project: _Project | None = None,
 ) -> list[dict[str, Any]]:
     """Each connection as the config and the ledger describe it. No server is contacted."""
-    context, now = _context(installation, project), datetime.now(UTC)
+    context, now = _context(installation.ledger, installation.registry, project), datetime.now(UTC)
     with installation.ledger.database.reading() as connection:
         today, month = (
             spend(connection, str(now.date() - timedelta(days)), caller.scope) for days in (0, 29)
         )
     return [
         profile.model_dump(mode="json")
-        | _state(installation, profile, context, (outages or {}).get(profile.name, ()), "enabled")
+        | _state(installation.ledger, profile, context, (outages or {}).get(profile.name, ()), "enabled")
         | {
             "repositories": profile.repositories and list(filter(caller.sees, profile.repositories)),
             "load": context.load(profile).model_dump(),
@@ -145,12 +149,14 @@ async def probe(
     registry = installation.registry
     chosen = {name: registry.driver(name) for name in names or registry.drivers}
     found = await registry.health(name for name, driver in chosen.items() if driver.enabled)
-    context = _context(installation, await _project_at(folder))
+    context = _context(installation.ledger, installation.registry, await _project_at(folder))
     profiles = {profile.name: profile for profile in registry.profiles}
 
     async def report(name: str, driver: Driver) -> dict[str, Any]:
         faults, detail = found.get(name, []), "" if driver.enabled else "disabled"
-        if driver.enabled and not (faults := faults or _unseen_by_the_service(installation, driver)):
+        if driver.enabled and not (
+            faults := faults or _unseen_by_the_service(installation.home, registry, driver)
+        ):
             try:
                 detail = await driver.describe(registry.host, registry.drivers)
             except IdkmeshError as error:
@@ -158,7 +164,7 @@ async def probe(
         if driver.enabled and caller.scope is not None and _may_name_repositories(profiles[name]):
             withheld = {"detail": "the owner can see why with `idkmesh connections probe`"}
             faults, detail = [fault.model_copy(update=withheld) for fault in faults], ""
-        state = _state(installation, profiles[name], context, faults, "healthy")
+        state = _state(installation.ledger, profiles[name], context, faults, "healthy")
         return {"name": name, "ok": not state["faults"], **state, "detail": "" if state["faults"] else detail}
 
     return list(await gather_or_cancel(*(report(name, driver) for name, driver in chosen.items())))
@@ -171,12 +177,10 @@ def _may_name_repositories(profile: ConnectionProfile) -> bool:
     )
 
 
-def _unseen_by_the_service(installation: Installation, driver: Driver) -> list[Fault]:
+def _unseen_by_the_service(home: Home, registry: "Registry", driver: Driver) -> list[Fault]:
     """Faults for the driver's secrets and programs that this shell has and the running service lacks."""
     late = {
-        Rejection.SECRET_UNAVAILABLE: env_var_warnings(
-            installation, driver.secrets(installation.registry.drivers)
-        ),
-        Rejection.CONNECTOR_UNAVAILABLE: path_warnings(installation.home, driver.programs()),
+        Rejection.SECRET_UNAVAILABLE: env_var_warnings(home, driver.secrets(registry.drivers)),
+        Rejection.CONNECTOR_UNAVAILABLE: path_warnings(home, driver.programs()),
     }
     return [Fault(code=code, detail=sentence) for code, sentences in late.items() for sentence in sentences]

@@ -2,17 +2,22 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from idkmesh.execution.run_folder import RunFolder
 from idkmesh.service.installation import Installation
 from idkmesh.store.disk_space import full_disk
+from idkmesh.store.home import Home
 from idkmesh.workers.embedded.service_info import ServiceInfo, running, service_log
+
+if TYPE_CHECKING:
+    from idkmesh.domain.cluster import Cluster
+    from idkmesh.store.ledger import Ledger
 
 
 def status_of(installation: Installation) -> dict[str, Any]:
     service, ledger = running(installation.home), installation.ledger
-    faults = list(service_faults(installation, service)) if service else []
+    faults = list(service_faults(installation.home, installation.ledger, service)) if service else []
     if reason := full_disk(installation.home.root):
         faults.append(reason)
     return {
@@ -20,7 +25,7 @@ def status_of(installation: Installation) -> dict[str, Any]:
         "faults": faults,
         "outdated": service is not None and service.is_outdated,
         "pid": service and service.keeper.pid,
-        "temporal": _temporal(installation, service),
+        "temporal": _temporal(installation.cluster, service),
         "workers": [{"pid": worker.pid} for worker in service.workers] if service else [],
         "web": service and service.web,
         "home": str(installation.home.root),
@@ -31,7 +36,7 @@ def status_of(installation: Installation) -> dict[str, Any]:
     }
 
 
-def service_faults(installation: Installation, service: ServiceInfo) -> Iterator[str]:
+def service_faults(home: Home, ledger: "Ledger", service: ServiceInfo) -> Iterator[str]:
     """Why a running service is not healthy. Each message also says what happens next."""
     if not service.is_supervised:
         yield "The service supervisor is frozen, so no part is restarted. Run `idkmesh up`."
@@ -42,16 +47,16 @@ def service_faults(installation: Installation, service: ServiceInfo) -> Iterator
     for name in sorted({*service.silent, *stopped}):
         yield (
             f"The service's {name} process does not answer. It is restarted if that lasts; "
-            f"see {service_log(installation.home)}."
+            f"see {service_log(home)}."
         )
-    for name in installation.ledger.open_ids(holding_a_slot=True):
-        run = installation.ledger.get(name).live_run
-        if run and RunFolder(installation.home.run_folder(run.dispatch.id)).is_unresponsive():
+    for name in ledger.open_ids(holding_a_slot=True):
+        run = ledger.get(name).live_run
+        if run and RunFolder(home.run_folder(run.dispatch.id)).is_unresponsive():
             yield f"The supervisor of {run.id} does not answer. It is resumed or replaced if that lasts."
 
 
-def _temporal(installation: Installation, service: ServiceInfo | None) -> dict[str, Any] | None:
-    if cluster := installation.cluster:
+def _temporal(cluster: "Cluster | None", service: ServiceInfo | None) -> dict[str, Any] | None:
+    if cluster:
         return {
             "address": cluster.address or os.environ.get("TEMPORAL_ADDRESS"),
             "ui": cluster.ui,
@@ -63,7 +68,8 @@ def _temporal(installation: Installation, service: ServiceInfo | None) -> dict[s
 
 def workflow_url(installation: Installation, delegation_id: str) -> str | None:
     """The delegation in Temporal's Web UI."""
-    temporal, cluster = _temporal(installation, running(installation.home)), installation.cluster
+    cluster = installation.cluster
+    temporal = _temporal(cluster, running(installation.home))
     namespace = (cluster.namespace or os.environ.get("TEMPORAL_NAMESPACE") if cluster else None) or "default"
     ui = temporal["ui"] if temporal else None
     return f"{ui.rstrip('/')}/namespaces/{namespace}/workflows/{delegation_id}" if ui else None

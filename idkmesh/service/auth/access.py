@@ -129,8 +129,8 @@ def revoke_token(home: Home, name: str) -> None:
     ApiTokens(home).remove(token_named(home, name))
 
 
-def bearer_of(installation: Installation, secret: str) -> Caller:
-    if token := ApiTokens(installation.home).with_digest(hashed(secret)):
+def bearer_of(home: Home, secret: str) -> Caller:
+    if token := ApiTokens(home).with_digest(hashed(secret)):
         return Caller(token)
     raise Refused(
         "The token is missing, unknown or revoked. Get one with `idkmesh tokens api add NAME`, and send it "
@@ -205,9 +205,9 @@ def sign_out_everywhere(home: Home) -> None:
     Tickets(home, "sessions").clear()
 
 
-def find(installation: Installation, caller: Caller, prefix: str) -> Delegation:
+def find(ledger: Ledger, caller: Caller, prefix: str) -> Delegation:
     """The delegation with this id or id prefix. One outside the caller's scope is treated as absent."""
-    return installation.ledger.get(installation.ledger.resolve(prefix, caller.scope))
+    return ledger.get(ledger.resolve(prefix, caller.scope))
 
 
 def repositories_of(home: Home, ledger: Ledger, caller: Caller) -> list[str]:

@@ -19,6 +19,7 @@ from idkmesh.service.delegations import acceptance_files, attachments, combining
 from idkmesh.service.delegations.preview import Preview, Previewer
 from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
+from idkmesh.store.home import Home
 from idkmesh.store.keys import Identity
 from idkmesh.store.ledger import Ledger
 
@@ -51,12 +52,12 @@ class TaskRequest:
     plan: PlanRequest | None = None
 
 
-def _granted_folder(installation: Installation, caller: Caller, wanted: str | None) -> Path:
+def _granted_folder(home: Home, ledger: Ledger, caller: Caller, wanted: str | None) -> Path:
     """The folder that the caller may work in.
 
     `wanted` is compared as text and never opened, so the caller learns nothing about other folders.
     """
-    allowed = repositories_of(installation.home, installation.ledger, caller)
+    allowed = repositories_of(home, ledger, caller)
     if wanted is None and len(allowed) > 1:
         raise UsageError(f"Say which `repository`: {', '.join(allowed)}.")
     if found := next((name for name in allowed if wanted is None or name == wanted.rstrip("/")), None):
@@ -71,7 +72,7 @@ def _granted_folder(installation: Installation, caller: Caller, wanted: str | No
 async def _build_request(
     installation: Installation, caller: Caller, task: TaskRequest
 ) -> tuple[Request, tasks.PinnedSource]:
-    folder = _granted_folder(installation, caller, task.repository)
+    folder = _granted_folder(installation.home, installation.ledger, caller, task.repository)
     # Without this check, git would search the parent folders and could find another repository.
     if not (folder / ".git").exists():
         raise UsageError(f"The repository {folder} is gone. Put it back.")
@@ -102,9 +103,9 @@ async def resolve_route(
     caller.require(*PREVIEWERS)
     if repository is None:
         return await Previewer(installation.registry, ProjectPolicy(), AdmissionContext()).preview(work)
-    folder = _granted_folder(installation, caller, repository)
+    folder = _granted_folder(installation.home, installation.ledger, caller, repository)
     caller.require(*PREVIEWERS, under=read_project_policy(folder))
-    return await Previewer.around(installation, folder).preview(work)
+    return await Previewer.around(installation.registry, folder).preview(work)
 
 
 async def preview(
@@ -116,7 +117,9 @@ async def preview(
     caller.require(*PREVIEWERS, under=request.policy)
     return (
         request,
-        await Previewer.for_request(installation, request).preview(request.work),
+        await Previewer.for_request(installation.ledger, installation.registry, request).preview(
+            request.work
+        ),
         await pinned.notices(),
     )
 
@@ -171,19 +174,19 @@ async def combine(
 ) -> tuple[Delegation, bool]:
     caller.require(Role.DISPATCHER)
     members = combining.members_named(
-        installation.ledger, names, lambda name: find(installation, caller, name)
+        installation.ledger, names, lambda name: find(installation.ledger, caller, name)
     )
     request = await combining.request_for(installation, members, None)
     caller.require(Role.DISPATCHER, under=request.policy)
     d, is_new = await combining.start(installation, request, again=again, signer=caller.signer)
-    return find(installation, caller, d.id), is_new
+    return find(installation.ledger, caller, d.id), is_new
 
 
 async def decide(
     installation: Installation, caller: Caller, name: str, decision: decisions.DecisionRequest
 ) -> Delegation:
     """Sign the decision for the state that the caller read, so that it is refused if the state has changed."""
-    d = find(installation, caller, name)
+    d = find(installation.ledger, caller, name)
     caller.require(*ROLES_FOR[decision.action], under=d.policy)
     is_bound = DECISIONS[decision.action].needs_current_view
     if is_bound and not (decision.subject and decision.evidence):

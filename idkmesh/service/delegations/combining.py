@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from idkmesh.connectors.ensure_base import ensure_base
+from idkmesh.connectors.registry import Registry
 from idkmesh.domain.acceptance import MAX_FILES, AcceptanceTests, Author
 from idkmesh.domain.codes import Verdict
 from idkmesh.domain.delegation import Delegation
@@ -51,7 +52,7 @@ async def request_for(
     if other := next((d for d in members if d.source.project != members[0].source.project), None):
         raise UsageError(f"{members[0].id} and {other.id} belong to different repositories. Leave one out.")
     parts = _parts(members, runs)
-    source = await _newest_base(installation, [runs[part.key] for part in parts if not part.after])
+    source = await _newest_base(installation.registry, [runs[part.key] for part in parts if not part.after])
     source, policy = await _local(installation, source, clone)
     share = MAX_TASK_CHARACTERS // 2 // len(members)
     work = WorkUnit(
@@ -135,12 +136,12 @@ def _is_result_of(d: Delegation, commit: str) -> bool:
     return bool((work := d.approved_work) and work.commit == commit)
 
 
-async def _newest_base(installation: Installation, runs: Sequence[Run]) -> Source:
+async def _newest_base(registry: Registry, runs: Sequence[Run]) -> Source:
     """The source whose base contains the bases of all the others."""
     by_base = {run.source.base: run for run in runs}
-    newest, mirror = runs[0], installation.registry.host.mirror(runs[0].source)
+    newest, mirror = runs[0], registry.host.mirror(runs[0].source)
     for run in by_base.values():
-        await ensure_base(installation.registry, run.source)
+        await ensure_base(registry, run.source)
     for run in by_base.values():
         newest = run if await is_ancestor(mirror, newest.source.base, run.source.base) else newest
     for run in by_base.values():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.events import DecisionRecorded
@@ -10,6 +11,11 @@ from idkmesh.policy.decision_table import DECISIONS
 from idkmesh.service.delegations.views import diff_file
 from idkmesh.service.installation import Installation
 from idkmesh.store import seen
+from idkmesh.store.home import Home
+
+if TYPE_CHECKING:
+    from idkmesh.connectors.registry import Registry
+    from idkmesh.store.ledger import Ledger
 
 OWNER = "owner"
 """The person at the command line."""
@@ -54,7 +60,7 @@ async def compare(
     from idkmesh.execution.git import rebasing
 
     old, new = (diff_file(installation.artifacts, d, each)[0] for each in (since, number))
-    left, right = await commit_of(installation, old), await commit_of(installation, new)
+    left, right = await commit_of(installation.registry, old), await commit_of(installation.registry, new)
     mirror, base = installation.registry.host.mirror(d.source), new.source.base
     conflicts: tuple[str, ...] = ()
     if is_across_bases := old.source.base != base:
@@ -67,25 +73,25 @@ async def compare(
     return Comparison(new, d.runs.index(new) + 1, since, patch, left, is_across_bases, conflicts)
 
 
-async def commit_of(installation: Installation, run: Run) -> str:
+async def commit_of(registry: "Registry", run: Run) -> str:
     """The commit of the run's candidate, after making sure that the mirror has it."""
     from idkmesh.connectors.ensure_base import ensure_base
     from idkmesh.execution.bundles import load_bundle
 
     assert run.candidate
-    host = installation.registry.host
+    host = registry.host
     if not await host.mirror(run.source).has(run.candidate.commit):
-        await ensure_base(installation.registry, run.source)
+        await ensure_base(registry, run.source)
         await load_bundle(host, run.source, run.candidate)
     return run.candidate.commit
 
 
-def mark_seen(installation: Installation, d: Delegation, person: str, run: Run) -> None:
+def mark_seen(home: Home, d: Delegation, person: str, run: Run) -> None:
     if run.candidate:
-        seen.add(installation.home, d.id, person, run.candidate.digest)
+        seen.add(home, d.id, person, run.candidate.digest)
 
 
-def last_seen(installation: Installation, d: Delegation, person: str) -> int | None:
+def last_seen(home: Home, ledger: "Ledger", d: Delegation, person: str) -> int | None:
     """The newest run, before that of the present candidate, whose candidate the person has read or judged.
 
     Reading the present candidate does not change the answer, so a reloaded page shows the same difference.
@@ -94,8 +100,8 @@ def last_seen(installation: Installation, d: Delegation, person: str) -> int | N
     numbers = {run.candidate.digest: number for number, run in enumerate(earlier, 1) if run.candidate}
     if not numbers:
         return None
-    digests = seen.digests(installation.home, d.id, person)
-    for entry in installation.ledger.entries(d.id):
+    digests = seen.digests(home, d.id, person)
+    for entry in ledger.entries(d.id):
         if entry.data.get("by") == person and isinstance(event := entry.event(), DecisionRecorded):
             decision = event.signal.message
             digests |= {decision.subject} if DECISIONS[decision.action].judges_candidate else set()

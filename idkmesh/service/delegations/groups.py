@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 
+from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import Action, Rejection
 from idkmesh.domain.connection import Budget
 from idkmesh.domain.delegation import Delegation
@@ -133,7 +134,8 @@ async def submit_race(
     keys = [f"{race.id}:{lane}" for lane in range(min(size, len(installation.registry.profiles)))]
     # If this race was already started, reuse its connections, even if others would be chosen now.
     entered = [d.request.connection for d in map(installation.ledger.by_key, keys) if d]
-    names = list(dict.fromkeys((*entered, *await _one_connection_per_family(installation, request))))
+    best = await _one_connection_per_family(installation.ledger, installation.registry, request)
+    names = list(dict.fromkeys((*entered, *best)))
     if len(names) < size:
         raise UsageError(
             f"A race of {size} needs as many connections of different families, and {len(names)} may take this "
@@ -146,9 +148,9 @@ async def submit_race(
     return [d for d, _ in await submit_all(installation, lanes, pinned)]
 
 
-async def _one_connection_per_family(installation: Installation, request: Request) -> list[str]:
+async def _one_connection_per_family(ledger: Ledger, registry: Registry, request: Request) -> list[str]:
     """The best connection of each model family that may take the task, now or after a wait."""
-    preview = await Previewer.for_request(installation, request).preview(request.work)
+    preview = await Previewer.for_request(ledger, registry, request).preview(request.work)
     later = (
         r.connection
         for r in preview.admission.rejected

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import UsageError
@@ -14,18 +15,19 @@ from idkmesh.service.delegations.comparisons import commit_of, compare
 from idkmesh.service.delegations.views import diff_file
 from idkmesh.service.installation import Installation
 
+if TYPE_CHECKING:
+    from idkmesh.connectors.registry import Registry
+
 
 def _lines(content: bytes) -> list[str]:
     text = content.decode(errors="backslashreplace")
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-async def lines_of(installation: Installation, run: Run, path: str) -> list[str]:
+async def lines_of(registry: "Registry", run: Run, path: str) -> list[str]:
     """The lines of a file in the run's candidate."""
-    commit = await commit_of(installation, run)
-    return _lines(
-        (await installation.registry.host.mirror(run.source).read_files(commit, [path])).get(path, b"")
-    )
+    commit = await commit_of(registry, run)
+    return _lines((await registry.host.mirror(run.source).read_files(commit, [path])).get(path, b""))
 
 
 async def revision_text(
@@ -43,7 +45,7 @@ async def revision_text(
 
 async def _on_one_diff(installation: Installation, d: Delegation, comments: list[ReviewComment]) -> list[str]:
     run, since = diff_file(installation.artifacts, d, comments[0].run)[0], comments[0].since
-    number, new = number_of(d, run), await commit_of(installation, run)
+    number, new = number_of(d, run), await commit_of(installation.registry, run)
     old = (await compare(installation, d, since, number)).old_commit if since else run.source.base
     mirror = installation.registry.host.mirror(run.source)
     # Only changed files are read, so that a comment cannot be used to read the rest of the repository.

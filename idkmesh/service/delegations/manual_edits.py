@@ -62,14 +62,19 @@ async def _target(registry: Registry, d: Delegation) -> tuple[Repository, str, s
 
 
 async def checkout(
-    installation: Installation, d: Delegation, folder: Path, number: int | None, checkpoint: str | None
+    ledger: Ledger,
+    registry: Registry,
+    d: Delegation,
+    folder: Path,
+    number: int | None,
+    checkpoint: str | None,
 ) -> str:
     """Check a candidate or checkpoint out in a new work tree of the user's repository. Returns the commit."""
-    run, work = _find_work(installation.ledger, d, number, checkpoint)
+    run, work = _find_work(ledger, d, number, checkpoint)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not an empty folder. Name a new one.")
-    host, repository = installation.registry.host, await _local_clone(d)
-    await ensure_base(installation.registry, run.source)
+    host, repository = registry.host, await _local_clone(d)
+    await ensure_base(registry, run.source)
     commit = await load_bundle(host, run.source, work)
     await rebasing.add_worktree(host.mirror(d.source), repository, commit, folder.absolute())
     return commit

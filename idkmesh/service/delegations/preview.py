@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from idkmesh.connectors.registry import Registry
 from idkmesh.domain.codes import Duty
@@ -17,8 +17,10 @@ from idkmesh.domain.work import WorkUnit
 from idkmesh.policy import admission, routing
 from idkmesh.policy.admission import AdmissionContext
 from idkmesh.policy.lifecycle.before_run import blocked_by_admission
-from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
+
+if TYPE_CHECKING:
+    from idkmesh.store.ledger import Ledger  # `route explain` starts faster without SQLAlchemy.
 
 
 @dataclass(frozen=True)
@@ -54,22 +56,22 @@ class Previewer:
         self._faults: dict[str, list[Fault]] = {}
 
     @classmethod
-    def around(cls, installation: Installation, folder: Path) -> "Previewer":
+    def around(cls, registry: Registry, folder: Path) -> "Previewer":
         """A previewer with the policy of the repository that contains `folder`, or else the default policy."""
         top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
         policy = read_project_policy(top) if top else ProjectPolicy()
-        return cls(installation.registry, policy, AdmissionContext(repository=str(top) if top else None))
+        return cls(registry, policy, AdmissionContext(repository=str(top) if top else None))
 
     @classmethod
     def for_request(
-        cls, installation: Installation, request: Request, batch_budget: float | None = None
+        cls, ledger: "Ledger", registry: Registry, request: Request, batch_budget: float | None = None
     ) -> "Previewer":
         """A previewer that sees what admission would see now, including today's spend and the slots in use."""
         from idkmesh.store import capacity
 
-        registry, source = installation.registry, request.work.source
+        source = request.work.source
         assert source
-        with installation.ledger.database.reading() as connection:
+        with ledger.database.reading() as connection:
             seen = capacity.observe(
                 connection, registry.config, request.policy, source.project, datetime.now(UTC)
             )

@@ -22,6 +22,7 @@ from idkmesh.execution.grants import project_of
 from idkmesh.service.delegations import acceptance_files
 from idkmesh.service.delegations.merges import notice_merge
 from idkmesh.service.installation import Installation
+from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.config import read_project_policy
 from idkmesh.util.aio import gather_or_cancel
 
@@ -52,12 +53,8 @@ class PinnedSource:
     leaves_changes_out: bool = False
     acceptance: AcceptanceTests | None = None
 
-    async def with_acceptance(
-        self, installation: Installation, contents: Mapping[str, bytes]
-    ) -> "PinnedSource":
-        tests = await acceptance_files.store(
-            installation.artifacts, self.repository, self.source.base, contents
-        )
+    async def with_acceptance(self, artifacts: Artifacts, contents: Mapping[str, bytes]) -> "PinnedSource":
+        tests = await acceptance_files.store(artifacts, self.repository, self.source.base, contents)
         return replace(self, acceptance=tests)
 
     async def notices(self) -> list[str]:

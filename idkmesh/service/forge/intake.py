@@ -148,7 +148,7 @@ async def _dispatch(sync: RepoSync, thread: Thread, trigger: triggers.Trigger) -
     work = work.model_copy(update={"is_question": "--ask" in trigger.command().options})
     since = triggers.start_of(trigger, thread.comments, earlier)
     hidden = acceptance_files.by_path(acceptance_blocks(trigger.text))
-    pinned = await pinned.with_acceptance(installation, hidden)
+    pinned = await pinned.with_acceptance(installation.artifacts, hidden)
     request = sources.request_of(installation, work, pinned, since=since, connection=connection)
     if "--plan" in trigger.command().options:
         if work.is_question:

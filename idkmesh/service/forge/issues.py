@@ -97,7 +97,9 @@ async def one(
 async def with_acceptance(named: NamedIssue, folder: Path, files: list[Path]) -> NamedIssue:
     """Add acceptance tests from the work tree that `folder` is in."""
     contents = acceptance_files.read_files((await Repository.find(folder)).root, files)
-    pinned = await (await named.sync.pinned_source()).with_acceptance(named.sync.installation, contents)
+    pinned = await (await named.sync.pinned_source()).with_acceptance(
+        named.sync.installation.artifacts, contents
+    )
     return replace(named, request=named.request.model_copy(update={"acceptance": pinned.acceptance}))
 
 

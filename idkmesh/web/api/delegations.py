@@ -72,7 +72,7 @@ async def read_diff(visit: Authenticated, id: Id, run: RunNumber = None, since: 
     """The candidate's exact diff, which `git apply` takes."""
     d = visit.find(id)
     if since is None:
-        return await in_thread(downloads.diff)(visit.installation, d, run)
+        return await in_thread(downloads.diff)(visit.installation.artifacts, d, run)
     return await downloads.comparison(visit.installation, d, since, run)
 
 
@@ -80,7 +80,7 @@ async def read_diff(visit: Authenticated, id: Id, run: RunNumber = None, since: 
 @in_thread
 def read_log(visit: Authenticated, id: Id, run: RunNumber = None) -> Response:
     """What the agent has written so far."""
-    return downloads.log(visit.installation, visit.find(id), run)
+    return downloads.log(visit.installation.artifacts, visit.installation.home, visit.find(id), run)
 
 
 @router.post("/delegations/{id}/decisions", response_model=shapes.Delegation)

@@ -19,5 +19,5 @@ def describe(request: Request) -> JSONResponse:
     if token.startswith(WORKER_TOKEN_PREFIX):
         WorkerService(installation.home).authenticate(token)
     else:
-        access.bearer_of(installation, token)
+        access.bearer_of(installation.home, token)
     return JSONResponse(request.app.openapi(), headers=SECURITY_HEADERS)

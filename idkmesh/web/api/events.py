@@ -73,7 +73,7 @@ async def _messages(
     with suppress(IdkmeshError):
         while True:
             d, entries = await _next_events(visit.installation, name, seen, is_over)
-            await in_thread(access.bearer_of)(visit.installation, bearer_token(visit.request))
+            await in_thread(access.bearer_of)(visit.installation.home, bearer_token(visit.request))
             yield "".join(map(_message, entries)) or ": waiting\n\n"
             if d and is_over(d):
                 return

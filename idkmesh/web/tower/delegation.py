@@ -100,7 +100,7 @@ def _choices_for_run(choices: dict[Choosable, Choice], number: int) -> dict[Choo
 @in_thread
 def _render(visit: AuthenticatedRequest, d: Delegation, status: int, values: dict[str, Any]) -> Response:
     installation, evidence = visit.installation, evidence_of(d)
-    entries = timeline.newest_entries(installation, d)
+    entries = timeline.newest_entries(installation.ledger, d)
     return page(
         visit,
         "delegation.html",
@@ -144,7 +144,7 @@ def pulse(visit: Authenticated, name: str) -> Response:
 @router.get("/delegations/{name}/runs/{number}/log")
 @in_thread
 def whole_log(visit: Authenticated, name: str, number: Number) -> Response:
-    return downloads.log(visit.installation, visit.find(name), number)
+    return downloads.log(visit.installation.artifacts, visit.installation.home, visit.find(name), number)
 
 
 @router.get("/delegations/{name}/runs/{number}/tail")

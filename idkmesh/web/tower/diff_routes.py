@@ -49,7 +49,7 @@ async def show_context(
     """`count` unchanged lines from `start` on, out of the gap from `first` to `last`."""
     d = visit.find(name)
     change = await DiffView.of(visit.installation, d, number, since)
-    lines = await lines_of(visit.installation, change.run, change.file(file).path)
+    lines = await lines_of(visit.installation.registry, change.run, change.file(file).path)
     rows = rows_in_gap(lines, Gap(first, last, shift), start, count)
     return await in_thread(page)(visit, "piece.html", d=d, change=change, pieces=[], context=(file, rows))
 
@@ -60,4 +60,4 @@ async def raw_diff(visit: Authenticated, name: str, number: Number, since: Since
     d = visit.find(name)
     if since:
         return await downloads.comparison(visit.installation, d, since, number)
-    return await in_thread(downloads.diff)(visit.installation, d, number)
+    return await in_thread(downloads.diff)(visit.installation.artifacts, d, number)

@@ -98,7 +98,8 @@ async def diff_to_show(
     newest = next((each for each in (d.candidate_run, *reversed(d.runs)) if each and each.manifest), None)
     if not newest:
         return ShownDiff()
-    present, seen = number_of(d, newest), await in_thread(comparisons.last_seen)(installation, d, person)
+    present = number_of(d, newest)
+    seen = await in_thread(comparisons.last_seen)(installation.home, installation.ledger, d, person)
     if since is None:
         since = seen if seen and not run and d.is_open and not d.approval else 0
     damage = None
@@ -110,6 +111,6 @@ async def diff_to_show(
             continue
         # A page that follows work in progress also shows attempts that fail, which nobody reads.
         if is_idle(d) and change.run is d.candidate_run and change.since in (0, seen):
-            await in_thread(comparisons.mark_seen)(installation, d, person, change.run)
+            await in_thread(comparisons.mark_seen)(installation.home, d, person, change.run)
         return ShownDiff(change, damage, seen, superseded(d, change.run))
     return ShownDiff(damage=damage)

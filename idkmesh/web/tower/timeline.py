@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.entry import Entry
@@ -9,7 +10,9 @@ from idkmesh.domain.events import CancelRequested, DecisionRecorded, Declined
 from idkmesh.domain.run import Run
 from idkmesh.presentation.event_text import event_text
 from idkmesh.presentation.evidence import Attempt
-from idkmesh.service.installation import Installation
+
+if TYPE_CHECKING:
+    from idkmesh.store.ledger import Ledger
 
 NEWEST_EVENTS = 300
 _MIN_WIDTH_PERCENT = 1.5
@@ -58,8 +61,8 @@ def bars(d: Delegation, attempts: tuple[Attempt, ...]) -> list[Bar]:
     return found
 
 
-def newest_entries(installation: Installation, d: Delegation) -> list[Entry]:
-    entries = installation.ledger.entries(d.id, after=max(d.seq - NEWEST_EVENTS, 0))
+def newest_entries(ledger: "Ledger", d: Delegation) -> list[Entry]:
+    entries = ledger.entries(d.id, after=max(d.seq - NEWEST_EVENTS, 0))
     return [entry for entry in entries if entry.seq <= d.seq]
 
 
