@@ -158,7 +158,10 @@ def _details(d: Delegation) -> str:
 
 
 def _links(d: Delegation) -> list[str]:
-    """Links from a whole to the workflows of its steps and back. A step goes by its number, as its key is task text."""
+    """Links from a whole to its steps' workflows, and back.
+
+    A step is named by its number, because its key is task text, which must stay out of Temporal.
+    """
 
     def link(name: str) -> str:
         return f"[{name}](/namespaces/{quote(activity.info().workflow_namespace or '', safe='')}/workflows/{name})"

@@ -65,7 +65,8 @@ class VerifyActivities(WorkerActivities):
             if job.manifest:
                 result = await verification.verify(host, job, verifier=Identity.VERIFIER)
                 result = await with_clashes(host, job, result)
-                # The retry depends on whether these failures are the base's, which control may not know yet.
+                # Whether to retry depends on whether the base has these failures too. The control worker may not have
+                # the base's results yet, so send them along.
                 baseline = await verification.stored_baseline(host, job) if result.retryable else None
             else:
                 early = (

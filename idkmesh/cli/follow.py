@@ -37,7 +37,7 @@ async def follow(
         else:
             say(f"  {text}", stderr=True)
 
-    # A log gets a line now and then, whereas a terminal's line is redrawn.
+    # Report less often when the output is not a terminal, because each report is then a new line.
     pause = 1 if stderr_console.is_terminal else _LOG_SECONDS
     reporting = asyncio.create_task(_report_progress(installation, lambda: d, show, pause))
     try:

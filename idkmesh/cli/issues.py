@@ -1,4 +1,4 @@
-"""`run --issue` and `run --label`."""
+"""Delegating a forge's issues from the command line: `run --issue` and `run --label`."""
 
 from collections.abc import Callable
 from dataclasses import replace

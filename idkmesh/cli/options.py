@@ -65,7 +65,8 @@ def known_repository(typed: str, names: Mapping[str, str]) -> str:
     if (found := stored_name(typed)) not in names and typed.rstrip("/") in by_short_name:
         return by_short_name[typed.rstrip("/")]
     if found in names or "://" in found or exists(Path(found, ".git")):  # noqa: PTH110
-        return found if found in names else escape_controls(found)  # A database refuses what is not text.
+        # Escape an unknown name, because the ledger's query would fail on characters that are not valid text.
+        return found if found in names else escape_controls(found)
     choices = f" These have delegations: {', '.join(list(by_short_name)[:20])}." if names else ""
     raise UsageError(f"{typed} is not a repository. Give its folder or its web address.{choices}")
 

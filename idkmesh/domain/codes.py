@@ -111,7 +111,7 @@ class FailureCode(StrEnum):
     BUDGET_EXHAUSTED = "budget_exhausted"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
-    """The run made way for one that takes a person's message."""
+    """The run was stopped, so that the next run's instruction can carry a person's message."""
     STOPPED = "stopped"
     CANDIDATE_MISSING = "candidate_missing"
     RESULT_NORMALIZATION_ERROR = "result_normalization_error"

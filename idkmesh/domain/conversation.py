@@ -21,7 +21,7 @@ class AgentMessage(Model):
 
 
 class Delivery(Model):
-    """A driver's word that the agent has received a message."""
+    """A driver's confirmation that the agent has received a message."""
 
     number: int
     at: datetime

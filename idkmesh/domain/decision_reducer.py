@@ -70,7 +70,8 @@ def _record_approval(d: Delegation, decision: Decision, by: str) -> None:
         test_changes=decision.test_changes and not run.is_verified,
     )
     if d.is_on_local_branch and d.approval and d.approval.run == run.id:
-        approval = d.approval  # Only the branch is made again, so the grounds for the approval stay.
+        # Approving the same run again only remakes its branch, so keep the first approval's record.
+        approval = d.approval
     d.approval, d.branch = approval.model_copy(update={"commit": decision.commit}), None
 
 
@@ -152,7 +153,10 @@ def restore(d: Delegation, run: Run) -> None:
 
 
 def _notes_of(d: Delegation, run: Run) -> tuple[str, ...]:
-    """The notes up to the first request that the run did not get. Answers that it got in mid-run are included."""
+    """The notes that the run's agent got, with the answers that it got while it worked.
+
+    The list ends before the first revision, conflict or message that came later.
+    """
     if run.notes is not None:
         return run.notes
     heard = d.notes_heard_by(run)

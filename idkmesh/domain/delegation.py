@@ -148,7 +148,9 @@ class Delegation(Record):
     ignored: int = 0
     waited_seconds: float = Field(default=0, description="The total length of past waits for a person.")
     seq: int = 0
-    turn: int = Field(default=0, description="The `seq` of the last event that was not ignored.")
+    turn: int = Field(
+        default=0, description="The `seq` of the last event that made pending jobs and decisions stale."
+    )
     created_at: datetime
     since: datetime
 

@@ -99,7 +99,10 @@ class Baseline(Model):
     flaky: Names = Names()
     checks: tuple[BaseCheck, ...] = ()
     provisional: bool = False
-    """The checks still run, beside the agent. `failing` is only what is expected to fail, and `checks` is empty."""
+    """Whether the base's checks are still running, beside the agent.
+
+    If so, `failing` is only what is expected to fail, and `checks` is empty.
+    """
     causes: tuple[str, ...] = ()
     """Probable causes of the failures that lie outside the code, each with its remedy."""
 

@@ -98,14 +98,18 @@ def apply(delegation: Delegation, event: e.Event, at: datetime) -> None:
 
 
 def _advances_turn(d: Delegation, event: e.Event) -> bool:
-    """Advancing `turn` makes pending jobs and decisions stale, so events that can come at any moment avoid it."""
+    """Whether the event makes pending jobs and decisions stale.
+
+    Events that arrive beside the main steps, such as a test writer's or the base check's, must not do that.
+    """
     if isinstance(event, e.WriterUpdated | e.AcceptanceWritten):
         return d.request.parent is not None
     if isinstance(event, e.BaseChecked):
         return not d.awaits_baseline
     is_message = isinstance(event, e.DecisionRecorded) and event.signal.message.action is Action.TELL
     if is_message or (isinstance(event, e.Routed) and event.by_message):
-        # The job that observes an agent has to carry the message. A start, a check or a review just continues.
+        # A message replaces the job that observes a running agent, because that job carries the messages. A job that
+        # starts, verifies or reviews a run stays valid.
         return d.state in NEEDS_A_PERSON or bool(d.live_run and d.live_run.state in LEASED_STATES)
     return True
 

@@ -46,7 +46,7 @@ def acting(signer: Principal, actor: Actor | None) -> Principal | None:
 def require_own(signer: Principal, d: "Delegation", key: str) -> None:
     """Refuse a signer with the public `key` that may steer only its own delegations, if this is not one.
 
-    A delegation that a person has approved is the person's.
+    Such a signer also loses its own delegation once a person has approved that.
     """
     if signer.steers_only_its_own and d.approval:
         raise Refused(f"a person has approved {d.id}, so the key `{signer.name}` no longer steers it")

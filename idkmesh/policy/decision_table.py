@@ -445,7 +445,7 @@ def options_of(verb: str) -> list[Option]:
 
 
 def action_for(verb: str, flags: Collection[str]) -> Action:
-    """The decision that a verb makes with these flags. Raises `UsageError` if they belong to different ones."""
+    """The decision that a verb makes with these flags. Raises `UsageError` if the flags are of different decisions."""
     given = [option for option in options_of(verb) if option.flag in flags]
     by_selector = {spec.selector: action for action, spec in DECISIONS.items() if spec.verb == verb}
     selector = next((option for option in given if option.name in by_selector), None)

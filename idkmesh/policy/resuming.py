@@ -37,7 +37,10 @@ def resumable_run(d: Delegation) -> Run | None:
 
 
 def _had_the_next_runs_job(d: Delegation, run: Run) -> bool:
-    """False after a planner, after the resolution of a conflict before a step, and for work from before a plan."""
+    """Whether `run` had the same job as the next run, so that its conversation is worth resuming.
+
+    A planner's run does not, nor one that resolved conflicts before a step, nor one from before the plan.
+    """
     is_on_the_whole = bool(d.merged_parts and not d.request.step)
     return (run.duty, run.dispatch.step, bool(run.dispatch.parts)) == (d.duty, d.step_key, is_on_the_whole)
 

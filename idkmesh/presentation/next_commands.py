@@ -60,7 +60,7 @@ def _command(d: Delegation, choice: Choice) -> tuple[str, str]:
     verb, _, rest = choice.command.partition(" ")
     # Without a text, `edit-plan` opens an editor, which a comment cannot do.
     rest = "" if choice.name == "edit_plan" and not d.source.hosted else rest
-    # `--run` names a candidate by itself, and the other two act on whichever candidate is the present one.
+    # These need no `--subject`: `--run` names a candidate, and `move` and `remake` act on the present one.
     is_named = RUN in choice.inputs or choice.name in ("move", "remake")
     names_subject = d.candidate_run and DECISIONS[choice.action].needs_current_view and not is_named
     seen = f" --subject {d.subject[:19]}" if names_subject else ""

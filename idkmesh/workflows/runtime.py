@@ -49,7 +49,7 @@ class NoResult(Enum):
     """No worker took the activity from its queue in time."""
 
 
-class BaseCheck:
+class ParallelBaseCheck:
     """Checks the base beside the delegation's steps.
 
     No step depends on this check: the verifier runs the base's checks itself if their results are missing.
@@ -101,7 +101,7 @@ class WorkflowRuntime:
         self.room_made = False
         self.ledger_changed = False
         self.worker_restarted = False
-        self.base_check = BaseCheck()
+        self.base_check = ParallelBaseCheck()
         self.search_attributes: dict[SearchAttribute, str | None] = {}
 
     @workflow.signal(name=Signal.DECIDE)

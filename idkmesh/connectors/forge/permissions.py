@@ -14,7 +14,8 @@ async def permission_faults(forge: Forge, purposes: tuple[Purpose, ...]) -> list
         missing = [f"write access to the contents of {forge.push_repository}", *missing]
     if not missing:
         return []
-    forge.forget_credentials()  # The next try then uses a replaced secret, or an App's token with new permissions.
+    # Drop the cached credential, so that the next try reads a replaced secret or asks for a new App token.
+    forge.forget_credentials()
     detail = (
         f"The {forge.driver.title} credential cannot do all that idkmesh needs in {forge.name}. It lacks "
         f"{'; '.join(missing)}. Grant that, or give the connection another credential."

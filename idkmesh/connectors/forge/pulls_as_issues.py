@@ -1,4 +1,4 @@
-"""What forges share if each of their pull requests is also an issue."""
+"""The part of `Forge` that is the same on every forge where a pull request is also an issue."""
 
 from collections.abc import Mapping
 

@@ -18,7 +18,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 async def locate(client: Client, name: str, known_id: int | None) -> Location:
-    """Where the repository is that was last seen under `name`. GitHub redirects a former name until it is reused."""
+    """Find the repository that was last seen under `name`. GitHub redirects a former name until it is reused."""
     found = Addresses()
     try:
         with suppress(MalformedReply):

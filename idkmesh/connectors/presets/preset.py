@@ -62,7 +62,7 @@ class McpSettings(Model):
         return Settings(arguments=self.arguments, files={self.file: table})
 
 
-class Personal(Model):
+class PersonalFiles(Model):
     """Where a user of the program keeps their own instructions and skills, relative to their home."""
 
     instructions: str
@@ -99,7 +99,7 @@ class Preset(Model):
     mcp: McpSettings | None = None
     skills_at: str | None = None
     """Where the program looks for skills, below $folder."""
-    personal: Personal | None = None
+    personal: PersonalFiles | None = None
     no_web: Settings = Settings()
     login: Login | None = None
     login_ended: str | None = None

@@ -136,7 +136,7 @@ def require_seen_unchanged(trigger: Trigger, unchanged_since: str, events: Seque
 
 
 def require_not_renamed(trigger: Trigger, polled_until: str) -> None:
-    """Refuse a label that an earlier poll would have found, had the label had the same name then.
+    """Refuse a label that was applied well before the last poll, which would have found it unless it was renamed.
 
     A person who may only triage can rename a label, and so turn a dispatcher's earlier labels into dispatches.
     """
@@ -176,7 +176,7 @@ def require_seen(trigger: Trigger, command: commands.Command, d: Delegation, sho
     Times are in whole seconds, so a command from the same second as the status comment may have come first.
     Such a command counts only if it decides on the candidate and names the candidate with `--subject`.
     """
-    # A candidate's digest does not say which gate the person saw.
+    # `--subject` cannot vouch for opening a gate: it names the candidate, and not the gate that the person saw.
     is_about_candidate = DECISIONS[command.action].judges_candidate and command.action is not Action.OPEN_GATE
     names_candidate = is_about_candidate and "--subject" in command.options
     if not DECISIONS[command.action].needs_current_view or (

@@ -53,10 +53,14 @@ def last_verified(d: Delegation, before: Run | None = None) -> Run | None:
 
 
 def kept_by_cancelling(d: Delegation) -> Run | None:
-    """The verified run that stays within reach if a person cancels now, because only later work is being cancelled."""
+    """The verified run that a person could still approve after cancelling now.
+
+    There is one only if the cancellation would stop later work, such as a revision.
+    """
     if d.state in (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.CANCELLED) or d.approval or d.merge:
         return None
     if (run := last_verified(d)) and d.state is State.BLOCKED and run is d.runs[-1]:
-        # The verified run itself is blocked, as at a gate, unless a revision was asked for and could not start.
+        # No run has followed the verified one. If a revision was asked for and could not start, cancelling drops only
+        # that revision. Otherwise the verified run itself is blocked, as at a gate, and is cancelled.
         return run if d.noted_after == len(d.runs) else None
     return run

@@ -34,7 +34,7 @@ from idkmesh.policy.plans import instructions
 from idkmesh.policy.verdicts.findings import TABLE
 
 PASSED_ON = (Action.OPEN_GATE, Action.ANSWER)
-"""The decisions that a waiting whole accepts only for a step's sake. `retry` and `stop` apply to both."""
+"""The decisions that a waiting whole only passes on to its steps. `retry` and `stop` act on the whole too."""
 _FILES_LISTED = 12
 _DETAIL_BYTES = 2000
 _VERIFYING = (State.WORKER_COMPLETED, State.CANDIDATE_READY, State.VERIFICATION_PENDING, State.VERIFIED)
@@ -90,8 +90,8 @@ def _new_id(whole: Delegation, number: int) -> str:
     )
 
 
-def take_result(step: Journal) -> None:
-    """Hand a good candidate to the whole, where another delegation would ask a person or get a branch."""
+def hand_result_to_whole(step: Journal) -> None:
+    """Hand the step's verified or approved candidate to its whole. An ordinary delegation would ask a person here."""
     d, run = step.delegation, step.delegation.candidate_run
     assert d.request.step
     if not run or d.cancelling:

@@ -108,9 +108,9 @@ def shared_budget(whole: Delegation) -> Budget:
 
 
 def synchronise(tx: LinkedJournal) -> LinkedJournal:
-    """Bring a whole and its steps in line after `tx` has changed one of them. Returns the whole's journal."""
+    """Carry a change of a whole to its steps, or of a step to its whole. Returns the whole's journal."""
     if link := tx.delegation.request.step:
-        steps.take_result(tx)
+        steps.hand_result_to_whole(tx)
         _copy_state(tx, whole := tx.related(link.whole))
     else:
         _pass_decisions_on(whole := tx)
@@ -149,9 +149,8 @@ def _pass_decisions_on(whole: LinkedJournal) -> None:
         for record in _progress(whole).current.values():
             if not record.has_ended and steps.pass_on(event, step := whole.related(record.delegation)):
                 _copy_state(step, whole)
-                if (
-                    action is Action.ANSWER
-                ):  # An answer fits only one question: the first, which the whole shows.
+                # Give an answer only to the first step that asks, because the whole shows that step's question.
+                if action is Action.ANSWER:
                     break
 
 

@@ -17,7 +17,7 @@ async def wake_relatives(ledger: Ledger, temporal: Temporal, tx: LedgerTransacti
     d = tx.delegation
     if not (d.plan_progress or d.request.step or d.request.parts):
         return
-    # The whole's workflow only shows its steps, so it need not hear of each move of a working step.
+    # Do not wake the whole's workflow for each change of a working step, unless the whole's own state changed.
     is_at_work = d.request.step and d.is_open and d.state is not State.BLOCKED
     changed = {
         each.delegation.id: each.delegation.is_open

@@ -46,10 +46,11 @@ async def prepare(
     try:
         decision_guards.approve(d, trial)
     except Refused:
-        return options, None  # The workflow refuses it for the same reason, and records that.
+        # Send the approval anyway. The workflow refuses it for the same reason, and records the refusal.
+        return options, None
     run = chosen_run(d, trial.run)
     assert run
-    # A form sends its fields even if the person left them as they were.
+    # Drop a message or branch that equals the default, because a form sends its fields even if nobody edited them.
     unchanged = (
         {"message": proposed_message(d, run), "branch": d.wanted_branch} if not d.is_on_local_branch else {}
     )

@@ -65,7 +65,7 @@ async def request_for(
     return Request(
         work=work,
         policy=policy,
-        # One change may leave a failure of the base that it was not asked to fix.
+        # If one change was allowed to leave the base's failures unfixed, the combination is allowed that too.
         ignore_failing=any(d.request.ignore_failing for d in members),
         parts=parts,
         acceptance=_acceptance(list(runs.values()), "person"),
@@ -157,7 +157,10 @@ async def _newest_base(registry: Registry, runs: Sequence[Run]) -> Source:
 async def _local(
     installation: Installation, source: Source, clone: Path | None
 ) -> tuple[Source, ProjectPolicy]:
-    """The source and policy in the user's own repository. A pull request belongs to one issue, so there is none."""
+    """The source and policy in the user's own repository.
+
+    A combination always gets a local branch and no pull request, because a pull request belongs to one issue.
+    """
     if not source.hosted:
         if not (repository := Path(source.repository)).is_dir():
             raise UsageError(f"The repository {repository} is gone, and its policy with it. Put it back.")

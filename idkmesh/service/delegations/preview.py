@@ -123,7 +123,8 @@ class Previewer:
         profiles, name = self._registry.profiles, decided.selected or next(iter(decided.waiting_for), None)
         if not name:
             return None, None
-        from idkmesh.policy.lifecycle import writers  # It loads most of the lifecycle.
+        # Imported late, because it loads most of `policy.lifecycle`.
+        from idkmesh.policy.lifecycle import writers
 
         if not writers.is_configured(profiles):
             return None, None

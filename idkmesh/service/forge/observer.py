@@ -145,7 +145,7 @@ async def _request_of_review(
     if not reviews[-1].commit:
         if action is Action.APPROVE and d.approval:
             raise Refused("the change is approved already")
-        # The reason quotes no command. Posting defuses a quoted command, so a copy of it would do nothing.
+        # The reason gives no command to copy, because idkmesh breaks up commands in the text that it posts.
         raise Refused("the forge does not say which commit it is about; comment with a command instead")
     if reviews[-1].commit != pull.head_sha or (
         action is Action.APPROVE and not pull_requests.head_is_current_candidate(d)

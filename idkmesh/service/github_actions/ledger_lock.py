@@ -62,7 +62,10 @@ class LedgerLock:
             await asyncio.sleep(min(self._window / 30, 5))
 
     async def restore(self, is_ours: Callable[[Delegation], bool]) -> None:
-        """Load our delegations into the ledger, apart from the archived ones. The others are only archived."""
+        """Load the delegations for which `is_ours` holds from the ref into the ledger, except the archived ones.
+
+        The others are not loaded, but they too move to the archive when they are old enough.
+        """
         async with self._mutex:
             found = await ref_files.records(self._ref)
             async for cursor in self._ref.load({_CURSOR_PATH} & self._ref.paths):

@@ -46,7 +46,7 @@ async def show_context(
     start: Line = 1,
     count: Line = 1,
 ) -> Response:
-    """`count` unchanged lines from `start` on, out of the gap from `first` to `last`."""
+    """Expand a run of unchanged lines that the diff hides (a `Gap`): show `count` of its lines, from `start` on."""
     d = visit.find(name)
     change = await DiffView.of(visit.installation, d, number, since)
     lines = await lines_of(visit.installation.registry, change.run, change.file(file).path)
