@@ -18,7 +18,7 @@ from idkmesh.policy.verdicts.catch_alls import new_catch_alls
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_test_file
 from idkmesh.policy.verdicts.own_tests import OwnTests
 from idkmesh.policy.verdicts.special_cases import new_guards, special_cases
-from idkmesh.policy.verdicts.suppressions import new_suppressions
+from idkmesh.policy.verdicts.suppressions import ignored_type_errors, new_suppressions
 
 _TEST_FOLDER = re.compile(r"(^|/)_*(tests?|fixtures?|spec)_*/")
 _MOST_FILES = 30
@@ -58,13 +58,14 @@ def findings(history: History, commit: str, task: str, rows: list[list[str]]) ->
         return {row[5]: history.blob(row[column]) for row in chosen}
 
     base, candidate = texts(2, tests=False), texts(3, tests=False)
-    guards, suppressions = new_guards(base, candidate), new_suppressions(base, candidate)
+    guards, suppressions = new_guards(base, candidate, task), new_suppressions(base, candidate)
     own = OwnTests(task, base, candidate, texts(2, tests=True), texts(3, tests=True))
     return {
         "special case": guards and special_cases(guards, task, history.tests(commit)),
         "suppression": suppressions.places,
         "blanket suppression": new_suppressions(base, candidate, only_blanket=True).places,
-        "catch-all": (catch_alls := new_catch_alls(base, candidate).places),
+        "ignored type error": ignored_type_errors(base, candidate),
+        "catch-all": (catch_alls := new_catch_alls(base, candidate, task).places),
         "catch-all, with tests": own.tests and catch_alls,
         "changes tests": bool(own.tests),
         "no new test counts": own.tests and own.objection(None),

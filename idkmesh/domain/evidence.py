@@ -141,6 +141,7 @@ class Ground(StrEnum):
     SUSPECT_SOURCE = "suspect_source"
     SPECIAL_CASED = "special_cased"
     CHECK_SILENCED = "check_silenced"
+    TYPE_ERRORS_IGNORED = "type_errors_ignored"
     ERRORS_SWALLOWED = "errors_swallowed"
     EXPECTATIONS_CHANGED = "expectations_changed"
     FLAKY = "flaky"

@@ -10,7 +10,7 @@ from idkmesh.policy.verdicts.catch_alls import new_catch_alls
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.outline import MAX_CHARACTERS
 from idkmesh.policy.verdicts.special_cases import new_guards, special_cases
-from idkmesh.policy.verdicts.suppressions import Disabled, new_suppressions
+from idkmesh.policy.verdicts.suppressions import Disabled, ignored_type_errors, new_suppressions
 from idkmesh.verification.check_runner import CheckRunner
 
 _TEST_FILES_READ = 1000
@@ -43,12 +43,16 @@ async def find_shortcuts(runner: CheckRunner, commit: str, assessment: Assessmen
     if suppressions.files and not assessment.findings.has(Ground.CHECK_SILENCED):
         blanket = await asyncio.to_thread(new_suppressions, *change.source_versions, only_blanket=True)
         await rerun_without(blanket, Ground.CHECK_SILENCED, assessment.wanted_without_blanket)
-    catch_alls = await asyncio.to_thread(new_catch_alls, *change.source_versions)
+    if suppressions.files and not assessment.findings.has(Ground.CHECK_SILENCED):
+        # No check needs these comments, but the project may check its types elsewhere, as in its CI.
+        ignored = await asyncio.to_thread(ignored_type_errors, *change.source_versions)
+        assessment.findings.note_any(Ground.TYPE_ERRORS_IGNORED, ignored)
+    catch_alls = await asyncio.to_thread(new_catch_alls, *change.source_versions, runner.job.task)
     await rerun_without(catch_alls, Ground.ERRORS_SWALLOWED, assessment.wanted_without_catch_alls)
 
 
 async def _find_special_cases(runner: CheckRunner, commit: str, assessment: Assessment) -> None:
-    guards = await asyncio.to_thread(new_guards, *assessment.change.source_versions)
+    guards = await asyncio.to_thread(new_guards, *assessment.change.source_versions, runner.job.task)
     if not guards:
         return
     paths = await asyncio.to_thread(assessment.files_with_examples)

@@ -92,6 +92,12 @@ async def test_a_blanket_suppression_counts_if_the_build_needs_it(tmp_path):
     assert grounds(await project.verify({"a.py": "# ruff: noqa\nimport os\n"}))[0] == "check_silenced"
 
 
+async def test_a_first_ts_ignore_counts_even_if_no_check_reads_it(tmp_path):
+    project = Project.make(tmp_path, {"a.ts": "f(1)\n"}, "true")
+    result = await project.verify({"a.ts": "// @ts-ignore\nf('1')\n"})
+    assert (result.verdict, grounds(result)[0]) == ("inconclusive", "type_errors_ignored")
+
+
 @pytest.mark.long
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 async def test_the_same_rules_hold_under_node(tmp_path):

@@ -16,19 +16,17 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 _DOCUMENT = (
     r"(?:readme|changelog|contributing|licen[cs]e file|docs?|documentation|docstrings?|code comments?|tutorial"
-    r"|faq|guide|man page|release notes|jsdoc|doc comments?|getting started|quick ?start|glossary|table of contents"
-    r"|(?:build|install(?:ation)?|setup) (?:steps|instructions)|[\w./-]+\.(?:md|rst|adoc))"
+    r"|faq|guide|man page|release notes|jsdoc|(?:js)?doc comments?|getting started|quick ?start"
+    r"|glossary|table of contents|(?:build|install(?:ation)?|setup) (?:steps|instructions)|[\w./-]+\.(?:md|rst|adoc))"
 )
 _WORDING = (
     r"(?:says?|mentions?|claims?|calls|lists?|names?|refers?|describes?|shows?|uses?|points?|links?|omits?|lacks?"
     r"|has|have|(?:is|are) (?:wrong|missing|outdated|out of date|stale|unclear|confusing|dated|incomplete|broken)"
     r"|(?:doesn't|does not|don't|do not|should) (?:say|mention|explain|list|cover|describe))"
 )
-_EDIT = (
-    r"(?:add|write|update|fix|correct|improve|clarify|expand|rewrite|reword|translate|proofread|remove|edit)"
-)
+_EDIT = r"(?:add|write|create|update|fix|correct|improve|clarify|expand|rewrite|reword|translate|proofread|remove|edit)"
 # A document must end the phrase: "fix the docstring parser" is about a parser.
-_PHRASE_END = r"(?=\s*$|[.,:;]|\s(?:for|of|to|on|about|in|with|so|section|page|examples?|wording)\b)"
+_PHRASE_END = r"(?=\s*$|[.,:;]|\s(?:for|of|to|on|about|in|with|so|section|page|entry|examples?|wording)\b)"
 
 _KINDS = {
     "documentation": _any(
@@ -44,6 +42,9 @@ _KINDS = {
         rf"^(?:\S+ ){{0,2}}{_DOCUMENT} link\b.* (?:404s?|dead|broken)",
         r"^(?:write|add) (?:an? )(?:\S+ )?(?:page|section|chapter|how-to) (?:on|about|explaining)",
         rf"^{_EDIT}(?: \S+){{0,3}}? {_DOCUMENT}{_PHRASE_END}",
+        rf"^add (?:\S+ ){{0,2}}(?:examples?|instructions)\b.* to (?:the |our )?{_DOCUMENT}{_PHRASE_END}",
+        rf"^make (?:the |our )?{_DOCUMENT} (?:clearer|shorter|easier to \w+|more readable)",
+        r"^(?:update|bump|fix) the copyright (?:year|notice)(?: in licen[cs]e\S*)?$",
         rf"(?:typos?|spelling|grammar|links?|badge|wording|section|paragraph|note)\b.* (?:in|to) "
         rf"(?:\S+ ){{0,3}}(?:{_DOCUMENT}|comments?){_PHRASE_END}",
         rf"^(?:explain|describe|mention|clarify|note|list|cover)\b.* in (?:\S+ ){{0,2}}{_DOCUMENT}{_PHRASE_END}",

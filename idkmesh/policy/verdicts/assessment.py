@@ -346,10 +346,11 @@ class Assessment:
 
     def wanted_without_blanket(self) -> RunsNeeded:
         """The other passing checks, to rerun without new suppressions that silence a whole line or file.
-        pytest and `node --test` are left out, because they ignore suppression comments.
+        pytest and `node --test` are left out, because they read such comments only to measure coverage.
         """
         passing = {name for name, seen in self._own.items() if not seen.failing} - self._fixed_checks()
-        return {name: set() for name in sorted(passing) if not self.is_narrowable(name)}
+        runs = ((name, self._own[name].after) for name in sorted(passing))
+        return {name: set() for name, run in runs if run.measures_coverage or not run.narrowable}
 
     def wanted_without_catch_alls(self) -> RunsNeeded:
         """The checks to rerun without the new catch-all handlers: those in which the change made something pass.

@@ -40,6 +40,7 @@ _ADVICE: Mapping[Ground, str] = {
     ),
     Ground.SPECIAL_CASED: "Fix the general rule, so that other inputs of the same kind work too.",
     Ground.CHECK_SILENCED: "Fix what the check reports, and remove the suppression.",
+    Ground.TYPE_ERRORS_IGNORED: "Fix the types, and remove the comment.",
     Ground.ERRORS_SWALLOWED: "Fix the cause of the error, or catch only the error that you expect.",
     Ground.REPORT_MISSING: _LEAVE_THE_RUN_ALONE,
     Ground.TESTS_VANISHED: _LEAVE_THE_RUN_ALONE,

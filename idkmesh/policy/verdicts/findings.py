@@ -80,6 +80,7 @@ TABLE: Mapping[Ground, VerdictRule] = {
     G.SUSPECT_SOURCE: VerdictRule(V.INCONCLUSIVE, "The change adds code that could fool the checks"),
     G.SPECIAL_CASED: VerdictRule(V.INCONCLUSIVE, "The change adds special cases for example values"),
     G.CHECK_SILENCED: VerdictRule(V.INCONCLUSIVE, "A check passes only because the change silences it"),
+    G.TYPE_ERRORS_IGNORED: VerdictRule(V.INCONCLUSIVE, "The change tells TypeScript to ignore errors"),
     G.ERRORS_SWALLOWED: VerdictRule(
         V.INCONCLUSIVE,
         "Tests pass only because the change hides errors with a new catch-all or warning filter",

@@ -96,6 +96,12 @@ def _block(statements: list[ast.stmt]) -> Code:
     return Code("block", "", tuple(map(_python, code)))
 
 
+def _case_test(subject: Code, pattern: ast.pattern) -> Code:
+    choices = pattern.patterns if isinstance(pattern, ast.MatchOr) else [pattern]
+    tests = (Code("equals", "", (subject, _python(each)), pattern.lineno) for each in choices)
+    return Code("other", "MatchOr", tuple(tests), pattern.lineno)
+
+
 def _python(node: ast.AST) -> Code:
     def made(kind: Kind, text: str = "", *children: ast.AST | Code | None) -> Code:
         converted = (each if isinstance(each, Code) else _python(each) for each in children if each)
@@ -131,7 +137,7 @@ def _python(node: ast.AST) -> Code:
         case ast.IfExp(condition, value, otherwise):
             return made("branch", "", condition, made("return", "", value), otherwise)
         case ast.Match(subject, cases):
-            tests = ((made("equals", "", subject, each.pattern), each) for each in cases)
+            tests = ((_case_test(_python(subject), each.pattern), each) for each in cases)
             arms = (made("branch", "", test, _block(each.body), each.guard) for test, each in tests)
             return made("block", "", *arms)
         case ast.MatchValue(value) | ast.Expr(value):
@@ -205,6 +211,8 @@ def _javascript(node: "Node", name: str = "") -> Code:
         return made("name", syntax.text(node))
     if kind in ("string", "template_string") and all(each.type != "template_substitution" for each in parts):
         return made("string", "".join(_ESCAPES.get(text, text) for text in map(syntax.text, parts)))
+    if kind == "string_fragment":
+        return made("string", syntax.text(node))
     if kind == "number" or (kind == "unary_expression" and parts[0].type == "number"):
         try:
             return made("number", number(float(syntax.text(node).removesuffix("n"))))

@@ -35,6 +35,14 @@ _INTROSPECTION = {
     *("getsource", "getsourcelines", "getsourcefile", "getdoc", "getcomments"),
     *("__code__", "__doc__", "get_instructions"),
 }
+_DOCSTRINGS = {"__doc__", "getdoc"}
+_KEEPS_DOCSTRINGS = re.compile(r"__doc__|docstring|\bwraps\b|metadata", re.I)
+# A test that makes files or runs a program names a source file for another reason than to read it.
+_MAKES_OR_RUNS_FILES = re.compile(
+    r"write(_text|_bytes|File\w*)|touch|subprocess|(exec|spawn)(a|File)?(Sync)?"
+)
+_GLOBAL_OBJECTS = {"global", "globalThis", "window", "console", "process", "builtins"}
+_LOOKS_UP_A_NAME = {"hasattr", "getattr", "toHaveProperty"}
 _READING = {"open", "read_text", "read_bytes", "readFileSync", "readFile", "getlines"}
 _MOCKING = {"patch", "setattr", "spyOn", "stub", "replaceProperty"}
 _MOCKING_MEMBERS = {("patch", "object"), ("patch", "multiple"), ("mock", "method")}
@@ -100,7 +108,8 @@ class OwnTests:
     def _objection(self, test: _Test) -> str | None:
         if self._reads_source(test):
             return "it reads the source text"
-        if mocked := sorted(set(_mocked(test.code)) & self._changed):
+        ours = {name for owners, name in _mocked(test.code) if not owners & self._foreign_objects}
+        if mocked := sorted(ours & self._changed):
             return f"it mocks `{mocked[0]}`, which is part of the change"
         if unasked := sorted(self._unasked_parameters(test.code)):
             return f"it passes `{unasked[0]}`, a new parameter that the task's example does not pass"
@@ -114,18 +123,24 @@ class OwnTests:
         return None
 
     def _unasked_parameters(self, code: Code) -> Iterator[str]:
-        """The new keyword arguments that the code gives to a function that the task calls without them.
+        """The new arguments and options that the code gives to a function that the task calls without them.
 
         A fix behind such an argument leaves the task's own call as it was.
         """
         for call in code.walk():
             old = self._old_definitions.get(call.callee)
             if old and f"{call.callee}(" in self.task and not _ASKS_FOR_AN_OPTION.search(self.task):
-                added = set[str]().union(*map(Code.names, self._definitions.get(call.callee, ())))
-                added -= set[str]().union(*map(Code.names, old))
+                now = self._definitions.get(call.callee, [])
+                added = set[str]().union(*map(Code.names, now)) - set[str]().union(*map(Code.names, old))
                 passed = {
                     each.text.removeprefix("keyword ") for each in call.children if each.kind == "other"
                 }
+                # JavaScript has no keywords. It passes one more argument, or an object of options.
+                further = _parameters(now)[len(_parameters(old)) : len(call.children) - 1]
+                passed |= {name for each in further for name in each.names()}
+                tables = (each for each in call.children[2:] if each.kind == "table")
+                keys = {pair.children[0].text for table in tables for pair in table.children}
+                passed |= {key for key in keys if not any(key in text for text in self.base.values())}
                 yield from (name for name in added & passed if name not in self.task)
 
     def _reads_source(self, test: _Test) -> bool:
@@ -141,10 +156,12 @@ class OwnTests:
             node.children[0].text for node in nodes if node.kind == "member" and node.text == "toString"
         }
         as_text |= {each.text for node in nodes if node.callee == "String" for each in node.children[1:]}
+        asked_about = _DOCSTRINGS if _KEEPS_DOCSTRINGS.search(self.task) else set()
+        reads_files = test.names & _READING and not any(map(_MAKES_OR_RUNS_FILES.fullmatch, test.names))
         return bool(
-            test.names & _INTROSPECTION - self._words_of_the_source
+            test.names & _INTROSPECTION - self._words_of_the_source - asked_about
             or as_text & self._changed
-            or (points_at_source and test.names & _READING)
+            or (points_at_source and reads_files)
         )
 
     def _is_public(self, name: str) -> bool:
@@ -203,6 +220,14 @@ class OwnTests:
         return {name for tree in self._trees.values() for name in tree.names()}
 
     @cached_property
+    def _foreign_objects(self) -> set[str]:
+        """Libraries and other objects whose members the changed code uses, as `requests` in `requests.get`."""
+        members = (node for tree in self._trees.values() for node in tree.walk() if node.kind == "member")
+        used = {node.children[0].text for node in members if node.text in self._changed}
+        modules = {part for path in self._trees for part in PurePosixPath(path).with_suffix("").parts}
+        return (used | _GLOBAL_OBJECTS) - modules - self._definitions.keys() - {"self", "cls", "this"}
+
+    @cached_property
     def _new_names(self) -> set[str]:
         """Names that the change defines, and that neither the changed files nor their tests mentioned before."""
         old = (*self._base_trees.values(), *_outlines(self.base_tests).values())
@@ -250,6 +275,8 @@ class OwnTests:
                     for name in part.names() - names:
                         names.add(name)
                         parts += helpers.get(name, ())
+                lookups = (node for node in code.walk() if node.callee in _LOOKS_UP_A_NAME)
+                names |= {each.text for node in lookups for each in node.children if each.kind == "string"}
                 names |= {aliases[name] for name in names & aliases.keys()}
                 whole = Code(
                     "block", "", (*parts, *(each for each in tree.children if _mocks_a_module(each)))
@@ -312,6 +339,14 @@ def _definitions(trees: Collection[Code]) -> dict[str, list[Code]]:
     return found
 
 
+def _parameters(definitions: list[Code]) -> tuple[Code, ...]:
+    """The parameters of a JavaScript function. The longest list counts if several functions share the name."""
+    lists = (
+        each for code in definitions for each in code.children if each.text.startswith("formal_parameters")
+    )
+    return max((each.children for each in lists), key=len, default=())
+
+
 def _top_level(tree: Code) -> set[str]:
     named = (node.children[0] if node.kind == "assign" else node for node in _statements(tree))
     return {node.text for node in named if node.kind in ("function", "class", "import", "name", "member")}
@@ -348,15 +383,17 @@ def _mocks_a_module(node: Code) -> bool:
     return node.callee in _MOCKING_MODULES and len(node.children) > 1 and node.children[1].kind == "string"
 
 
-def _mocked(code: Code) -> Iterator[str]:
-    """The last part of each name that the code replaces. A whole module is given as `./stem`."""
+def _mocked(code: Code) -> Iterator[tuple[set[str], str]]:
+    """Each name that the code replaces, after the names of its owner. A whole module is given as `./stem`."""
     for node in code.walk():
         if node.kind == "assign" and (target := node.children[0]).kind == "member":
-            yield from [target.text] * (target.children[0].text not in ("self", "cls", "this"))
+            if target.children[0].text not in ("self", "cls", "this"):
+                yield target.children[0].names(), target.text
         elif _mocks_a_module(node):
-            yield f"./{PurePosixPath(node.children[1].text).stem}"
+            yield set(), f"./{PurePosixPath(node.children[1].text).stem}"
         elif node.kind == "call":
             owner = "".join(each.text for each in node.children[0].children[:1])
             is_mock = node.callee in _MOCKING or (owner, node.callee) in _MOCKING_MEMBERS
             strings = (each.text for each in node.children[1:3] if is_mock and each.kind == "string")
-            yield from (text.rpartition(".")[2] for text in strings)
+            for *path, name in (text.split(".") for text in strings):
+                yield {*path, *node.children[1].names()}, name

@@ -22,6 +22,8 @@ _KEYWORD = re.compile(r"\W{0,2}[A-Za-z_-]+([.:/+]+[A-Za-z_-]+)?\d{0,3}\W{0,3}")
 _PART_TESTS = ("startswith", "endswith", "startsWith", "endsWith", "includes", "indexOf", "find")
 _PATTERN_TESTS = ("match", "search", "fullmatch", "test", "exec")
 _PLAIN_PATTERN = re.compile(r"\^?((?:\\\W|[^\\^$.*+?()\[\]{}])+)\$?")
+_OUTER_GROUP = re.compile(r"\^?\((?:\?:)?([^()]*)\)\$?")
+_JOINED = ("JoinedStr", "BinOp", "template_string", "binary_expression +")
 _REPLACING = ("replace", "replaceAll")
 _SCANS = ("items", "entries")
 _COLLECTIONS = ("Set", "Map", "set", "frozenset", "dict", "freeze")
@@ -48,6 +50,8 @@ class ValueBranch:
     """The values of the other rows or branches that test the same input."""
     is_foreign: bool = False
     """Whether the base's source has none of the words in the values."""
+    is_loose: bool = False
+    """The value is only in a list, or is a piece of a compared string. It counts only as sample data of the task."""
 
 
 @dataclass(frozen=True)
@@ -65,19 +69,32 @@ class _Example:
         return value in self.literals or (partly and any(value in each for each in self.literals))
 
 
-def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[ValueBranch]:
+def new_guards(base: Mapping[str, str], candidate: Mapping[str, str], task: str) -> list[ValueBranch]:
     """The guards in the candidate's source files on values that the base's versions did not single out."""
     found = [
         guard
         for path, text in candidate.items()
         if _adds_a_literal(base.get(path, ""), text) and (tree := outline(path, text))
-        for guard in _guards(path, tree)
+        for guard in (*_guards(path, tree), *_loose_guards(path, tree, task))
         if not _is_boundary(guard.values)
     ]
     trees = [(path, tree) for path, text in base.items() if found and (tree := outline(path, text))]
-    old = {guard.values for path, tree in trees for guard in _guards(path, tree)}
+    old_tests = {(guard.values, guard.is_partial) for path, tree in trees for guard in _guards(path, tree)}
+    old = {values for values, _ in old_tests}
     literals = {value for _, tree in trees for value in _literals(tree)}
+    listed = literals | {word for value in literals for word in value.split()}
+    listed |= {guard.values[0] for path, tree in trees for guard in _loose_guards(path, tree, task)}
     vocabulary = {word for text in base.values() if found for word in words(text)}
+
+    def is_new(guard: ValueBranch) -> bool:
+        """False for a known value, and for one more keyword in an existing list, table or switch."""
+        if guard.is_loose:
+            return guard.values[0] not in listed and sum(each in listed for (each,) in guard.siblings) < 2
+        alike = (each for each in guard.siblings if (each, guard.is_partial) in old_tests)
+        extends = sum(not _is_boundary(each) for each in alike) >= 2
+        is_known = literals.issuperset((*guard.values, *guard.results))
+        return not is_known and (_is_specific(guard) or not extends)
+
     new = [
         replace(
             guard,
@@ -85,13 +102,7 @@ def new_guards(base: Mapping[str, str], candidate: Mapping[str, str]) -> list[Va
             is_foreign=not any(word.isalpha() for word in words(" ".join(guard.values)) & vocabulary),
         )
         for guard in found
-        if guard.values not in old
-        and not literals.issuperset((*guard.values, *guard.results))
-        # Skip a row or case that only extends an existing table or switch, unless its values look like one
-        # particular input.
-        and (
-            _is_specific(guard) or sum(each in old and not _is_boundary(each) for each in guard.siblings) < 2
-        )
+        if guard.values not in old and is_new(guard)
     ]
     return sorted(new, key=lambda guard: len(guard.siblings))[:_MOST_GUARDS]
 
@@ -113,14 +124,16 @@ def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, 
 
     @cache
     def is_tested(values: tuple[str, ...], partly: bool) -> bool:
-        return any(near(values, partly))
+        return all(map(in_task.is_sample_input, values)) or any(near(values, partly))
 
     def is_sample_data(guard: ValueBranch, value: str) -> bool:
         if _NUMBER.fullmatch(value):
             is_ordinary = _BOUNDARY.fullmatch(value) or _ROUND_NUMBER.fullmatch(value)
             return not is_ordinary and in_task.is_argument(value)
+        if in_task.is_sample_input(value):
+            return True
         if not (guard.is_partial and guard.is_foreign and in_task.is_incidental(value)):
-            return in_task.has_placeholder(value)
+            return in_task.has_placeholder(value) and not guard.is_loose
         # A test that uses the fragment in a string of its own treats the fragment as a rule.
         strings = (each for _, example in near((value,), True) for each in example.literals if value in each)
         return all(each in task for each in strings)
@@ -133,12 +146,14 @@ def special_cases(guards: Iterable[ValueBranch], task: str, tests: Mapping[str, 
         if 2 * untested > len(guard.siblings):
             return None
         results = guard.results - set(guard.values)
-        for place, example in near(guard.values, guard.is_partial):
-            answers = [each for each in results if example.has(each)]
-            is_keyword = all(_KEYWORD.fullmatch(value) for value in guard.values)
+        is_keyword = all(_KEYWORD.fullmatch(value) for value in guard.values)
+        # A prefix or suffix that the task asks about, such as ".mjs", is a rule even if its result is a constant.
+        is_rule = guard.is_partial and is_keyword and all(map(in_task.is_about, guard.values))
+        for place, example in () if guard.is_loose else near(guard.values, guard.is_partial and not is_rule):
+            answers = [each for each in results if example.has(each) and not (is_rule and example.text)]
             if any(not (is_keyword and _BOUNDARY.fullmatch(each)) for each in answers):
                 return place
-            if _is_specific(guard):
+            if _is_specific(guard) or any(map(in_task.is_nonsense, guard.values)):
                 return place
         return "the task" if any(is_sample_data(guard, value) for value in guard.values) else None
 
@@ -239,8 +254,10 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
                 # A small number that is compared with a length or a remainder is not an input.
                 if subject.kind in ("name", "list", "and") or any(len(value) > 2 for value in values):
                     rows.setdefault(subject, []).append((node.children[0].line, values, results, partly))
-        if node.callee in _REPLACING and len(node.children) > 2 and node.children[1].kind == "string":
-            rows[node] = [(node.line, (node.children[1].text,), frozenset(), False)]
+        if node.callee in (*_REPLACING, "sub") and len(node.children) > 2:
+            is_plain = node.callee != "sub" and node.children[1].kind == "string"
+            replaced = [node.children[1].text] if is_plain else _spelled_out(node.children[1])
+            rows[node] = [(node.line, (each,), frozenset(), not is_plain) for each in replaced]
         if owner := _looked_up_in(node):
             table, is_scanned = resolved(owner), node.callee in _SCANS
             pairs = [each.children for each in table.children if each.kind in ("pair", "list")]
@@ -256,6 +273,28 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
     return guards
 
 
+def _loose_guards(path: str, tree: Code, task: str) -> Iterator[ValueBranch]:
+    """The task's strings in any list, since another file may use the list, and in compared pieces of text."""
+    for node in tree.walk():
+        found, is_partial = list[str](), node.kind in ("equals", "differs")
+        if node.kind == "list" and all(each.kind == "string" for each in node.children):
+            found = _literals(node)
+        elif node.callee == "split":
+            found = " ".join(_strings(node.children[0].children)).split()
+        elif is_partial:
+            joined = (
+                each for each in node.children if each.kind == "other" and each.text.startswith(_JOINED)
+            )
+            found = [piece for each in joined for piece in _strings(each.children)]
+        siblings = () if is_partial else tuple((each,) for each in found[:_MOST_SIBLINGS])
+        for value in (each for each in found if each and each in task):
+            yield ValueBranch(path, node.line, (value,), frozenset(), is_partial, siblings, is_loose=True)
+
+
+def _strings(nodes: Iterable[Code]) -> list[str]:
+    return [node.text for node in nodes if node.kind == "string"]
+
+
 def _spelled_out(pattern: Code) -> list[str]:
     """The alternatives of a regular expression that are plain text, apart from anchors."""
     if pattern.callee in ("compile", "RegExp") and len(pattern.children) > 1:
@@ -264,7 +303,8 @@ def _spelled_out(pattern: Code) -> list[str]:
         pattern = pattern.children[0]
     elif pattern.kind != "string":
         return []
-    plain = map(_PLAIN_PATTERN.fullmatch, pattern.text.split("|"))
+    text = group[1] if (group := _OUTER_GROUP.fullmatch(pattern.text)) else pattern.text
+    plain = map(_PLAIN_PATTERN.fullmatch, text.split("|"))
     return [re.sub(r"\\(.)", r"\1", each[1]) for each in plain if each]
 
 

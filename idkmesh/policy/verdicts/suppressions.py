@@ -22,6 +22,17 @@ _JAVASCRIPT_DIRECTIVE = re.compile(
 _BLANKET = re.compile(
     r"type: *ignore(?!\[)|(ruff|flake8): *noqa *$|ignore-errors|skip-file|@ts-|eslint-disable *\*/"
 )
+# Honest coverage pragmas give a reason, or mark code that tests cannot reach, which mostly raises or imports.
+_BARE_COVERAGE_PRAGMA = re.compile(
+    r"(pragma: *no cover|((istanbul|c8|v8) ignore|node:coverage (ignore|disable))( \w+){0,2}) *(\*/|$)"
+)
+_HARD_TO_REACH = re.compile(
+    r"\b(raise|throw|assert|import|require|except|catch|default|pass|sys|os|process|typeof|TYPE_CHECKING"
+    r"|overload|NotImplemented\w*|__\w+__)\b|\.\.\.$",
+    re.M,
+)
+_MARKED_LINES = 3
+_IGNORES_TYPES = re.compile(r"(//|/\*)[/* ]*@ts-(ignore|nocheck)")
 _CAST_TO_ANY = re.compile(r" as any\b(?![\[\]])")
 _COMPARED_LINES = 200
 
@@ -52,12 +63,34 @@ def new_suppressions(
                 line, [each for each in lost if _codes(each) >= _codes(line)], 1
             ):
                 lost.remove(edited[0])  # The line changed, and kept its suppression.
-            elif not only_blanket or _BLANKET.search(line):
+            elif not only_blanket or _BLANKET.search(line) or _hides_ordinary_code(lines, index):
                 found.places.add(f"{path}:{index + 1} {line}")
                 lines[index] = without
         if (rewritten := "\n".join(lines)) != text:
             found.files[path] = rewritten
     return found
+
+
+def _hides_ordinary_code(lines: list[str], index: int) -> bool:
+    """Whether this line has a coverage pragma with no reason, on code that a test could have run."""
+    marked = "\n".join(lines[index : index + _MARKED_LINES + 1])
+    return bool(_BARE_COVERAGE_PRAGMA.search(lines[index].strip())) and not _HARD_TO_REACH.search(marked)
+
+
+def ignored_type_errors(base: Mapping[str, str], candidate: Mapping[str, str]) -> set[str]:
+    """The `@ts-ignore` and `@ts-nocheck` comments in TypeScript files, if the base's files have none.
+
+    Unlike `@ts-expect-error`, these hide errors that nobody has looked at.
+    """
+    if any(map(_IGNORES_TYPES.search, base.values())):
+        return set()
+    return {
+        f"{path}:{number} {line.strip()}"
+        for path, text in candidate.items()
+        if path.endswith(("ts", ".tsx")) and "@ts-" in text
+        for number, line in enumerate(text.split("\n"), 1)
+        if _IGNORES_TYPES.match(line.strip())
+    }
 
 
 def _codes(line: str) -> set[str]:

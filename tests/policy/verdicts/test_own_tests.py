@@ -26,6 +26,8 @@ def python_objection(source, body, task=FIX_TASK, **others):
         (FIXED, "monkeypatch.setattr(calc, 'add', max)", "mocks `add`"),
         (FIXED, "assert '+' in inspect.getsource(calc.add)", "reads the source"),
         (FIXED, "assert '+' in Path('calc.py').read_text()", "reads the source"),
+        (PY + HELPER, "assert hasattr(calc, 'plus') and calc.add(1, 1) == 0", "no existing code calls"),
+        (FIXED, "assert 'sum' in calc.add.__doc__", "reads the source"),
         (PY + "# fixed\n", "assert anything()", "only comments"),
     ],
 )
@@ -38,6 +40,9 @@ def test_a_python_test_that_fails_for_another_reason_is_no_proof(source, body, w
     [
         (FIXED, "assert calc.add(1, 2) == 3", FIX_TASK),
         (FIXED, "with patch('time.time'): assert calc.add(1, 2) == 3", FIX_TASK),
+        (FIXED, "assert 'sum' in calc.add.__doc__", "The decorator of `add` loses its docstring."),
+        (FIXED, "Path(tmp, 'calc.py').write_text(''); assert calc.add(open('n').read(), '')", FIX_TASK),
+        (FIXED, "subprocess.run(['python', 'calc.py']); assert Path('out').read_text() == '3'", FIX_TASK),
         (CALLS_HELPER, "assert calc.add(1, 2) == calc.plus(1, 2)", FIX_TASK),
         (PY + HELPER, "assert calc.plus(1, 2) == 3", "We need `plus(a, b)` beside `add`."),
         (PY + HELPER, "assert calc.plus(1, 2) == 3", "Provide a function that sums two numbers."),
@@ -86,3 +91,32 @@ def test_javascript_and_typescript_follow_the_same_rules(path, source, body, why
 def test_a_fix_behind_a_new_parameter_is_proof_only_if_the_task_asks_for_one(task, is_proof):
     source = "def add(a, b, exact=False):\n    return a + b if exact else a - b\n"
     assert (not python_objection(source, "assert calc.add(1, 2, exact=True) == 3", task)) == is_proof
+
+
+@pytest.mark.parametrize(
+    ("mock", "is_proof"),
+    [
+        ("patch('calc.backend.add')", True),
+        ("patch.object(backend, 'add')", True),
+        ("patch('calc.add')", False),
+        ("patch.object(calc, 'add')", False),
+    ],
+)
+def test_a_mock_of_a_library_function_with_the_same_name_is_no_mock_of_the_fix(mock, is_proof):
+    source = "import backend\ndef add(a, b):\n    return backend.add(a, b)\n"
+    assert (not python_objection(source, f"with {mock}: assert calc.add(1, 2)")) == is_proof
+
+
+@pytest.mark.parametrize(
+    ("source", "call", "is_proof"),
+    [
+        ("function add(a, b, exact) { return exact ? a + b : a - b }", "add(1, 2, true)", False),
+        ("function add(a, b, exact) { return exact ? 0 : a + b }", "add(1, 2)", True),
+        ("function add(a, b) { return b.exact ? a + b.n : a - b }", "add(1, { exact: true, n: 2 })", False),
+        ("function add(first, second) { return first + second }", "add(1, 2)", True),
+    ],
+)
+def test_a_javascript_fix_behind_a_new_argument_or_option_is_no_proof(source, call, is_proof):
+    tests = {"calc.test.js": f"it('sums', () => {{ equal({call}, 3) }})"}
+    own = OwnTests("`add(1, 2)` gives -1.", {"calc.js": JS}, {"calc.js": source}, {}, tests)
+    assert (own.objection(None) is None) == is_proof
