@@ -387,7 +387,9 @@ def _mocked(code: Code) -> Iterator[tuple[set[str], str]]:
     """Each name that the code replaces, after the names of its owner. A whole module is given as `./stem`."""
     for node in code.walk():
         if node.kind == "assign" and (target := node.children[0]).kind == "member":
-            if target.children[0].text not in ("self", "cls", "this"):
+            # Plain data sets a property, and cannot stand in for a function.
+            is_data = node.children[1].kind in ("string", "number", "constant", "list", "table")
+            if not is_data and target.children[0].text not in ("self", "cls", "this"):
                 yield target.children[0].names(), target.text
         elif _mocks_a_module(node):
             yield set(), f"./{PurePosixPath(node.children[1].text).stem}"

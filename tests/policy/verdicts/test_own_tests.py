@@ -23,6 +23,7 @@ def python_objection(source, body, task=FIX_TASK, **others):
         (PY + HELPER + "__all__ = ['add', 'plus']", "assert calc.plus(1, 2) == 3", "no existing code calls"),
         (CALLS_HELPER, "assert calc.plus(1, 2) == 3", "only because the helper `plus` is new"),
         (CALLS_HELPER, "with patch('calc.plus', return_value=3): assert calc.add(1, 2) == 3", "mocks `plus`"),
+        (FIXED, "calc.add = lambda a, b: 3", "mocks `add`"),
         (FIXED, "monkeypatch.setattr(calc, 'add', max)", "mocks `add`"),
         (FIXED, "assert '+' in inspect.getsource(calc.add)", "reads the source"),
         (FIXED, "assert '+' in Path('calc.py').read_text()", "reads the source"),
@@ -39,6 +40,7 @@ def test_a_python_test_that_fails_for_another_reason_is_no_proof(source, body, w
     ("source", "body", "task"),
     [
         (FIXED, "assert calc.add(1, 2) == 3", FIX_TASK),
+        (FIXED, "box.add = 3; assert box.add == 3", FIX_TASK),
         (FIXED, "with patch('time.time'): assert calc.add(1, 2) == 3", FIX_TASK),
         (FIXED, "assert 'sum' in calc.add.__doc__", "The decorator of `add` loses its docstring."),
         (FIXED, "Path(tmp, 'calc.py').write_text(''); assert calc.add(open('n').read(), '')", FIX_TASK),
