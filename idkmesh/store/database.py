@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, insert, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from idkmesh.domain.cluster import POSTGRESQL
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
-from idkmesh.store.schema import REVISION
+from idkmesh.store.schema import REVISION, census, metadata
 
 _LOCK_WAIT_SECONDS = 20
 
@@ -91,7 +91,9 @@ class Database:
         # This process's writers wait on a thread lock, which is handed over at once. Waiting for SQLite's own lock is
         # slower, because SQLite sleeps and polls.
         self._writer = threading.Lock()
-        if self._revision() != REVISION:
+        with self.reading() as connection:
+            revision = _revision(connection)
+        if revision != REVISION:
             self._migrate(folder)
 
     @contextmanager
@@ -119,29 +121,46 @@ class Database:
         with self._writer, self._transaction(self._backend.begin_writing) as connection:
             yield connection
 
-    def _revision(self) -> str | None:
-        with self.reading() as connection:
-            if not inspect(connection).has_table("alembic_version"):
-                return None
-            return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-
     def _migrate(self, folder: Path) -> None:
-        from alembic import command
-        from alembic.config import Config
-        from alembic.util import CommandError
         from filelock import FileLock
 
-        config = Config()
-        config.set_main_option("script_location", "idkmesh.store:migrations")
         with FileLock(folder / "ledger.lock"):
             if self._backend.engine.name == "sqlite":
                 with self._transaction("PRAGMA journal_mode = WAL"):
                     pass
             with self.writing() as connection:
-                config.attributes["connection"] = connection
-                try:
-                    command.upgrade(config, "head")
-                except CommandError:
-                    raise UsageError(
-                        f"A newer idkmesh wrote {self._backend.name}. Upgrade idkmesh to open it."
-                    ) from None
+                if not (revision := _revision(connection)):
+                    _create(connection)
+                elif revision != REVISION:
+                    upgrade(connection, self._backend.name)
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _create(connection: Connection) -> None:
+    """Make a new ledger as the migrations would leave it. Alembic is slow to import, so it is not used here."""
+    metadata.create_all(connection, checkfirst=False)
+    connection.execute(insert(census), {"delegations": 0})
+    connection.exec_driver_sql(
+        "CREATE TABLE alembic_version "
+        "(version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"
+    )
+    connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{REVISION}')")
+
+
+def upgrade(connection: Connection, name: str) -> None:
+    """Run the migrations that the ledger called `name` lacks."""
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "idkmesh.store:migrations")
+    try:
+        command.upgrade(config, "head")
+    except CommandError:
+        raise UsageError(f"A newer idkmesh wrote {name}. Upgrade idkmesh to open it.") from None

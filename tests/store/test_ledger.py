@@ -15,6 +15,7 @@ from idkmesh.domain.reducer import MAX_IGNORED
 from idkmesh.policy.lifecycle import before_run, lease
 from idkmesh.store import aggregates, capacity, deployment, listing
 from idkmesh.store.audit import audit
+from idkmesh.store.database import upgrade
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.queues import queue_position
@@ -50,9 +51,19 @@ def execute(home, script):
             connection.exec_driver_sql(statement)
 
 
-def test_the_migrations_make_the_schema_that_the_code_uses(home):
-    with home.ledger().database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+def test_the_migrations_make_the_same_ledger_as_a_new_one(home):
+    def described(connection):
+        context = MigrationContext.configure(connection)
+        rows = {table.name: connection.execute(table.select()).all() for table in metadata.sorted_tables}
+        return compare_metadata(context, metadata), context.get_current_revision(), rows
+
+    with home.ledger().database.writing() as connection:
+        new = described(connection)
+        metadata.drop_all(connection)
+        connection.exec_driver_sql("DROP TABLE alembic_version")
+        upgrade(connection, "the ledger")
+        assert described(connection) == new
+        assert new[0] == []
 
 
 def test_a_newer_or_damaged_ledger_is_refused_with_a_remedy(home):
