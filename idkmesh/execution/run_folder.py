@@ -98,13 +98,18 @@ class RunFolder:
         """
         return self.path / "lifeline"
 
-    def claim(self) -> bool:
-        """Make this process the run's only supervisor. False if the run already has one, or its start was forbidden."""
+    def claim(self) -> int | None:
+        """Make this process the run's only supervisor, and return the descriptor that shows it to be alive.
+
+        Returns None if the run already has a supervisor, or its start was forbidden.
+        """
         with suppress(FileExistsError):
             os.mkfifo(self._lifeline, 0o600)
-        os.open(self._lifeline, os.O_RDWR)
+        lifeline = os.open(self._lifeline, os.O_RDWR)
         pid = str(os.getpid()).encode()
-        return not self.start_record.exists() and write_once(self.start_record, pid) == pid
+        return (
+            lifeline if not self.start_record.exists() and write_once(self.start_record, pid) == pid else None
+        )
 
     def pid_or_forbid_start(self) -> int | None:
         """Return the supervisor's process id.

@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from idkmesh.execution.run_folder import Heartbeat, ProcessExit, RunFolder
 from idkmesh.execution.sandbox import Exit, Launch, Sandbox
 from idkmesh.forkserver.client import Fork
 from idkmesh.store.disk_space import full_disk
+from idkmesh.util.aio import gather_or_cancel
+from idkmesh.util.disk import in_thread
 
 # Unlike Linux's monotonic clock, CLOCK_BOOTTIME keeps counting while the machine is suspended.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -136,10 +139,13 @@ async def _supervise(spec: RunSpec) -> None:
 
 
 def main() -> None:
-    spec: RunSpec = pickle.load(sys.stdin.buffer)
     if os.fork():
         os._exit(0)
-    if spec.folder.claim():
+    try:
+        spec: RunSpec = pickle.load(sys.stdin.buffer)
+    except EOFError:  # The run could not be prepared, or its worker died.
+        os._exit(0)
+    if lifeline := spec.folder.claim():
         # Close standard input and output, which tells `launch` that the run has been claimed.
         devnull = os.open(os.devnull, os.O_RDWR)
         for stream in (sys.stdin, sys.stdout):
@@ -148,32 +154,46 @@ def main() -> None:
         # a copy of the home that was put at the old path.
         os.chdir(spec.folder.path)
         asyncio.run(_supervise(replace(spec, folder=RunFolder(Path()))))
+        os.close(lifeline)  # Exiting would close it too, but only after this process's memory is freed.
     os._exit(0)
 
 
-async def launch(spec: RunSpec, home: Path) -> None:
-    """Start a supervisor, and return once it has claimed the run or has found that it cannot."""
+async def launch(prepare: Callable[[], Awaitable[RunSpec]], folder: RunFolder, home: Path) -> None:
+    """Prepare the run and hand it to a supervisor, whose process starts meanwhile.
+
+    Returns once the supervisor has claimed the run or has found that it cannot.
+    """
     ours, theirs = socket.socketpair()
     with ExitStack() as stack:
         stack.enter_context(ours)
-        with theirs, spec.folder.diagnostics.open("ab") as diagnostics:
-            if fork := await asyncio.to_thread(Fork.of, str(home)):
-                stack.callback(fork.close)
-                stack.callback(os.close, root := os.open("/", os.O_RDONLY))
-                streams = dict(enumerate(each.fileno() for each in (theirs, theirs, diagnostics)))
-                fork.start(f"{__name__}:main", [], streams, root)
-            else:
-                await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-c", f"from {__name__} import main; main()"),
-                    stdin=theirs.fileno(),
-                    stdout=theirs.fileno(),
-                    stderr=diagnostics,
-                    cwd="/",
-                    start_new_session=True,
-                )
+        stack.enter_context(theirs)
+        _, spec = await gather_or_cancel(_start_process(theirs, folder, home, stack), prepare())
+        theirs.close()
         ours.setblocking(False)
         loop = asyncio.get_running_loop()
         with suppress(ConnectionError):
             await loop.sock_sendall(ours, pickle.dumps(spec))
             while await loop.sock_recv(ours, 4096):
                 pass
+
+
+async def _start_process(channel: socket.socket, folder: RunFolder, home: Path, stack: ExitStack) -> None:
+    with folder.diagnostics.open("ab") as diagnostics:
+
+        def start_fork() -> bool:
+            if fork := Fork.of(str(home)):
+                stack.callback(fork.close)
+                stack.callback(os.close, root := os.open("/", os.O_RDONLY))
+                streams = dict(enumerate(each.fileno() for each in (channel, channel, diagnostics)))
+                fork.start(f"{__name__}:main", [], streams, root)
+            return bool(fork)
+
+        if not await in_thread(start_fork):
+            await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-c", f"from {__name__} import main; main()"),
+                stdin=channel.fileno(),
+                stdout=channel.fileno(),
+                stderr=diagnostics,
+                cwd="/",
+                start_new_session=True,
+            )

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from filelock import AsyncFileLock
@@ -68,9 +68,8 @@ class LocalAgent:
         async with _run_lock(folder):
             if not folder.start_record.exists():
                 try:
-                    spec = await prepare(self._host, self._driver, self._others, dispatch, folder)
-                    spec = replace(spec, sleep_counts=dispatch.binding is not None)
-                    await supervisor.launch(spec, self._host.home.root)
+                    preparing = partial(prepare, self._host, self._driver, self._others, dispatch, folder)
+                    await supervisor.launch(preparing, folder, self._host.home.root)
                 finally:
                     if folder.pid_or_forbid_start() is None:
                         await (await self._workspaces(dispatch)).release(dispatch.id)

@@ -146,6 +146,7 @@ async def prepare(
         launch,
         host.config.service.recovery_window,
         program.sidecar,
+        sleep_counts=dispatch.binding is not None,
         channel=program.channel,
         afresh=program.afresh,
     )
