@@ -15,7 +15,7 @@ from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.store.home import Home
-from idkmesh.util.files import sync_folder
+from idkmesh.util.files import staged_file, sync_folder
 
 if TYPE_CHECKING:
     from idkmesh.store.bucket import Bucket
@@ -172,16 +172,14 @@ class Artifacts:
         return digest
 
     def _write_local(self, content: IO[bytes]) -> str:
-        with tempfile.TemporaryDirectory(dir=self._folder, prefix=".staged-") as staging:
-            staged = Path(staging, "content")
-            with staged.open("wb") as file:
-                shutil.copyfileobj(content, file)
-                file.flush()
-                os.fsync(file.fileno())
+        with staged_file(self._folder) as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            (staged := Path(file.name)).chmod(0o400)
+            os.fsync(file.fileno())
             digest = _digest_of_file(staged)
             local = self._local_path(digest)
             local.parent.mkdir(mode=0o700, exist_ok=True)
-            staged.chmod(0o400)
             staged.replace(local)
         sync_folder(local.parent)
         return digest

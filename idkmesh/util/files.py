@@ -14,7 +14,8 @@ def expanded(path: str | Path) -> Path:
 
 
 @contextmanager
-def _staged(folder: Path) -> Iterator[IO[bytes]]:
+def staged_file(folder: Path) -> Iterator[IO[bytes]]:
+    """A temporary file in `folder`, which the caller may rename. Otherwise it is deleted."""
     file = tempfile.NamedTemporaryFile(dir=folder, prefix=".staged-", delete=False)  # noqa: SIM115
     try:
         with file:
@@ -39,7 +40,7 @@ def _fill(file: IO[bytes], content: bytes) -> None:
 
 def write_durably(path: Path, content: bytes) -> None:
     """Replace `path` with a file that only its owner can read."""
-    with _staged(path.parent) as file:
+    with staged_file(path.parent) as file:
         _fill(file, content)
         Path(file.name).replace(path)
     sync_folder(path.parent)
@@ -48,7 +49,7 @@ def write_durably(path: Path, content: bytes) -> None:
 def write_once(path: Path, content: bytes) -> bytes:
     """Write `path` unless it exists, and return its content. Among concurrent callers, exactly one writes."""
     if not path.exists():
-        with _staged(path.parent) as file, suppress(FileExistsError):
+        with staged_file(path.parent) as file, suppress(FileExistsError):
             _fill(file, content)
             os.link(file.name, path)
         sync_folder(path.parent)

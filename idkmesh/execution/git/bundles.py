@@ -11,6 +11,7 @@ from idkmesh.execution.git.limits import ChangeLimits
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.objects import Objects, object_format, read_sizes
 from idkmesh.execution.git.process import GitFailed, lines
+from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.disk import in_thread, replacing
 
 SIZE_LIMIT = 4 * 1024**3
@@ -64,7 +65,10 @@ async def read_bundle(
         (quarantine / "pack").mkdir()
         git = objects.writing_to(quarantine, reading=[objects.private if base else objects.history])
         try:
-            await git("index-pack", "--stdin", "--fix-thin", "--strict", stdin=quarantine / "incoming")
+            _, is_known = await gather_or_cancel(
+                git("index-pack", "--stdin", "--fix-thin", "--strict", stdin=quarantine / "incoming"),
+                objects.sizes([head]),
+            )
             walk = ("--ancestry-path", f"^{base}") if base else ("--no-walk",)
             descendants = await git.text("rev-list", *walk, head, "--")
             if base and limits and head in descendants.split():
@@ -84,7 +88,7 @@ async def read_bundle(
         if not base:
             objects.adopt(quarantine, objects.history)
             objects.record_import(head)
-        elif not await objects.sizes([head]):
+        elif not is_known:
             objects.adopt(quarantine, objects.private)
     return head
 

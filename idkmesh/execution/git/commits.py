@@ -9,7 +9,7 @@ from pathlib import Path
 
 from idkmesh.execution.git.entries import id_of, mode_of
 from idkmesh.execution.git.names import quoted
-from idkmesh.execution.git.objects import Objects
+from idkmesh.execution.git.objects import CommitObject, Objects
 from idkmesh.execution.git.repository import GitUser
 from idkmesh.util.disk import in_thread
 
@@ -50,10 +50,11 @@ async def write_commit(
     `time` defaults to the parent's time, so that the same arguments give the same commit.
     """
     before = await objects.commit(parent)
+    time = before.time if time is None else time
     text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
     header = b'commit refs/scratch\nmark :1\ncommitter %s %d +0000\ndata %d\n%sfrom %s\nM 040000 %s ""\n' % (
         _signature(author or IDKMESH),
-        before.time if time is None else time,
+        time,
         len(text),
         text,
         parent.encode(),
@@ -67,7 +68,8 @@ async def write_commit(
         commit, root = (
             await git.text("fast-import", "--quiet", "--depth=0", stdin=scratch / "stream")
         ).split("\n")
-    return None if id_of(root.rstrip()) == before.tree else commit
+    objects.remember(commit, CommitObject(tree := id_of(root.rstrip()), time, (parent,)))
+    return None if tree == before.tree else commit
 
 
 async def squashed(objects: Objects, base: str, commit: str, edits: Mapping[str, Edit] | None = None) -> str:

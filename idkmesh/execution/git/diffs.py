@@ -75,6 +75,7 @@ def parse_raw(output: bytes) -> tuple[list[RawChange], list[list[str]]]:
 
 
 _diff_cache: dict[tuple[object, ...], bytes] = {}
+_last_changes: dict[tuple[Path, str, str], list[FileChange]] = {}
 
 
 async def _diff_tree(objects: Objects, old: str, new: str, *options: str) -> bytes:
@@ -94,6 +95,16 @@ async def raw_changes(objects: Objects, old: str, new: str, *, folders: bool = F
 
 
 async def changes(objects: Objects, base: str, commit: str) -> list[FileChange]:
+    """List the changed files. The last list is kept, because the verifier asks for it again after discovery."""
+    key = objects.folder, base, commit
+    if (found := _last_changes.get(key)) is None:
+        found = await _read_changes(objects, base, commit)
+        _last_changes.clear()
+        _last_changes[key] = found
+    return list(found)
+
+
+async def _read_changes(objects: Objects, base: str, commit: str) -> list[FileChange]:
     raw, counts = parse_raw(await _diff_tree(objects, base, commit, "-M", "--raw", "--numstat"))
     sizes = await objects.sizes(each.new_id for each in raw if each.new and each.new_mode != SUBMODULE)
     return [

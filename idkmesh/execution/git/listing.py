@@ -11,6 +11,7 @@ from idkmesh.execution.git.entries import ATTRIBUTES, SYMLINK, id_of, mode_of
 from idkmesh.execution.git.lfs import POINTER_LIMIT, Pointer
 from idkmesh.execution.git.objects import Objects
 from idkmesh.execution.git.process import Git, GitFailed, records, split_records
+from idkmesh.util.aio import gather_or_cancel
 
 _MAX_CACHED_PATHS = 300_000
 
@@ -47,8 +48,10 @@ async def list_commit(objects: Objects, commit: str) -> Listing:
     mirror = objects.folder, Conversion.load(objects).attributes
     listing = _remembered.pop((mirror, commit), None)
     if listing is None:
-        await objects.commit(commit)
-        listing = await _list_from_cached(objects, mirror, commit) or await _list_in_full(objects, commit)
+        _, listing = await gather_or_cancel(
+            objects.commit(commit), _list_from_cached(objects, mirror, commit)
+        )
+        listing = listing or await _list_in_full(objects, commit)
         listing.uses_lfs |= "filter=lfs" in mirror[1]
         if listing.uses_lfs:
             listing.lfs = await _pointers(objects, commit, listing)

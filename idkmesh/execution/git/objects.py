@@ -24,10 +24,11 @@ _COMMIT_CACHE_SIZE = 256
 
 @dataclass(frozen=True)
 class CommitObject:
-    """A commit's tree id and committer time."""
+    """A commit's tree id, committer time and parents."""
 
     tree: str
     time: int
+    parents: tuple[str, ...]
 
 
 _commits: dict[tuple[Path, str], CommitObject] = {}
@@ -101,15 +102,18 @@ class Objects:
         if key not in _commits:
             found = ""
             if self.git_dir.exists():
-                options = ("--no-walk", "--ignore-missing", "--no-commit-header", "--format=%T %ct")
+                options = ("--no-walk", "--ignore-missing", "--no-commit-header", "--format=%T,%ct,%P")
                 found = await self.git.text("rev-list", *options, "--stdin", stdin=lines([commit]))
             if not found:
                 raise self.missing(commit)
-            if len(_commits) > _COMMIT_CACHE_SIZE:
-                _commits.clear()
-            tree, _, time = found.partition(" ")
-            _commits[key] = CommitObject(tree, int(time or 0))
+            tree, time, parents = found.split(",")
+            self.remember(commit, CommitObject(tree, int(time or 0), tuple(parents.split())))
         return _commits[key]
+
+    def remember(self, commit: str, described: CommitObject) -> None:
+        if len(_commits) > _COMMIT_CACHE_SIZE:
+            _commits.clear()
+        _commits[self.folder, commit] = described
 
     def missing(self, commit: str) -> IdkmeshError:
         return IdkmeshError(
@@ -138,6 +142,8 @@ class Objects:
         """The nearest imported commit among `commit` and its first-parent ancestors."""
         if self.is_imported(commit):
             return commit
+        if (parents := (await self.commit(commit)).parents) and self.is_imported(parents[0]):
+            return parents[0]
         ancestors = await self.git.text("rev-list", "--first-parent", "--max-count=1000", commit, "--")
         return next(filter(self.is_imported, ancestors.split()), None)
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from glob import escape, glob
 from pathlib import Path
 
@@ -265,24 +266,25 @@ class Toolchains:
 
     def versions(self, lines: Iterable[str]) -> list[tuple[str, int, int]]:
         """The path, size and modification time of the usual tools, and of each program that these shell lines name."""
-        names = {*rules.TOOLS, *(word for line in lines for word in re.findall(r"[\w./+-]+", line))}
+        names = {word for line in lines for word in re.findall(r"[\w./+-]+", line)}
+        return sorted(self._usual_versions | _versions(self._programs(names)))
+
+    @cached_property
+    def _usual_versions(self) -> set[tuple[str, int, int]]:
+        # Include every python3 on PATH, because uv may pick any of them.
+        files = self._programs(rules.TOOLS) | {f"{folder}/python3" for folder in self.path}
+        for variable in rules.VERSION_FILES.keys() & self.env.keys():
+            files.update(_matches(Path(self.env[variable]), rules.VERSION_FILES[variable]))
+        return _versions(files)
+
+    def _programs(self, names: Iterable[str]) -> set[str]:
         # Skip relative paths. They are in the checkout, whose content is a separate part of the cache key.
         places = [
             [name] if name[0] == "/" else [f"{folder}/{name}" for folder in self.path]
             for name in names
             if "/" not in name or name[0] == "/"
         ]
-        files = {next(filter(_is_executable, each), "") for each in places} - {""}
-        # Include every python3 on PATH, because uv may pick any of them.
-        files.update(f"{folder}/python3" for folder in self.path)
-        for variable in rules.VERSION_FILES.keys() & self.env.keys():
-            files.update(_matches(Path(self.env[variable]), rules.VERSION_FILES[variable]))
-        found = set()
-        for file in files:
-            with suppress(OSError):
-                status = os.stat(real := os.path.realpath(file))  # noqa: PTH116
-                found.add((real, status.st_size, status.st_mtime_ns))
-        return sorted(found)
+        return {next(filter(_is_executable, each), "") for each in places} - {""}
 
     def is_shared(self, folder: Path) -> bool:
         """Whether `folder` holds unrelated files, as /tmp does, and so must never be made visible as a whole."""
@@ -379,6 +381,15 @@ def _is_compiled(path: str) -> bool:
 
 def _belongs_to_a_project(folder: str) -> bool:
     return "/node_modules/" in folder or os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg")
+
+
+def _versions(files: Iterable[str]) -> set[tuple[str, int, int]]:
+    found = set()
+    for file in files:
+        with suppress(OSError):
+            status = os.stat(real := os.path.realpath(file))  # noqa: PTH116
+            found.add((real, status.st_size, status.st_mtime_ns))
+    return found
 
 
 def _is_executable(path: str) -> bool:

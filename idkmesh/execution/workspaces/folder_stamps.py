@@ -7,8 +7,9 @@ encodes its permissions. Helper processes load this file by itself, so it must n
 import errno
 import marshal
 import os
-import stat
 import sys
+from os import lstat
+from stat import S_ISDIR
 
 Stamps = dict[str, int]
 Entries = tuple[Stamps, list[str]]
@@ -19,11 +20,13 @@ UNREADABLE = 0
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 """The errors of a system call whose file has just been deleted, or replaced by another kind of file."""
+BATCHES = 128
+"""How many parts the folders are divided into when several processes list them."""
 _POSITIVE = 2**62 - 1
 
 
 def stamp_from(status: os.stat_result, root: str, path: str) -> int:
-    if not stat.S_ISDIR(status.st_mode):
+    if not S_ISDIR(status.st_mode):
         return hash((status.st_ctime_ns, status.st_ino, status.st_size)) & _POSITIVE | 1
     try:
         # Count extended attributes, so that adding one, such as a default ACL, counts as a change to the folder.
@@ -48,11 +51,14 @@ def open_beneath(root: str, path: str) -> int:
 def entries_of(root: str, path: str) -> Entries:
     folder, prefix = open_beneath(root, path), f"{path}/" if path else ""
     stamps: Stamps = {}
+    subfolders = []
     try:
         for name in os.listdir(folder):  # noqa: PTH208
             inner = prefix + name
             try:
-                stamps[inner] = stamp_from(os.lstat(name, dir_fd=folder), root, inner)
+                stamps[inner] = stamp = stamp_from(lstat(name, dir_fd=folder), root, inner)
+                if stamp < 0:
+                    subfolders.append(inner)
             except PermissionError:
                 stamps[inner] = UNREADABLE
             except OSError as error:
@@ -60,23 +66,27 @@ def entries_of(root: str, path: str) -> Entries:
                     raise
     finally:
         os.close(folder)
-    return stamps, [inner for inner, stamp in stamps.items() if stamp < 0]
+    return stamps, subfolders
 
 
-def entries_of_each(root: str, paths: list[str]) -> dict[str, Entries]:
-    """The entries of each folder. A folder that cannot be read is skipped, and `scan` handles its error later."""
+def entries_of_batches(root: str, paths: list[str], tickets: int) -> dict[str, Entries]:
+    """The entries of the folders in each batch whose number this process reads from the pipe `tickets`.
+
+    A folder that cannot be read is skipped, and `scan` handles its error later.
+    """
     found = {}
-    for path in paths:
-        try:
-            found[path] = entries_of(root, path)
-        except OSError:
-            continue
+    while ticket := os.read(tickets, 1):
+        for path in paths[ticket[0] :: BATCHES]:
+            try:
+                found[path] = entries_of(root, path)
+            except OSError:
+                continue
     return found
 
 
 def helper_main() -> None:
     """The main function of a helper process that `stamps.list_in_parallel` starts."""
-    root, paths = marshal.loads(sys.stdin.buffer.read())
-    sys.stdout.buffer.write(marshal.dumps(entries_of_each(root, paths), 2))
+    root, paths, tickets = marshal.loads(sys.stdin.buffer.read())
+    sys.stdout.buffer.write(marshal.dumps(entries_of_batches(root, paths, tickets), 2))
     sys.stdout.flush()
     os._exit(0)

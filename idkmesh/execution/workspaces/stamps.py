@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from idkmesh.execution.workspaces.folder_stamps import (
+    BATCHES,
     MOVED,
     UNREADABLE,
     Entries,
     Stamps,
     entries_of,
-    entries_of_each,
+    entries_of_batches,
     stamp_from,
 )
 
@@ -81,15 +82,19 @@ def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> Folder
         return {}
     ordered, helpers = sorted(folders), []
     with ExitStack() as stack:
-        with suppress(OSError):  # If a helper cannot start, `scan` lists its folders later.
-            for share in range(1, shares):
+        # Each process takes the next batch when it is free, so that none waits for a slower one.
+        tickets, dispenser = os.pipe()
+        stack.callback(os.close, tickets)
+        with open(dispenser, "wb") as pipe:  # noqa: PTH123
+            pipe.write(bytes(range(BATCHES)))
+        with suppress(OSError):  # If a helper cannot start, the other processes take its share.
+            for _ in range(1, shares):
                 request = stack.enter_context(tempfile.TemporaryFile())
-                request.write(marshal.dumps((str(root), ordered[share::shares])))
+                request.write(marshal.dumps((str(root), ordered, tickets)))
                 request.seek(0)
-                helpers.append(
-                    stack.enter_context(subprocess.Popen(_HELPER, stdin=request, stdout=subprocess.PIPE))
-                )
-        listings = entries_of_each(str(root), ordered[::shares])
+                helper = subprocess.Popen(_HELPER, stdin=request, stdout=subprocess.PIPE, pass_fds=[tickets])
+                helpers.append(stack.enter_context(helper))
+        listings = entries_of_batches(str(root), ordered, tickets)
         for helper in helpers:
             assert helper.stdout
             with suppress(EOFError, ValueError):

@@ -12,7 +12,7 @@ from idkmesh.policy.lifecycle import pull_requests
 from idkmesh.service.installation import Installation
 from idkmesh.workers.embedded.service_info import read_service_info
 
-_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.015, 0.25
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.005, 0.25
 _SERVICE_CHECK_SECONDS = 2
 
 
