@@ -18,13 +18,21 @@ _ON_WINDOWS = (
 )
 
 
-def _may_ask_for_a_secret(home: str) -> bool:
-    """A `cmd:` secret may need this terminal or this login's keyring, and the fork server has neither."""
+def _config_mentions(home: str, text: bytes) -> bool:
     try:
         with open(f"{home}/config.toml", "rb") as config:  # noqa: PTH123
-            return any(b"cmd:" in line for line in config if not line.lstrip().startswith(b"#"))
+            return any(text in line for line in config if not line.lstrip().startswith(b"#"))
     except OSError:
         return False
+
+
+def _will_probably_start_the_service(home: str) -> bool:
+    return (
+        sys.argv[1:2] in (["run"], ["up"])
+        and {"-h", "--help", "--dry-run", "--foreground"}.isdisjoint(sys.argv)
+        and not os.path.exists(f"{home}/service/presence.json")  # noqa: PTH110
+        and not _config_mentions(home, b"[cluster]")
+    )
 
 
 def _run_in_fork_server() -> None:
@@ -34,7 +42,8 @@ def _run_in_fork_server() -> None:
     except OSError:
         return
     is_usual = descriptors.keys() >= {0, 1, 2} and len(descriptors) <= MAX_DESCRIPTORS
-    if is_usual and not _may_ask_for_a_secret(home := home_path()) and (fork := Fork.of(home)):
+    # A `cmd:` secret may need this terminal or this login's keyring, and the fork server has neither.
+    if is_usual and not _config_mentions(home := home_path(), b"cmd:") and (fork := Fork.of(home)):
         fork.start("idkmesh.cli.main:main", sys.argv, descriptors, folder)
         if fork.has_started():
             if (code := fork.wait_and_relay_signals()) is None:
@@ -51,6 +60,10 @@ def main() -> None:
     try:
         if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _FORK_SERVER_COMMANDS.split():
             _run_in_fork_server()
+        if _will_probably_start_the_service(home_path()):
+            from idkmesh.workers.embedded.launch import launch_ahead
+
+            launch_ahead(home_path())
         from idkmesh.cli import main as commands
 
         commands.main()

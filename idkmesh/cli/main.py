@@ -3,13 +3,15 @@
 import gc
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
+from typer.main import get_command
 
 from idkmesh.cli.terminal import escape_controls, print_json
 from idkmesh.domain.errors import IdkmeshError
@@ -118,6 +120,12 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+@cache
+def parser_for(name: str | None) -> Any:
+    """The parser of a command line that starts with this command, or with anything else if `name` is None."""
+    return get_command(build_app([name] if name else COMMANDS))
+
+
 def _fail(message: str, code: str, exit_code: int) -> None:
     from idkmesh.store.disk_space import full_disk
     from idkmesh.store.home import Home
@@ -135,7 +143,7 @@ def _fail(message: str, code: str, exit_code: int) -> None:
 
 def _run() -> None:
     try:
-        build_app(COMMANDS.keys() & sys.argv[1:2] or COMMANDS)(prog_name="idkmesh")
+        parser_for(next((name for name in sys.argv[1:2] if name in COMMANDS), None))(prog_name="idkmesh")
     except SystemExit:
         sys.stdout.flush()  # Flush here, so that a failed write is reported as an error.
         raise
@@ -151,6 +159,11 @@ def _discard_unwritable_output() -> None:
 
 
 def main() -> None:
+    run_reporting_errors(_run)
+
+
+def run_reporting_errors(command: Callable[[], None]) -> None:
+    """Run a command. An expected error becomes a message and an exit code."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # The parent process closed this stream.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
@@ -158,7 +171,7 @@ def main() -> None:
     # Collect garbage rarely: a command spends most of its time on imports, which make many objects and no garbage.
     gc.set_threshold(200_000)
     try:
-        _run()
+        command()
     except IdkmeshError as error:
         _fail(str(error), error.code, error.exit_code)
     except BrokenPipeError:

@@ -14,6 +14,7 @@ from idkmesh.domain.task_queues import WorkerRole
 if TYPE_CHECKING:
     from idkmesh.service.installation import Installation
     from idkmesh.store.home import Home
+    from idkmesh.workers.embedded.preloader import Preloader
 
 _WEB_DELAY_SECONDS = 8
 
@@ -27,23 +28,33 @@ def up(
 
     from idkmesh.service.installation import Installation
 
+    if foreground:
+        return supervise()
     installation = Installation()
-    if not foreground:
-        installation.live_registry.current()
-        asyncio.run(installation.up())
-        return _report(installation, json)
+    installation.live_registry.current()
+    asyncio.run(installation.up())
+    return _report(installation, json)
+
+
+def supervise(preloader: "Preloader | None" = None) -> None:
+    """Be the service's supervisor until the service is stopped."""
+    import asyncio
+
+    from idkmesh.service.installation import Installation
     from idkmesh.store.disk_space import require_free_space
     from idkmesh.workers.embedded.lifecycle import fetch_programs
     from idkmesh.workers.embedded.supervisor import ServiceSupervisor
 
+    installation = Installation()
     require_free_space(installation.home.root)
 
-    async def supervise() -> None:
+    async def serve() -> None:
         config = installation.live_registry.last_valid().config
-        await ServiceSupervisor(installation.home, config.service, await fetch_programs(config)).serve()
+        temporal = await fetch_programs(config)
+        await ServiceSupervisor(installation.home, config.service, temporal, preloader).serve()
 
     _start_logging()
-    return asyncio.run(supervise())
+    asyncio.run(serve())
 
 
 def down(json: Json = False) -> None:

@@ -21,43 +21,60 @@ from pkgutil import resolve_name
 
 from idkmesh.forkserver.client import MAX_DESCRIPTORS, address_in, interpreter
 
+_LOADING_BEGAN_NS = time.time_ns()
 _NAMESPACES = ("mnt", "user", "net", "pid")
 _PRIVILEGES = ("Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp", "Seccomp_filters")
 
 
-def serve(home: Path, load: Callable[[], None]) -> None:
-    """Fork a child for each client's command.
+def serve(home: Path, load: Callable[[], None], load_after_seconds: float = 0) -> None:
+    """Fork a child for each client's command. With `load_after_seconds`, serve for that long before calling `load`.
 
     In a child, this returns when the command is done. In the server, it returns when the installed code has changed.
     """
-    started = time.time_ns()
-    # Import in a low-priority thread, so that the imports do not slow the service's start. Priority is per thread, so
-    # forked children keep the normal priority.
-    with ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as loader:
-        loader.submit(load).result()
-    ours = [module for name, module in sys.modules.items() if name.startswith("idkmesh.")]
-    code = [sysconfig.get_path("purelib"), *(module.__file__ for module in ours if module.__file__)]
-    gc.collect()
-    gc.freeze()
+    if not load_after_seconds:
+        # Import in a low-priority thread, so that the imports do not slow the service's start. Priority is per thread,
+        # so forked children keep the normal priority.
+        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as loader:
+            loader.submit(load).result()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as listener:
         with address_in(str(home)) as address:
             Path(address).unlink(missing_ok=True)
             listener.bind(address)
         listener.listen(socket.SOMAXCONN)
-        while True:
-            connection, _ = listener.accept()
-            if _has_changed(code, started):
-                return
-            if _try_to_fork():
-                break
+        try:
+            connection = _fork_for_each_client(listener, load_after_seconds or None)
+        except TimeoutError:
+            load()
+            connection = _fork_for_each_client(listener, None)
+    if connection:
+        _run_command(connection)
+
+
+def _fork_for_each_client(listener: socket.socket, seconds: float | None) -> socket.socket | None:
+    """Returns the client's connection in a child, and None in the server once the installed code has changed.
+
+    Raises `TimeoutError` in the server after `seconds`.
+    """
+    ours = [module for name, module in sys.modules.items() if name.startswith("idkmesh.")]
+    code = [sysconfig.get_path("purelib"), *(module.__file__ for module in ours if module.__file__)]
+    gc.collect()
+    gc.freeze()
+    deadline = seconds and time.monotonic() + seconds
+    while True:
+        listener.settimeout(deadline and max(deadline - time.monotonic(), 1e-6))
+        connection, _ = listener.accept()
+        if _has_changed(code):
             connection.close()
-    _run_command(connection)
+            return None
+        if _try_to_fork():
+            return connection
+        connection.close()
 
 
-def _has_changed(paths: list[str], since_ns: int) -> bool:
+def _has_changed(paths: list[str]) -> bool:
     try:
-        return any(os.stat(path).st_ctime_ns >= since_ns for path in paths)  # noqa: PTH116
+        return any(os.stat(path).st_ctime_ns >= _LOADING_BEGAN_NS for path in paths)  # noqa: PTH116
     except OSError:
         return True
 

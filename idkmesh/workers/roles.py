@@ -45,6 +45,8 @@ _ACTIVITIES_BY_ROLE = {
 # The most activities that a connector worker runs at once. Admission already limits the number of runs, so this only
 # needs to be large enough never to be the limit.
 _CONNECTOR_SLOTS = 1000
+# A label in workflow histories. Without one, the SDK makes one by hashing every loaded module, which slows the start.
+_BUILD_ID = "idkmesh"
 
 
 def _activities(steps: Iterable[object]) -> list[Callable[..., Any]]:
@@ -86,6 +88,7 @@ def control_workers(
         # tests already run under it.
         workflow_runner=UnsandboxedWorkflowRunner(),
         interceptors=interceptors(),
+        build_id=_BUILD_ID,
         # Let any exception fail the workflow, which is then restarted from the ledger. Otherwise Temporal would retry
         # for ever on a forged or unreadable activity result.
         workflow_failure_exception_types=[Exception],
@@ -103,6 +106,7 @@ def control_workers(
         task_queue=temporal.queue(task_queues.PUBLISH),
         activities=_activities([PublishActivities(*shared)]),
         interceptors=interceptors(),
+        build_id=_BUILD_ID,
         max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
     )
     return [control, publisher]
@@ -123,6 +127,7 @@ def job_workers(temporal: Temporal, registry: LiveRegistry, roles: Collection[Wo
             if role is WorkerRole.VERIFIER
             else _CONNECTOR_SLOTS,
             interceptors=interceptors(),
+            build_id=_BUILD_ID,
             max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
         )
         for queue, role in served.items()

@@ -128,5 +128,5 @@ async def _connect_to_embedded(home: Home, remedy: str) -> Client:
                 return await Client.connect(service.temporal.address)
             except RuntimeError as error:
                 cause = str(error)
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.01)
     raise TemporalUnreachable(cause, remedy)

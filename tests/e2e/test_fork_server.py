@@ -36,6 +36,12 @@ def fork_server(shared_mesh):
     return fork_server_of(shared_mesh)
 
 
+def forks_of(mesh, fork_server):
+    """The forks that run commands. The service's first worker is a child of the fork server too."""
+    worker = parts_of(mesh).get("worker")
+    return [child for child in fork_server.children() if child != worker]
+
+
 def catches(pid, signal_number):
     mask = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
     return int(mask, 16) >> (signal_number - 1) & 1
@@ -46,10 +52,10 @@ def start_waiting(shared_mesh, fork_server, **options):
     shared_mesh.configure(shared_mesh.agent("await_cue never"))
     name = shared_mesh.start()
     shared_mesh.working(name)
-    eventually(lambda: not fork_server.children())
+    eventually(lambda: not forks_of(shared_mesh, fork_server))
     command = shared_mesh.spawn("wait", name, **options)
     assert "Following" in command.stderr.readline()
-    [fork] = fork_server.children()
+    [fork] = forks_of(shared_mesh, fork_server)
     # The fork can print before its caller is ready to forward signals. SIGTSTP's handler is the last to be set.
     eventually(lambda: catches(command.pid, signal.SIGTSTP))
     return command, fork
@@ -60,7 +66,7 @@ def test_a_fork_has_the_callers_folder_files_and_exit_code(shared_mesh, fork_ser
     task, writer = os.pipe()
     command = shared_mesh.spawn("run", "--file", f"/dev/fd/{task}", "--json", pass_fds=[task])
     os.close(task)
-    eventually(fork_server.children)
+    eventually(lambda: forks_of(shared_mesh, fork_server))
     os.write(writer, f"{TASK} in é".encode())
     os.close(writer)
     shown = json.loads(command.communicate()[0])

@@ -44,7 +44,7 @@ def supervisors_of(mesh):
 def every_process_of(mesh):
     """The service, the supervisors and everything beneath them, such as agents and checks."""
     found = []
-    for root in (parts_of(mesh)["service supervisor"], *(process for process, _ in supervisors_of(mesh))):
+    for root in (*parts_of(mesh).values(), *(process for process, _ in supervisors_of(mesh))):
         with suppress(psutil.NoSuchProcess):
             found += [root, *root.children(recursive=True)]
-    return found
+    return list(dict.fromkeys(found))

@@ -10,12 +10,14 @@ from typing import Any
 
 from idkmesh.domain.errors import IdkmeshError, UsageError
 from idkmesh.domain.task_queues import WorkerRole
+from idkmesh.execution.host import Host
 from idkmesh.execution.run_folder import RunFolder
 from idkmesh.service.background.tasks import BackgroundTasks
 from idkmesh.service.installation import Installation
 from idkmesh.store import deployment
 from idkmesh.store.home import Home
 from idkmesh.telemetry import reporter
+from idkmesh.util.aio import background_tasks
 from idkmesh.workers.embedded.service_info import read_service_info, service_info_file
 from idkmesh.workers.roles import control_workers, job_workers, registered_worker
 from idkmesh.workers.temporal import Temporal
@@ -70,6 +72,14 @@ async def _until_own_server_is_gone(home: Home, temporal: Temporal) -> None:
     log.warning("This home's Temporal no longer runs at %s, so the worker ends", address)
 
 
+async def _test_sandbox(host: Host) -> None:
+    """Run the sandbox's self-test now, so that the first task need not wait for it."""
+    with suppress(
+        IdkmeshError, OSError
+    ):  # A task that needs the sandbox tests it again, and reports the fault.
+        await host.sandbox()
+
+
 async def work(
     installation: Installation, roles: Collection[WorkerRole], *extra_tasks: Coroutine[Any, Any, None]
 ) -> None:
@@ -113,7 +123,10 @@ async def _work(
         asyncio.create_task(each)
         for each in (stop.wait(), *coroutines, *(worker.run() for worker in workers))
     ]
-    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    async with background_tasks() as start:
+        if WorkerRole.VERIFIER in roles:
+            start(_test_sandbox(registry.last_valid().host))
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     await asyncio.wait(
         [asyncio.create_task(worker.shutdown()) for worker in workers], timeout=SHUTDOWN_SECONDS
     )

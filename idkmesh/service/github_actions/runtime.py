@@ -155,9 +155,8 @@ class JobRuntime(Installation):
         server = DevServer(program, self.home.folder("temporal"))
         self._server = await server.start(lambda pid: None)
         temporal = TemporalInfo(process=Process.of(self._server.pid), address=server.address, ui=server.ui)
-        service = ServiceInfo(
-            keeper=Process.of(os.getpid()), web="", temporal=temporal, home=HomeIdentity.of(self.home)
-        )
+        job, home = Process.of(os.getpid()), HomeIdentity.of(self.home)
+        service = ServiceInfo(keeper=job, workers=(job,), web="", temporal=temporal, home=home)
         write_durably(service_info_file(self.home), service.model_dump_json().encode())
         return service
 

@@ -6,13 +6,14 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.execution import awake
 from idkmesh.store.disk_space import require_free_space
+from idkmesh.workers.embedded.loader import through_loader
 from idkmesh.workflows.names import SearchAttribute
 
 LOOPBACK = "127.0.0.1"
@@ -77,9 +78,14 @@ class DevServer:
     async def start(self, on_spawn: Callable[[int], None]) -> asyncio.subprocess.Process:
         """Start the server on its previous ports. If that fails, try free ports, and then a new database as well.
 
-        Another installation may have taken a port, and the database may be damaged or from another version.
+        Another installation may have taken a port, and the database may be damaged or from another version. Only the
+        first try uses the dynamic loader, so that a fault of the loader is never blamed on the database.
         """
-        for ports, fresh in ((self._ports, False), ((0, 0), False), ((0, 0), True)):
+        for ports, fresh, is_first in (
+            (self._ports, False, True),
+            ((0, 0), False, False),
+            ((0, 0), True, False),
+        ):
             # Fail here on a full disk, so that the database is not mistaken for a damaged one.
             require_free_space(self._database.parent)
             if fresh and self._database.exists():
@@ -87,7 +93,8 @@ class DevServer:
                 for file in self._database.parent.glob(f"{self._database.name}*"):
                     file.replace(file.with_name(f"unreadable-{file.name}"))
             self._ports = _free_ports(ports)
-            process = await self._spawn()
+            with through_loader(self._program) if is_first else nullcontext([self._program]) as program:
+                process = await self._spawn(program)
             on_spawn(process.pid)
             assert process.stdout
             # The server prints its addresses once it is listening on them.
@@ -105,7 +112,7 @@ class DevServer:
             f"{self._program} does not start; see its output above.", FailureCode.CONFIGURATION_ERROR
         )
 
-    async def _spawn(self) -> asyncio.subprocess.Process:
+    async def _spawn(self, program: list[Path]) -> asyncio.subprocess.Process:
         self._database.parent.mkdir(mode=0o700, exist_ok=True)
         options = [
             *("--ip", LOOPBACK, "--port", str(self._ports[0]), "--ui-port", str(self._ports[1])),
@@ -114,7 +121,7 @@ class DevServer:
             *TUNING,
         ]
         return await asyncio.create_subprocess_exec(
-            self._program,
+            *program,
             *("server", "start-dev", *options),
             # Pass none of the service's environment, which holds secrets and perhaps TEMPORAL_* settings.
             env={"HOME": str(self._database.parent), "PATH": os.environ.get("PATH", ""), **GO_SETTINGS},

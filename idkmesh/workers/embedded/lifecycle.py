@@ -1,7 +1,6 @@
 """Starting and stopping a home's background service."""
 
 import asyncio
-import os
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from idkmesh.execution.programs import pinned
 from idkmesh.store.disk_space import require_free_space
 from idkmesh.store.home import Home
 from idkmesh.util.files import expanded
+from idkmesh.workers.embedded.launch import start_service
 from idkmesh.workers.embedded.service_info import (
     ServiceInfo,
     read_service_info,
@@ -73,7 +73,7 @@ async def ensure_running(home: Home, config: OperatorConfig) -> ServiceInfo:
                     f"The service did not start. The end of {service_log(home)}:\n{log_tail}",
                     FailureCode.PROVIDER_UNAVAILABLE,
                 )
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.01)
     return service
 
 
@@ -98,15 +98,7 @@ def _spawn(home: Home) -> subprocess.Popen[bytes]:
         log.replace(log.with_suffix(".log.1"))
     log.touch(mode=0o600)
     with log.open("ab") as output:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "idkmesh", "up", "--foreground"],
-            env=os.environ | {"IDKMESH_HOME": str(home.root)},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd="/",
-            start_new_session=True,
-        )
+        return start_service(str(home.root), output.fileno())
 
 
 async def stop(home: Home) -> bool:

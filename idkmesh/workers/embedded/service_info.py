@@ -91,8 +91,9 @@ class ServiceInfo(Model):
 
     @property
     def is_ready(self) -> bool:
-        has_started = self.temporal is not None or (self.uses_a_cluster and bool(self.workers))
-        return has_started and self.is_supervised
+        return (
+            (self.temporal is not None or self.uses_a_cluster) and bool(self.workers) and self.is_supervised
+        )
 
     @property
     def is_outdated(self) -> bool:

@@ -22,6 +22,7 @@ from idkmesh.store.home import Home
 from idkmesh.util.files import write_durably
 from idkmesh.workers.embedded import probes
 from idkmesh.workers.embedded.dev_server import LOOPBACK, DevServer
+from idkmesh.workers.embedded.preloader import Preloader
 from idkmesh.workers.embedded.service_info import (
     HomeIdentity,
     Process,
@@ -54,9 +55,12 @@ def end_processes(processes: Iterable[Process], timeout_seconds: float = STOP_SE
 class ServiceSupervisor:
     """The service's first process. It starts the service's other processes, and restarts any that dies or hangs."""
 
-    def __init__(self, home: Home, settings: ServiceSettings, temporal: Path | None) -> None:
+    def __init__(
+        self, home: Home, settings: ServiceSettings, temporal: Path | None, preloader: Preloader | None = None
+    ) -> None:
         self._home = home
         self._settings = settings
+        self._preloader = preloader
         self._server = DevServer(temporal, home.folder("temporal")) if temporal else None
         self._children: dict[str, Process] = {}
         self._temporal: TemporalInfo | None = None
@@ -81,10 +85,7 @@ class ServiceSupervisor:
         for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
         self._announce()
-        jobs = [
-            self._restart_on_exit("The worker", self._start_worker),
-            self._watch("worker", self._worker_answers),
-        ]
+        jobs = [self._run_worker(), self._watch("worker", self._worker_answers)]
         if self._server:
             jobs.insert(0, self._restart_on_exit("Temporal", self._start_temporal))
             jobs.append(self._watch("temporal", self._temporal_answers))
@@ -193,6 +194,13 @@ class ServiceSupervisor:
             await asyncio.to_thread(end_processes, [self._children["worker"]])
         return process
 
+    async def _run_worker(self) -> None:
+        if self._preloader:
+            self._adopt("fork server", self._preloader.pid)
+            await self._preloader.run_worker(self._web.fileno(), lambda pid: self._adopt("worker", pid))
+            log.warning("The worker ended, and is started again")
+        await self._restart_on_exit("The worker", self._start_worker)
+
     async def _start_worker(self) -> asyncio.subprocess.Process:
         descriptor = self._web.fileno()
         return await self._start(
@@ -204,8 +212,10 @@ class ServiceSupervisor:
 
         After a crash it is not restarted, because commands also work without it.
         """
-        while await (await self._start("fork server", "idkmesh.cli.fork_server")).wait() <= 0:
+        process = self._preloader or await self._start("fork server", "idkmesh.cli.fork_server")
+        while await process.wait() <= 0:
             await asyncio.sleep(1)
+            process = await self._start("fork server", "idkmesh.cli.fork_server")
 
     async def _start(
         self, name: str, *arguments: str, pass_fds: Sequence[int] = ()
