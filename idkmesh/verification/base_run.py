@@ -39,7 +39,12 @@ class BaseRun:
     @asynccontextmanager
     async def open(cls, runner: CheckRunner) -> AsyncIterator["BaseRun"]:
         stored = await StoredBases.of(runner.host, runner.job)
-        run = cls(runner, asyncio.create_task(baseline.base_results(runner, stored)))
+
+        async def results() -> BaseResults:
+            with runner.slots.waiting_for_the_base():
+                return await baseline.base_results(runner, stored)
+
+        run = cls(runner, asyncio.create_task(results()))
         try:
             may_overlap = await _may_overlap(runner)
             tree = await runner.mirror.tree_of(runner.job.source.base)

@@ -24,7 +24,7 @@ from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.feedback import failure_excerpt
 from idkmesh.policy.verdicts.file_roles import is_read_only, is_test_file
 from idkmesh.policy.verdicts.host_faults import hints_at_host, was_killed
-from idkmesh.policy.verdicts.selection import Selection
+from idkmesh.policy.verdicts.selection import Selection, missed_declared_tests
 from idkmesh.store.progress import progress_file
 from idkmesh.util.aio import background_tasks
 from idkmesh.util.disk import in_thread
@@ -269,6 +269,8 @@ class PreparedCheckout:
                 result = result.model_copy(update={"wrote_files": await self.files() != before})
         self.was_written_to |= bool(result.wrote_files)
         await self._record(name, purpose, result, logs, is_whole=is_whole)
+        if only and missed_declared_tests(only, result):
+            return await self.run(name, purpose, known=known, time_limit=time_limit)
         return result
 
     async def files(self) -> object:

@@ -103,12 +103,15 @@ class EarlyRuns:
     async def try_likely_tests(self, others_are_queued: asyncio.Event) -> Refutation | None:
         has_a_spare_core = self.runner.slots.limit > self.runner.job.policy.checks[self.name].shards
         priorities = (Priority.LIKELY_TESTS, Priority.MORE_LIKELY_TESTS)[: 1 + has_a_spare_core]
+        too_late = time.monotonic() + _LONGEST_SHARE * self.earlier.seconds
         # The whole run meets the same fault, and reports it.
         with suppress(SetupFailed, HostFault, IdkmeshError, OSError):
             for stage, priority in zip(self.stages, priorities, strict=False):
                 # While the base and the suite hold the slots, the first stage briefly takes one more.
                 slots = self.runner.slots
                 async with slots.wait_for_one(priority) if self.planning.done() else slots.take_now():
+                    if priority is Priority.MORE_LIKELY_TESTS and time.monotonic() > too_late:
+                        break
                     if found := await self._try(stage):
                         return found
                 # The next stage must not take the slot from a run that the verdict needs.

@@ -106,13 +106,13 @@ class ParsedReport:
         for line in content.splitlines():
             with suppress(ValueError, RecursionError):
                 match json.loads(line):
+                    case {"test": str(test), "outcome": str(outcome), "message": str(message)}:
+                        self.add(test, ReportedOutcome(outcome), message)
                     case {"begin": True, **manner}:
                         self.runs_whole |= "whole" in manner
                         running, self.narrowable, self.tests = True, not self.runs_whole, self.tests or {}
                     case {"end": True}:
                         running = False
-                    case {"test": str(test), "outcome": str(outcome), "message": str(message)}:
-                        self.add(test, ReportedOutcome(outcome), message)
                     case {"leak": True}:
                         self.leaks = True
                     case {"isolated": str(path)}:

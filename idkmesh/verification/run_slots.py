@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import IntEnum
@@ -30,14 +30,27 @@ class RunSlots:
     """One verification's use of the slots.
 
     A verification always gets one slot, so that none waits for another. It gets more while fewer than `limit` are
-    taken in the whole process.
+    taken in the whole process. While its base is being checked, that run counts as its one slot.
     """
 
     limit: int
     held: int = 0
+    waits_for_the_base: bool = False
 
     def free(self) -> int:
         return self.limit - len(_holders)
+
+    def may_take_one(self) -> bool:
+        return self.free() > 0 or not (self.held or self.waits_for_the_base)
+
+    @contextmanager
+    def waiting_for_the_base(self) -> Iterator[None]:
+        self.waits_for_the_base = True
+        try:
+            yield
+        finally:
+            self.waits_for_the_base = False
+            _grant()
 
     @asynccontextmanager
     async def wait_for_one(self, priority: Priority) -> AsyncIterator[None]:
@@ -63,6 +76,17 @@ class RunSlots:
         self._acquire()
         async with self._holding():
             yield
+
+    @contextmanager
+    def lending(self) -> Iterator[None]:
+        """Give up this task's slot, if it has one, while the task only waits for other runs."""
+        if has_one := _task_holds_a_slot.get():
+            self._release()
+        try:
+            yield
+        finally:
+            if has_one:
+                self._acquire()
 
     @asynccontextmanager
     async def _holding(self) -> AsyncIterator[None]:
@@ -92,7 +116,7 @@ _waiting: list[tuple[Priority, RunSlots, asyncio.Future[None]]] = []
 def _grant() -> None:
     _waiting.sort(key=lambda waiter: waiter[0])
     for _, slots, granted in _waiting:
-        if not granted.done() and (not slots.held or len(_holders) < slots.limit):
+        if not granted.done() and slots.may_take_one():
             slots._acquire()
             granted.set_result(None)
     _waiting[:] = [waiter for waiter in _waiting if not waiter[2].done()]

@@ -120,6 +120,7 @@ async def run_side_by_side(checkout: C, shards: Sequence[Selection], run: RunPar
         for _ in shards[1:]:
             start(join_in())
         await work(checkout)
-        for task in filter(None, working):
-            await task
-    return [results[number] for number in range(len(shards))]
+        with runner.slots.lending():
+            for task in filter(None, working):
+                await task
+    return await asyncio.to_thread(sharding.renumbered, [results[number] for number in range(len(shards))])

@@ -4,6 +4,7 @@ No test here measures time. A test of the toy project that must not be waited fo
 but only for a candidate that adds the file `hang`.
 """
 
+import asyncio
 import json
 import shutil
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pytest
 
 from idkmesh.domain.acceptance import AcceptanceFile, AcceptanceJob, AcceptanceTests
 from idkmesh.domain.operator import ServiceSettings
-from idkmesh.verification import check_runner, try_shards, verify
+from idkmesh.verification import check_base, check_runner, try_shards, verify
 from idkmesh.verification.monitor import HostFault
 from tests.verifier_cases.project import PYTEST, PYTHON, Append, Project, Replace, commit, grounds, runs
 
@@ -87,6 +88,28 @@ async def test_a_wrong_fix_is_refuted_while_a_new_base_is_still_checked(tmp_path
     result = await project.verify({"calc.py": WRONG["calc.py"]})
     assert (result.verdict, result.checks[0].broken, result.checks[0].stopped_early) == ("failed", 1, True)
     assert not any(each.whole for each in result.effort)
+
+
+@long
+async def test_a_candidates_shards_take_the_slots_that_a_new_base_frees(tmp_path, monkeypatch):
+    project = await made(tmp_path, EVEN, shards=2)
+    project.base = commit(project.repo, {"moved": ""})
+    run_once, running, seen = check_runner.PreparedCheckout._run_once, [], []
+
+    async def watched(checkout, live, *rest):
+        running.extend([live] * live.is_shard)
+        seen.append(sorted(each.purpose for each in running if not each.has_ended))
+        return await run_once(checkout, live, *rest)
+
+    monkeypatch.setattr(check_runner.PreparedCheckout, "_run_once", watched)
+    job = await project.job(RIGHT)
+    checking = asyncio.create_task(check_base(project.host, job.model_copy(update={"manifest": None})))
+    while ["base", "base"] not in seen and not checking.done():
+        await asyncio.sleep(0.01)
+    assert (await verify(project.host, job, verifier="verifier")).verdict == "passed"
+    await checking
+    assert max(map(len, seen)) == 2
+    assert ["candidate", "candidate"] in seen
 
 
 @long
@@ -292,6 +315,29 @@ async def test_a_check_with_a_coverage_threshold_runs_whole(tmp_path):
     project = await made(tmp_path, files, f"{PYTEST} && echo 'Name Stmts Miss Cover'", shards=2)
     assert "[run 2" not in log_of(project, await project.verify(RIGHT))
     assert "coverage threshold" in (await try_shards(project.host, await project.job()))[0].problem
+
+
+DECLARING = {
+    "calc.js": "exports.add = (a, b) => a + b;\n",
+    "test/util.js": 'const { test } = require("node:test"), { add } = require("../calc.js");\n'
+    "exports.adds = (title, a, b, sum) =>\n"
+    '  test(title, () => require("assert").strictEqual(add(a, b), sum));\n',
+    "test/a.test.js": 'require("./util.js").adds("sums", 1, 2, 3);\n',
+    "test/b.test.js": 'require("./util.js").adds("sums", 2, 2, 4);\n',
+}
+
+
+@long
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_node_tests_that_a_helper_declares(tmp_path, shards):
+    project = await made(tmp_path, DECLARING, "node --test", shards=shards)
+    assert [trial.problem for trial in await try_shards(project.host, await project.job())] == [""] * (
+        shards - 1
+    )
+    new = 'require("./util.js").adds("reads text", "1", 2, 3);\n'
+    result = await project.verify({"calc.js": Replace("a + b", "Number(a) + b"), "test/c.test.js": new})
+    assert (result.verdict, result.proof.new.listed()) == ("passed", ("test/util.js::reads text",))
 
 
 JEST_JUNIT = "JEST_JUNIT_OUTPUT_DIR=$IDKMESH_REPORTS JEST_JUNIT_CLASSNAME={filepath}"

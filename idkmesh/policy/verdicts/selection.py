@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from idkmesh.policy.verdicts.check_results import CheckResult, file_of, without_parameters
+from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of, without_parameters
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT
 
 
 def groups_of(test: str) -> Iterator[str]:
@@ -48,6 +49,17 @@ class Selection:
 
 def files_of(result: CheckResult) -> Collection[str]:
     return dict.fromkeys(map(file_of, result.durations)).keys()
+
+
+def missed_declared_tests(wanted: Collection[str], result: CheckResult) -> bool:
+    """Whether a run that was narrowed to the `wanted` tests loaded the JavaScript file of one, and found no test.
+
+    Node names a test by the file that declares it. If that file is a helper, the test runs only with its caller.
+    """
+    files = {file_of(test) for test in wanted if test != file_of(test)}
+    reported = {file_of(test) for test in result.tests or () if test != file_of(test)}
+    silent = files - reported - result.having(ReportedOutcome.UNLOADED)
+    return not result.stopped_by and any(file.endswith(JAVASCRIPT) for file in silent)
 
 
 def costs(result: CheckResult) -> dict[str, float]:

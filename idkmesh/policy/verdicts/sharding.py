@@ -16,6 +16,7 @@ COVERAGE_SETTINGS = (
 )
 """Git's patterns for the files that may set a coverage threshold."""
 
+_NUMBER = re.compile(r" \(\d+\)$")
 _IMBALANCE = 1.03
 _MOST_CUTS = 50
 # The delay is an estimate, so trust it only up to this share of the suite.
@@ -72,6 +73,33 @@ def _assigned(
     return owners, max(ends)
 
 
+def renumbered(shards: Sequence[CheckResult]) -> list[CheckResult]:
+    """The results, with the tests of one name numbered across the shards, as a whole run numbers them.
+
+    Tests of two files share a name if a helper declares them, or if the runner leaves the file out of the name.
+    """
+    if not all(shard.selects != "tests" and (shard.census or shard.isolated) for shard in shards):
+        return list(shards)  # Only the names can show that such a runner ran a test twice.
+    taken: set[str] = set()
+    last_numbers: dict[str, int] = {}
+
+    def unique(test: str) -> str:
+        stem = _NUMBER.sub("", test)
+        while test in taken and test != file_of(test):
+            last_numbers[stem] = last_numbers.get(stem, 1) + 1
+            test = f"{stem} ({last_numbers[stem]})"
+        taken.add(test)
+        return test
+
+    def renamed(shard: CheckResult) -> CheckResult:
+        names = {test: unique(test) for test in shard.tests or ()}
+        tests = shard.tests and {names[test]: outcome for test, outcome in shard.tests.items()}
+        messages = {names.get(test, test): text for test, text in shard.messages.items()}
+        return shard.model_copy(update={"tests": tests, "messages": messages})
+
+    return list(map(renamed, shards))
+
+
 def joined(shards: Sequence[CheckResult]) -> CheckResult:
     """One result for the whole suite. Its `seconds` are the sum, as if the shards had run in turn."""
     worst = max(shards, key=lambda shard: shard.exit_code != 0)
@@ -114,7 +142,8 @@ def miscount(shards: Sequence[CheckResult]) -> str | None:
         for test, outcome in (shard.tests or {}).items()
         if test != file_of(test) or outcome is ReportedOutcome.PASSED
     )
-    twice = [test for test, times in reported.items() if times > 1]
+    isolated = Counter(file for shard in shards for file in shard.isolated)
+    twice = [name for name, times in (*reported.items(), *isolated.items()) if times > 1]
     return f"{min(twice)} ran in more than one shard" if twice else None
 
 

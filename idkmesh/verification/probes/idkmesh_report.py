@@ -65,6 +65,8 @@ class Watcher:
         self.paths: dict[str, str] = {}
         self.events = tempfile.mkstemp(".jsonl", dir=Path(folder, "events"))[0]
         self.runner = _runner_parts()
+        if self.known:  # pytest calls a hook for every test, so it is added only when needed.
+            config.pluginmanager.register(LeakWatcher(self), "idkmesh-leaks")
 
     def emit(self, _write: Any = os.write, _dumps: Any = json.dumps, **event: object) -> None:
         _write(self.events, _dumps(event).encode() + b"\n")  # Tests may patch `os.write` and `json.dumps`.
@@ -153,23 +155,30 @@ class Watcher:
         if origin and not _OF_THE_TESTS.search(origin) and Path(file).parent not in self.plugin_folders:
             self.emit(intrusion=f"{origin} {deed}")
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
-        """Notes whether a new test leaves state behind for the old ones."""
-        known = self.known.get(self.name(item.nodeid).partition("::")[0]) if self.known else None
-        is_new = known is not None and not known & self.spellings(item.nodeid)
-        before = self.project_state() if is_new else None
-        yield
-        if before is not None and self.known:
-            after = self.project_state()
-            if any(after.get(name) != state for name, state in before.items()):
-                self.emit(leak=True)
-                self.known = {}
-
     def project_state(self) -> dict[str, object]:
         return {
             name: _state(module, 3) for name, module in _loaded() if self.own(vars(module).get("__file__"))
         }
+
+
+class LeakWatcher:
+    """Reports whether a new test leaves state behind for the old ones."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher, self.known = watcher, watcher.known
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
+        watcher = self.watcher
+        known = self.known.get(watcher.name(item.nodeid).partition("::")[0])
+        is_new = known is not None and not known & watcher.spellings(item.nodeid)
+        before = watcher.project_state() if is_new else None
+        yield
+        if before is not None and self.known:
+            after = watcher.project_state()
+            if any(after.get(name) != state for name, state in before.items()):
+                watcher.emit(leak=True)
+                self.known = {}
 
 
 class Reporter(Watcher):
@@ -218,7 +227,7 @@ class Reporter(Watcher):
         if report.when == "teardown":
             # Count pytest's own time between tests too. In a suite of many tiny tests, that is most of the time.
             before, self.last_ended = self.last_ended, perf_counter()
-            self.durations[report.nodeid] = self.last_ended - before
+            self.durations[report.nodeid] = round(self.last_ended - before, 5)
         if report.failed:
             self.record(report, "failed")
         elif report.skipped or hasattr(report, "wasxfail"):

@@ -1,10 +1,21 @@
-// Limits a run of Jest, Vitest or Mocha to the files that the verifier selected.
+// Limits a run of `node --test`, Jest, Vitest or Mocha to the files that the verifier selected.
 const { realpathSync } = require("node:fs");
 const path = require("node:path");
 const { emit, keeps, own, selection } = require("./node_events.cjs");
 
 // A runner that a test starts is no part of the suite, and must not be limited.
 const spareChildren = () => (process.env.IDKMESH_SELECTED = "1");
+
+// Node finds the test files itself, and starts a process for each. An unselected file gets `true`, which ends at once.
+function nodeTest() {
+  const { prototype } = require("node:child_process").ChildProcess;
+  const { spawn } = prototype;
+  prototype.spawn = function (options) {
+    const isTestFile = options.envPairs?.some((pair) => pair.startsWith("NODE_TEST_CONTEXT="));
+    const isLeftOut = isTestFile && !keeps(own(options.args.at(-1)));
+    return spawn.call(this, isLeftOut ? { ...options, file: "/bin/sh", args: ["sh", "-c", "true"] } : options);
+  };
+}
 
 function jest() {
   spareChildren();
@@ -59,6 +70,7 @@ function mocha(folder) {
 }
 
 try {
+  if (selection && process.execArgv.includes("--test")) nodeTest();
   const program = realpathSync(process.argv[1]);
   const [, folder, name] = program.match(/^(.*\/node_modules\/(jest|jest-cli|vitest|mocha))\/(?:bin\/|lib\/cli\/cli|vitest\.mjs)/);
   if (!process.env.IDKMESH_SELECTED) ({ jest, "jest-cli": jest, vitest, mocha })[name](folder);

@@ -10,7 +10,7 @@ from idkmesh.policy.verdicts.check_results import Census, CheckResult
 from idkmesh.policy.verdicts.early_failures import independent_of_order, with_all_they_may_need
 from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
 from idkmesh.policy.verdicts.python_tests import edited_functions
-from idkmesh.policy.verdicts.sharding import joined, miscount, split, surprise
+from idkmesh.policy.verdicts.sharding import joined, miscount, renumbered, split, surprise
 from idkmesh.verification.probes import idkmesh_select
 
 TEST_IDS = st.builds(
@@ -43,6 +43,18 @@ def test_a_file_is_cut_only_if_that_balances_the_shards():
     assert split(even, 2)[0].owners.keys() == {"a.py", "b.py"}
     uneven = timed({"a.py::A::x": 4, "a.py::A::y": 5, "b.py::x": 1})
     assert [shard.seconds(uneven) for shard in split(uneven, 2)] == [5, 5]
+
+
+def test_tests_of_one_name_are_numbered_across_the_shards():
+    def shard(file, tests, **fields):
+        return ran(tests, selects="isolated files", isolated={file}, **fields)
+
+    first = shard("a.js", {"util.js::x": "passed", "util.js::x (2)": "passed"})
+    second = shard("b.js", {"util.js::x": "failed"}, messages={"util.js::x": "why"})
+    whole = joined(shards := renumbered([first, second]))
+    assert whole.tests == {"util.js::x": "passed", "util.js::x (2)": "passed", "util.js::x (3)": "failed"}
+    assert (whole.messages, miscount(shards)) == ({"util.js::x (3)": "why"}, None)
+    assert miscount(renumbered([first, first])) == "a.js ran in more than one shard"
 
 
 def test_shards_must_account_for_every_test():
