@@ -6,7 +6,9 @@ import os
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from pathlib import Path
+from statistics import mean
 
 from bench.speed.timing import installation, row, timed
 from bench.verdicts.clones import CloneError, find_clone
@@ -61,19 +63,18 @@ def _checkout(suite, clone, folder):
     return folder
 
 
-def _by_hand(suite, checkout, env):
-    """The time of one run of the suite in a fresh checkout, outside idkmesh."""
-    options = {"shell": True, "cwd": checkout, "env": env, "check": True, "capture_output": True}
-    subprocess.run(suite.setup or ":", **options)
-    return timed(subprocess.run, suite.check, **options)
+def _by_hand(line, checkout, env):
+    """The time of a command outside idkmesh."""
+    env = env | {"IDKMESH_REPORTS": str(checkout)}
+    return timed(subprocess.run, line, shell=True, cwd=checkout, env=env, check=True, capture_output=True)
 
 
 def _rows(suite, clone, folder):
     # The home has the user's settings for package indexes. The only agent is the scripted one.
     with installation(folder, HOME=os.environ["HOME"]) as mesh:
         mesh.repo = _checkout(suite, clone, folder / "repo")
-        one = _by_hand(suite, _checkout(suite, clone, folder / "by-hand"), mesh.env)
-        name = suite.name + f" (under {SLOW_SECONDS} s on this machine)" * (one < SLOW_SECONDS)
+        by_hand = partial(_by_hand, checkout=_checkout(suite, clone, folder / "by-hand"), env=mesh.env)
+        by_hand(suite.setup or ":")
         tasks = itertools.count()
 
         def verdict_time(*attempts, expected="passed", shards=1, new_base=False):
@@ -112,17 +113,25 @@ def _rows(suite, clone, folder):
             capture_output=True,
         )
         right, (wrong, also_wrong) = suite.right, suite.breaking
-        ours = AGENT_SECONDS + verdict_time([right], new_base=True)
-        yield row(
-            f"{name}: task to verdict on a new base", ours, "the agent and one suite", AGENT_SECONDS + one
-        )
-        ours = verdict_time([right], shards=2, new_base=True)
-        yield row(f"{name}: the same with 2 shards, the suite's part", ours, "one suite", one)
-        ours = verdict_time([wrong], expected="failed")
-        yield row(f"{name}: verdict on a fix that breaks a test", ours, "one suite", one)
-        ours = verdict_time([right, suite.test])
-        yield row(f"{name}: a fix that edits an old test", ours, "one suite", one)
-        ours = verdict_time([also_wrong], [right], shards=2)
-        yield row(
-            f"{name}: a wrong fix and a right one, with shards, the suites' part", ours, "two suites", 2 * one
-        )
+        before = by_hand(suite.check)
+        breaking = verdict_time([wrong], expected="failed")
+        edited = verdict_time([right, suite.test])
+        on_a_new_base = verdict_time([right], new_base=True)
+        sharded_on_a_new_base = verdict_time([right], shards=2, new_base=True)
+        sharded = verdict_time([right], shards=2)
+        two_attempts = verdict_time([also_wrong], [right], shards=2)
+        # The machine's speed drifts, so the baseline is the mean of a run before and a run after.
+        one = mean([before, by_hand(suite.check)])
+        two_at_once = by_hand(f"({suite.check}) & ({suite.check}); wait")
+    name = suite.name + f" (under {SLOW_SECONDS} s on this machine)" * (one < SLOW_SECONDS)
+    whole_task = AGENT_SECONDS + on_a_new_base, "the agent and one suite", AGENT_SECONDS + one
+    for work, *times in (
+        ("task to verdict on a new base", *whole_task),
+        ("the same with 2 shards, the suite's part", sharded_on_a_new_base, "one suite", one),
+        ("2 shards on a base that was checked before", sharded, "one suite", one),
+        ("verdict on a fix that breaks a test", breaking, "one suite", one),
+        ("a fix that edits an old test", edited, "one suite", one),
+        ("a wrong fix and a right one, with shards, the suites' part", two_attempts, "two suites", 2 * one),
+        ("two suites at once, by hand", two_at_once, "one suite", one),
+    ):
+        yield row(f"{name}: {work}", *times)

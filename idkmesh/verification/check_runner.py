@@ -314,7 +314,7 @@ class PreparedCheckout:
             exchange=folder,
             env=exchange.variables(only),
         )
-        select = select and select.with_files(filter(is_test_file, self.test_files))
+        select = select and replace(select, test_files=tuple(filter(is_test_file, self.test_files)))
         await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known, select)
         before_run = await in_thread(CheckoutBeforeRun.before, check, launch.checkout, self.test_files)
         monitor = HostMonitor(runner.scratch, launch.checkout)

@@ -19,6 +19,9 @@ from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.monitor import HostFault
 from idkmesh.verification.run_slots import Priority
 
+IsLast = Callable[[str, CheckResult], object]
+"""Whether this result of a check makes the remaining runs of its group needless."""
+
 
 @dataclass(frozen=True)
 class Request:
@@ -89,7 +92,7 @@ class RunsAhead:
         setup_of: str | None,
         requests: Sequence[Request],
         priority: Priority,
-        is_last: Callable[[str, CheckResult], object] = lambda name, result: False,
+        is_last: IsLast,
     ) -> None:
         """Make these runs in one checkout as soon as a slot is free. Stop after a result for which `is_last` holds."""
         group = _Group((commit, setup_of), list(requests), priority)

@@ -19,7 +19,7 @@ from idkmesh.verification.early_runs import EarlyRuns, Refutation
 from idkmesh.verification.monitor import HostFault
 from idkmesh.verification.run_plan import RunPlan
 from idkmesh.verification.run_slots import Priority
-from idkmesh.verification.runs_ahead import Request, RunsAhead
+from idkmesh.verification.runs_ahead import IsLast, Request, RunsAhead
 
 # A second checkout takes about a second to prepare for this many files.
 _FILES_PER_SECOND = 10_000
@@ -139,7 +139,7 @@ class Schedule:
         setup_of: str | None,
         requests: Sequence[Request],
         priority: Priority,
-        is_last: Callable[[str, CheckResult], object] = lambda name, result: False,
+        is_last: IsLast = lambda name, result: False,
     ) -> None:
         """Give each slow check its own checkout. The quick checks run before the first slow one, in its checkout."""
         groups: list[list[Request]] = [[]]

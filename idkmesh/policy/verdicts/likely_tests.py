@@ -148,7 +148,8 @@ class Ranking:
         earlier, seconds = self.earlier, costs(self.earlier)
         touched, failed = Selection(self.touched), set(map(earlier.selectable_name, self.failed))
         worth = {unit: 10 * touched.keeps(unit) + self.near.get(unit, 0) for unit in seconds}
-        # A test's chance to fail grows faster than its score. Among equal tests, the quick ones go first.
+        # Rank by chance of failure per second, and take the square of `worth` as that chance. Every test counts as
+        # taking at least `floor`, or the tiniest tests would come first however far they are from the change.
         floor = earlier.seconds / 500
         ranked = sorted(
             seconds,

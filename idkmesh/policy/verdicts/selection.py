@@ -29,6 +29,8 @@ class Selection:
     """Whether to run the tests that no entry covers."""
     is_shard: bool = False
     """Whether to load the other test files too, and keep the exit code, as a whole run does."""
+    test_files: tuple[str, ...] = ()
+    """Every file that looks like a test file. Vitest can only be told which files to leave out."""
 
     @classmethod
     def of(cls, tests: Iterable[str], earlier: CheckResult) -> "Selection":
@@ -38,10 +40,6 @@ class Selection:
 
     def keeps(self, test: str) -> bool:
         return next((self.owners[name] for name in groups_of(test) if name in self.owners), self.rest)
-
-    def with_files(self, files: Iterable[str]) -> "Selection":
-        """The same selection with an entry for each of the files. Vitest can only be told what to leave out."""
-        return Selection({**dict.fromkeys(files, self.rest), **self.owners}, self.rest, self.is_shard)
 
     def seconds(self, earlier: CheckResult) -> float:
         return sum(seconds for unit, seconds in costs(earlier).items() if self.keeps(unit))

@@ -35,14 +35,27 @@ function vitest() {
   spareChildren();
   emit({ selects: "isolated files", folder: own(".") });
   if (!selection) return;
-  const left = Object.keys(selection.owners).filter((file) => !file.includes("::") && !keeps(file));
+  const files = new Set([...Object.keys(selection.owners), ...selection.test_files]);
+  const left = [...files].filter((file) => !file.includes("::") && !keeps(file));
   const glob = (file) => path.relative(own(".") || ".", file).replace(/[\\*?[\]{}()!+@|]/g, "\\$&");
   process.argv.push(...left.map((file) => `--exclude=${glob(file)}`));
   if (!process.argv.includes("--passWithNoTests")) process.argv.push("--passWithNoTests");
 }
 
-// Mocha loads every file, so that root hooks and the effects of imports stay. Only the tests are left out.
+// A run of a few tests does not load the files that held other tests. Files with only root hooks still load.
+function loadFewerFiles(folder) {
+  const { prototype } = require(path.join(folder, "lib/mocha.js"));
+  const { loadFilesAsync } = prototype;
+  prototype.loadFilesAsync = function (...options) {
+    prototype.loadFilesAsync = loadFilesAsync;
+    this.files = this.files.filter((file) => selection.owners[own(file)] !== false);
+    return loadFilesAsync.apply(this, options);
+  };
+}
+
+// A shard loads every file, so that root hooks and the effects of imports stay. Only the tests are left out.
 function mocha(folder) {
+  if (selection && !selection.rest && !selection.is_shard) loadFewerFiles(folder);
   const { prototype } = require(path.join(folder, "lib/runner.js"));
   const { run } = prototype;
   const { now } = Date; // Tests may install fake timers.
