@@ -24,7 +24,7 @@ _MAX_LOG_BYTES = 64 * 1024**2
 _OUTPUT_BYTES = 12_000
 _CACHE = re.compile(
     r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|[^/]*\.tsbuildinfo"
-    r"|\.coverage|\.nyc_output|coverage/tmp)$"
+    r"|\.coverage|\.nyc_output|coverage|htmlcov)$"
 )
 
 Stamps = Mapping[str, tuple[int, int] | None]
