@@ -93,10 +93,8 @@ def _rows(suite, clone, folder):
                 is_next = "git diff --quiet " + git(mesh.repo, "rev-parse", "HEAD") if number == 0 else "true"
                 script += f"; {is_next} && exec cp -R {place}/. ."
             mesh.configure(mesh.agent(script))
-            printed = []
-            took = timed(
-                lambda: printed.append(mesh.run("--connection", "small", task=f"Fix fault {task}", code=None))
-            )
+            printed, options = [], {"task": f"Fix fault {task}", "code": None, "seconds": None}
+            took = timed(lambda: printed.append(mesh.run("--connection", "small", **options)))
             verdicts = [
                 run.verification and run.verification.verdict for run in mesh.get(printed[0]["id"]).runs
             ]
@@ -105,13 +103,7 @@ def _rows(suite, clone, folder):
 
         mesh.policy(suite.policy(1, 1))
         mesh.cli("up")
-        subprocess.run(
-            [sys.executable, "-m", "idkmesh", "check"],
-            cwd=mesh.repo,
-            env=mesh.env,
-            check=True,
-            capture_output=True,
-        )
+        mesh.cli("check", seconds=None)
         right, (wrong, also_wrong) = suite.right, suite.breaking
         before = by_hand(suite.check)
         breaking = verdict_time([wrong], expected="failed")

@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections.abc import Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,15 +32,20 @@ from idkmesh.policy.verdicts.feedback import failure_excerpt
 from idkmesh.policy.verdicts.findings import sentence
 from idkmesh.policy.verdicts.host_faults import hints_at_host
 from idkmesh.policy.verdicts.unrunnable_checks import why_check_cannot_run
+from idkmesh.util.aio import background_tasks
 from idkmesh.util.disk import in_thread, locked
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.monitor import HostFault
+from idkmesh.verification.run_slots import Priority
 from idkmesh.verification.stored_bases import StoredBases
 
 CONFIRMATIONS_NEEDED = 2
 _FAILING_LISTED = 50
 _OUTPUT_BYTES = 3000
 _CHECKS_LISTED = 40
+# A checkout that takes this long has installed or copied the dependencies, and so would the next new one.
+_COSTLY_CHECKOUT_SECONDS = 2
+_SPARE_CHECKOUTS = 3
 
 
 class CannotRun(Exception):
@@ -117,12 +122,14 @@ async def base_results(
     results, cached = await asyncio.to_thread(load)
     if cached == policy.checks.keys() and (policy.checks or not (policy.setup or policy.build)):
         return BaseResults(results, cached, bases, tree)
-    async with locked(bases.folder(tree)), AsyncExitStack() as stack:
+    async with locked(bases.folder(tree)), AsyncExitStack() as stack, background_tasks() as start:
         results, cached = await asyncio.to_thread(load)
         if policy.checks and cached == policy.checks.keys():
             return BaseResults(results, cached, bases, tree)
         try:
             checkout = await base_checkout(runner, stack)
+            if checkout.seconds_to_prepare > _COSTLY_CHECKOUT_SECONDS and not (policy.build or job.manifest):
+                start(_prepare_spare_checkouts(runner))
             for name in (name for name in policy.checks if name not in cached):
                 results[name] = await _run_again(checkout, name, results.get(name))
                 await in_thread(bases.store, tree, name, results[name])
@@ -132,6 +139,15 @@ async def base_results(
             raise
         bases.set_last_known(job.source.base, tree, results)
     return BaseResults(results, cached, bases, tree)
+
+
+async def _prepare_spare_checkouts(runner: CheckRunner) -> None:
+    """While a slow check runs, fill the pool with the checkouts that a candidate's runs side by side will need."""
+    await asyncio.sleep(runner.history.slow_seconds)
+    with suppress(CannotRun, HostFault, IdkmeshError, OSError):
+        async with runner.slots.wait_for_one(Priority.SPARE_CHECKOUTS), AsyncExitStack() as stack:
+            for _ in range(_SPARE_CHECKOUTS):
+                await base_checkout(runner, stack)
 
 
 async def _run_again(checkout: PreparedCheckout, name: str, old: CheckResult | None) -> CheckResult:

@@ -22,7 +22,7 @@ from idkmesh.execution.sandbox import remove_tree
 from idkmesh.execution.workspaces import Recipe, SetupFailed, Workspace, Workspaces
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.feedback import failure_excerpt
-from idkmesh.policy.verdicts.file_roles import is_read_only, is_test_file
+from idkmesh.policy.verdicts.file_roles import is_read_only
 from idkmesh.policy.verdicts.host_faults import hints_at_host, was_killed
 from idkmesh.policy.verdicts.selection import Selection, missed_declared_tests
 from idkmesh.store.progress import progress_file
@@ -314,7 +314,6 @@ class PreparedCheckout:
             exchange=folder,
             env=exchange.variables(only),
         )
-        select = select and replace(select, test_files=tuple(filter(is_test_file, self.test_files)))
         await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known, select)
         before_run = await in_thread(CheckoutBeforeRun.before, check, launch.checkout, self.test_files)
         monitor = HostMonitor(runner.scratch, launch.checkout)

@@ -19,6 +19,7 @@ class Priority(IntEnum):
     PROOF = 4
     ACCEPTANCE = 5
     MORE_LIKELY_TESTS = 6
+    SPARE_CHECKOUTS = 7
 
 
 def cores() -> int:

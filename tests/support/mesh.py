@@ -110,10 +110,10 @@ class Mesh:
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
         )
 
-    def cli(self, *arguments, code=0, **options):
+    def cli(self, *arguments, code=0, seconds=200, **options):
         """Runs `idkmesh ...`. `code` is the exit code to expect, or None for any."""
         process = self.spawn(*arguments, **options)
-        stdout, stderr = process.communicate(timeout=200)
+        stdout, stderr = process.communicate(timeout=seconds)
         assert "Traceback" not in stderr, stderr
         assert code is None or process.returncode == code, f"{stdout}\n{stderr}\n{self.service_log()}"
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)

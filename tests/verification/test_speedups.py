@@ -298,6 +298,17 @@ async def test_a_test_cannot_hide_between_shards(tmp_path):
 
 
 @long
+async def test_a_slow_first_check_leaves_checkouts_for_the_runs_side_by_side(tmp_path):
+    files = FILES | {
+        "tests/test_a_slow.py": HEAD + case("slow", "time.sleep(5)"),
+        ".gitignore": "installed\n",
+    }
+    project = await made(tmp_path, files, setup="sleep 2; touch installed")
+    mirror = project.host.mirror((await project.job()).source)
+    assert len(list((mirror.folder / "checkouts").glob("[0-9]*"))) == 4
+
+
+@long
 async def test_the_trial_offers_shards_only_if_they_agree_with_the_whole_run(tmp_path):
     project = await made(tmp_path / "even", EVEN, shards=2)
     [trial] = await try_shards(project.host, await project.job())
@@ -349,7 +360,8 @@ NODE_RUNNERS = {
     "node": ({}, "node --test"),
     "jest 29": ({"jest": "29", "jest-junit": "16"}, JEST),
     "jest 30": ({"jest": "30", "jest-junit": "16"}, JEST),
-    "vitest": ({"vitest": "2"}, VITEST),
+    "vitest 1": ({"vitest": "1"}, VITEST),
+    "vitest 3 with projects": ({"vitest": "3"}, f"{VITEST} --config projects.mjs"),
     "mocha": ({"mocha": "10"}, "mocha --reporter xunit --reporter-option output=$IDKMESH_REPORTS/mocha.xml"),
 }
 
@@ -369,6 +381,7 @@ async def test_the_node_runners(tmp_path, runner):
     files = {
         "package.json": json.dumps({"scripts": {"test": script}, "devDependencies": packages}),
         "calc.js": "exports.add = (a, b) => a + b;\n",
+        "projects.mjs": 'export default { test: { projects: [{ test: { name: "main", globals: true } }] } };\n',
         "test/calc.test.js": calc + test("add", "assert.equal(add(1, 2), 3)"),
         **{f"test/a{number}.test.js": head + test(f"slow {number}", sleep) for number in range(4)},
     }

@@ -29,8 +29,6 @@ class Selection:
     """Whether to run the tests that no entry covers."""
     is_shard: bool = False
     """Whether to load the other test files too, and keep the exit code, as a whole run does."""
-    test_files: tuple[str, ...] = ()
-    """Every file that looks like a test file. Vitest can only be told which files to leave out."""
 
     @classmethod
     def of(cls, tests: Iterable[str], earlier: CheckResult) -> "Selection":

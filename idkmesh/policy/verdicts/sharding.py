@@ -78,8 +78,8 @@ def renumbered(shards: Sequence[CheckResult]) -> list[CheckResult]:
 
     Tests of two files share a name if a helper declares them, or if the runner leaves the file out of the name.
     """
-    if not all(shard.selects != "tests" and (shard.census or shard.isolated) for shard in shards):
-        return list(shards)  # Only the names can show that such a runner ran a test twice.
+    if any(shard.selects == "tests" for shard in shards):
+        return list(shards)
     taken: set[str] = set()
     last_numbers: dict[str, int] = {}
 

@@ -33,13 +33,10 @@ module.exports = async (paths) => {
 
 function vitest() {
   spareChildren();
-  emit({ selects: "isolated files", folder: own(".") });
-  if (!selection) return;
-  const files = new Set([...Object.keys(selection.owners), ...selection.test_files]);
-  const left = [...files].filter((file) => !file.includes("::") && !keeps(file));
-  const glob = (file) => path.relative(own(".") || ".", file).replace(/[\\*?[\]{}()!+@|]/g, "\\$&");
-  process.argv.push(...left.map((file) => `--exclude=${glob(file)}`));
-  if (!process.argv.includes("--passWithNoTests")) process.argv.push("--passWithNoTests");
+  // A reporter on the command line replaces those of the config file, so one is added only beside another.
+  if (!process.argv.some((argument) => argument.startsWith("--reporter"))) return;
+  process.argv.push(`--reporter=${require.resolve("./node_vitest.cjs")}`);
+  if (selection && !process.argv.includes("--passWithNoTests")) process.argv.push("--passWithNoTests");
 }
 
 // A run of a few tests does not load the files that held other tests. Files with only root hooks still load.
