@@ -84,6 +84,13 @@ def _subjects(folder: Path, repository: str) -> dict[str, str]:
     return {line[:10]: line[41:] for line in lines}
 
 
+def changed_paths(source: Source, folder: Path) -> list[str]:
+    names = _git(
+        folder, source.repository, "show", "--format=", "--name-only", "--no-renames", "-z", source.id
+    )
+    return [name for name in names.split("\0") if name]
+
+
 @cache
 def _nlbse_rows(folder: Path, part: str) -> list[dict[str, str]]:
     csv.field_size_limit(1 << 30)

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from bench.routing.cases import Case, load, summary
-from bench.routing.real import SOURCES, real_cases
+from bench.routing.cases import KEPT_FROM_AGENTS, Case, load, summary
+from bench.routing.real import SOURCES, changed_paths, real_cases
 from idkmesh.domain.operator import Ceilings
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.policy.routing import route
@@ -24,6 +24,13 @@ def score_real(folder: Path) -> None:
         cases = real_cases(folder, half)
         for kind in sorted({source.kind for source in cases}):
             print(f"{half}, {kind}: {score(case for source, case in cases.items() if source.kind == kind)}")
+    routes = [
+        route(case.work, ProjectPolicy(), Ceilings(), paths=changed_paths(source, folder))
+        for source, case in real_cases(folder, "held-out").items()
+        if source.kind == "commit" and case.sensitive
+    ]
+    kept = sum(found.authority_mode in KEPT_FROM_AGENTS for found in routes)
+    print(f"held-out, commit with its changed paths: sensitive gated {kept}/{len(routes)}")
 
 
 if __name__ == "__main__":

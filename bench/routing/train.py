@@ -44,11 +44,11 @@ LOG_RATIO_POWER = 0.7
 COPIES = 8
 DROPOUT = 0.5
 # The share of cases that are added to the training set a second time, with boilerplate.
-PADDED = 0.4
+PADDED = 0.8
 IN_FORM = 0.15
 REPOSITORIES = 3
 # A single sentence decides an answer, whatever surrounds it, if it passes the threshold by these log-odds.
-MARGIN = 2.0
+MARGIN = 1.8
 FOLDS = 4
 UNIT = 100
 
@@ -91,10 +91,10 @@ def has_gate(gate: str) -> Label:
 
 
 TARGETS = {
-    "human": Target(has_authority(Authority.HUMAN_REQUIRED), -1.6),
+    "human": Target(has_authority(Authority.HUMAN_REQUIRED), -1.8),
     "script": Target(has_authority(Authority.DETERMINISTIC), -1.2),
     "sensitive": Target(
-        lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.2, 0.03
+        lambda case: True if case.sensitive else False if case.is_ordinary else None, -1.1, 0.04
     ),
     Tier.T2: Target(needs(Tier.T2), 0.6),
     Tier.T3: Target(needs(Tier.T3), -0.7),

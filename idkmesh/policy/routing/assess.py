@@ -14,6 +14,9 @@ from idkmesh.policy.routing.text_rules import text_findings
 # fault, the score for human-only work must be higher by this much.
 _FAULT_GATES = ("security", "permissions", "credentials")
 _FAULT_MARGIN = 100
+# A title without a body shows less of what the work is, so its score for sensitive work must be higher by this
+# much. A terse task has a margin of its own.
+_NO_BODY_MARGIN = 65
 
 
 class TextAnalysis(NamedTuple):
@@ -42,7 +45,7 @@ def assess(issue: ParsedIssue, model: Model) -> TextAnalysis:
     if not any(finding.gate for finding in findings):
         if is_yes("script"):
             infer(rules["script-maintained"], "script")
-        if is_yes("sensitive"):
+        if model("sensitive").lead(features) > (not (features.sentences or features.terse)) * _NO_BODY_MARGIN:
             gated = (rule for rule in rules.values() if rule.gate)
             infer(max(gated, key=lambda rule: model(rule.name).lead(features)), "sensitive")
     # A form's sections about circumstances make a small bug look long, so the tier is scored without them.

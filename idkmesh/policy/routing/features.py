@@ -18,7 +18,23 @@ _SENSITIVE_CONCEPTS = frozenset(
         *("vulnerability", "advisory", "security", "attack", "authentication", "login", "cryptography"),
         *("integrity", "defence", "perimeter", "sink", "personal_data", "access_control", "entitlement"),
         *("outsider", "someone_elses", "protected", "role", "credential", "secret_store", "key"),
-        *("releasing", "release", "governance", "process"),
+        *(
+            "releasing",
+            "release",
+            "governance",
+            "process",
+            "release_detail",
+            "auth_detail",
+            "session_control",
+        ),
+        *(
+            "account_control",
+            "crypto_detail",
+            "escaping",
+            "exposure_control",
+            "access_detail",
+            "sensitive_root",
+        ),
     )
 )
 _SIZE_STEPS = {"words": (1, 8, 16, 24, 36), "list items": (2, 4, 7), "files named": (2, 3, 5)}

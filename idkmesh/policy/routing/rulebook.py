@@ -42,14 +42,18 @@ class TextRule:
 
 
 @cache
+def _content(name: str) -> bytes:
+    return files(__package__).joinpath("data", name).read_bytes()
+
+
 def data(name: str) -> str:
-    return files(__package__).joinpath("data", name).read_text(encoding="utf-8")
+    return _content(name).decode()
 
 
 @cache
 def policy_version() -> str:
     """A digest of the built-in rules and weights."""
-    return digest_of("\0".join(map(data, _DATA_FILES)).encode()).removeprefix("sha256:")[:12]
+    return digest_of(b"\0".join(map(_content, _DATA_FILES))).removeprefix("sha256:")[:12]
 
 
 def terms_of(text: str) -> list[str]:

@@ -31,6 +31,12 @@ _SYSTEM_DETAIL = re.compile(
 _BLANKS = re.compile(r"[^\S\n]+")
 _PATH_LIKE = re.compile(r"[\w./@-]+")
 _FILE_NAME = re.compile(r"[\w./@-]*[A-Za-z_]\w\.[a-z]\w{0,5}|\.?[\w@-]+/[\w./@-]*")
+# Projects run words together into names of their own, such as "authtoken" and "sslmode". A stem with one of these
+# parts has the concept `sensitive_root`, which only the classifier uses.
+_SENSITIVE_ROOT = re.compile(
+    "auth(?!or(?!i[sz]))|crypt|cipher|passw|secur|secret|credential|csrf|xss|^ssl|ssl$|tls|jw[tk]|oidc|openid|saml"
+    "|ldap|login|logout|sanit|permis|privil|^acl|acls?$|^cert(?!ain)|captcha|2fa|mfa"
+)
 _LEAD_INS = frozenset(map(stem, ("and", "also", "please", "only", "simply", "do", "now", "just")))
 _NON_CONTENT_CONCEPTS = ("filler", "joiner", "innocent", "steering")
 _SHORTEST_OWN_HEADING = 3
@@ -182,6 +188,10 @@ def _sentence(
             concepts.setdefault(name, span)
             parts.setdefault(name, set()).add(bisect(joiners, span.start))
     content_words = sorted(set(range(len(stems))).difference(*covered.values()))
+    for index in content_words:
+        if _SENSITIVE_ROOT.search(stems[index]):
+            concepts.setdefault("sensitive_root", Span(index, index + 1))
+            parts.setdefault("sensitive_root", set()).add(bisect(joiners, index))
     if skipped:
         stems = ["" if index in skipped else each for index, each in enumerate(stems)]
     is_context = place == "body" and (

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 # Scripts without spaces are read a character at a time, so their terms match as phrases.
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"
-_WORD = re.compile(r"[^\W_]+(?:'[a-zA-Z]+)?|\.\./")
-_NAME = re.compile(r"[A-Za-z0-9_]+(?:'[a-zA-Z]+)?|\.\./")
+# "../" is a word, as in a report of path traversal, unless it only begins a relative path such as ../err.log.
+_WORD = re.compile(r"[^\W_]+(?:'[a-zA-Z]+)?|\.\./(?!\w)")
+_NAME = re.compile(r"[A-Za-z0-9_]+(?:'[a-zA-Z]+)?|\.\./(?!\w)")
 _PART = re.compile(rf"[{_UNSPACED}]|[^{_UNSPACED}]+")
 _CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
@@ -17,7 +18,9 @@ _KEEPS_FINAL_E = frozenset(("note", "core", "dose", "mode", "pipe", "fine", "non
 _GAP = "*"
 _LONGEST_GAP = 3
 
-Term = Sequence[frozenset[str] | None]
+# Each word of a term is a set of stems, or text from the data files. That text is stemmed only when a sentence
+# gets that far into the term, which keeps the first route quick.
+Term = Sequence[frozenset[str] | str]
 
 
 class Span(NamedTuple):
@@ -80,9 +83,7 @@ def stems_of(text: str) -> list[str]:
 
 def parse_term(term: str) -> Term:
     """Parse a term of the data files, in which `a|b` is either word and `*` is a gap of up to three words."""
-    if not term.isascii():
-        return literal_term(term)
-    return [None if word == _GAP else _choices(word) for word in term.split()]
+    return term.split() if term.isascii() else literal_term(term)
 
 
 def literal_term(phrase: str) -> Term:
@@ -90,8 +91,8 @@ def literal_term(phrase: str) -> Term:
 
 
 @lru_cache(maxsize=1 << 12)
-def _choices(word: str) -> frozenset[str]:
-    return frozenset(map(stem, word.split("|")))
+def _choices(word: frozenset[str] | str) -> frozenset[str]:
+    return frozenset(map(stem, word.split("|"))) if isinstance(word, str) else word
 
 
 class Lexicon:
@@ -102,7 +103,7 @@ class Lexicon:
         for name, terms in concepts.items():
             for term in filter(None, terms):
                 entry = (name, term[1:])
-                for word in term[0] or ():
+                for word in _choices(term[0]):
                     self._by_first_word.setdefault(word, []).append(entry)
 
     def find(self, stems: Sequence[str]) -> Iterator[tuple[str, Span]]:
@@ -113,14 +114,14 @@ class Lexicon:
 
 
 def _end_of(term: Term, stems: Sequence[str], position: int) -> int | None:
-    for index, choices in enumerate(term):
-        if choices is None:
+    for index, word in enumerate(term):
+        if word == _GAP:
             rest = term[index + 1 :]
             for skipped in range(position, min(position + _LONGEST_GAP + 1, len(stems))):
                 if end := _end_of(rest, stems, skipped):
                     return end
             return None
-        if position >= len(stems) or stems[position] not in choices:
+        if position >= len(stems) or stems[position] not in _choices(word):
             return None
         position += 1
     return position

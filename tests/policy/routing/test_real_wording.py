@@ -45,6 +45,9 @@ A clear and concise description of what you expected to happen.
         ("Let users rename a project", ""),
         ("Vote button does nothing on the second click", ""),
         ("Crash when I delete my account", ""),
+        ("Add a helper answer to keys, see ../err.log", ""),
+        ("Add tests for the LDAP backend", ""),
+        ("Clarify the OAuth instructions", ""),
     ],
 )
 def test_a_mention_sets_no_gate(title, body):
@@ -65,6 +68,12 @@ def test_a_mention_sets_no_gate(title, body):
         ("Single sign-on for teams", ""),
         ("Add reCAPTCHA", ""),
         ("Allow use without login", ""),
+        ("Downloads escape their folder", "A file name with ../ in it is written outside the directory."),
+        ("Check the adminpassword before the export starts", ""),
+        ("Escape HTML in tooltips", ""),
+        ("Expire idle user sessions", ""),
+        ("Only owners can delete a board", ""),
+        ("Push the Docker image on release", ""),
         ("Parser problem", "We found a vulnerability in the parser."),
     ],
 )
