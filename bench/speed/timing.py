@@ -2,7 +2,7 @@ import time
 from contextlib import closing, contextmanager
 from statistics import median
 
-from tests.support.mesh import Mesh
+from tests.support.mesh import FIX, Mesh
 
 
 def timed(work, *arguments, **options):
@@ -29,3 +29,14 @@ def installation(folder, **env):
     with closing(Mesh(folder)) as mesh:
         mesh.env |= env
         yield mesh
+
+
+@contextmanager
+def installation_of(python, folder):
+    """An installation of whichever idkmesh `python` has. Only that version opens its home."""
+    mesh = Mesh(folder, python=python)
+    mesh.configure(mesh.agent(FIX))
+    try:
+        yield mesh
+    finally:
+        mesh.cli("down", cwd=folder)

@@ -3,11 +3,12 @@
 import itertools
 import shutil
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 
-from bench.speed.timing import in_turn, installation, row, seconds, timed
+from bench.speed.timing import in_turn, installation, installation_of, row, seconds, timed
 from tests.support.mesh import CHECK, FIX, TASK
 from tests.support.repos import commit_files, git
 
@@ -36,18 +37,18 @@ def fill(repo, files):
 
 
 def side_by_side(folder, options, files, rounds):
-    with installation(folder, **IDENTITY) as mesh:
+    with installation(folder, **IDENTITY) as mesh, ExitStack() as stack:
         fill(mesh.repo, files)
         (mesh.repo / ".orkestra").mkdir()
         (mesh.repo / ".orkestra" / "config.toml").write_text(PEER_CONFIG)
         mesh.configure(mesh.agent(FIX))
         moves = itertools.count()
 
-        def on_a_new_base(*command):
+        def on_a_new_base(*command, version=mesh):
             def work():
                 commit_files(mesh.repo, {"moved.txt": str(next(moves))})
                 if not command:
-                    return timed(mesh.cli, "run", TASK)
+                    return timed(version.cli, "run", TASK, cwd=mesh.repo)
                 return timed(
                     subprocess.run, command, cwd=mesh.repo, env=mesh.env, check=True, capture_output=True
                 )
@@ -57,6 +58,10 @@ def side_by_side(folder, options, files, rounds):
         ours, others = on_a_new_base(), {"a plain script": on_a_new_base("sh", "-c", SCRIPT)}
         if options.peer:
             others["orkestra-runtime"] = on_a_new_base(options.peer, Path(__file__).with_name("peer.py"))
+        if options.release:
+            release = stack.enter_context(installation_of(options.release, folder / "release"))
+            others["the release"] = on_a_new_base(version=release)
+            others["the release"]()
         cold = ours()
         warm, *theirs = in_turn(rounds, ours, *others.values())
         for name, time in zip(others, theirs, strict=True):
@@ -69,11 +74,11 @@ def side_by_side(folder, options, files, rounds):
 
 
 def small_repository(folder, options):
-    return side_by_side(folder, options, 100, rounds=9)
+    return side_by_side(folder, options, 100, rounds=21)
 
 
 def large_repository(folder, options):
-    return side_by_side(folder, options, 50_000, rounds=5)
+    return side_by_side(folder, options, 50_000, rounds=7)
 
 
 def slow_setup(folder, options):

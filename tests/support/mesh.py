@@ -59,8 +59,9 @@ class Mesh:
     In `repo`, value.txt holds "wrong" and a check wants "right".
     """
 
-    def __init__(self, folder: Path, home: Path | None = None):
+    def __init__(self, folder: Path, home: Path | None = None, python=sys.executable):
         self.folder = folder
+        self.python = python
         self.home = home or folder / "home"
         self.home.mkdir(parents=True, exist_ok=True)
         # Agents can read this folder, so a test can create a file in it to let them continue.
@@ -103,7 +104,7 @@ class Mesh:
 
     def spawn(self, *arguments, cwd=None, env=None, **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "idkmesh", *map(str, arguments)],
+            [self.python, "-m", "idkmesh", *map(str, arguments)],
             cwd=cwd or self.repo,
             env=self.env | (env or {}),
             text=True,
