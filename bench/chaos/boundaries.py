@@ -8,6 +8,7 @@ from pathlib import Path
 
 # Side effects. A file in the `armed` folder, such as `before-launch`, makes the next worker die at that point.
 EFFECTS = {
+    "prepare": "idkmesh.connectors.local.agent:prepare",
     "launch": "idkmesh.execution.supervisor:launch",
     "collect": "idkmesh.connectors.local.agent:LocalAgent.collect",
     "cancel": "idkmesh.connectors.local.agent:LocalAgent.cancel",

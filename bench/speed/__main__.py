@@ -36,7 +36,9 @@ parser.add_argument(
     "--clone", type=Path, help="for `plan` and `combine`: a clone whose tests/ run with pytest"
 )
 parser.add_argument(
-    "--release", metavar="PYTHON", help="an interpreter with an earlier idkmesh, for `small`, `large` and `start`"
+    "--release",
+    metavar="PYTHON",
+    help="an interpreter with an earlier idkmesh, for `small`, `large` and `start`",
 )
 parser.add_argument("--clones", type=Path, help="for `suites`: a folder of clones; missing ones are cloned")
 parser.add_argument("--project", action="append", choices=suites.load_suites(), help="for `suites`")

@@ -122,13 +122,14 @@ async def base_results(
     results, cached = await asyncio.to_thread(load)
     if cached == policy.checks.keys() and (policy.checks or not (policy.setup or policy.build)):
         return BaseResults(results, cached, bases, tree)
-    async with locked(bases.folder(tree)), AsyncExitStack() as stack, background_tasks() as start:
+    async with background_tasks() as start, locked(bases.folder(tree)), AsyncExitStack() as stack:
         results, cached = await asyncio.to_thread(load)
         if policy.checks and cached == policy.checks.keys():
             return BaseResults(results, cached, bases, tree)
         try:
             checkout = await base_checkout(runner, stack)
-            if checkout.seconds_to_prepare > _COSTLY_CHECKOUT_SECONDS and not (policy.build or job.manifest):
+            is_costly = checkout.seconds_to_prepare > _COSTLY_CHECKOUT_SECONDS
+            if is_costly and runner.slots.limit > 1 and not (policy.build or job.manifest):
                 start(_prepare_spare_checkouts(runner))
             for name in (name for name in policy.checks if name not in cached):
                 results[name] = await _run_again(checkout, name, results.get(name))
@@ -145,9 +146,10 @@ async def _prepare_spare_checkouts(runner: CheckRunner) -> None:
     """While a slow check runs, fill the pool with the checkouts that a candidate's runs side by side will need."""
     await asyncio.sleep(runner.history.slow_seconds)
     with suppress(CannotRun, HostFault, IdkmeshError, OSError):
-        async with runner.slots.wait_for_one(Priority.SPARE_CHECKOUTS), AsyncExitStack() as stack:
+        async with AsyncExitStack() as stack:
             for _ in range(_SPARE_CHECKOUTS):
-                await base_checkout(runner, stack)
+                async with runner.slots.wait_for_one(Priority.SPARE_CHECKOUTS):
+                    await base_checkout(runner, stack)
 
 
 async def _run_again(checkout: PreparedCheckout, name: str, old: CheckResult | None) -> CheckResult:

@@ -22,10 +22,12 @@ _MAX_REPORT_BYTES = 256 * 1024**2
 _MAX_REPORT_FILES = 50_000
 _MAX_LOG_BYTES = 64 * 1024**2
 _OUTPUT_BYTES = 12_000
-_CACHE = re.compile(
+CACHES = re.compile(
     r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|[^/]*\.tsbuildinfo"
-    r"|\.coverage|\.nyc_output|coverage|htmlcov)$"
+    r"|\.coverage|\.nyc_output|coverage/tmp)$"
 )
+# A later check may read a coverage report, but a test does not.
+CACHES_AND_COVERAGE = re.compile(rf"{CACHES.pattern}|(^|/)(coverage|htmlcov)$")
 
 Stamps = Mapping[str, tuple[int, int] | None]
 
@@ -109,11 +111,11 @@ def events_in(exchange: Path) -> Iterator[tuple[str, bytes]]:
     return _contents(exchange, _named(exchange, f"{EVENTS}/*.jsonl"))
 
 
-def files_in(*folders: Path) -> list[Mapping[str, int]]:
-    """A number for each file in the folders that changes when the file does. Leaves out tools' caches."""
-    found = (scan(folder, lambda path, _: not _CACHE.search(path)) for folder in folders)
+def files_in(ignored: re.Pattern[str], *folders: Path) -> list[Mapping[str, int]]:
+    """A number for each file in the folders that changes when the file does."""
+    found = (scan(folder, lambda path, _: not ignored.search(path)) for folder in folders)
     return [
-        {path: stamp for path, stamp in each.items() if stamp > 0 and not _CACHE.search(path)}
+        {path: stamp for path, stamp in each.items() if stamp > 0 and not ignored.search(path)}
         for each in found
     ]
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import re
 import shutil
 import tempfile
 import time
@@ -28,7 +29,7 @@ from idkmesh.policy.verdicts.selection import Selection, missed_declared_tests
 from idkmesh.store.progress import progress_file
 from idkmesh.util.aio import background_tasks
 from idkmesh.util.disk import in_thread
-from idkmesh.verification.check_output import CheckoutBeforeRun, files_in
+from idkmesh.verification.check_output import CACHES, CheckoutBeforeRun, files_in
 from idkmesh.verification.live_run import LiveRun
 from idkmesh.verification.monitor import HostFault, HostMonitor
 from idkmesh.verification.progress import publish
@@ -273,9 +274,9 @@ class PreparedCheckout:
             return await self.run(name, purpose, known=known, time_limit=time_limit)
         return result
 
-    async def files(self) -> object:
-        """A value that changes when a run changes the checkout or the home, apart from caches."""
-        return await in_thread(files_in, self.workspace.checkout, self.workspace.home)
+    async def files(self, ignored: re.Pattern[str] = CACHES) -> object:
+        """A value that changes when a run changes the checkout or the home, apart from `ignored`."""
+        return await in_thread(files_in, ignored, self.workspace.checkout, self.workspace.home)
 
     async def _record(
         self, name: str, purpose: Purpose, result: CheckResult, logs: list[Path], *, is_whole: bool

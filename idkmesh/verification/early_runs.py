@@ -22,6 +22,7 @@ from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_test_file
 from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
 from idkmesh.policy.verdicts.selection import Selection, costs, files_of, new_and_edited
 from idkmesh.util.aio import background_tasks
+from idkmesh.verification.check_output import CACHES_AND_COVERAGE
 from idkmesh.verification.check_runner import CheckRunner, PreparedCheckout
 from idkmesh.verification.live_run import LiveRun
 from idkmesh.verification.monitor import HostFault
@@ -120,10 +121,10 @@ class EarlyRuns:
 
     async def _try(self, stage: Selection) -> Refutation | None:
         async with self.runner.at(self.commit) as checkout:
-            before = await checkout.files()
+            before = await checkout.files(CACHES_AND_COVERAGE)
             if not (failing := await self._unexcused(await self._failures_of(checkout, stage))):
                 return None
-            if await checkout.files() == before:
+            if await checkout.files(CACHES_AND_COVERAGE) == before:
                 return await self._confirm(checkout, failing, in_usual_order=False)
         # The stage's other tests left files, which a test that was not selected may usually remove.
         return await self._confirm_in_a_clean_checkout(failing, in_usual_order=False)

@@ -64,7 +64,7 @@ async def _try(runner: CheckRunner, trial: ShardTrial, whole: CheckResult) -> Sh
         problem, began, results = await obstacle(checkout, name, whole), time.monotonic(), []
         if not problem:
             shards = await asyncio.to_thread(sharding.split, whole, trial.shards)
-            results = await run_side_by_side(checkout, shards, run) if len(shards) > 1 else []
+            results = await run_side_by_side(checkout, shards, run, whole) if len(shards) > 1 else []
             problem = sharding.difference(name, results, whole) if results else "its tests cannot be divided"
     seconds = round(time.monotonic() - began, 1) if results else 0
     return trial.model_copy(

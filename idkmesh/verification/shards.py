@@ -59,7 +59,10 @@ async def planned_shards(checkout: Checkout, name: str) -> list[Selection]:
 async def obstacle(checkout: Checkout, name: str, result: CheckResult) -> str | None:
     """Why a check with this result cannot be split."""
     if not result.selects:
-        return "it is not one run of pytest, unittest, `node --test`, Jest, Vitest or Mocha with per-test results"
+        return (
+            "it is not one run of pytest, unittest, `node --test`, Jest, Mocha or `vitest --reporter=...` "
+            "with per-test results"
+        )
     if not result.measures_coverage:
         return None
     runner = checkout.runner
@@ -74,7 +77,7 @@ async def run_sharded(checkout: C, name: str, shards: Sequence[Selection], run: 
     history = checkout.runner.history
     record = history.of(name)
     assert record
-    results = await run_side_by_side(checkout, shards, run)
+    results = await run_side_by_side(checkout, shards, run, record.result)
     joined = await asyncio.to_thread(sharding.joined, results)
     miscount = await asyncio.to_thread(sharding.miscount, results)
     doubt = (
@@ -98,11 +101,13 @@ async def run_sharded(checkout: C, name: str, shards: Sequence[Selection], run: 
     return whole
 
 
-async def run_side_by_side(checkout: C, shards: Sequence[Selection], run: RunPart[C]) -> list[CheckResult]:
+async def run_side_by_side(
+    checkout: C, shards: Sequence[Selection], run: RunPart[C], earlier: CheckResult
+) -> list[CheckResult]:
     """Run each shard once. This checkout takes one after another, and other checkouts join in as slots come free."""
     runner, waiting = checkout.runner, list(enumerate(shards))
     results: dict[int, CheckResult] = {}
-    working: list[asyncio.Task[None] | None] = []
+    working: list[asyncio.Task[None]] = []
 
     async def work(place: C) -> None:
         while waiting:
@@ -113,14 +118,15 @@ async def run_side_by_side(checkout: C, shards: Sequence[Selection], run: RunPar
         async with runner.slots.wait_for_one(Priority.SHARD):
             with suppress(SetupFailed):  # The first checkout runs the shard instead.
                 async with checkout.another() as place:
-                    working.append(asyncio.current_task())
-                    await work(place)
+                    working.append(start(work(place)))
+                    await working[-1]
 
     async with background_tasks() as start:
         for _ in shards[1:]:
             start(join_in())
         await work(checkout)
+        # This task takes its slot back before the last shard frees one, so no third run gets that slot.
         with runner.slots.lending():
-            for task in filter(None, working):
+            for task in working:
                 await task
-    return await asyncio.to_thread(sharding.renumbered, [results[number] for number in range(len(shards))])
+    return await asyncio.to_thread(sharding.renumbered, [results[each] for each in sorted(results)], earlier)

@@ -265,6 +265,17 @@ async def test_a_check_that_needs_an_earlier_checks_files_gets_them(tmp_path):
 
 
 @long
+async def test_a_check_that_reads_an_earlier_checks_coverage_report_gets_it(tmp_path):
+    checks = {
+        "measure": {"run": "mkdir -p coverage && echo 100 > coverage/lcov.info"},
+        "threshold": {"run": "sleep 0.5; grep -q 100 coverage/lcov.info"},
+    }
+    project = Project.make(tmp_path, FILES, speedups="always", checks=checks | {"tests": {"run": PYTEST}})
+    assert not (await project.baseline()).failing
+    assert (await project.verify(RIGHT)).verdict == "passed"
+
+
+@long
 async def test_a_failing_linter_does_not_wait_for_the_suite(tmp_path):
     project = await made(tmp_path, checks={"lint": {"run": "! grep -q TODO calc.py"}})
     result = await project.verify({"calc.py": Append("# TODO\n"), "hang": ""})

@@ -73,23 +73,29 @@ def _assigned(
     return owners, max(ends)
 
 
-def renumbered(shards: Sequence[CheckResult]) -> list[CheckResult]:
-    """The results, with the tests of one name numbered across the shards, as a whole run numbers them.
+def renumbered(shards: Sequence[CheckResult], earlier: CheckResult) -> list[CheckResult]:
+    """The results, with the tests of one name numbered across the shards.
 
     Tests of two files share a name if a helper declares them, or if the runner leaves the file out of the name.
+    Tests keep their common name, which `miscount` then reports, if `earlier` had fewer of that name, or if they
+    end differently, since only a whole run knows their order.
     """
     if any(shard.selects == "tests" for shard in shards):
         return list(shards)
+    outcomes: defaultdict[str, set[ReportedOutcome]] = defaultdict(set)
+    for shard in shards:
+        for test, outcome in (shard.tests or {}).items():
+            outcomes[_NUMBER.sub("", test)].add(outcome)
     taken: set[str] = set()
     last_numbers: dict[str, int] = {}
 
     def unique(test: str) -> str:
-        stem = _NUMBER.sub("", test)
-        while test in taken and test != file_of(test):
+        name, stem = test, _NUMBER.sub("", test)
+        while name in taken and test != file_of(test) and len(outcomes[stem]) == 1:
             last_numbers[stem] = last_numbers.get(stem, 1) + 1
-            test = f"{stem} ({last_numbers[stem]})"
-        taken.add(test)
-        return test
+            name = f"{stem} ({last_numbers[stem]})"
+        taken.add(name)
+        return name if name in (earlier.tests or ()) else test
 
     def renamed(shard: CheckResult) -> CheckResult:
         names = {test: unique(test) for test in shard.tests or ()}

@@ -39,20 +39,8 @@ function vitest() {
   if (selection && !process.argv.includes("--passWithNoTests")) process.argv.push("--passWithNoTests");
 }
 
-// A run of a few tests does not load the files that held other tests. Files with only root hooks still load.
-function loadFewerFiles(folder) {
-  const { prototype } = require(path.join(folder, "lib/mocha.js"));
-  const { loadFilesAsync } = prototype;
-  prototype.loadFilesAsync = function (...options) {
-    prototype.loadFilesAsync = loadFilesAsync;
-    this.files = this.files.filter((file) => selection.owners[own(file)] !== false);
-    return loadFilesAsync.apply(this, options);
-  };
-}
-
-// A shard loads every file, so that root hooks and the effects of imports stay. Only the tests are left out.
+// Mocha loads every file, so that root hooks and the effects of imports stay. Only the tests are left out.
 function mocha(folder) {
-  if (selection && !selection.rest && !selection.is_shard) loadFewerFiles(folder);
   const { prototype } = require(path.join(folder, "lib/runner.js"));
   const { run } = prototype;
   const { now } = Date; // Tests may install fake timers.

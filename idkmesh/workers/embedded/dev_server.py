@@ -79,10 +79,11 @@ class DevServer:
         """Start the server on its previous ports. If that fails, try free ports, and then a new database as well.
 
         Another installation may have taken a port, and the database may be damaged or from another version. Only the
-        first try uses the dynamic loader, so that a fault of the loader is never blamed on the database.
+        first try uses the dynamic loader, so that its faults are not blamed on the ports or the database.
         """
         for ports, fresh, is_first in (
             (self._ports, False, True),
+            (self._ports, False, False),
             ((0, 0), False, False),
             ((0, 0), True, False),
         ):

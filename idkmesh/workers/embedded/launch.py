@@ -30,15 +30,15 @@ class Launch:
                 cwd="/",
                 start_new_session=True,
             )
-        atexit.register(self._abandon)
+        atexit.register(self.abandon)
 
     def release(self, log: int) -> None:
         """Let the process start the service, with its output going to the file descriptor `log`."""
-        atexit.unregister(self._abandon)
+        atexit.unregister(self.abandon)
         with self._channel, suppress(ConnectionError):  # The caller notices that the process has ended.
             socket.send_fds(self._channel, [b" "], [log])
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)
 
@@ -52,6 +52,12 @@ def launch_ahead(home: str) -> None:
         # Of several commands that start at once, only one launches ahead. It keeps the lock until it exits.
         fcntl.flock(os.open(home, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
         _ahead.append(Launch(os.path.realpath(home)))
+
+
+def abandon_ahead() -> None:
+    """End the process that was launched ahead, because another command has started the service."""
+    while _ahead:
+        _ahead.pop().abandon()
 
 
 def start_service(home: str, log: int) -> subprocess.Popen[bytes]:

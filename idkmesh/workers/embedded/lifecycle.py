@@ -18,7 +18,7 @@ from idkmesh.execution.programs import pinned
 from idkmesh.store.disk_space import require_free_space
 from idkmesh.store.home import Home
 from idkmesh.util.files import expanded
-from idkmesh.workers.embedded.launch import start_service
+from idkmesh.workers.embedded.launch import abandon_ahead, start_service
 from idkmesh.workers.embedded.service_info import (
     ServiceInfo,
     read_service_info,
@@ -56,8 +56,13 @@ def _start_stop_lock(home: Home) -> AsyncFileLock:
 
 
 async def ensure_running(home: Home, config: OperatorConfig) -> ServiceInfo:
-    if (service := running(home)) and service.is_ready:
-        return service
+    if not ((service := running(home)) and service.is_ready):
+        service = await _start(home, config)
+    abandon_ahead()
+    return service
+
+
+async def _start(home: Home, config: OperatorConfig) -> ServiceInfo:
     async with _start_stop_lock(home):
         supervisor = None
         while not ((service := running(home)) and service.is_ready):

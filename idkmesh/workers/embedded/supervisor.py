@@ -190,7 +190,7 @@ class ServiceSupervisor:
         )
         self._announce()
         before, self._address = self._address, self._server.address
-        if before and before != self._address:
+        if before and before != self._address and "worker" in self._children:
             await asyncio.to_thread(end_processes, [self._children["worker"]])
         return process
 

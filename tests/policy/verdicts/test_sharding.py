@@ -50,11 +50,16 @@ def test_tests_of_one_name_are_numbered_across_the_shards():
         return ran(tests, selects="isolated files", isolated={file}, **fields)
 
     first = shard("a.js", {"util.js::x": "passed", "util.js::x (2)": "passed"})
-    second = shard("b.js", {"util.js::x": "failed"}, messages={"util.js::x": "why"})
-    whole = joined(shards := renumbered([first, second]))
-    assert whole.tests == {"util.js::x": "passed", "util.js::x (2)": "passed", "util.js::x (3)": "failed"}
-    assert (whole.messages, miscount(shards)) == ({"util.js::x (3)": "why"}, None)
-    assert miscount(renumbered([first, first])) == "a.js ran in more than one shard"
+    second = shard("b.js", {"util.js::x": "passed"})
+    earlier = ran(dict.fromkeys(["util.js::x", "util.js::x (2)", "util.js::x (3)"], "passed"))
+    shards = renumbered([first, second], earlier)
+    assert (joined(shards).tests, miscount(shards)) == (earlier.tests, None)
+
+    twice = "util.js::x ran in more than one shard"
+    # A second runner in the command runs all of its tests in every shard.
+    assert miscount(renumbered([second, shard("c.js", second.tests)], second)) == twice
+    assert miscount(renumbered([first, shard("b.js", {"util.js::x": "failed"})], earlier)) == twice
+    assert miscount(renumbered([second, second], earlier)) == "b.js ran in more than one shard"
 
 
 def test_shards_must_account_for_every_test():
