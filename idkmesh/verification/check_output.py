@@ -10,7 +10,8 @@ from pathlib import Path
 from idkmesh.domain.checks import Check
 from idkmesh.execution.output import tail, without_secrets
 from idkmesh.execution.sandbox import Exit, read_untrusted_file
-from idkmesh.execution.workspaces.stamps import scan
+from idkmesh.execution.workspaces.slot import Slot
+from idkmesh.execution.workspaces.stamps import differing, list_known_folders, scan
 from idkmesh.policy.verdicts.check_results import CheckResult
 from idkmesh.policy.verdicts.feedback import failure_excerpt
 from idkmesh.policy.verdicts.sharding import COVERAGE_TABLE
@@ -27,7 +28,7 @@ CACHES = re.compile(
     r"|\.coverage|\.nyc_output|coverage/tmp)$"
 )
 # A later check may read a coverage report, but a test does not.
-CACHES_AND_COVERAGE = re.compile(rf"{CACHES.pattern}|(^|/)(coverage|htmlcov)$")
+CACHES_AND_COVERAGE = re.compile(rf"{CACHES.pattern}|(^|/)(coverage|htmlcov)(/|$)")
 
 Stamps = Mapping[str, tuple[int, int] | None]
 
@@ -111,13 +112,19 @@ def events_in(exchange: Path) -> Iterator[tuple[str, bytes]]:
     return _contents(exchange, _named(exchange, f"{EVENTS}/*.jsonl"))
 
 
-def files_in(ignored: re.Pattern[str], *folders: Path) -> list[Mapping[str, int]]:
-    """A number for each file in the folders that changes when the file does."""
-    found = (scan(folder, lambda path, _: not ignored.search(path)) for folder in folders)
-    return [
-        {path: stamp for path, stamp in each.items() if stamp > 0 and not ignored.search(path)}
-        for each in found
-    ]
+def files_in(slot: Slot) -> Mapping[str, int]:
+    """A number for each path in the checkout and the home that changes when the path does. Skips caches' content."""
+    listings = list_known_folders(slot.root, slot.load().stamps)
+    return scan(slot.root, lambda path, _: not CACHES.search(path), listings)
+
+
+def wrote_files(slot: Slot, before: Mapping[str, int], ignored: re.Pattern[str]) -> bool:
+    """Whether a file is new, changed or gone since `files_in` returned `before`."""
+    after = files_in(slot)
+    return any(
+        max(before.get(path, 0), after.get(path, 0)) > 0 and not ignored.search(path)
+        for path in differing(before, after)
+    )
 
 
 def _contents(folder: Path, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:

@@ -29,7 +29,7 @@ from idkmesh.policy.verdicts.selection import Selection, missed_declared_tests
 from idkmesh.store.progress import progress_file
 from idkmesh.util.aio import background_tasks
 from idkmesh.util.disk import in_thread
-from idkmesh.verification.check_output import CACHES, CheckoutBeforeRun, files_in
+from idkmesh.verification.check_output import CACHES, CheckoutBeforeRun, files_in, wrote_files
 from idkmesh.verification.live_run import LiveRun
 from idkmesh.verification.monitor import HostFault, HostMonitor
 from idkmesh.verification.progress import publish
@@ -266,17 +266,20 @@ class PreparedCheckout:
             before = await self.files() if is_watched else None
             shards = await planned_shards(self, name) if is_whole and purpose in _SHARDED else []
             result = await (run_sharded(self, name, shards, run_part) if shards else run_part(self, select))
-            if is_watched:
-                result = result.model_copy(update={"wrote_files": await self.files() != before})
+            if before is not None:
+                result = result.model_copy(update={"wrote_files": await self.wrote_files(before)})
         self.was_written_to |= bool(result.wrote_files)
         await self._record(name, purpose, result, logs, is_whole=is_whole)
         if only and missed_declared_tests(only, result):
             return await self.run(name, purpose, known=known, time_limit=time_limit)
         return result
 
-    async def files(self, ignored: re.Pattern[str] = CACHES) -> object:
-        """A value that changes when a run changes the checkout or the home, apart from `ignored`."""
-        return await in_thread(files_in, ignored, self.workspace.checkout, self.workspace.home)
+    async def files(self) -> Mapping[str, int]:
+        return await in_thread(files_in, self.workspace.slot)
+
+    async def wrote_files(self, before: Mapping[str, int], ignored: re.Pattern[str] = CACHES) -> bool:
+        """Whether a run has changed the checkout or the home since `files` returned `before`."""
+        return await in_thread(wrote_files, self.workspace.slot, before, ignored)
 
     async def _record(
         self, name: str, purpose: Purpose, result: CheckResult, logs: list[Path], *, is_whole: bool

@@ -121,10 +121,10 @@ class EarlyRuns:
 
     async def _try(self, stage: Selection) -> Refutation | None:
         async with self.runner.at(self.commit) as checkout:
-            before = await checkout.files(CACHES_AND_COVERAGE)
+            before = await checkout.files()
             if not (failing := await self._unexcused(await self._failures_of(checkout, stage))):
                 return None
-            if await checkout.files(CACHES_AND_COVERAGE) == before:
+            if not await checkout.wrote_files(before, CACHES_AND_COVERAGE):
                 return await self._confirm(checkout, failing, in_usual_order=False)
         # The stage's other tests left files, which a test that was not selected may usually remove.
         return await self._confirm_in_a_clean_checkout(failing, in_usual_order=False)

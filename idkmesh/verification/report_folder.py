@@ -3,9 +3,9 @@
 import json
 import re
 import shlex
-import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
 from idkmesh.policy.verdicts.check_results import family, without_parameters
@@ -17,6 +17,7 @@ PYTEST_FALLBACK = "idkmesh-pytest.xml"
 
 _PROBES = Path(__file__).with_name("probes")
 _DISTRIBUTION = "python/idkmesh_report-1.dist-info"
+_SHIMMED = ("node", "go", "cargo")
 _MAX_TITLES_BYTES = 30_000
 _PYTHONPATH = re.compile(r"(?<![\w$])PYTHONPATH=")
 
@@ -44,23 +45,10 @@ class ReportFolder:
         }
         for name in (EVENTS, REPORTS, _DISTRIBUTION, "probes/bin"):
             (self.folder / name).mkdir(parents=True)
-        # Register the plugin as an entry point, not with `-p`. If a script sets its own PYTHONPATH, an entry
-        # point is simply not found, whereas `-p` would stop pytest from starting.
-        files = {
-            f"{_DISTRIBUTION}/METADATA": "Metadata-Version: 2.1\nName: idkmesh-report\nVersion: 1\n",
-            f"{_DISTRIBUTION}/entry_points.txt": "[pytest11]\nidkmesh = idkmesh_report\n",
-            "order.json": json.dumps(order),
-        }
-        for name, text in files.items():
-            (self.folder / name).write_text(text)
-        for module in _PROBES.glob("idkmesh_*.py"):
-            shutil.copy(module, self.folder / "python")
-        shutil.copy(_PROBES / "unittest_report.py", self.folder / "python/sitecustomize.py")
-        for probe in _PROBES.glob("*.cjs"):
-            shutil.copy(probe, self.folder / "probes")
-        shutil.copy(_PROBES / "idkmesh_report.rb", self.folder / "probes")
-        for program in ("node", "go", "cargo"):
-            Path(shutil.copy(_PROBES / "shim.sh", self.folder / "probes" / program)).chmod(0o755)
+        for name, content in {**_probe_files(), "order.json": json.dumps(order).encode()}.items():
+            (self.folder / name).write_bytes(content)
+        for program in _SHIMMED:
+            (self.folder / "probes" / program).chmod(0o755)
 
     def variables(self, only: Collection[str]) -> Mapping[str, str]:
         # These two pytest options give per-test results even where the plugin is not loaded.
@@ -91,6 +79,23 @@ class ReportFolder:
             exec sh -c "$1"
         """
         return ["sh", "-c", prelude, "sh", _PYTHONPATH.sub("PYTHONPATH=${IDKMESH_PYTHONPATH}:", line)]
+
+
+@cache
+def _probe_files() -> dict[str, bytes]:
+    """The files that every report folder starts with."""
+    sources = {
+        **{f"python/{module.name}": module for module in _PROBES.glob("idkmesh_*.py")},
+        "python/sitecustomize.py": _PROBES / "unittest_report.py",
+        **{f"probes/{probe.name}": probe for probe in (*_PROBES.glob("*.cjs"), *_PROBES.glob("*.rb"))},
+        **{f"probes/{program}": _PROBES / "shim.sh" for program in _SHIMMED},
+    }
+    # Register pytest's plugin as an entry point, not with `-p`. If a script sets its own PYTHONPATH, an entry point is
+    # simply not found, whereas `-p` would stop pytest from starting.
+    return {name: source.read_bytes() for name, source in sources.items()} | {
+        f"{_DISTRIBUTION}/METADATA": b"Metadata-Version: 2.1\nName: idkmesh-report\nVersion: 1\n",
+        f"{_DISTRIBUTION}/entry_points.txt": b"[pytest11]\nidkmesh = idkmesh_report\n",
+    }
 
 
 def _titles(only: Collection[str]) -> str:

@@ -8,12 +8,15 @@ import errno
 import marshal
 import os
 import sys
+from operator import attrgetter
 from os import lstat
 from stat import S_ISDIR
 
 Stamps = dict[str, int]
 Entries = tuple[Stamps, list[str]]
 """The stamp (metadata hash) of each entry in one folder, and the paths of the subfolders."""
+Statuses = dict[str, os.stat_result | None]
+"""The metadata of each name in one folder, or None if that cannot be read."""
 
 UNREADABLE = 0
 """The value used in place of a metadata hash for a folder that cannot be entered, or that is nested too deeply."""
@@ -23,11 +26,12 @@ MOVED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 BATCHES = 128
 """How many parts the folders are divided into when several processes list them."""
 _POSITIVE = 2**62 - 1
+_signs_of_change = attrgetter("st_ctime_ns", "st_ino", "st_size")
 
 
 def stamp_from(status: os.stat_result, root: str, path: str) -> int:
     if not S_ISDIR(status.st_mode):
-        return hash((status.st_ctime_ns, status.st_ino, status.st_size)) & _POSITIVE | 1
+        return hash(_signs_of_change(status)) & _POSITIVE | 1
     try:
         # Count extended attributes, so that adding one, such as a default ACL, counts as a change to the folder.
         extended = len(os.listxattr(f"{root}/{path}", follow_symlinks=False))
@@ -49,44 +53,67 @@ def open_beneath(root: str, path: str) -> int:
 
 
 def entries_of(root: str, path: str) -> Entries:
-    folder, prefix = open_beneath(root, path), f"{path}/" if path else ""
-    stamps: Stamps = {}
-    subfolders = []
+    return _entries(root, path, _statuses(root, path))
+
+
+def _statuses(root: str, path: str) -> Statuses:
+    folder = open_beneath(root, path)
+    statuses: Statuses = {}
     try:
         for name in os.listdir(folder):  # noqa: PTH208
-            inner = prefix + name
             try:
-                stamps[inner] = stamp = stamp_from(lstat(name, dir_fd=folder), root, inner)
-                if stamp < 0:
-                    subfolders.append(inner)
+                statuses[name] = lstat(name, dir_fd=folder)
             except PermissionError:
-                stamps[inner] = UNREADABLE
+                statuses[name] = None
             except OSError as error:
                 if error.errno not in MOVED:
                     raise
     finally:
         os.close(folder)
-    return stamps, subfolders
+    return statuses
 
 
-def entries_of_batches(root: str, paths: list[str], tickets: int) -> dict[str, Entries]:
-    """The entries of the folders in each batch whose number this process reads from the pipe `tickets`.
+def _entries(root: str, path: str, statuses: Statuses) -> Entries:
+    prefix = f"{path}/" if path else ""
+    stamps = {
+        (inner := prefix + name): stamp_from(status, root, inner) if status else UNREADABLE
+        for name, status in statuses.items()
+    }
+    return stamps, [inner for inner, stamp in stamps.items() if stamp < 0]
 
-    A folder that cannot be read is skipped, and `scan` handles its error later.
+
+def _digest(root: str, path: str, statuses: Statuses) -> int:
+    """A number that changes when any entry does. Every process gets the same one, so no string is hashed."""
+    names = int.from_bytes(os.fsencode("/".join(statuses)))
+    subfolders = (
+        stamp_from(status, root, f"{path}/{name}")
+        for name, status in statuses.items()
+        if status and S_ISDIR(status.st_mode)
+    )
+    return hash((names, *subfolders, *map(_signs_of_change, filter(None, statuses.values()))))
+
+
+def list_batches(
+    root: str, known: list[tuple[str, int | None]], tickets: int
+) -> dict[str, tuple[int, Entries] | None]:
+    """List the folders in each batch whose number this process reads from the pipe `tickets`.
+
+    `known` has each folder with its last digest. A folder gets None if that digest still holds, and otherwise its new
+    digest and entries. A folder that cannot be read is skipped, and `scan` handles its error later.
     """
     found = {}
     while ticket := os.read(tickets, 1):
-        for path in paths[ticket[0] :: BATCHES]:
+        for path, last in known[ticket[0] :: BATCHES]:
             try:
-                found[path] = entries_of(root, path)
+                digest = _digest(root, path, statuses := _statuses(root, path))
             except OSError:
                 continue
+            found[path] = None if digest == last else (digest, _entries(root, path, statuses))
     return found
 
 
 def helper_main() -> None:
     """The main function of a helper process that `stamps.list_in_parallel` starts."""
-    root, paths, tickets = marshal.loads(sys.stdin.buffer.read())
-    sys.stdout.buffer.write(marshal.dumps(entries_of_batches(root, paths, tickets), 2))
+    sys.stdout.buffer.write(marshal.dumps(list_batches(*marshal.loads(sys.stdin.buffer.read())), 2))
     sys.stdout.flush()
     os._exit(0)

@@ -11,7 +11,7 @@ from idkmesh.execution.git.process import Git, records
 from idkmesh.execution.sandbox import remove_tree
 from idkmesh.execution.workspaces.setups import SetupResult
 from idkmesh.execution.workspaces.slot import Slot, SlotState
-from idkmesh.execution.workspaces.stamps import FolderListings, differing, list_in_parallel, scan, stamp_of
+from idkmesh.execution.workspaces.stamps import FolderListings, differing, list_known_folders, scan, stamp_of
 from idkmesh.execution.workspaces.tree import FOLDER, ContentPlan, Part, Tree
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.disk import in_thread
@@ -82,9 +82,7 @@ class Reset:
     def _clear(self, before: SlotState, listings: FolderListings) -> tuple[SlotState, list[str]]:
         """Remove the paths that were modified or are no longer wanted. Returns the paths to create, parents first."""
         root, plan, stamps = self._slot.root, self._plan(), before.stamps
-        folders = [path for path, stamp in stamps.items() if stamp < 0 and path not in listings]
-        unlisted_count = len(stamps) - sum(len(entries) for entries, _ in listings.values())
-        listings = listings | list_in_parallel(root, folders, unlisted_count)
+        listings = list_known_folders(root, stamps, listings)
         found = scan(root, lambda path, stamp: stamps.get(path) == stamp, listings)
         replanned = differing(before.plan, plan)
         stale = differing(stamps, found) | replanned
@@ -101,11 +99,10 @@ class Reset:
         if attributes != before.indexes.get(_OUTSIDE_ATTRIBUTES, ""):
             stale.update(path for path in self._tree.files if plan.get(path) != FOLDER)
         for path in sorted(stale, reverse=True):
-            stamps.pop(path, None)
-            if path in found:
+            if found.pop(path, None) is not None:
                 remove_tree(root / path)
         indexes = {part.prefix: part.commit for part in self._tree.parts} | {_OUTSIDE_ATTRIBUTES: attributes}
-        state = SlotState(plan, stamps, indexes, before.origin, before.changed | stale)
+        state = SlotState(plan, found, indexes, before.origin, before.changed | stale)
         return state, sorted(path for path in stale if path in plan)
 
     def _make_folders(self, state: SlotState, missing: list[str]) -> None:

@@ -24,7 +24,7 @@ from idkmesh.execution.workspaces.folder_stamps import UNREADABLE, Stamps
 from idkmesh.execution.workspaces.initial_state import InitialState
 from idkmesh.execution.workspaces.left_out import LeftOut, LeftOutReason
 from idkmesh.execution.workspaces.safe_reads import copy_out
-from idkmesh.execution.workspaces.stamps import FolderListings, differing, list_in_parallel, scan
+from idkmesh.execution.workspaces.stamps import FolderListings, differing, list_known_folders, scan
 from idkmesh.execution.workspaces.tree import CHECKOUT, Tree
 from idkmesh.util.disk import in_thread
 
@@ -205,7 +205,7 @@ class Snapshot:
     def _possibly_changed(self) -> tuple[list[str], list[str]]:
         """The tracked files that may have changed, and the untracked files that are new or may have changed."""
         tree, before = self._tree, self._initial.stamps
-        self.listings = list_in_parallel(self._root, tree.folders, len(tree.files))
+        self.listings = list_known_folders(self._root, before, prefix=CHECKOUT)
         found = self._found = scan(
             self._root,
             # Also scan the folders that setup installed, so that an edit there can be reported as left out.

@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +23,7 @@ from idkmesh.execution.workspaces.folder_stamps import (
     Entries,
     Stamps,
     entries_of,
-    entries_of_batches,
+    list_batches,
     stamp_from,
 )
 
@@ -34,6 +35,7 @@ PATHS_PER_PROCESS = 8_000
 """With fewer paths than this, starting a helper process takes longer than it saves."""
 _MAX_PROCESSES = 8
 _DEPTH_LIMIT = 200
+_REMEMBERED_CHECKOUTS = 4
 _HELPER = (
     *(sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", "-c"),
     "import sys; sys.path.append(sys.argv[1]); import folder_stamps; folder_stamps.helper_main()",
@@ -72,6 +74,18 @@ def scan(root: Path, enter: Callable[[str, int], bool], listings: FolderListings
     return found
 
 
+def list_known_folders(
+    root: Path, known: Stamps, listed: FolderListings | None = None, *, prefix: str = ""
+) -> FolderListings:
+    """Listings for `scan` to start from: `listed`, and those of the other folders of an earlier scan below `prefix`."""
+    listed = listed or {}
+    folders = [
+        path for path, stamp in known.items() if stamp < 0 and path.startswith(prefix) and path not in listed
+    ]
+    paths = len(known) - sum(len(entries) for entries, _ in listed.values())
+    return listed | list_in_parallel(root, folders, paths)
+
+
 def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> FolderListings:
     """List `folders`, which hold about `paths` entries, with up to one process for each core.
 
@@ -80,7 +94,9 @@ def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> Folder
     shares = min(os.cpu_count() or 1, _MAX_PROCESSES, paths // PATHS_PER_PROCESS)
     if shares < 2:
         return {}
-    ordered, helpers = sorted(folders), []
+    earlier, helpers = _earlier_listings(root), []
+    last = earlier.copy()  # Another thread may be listing the same checkout.
+    known = [(path, last[path][0] if path in last else None) for path in sorted(folders)]
     with ExitStack() as stack:
         # Each process takes the next batch when it is free, so that none waits for a slower one.
         tickets, dispenser = os.pipe()
@@ -90,16 +106,24 @@ def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> Folder
         with suppress(OSError):  # If a helper cannot start, the other processes take its share.
             for _ in range(1, shares):
                 request = stack.enter_context(tempfile.TemporaryFile())
-                request.write(marshal.dumps((str(root), ordered, tickets)))
+                request.write(marshal.dumps((str(root), known, tickets)))
                 request.seek(0)
                 helper = subprocess.Popen(_HELPER, stdin=request, stdout=subprocess.PIPE, pass_fds=[tickets])
                 helpers.append(stack.enter_context(helper))
-        listings = entries_of_batches(str(root), ordered, tickets)
+        found = list_batches(str(root), known, tickets)
         for helper in helpers:
             assert helper.stdout
             with suppress(EOFError, ValueError):
-                listings |= marshal.loads(helper.stdout.read())
-    return listings
+                found |= marshal.loads(helper.stdout.read())
+    listed = {path: new or last[path] for path, new in found.items()}
+    earlier.update(listed)
+    return {path: entries for path, (_, entries) in listed.items()}
+
+
+@lru_cache(maxsize=_REMEMBERED_CHECKOUTS)
+def _earlier_listings(root: Path) -> dict[str, tuple[int, Entries]]:
+    """The digest and entries of each folder when it was last listed. An unchanged folder is cheaper to confirm."""
+    return {}
 
 
 def differing(before: Mapping[str, T], after: Mapping[str, T]) -> set[str]:

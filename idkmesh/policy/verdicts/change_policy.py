@@ -1,6 +1,7 @@
 """Checks a change's paths, symbolic links and size against the project's policy."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
 
@@ -13,7 +14,12 @@ _MAX_LINK_HOPS = 40
 
 def matching(patterns: Collection[str], paths: Iterable[str]) -> set[str]:
     """The paths that these .gitignore-style patterns select."""
-    return set(GitIgnoreSpec.from_lines(patterns).match_files(paths)) if patterns else set()
+    return set(_compiled(tuple(patterns)).match_files(paths)) if patterns else set()
+
+
+@lru_cache
+def _compiled(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(patterns)
 
 
 def check_paths(
