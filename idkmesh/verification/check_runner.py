@@ -27,7 +27,7 @@ from idkmesh.policy.verdicts.file_roles import is_read_only
 from idkmesh.policy.verdicts.host_faults import hints_at_host, was_killed
 from idkmesh.policy.verdicts.selection import Selection, missed_declared_tests
 from idkmesh.store.progress import progress_file
-from idkmesh.util.aio import background_tasks
+from idkmesh.util.aio import background_tasks, gather_or_cancel
 from idkmesh.util.disk import in_thread
 from idkmesh.verification.check_output import CACHES, CheckoutBeforeRun, files_in, wrote_files
 from idkmesh.verification.live_run import LiveRun
@@ -211,7 +211,7 @@ class CheckRunner:
 
         # A candidate can print the acceptance tests, so those logs are not stored.
         runs = [run for run in self.runs if run.purpose != "acceptance"]
-        return tuple(await in_thread(list, map(attest, runs[-_LOGS_ATTESTED:])))
+        return tuple(await gather_or_cancel(*(in_thread(attest, run) for run in runs[-_LOGS_ATTESTED:])))
 
 
 @dataclass
