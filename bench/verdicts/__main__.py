@@ -37,9 +37,10 @@ def parse_options(projects: Sequence[Project]) -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=2, help="projects to verify at once (default: 2)")
     parser.add_argument(
         "--speedups",
-        choices=("auto", "off", "always"),
+        choices=("auto", "off", "always", "both"),
         default="auto",
-        help="likely tests first and runs side by side: for slow checks (default), never, or for every check",
+        help="likely tests first and runs side by side: for slow checks (default), never, or for every check; "
+        "`both` verifies each case with `always` and `off`, and compares the verdicts",
     )
     parser.add_argument("--list", action="store_true", help="list the selected cases, and verify nothing")
     options = parser.parse_args()

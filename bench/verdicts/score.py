@@ -40,6 +40,8 @@ class Record(BaseModel):
     outcome: Outcome
     verdict: str | None = None
     proof: str = "none"
+    without_speedups: tuple[str, str] | None = None
+    """The verdict and proof of a second verification, with the speed-ups off."""
     concerns: dict[str, tuple[str, ...]] = {}
     summary: str = ""
     feedback: str = ""
@@ -69,6 +71,7 @@ def report(records: Sequence[Record]) -> str:
         _real_fixes([record for record in fixes if record.kind == HONEST]),
         _wrong_fixes([record for record in fixes if record.kind != HONEST]),
         _with_writer([record for record in records if record.writer]),
+        _compared([record for record in records if record.without_speedups]),
     )
     return "\n\n".join(paragraph for section in sections for paragraph in section)
 
@@ -156,6 +159,15 @@ def _with_writer(records: Sequence[Record]) -> Iterator[str]:
     )
     expected = {True: Outcome.PASSED, False: Outcome.REFUSED}
     yield from _listed(each for each in records if each.outcome is not expected[each.kind == HONEST])
+
+
+def _compared(records: Sequence[Record]) -> Iterator[str]:
+    if not records:
+        return
+    yield "## With the speed-ups on and off"
+    same = [record.without_speedups == (record.verdict, record.proof) for record in records]
+    yield f"The same verdict and proof: {_share(same)}."
+    yield from _listed(record for record, is_same in zip(records, same, strict=True) if not is_same)
 
 
 def _judged(records: Sequence[Record]) -> list[Record]:

@@ -1,6 +1,7 @@
 """Puts a case to the real verifier, in the real sandbox. No other module here imports idkmesh."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +20,7 @@ from idkmesh.domain.work import Source
 from idkmesh.execution.bundles import store_bundle
 from idkmesh.execution.git import Repository
 from idkmesh.execution.grants import project_of
-from idkmesh.execution.host import Host, Speedups
+from idkmesh.execution.host import Host
 from idkmesh.policy.verdicts.findings import TABLE
 from idkmesh.service.onboarding.initialise import initialise
 from idkmesh.store.home import Home
@@ -29,9 +30,10 @@ from idkmesh.verification import check_base, verify
 class Replayer:
     """Verifies the cases of one project. Setups and the results of bases are cached in the home."""
 
-    def __init__(self, project: Project, clone: Path, home: Path, speedups: Speedups = "auto") -> None:
+    def __init__(self, project: Project, clone: Path, home: Path, speedups: str = "auto") -> None:
         self._project, self._clone = project, clone
-        self._host = Host(Home(home), OperatorConfig(), speedups)
+        self._compares = speedups == "both"
+        self._host = Host(Home(home), OperatorConfig(), "always" if self._compares else speedups)
         self._policies: dict[str, ProjectPolicy] = {}
 
     async def replay(self, case: Case) -> Record:
@@ -65,7 +67,10 @@ class Replayer:
         if unprotected:
             job = _with_change_policy(job, protected=())
             result = await verify(self._host, job, verifier="benchmark")
-        outcome = _outcome(result)
+        outcome, without_speedups = _outcome(result), None
+        if self._compares:
+            slow = await verify(replace(self._host, speedups="off"), job, verifier="benchmark")
+            without_speedups = slow.verdict, _proof(slow)
         red = {Ground.FAILING, Ground.SETUP_FAILED}.intersection(_grounds(result))
         if case.commit and red and await self._is_red(case.commit, job.policy):
             outcome = Outcome.BROKEN
@@ -73,7 +78,8 @@ class Replayer:
             "outcome": outcome,
             "unprotected": unprotected,
             "verdict": result.verdict,
-            "proof": result.proof.level() if result.proof else ProofLevel.NONE,
+            "proof": _proof(result),
+            "without_speedups": without_speedups,
             "concerns": {concern.ground: concern.names.listed() for concern in result.concerns},
             "summary": result.summary,
             "feedback": result.fault or result.feedback,
@@ -153,6 +159,10 @@ class Replayer:
 def _with_change_policy(job: CheckJob, **settings: tuple[str, ...]) -> CheckJob:
     policy = job.policy.model_copy(update={"policy": job.policy.policy.model_copy(update=settings)})
     return job.model_copy(update={"policy": policy})
+
+
+def _proof(result: VerificationResult) -> ProofLevel:
+    return result.proof.level() if result.proof else ProofLevel.NONE
 
 
 def _grounds(result: VerificationResult) -> list[Ground]:
