@@ -24,11 +24,10 @@ _MAX_REPORT_FILES = 50_000
 _MAX_LOG_BYTES = 64 * 1024**2
 _OUTPUT_BYTES = 12_000
 CACHES = re.compile(
-    r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|[^/]*\.tsbuildinfo"
-    r"|\.coverage|\.nyc_output|coverage/tmp)$"
+    r"(^|/)(\.git|__pycache__|\.\w*cache|\.npm|\.vite(-temp)?|\.hypothesis|[^/]*\.tsbuildinfo)(/|$)"
 )
-# A later check may read a coverage report, but a test does not.
-CACHES_AND_COVERAGE = re.compile(rf"{CACHES.pattern}|(^|/)(coverage|htmlcov)(/|$)")
+# A later check may read coverage data or its report, but a test does not.
+CACHES_AND_COVERAGE = re.compile(rf"{CACHES.pattern}|(^|/)(\.?coverage|\.nyc_output|htmlcov)(/|$)")
 
 Stamps = Mapping[str, tuple[int, int] | None]
 
@@ -114,7 +113,7 @@ def events_in(exchange: Path) -> Iterator[tuple[str, bytes]]:
 
 def files_in(slot: Slot) -> Mapping[str, int]:
     """A number for each path in the checkout and the home that changes when the path does. Skips caches' content."""
-    listings = list_known_folders(slot.root, slot.load().stamps)
+    listings = list_known_folders(slot.root, slot.load().stamps, lambda path: not CACHES.search(path))
     return scan(slot.root, lambda path, _: not CACHES.search(path), listings)
 
 

@@ -8,6 +8,7 @@ import errno
 import marshal
 import os
 import sys
+from hashlib import blake2b
 from operator import attrgetter
 from os import lstat
 from stat import S_ISDIR
@@ -15,8 +16,8 @@ from stat import S_ISDIR
 Stamps = dict[str, int]
 Entries = tuple[Stamps, list[str]]
 """The stamp (metadata hash) of each entry in one folder, and the paths of the subfolders."""
-Statuses = dict[str, os.stat_result | None]
-"""The metadata of each name in one folder, or None if that cannot be read."""
+Metadata = tuple[dict[str, os.stat_result], Stamps]
+"""By name: the status of each file in one folder, and the stamp of each subfolder or unreadable entry."""
 
 UNREADABLE = 0
 """The value used in place of a metadata hash for a folder that cannot be entered, or that is nested too deeply."""
@@ -53,49 +54,45 @@ def open_beneath(root: str, path: str) -> int:
 
 
 def entries_of(root: str, path: str) -> Entries:
-    return _entries(root, path, _statuses(root, path))
+    return _entries(root, path, _metadata(root, path))
 
 
-def _statuses(root: str, path: str) -> Statuses:
-    folder = open_beneath(root, path)
-    statuses: Statuses = {}
+def _metadata(root: str, path: str) -> Metadata:
+    folder, files, others = open_beneath(root, path), {}, {}
     try:
         for name in os.listdir(folder):  # noqa: PTH208
             try:
-                statuses[name] = lstat(name, dir_fd=folder)
+                if S_ISDIR((status := lstat(name, dir_fd=folder)).st_mode):
+                    others[name] = stamp_from(status, root, f"{path}/{name}")
+                else:
+                    files[name] = status
             except PermissionError:
-                statuses[name] = None
+                others[name] = UNREADABLE
             except OSError as error:
                 if error.errno not in MOVED:
                     raise
     finally:
         os.close(folder)
-    return statuses
+    return files, others
 
 
-def _entries(root: str, path: str, statuses: Statuses) -> Entries:
-    prefix = f"{path}/" if path else ""
-    stamps = {
-        (inner := prefix + name): stamp_from(status, root, inner) if status else UNREADABLE
-        for name, status in statuses.items()
-    }
-    return stamps, [inner for inner, stamp in stamps.items() if stamp < 0]
+def _entries(root: str, path: str, metadata: Metadata) -> Entries:
+    (files, others), prefix = metadata, f"{path}/" if path else ""
+    stamps = {(inner := prefix + name): stamp_from(status, root, inner) for name, status in files.items()}
+    stamps.update((prefix + name, stamp) for name, stamp in others.items())
+    return stamps, [prefix + name for name, stamp in others.items() if stamp < 0]
 
 
-def _digest(root: str, path: str, statuses: Statuses) -> int:
-    """A number that changes when any entry does. Every process gets the same one, so no string is hashed."""
-    names = int.from_bytes(os.fsencode("/".join(statuses)))
-    subfolders = (
-        stamp_from(status, root, f"{path}/{name}")
-        for name, status in statuses.items()
-        if status and S_ISDIR(status.st_mode)
-    )
-    return hash((names, *subfolders, *map(_signs_of_change, filter(None, statuses.values()))))
+def _digest(metadata: Metadata) -> bytes:
+    """Changes when any entry does. The hash is cryptographic, because a sandbox chooses the names."""
+    files, others = metadata
+    content = "/".join(files), list(map(_signs_of_change, files.values())), others
+    return blake2b(marshal.dumps(content, 2), digest_size=16).digest()
 
 
 def list_batches(
-    root: str, known: list[tuple[str, int | None]], tickets: int
-) -> dict[str, tuple[int, Entries] | None]:
+    root: str, known: list[tuple[str, bytes | None]], tickets: int
+) -> dict[str, tuple[bytes, Entries] | None]:
     """List the folders in each batch whose number this process reads from the pipe `tickets`.
 
     `known` has each folder with its last digest. A folder gets None if that digest still holds, and otherwise its new
@@ -105,10 +102,10 @@ def list_batches(
     while ticket := os.read(tickets, 1):
         for path, last in known[ticket[0] :: BATCHES]:
             try:
-                digest = _digest(root, path, statuses := _statuses(root, path))
+                digest = _digest(metadata := _metadata(root, path))
             except OSError:
                 continue
-            found[path] = None if digest == last else (digest, _entries(root, path, statuses))
+            found[path] = None if digest == last else (digest, _entries(root, path, metadata))
     return found
 
 

@@ -82,8 +82,8 @@ class Reset:
     def _clear(self, before: SlotState, listings: FolderListings) -> tuple[SlotState, list[str]]:
         """Remove the paths that were modified or are no longer wanted. Returns the paths to create, parents first."""
         root, plan, stamps = self._slot.root, self._plan(), before.stamps
-        listings = list_known_folders(root, stamps, listings)
-        found = scan(root, lambda path, stamp: stamps.get(path) == stamp, listings)
+        fresh = list_known_folders(root, stamps, lambda path: path not in listings)
+        found = scan(root, lambda path, stamp: stamps.get(path) == stamp, listings | fresh)
         replanned = differing(before.plan, plan)
         stale = differing(stamps, found) | replanned
         # A changed .gitattributes can alter how any file below it is checked out, so write those files again.

@@ -205,7 +205,7 @@ class Snapshot:
     def _possibly_changed(self) -> tuple[list[str], list[str]]:
         """The tracked files that may have changed, and the untracked files that are new or may have changed."""
         tree, before = self._tree, self._initial.stamps
-        self.listings = list_known_folders(self._root, before, prefix=CHECKOUT)
+        self.listings = list_known_folders(self._root, before, lambda path: path.startswith(CHECKOUT))
         found = self._found = scan(
             self._root,
             # Also scan the folders that setup installed, so that an edit there can be reported as left out.

@@ -74,16 +74,11 @@ def scan(root: Path, enter: Callable[[str, int], bool], listings: FolderListings
     return found
 
 
-def list_known_folders(
-    root: Path, known: Stamps, listed: FolderListings | None = None, *, prefix: str = ""
-) -> FolderListings:
-    """Listings for `scan` to start from: `listed`, and those of the other folders of an earlier scan below `prefix`."""
-    listed = listed or {}
-    folders = [
-        path for path, stamp in known.items() if stamp < 0 and path.startswith(prefix) and path not in listed
-    ]
-    paths = len(known) - sum(len(entries) for entries, _ in listed.values())
-    return listed | list_in_parallel(root, folders, paths)
+def list_known_folders(root: Path, known: Stamps, is_wanted: Callable[[str], object]) -> FolderListings:
+    """Listings for `scan` to start from: those of the wanted folders among the paths of an earlier scan."""
+    folders = [path for path, stamp in known.items() if stamp < 0]
+    wanted = list(filter(is_wanted, folders))
+    return list_in_parallel(root, wanted, len(known) * len(wanted) // max(len(folders), 1))
 
 
 def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> FolderListings:
@@ -116,12 +111,14 @@ def list_in_parallel(root: Path, folders: Collection[str], paths: int) -> Folder
             with suppress(EOFError, ValueError):
                 found |= marshal.loads(helper.stdout.read())
     listed = {path: new or last[path] for path, new in found.items()}
+    if len(earlier) > 3 * len(listed):  # Most of those folders are probably gone.
+        earlier.clear()
     earlier.update(listed)
     return {path: entries for path, (_, entries) in listed.items()}
 
 
 @lru_cache(maxsize=_REMEMBERED_CHECKOUTS)
-def _earlier_listings(root: Path) -> dict[str, tuple[int, Entries]]:
+def _earlier_listings(root: Path) -> dict[str, tuple[bytes, Entries]]:
     """The digest and entries of each folder when it was last listed. An unchanged folder is cheaper to confirm."""
     return {}
 

@@ -99,6 +99,8 @@ def renumbered(shards: Sequence[CheckResult], earlier: CheckResult) -> list[Chec
 
     def renamed(shard: CheckResult) -> CheckResult:
         names = {test: unique(test) for test in shard.tests or ()}
+        if len(set(names.values())) < len(names):
+            return shard
         tests = shard.tests and {names[test]: outcome for test, outcome in shard.tests.items()}
         messages = {names.get(test, test): text for test, text in shard.messages.items()}
         return shard.model_copy(update={"tests": tests, "messages": messages})

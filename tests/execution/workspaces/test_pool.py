@@ -89,12 +89,16 @@ async def test_a_parallel_listing_equals_a_scan_in_one_process(project, monkeypa
     workspace = await project.prepare()
     monkeypatch.setattr(stamps, "PATHS_PER_PROCESS", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    homes = []
     # Each listing after the first reuses the folders that did not change.
     for edit in ("true", "true", "printf 2222 > a/same", "chmod 700 a", "mv a/same a/other", "rm a/other"):
         subprocess.run(edit, shell=True, cwd=workspace.checkout, check=True)
         alone = {}
         stamps.scan(workspace.slot.root, lambda *_: True, alone)
-        assert stamps.list_in_parallel(workspace.slot.root, [*alone, "gone"], 100) == alone
+        listed = stamps.list_in_parallel(workspace.slot.root, [*alone, "gone"], 100)
+        assert listed == alone
+        homes.append(listed["home"])
+    assert all(home is homes[0] for home in homes)
 
 
 async def test_a_reset_rewrites_only_what_differs(project):

@@ -59,6 +59,7 @@ def test_tests_of_one_name_are_numbered_across_the_shards():
     # A second runner in the command runs all of its tests in every shard.
     assert miscount(renumbered([second, shard("c.js", second.tests)], second)) == twice
     assert miscount(renumbered([first, shard("b.js", {"util.js::x": "failed"})], earlier)) == twice
+    assert miscount(renumbered([second, first], first)) == twice  # The candidate adds a third.
     assert miscount(renumbered([second, second], earlier)) == "b.js ran in more than one shard"
 
 
