@@ -156,7 +156,8 @@ class JobRuntime(Installation):
         self._server = await server.start(lambda pid: None)
         temporal = TemporalInfo(process=Process.of(self._server.pid), address=server.address, ui=server.ui)
         job, home = Process.of(os.getpid()), HomeIdentity.of(self.home)
-        service = ServiceInfo(keeper=job, workers=(job,), web="", temporal=temporal, home=home)
+        # List no worker, or `submit` would leave new workflows to a reconciler, which a job does not run.
+        service = ServiceInfo(keeper=job, web="", temporal=temporal, home=home)
         write_durably(service_info_file(self.home), service.model_dump_json().encode())
         return service
 

@@ -1,4 +1,4 @@
-"""Jobs that need no Temporal."""
+"""Single jobs that are quick enough for the default suite."""
 
 import pytest
 
@@ -9,6 +9,13 @@ from idkmesh.service.github_actions.settings import Settings
 from idkmesh.store.ledger_ref.key import new_secret
 from tests.support.issues import LABEL
 from tests.support.mesh import FIX, TASK, toml_table
+
+
+def test_a_job_takes_a_labelled_issue_to_a_verified_candidate(actions):
+    actions.configure(actions.mesh.agent(FIX))
+    actions.labelled()
+    outcome = actions.job("--minutes", "2")
+    assert (outcome["interrupted"], list(outcome["moved"].values())) == (False, ["awaiting_human_decision"])
 
 
 def test_a_stranger_gets_a_preview_and_dispatches_nothing_and_deleted_labels_come_back(actions):
