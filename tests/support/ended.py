@@ -27,11 +27,13 @@ def _aged(record, name, issue):
 
 def store_ended(actions, count):
     """Take one issue to a candidate, cancel it, and store it `count` times. Returns the issue, which stays open."""
+    actions.hub.run_behind(2 * 3600)
     actions.configure(actions.mesh.agent(FIX))
     issue = actions.labelled()
     actions.job()
     issue.comment("/idkmesh cancel")
     actions.job()
+    actions.hub.run_behind(0)
     (d,) = actions.imported()
     record = Record.of(actions.copy.ledger, d.id)
     copies = [_aged(record, f"copy-{number}", FIRST_COPIED_ISSUE + number) for number in range(count - 1)]

@@ -44,7 +44,7 @@ class FakeGitHub(FakeForge):
         self.denied = set()
         """The permissions that every token lacks. See github_access.py."""
         self.former_names, self.files, self.redirects = {}, {}, {}
-        self.repos, self._limit, self._clock = {}, None, 0
+        self.repos, self._limit, self._clock, self._behind = {}, None, 0, 0
 
     def create(self, name, content):
         self.former_names.pop(name.lower(), None)
@@ -76,8 +76,12 @@ class FakeGitHub(FakeForge):
         raise Problem(404, "Not Found")
 
     def now(self):
-        self._clock = max(self._clock, int(time.time()))
+        self._clock = max(self._clock, int(time.time()) - self._behind)
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._clock))
+
+    def run_behind(self, seconds):
+        """Set the clock this far behind real time."""
+        self._clock, self._behind = 0, seconds
 
     def tick(self, by):
         """Advance the clock by a second for a person's action, since GitHub's times are whole seconds.

@@ -1,6 +1,7 @@
 """Starting a delegation from a label or `/idkmesh run`. It reads the current state, and needs no webhook."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
 
 from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.delegation import Delegation
@@ -18,6 +19,9 @@ from idkmesh.service.forge import post_status, sources
 from idkmesh.service.forge.images import with_images
 from idkmesh.service.forge.sync import RepoSync, Thread
 from idkmesh.store.issues import taken_by
+
+# How far this machine's clock may be ahead of the forge's.
+_CLOCK_SKEW = timedelta(hours=1)
 
 
 async def intake_once(
@@ -57,9 +61,10 @@ def _may_hide_a_label(sync: RepoSync, issue: Issue) -> bool:
     """Whether the label could have been removed and applied again without the issue appearing to have changed.
 
     `updated_at` misses further changes within the same second or, on GitLab, within a minute. Each poll therefore
-    rereads the issue's events until a later update in the repository shows that this time is over.
+    rereads the issue's events until a later update in the repository, or the clock, shows that this time is over.
     """
-    is_recent = issue.updated_at >= sync.driver.earliest_update_for(sync.newest)
+    forge_time = max(sync.newest, f"{datetime.now(UTC) - _CLOCK_SKEW:%Y-%m-%dT%H:%M:%SZ}")
+    is_recent = issue.updated_at >= sync.driver.earliest_update_for(forge_time)
     return issue.is_open and is_recent and triggers.has_label(issue, sync.driver.label)
 
 

@@ -41,6 +41,11 @@ def test_an_archived_issue_keeps_its_history_and_can_be_delegated_again(actions)
     assert actions.job()["moved"] == {}
     assert (folders(REF), folders(archive.ARCHIVE_REF)) == (0, 25)
 
+    # Reading the issue would fetch the archive.
+    before = len(actions.hub.requests)
+    actions.job()
+    assert not [call for call in actions.hub.requests[before:] if f"/issues/{issue.number}/" in str(call)]
+
     # The label is still on the issue, and its event must not start a second delegation.
     status = actions.status(issue)
     issue.comment("Any news?")
