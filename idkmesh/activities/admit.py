@@ -81,7 +81,9 @@ def decide(tx: LedgerTransaction, registry: Registry, faults: dict[str, list[Fau
             and whole.held_by_steps(tx, registry.profiles, admission_context(tx, registry, faults))
         )
     ):
-        if not (d.writer or d.plan_progress or d.request.parts) and writers.is_configured(registry.profiles):
+        if not (d.writer or d.plan_progress or d.request.parts) and admission.has_test_writer(
+            registry.profiles
+        ):
             rivals = [tx.related(rival.id) for rival in tx.rivals()]
             writers.plan(tx, rivals, registry.profiles, admission_context(tx, registry, faults))
         before_run.admit(tx, registry.profiles, admission_context(tx, registry, faults))

@@ -112,6 +112,10 @@ class AdmissionContext:
 Gate = Callable[[ConnectionProfile, RoutingDecision, AdmissionContext], str | None]
 
 
+def has_test_writer(connections: Sequence[ConnectionProfile]) -> bool:
+    return any(Duty.TESTS in each.duties for each in connections)
+
+
 def top_tier(connection: ConnectionProfile) -> int:
     return max(tier.rank for tier in connection.tiers)
 

@@ -46,10 +46,6 @@ def why_not_wanted(work: WorkUnit, policy: ProjectPolicy) -> str | None:
     return f"the task is {kind}, and changes no behaviour" if kind else None
 
 
-def is_configured(connections: Sequence[ConnectionProfile]) -> bool:
-    return any(Duty.TESTS in each.duties for each in connections)
-
-
 def choose(
     route: RoutingDecision,
     connections: Sequence[ConnectionProfile],

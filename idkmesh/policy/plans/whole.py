@@ -77,7 +77,7 @@ def _plan_writer(
     """Plan the writer of acceptance tests for the whole task. The steps get none of their own."""
     d = journal.delegation
     assert d.route
-    if d.writer or progress.records or not writers.is_configured(connections):
+    if d.writer or progress.records or not admission.has_test_writer(connections):
         return
     agents = admission.without_unasked_paid([c for c in connections if Duty.CHANGE in c.duties and c.enabled])
     if not agents or writers.why_not_wanted(before_run.work_with_notes(d), d.policy):

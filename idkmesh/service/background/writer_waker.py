@@ -3,7 +3,7 @@
 from idkmesh.activities.admit import admit_before_others
 from idkmesh.connectors.registry import LiveRegistry
 from idkmesh.domain.delegation import Delegation
-from idkmesh.policy.lifecycle import writers
+from idkmesh.policy import admission
 from idkmesh.service.background.signalling import start_workflows
 from idkmesh.store.capacity import awaited_writers
 from idkmesh.store.ledger import Ledger
@@ -50,7 +50,7 @@ class WriterWaker:
         Otherwise test writers get a slot only after all queued implementers.
         """
         registry = self._registry.last_valid()
-        if not writers.is_configured(registry.profiles):
+        if not admission.has_test_writer(registry.profiles):
             return
         for name in await self._ledger.read(self._awaited):
             tx = await self._ledger.commit(name, lambda tx: admit_before_others(tx, registry))

@@ -121,13 +121,11 @@ class Previewer:
         self, work: WorkUnit, route: RoutingDecision, decided: Admission, context: AdmissionContext
     ) -> tuple[WriterPlan | None, str | None]:
         profiles, name = self._registry.profiles, decided.selected or next(iter(decided.waiting_for), None)
-        if not name:
+        if not (name and admission.has_test_writer(profiles)):
             return None, None
         # Imported late, because it loads most of `policy.lifecycle`.
         from idkmesh.policy.lifecycle import writers
 
-        if not writers.is_configured(profiles):
-            return None, None
         if why := writers.why_not_wanted(work, self._policy):
             return None, f"None are written, because {why}."
         chosen = writers.choose(route, profiles, context, [each for each in profiles if each.name == name])

@@ -5,15 +5,20 @@ from datetime import UTC, datetime
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.next_step import Step
 from idkmesh.domain.progress import CheckProgress
-from idkmesh.policy.lifecycle.steps import next_step
+from idkmesh.domain.states import State
 from idkmesh.service.installation import Installation
 from idkmesh.store.progress import read_progress
 
 
 def progress_of(installation: Installation, d: Delegation) -> tuple[CheckProgress, ...]:
     """The base's runs and then the candidate's. Of a verifier on another host, only the expected time is known."""
+    if not d.is_open or (d.state is State.AWAITING_HUMAN_DECISION and not d.awaits_baseline):
+        return ()
+    # Imported late, because it loads most of `policy.lifecycle`.
+    from idkmesh.policy.lifecycle.steps import next_step
+
     step, home = next_step(d), installation.home
-    checks_base = d.is_open and (d.awaits_baseline or step is Step.CHECK_BASE)
+    checks_base = d.awaits_baseline or step is Step.CHECK_BASE
     base = read_progress(home, d.id, of_base=True) if checks_base else ()
     if step is not Step.VERIFY:
         return base
