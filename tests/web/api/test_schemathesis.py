@@ -8,7 +8,10 @@ from tests.support.mesh import FIX
 from tests.support.web import EVERY_ROLE, address, program
 
 # Known ids and names get requests past "not found". The stream gets a closed delegation, so that it ends.
+# Schemathesis's own list of refusals lacks 413, which is the answer to a body over the size limit.
 CONFIG = """
+[checks.negative_data_rejection]
+expected-statuses = [400, 401, 403, 404, 405, 406, 409, 413, 415, 422, 428, 429]
 [[operations]]
 include-path-regex = "/stream$"
 parameters = {{ "path.id" = "{closed}" }}
