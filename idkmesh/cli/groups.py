@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from idkmesh.cli.present import EXIT_CODES, STYLES, TIMED_OUT, print_next
-from idkmesh.cli.terminal import notice, one_line, print_json, say
+from idkmesh.cli.present import EXIT_CODES, TIMED_OUT, print_next
+from idkmesh.cli.terminal import STATE_STYLES, notice, one_line, print_json, say
 from idkmesh.domain.codes import Rejection
 from idkmesh.domain.connection import Budget
 from idkmesh.domain.delegation import Delegation
@@ -30,7 +30,7 @@ async def _wait_until_idle(
             async with asyncio.timeout(timeout):
                 async for d in groups.watch_until_idle(installation, members):
                     what = d.request.connection if d.request.race else one_line(d.request.work.title, 60)
-                    say(f"  {d.id}  {_state_label(d)}  {what}", STYLES.get(d.state, ""), stderr=True)
+                    say(f"  {d.id}  {_state_label(d)}  {what}", STATE_STYLES.get(d.state, ""), stderr=True)
             return True
     except asyncio.CancelledError:
         notice("Detached; the work goes on. See it with `idkmesh list`.")

@@ -7,7 +7,7 @@ import typer
 from pydantic_core import to_json
 
 from idkmesh.cli.options import Json, RepositoryFilter, known_repository
-from idkmesh.cli.terminal import console, one_line, say
+from idkmesh.cli.terminal import STATE_STYLES, console, one_line, say
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.states import State
 from idkmesh.domain.text import dollars
@@ -36,7 +36,6 @@ def list_all(
     json: Json = False,
 ) -> None:
     """List delegations, newest first."""
-    from idkmesh.presentation.choices import WANTED_ORDER, need_of
     from idkmesh.presentation.repositories import short_names
     from idkmesh.service.installation import Installation
     from idkmesh.store.listing import repositories
@@ -55,6 +54,8 @@ def list_all(
     )
     rows = found[:max_rows]
     if needs_me:
+        from idkmesh.presentation.choices import WANTED_ORDER, need_of
+
         rows = [row | {"wanted": need_of(row["reason"]).wanted} for row in reversed(rows)]
         rows.sort(key=lambda row: WANTED_ORDER.index(row["wanted"]))
     if json:
@@ -80,7 +81,6 @@ def _print(rows: list[dict[str, Any]], names: dict[str, str], *, header: bool) -
     from rich.table import Table
     from rich.text import Text
 
-    from idkmesh.cli.present import STYLES
     from idkmesh.policy.timeouts import format_duration
 
     table = Table(
@@ -103,7 +103,7 @@ def _print(rows: list[dict[str, Any]], names: dict[str, str], *, header: bool) -
         waited = format_duration((datetime.now(UTC) - datetime.fromisoformat(row["since"])).total_seconds())
         status = Text(
             f"{row['state']} ({row['reason']})" if row["reason"] else row["state"],
-            STYLES.get(row["state"], ""),
+            STATE_STYLES.get(row["state"], ""),
         )
         task = Text(one_line(row["title"], 60), no_wrap=True)
         proof = Text(row["proof"] or "")

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from idkmesh.cli.evidence import render_evidence
 from idkmesh.cli.plan_graph import render_plan
-from idkmesh.cli.terminal import console, one_line, print_json, say
+from idkmesh.cli.terminal import STATE_STYLES, console, one_line, print_json, say
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.merging import MergePreview
 from idkmesh.domain.progress import CheckProgress
@@ -22,14 +22,6 @@ from idkmesh.presentation.progress import progress_line
 from idkmesh.presentation.runs import number_of, superseded
 from idkmesh.service.delegations.views import as_json
 
-STYLES = {
-    **dict.fromkeys(
-        (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED, State.ANSWERED, State.FINISHED),
-        "green",
-    ),
-    **dict.fromkeys((State.REJECTED, State.CANCELLED, State.FAILED), "red"),
-    State.BLOCKED: "yellow",
-}
 EXIT_CODES = {State.FAILED: 1, State.REJECTED: 1, State.CANCELLED: 1, State.BLOCKED: 3}
 TIMED_OUT = 4
 
@@ -46,7 +38,9 @@ def present(
     if json:
         return print_json(as_json(d, merge, progress))
     state = f"{d.state} ({d.reason})" if d.reason else d.state
-    console().print(Text.assemble((d.id, "bold"), "  ", (state, STYLES.get(d.state, "cyan"))), soft_wrap=True)
+    console().print(
+        Text.assemble((d.id, "bold"), "  ", (state, STATE_STYLES.get(d.state, "cyan"))), soft_wrap=True
+    )
     if not brief:
         say(one_line(d.request.work.title))
         say(f"In {d.source.repository}" + (f", for {d.source.branch}" if d.source.branch else ""), "dim")

@@ -5,11 +5,21 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING
 
+from idkmesh.domain.states import State
 from idkmesh.domain.text import escape_controls as escape_controls
 from idkmesh.domain.text import one_line as one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+STATE_STYLES = {
+    **dict.fromkeys(
+        (State.AWAITING_HUMAN_DECISION, State.APPROVED, State.INTEGRATED, State.ANSWERED, State.FINISHED),
+        "green",
+    ),
+    **dict.fromkeys((State.REJECTED, State.CANCELLED, State.FAILED), "red"),
+    State.BLOCKED: "yellow",
+}
 
 
 @cache

@@ -19,6 +19,8 @@ def _inside_the_checkout(pattern: str) -> str:
 
 @lru_cache(maxsize=4096)  # Cached, because the policy is parsed at every step of a delegation.
 def _valid_pattern(pattern: str) -> str:
+    if set(pattern).isdisjoint("![\\"):
+        return pattern  # Only those characters can make a pattern invalid, and pathspec is slow to import.
     from pathspec import GitIgnoreSpec
 
     try:

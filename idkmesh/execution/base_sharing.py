@@ -3,6 +3,8 @@
 A commit id is a hash of everything in the commit, so neither source has to be trusted.
 """
 
+from __future__ import annotations
+
 import asyncio
 import io
 import re
@@ -20,11 +22,11 @@ from idkmesh.execution.git.conversion import Conversion
 from idkmesh.execution.git.entries import id_of
 from idkmesh.execution.git.listing import list_commit
 from idkmesh.execution.git.process import lines
-from idkmesh.execution.host import Host
 from idkmesh.store.artifacts import ArtifactDamaged
 from idkmesh.util.disk import locked, read_words, replacing
 
 if TYPE_CHECKING:
+    from idkmesh.execution.host import Host
     from idkmesh.store.bucket import Bucket
 
 
@@ -69,7 +71,7 @@ class _BaseStore:
     commit as a submodule.
     """
 
-    bucket: "Bucket"
+    bucket: Bucket
     mirror: Mirror
     project: str
 

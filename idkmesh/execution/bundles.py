@@ -1,16 +1,21 @@
 """Stores a commit from a host's mirror as a bundle in the artifact store, and loads such a bundle back."""
 
+from __future__ import annotations
+
 import asyncio
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.candidate import Attestation, CandidateReference
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.work import Source
 from idkmesh.execution.base_sharing import fetch_base
-from idkmesh.execution.host import Host
 from idkmesh.util.aio import gather_or_cancel
+
+if TYPE_CHECKING:
+    from idkmesh.execution.host import Host
 
 
 def scratch(host: Host) -> TemporaryDirectory[str]:

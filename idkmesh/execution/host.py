@@ -1,4 +1,9 @@
-"""A worker's access to its own machine: configuration, artifacts, a sandbox and checkouts."""
+"""A worker's access to its own machine: configuration, artifacts, a sandbox and checkouts.
+
+The code for mirrors and checkouts is imported on first use, since a probe of a connection needs only the sandbox.
+"""
+
+from __future__ import annotations
 
 import os
 import time
@@ -10,16 +15,16 @@ from typing import TYPE_CHECKING, Literal
 from idkmesh.domain.operator import OperatorConfig, SandboxKind
 from idkmesh.domain.project import ProjectPolicy
 from idkmesh.domain.work import Source
-from idkmesh.execution.git import Mirror
 from idkmesh.execution.grants import RepositoryAccess, refuse_own_ports
 from idkmesh.execution.proxy.own_ports import OwnPorts, port_in
 from idkmesh.execution.sandbox import Limits, Network, Sandbox, Service, working_sandbox
-from idkmesh.execution.workspaces import Recipe, Workspace, Workspaces
 from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.home import Home
 from idkmesh.util.files import expanded
 
 if TYPE_CHECKING:
+    from idkmesh.execution.git import Mirror
+    from idkmesh.execution.workspaces import Recipe, Workspace, Workspaces
     from idkmesh.store.encryption import Cipher
 
 SANDBOX_CACHE_SECONDS = 2
@@ -47,7 +52,7 @@ class Host:
         return Artifacts.of(self.home, self.config.cluster)
 
     @cached_property
-    def cipher(self) -> "Cipher":
+    def cipher(self) -> Cipher:
         from idkmesh.store.encryption import Cipher  # A run's supervisor does not need this library.
 
         return Cipher(self.home, self.artifacts)
@@ -66,9 +71,13 @@ class Host:
         return sandbox
 
     def mirror(self, source: Source) -> Mirror:
+        from idkmesh.execution.git import Mirror
+
         return Mirror(self.home.mirror_folder(source.project))
 
     async def workspaces(self, source: Source, sandbox: SandboxKind | None = None) -> Workspaces:
+        from idkmesh.execution.workspaces import Workspaces
+
         return Workspaces(self.mirror(source), await self.sandbox(sandbox))
 
     def public_network(self) -> Network | None:
@@ -95,6 +104,8 @@ class Host:
 
     def recipe(self, source: Source, policy: ProjectPolicy) -> Recipe:
         """How to build and confine a checkout: the project's policy, capped by the operator's ceilings."""
+        from idkmesh.execution.workspaces import Recipe
+
         ceilings, requested, allowed = self.config.ceilings, policy.limits, self.repository_access(source)
         for name, service in policy.services.items():
             refuse_own_ports(service.ports, self._own_ports, f"[services.{name}] in idkmesh.toml")

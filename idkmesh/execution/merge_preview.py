@@ -1,6 +1,9 @@
 """Compares a candidate's base with the user's branches, to tell what a merge would bring besides the diff."""
 
+from __future__ import annotations
+
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.evidence import counted
@@ -9,7 +12,9 @@ from idkmesh.domain.work import Source
 from idkmesh.execution.base_sharing import fetch_base
 from idkmesh.execution.git import Repository, branches
 from idkmesh.execution.git.process import GitFailed
-from idkmesh.execution.host import Host
+
+if TYPE_CHECKING:
+    from idkmesh.execution.host import Host
 
 _OUR_BRANCHES = "refs/heads/idkmesh/"
 
