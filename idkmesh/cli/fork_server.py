@@ -11,7 +11,8 @@ _OWN_MODULES = """
     cli.follow cli.present connectors.command connectors.presets.driver connectors.registry execution.supervisor
     service.admin.environment service.admin.status service.delegations.approving service.delegations.attachments
     service.delegations.decisions service.delegations.logs service.delegations.merges service.delegations.named_files
-    service.delegations.preview service.delegations.submit store.deployment store.ledger store.listing workers.temporal
+    service.delegations.preview service.delegations.submit store.deployment store.ledger store.summaries
+    workers.temporal
 """.split()  # noqa: SIM905
 
 

@@ -10,7 +10,7 @@ from idkmesh.cli.options import Json, RepositoryFilter, known_repository
 from idkmesh.cli.terminal import STATE_STYLES, console, one_line, say
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.states import State
-from idkmesh.domain.text import dollars
+from idkmesh.domain.text import dollars, format_duration
 
 DEFAULT_LIMIT = 30
 
@@ -38,14 +38,17 @@ def list_all(
     """List delegations, newest first."""
     from idkmesh.presentation.repositories import short_names
     from idkmesh.service.installation import Installation
-    from idkmesh.store.listing import repositories
+    from idkmesh.store.database import Database
+    from idkmesh.store.summaries import repositories, summaries
 
     if needs_me and state:
         raise UsageError("--needs-me chooses the states itself. Drop --state.")
     max_rows = limit or (None if json or needs_me else DEFAULT_LIMIT)
-    ledger = Installation().ledger
-    names = short_names(repositories(ledger)) if repository or not json else {}
-    found = ledger.summaries(
+    installation = Installation()
+    database = Database.of(installation.home, installation.cluster)
+    names = short_names(repositories(database)) if repository or not json else {}
+    found = summaries(
+        database,
         state or (),
         max_rows and max_rows + 1,
         only_waiting=needs_me,
@@ -80,8 +83,6 @@ def list_all(
 def _print(rows: list[dict[str, Any]], names: dict[str, str], *, header: bool) -> None:
     from rich.table import Table
     from rich.text import Text
-
-    from idkmesh.policy.timeouts import format_duration
 
     table = Table(
         "id",

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 def _ids(incomplete: str) -> list[str]:
     from idkmesh.service.installation import Installation
+    from idkmesh.store.summaries import summaries
 
     return [
-        row["id"] for row in Installation().ledger.summaries(limit=500) if row["id"].startswith(incomplete)
+        row["id"]
+        for row in summaries(Installation().ledger.database, limit=500)
+        if row["id"].startswith(incomplete)
     ]
 
 

@@ -41,11 +41,13 @@ def review(repository: RepositoryFilter = None) -> None:
     from idkmesh.presentation.repositories import short_names
     from idkmesh.service.delegations.views import refreshed
     from idkmesh.service.installation import Installation
-    from idkmesh.store.listing import repositories
+    from idkmesh.store.summaries import repositories, summaries
 
     installation, decided, here = Installation(), 0, stored_name(".")
-    ledger, names = installation.ledger, short_names(repositories(installation.ledger))
-    found = ledger.summaries(only_waiting=True, repository=repository and known_repository(repository, names))
+    ledger, names = installation.ledger, short_names(repositories(installation.ledger.database))
+    found = summaries(
+        ledger.database, only_waiting=True, repository=repository and known_repository(repository, names)
+    )
     waiting = sorted(found, key=lambda row: (row["repository"] != here, row["created_at"]))
     try:
         for number, row in enumerate(waiting, 1):

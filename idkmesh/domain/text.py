@@ -19,3 +19,10 @@ def one_line(text: str, width: int = 200) -> str:
 def dollars(amount: float) -> str:
     """Format an amount of money. A small positive amount never rounds to zero."""
     return f"${max(amount, 0.001):.3f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def format_duration(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length or seconds == length:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.0f}s"

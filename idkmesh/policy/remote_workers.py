@@ -9,7 +9,7 @@ from idkmesh.domain import observation as o
 from idkmesh.domain import remote as m
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.remote_offer import Forged, Offer, Reason, Stale, Worker
-from idkmesh.policy.timeouts import format_duration
+from idkmesh.domain.text import format_duration
 
 RECEIPTS_KEPT = 32
 # A limit for each dispatch, so that one worker cannot use up the delegation's limit on ignored messages.

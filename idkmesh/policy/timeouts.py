@@ -8,15 +8,9 @@ from datetime import datetime, timedelta
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.jobs import Dispatch, Pause
 from idkmesh.domain.observation import Observation, Overdue, Running, Waiting
+from idkmesh.domain.text import format_duration
 
 STOP_SECONDS = 10
-
-
-def format_duration(seconds: float) -> str:
-    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length or seconds == length:
-            return f"{seconds / length:.0f}{unit}"
-    return f"{seconds:.0f}s"
 
 
 def host_silence_limit(dispatch: Dispatch) -> timedelta | None:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from idkmesh.domain.outcomes import Outcomes
-from idkmesh.domain.text import dollars, escape_controls
-from idkmesh.policy.timeouts import format_duration
+from idkmesh.domain.text import dollars, escape_controls, format_duration
 
 TITLES: Mapping[str, str] = {
     "totals": "Totals",

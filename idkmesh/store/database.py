@@ -10,9 +10,10 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Engine, create_engine, event, insert, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
-from idkmesh.domain.cluster import POSTGRESQL
+from idkmesh.domain.cluster import POSTGRESQL, Cluster
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.errors import IdkmeshError, UsageError
+from idkmesh.store.home import Home
 from idkmesh.store.schema import REVISION, census, metadata
 
 _LOCK_WAIT_SECONDS = 20
@@ -95,6 +96,15 @@ class Database:
             revision = _revision(connection)
         if revision != REVISION:
             self._migrate(folder)
+
+    @classmethod
+    def of(cls, home: Home, cluster: Cluster | None) -> "Database":
+        address = cluster.ledger if cluster else None
+        if address and not address.startswith(POSTGRESQL):
+            from idkmesh.store.secrets import resolve_now
+
+            address = resolve_now(address)
+        return cls(home.folder("ledger"), address)
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Connection]:

@@ -7,44 +7,30 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlalchemy import Connection, bindparam, select, update
 
-from idkmesh.domain.cluster import POSTGRESQL, Cluster
+from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.codes import FailureCode
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.entry import Entry
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Created
 from idkmesh.domain.reducer import Journal
-from idkmesh.domain.states import State
-from idkmesh.store import issues, search, snapshots, switches
+from idkmesh.store import issues, snapshots, switches
 from idkmesh.store.database import Database
 from idkmesh.store.entries import insert_entries, is_one_history, read_entries
 from idkmesh.store.home import Home
 from idkmesh.store.queues import has_waiters, request_wake_up, save_waiters
 from idkmesh.store.rows import run_rows
 from idkmesh.store.schema import delegations
-from idkmesh.store.scope import IS_LISTED, IS_WAITING, Scope, in_scope
+from idkmesh.store.scope import IS_LISTED, Scope, in_scope
 from idkmesh.store.transaction import LedgerTransaction, insert_delegation
 from idkmesh.telemetry import reporter
 
 T = TypeVar("T")
 
-_SUMMARY = (
-    "id",
-    "state",
-    "reason",
-    "proof",
-    "title",
-    "repository",
-    "tier",
-    "connection",
-    "cost_usd",
-    "created_at",
-    "since",
-)
 _HEAD = select(delegations.c.head).where(delegations.c.id == bindparam("wanted"))
 
 
@@ -52,12 +38,7 @@ class Ledger:
     """The store of all delegations. Methods block; on an event loop, use `commit` and `read`."""
 
     def __init__(self, home: Home, cluster: Cluster | None = None) -> None:
-        address = cluster.ledger if cluster else None
-        if address and not address.startswith(POSTGRESQL):
-            from idkmesh.store.secrets import resolve_now
-
-            address = resolve_now(address)
-        self.database = Database(home.folder("ledger"), address)
+        self.database = Database.of(home, cluster)
 
     def create(self, key: str, created: Created) -> tuple[Delegation, bool]:
         """Create the delegation, or return the one that this idempotency key already has.
@@ -214,32 +195,6 @@ class Ledger:
         raise UsageError(
             f"No delegation has the id `{prefix[:80]}`. See `idkmesh list`.", FailureCode.NOT_FOUND
         )
-
-    def summaries(
-        self,
-        states: Sequence[State] = (),
-        limit: int | None = None,
-        group: str | None = None,
-        *,
-        with_children: bool = False,
-        only_waiting: bool = False,
-        repository: str | None = None,
-        words: str | None = None,
-    ) -> list[dict[str, Any]]:
-        """Summary rows of the delegations that match, newest first."""
-        query = select(*(delegations.c[name] for name in _SUMMARY)).order_by(delegations.c.number.desc())
-        query = query.where(*search.matching(repository, words))
-        if not with_children:
-            query = query.where(IS_LISTED)
-        if only_waiting:
-            query = query.where(IS_WAITING)
-        if group:
-            query = query.where(delegations.c.group == group)
-        if states:
-            query = query.where(delegations.c.state.in_(states))
-        with self.database.reading() as connection:
-            rows = connection.execute(query.limit(limit)).all()
-        return [dict(zip(_SUMMARY, row, strict=True)) for row in rows]
 
     def ids(self) -> list[str]:
         with self.database.reading() as connection:

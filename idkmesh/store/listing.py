@@ -128,10 +128,3 @@ def counts(
     with ledger.database.reading() as connection:
         found = connection.execute(select(_c.state, func.count()).where(*wanted).group_by(_c.state))
         return {State(state): count for state, count in found}
-
-
-def repositories(ledger: Ledger, scope: Scope = None) -> list[str]:
-    """The repositories that have delegations, with the most recently used first."""
-    query = select(_c.repository).group_by(_c.repository).order_by(func.max(_c.number).desc())
-    with ledger.database.reading() as connection:
-        return list(connection.scalars(query.where(*in_scope(delegations, scope))))

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 from idkmesh.service.delegations.groups import racers_of
+from idkmesh.store.summaries import summaries
 from tests.support.mesh import CHECK, FIX, TASK, eventually
 from tests.support.model_server import ModelServer
 from tests.support.models import ASK, model_table
@@ -112,7 +113,7 @@ def test_the_first_verified_racer_wins_and_the_others_are_cancelled(shared_mesh)
         for each in racers_of(shared_mesh.installation.ledger, shared_mesh.get(d["id"]))
     }
     shared_mesh.until(racers["a"].id, lambda d: not d.is_open)
-    states = [row["state"] for row in shared_mesh.installation.ledger.summaries(group=d["group"])]
+    states = [row["state"] for row in summaries(shared_mesh.installation.ledger.database, group=d["group"])]
     assert sorted(states) == ["awaiting_human_decision", "cancelled", "cancelled"]
     assert shared_mesh.agents() == []
     assert shared_mesh.run("--race", "3")["id"] == d["id"]

@@ -20,6 +20,7 @@ from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.queues import queue_position
 from idkmesh.store.schema import delegations, metadata
+from idkmesh.store.summaries import summaries
 from tests.store.conftest import Stores
 from tests.support.lifecycle import PERSON, created, profile
 
@@ -187,7 +188,7 @@ def test_ids_lists_and_reports_are_the_same_on_both_databases(home):
     for prefix in ("fix-", "fi_a", "%", "\0"):
         with pytest.raises(UsageError):
             ledger.resolve(prefix)
-    assert [row["id"] for row in ledger.summaries(limit=2)] == ["fixa-2", "fix-a-12"]
+    assert [row["id"] for row in summaries(ledger.database, limit=2)] == ["fixa-2", "fix-a-12"]
     assert [item.id for item in listing.page(ledger, 5, search="A-12").items] == ["fix-a-12"]
     assert [(day.state, day.number) for day in aggregates.read_aggregates(ledger, None, None).days] == [
         ("dispatched", 3)

@@ -9,6 +9,7 @@ from idkmesh.store.artifacts import Artifacts
 from idkmesh.store.audit import audit
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
+from idkmesh.store.summaries import summaries
 from tests.workflows.record import HISTORIES
 
 
@@ -22,11 +23,11 @@ def test_every_recorded_ledger_opens_and_follows_from_its_events(tmp_path):
         ledger = Ledger(home)
         states = {as_json(ledger.get(name))["state"] for name in ledger.ids()}
         assert states == {"approved", "awaiting_human_decision", "rejected", "cancelled"}
-        proofs = {row["id"]: row["proof"] for row in ledger.summaries() if row["proof"]}
+        proofs = {row["id"]: row["proof"] for row in summaries(ledger.database) if row["proof"]}
         assert proofs and proofs == {name: as_json(ledger.get(name))["evidence"]["proof"] for name in proofs}
         assert "existing" in proofs.values()
-        newest = ledger.summaries()[0]
-        assert newest in ledger.summaries(words=" ".join(reversed(newest["title"].upper().split())))
+        newest = summaries(ledger.database)[0]
+        assert newest in summaries(ledger.database, words=" ".join(reversed(newest["title"].upper().split())))
         # The dump has no artifacts, so faults about missing ones are expected.
         faults = audit(ledger, Artifacts(home.folder("artifacts"))).faults
         assert [fault for fault in faults if not fault.startswith("The artifact")] == []

@@ -12,6 +12,7 @@ from idkmesh.presentation.repositories import short_names
 from idkmesh.service.delegations.outcomes import outcomes
 from idkmesh.store import capacity, listing, search
 from idkmesh.store.schema import delegations, search_texts
+from idkmesh.store.summaries import summaries
 from tests.support.lifecycle import NOW, DelegationDriver, created, profile
 
 FOUND_BY = {
@@ -50,7 +51,11 @@ def test_a_search_finds_words_in_any_order_case_and_script(home):
         ledger.create(str(number), created(f"task-{number}", title))
     for title, queries in FOUND_BY.items():
         for words in queries:
-            assert titles(ledger, words) == [row["title"] for row in ledger.summaries(words=words)] == [title]
+            assert (
+                titles(ledger, words)
+                == [row["title"] for row in summaries(ledger.database, words=words)]
+                == [title]
+            )
     for words in ("plural fox", "ハク", "하", "p_ural", "p%l", "\udcff\0nothing"):
         assert titles(ledger, words) == []
     assert len(titles(ledger, " \t")) == len(FOUND_BY)

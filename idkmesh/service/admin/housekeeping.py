@@ -19,6 +19,7 @@ from idkmesh.store.disk_space import full_disk
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import events
+from idkmesh.store.summaries import summaries
 from idkmesh.util.disk import try_lock
 
 # An artifact is stored before the event that refers to it, so a recent one is kept even if nothing refers to it
@@ -63,9 +64,9 @@ def _in_use(ledger: Ledger) -> tuple[set[str], float]:
     dispatches, oldest = set(), time.time()
     for name in {
         *ledger.open_ids(holding_a_slot=True),
-        *(row["id"] for row in ledger.summaries((*AT_WORK, State.BLOCKED), with_children=True)),
+        *(row["id"] for row in summaries(ledger.database, (*AT_WORK, State.BLOCKED), with_children=True)),
         # Include cancelled delegations that have a `reason`, because `retry` can reopen those.
-        *(row["id"] for row in ledger.summaries((State.CANCELLED,)) if row["reason"]),
+        *(row["id"] for row in summaries(ledger.database, (State.CANCELLED,)) if row["reason"]),
     }:
         d = ledger.get(name)
         if d.state in (State.BLOCKED, State.CANCELLED) and not (d.live_run or d.awaits_discovery):

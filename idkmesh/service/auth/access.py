@@ -216,9 +216,9 @@ def repositories_of(home: Home, ledger: Ledger, caller: Caller) -> list[str]:
     folders = [name for name in granted if Path(name).is_absolute()]
     if caller.scope is not None:
         return folders
-    from idkmesh.store.listing import repositories
+    from idkmesh.store.summaries import repositories
 
-    known = filter(None, (caller.opened_in, *repositories(ledger)))
+    known = filter(None, (caller.opened_in, *repositories(ledger.database)))
     root = home.root
     present = (name for name in known if not Path(name).is_relative_to(root) and Path(name, ".git").exists())
     return list(dict.fromkeys((*folders, *present)))

@@ -8,6 +8,7 @@ from idkmesh.domain.states import State
 from idkmesh.execution.git import Repository
 from idkmesh.service.delegations import merges
 from idkmesh.service.installation import Installation
+from idkmesh.store.summaries import summaries
 
 
 class MergeWatcher:
@@ -20,7 +21,7 @@ class MergeWatcher:
     async def notice_merges(self) -> None:
         ledger, seen = self._installation.ledger, {}
         tips: dict[str, dict[str, str]] = {}
-        for row in ledger.summaries([State.APPROVED]):
+        for row in summaries(ledger.database, [State.APPROVED]):
             if not Path(folder := row["repository"]).is_absolute():
                 continue  # The repository is on a forge, whose poller reports merges.
             if folder not in tips:

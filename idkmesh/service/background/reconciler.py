@@ -20,6 +20,7 @@ from idkmesh.service.background.signalling import start_workflows
 from idkmesh.store.home import Home
 from idkmesh.store.ledger import Ledger
 from idkmesh.store.schema import delegations
+from idkmesh.store.summaries import summaries
 from idkmesh.workers import start_pipe
 from idkmesh.workers.temporal import Temporal
 from idkmesh.workflows.names import SearchAttribute, Signal
@@ -64,7 +65,7 @@ class WorkflowReconciler:
 
     async def announce_restart(self) -> None:
         """Tell busy workflows that their activities died with the last worker, so that none waits for a time-out."""
-        at_work = [row["id"] for row in self._ledger.summaries(tuple(AT_WORK), with_children=True)]
+        at_work = [row["id"] for row in summaries(self._ledger.database, tuple(AT_WORK), with_children=True)]
         names = {*at_work, *self._ledger.open_ids(holding_a_slot=True)}
         await start_workflows(self._ledger, self._temporal, names, Signal.WORKER_RESTARTED)
 

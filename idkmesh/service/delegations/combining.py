@@ -23,6 +23,7 @@ from idkmesh.service.installation import Installation
 from idkmesh.store.config import read_project_policy
 from idkmesh.store.keys import Identity, Signer
 from idkmesh.store.ledger import Ledger
+from idkmesh.store.summaries import summaries
 
 _COMBINABLE = (*NEEDS_A_PERSON, State.APPROVED)
 
@@ -35,7 +36,9 @@ def members_named(
     for name in names:
         is_batch = name.startswith("batch-") and name.isascii() and name.isprintable()
         batch = (
-            ledger.summaries((State.AWAITING_HUMAN_DECISION, State.APPROVED), group=name) if is_batch else []
+            summaries(ledger.database, (State.AWAITING_HUMAN_DECISION, State.APPROVED), group=name)
+            if is_batch
+            else []
         )
         for each in map(find, [row["id"] for row in reversed(batch)] or [name]):
             found.setdefault(each.id, each)

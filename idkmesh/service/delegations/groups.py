@@ -23,6 +23,7 @@ from idkmesh.service.delegations.watch import is_idle, restart_if_crashed
 from idkmesh.service.installation import Installation
 from idkmesh.store import batches
 from idkmesh.store.ledger import Ledger
+from idkmesh.store.summaries import summaries
 
 MAX_BATCH_TASKS = 10_000
 MAX_UNREVIEWED = 100
@@ -112,7 +113,11 @@ async def _retry_out_of_budget(
         budget = batches.budget(connection, batch)
     await installation.ensure_workers()
     # Read the ledger again: a task may have run out of money between the first read and the change of budget.
-    blocked = installation.ledger.summaries([State.BLOCKED], group=batch) if budget.spent < budget.cap else []
+    blocked = (
+        summaries(installation.ledger.database, [State.BLOCKED], group=batch)
+        if budget.spent < budget.cap
+        else []
+    )
     names, retried = {row["id"] for row in blocked}, {}
     for key in sorted((key for key in known if known[key].id in names), key=lambda k: bool(known[k].runs)):
         if (d := installation.ledger.get(known[key].id)).reason == Rejection.PROJECT_SPEND_EXCEEDED:
@@ -164,7 +169,7 @@ async def _one_connection_per_family(ledger: Ledger, registry: Registry, request
 
 
 def racers_of(ledger: Ledger, d: Delegation) -> list[Delegation]:
-    return [ledger.get(row["id"]) for row in reversed(ledger.summaries(group=d.request.group))]
+    return [ledger.get(row["id"]) for row in reversed(summaries(ledger.database, group=d.request.group))]
 
 
 def best_racer(racers: Sequence[Delegation]) -> Delegation:

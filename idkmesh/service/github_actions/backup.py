@@ -22,6 +22,7 @@ from idkmesh.store.entries import is_one_history
 from idkmesh.store.home import Home
 from idkmesh.store.ledger_ref.key import VARIABLE
 from idkmesh.store.ledger_ref.records import Record
+from idkmesh.store.summaries import summaries
 
 _RETRY_SECONDS = 2
 _USER_SETTINGS = ("GIT_SSL_", "GIT_SSH", "GIT_ASKPASS", "GIT_CONFIG_")
@@ -88,7 +89,7 @@ async def push(installation: Installation, folder: Path, remote: str, *, everyth
         )
     rows = [
         row
-        for row in ledger.summaries(with_children=True)
+        for row in summaries(ledger.database, with_children=True)
         if everything or (checkout and checkout.has(row["repository"]))
     ]
     busy = Refused(f"A job is using {REF}. Try again when it has ended.", FailureCode.CONFLICT)

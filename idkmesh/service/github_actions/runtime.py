@@ -23,6 +23,7 @@ from idkmesh.service.github_actions.idle_check import is_on_this_machine
 from idkmesh.service.github_actions.ledger_lock import LedgerLock
 from idkmesh.service.installation import Installation
 from idkmesh.store.queues import WakeSet
+from idkmesh.store.summaries import summaries
 from idkmesh.store.transaction import LedgerTransaction
 from idkmesh.util.aio import gather_or_cancel
 from idkmesh.util.files import write_durably
@@ -121,7 +122,7 @@ class JobRuntime(Installation):
             await self.lock.recall_latest()
             unended = (
                 row["id"]
-                for row in self.ledger.summaries()
+                for row in summaries(self.ledger.database)
                 if row["state"] not in ENDED_STATES or row["reason"] in UNDOABLE_CANCELLATIONS
             )
             self.faults |= await import_bases(self, map(self.ledger.get, unended))

@@ -8,6 +8,7 @@ from fastapi import Form, Response
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.states import State
 from idkmesh.service.auth import authorized_actions
+from idkmesh.store.summaries import summaries
 from idkmesh.web.authentication import Authenticated, AuthenticatedRequest
 from idkmesh.web.problems import status_of
 from idkmesh.web.thread_offload import in_thread, on_side_loop
@@ -40,6 +41,6 @@ async def combine(
 def _form(
     visit: AuthenticatedRequest, chosen: list[str], status: int = HTTPStatus.OK, refusal: str | None = None
 ) -> Response:
-    ready = visit.installation.ledger.summaries([State.AWAITING_HUMAN_DECISION], _ROWS)
+    ready = summaries(visit.installation.ledger.database, [State.AWAITING_HUMAN_DECISION], _ROWS)
     rows = [row for row in reversed(ready) if visit.caller.sees(row["repository"])]
     return page(visit, "combine.html", status, rows=rows, chosen=chosen, refusal=refusal)

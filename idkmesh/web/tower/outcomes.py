@@ -13,7 +13,7 @@ from fastapi import Query, Response
 from idkmesh.domain.outcomes import Day, Outcomes
 from idkmesh.presentation.outcome_tables import TITLES, as_csv
 from idkmesh.service.delegations.outcomes import outcomes
-from idkmesh.store import listing
+from idkmesh.store.summaries import repositories
 from idkmesh.web.authentication import Authenticated
 from idkmesh.web.thread_offload import in_thread
 from idkmesh.web.tower.base import page_router
@@ -65,7 +65,7 @@ def show(visit: Authenticated, days: Days = 30, repository: str = "") -> Respons
         columns=columns(found),
         days=days,
         periods=PERIODS,
-        repositories=listing.repositories(visit.installation.ledger, visit.caller.scope),
+        repositories=repositories(visit.installation.ledger.database, visit.caller.scope),
     )
 
 

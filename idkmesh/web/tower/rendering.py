@@ -12,15 +12,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from idkmesh.domain.evidence import counted
-from idkmesh.domain.text import dollars, escape_controls
-from idkmesh.policy.timeouts import format_duration
+from idkmesh.domain.text import dollars, escape_controls, format_duration
 from idkmesh.presentation.choices import need_of
 from idkmesh.presentation.messages import delivery_of
 from idkmesh.presentation.outcome_tables import figure, heading
 from idkmesh.presentation.repositories import short_names
 from idkmesh.service.auth.authorized_actions import PREVIEWERS
 from idkmesh.service.delegations.inbox import inbox
-from idkmesh.store.listing import repositories
+from idkmesh.store.summaries import repositories
 from idkmesh.web.authentication import AuthenticatedRequest
 from idkmesh.web.tower.code_text import revealed
 from idkmesh.web.tower.prose import prose, quoted
@@ -102,7 +101,7 @@ def page(visit: AuthenticatedRequest, template: str, status: int = 200, **values
         "may_propose": visit.caller.may(*PREVIEWERS),
         "url": visit.request.url,
         "root": visit.request.state.root,
-        "repository_names": short_names(repositories(visit.installation.ledger, visit.caller.scope)),
+        "repository_names": short_names(repositories(visit.installation.ledger.database, visit.caller.scope)),
         "waiting_for_me": inbox(visit.installation.ledger, visit.caller, limit=0).mine,
     }
     html = _TEMPLATES.get_template(template).render(shared | values)

@@ -1,5 +1,6 @@
 import csv
 
+from idkmesh.store.summaries import summaries
 from tests.support.mesh import FIX, TASK
 from tests.support.repos import commit_files, git
 from tests.support.web import Html, visitor
@@ -41,7 +42,7 @@ def test_a_task_is_dispatched_only_as_it_was_previewed(shared_mesh):
     commit_files(shared_mesh.repo, {"new.txt": ""})
     assert "changed after the preview" in browser.post("/new", data=form).text
     assert str(shared_mesh.repo) not in {
-        row["repository"] for row in shared_mesh.installation.ledger.summaries()
+        row["repository"] for row in summaries(shared_mesh.installation.ledger.database)
     }
 
     first = dispatch(browser, shared_mesh)
@@ -70,7 +71,7 @@ def test_the_button_starts_the_connection_that_it_names_or_previews_again(shared
     assert browser.post("/new", data=first).url.path == page.path, "a double click"
     refused = Html(browser.post("/new", data=second)).text
     assert "b-cheap would no longer take this task" in refused and "Dispatch to a-dear" in refused
-    assert [row["repository"] for row in shared_mesh.installation.ledger.summaries()].count(
+    assert [row["repository"] for row in summaries(shared_mesh.installation.ledger.database)].count(
         str(shared_mesh.repo)
     ) == 1
     shared_mesh.cue()
