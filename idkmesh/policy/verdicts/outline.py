@@ -42,7 +42,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # Never changed, but not frozen, which would double the time to build a tree.
 class Code:
     """A node of the language-neutral tree. `Kind` says what `text` and `children` hold."""
 
@@ -55,7 +55,8 @@ class Code:
         waiting = [self]
         while waiting:
             yield (node := waiting.pop())
-            waiting += reversed(node.children)
+            if node.children:
+                waiting += node.children[::-1]
 
     def names(self) -> set[str]:
         """The variables and attributes that this code mentions."""
@@ -104,12 +105,12 @@ def _case_test(subject: Code, pattern: ast.pattern) -> Code:
 
 def _python(node: ast.AST) -> Code:
     def made(kind: Kind, text: str = "", *children: ast.AST | Code | None) -> Code:
-        converted = (each if isinstance(each, Code) else _python(each) for each in children if each)
+        converted = [each if isinstance(each, Code) else _python(each) for each in children if each]
         return Code(kind, text, tuple(converted), getattr(node, "lineno", 0))
 
     match node:
-        case ast.Name(name):
-            return made("name", name)
+        case ast.Name():
+            return Code("name", node.id, (), node.lineno)
         case ast.Constant(str(value)):
             return made("string", value)
         case ast.Constant(bytes(value)):
