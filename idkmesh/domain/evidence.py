@@ -23,6 +23,8 @@ _WITHOUT_CONTROLS = bytes(ord("?") if byte < 32 and byte not in b"\t\n" else byt
 
 def clipped(text: str, limit: int) -> str:
     """Limit text to `limit` bytes of valid Unicode, by keeping its start and its end."""
+    if len(text) <= limit and text.isascii() and text.isprintable():
+        return text
     encoded = text.encode(errors="replace").translate(_WITHOUT_CONTROLS)
     if len(encoded) > limit:
         half = (limit - len(" … ".encode())) // 2

@@ -17,7 +17,7 @@ from idkmesh.domain.evidence import Purpose
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts import early_failures
 from idkmesh.policy.verdicts.assessment import Assessment
-from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, CheckResult, is_known
+from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, CheckResult, is_known, with_outcome
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_test_file
 from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
 from idkmesh.policy.verdicts.selection import Selection, costs, files_of, new_and_edited
@@ -172,12 +172,7 @@ class EarlyRuns:
 
     async def _suspects(self, runs: Collection[LiveRun]) -> set[str]:
         def failing() -> set[str]:
-            return {
-                test
-                for live in runs
-                for test, outcome in live.outcomes().items()
-                if outcome in FAILING_OUTCOMES
-            }
+            return {test for live in runs for test in with_outcome(live.outcomes(), *FAILING_OUTCOMES)}
 
         return await self._unexcused(await asyncio.to_thread(failing))
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 
 from idkmesh.domain.evidence import Names, Purpose
@@ -61,13 +62,15 @@ def _of_check(runs: Sequence[LiveRun], earlier: CheckResult | None) -> CheckProg
         if is_running
         else max(each.seconds for each in results)
     )
-    outcomes = {test: outcome for run in latest for test, outcome in run.outcomes().items()}
+    outcomes: dict[str, ReportedOutcome] = {}
+    for run in latest:
+        outcomes |= run.outcomes()
     left = seconds_left(earlier, outcomes, seconds) if earlier and latest and is_running else None
     progress = CheckProgress(check=check, purpose=purpose, seconds=round(seconds, 1), seconds_left=left)
     # Tests are meant to fail in some of the other runs, and the names of acceptance tests are secret.
     if purpose not in ("base", "candidate") or not latest:
         return progress
-    so_far = CheckResult(exit_code=None, tests=outcomes or None)
+    so_far = CheckResult(exit_code=None).model_copy(update={"tests": outcomes or None})
     return progress.model_copy(
         update={
             "is_running": is_running,
@@ -82,6 +85,6 @@ def _of_check(runs: Sequence[LiveRun], earlier: CheckResult | None) -> CheckProg
 def seconds_left(earlier: CheckResult, done: Mapping[str, ReportedOutcome], seconds: float) -> float | None:
     """Estimate from the pace of the tests that have ended or, early on, from the length of the earlier run."""
     total = sum(earlier.durations.values())
-    share = sum(earlier.durations.get(test, 0) for test in done) / total if total else 0
+    share = sum(map(earlier.durations.get, done, repeat(0))) / total if total else 0
     left = seconds * (1 - share) / share if share >= _ENOUGH_TO_JUDGE else earlier.seconds - seconds
     return round(left, 1) if left >= 0 else None

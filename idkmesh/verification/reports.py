@@ -7,7 +7,6 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -28,6 +27,7 @@ _MESSAGES_KEPT = 50
 _MESSAGE_BYTES = 4000
 _ID_BYTES = 2000
 _WEIGHT = {outcome: weight for weight, outcome in enumerate(ReportedOutcome)}
+_OUTCOMES = {outcome.value: outcome for outcome in ReportedOutcome}
 # Matches the names of the dummy test cases that runners report for a file or package that they could not load.
 _STAND_IN = re.compile(r"\.[cm]?[jt]sx?$|^TestMain$|Test suite failed to run|\[(build|setup) failed\]")
 _SCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
@@ -67,10 +67,13 @@ class ParsedReport:
         )
 
     def _add_seconds(self, unit: str, seconds: object) -> None:
-        with suppress(ValueError):
-            if math.isfinite(value := float(str(seconds))):
-                unit = clipped(unit, _ID_BYTES)
-                self.durations[unit] = round(self.durations.get(unit, 0) + min(max(value, 0), 1e6), 4)
+        try:
+            value = seconds if isinstance(seconds, float) else float(str(seconds))
+        except ValueError:
+            return
+        if math.isfinite(value):
+            unit = clipped(unit, _ID_BYTES)
+            self.durations[unit] = round(self.durations.get(unit, 0) + min(max(value, 0), 1e6), 4)
 
     def _read_selection_facts(self, event: Any) -> None:
         """Reads what a probe says about selecting tests and about their durations. One event may say several things."""
@@ -96,41 +99,42 @@ class ParsedReport:
     def add(self, test: str, outcome: ReportedOutcome, message: str = "") -> None:
         test = clipped(test, _ID_BYTES)
         self.tests = tests = self.tests or {}
-        tests[test] = max(outcome, tests.get(test, outcome), key=_WEIGHT.__getitem__)
-        if outcome in FAILING_OUTCOMES and message and len(self.messages) < _MESSAGES_KEPT:
+        tests[test] = max(outcome, tests[test], key=_WEIGHT.__getitem__) if test in tests else outcome
+        if message and outcome in FAILING_OUTCOMES and len(self.messages) < _MESSAGES_KEPT:
             self.messages.setdefault(test, shortened(message, _MESSAGE_BYTES))
 
     def read_events(self, content: bytes) -> None:
         """Reads the events of one process, and ignores lines that are not events."""
         running = False
-        for line in content.splitlines():
-            with suppress(ValueError, RecursionError):
-                match json.loads(line):
-                    case {"test": str(test), "outcome": str(outcome), "message": str(message)}:
-                        self.add(test, ReportedOutcome(outcome), message)
-                    case {"begin": True, **manner}:
-                        self.runs_whole |= "whole" in manner
-                        running, self.narrowable, self.tests = True, not self.runs_whole, self.tests or {}
-                    case {"end": True}:
-                        running = False
-                    case {"leak": True}:
-                        self.leaks = True
-                    case {"isolated": str(path)}:
-                        self.isolated.add(clipped(path, _ID_BYTES))
-                    case {"intrusion": str(intrusion)}:
-                        self.intrusions.add(clipped(intrusion, _ID_BYTES))
-                    case {"test_config": str(path)}:
-                        self.test_config.add(clipped(path, _ID_BYTES))
-                    case {"libraries": list(names)}:
-                        self.libraries.update(clipped(str(name), _ID_BYTES) for name in names)
-                    case dict(event):
-                        self._read_selection_facts(event)
+        for event in _events(content):
+            match event:
+                case {"test": str(test), "outcome": str(outcome), "message": str(message)}:
+                    if outcome in _OUTCOMES:
+                        self.add(test, _OUTCOMES[outcome], message)
+                case {"begin": True, **manner}:
+                    self.runs_whole |= "whole" in manner
+                    running, self.narrowable, self.tests = True, not self.runs_whole, self.tests or {}
+                case {"end": True}:
+                    running = False
+                case {"leak": True}:
+                    self.leaks = True
+                case {"isolated": str(path)}:
+                    self.isolated.add(clipped(path, _ID_BYTES))
+                case {"intrusion": str(intrusion)}:
+                    self.intrusions.add(clipped(intrusion, _ID_BYTES))
+                case {"test_config": str(path)}:
+                    self.test_config.add(clipped(path, _ID_BYTES))
+                case {"libraries": list(names)}:
+                    self.libraries.update(clipped(str(name), _ID_BYTES) for name in names)
+                case dict():
+                    self._read_selection_facts(event)
         self.broke_off |= running
 
     def read_junit(self, documents: Iterable[bytes]) -> None:
         """Adds the cases that the probes have not already reported."""
-        documents = list(documents)
-        if documents and self.tests and all(file_of(test).endswith(".rb") for test in self.tests):
+        if not (documents := list(documents)):
+            return
+        if self.tests and all(file_of(test).endswith(".rb") for test in self.tests):
             # A Ruby suite's own report names the tests differently, so they would count twice.
             self.tests, self.messages = None, {}
         known = {test.rpartition("::")[2] for test in map(without_parameters, self.tests or ())}
@@ -148,6 +152,15 @@ class ParsedReport:
                     if self.folder is not None and _SCRIPT.search(holder := file_of(test)):
                         self.places[holder] = file = posixpath.normpath(posixpath.join(self.folder, holder))
                         self._add_seconds(file, seconds)
+
+
+def _events(content: bytes) -> Iterator[object]:
+    decode = json.JSONDecoder().decode
+    for line in content.decode(errors="replace").split("\n"):
+        try:
+            yield decode(line)
+        except (ValueError, RecursionError):
+            continue
 
 
 def _is_echo(test: str, name: str, outcome: ReportedOutcome, known: Collection[str]) -> bool:

@@ -82,6 +82,21 @@ async def test_a_wrong_fix_is_refuted_before_the_suite_ends(tmp_path, run, slots
 
 
 @long
+async def test_a_failure_is_confirmed_without_building_the_cases_of_other_tests(tmp_path):
+    tests = (
+        "import os, time, pytest, calc\n\n"
+        "def cases():\n    time.sleep(100 if os.path.exists('hang') else 0)\n    yield 1\n\n"
+        f"@pytest.mark.parametrize('a', cases())\ndef test_other(a):\n    {SLEEP}\n\n"
+        "class TestAdd:\n    @pytest.mark.parametrize('b', [0, 2])\n"
+        "    def test_add(self, b):\n        assert calc.add(1, b) == 1 + b\n"
+    )
+    project = await made(tmp_path, FILES | {"tests/test_calc.py": tests})
+    result = await project.verify(WRONG)
+    assert result.summary == "The test tests/test_calc.py::TestAdd::test_add[2] fails."
+    assert result.checks[0].stopped_early and not any(each.whole for each in result.effort)
+
+
+@long
 async def test_a_wrong_fix_is_refuted_while_a_new_base_is_still_checked(tmp_path):
     project = await made(tmp_path)
     project.base = commit(project.repo, {"hang": ""})

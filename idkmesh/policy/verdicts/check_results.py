@@ -1,11 +1,13 @@
 """One run of one check, and how it compares with the base's."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import compress
 from typing import Literal
 
 from idkmesh.domain.evidence import TestCounts
@@ -27,7 +29,7 @@ FAILING_OUTCOMES = (ReportedOutcome.FAILED, ReportedOutcome.UNLOADED)
 COMPILED = (".go", ".rs")
 """Files whose tests are reported under a package or a program, and not under the file."""
 
-_PARAMETERS = re.compile(r"(?<=\w)\[.*\]$", re.S)
+_PARAMETERS = re.compile(r"\[(?<=\w\[).*\]$", re.S)
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|/tmp/\S+|\d+(\.\d+)? ?m?s\b|(:|line )\d+")
 _VOLATILE = re.compile(r"[0-9a-fA-F]*\d[0-9a-fA-F.]*")
 
@@ -47,6 +49,10 @@ def family(test: str) -> str:
 
 def file_of(test: str) -> str:
     return test.partition("::")[0]
+
+
+def with_outcome(tests: Mapping[str, ReportedOutcome], *outcomes: ReportedOutcome) -> set[str]:
+    return set(compress(tests, map(frozenset(outcomes).__contains__, tests.values())))
 
 
 def _leaf(test: str) -> str:
@@ -149,7 +155,7 @@ class CheckResult(Model):
         return _INCIDENTAL.sub("", self.messages.get(test, ""))
 
     def having(self, *outcomes: ReportedOutcome) -> set[str]:
-        return {test for test, outcome in (self.tests or {}).items() if outcome in outcomes}
+        return with_outcome(self.tests or {}, *outcomes)
 
     def red(self, check: str) -> set[str]:
         """The failing tests, whatever the exit code.
@@ -178,10 +184,11 @@ class CheckResult(Model):
     def counts(self) -> TestCounts | None:
         if self.tests is None:
             return None
+        counts = Counter(self.tests.values())
         return TestCounts(
-            passed=len(self.having(ReportedOutcome.PASSED)),
-            failed=len(self.having(*FAILING_OUTCOMES)),
-            skipped=len(self.having(ReportedOutcome.SKIPPED)),
+            passed=counts[ReportedOutcome.PASSED],
+            failed=sum(counts[outcome] for outcome in FAILING_OUTCOMES),
+            skipped=counts[ReportedOutcome.SKIPPED],
         )
 
     @property
@@ -209,13 +216,15 @@ class Comparison:
     def _before(self) -> Mapping[str, ReportedOutcome]:
         """The base's outcomes, under the ids that the tests have now."""
         before, now = self.base.tests or {}, self.after.tests or {}
-        if before.keys() <= now.keys():
+        if before.keys() <= now.keys() or now.keys() <= before.keys():
             return before
         arrived: dict[str, list[str]] = {}
         for test in sorted(now.keys() - before.keys(), reverse=True):
             arrived.setdefault(family(test), []).append(test)
-        current = {}
-        for test, outcome in sorted(before.items()):
+        files = set(map(file_of, arrived))
+        current = {test: outcome for test, outcome in before.items() if file_of(test) not in files}
+        for test in sorted(before.keys() - current.keys()):
+            outcome = before[test]
             # Match a test that disappeared to a new case of the same function. Do this for a failing test
             # only if its id is known to vary, so that replacing a failing case does not look like a fix.
             may_vary = test not in now and (outcome not in FAILING_OUTCOMES or test in self.base.renamed)

@@ -42,7 +42,9 @@ Kind = Literal[
 ]
 
 
-@dataclass(slots=True, unsafe_hash=True)  # Never changed, but not frozen, which would double the time to build a tree.
+@dataclass(
+    slots=True, unsafe_hash=True
+)  # Never changed, but not frozen, which would double the time to build a tree.
 class Code:
     """A node of the language-neutral tree. `Kind` says what `text` and `children` hold."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of, without_parameters
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT
@@ -37,7 +38,16 @@ class Selection:
         return cls(dict.fromkeys(files_of(earlier), False) | dict.fromkeys(names, True))
 
     def keeps(self, test: str) -> bool:
-        return next((self.owners[name] for name in groups_of(test) if name in self.owners), self.rest)
+        if not self.rest and file_of(test) not in self._files_with_kept_tests:
+            return False
+        for name in groups_of(test):
+            if name in self.owners:
+                return self.owners[name]
+        return self.rest
+
+    @cached_property
+    def _files_with_kept_tests(self) -> set[str]:
+        return {file_of(name) for name, is_kept in self.owners.items() if is_kept}
 
     def seconds(self, earlier: CheckResult) -> float:
         return sum(seconds for unit, seconds in costs(earlier).items() if self.keeps(unit))
@@ -58,7 +68,7 @@ def missed_declared_tests(wanted: Collection[str], result: CheckResult) -> bool:
     return not result.stopped_by and any(file.endswith(JAVASCRIPT) for file in silent)
 
 
-def costs(result: CheckResult) -> dict[str, float]:
+def costs(result: CheckResult) -> Mapping[str, float]:
     """The seconds of each test or file, in the order of the run.
 
     The Node runners load each file separately, so the time outside the tests is shared among the files.
@@ -66,7 +76,9 @@ def costs(result: CheckResult) -> dict[str, float]:
     total = sum(result.durations.values())
     if total > result.seconds:  # The runner used several processes.
         return {unit: seconds * result.seconds / total for unit, seconds in result.durations.items()}
-    loading = (result.seconds - total) / max(len(result.durations), 1) if result.selects != "tests" else 0
+    if result.selects == "tests":
+        return result.durations
+    loading = (result.seconds - total) / max(len(result.durations), 1)
     return {unit: seconds + loading for unit, seconds in result.durations.items()}
 
 

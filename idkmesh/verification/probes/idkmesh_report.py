@@ -106,15 +106,23 @@ class Watcher:
                 return sys.modules["_pytest.reports"].CollectReport(collector.nodeid, "passed", None, [])
         return None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> Any:
+        """Do not build the cases of a parametrized test that is not selected. There can be many thousands."""
+        if self.selection.loads_all or type(obj) is not type(_loaded) or not hasattr(obj, "pytestmark"):
+            return None
+        return None if self.selection.needs_cases_of(f"{self.name(collector.nodeid)}::{name}") else []
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         if self.only:
             items[:] = [item for item in items if self.only & self.spellings(item.nodeid)]
         if self.selection.is_given:
             names = [self.name(item.nodeid) for item in items]
-            items[:] = [item for item in items if self.selection.keeps(self.name(item.nodeid))]
+            kept = {name for name in names if self.selection.keeps(name)}
+            items[:] = [item for item in items if self.name(item.nodeid) in kept]
             if not hasattr(self.config, "workerinput"):  # Under xdist, every worker finds all tests.
-                self.emit(**self.selection.census(names))
+                self.emit(**self.selection.census(names, len(items)))
 
     def spellings(self, nodeid: str) -> set[str]:
         name = self.name(nodeid)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-_PARAMETERS = re.compile(r"(?<=\w)\[.*\]$", re.S)
+_PARAMETERS = re.compile(r"\[(?<=\w\[).*\]$", re.S)
 
 
 def _function(test: str) -> str:
@@ -21,10 +21,14 @@ class Selection:
         given = given or {"owners": {}, "rest": True, "is_shard": False}
         self.owners, self.rest, self.is_shard = given["owners"], given["rest"], given["is_shard"]
         self.loads_all = self.rest or self.is_shard
-        self.files = {name.partition("::")[0] for name, is_kept in self.owners.items() if is_kept}
+        self.functions = {_function(name) for name, is_kept in self.owners.items() if is_kept}
+        self.files = {name.partition("::")[0] for name in self.functions}
 
     def loads(self, file: str) -> bool:
         return bool(self.loads_all or file in self.files)
+
+    def needs_cases_of(self, function: str) -> bool:
+        return bool(self.loads_all or function in self.functions or self.keeps(function))
 
     def keeps(self, test: str) -> bool:
         name = test if test in self.owners else _function(test)
@@ -32,6 +36,6 @@ class Selection:
             name = name.rpartition("::")[0]
         return bool(self.owners.get(name, self.rest))
 
-    def census(self, tests: list[str]) -> dict[str, object]:
+    def census(self, found: list[str], kept: int) -> dict[str, object]:
         """The event by which the verifier checks that all shards found the same tests, and shared them out."""
-        return {"found": "\n".join(sorted(tests)), "total": len(tests), "kept": sum(map(self.keeps, tests))}
+        return {"found": "\n".join(sorted(found)), "total": len(found), "kept": kept}

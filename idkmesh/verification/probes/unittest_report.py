@@ -134,7 +134,8 @@ def _reporting(run: Any) -> Any:
         runner.failfast = False  # One failure must not hide the results of the other tests.
         reporter.emit(begin=True, whole=True)
         if reporter.selection.is_given and hasattr(suite, "_tests"):
-            reporter.emit(**reporter.selection.census(reporter.select(suite)))
+            found = reporter.select(suite)
+            reporter.emit(**reporter.selection.census(found, sum(map(reporter.selection.keeps, found))))
         try:
             result = run(runner, suite)
         finally:
