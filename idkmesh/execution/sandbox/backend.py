@@ -33,6 +33,7 @@ from idkmesh.execution.sandbox.usage import ResourceMonitor
 USER = "idkmesh"
 _STDOUT = ".idkmesh-stdout"
 _SEARCHED_OUTPUT_BYTES = 64 * 1024
+_SHORT_READ_BYTES, _PAUSE_SECONDS = 4096, 0.01
 _VISIBILITY_VERSION = 2
 """Part of the cache key of setup and check results.
 
@@ -274,15 +275,27 @@ def _pipe_to(receive: Callable[[bytes], None], name: Path | None = None) -> Iter
     with suppress(OSError, AttributeError):
         fcntl.fcntl(read, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
-    def drain() -> None:
-        with suppress(BlockingIOError):
-            receive(os.read(read, 4 * CHUNK_BYTES))
+    loop, pause = asyncio.get_running_loop(), None
 
-    loop = asyncio.get_running_loop()
-    loop.add_reader(read, drain)
+    def drain() -> int:
+        with suppress(BlockingIOError):
+            receive(chunk := os.read(read, 4 * CHUNK_BYTES))
+            return len(chunk)
+        return 0
+
+    def on_readable() -> None:
+        nonlocal pause
+        # A test runner may print one dot at a time. Let such output collect, rather than wake up for each dot.
+        if drain() < _SHORT_READ_BYTES:
+            loop.remove_reader(read)
+            pause = loop.call_later(_PAUSE_SECONDS, loop.add_reader, read, on_readable)
+
+    loop.add_reader(read, on_readable)
     try:
         yield write
     finally:
+        if pause:
+            pause.cancel()
         loop.remove_reader(read)
         drain()
         os.close(read)
