@@ -1,9 +1,10 @@
 """Issues, comments, pull requests, reviews and CI results, in the form that every forge driver returns.
 
 Times come from the forge's clock as `2027-01-31T12:00:00Z`: UTC in whole seconds, so they sort as text.
-They are compared only with each other, and two equal times say nothing about which event came first.
+Two equal times say nothing about which event came first.
 """
 
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Literal
 
@@ -14,6 +15,10 @@ MAX_LOG_BYTES = 2 * 1024**2
 
 Purpose = Literal["report", "publish", "read_ci"]
 """What idkmesh needs permissions for: labels and the status comment, pull requests, or noticing failed CI."""
+
+
+def forge_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 class RepositoryPermission(StrEnum):

@@ -1,16 +1,17 @@
 """Building blocks for the models of a forge's replies."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict
 
+from idkmesh.domain.forge_items import forge_time
 from idkmesh.domain.model import Model
 
 
 def in_utc(time: str) -> str:
     """Convert an ISO 8601 time to UTC in whole seconds, the form that `domain/forge_items.py` requires."""
-    return time and datetime.fromisoformat(time).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time and forge_time(datetime.fromisoformat(time))
 
 
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 
 from idkmesh.connectors.models.drivers import BaseUrl
 from idkmesh.connectors.protocol import Driver
+from idkmesh.domain.forge_items import forge_time
 from idkmesh.domain.hosted import Terms, terms_of
 from idkmesh.domain.model import Seconds, SecretReference
 
@@ -79,7 +80,7 @@ class ForgeSettings(Driver):
     def earliest_update_for(self, time: str) -> str:
         """The earliest `updated_at` that an issue can have if it got a label or comment at `time` or later."""
         lag = timedelta(seconds=self.update_lag_seconds)
-        return time and (datetime.fromisoformat(time) - lag).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return time and forge_time(datetime.fromisoformat(time) - lag)
 
     def name_in(self, url: str) -> str | None:
         """OWNER/NAME, if this git remote or web address is on the forge's host."""

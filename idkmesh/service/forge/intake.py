@@ -7,7 +7,7 @@ from idkmesh.domain.codes import FailureCode, Role
 from idkmesh.domain.delegation import Delegation
 from idkmesh.domain.errors import Refused, UsageError
 from idkmesh.domain.events import Ignored
-from idkmesh.domain.forge_items import Issue, IssueText
+from idkmesh.domain.forge_items import Issue, IssueText, forge_time
 from idkmesh.domain.plans import PlanRequest
 from idkmesh.policy.authority import denial, forge_user
 from idkmesh.policy.forge import triggers
@@ -63,8 +63,8 @@ def _may_hide_a_label(sync: RepoSync, issue: Issue) -> bool:
     `updated_at` misses further changes within the same second or, on GitLab, within a minute. Each poll therefore
     rereads the issue's events until a later update in the repository, or the clock, shows that this time is over.
     """
-    forge_time = max(sync.newest, f"{datetime.now(UTC) - _CLOCK_SKEW:%Y-%m-%dT%H:%M:%SZ}")
-    is_recent = issue.updated_at >= sync.driver.earliest_update_for(forge_time)
+    now = max(sync.newest, forge_time(datetime.now(UTC) - _CLOCK_SKEW))
+    is_recent = issue.updated_at >= sync.driver.earliest_update_for(now)
     return issue.is_open and is_recent and triggers.has_label(issue, sync.driver.label)
 
 
