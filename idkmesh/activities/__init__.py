@@ -1,1 +1,1 @@
-"""Temporal activities: one thin module for each step. Every activity is safe to repeat."""
+"""The Temporal activities that carry out a delegation's steps. Every activity is safe to repeat."""

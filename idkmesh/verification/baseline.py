@@ -179,7 +179,8 @@ async def confirm_failures(
         for name, limit in time_limits.items():
             if (old := base.by_check[name]).confirmations >= CONFIRMATIONS_NEEDED:
                 continue
-            # A failure that looks like a host fault is never confirmed, so every candidate reruns it.
+            # Count no confirmation of a failure that looks like a host fault. The base then runs again for every
+            # candidate that fixes this check.
             new = old.model_copy(update={"confirmations": old.confirmations + (not hints_at_host(old))})
             if name not in failed_beside:
                 checkout = checkout or await base_checkout(runner, stack)

@@ -115,7 +115,7 @@ class JulesAgent:
         )
 
     async def tell(self, dispatch: Dispatch, message: AgentMessage) -> bool:
-        """Send the message only to a working session. At another time, it would answer a question or restart work."""
+        """Send the message only while Jules works. Otherwise Jules would take it for an answer, or for new work."""
         launcher = self._launcher(dispatch)
         folder, marker = launcher.folder, launcher.folder.sent_marker(message.number)
 

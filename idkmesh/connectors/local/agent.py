@@ -156,7 +156,7 @@ class LocalAgent:
         return workspace if workspace and workspace.checkout.is_dir() else None
 
     async def _ending(self, dispatch: Dispatch, folder: RunFolder) -> Ending:
-        """How the run ended. `collect` deletes the agent's question file, so a question is saved for later calls."""
+        """How the run ended. A question is copied to `asked.json`, because `collect` deletes the agent's own file."""
         saved = folder.path / "asked.json"
         if saved.exists():
             return Asked.model_validate_json(saved.read_bytes())

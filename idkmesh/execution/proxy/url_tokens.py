@@ -173,7 +173,7 @@ class UrlTokens:
         return origin, target
 
     def allow_redirect(self, origin: Origin, location: str) -> None:
-        """Record a redirect from the server, so that the client's request for `location` gets the real token."""
+        """Remember a redirect that holds a token's placeholder, to put the token back when the client follows it."""
         parts = urlsplit(location)
         if _PLACEHOLDER.search(location):
             self._redirects.add((origin, parts.path + (f"?{parts.query}" if parts.query else "")))
