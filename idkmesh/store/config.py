@@ -3,16 +3,18 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.errors import UsageError
-from idkmesh.domain.operator import OperatorConfig
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
 from idkmesh.store.config_errors import described, syntax_remedy
 from idkmesh.store.home import Home
+
+if TYPE_CHECKING:
+    from idkmesh.domain.operator import OperatorConfig
 
 MAX_CONFIG_BYTES = 512 * 1024
 
@@ -33,7 +35,9 @@ def read_text(path: Path, max_bytes: int) -> str:
     return text
 
 
-def read_operator_config(path: Path) -> OperatorConfig:
+def read_operator_config(path: Path) -> "OperatorConfig":
+    from idkmesh.domain.operator import OperatorConfig  # `list` and `show` read only `[cluster]`.
+
     return validated(OperatorConfig, _table(path), path)
 
 
