@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from os.path import commonpath
 
@@ -82,7 +83,7 @@ class EarlyRuns:
                 path: content[:_CHARACTERS_READ].decode(errors="replace")
                 for path, content in contents.items()
             }
-            near = nearness(*change.source_versions, texts, earlier.durations)
+            near = partial(nearness, *change.source_versions, texts)
             failed = {
                 *(record.failed_lately if record else ()),
                 *draft.unexcused(self.name, draft.base[self.name]),

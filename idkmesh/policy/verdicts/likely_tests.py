@@ -3,17 +3,20 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
 
 from idkmesh.policy.verdicts.check_results import CheckResult, file_of, without_parameters
-from idkmesh.policy.verdicts.selection import Selection, costs, files_of
+from idkmesh.policy.verdicts.selection import Selection, costs
 
 FIRST_SHARE = 0.03
 """The part of a suite's time that the likeliest tests may take. They can delay another run."""
 SECOND_SHARE = 0.2
 """The part that the next likeliest may take, on a core that would be idle."""
 _SINGLE_SHARE = 0.1
+_MOST_CASES = 100
 _CALLERS = 2
 _IMPORTERS = 3
 
@@ -93,7 +96,8 @@ def _import_distances(changed: Collection[str], texts: Texts) -> dict[str, int]:
 def nearness(before: Texts, after: Texts, texts: Texts, tests: Collection[str]) -> dict[str, float]:
     """A score for each test or test file, higher the nearer it is to the change, and 0 if nothing links the two.
 
-    `before` and `after` hold the changed source files. `texts` holds the project's code, with the tests.
+    The tests are named without their parameters. `before` and `after` hold the changed source files.
+    `texts` holds the project's code, with the tests.
     """
     changed, test_files = before.keys() | after.keys(), set(map(file_of, tests))
     distances, names = _import_distances(changed, texts), _changed_names(before, after)
@@ -124,8 +128,7 @@ def nearness(before: Texts, after: Texts, texts: Texts, tests: Collection[str]) 
         in_body = _weight(names, words_in[path].get(tuple(parts[:2]), set()))
         return of_file[path] + 30 * max(in_title, default=0) + 30 * in_body
 
-    scores = {function: score(function) for function in set(map(without_parameters, tests))}
-    return {test: scores[without_parameters(test)] for test in tests}
+    return {function: score(function) for function in tests}
 
 
 def _weight(names: Mapping[str, float], words: set[str]) -> float:
@@ -137,49 +140,74 @@ class Ranking:
     """The tests of one check in the order in which to try them."""
 
     earlier: CheckResult
-    near: Mapping[str, float]
+    near: Callable[[Collection[str]], Mapping[str, float]]
+    """Gives the `nearness` of test functions or files."""
     failed: Collection[str]
     """The tests that failed lately, or that fail on the base and have to pass."""
     touched: Mapping[str, bool]
     """The entries that select the change's new and edited tests."""
 
+    @cached_property
+    def _seconds(self) -> Mapping[str, float]:
+        return costs(self.earlier)
+
+    @cached_property
+    def _cases(self) -> Mapping[str, list[str]]:
+        """The cases of each test function. A test without parameters, or a file, is its own only case."""
+        cases = defaultdict(list)
+        for unit in self._seconds:
+            cases[without_parameters(unit)].append(unit)
+        return cases
+
     def stages(self) -> list[Selection]:
         """The likeliest tests, and then the next likeliest. A stage is missing if no test fits into its time."""
-        earlier, seconds = self.earlier, costs(self.earlier)
-        touched, failed = Selection(self.touched), set(map(earlier.selectable_name, self.failed))
-        worth = {unit: 10 * touched.keeps(unit) + self.near.get(unit, 0) for unit in seconds}
-        # Rank by chance of failure per second, and take the square of `worth` as that chance. Every test counts as
-        # taking at least `floor`, or the tiniest tests would come first however far they are from the change.
+        earlier, seconds, near = self.earlier, self._seconds, self.near(self._cases)
+        touched = Selection(self.touched)
+        failed = set(map(earlier.selectable_name, self.failed)) & seconds.keys()
+        # Take the square of a test's `worth` as its chance of failure. The cases of one function mostly fail together,
+        # so each further case adds less, and a long list of cases is only sampled.
+        worth, chance = dict[str, float](), dict[str, float]()
+        for function, cases in self._cases.items():
+            for number, unit in enumerate(cases[:: ceil(len(cases) / _MOST_CASES)], 1):
+                worth[unit] = 10 * touched.keeps(unit) + near[function]
+                chance[unit] = (worth[unit] + 0.1) ** 2 / number
+        chance |= {unit: (worth.get(unit, 0) + 10) ** 2 for unit in sorted(failed)}
+        # Rank by chance of failure per second. Every test counts as taking at least `floor`, or the tiniest tests
+        # would come first however far they are from the change.
         floor = earlier.seconds / 500
-        ranked = sorted(
-            seconds,
-            key=lambda unit: (
-                -((worth[unit] + 0.1 + 10 * (unit in failed)) ** 2) / (seconds[unit] + floor + 1e-9)
-            ),
-        )
+        ranked = sorted(chance, key=lambda unit: -chance[unit] / (seconds[unit] + floor + 1e-9))
         # Earlier failures have their own time, since those of another task would crowd out the nearest tests.
-        first = self._fitting([unit for unit in ranked if worth[unit]], seconds, FIRST_SHARE)
-        first |= self._fitting([unit for unit in ranked if unit in failed], seconds, FIRST_SHARE / 3)
-        second = self._fitting([unit for unit in ranked if unit not in first], seconds, SECOND_SHARE)
+        first = self._fitting([unit for unit in ranked if worth.get(unit)], FIRST_SHARE)
+        first |= self._fitting([unit for unit in ranked if unit in failed], FIRST_SHARE / 3)
+        second = self._fitting([unit for unit in ranked if unit not in first], SECOND_SHARE)
         # A changed file is selected as a whole, apart from its old tests, so that its new tests run.
         new = {
             file: True
             for file, is_kept in self.touched.items()
             if is_kept and (earlier.selects == "tests" or file not in seconds)
         }
-        old = {unit: False for unit in seconds if file_of(unit) in new}
-        nothing = dict.fromkeys(files_of(earlier), False)
+        old = {unit: False for unit in seconds if file_of(unit) in new} if new else {}
+        nothing = dict.fromkeys(self._files, False)
         stages = [nothing | new | old | first] * bool(first or new) + [nothing | second] * bool(second)
         return [Selection(owners) for owners in stages]
 
-    def _fitting(self, ranked: list[str], seconds: Mapping[str, float], share: float) -> dict[str, bool]:
+    @cached_property
+    def _files(self) -> Collection[str]:
+        return dict.fromkeys(map(file_of, self._cases))
+
+    def _fitting(self, ranked: list[str], share: float) -> dict[str, bool]:
         """The units that fit into the share. The first may be longer, since a suite of few files has no short one."""
-        suite, files = self.earlier.seconds, set[str]()
-        loading = max(suite - sum(seconds.values()), 0) / max(len(files_of(self.earlier)), 1) / 2
+        suite, seconds, files, functions = self.earlier.seconds, self._seconds, set[str](), set[str]()
+        # Guess that half of the time outside the tests goes to loading files, and half to building cases.
+        half = max(suite - sum(seconds.values()), 0) / 2
+        per_file, per_case = half / max(len(self._files), 1), half / max(len(seconds), 1)
         chosen, spent = dict[str, bool](), 0.0
         for unit in ranked:
-            cost = seconds[unit] + loading * (bool(files) and file_of(unit) not in files)
+            file, function = file_of(unit), without_parameters(unit)
+            cost = seconds[unit] + per_file * (bool(files) and file not in files)
+            cost += per_case * (len(self._cases[function]) - 1) * (function not in functions)
             if spent + cost <= suite * (share if chosen else max(share, _SINGLE_SHARE)):
                 chosen[unit], spent = True, spent + cost
-                files.add(file_of(unit))
+                files.add(file)
+                functions.add(function)
         return chosen

@@ -50,7 +50,10 @@ class Selection:
         return {file_of(name) for name, is_kept in self.owners.items() if is_kept}
 
     def seconds(self, earlier: CheckResult) -> float:
-        return sum(seconds for unit, seconds in costs(earlier).items() if self.keeps(unit))
+        seconds, kept = costs(earlier), [name for name, is_kept in self.owners.items() if is_kept]
+        if self.rest or not all(name in seconds for name in kept):
+            kept = list(filter(self.keeps, seconds))
+        return sum(seconds[unit] for unit in kept)
 
 
 def files_of(result: CheckResult) -> Collection[str]:
@@ -86,5 +89,5 @@ def new_and_edited(
     changed: Collection[str], is_edited: Callable[[str], bool], base: CheckResult
 ) -> dict[str, bool]:
     """The entries that select the new and the edited tests of the `changed` files."""
-    old = (test for test in base.durations if file_of(test) in changed and not is_edited(test))
+    old = (test for test in base.durations if changed and file_of(test) in changed and not is_edited(test))
     return dict.fromkeys(changed, True) | dict.fromkeys(old if base.selects == "tests" else (), False)

@@ -56,7 +56,7 @@ def split(earlier: CheckResult, count: int, last_starts_after: float = 0) -> lis
 def _grouped(seconds: Mapping[str, float], depth: int) -> dict[str, dict[str, float]]:
     groups: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for test, cost in seconds.items():
-        names = list(dict.fromkeys(groups_of(test)))[::-1]
+        names = list(dict.fromkeys(groups_of(test)))[::-1] if depth else [file_of(test)]
         groups[names[min(depth, len(names) - 1)]][test] = cost
     return dict(groups)
 

@@ -146,15 +146,29 @@ def test_tests_rank_by_names_and_then_by_imports():
         "test_b.py": "import pages\n",
         "test_c.py": "import json\n",
     }
-    tests = ["test_a.py::test_one[1]", "test_a.py::test_two", "test_b.py::test_x", "test_c.py::test_x"]
+    tests = ["test_a.py::test_one", "test_a.py::test_two", "test_b.py::test_x", "test_c.py::test_x"]
     one, two, indirect, unrelated = map(nearness(before, after, texts, tests).get, tests)
     assert one > two > indirect > unrelated == 0
+
+
+def scoring(scores):
+    return lambda functions: {function: scores.get(function, 0) for function in functions}
+
+
+def test_the_many_cases_of_a_near_test_leave_room_for_other_tests():
+    earlier = timed({f"a.py::near[{number}]": 0.1 for number in range(1000)} | {"b.py::further": 0.1})
+    first, _ = Ranking(earlier, scoring({"a.py::near": 9, "b.py::further": 3}), [], {}).stages()
+    assert first.keeps("b.py::further") and first.keeps("a.py::near[0]")
+    assert first.seconds(earlier) == pytest.approx(3)
 
 
 def test_the_first_stage_has_the_nearest_the_failed_and_the_new_tests():
     earlier = timed({"a.py::near": 2, "a.py::failed": 2, "b.py::old": 0.1, "c.py::slow": 96})
     ranking = Ranking(
-        earlier, {"a.py::near": 30, "c.py::slow": 30}, ["a.py::failed"], {"b.py": True, "b.py::old": False}
+        earlier,
+        scoring({"a.py::near": 30, "c.py::slow": 30}),
+        ["a.py::failed"],
+        {"b.py": True, "b.py::old": False},
     )
     first, second = ranking.stages()
     tests = [*earlier.durations, "b.py::new"]
