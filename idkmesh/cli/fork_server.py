@@ -12,7 +12,7 @@ _OWN_MODULES = """
     service.admin.environment service.admin.status service.delegations.approving service.delegations.attachments
     service.delegations.decisions service.delegations.logs service.delegations.merges service.delegations.named_files
     service.delegations.preview service.delegations.submit store.deployment store.ledger store.summaries
-    workers.temporal
+    execution.workspaces workers.temporal
 """.split()  # noqa: SIM905
 
 

@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 from idkmesh.domain.cluster import Cluster
 from idkmesh.domain.errors import UsageError
 from idkmesh.domain.project import PROJECT_FILE, ProjectPolicy
-from idkmesh.store.config_errors import described, syntax_remedy
 from idkmesh.store.home import Home
 
 if TYPE_CHECKING:
@@ -61,6 +60,8 @@ def validated(model: type[ModelT], table: Mapping[str, Any], path: Path, *under:
     try:
         return model.model_validate(table)
     except ValidationError as error:
+        from idkmesh.store.config_errors import described
+
         # Report an unknown key before any other error, because it is often a misspelling of a key that is missing.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise UsageError(f"{path}: {described(model, fault, under)}") from None
@@ -73,6 +74,8 @@ def _table(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        from idkmesh.store.config_errors import syntax_remedy
+
         raise UsageError(f"{path} is not valid TOML: {error}. {syntax_remedy(text, error)}") from None
     except RecursionError:
         raise UsageError(f"{path} nests its values too deeply. Flatten them.") from None

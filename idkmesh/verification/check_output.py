@@ -94,6 +94,7 @@ class CheckoutBeforeRun:
             steering=frozenset(report.test_config),
             libraries=frozenset(report.libraries),
             selects=min(report.selects) if len(report.selects) == 1 and report.durations else None,
+            runners=report.runners,
             census=report.census(),
             durations=report.durations,
             places=report.places,

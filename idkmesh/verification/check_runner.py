@@ -316,7 +316,7 @@ class PreparedCheckout:
             log=log,
             timeout_seconds=min(check.timeout, time_limit),
             exchange=folder,
-            env=exchange.variables(only),
+            env=exchange.variables(only, select),
         )
         await in_thread(exchange.prepare, sandbox.inside("checkout", launch.checkout), only, known, select)
         before_run = await in_thread(CheckoutBeforeRun.before, check, launch.checkout, self.test_files)
@@ -325,6 +325,8 @@ class PreparedCheckout:
         try:
             with monitor.sampling():
                 ending = await sandbox.run(launch)
+                if select and ending.code == select.stop_code:
+                    ending = replace(ending, code=0)
                 result = await in_thread(before_run.result, folder, log, ending, launch.redact)
         finally:
             live.has_ended = True

@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from os.path import commonpath
@@ -34,6 +34,8 @@ _FILES_READ = 1500
 _CHARACTERS_READ = 400_000
 _GRACE_SECONDS = 20
 _POLL_SECONDS = 0.1
+# An exit code that test runners do not use.
+_STOP_CODE = 86
 # A run that takes more than this share of the suite's time saves too little.
 _LONGEST_SHARE = 0.5
 
@@ -143,6 +145,8 @@ class EarlyRuns:
     async def _failures_of(self, checkout: PreparedCheckout, stage: Selection) -> set[str]:
         """Run the stage, and stop soon after its first failure."""
         seconds = stage.seconds(self.earlier)
+        # Coverage only slows the search. A failure is confirmed with the usual settings.
+        stage = replace(stage, disables_pytest_cov="pytest_cov" in self.draft.base[self.name].libraries)
         async with background_tasks() as start:
             running = start(self._run(checkout, stage))
             while not (await asyncio.wait([running], timeout=_poll_seconds(seconds)))[0]:
@@ -195,6 +199,9 @@ class EarlyRuns:
     ) -> CheckResult:
         purpose: Purpose = "base" if checkout.commit != self.commit else "again" if again else "candidate"
         limit = _GRACE_SECONDS + 3 * (select.seconds(self.earlier) + self._starting_seconds())
+        # Skip what follows the command's only runner, such as the type check in `jest && tsc`.
+        if self.earlier.runners == 1 and not select.rest:
+            select = replace(select, stop_code=_STOP_CODE)
         return await checkout.run(self.name, purpose, select=select, time_limit=limit)
 
     async def _confirm(
@@ -250,6 +257,7 @@ class EarlyRuns:
     ) -> Refutation | None:
         """Run the tests alone on the candidate and on the base. The base's run also shows that the host works."""
         select = self._selection(self._quickest(tests))
+        select = await asyncio.to_thread(early_failures.with_one_test_per_file, select, self.earlier)
 
         async def on_the_base() -> CheckResult:
             async with self.runner.at(self.runner.job.source.base) as at_base:

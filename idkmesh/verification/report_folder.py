@@ -50,10 +50,11 @@ class ReportFolder:
         for program in _SHIMMED:
             (self.folder / "probes" / program).chmod(0o755)
 
-    def variables(self, only: Collection[str]) -> Mapping[str, str]:
+    def variables(self, only: Collection[str], select: Selection | None = None) -> Mapping[str, str]:
         # These two pytest options give per-test results even where the plugin is not loaded.
         options = shlex.join(
             ["--continue-on-collection-errors", f"--junitxml={self.inside}/{PYTEST_FALLBACK}"]
+            + ["--no-cov"] * bool(select and select.disables_pytest_cov)
         )
         return {
             "IDKMESH_RUN": self.inside,

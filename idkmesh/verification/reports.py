@@ -49,6 +49,7 @@ class ParsedReport:
     test_config: set[str] = field(default_factory=set)
     libraries: set[str] = field(default_factory=set)
     selects: set[Selects] = field(default_factory=set)
+    runners: int = 0
     censuses: list[Census] = field(default_factory=list)
     durations: dict[str, float] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
@@ -113,7 +114,10 @@ class ParsedReport:
                         self.add(test, _OUTCOMES[outcome], message)
                 case {"begin": True, **manner}:
                     self.runs_whole |= "whole" in manner
+                    self.runners += 1
                     running, self.narrowable, self.tests = True, not self.runs_whole, self.tests or {}
+                case {"runner": True}:  # A runner that reports its tests in JUnit XML.
+                    self.runners += 1
                 case {"end": True}:
                     running = False
                 case {"leak": True}:

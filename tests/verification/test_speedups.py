@@ -61,6 +61,13 @@ def log_of(project, result, purpose="candidate"):
     return max(logs, key=len)
 
 
+LATER = " && echo later-$((6*7))"
+
+
+def assert_nothing_ran_later(project, result):
+    assert "later-42" not in log_of(project, result, "(base): exit code 0")
+
+
 @pytest.mark.parametrize(
     "run, slots, shards",
     [
@@ -69,7 +76,7 @@ def log_of(project, result, purpose="candidate"):
     ],
 )
 async def test_a_wrong_fix_is_refuted_before_the_suite_ends(tmp_path, run, slots, shards):
-    project = await made(tmp_path, run=run, shards=shards)
+    project = await made(tmp_path, run=run + LATER, shards=shards)
     config = project.host.config.model_copy(update={"service": ServiceSettings(verifier_slots=slots)})
     project.host = replace(project.host, config=config)
     result = await project.verify(WRONG)
@@ -79,6 +86,23 @@ async def test_a_wrong_fix_is_refuted_before_the_suite_ends(tmp_path, run, slots
     )
     assert "calc.add(1, 2) == 3" in result.feedback
     assert (result.checks[0].gone, result.checks[0].stopped_early, runs(result)["again"]) == (0, True, (0, 1))
+    assert_nothing_ran_later(project, result)
+
+
+@long
+async def test_a_command_with_two_runners_runs_to_its_end(tmp_path):
+    project = await made(tmp_path, run=f"{PYTEST} && {PYTEST} tests/test_calc.py{LATER}")
+    result = await project.verify(WRONG)
+    assert result.checks[0].stopped_early and "later-42" in log_of(project, result, "(base)")
+
+
+@long
+async def test_one_test_shows_that_its_file_loads_on_the_base(tmp_path):
+    tests = f"import os, time\n\ndef test_slow():\n    {SLEEP}\n"
+    project = await made(tmp_path, FILES | {"tests/test_a_slow.py": tests})
+    result = await project.verify({"calc.py": Append("raise ValueError\n"), "hang": ""})
+    assert result.summary == "The test file tests/test_calc.py fails."
+    assert "1 passed" in log_of(project, result, "(base)")
 
 
 @long
@@ -405,7 +429,7 @@ async def test_the_node_runners(tmp_path, runner):
     test = 'describe("{0}", () => {{\n  it("works", () => {{\n    {1};\n  }});\n}});\n'.format
     sleep = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, fs.existsSync("hang") ? 1e5 : 1500)'
     files = {
-        "package.json": json.dumps({"scripts": {"test": script}, "devDependencies": packages}),
+        "package.json": json.dumps({"scripts": {"test": script + LATER}, "devDependencies": packages}),
         "calc.js": "exports.add = (a, b) => a + b;\n",
         "projects.mjs": 'export default { test: { projects: [{ test: { name: "main", globals: true } }] } };\n',
         "test/calc.test.js": calc + test("add", "assert.equal(add(1, 2), 3)"),
@@ -415,6 +439,7 @@ async def test_the_node_runners(tmp_path, runner):
     project = await made(tmp_path, files, "npm test", shards=2, **setup)
     result = await project.verify({"calc.js": Replace("a + b", "a - b"), "hang": ""})
     assert (result.verdict, result.checks[0].broken, result.checks[0].stopped_early) == ("failed", 1, True)
+    assert_nothing_ran_later(project, result)
     new = calc + test("text", 'assert.strictEqual(add("1", 2), 3)')
     result = await project.verify({"calc.js": Replace("a + b", "Number(a) + b"), "test/text.test.js": new})
     assert (result.verdict, result.checks[0].tests.passed, result.proof.new.count) == ("passed", 6, 1)

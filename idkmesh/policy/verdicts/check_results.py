@@ -132,6 +132,8 @@ class CheckResult(Model):
 
     selects: Selects | None = None
     """None if the command cannot be given a `Selection`."""
+    runners: int = 0
+    """How many test runners the command was seen to start."""
     partial: bool = False
     """Whether the run had a `Selection`."""
     census: Census | None = None

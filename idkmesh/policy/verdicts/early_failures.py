@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of, within
 from idkmesh.policy.verdicts.selection import Selection, files_of
@@ -41,6 +42,23 @@ def independent_of_order(tests: Collection[str], whole: CheckResult, alone: Chec
         return outcomes[test] is not ReportedOutcome.SKIPPED and result.failure_text(test)
 
     return {test for test in tests if (usual := ending(whole, test)) and usual == ending(alone, test)}
+
+
+def with_one_test_per_file(select: Selection, earlier: CheckResult) -> Selection:
+    """`select`, with each selected file still loaded in full, but reduced to its quickest test.
+
+    That is enough to show whether the file loads.
+    """
+    tests: dict[str, list[str]] = {}
+    for test in earlier.durations if earlier.selects == "tests" else ():
+        if select.owners.get(file_of(test)):
+            tests.setdefault(file_of(test), []).append(test)
+    passing = earlier.having(ReportedOutcome.PASSED) if tests else set()
+    owners: dict[str, bool] = {}
+    for inside in tests.values():
+        quickest = min(inside, key=lambda test: (test not in passing, earlier.durations[test]))
+        owners |= {test: test == quickest for test in inside}
+    return replace(select, owners=owners | dict(select.owners))
 
 
 def with_all_they_may_need(tests: Collection[str], changed: Collection[str], base: CheckResult) -> Selection:

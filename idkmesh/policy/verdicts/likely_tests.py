@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
+from pathlib import PurePosixPath
 
 from idkmesh.policy.verdicts.check_results import CheckResult, file_of, without_parameters
 from idkmesh.policy.verdicts.selection import Selection, costs
@@ -118,7 +119,7 @@ def nearness(before: Texts, after: Texts, texts: Texts, tests: Collection[str]) 
 
     def score(function: str) -> float:
         path, *parts = function.split("::")
-        titles = [_plain(part) for part in parts or [_module(path)]]
+        titles = [_plain(part) for part in parts or [_module(path), PurePosixPath(path).stem]]
         in_title = (
             weight * len(name) / len(title)
             for name, weight in plain_names.items()

@@ -30,6 +30,9 @@ class Selection:
     """Whether to run the tests that no entry covers."""
     is_shard: bool = False
     """Whether to load the other test files too, and keep the exit code, as a whole run does."""
+    stop_code: int = 0
+    """The exit code for a runner that has run selected tests and would exit with 0. It ends a chain of `&&`."""
+    disables_pytest_cov: bool = False
 
     @classmethod
     def of(cls, tests: Iterable[str], earlier: CheckResult) -> "Selection":

@@ -260,8 +260,8 @@ class Reporter(Watcher):
         self.emit(selects="tests", durations={self.name(test): took for test, took in self.durations.items()})
         is_empty_shard = self.selection.is_shard and session.exitstatus == 5
         if self.only or is_empty_shard or (self.selection.is_given and not self.selection.is_shard):
-            # Exit with 0, so that later commands in the shell line still run. They may hold wanted tests too.
-            session.exitstatus = 0
+            # Later commands in the shell line may hold wanted tests too, so exit with 0 unless told to stop them.
+            session.exitstatus = self.selection.stop_code if session.testscollected else 0
         if not self.interrupted:
             self.emit(end=True)
 

@@ -18,8 +18,9 @@ class Selection:
 
     def __init__(self, given: dict[str, Any] | None) -> None:
         self.is_given = given is not None
-        given = given or {"owners": {}, "rest": True, "is_shard": False}
+        given = given or {"owners": {}, "rest": True, "is_shard": False, "stop_code": 0}
         self.owners, self.rest, self.is_shard = given["owners"], given["rest"], given["is_shard"]
+        self.stop_code = given["stop_code"]
         self.loads_all = self.rest or self.is_shard
         self.functions = {_function(name) for name, is_kept in self.owners.items() if is_kept}
         self.files = {name.partition("::")[0] for name in self.functions}

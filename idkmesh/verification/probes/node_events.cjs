@@ -14,6 +14,14 @@ exports.selection = order.selection;
 
 exports.keeps = (file) => !order.selection || (order.selection.owners[file] ?? order.selection.rest);
 
+// Call this in a runner that has found selected tests.
+exports.stopAfterwards = () => {
+  if (!order.selection?.stop_code) return;
+  const listen = () => process.once("exit", () => (process.exitCode ||= order.selection.stop_code));
+  listen();
+  process.once("beforeExit", listen); // Mocha sets the code in a listener of its own, so ours has to come later.
+};
+
 exports.emit = (event) => {
   events ??= openSync(path.join(folder, "events", `node-${process.pid}-${process.hrtime.bigint()}.jsonl`), "a");
   writeSync(events, `${stringify(event)}\n`);

@@ -1,6 +1,6 @@
 // A reporter for `node --test` that names each test by its file and the groups around it.
 const { readFileSync } = require("node:fs");
-const { absolute, emit, keeps, own } = require("./node_events.cjs");
+const { absolute, emit, keeps, own, stopAfterwards } = require("./node_events.cjs");
 
 const MESSAGES_KEPT = 50;
 
@@ -43,5 +43,6 @@ module.exports = async function* report(source) {
     const trimmed = message.replace(/^\s+at .*node:.*\n?/gm, "");
     emit({ test, outcome, message: trimmed.length > 4000 ? `${trimmed.slice(0, 3900)}\n[the rest is cut]` : trimmed });
   }
+  if (seen.size) stopAfterwards();
   emit({ end: true });
 };

@@ -1,10 +1,13 @@
 // Limits a run of `node --test`, Jest, Vitest or Mocha to the files that the verifier selected.
 const { realpathSync } = require("node:fs");
 const path = require("node:path");
-const { emit, keeps, own, selection } = require("./node_events.cjs");
+const { emit, keeps, own, selection, stopAfterwards } = require("./node_events.cjs");
 
 // A runner that a test starts is no part of the suite, and must not be limited.
-const spareChildren = () => (process.env.IDKMESH_SELECTED = "1");
+function beginRunner() {
+  process.env.IDKMESH_SELECTED = "1";
+  emit({ runner: true });
+}
 
 // Node finds the test files itself, and starts a process for each. An unselected file gets `true`, which ends at once.
 function nodeTest() {
@@ -18,7 +21,7 @@ function nodeTest() {
 }
 
 function jest() {
-  spareChildren();
+  beginRunner();
   if (process.argv.some((argument) => argument.startsWith("--filter"))) return;
   emit({ selects: "isolated files", folder: own(".") });
   if (selection) process.argv.splice(2, 0, `--filter=${__filename}`, "--passWithNoTests=true");
@@ -27,12 +30,13 @@ function jest() {
 // Jest loads this file as its `--filter`. Jest 29 reads objects from the answer, and Jest 30 reads paths.
 module.exports = async (paths) => {
   const kept = paths.filter((file) => keeps(own(file)));
+  if (kept.length) stopAfterwards();
   emit({ found: paths.map(own).sort().join("\n"), total: paths.length, kept: kept.length });
   return { filtered: kept.flatMap((test) => [test, { test }]) };
 };
 
 function vitest() {
-  spareChildren();
+  beginRunner();
   // A reporter on the command line replaces those of the config file, so one is added only beside another.
   if (!process.argv.some((argument) => argument.startsWith("--reporter"))) return;
   process.argv.push(`--reporter=${require.resolve("./node_vitest.cjs")}`);
@@ -46,7 +50,7 @@ function mocha(folder) {
   const { now } = Date; // Tests may install fake timers.
   prototype.run = function (...options) {
     prototype.run = run;
-    spareChildren();
+    beginRunner();
     const root = this.suite;
     const parts = [...root.tests, ...root.suites];
     if (!root.hasOnly?.() && parts.every((part) => part.file)) {
@@ -54,6 +58,7 @@ function mocha(folder) {
       const found = parts.map((part) => own(part.file)).join("\n");
       emit({ selects: "files", found, total: parts.length, kept: parts.filter(wanted).length });
       [root.tests, root.suites] = [root.tests.filter(wanted), root.suites.filter(wanted)];
+      if (parts.some(wanted)) stopAfterwards();
       const [durations, places] = [{}, {}];
       let last = now();
       this.on("suite", (suite) => suite.file && (places[suite.fullTitle()] = own(suite.file)));

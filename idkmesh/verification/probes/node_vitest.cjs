@@ -1,9 +1,10 @@
 // A reporter for Vitest that prints nothing, and limits each of its projects to the files that the verifier selected.
-const { emit, keeps, own } = require("./node_events.cjs");
+const { emit, keeps, own, stopAfterwards } = require("./node_events.cjs");
 
 function select(paths) {
   const kept = paths.filter((file) => keeps(own(file)));
   emit({ found: paths.map(own).sort().join("\n"), total: paths.length, kept: kept.length });
+  if (kept.length) stopAfterwards();
   return kept;
 }
 

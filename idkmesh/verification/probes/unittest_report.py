@@ -147,6 +147,8 @@ def _reporting(run: Any) -> Any:
         reporter.emit(selects="tests", durations=reporter.durations)
         if not result.shouldStop:
             reporter.emit(end=True)
+        if reporter.selection.stop_code and result.testsRun and result.wasSuccessful():
+            sys.exit(reporter.selection.stop_code)
         return result
 
     return run_and_report
