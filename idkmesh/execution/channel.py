@@ -55,11 +55,16 @@ class Link:
         self._mailbox.record_fresh_start(why)
         self.log(fresh_start_notice(why))
 
+    def waiting_message(self) -> Message | None:
+        """The person's next message, if it is there already. Each message is returned once."""
+        if message := self._mailbox.next_after(self._last_taken):
+            self._last_taken = message.number
+        return message
+
     async def next_message(self) -> Message:
-        """Wait for the person's next message. Each message is returned once."""
-        while not (message := self._mailbox.next_after(self._last_taken)):
+        """Wait for the person's next message."""
+        while not (message := self.waiting_message()):
             await asyncio.sleep(_POLL_SECONDS)
-        self._last_taken = message.number
         return message
 
     def refuse_messages(self) -> None:

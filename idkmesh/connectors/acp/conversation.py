@@ -85,12 +85,17 @@ class Conversation:
                 created = await self._agent.new_session(cwd=self._channel.checkout, mcp_servers=servers)
                 self._session = created.session_id
                 await self._turn([_text(self._channel.instruction), *self._images()], self._begin)
-            while self._next_message.done():
-                message: Message = self._next_message.result()
-                self._next_message = asyncio.create_task(self._link.next_message())
+            while message := self._waiting_message():
                 await self._turn([_text(message.text)], partial(self._link.confirm, message))
         finally:
             self._next_message.cancel()
+
+    def _waiting_message(self) -> Message | None:
+        if not self._next_message.done():
+            return self._link.waiting_message()  # It may have arrived since the task last looked.
+        message = self._next_message.result()
+        self._next_message = asyncio.create_task(self._link.next_message())
+        return message
 
     async def _greet(self) -> None:
         try:

@@ -60,6 +60,8 @@ class ClaudeCodeChannel:
                 if at(event, "type") == "result":
                     if forwarding:
                         forwarding.cancel()
+                        while not link.stdin.is_closing() and (message := link.waiting_message()):
+                            _send_message(link, message, unconfirmed)
                     link.stdin.close()
         finally:
             silence.cancel()
@@ -90,10 +92,13 @@ def _send(link: Link, content: list[dict[str, object]]) -> str:
     return name
 
 
+def _send_message(link: Link, message: Message, unconfirmed: dict[str, Message]) -> None:
+    unconfirmed[_send(link, [{"type": "text", "text": message.text}])] = message
+
+
 async def _forward(link: Link, unconfirmed: dict[str, Message]) -> None:
     while not link.stdin.is_closing():
-        message = await link.next_message()
-        unconfirmed[_send(link, [{"type": "text", "text": message.text}])] = message
+        _send_message(link, await link.next_message(), unconfirmed)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 import asyncio
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
+from idkmesh.connectors.acp.channel import AcpChannel
+from idkmesh.connectors.presets.channels import ClaudeCodeChannel
 from idkmesh.execution import channel
 from idkmesh.execution.channel import run_with_channel
 from idkmesh.execution.mailbox import Mailbox, Message
-from idkmesh.execution.sandbox import working_sandbox
+from idkmesh.execution.sandbox import paths_needed_by_program, working_sandbox
+from tests.support import acp_agent
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,35 @@ async def test_cancelling_ends_the_program(box):
     with pytest.raises(asyncio.CancelledError):
         await running
     assert not box.sleepers()
+
+
+WAIT = "touch waiting; until [ -e go ]; do sleep 0.02; done"
+LIKE_CLAUDE_CODE = f"""
+    read prompt; echo '{{"type": "system", "subtype": "init"}}'; {WAIT}; echo '{{"type": "result"}}'
+    sed 's/^{{/{{"isReplay": true, /'
+"""
+
+
+@pytest.mark.parametrize(
+    "command, speaker",
+    [
+        (LIKE_CLAUDE_CODE, ClaudeCodeChannel("task")),
+        ([sys.executable, "-S", acp_agent.__file__, WAIT], AcpChannel(checkout="/", instruction="task")),
+    ],
+    ids=["claude-code", "acp"],
+)
+async def test_a_message_that_arrives_just_before_the_turn_ends_is_taken(box, monkeypatch, command, speaker):
+    monkeypatch.setattr(channel, "_POLL_SECONDS", 1000)
+    (mailbox := Mailbox(box.folder)).open()
+    launch = box.launch(command, read=[*paths_needed_by_program(sys.executable), Path(acp_agent.__file__)])
+    running = asyncio.create_task(run_with_channel(await working_sandbox(box.kind), launch, speaker, mailbox))
+    await box.until((box.checkout / "waiting").exists)
+    await asyncio.sleep(0.1)  # The channel finds the mailbox empty.
+
+    mailbox.post(Message(1, "One more thing."))
+    (box.checkout / "go").touch()
+
+    assert ((await running).code, list(mailbox.delivered())) == (0, [1]), box.log.read_text()
 
 
 def test_a_run_without_a_channel_takes_no_message(tmp_path):
