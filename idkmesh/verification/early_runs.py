@@ -10,8 +10,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
-from os.path import commonpath
 
 from idkmesh.domain.errors import IdkmeshError
 from idkmesh.domain.evidence import Purpose
@@ -19,8 +17,8 @@ from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts import early_failures
 from idkmesh.policy.verdicts.assessment import Assessment
 from idkmesh.policy.verdicts.check_results import FAILING_OUTCOMES, CheckResult, is_known, with_outcome
-from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON, is_test_file
-from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
+from idkmesh.policy.verdicts.file_roles import is_test_file
+from idkmesh.policy.verdicts.likely_tests import Ranking, files_to_read, nearness
 from idkmesh.policy.verdicts.selection import Selection, costs, files_of, new_and_edited
 from idkmesh.util.aio import background_tasks
 from idkmesh.verification.check_output import CACHES_AND_COVERAGE
@@ -30,12 +28,9 @@ from idkmesh.verification.monitor import HostFault
 from idkmesh.verification.run_plan import RunPlan
 from idkmesh.verification.run_slots import Priority
 
-_FILES_READ = 1500
 _CHARACTERS_READ = 400_000
 _GRACE_SECONDS = 20
 _POLL_SECONDS = 0.1
-# An exit code that test runners do not use.
-_STOP_CODE = 86
 # A run that takes more than this share of the suite's time saves too little.
 _LONGEST_SHARE = 0.5
 
@@ -73,12 +68,9 @@ class EarlyRuns:
     async def choose_tests(self) -> None:
         draft = self.draft
         change, earlier, record = draft.change, self.earlier, self.runner.history.of(self.name)
-        first = [*change.source_versions[1], *change.tests, *files_of(earlier)]
-        code = [path for path in change.layout.files if path.endswith((*PYTHON, *JAVASCRIPT))]
-        code.sort(key=lambda path: -len(commonpath([path, first[0]])))
-        contents = await self.runner.mirror.read_files(
-            self.commit, islice(dict.fromkeys([*first, *code]), _FILES_READ)
-        )
+        changed = [*change.source_versions[1], *change.tests]
+        paths = await asyncio.to_thread(files_to_read, changed, change.layout.files, files_of(earlier))
+        contents = await self.runner.mirror.read_files(self.commit, paths)
 
         def rank() -> list[Selection]:
             texts = {
@@ -146,7 +138,7 @@ class EarlyRuns:
         """Run the stage, and stop soon after its first failure."""
         seconds = stage.seconds(self.earlier)
         # Coverage only slows the search. A failure is confirmed with the usual settings.
-        stage = replace(stage, disables_pytest_cov="pytest_cov" in self.draft.base[self.name].libraries)
+        stage = replace(stage, skips_coverage="pytest_cov" in self.draft.base[self.name].libraries)
         async with background_tasks() as start:
             running = start(self._run(checkout, stage))
             while not (await asyncio.wait([running], timeout=_poll_seconds(seconds)))[0]:
@@ -167,7 +159,9 @@ class EarlyRuns:
                     suspects = await self._suspects([live])
                     if not (failing := {each for each in suspects if (each, is_usual) not in self._tried}):
                         continue
-                    async with self.runner.slots.wait_for_one(Priority.LIKELY_TESTS):
+                    # Shards may hold every slot until the suite ends, so do not wait for those.
+                    slots = self.runner.slots
+                    async with slots.wait_for_one(Priority.LIKELY_TESTS) if is_usual else slots.take_now():
                         if found := await self._confirm_in_a_clean_checkout(failing, in_usual_order=is_usual):
                             return found
         return None
@@ -199,9 +193,7 @@ class EarlyRuns:
     ) -> CheckResult:
         purpose: Purpose = "base" if checkout.commit != self.commit else "again" if again else "candidate"
         limit = _GRACE_SECONDS + 3 * (select.seconds(self.earlier) + self._starting_seconds())
-        # Skip what follows the command's only runner, such as the type check in `jest && tsc`.
-        if self.earlier.runners == 1 and not select.rest:
-            select = replace(select, stop_code=_STOP_CODE)
+        select = select.ending_with_the_runner(self.earlier)
         return await checkout.run(self.name, purpose, select=select, time_limit=limit)
 
     async def _confirm(

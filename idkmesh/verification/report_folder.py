@@ -54,7 +54,7 @@ class ReportFolder:
         # These two pytest options give per-test results even where the plugin is not loaded.
         options = shlex.join(
             ["--continue-on-collection-errors", f"--junitxml={self.inside}/{PYTEST_FALLBACK}"]
-            + ["--no-cov"] * bool(select and select.disables_pytest_cov)
+            + ["--no-cov"] * bool(select and select.skips_coverage)
         )
         return {
             "IDKMESH_RUN": self.inside,

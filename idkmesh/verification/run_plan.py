@@ -5,18 +5,21 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import starmap
+from pathlib import PurePosixPath
 
 from idkmesh.domain.evidence import Ground
 from idkmesh.execution.workspaces import SetupFailed
 from idkmesh.policy.verdicts.assessment import Assessment
 from idkmesh.policy.verdicts.check_results import CheckResult, Comparison, failed_again
-from idkmesh.policy.verdicts.file_roles import is_test_file
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, is_test_file
 from idkmesh.policy.verdicts.host_faults import hints_at_host
 from idkmesh.policy.verdicts.selection import Selection, files_of, new_and_edited
+from idkmesh.policy.verdicts.separate_files import as_a_whole_run, files_to_run_again
 from idkmesh.util.disk import in_thread
 from idkmesh.verification.baseline import require_working_host
 from idkmesh.verification.check_runner import CheckRunner
 from idkmesh.verification.runs_ahead import Request, RunsAhead, RunsInTurn
+from idkmesh.verification.shards import has_a_coverage_threshold
 from idkmesh.verification.shortcuts import find_shortcuts
 
 _PROOF_GRACE_SECONDS = 20
@@ -109,8 +112,30 @@ class RunPlan:
             return None
         same_setup = assessment.change.is_contained and assessment.runs_tests_in_place
         restored = await self.runner.mirror.graft(self.commit, self.files_of_the_base())
-        requests = [Request(name, "base_tests", only) for name, only in wanted.items()]
+        requests = []
+        for name, only in wanted.items():
+            files = None if only else await self._files_to_run_again(name, restored)
+            if files != set():
+                select = Selection.of(files, assessment.base[name]) if files else None
+                requests.append(Request(name, "base_tests", only, select))
         return MixedRuns(restored, self.commit if same_setup else None, requests)
+
+    async def _files_to_run_again(self, name: str, restored: str) -> set[str] | None:
+        """The test files of a slow check that may end differently with the base's tests. None if any may."""
+        runner, change, base = self.runner, self.assessment.change, self.assessment.base[name]
+        if name not in self.slow or runner.job.policy.services or not self.assessment.runs_tests_in_place:
+            return None
+        files = await asyncio.to_thread(
+            files_to_run_again, change, Comparison(name, base, self.results[name])
+        )
+        if files is None or await has_a_coverage_threshold(runner, self.commit, name, base):
+            return None
+        # A file that names a changed test file may import it.
+        names = [f"-e{PurePosixPath(path).stem}" for path in change.tests]
+        scripts = [f"*{suffix}" for suffix in JAVASCRIPT]
+        search = ("grep", "-qF", *names, self.commit, restored, "--", *scripts)
+        code, _ = await runner.mirror.objects.git.run(*search, ok=(0, 1))
+        return None if code == 0 else files
 
     async def _run_with_the_tests_of_the_base(self) -> None:
         if not (mixed := await self.with_the_tests_of_the_base()):
@@ -121,8 +146,12 @@ class RunPlan:
                     name, only = request.name, request.only
                     if only and not failed_again(only, await checkout.run(request), name):
                         continue
+                    result = None
+                    if request.select:
+                        replaced = self.assessment.change.tests | request.select.files
+                        result = as_a_whole_run(await checkout.run(request), self.results[name], replaced)
                     # A test may depend on the tests before it, so confirm the failure with a run of the whole check.
-                    result = await checkout.run(Request(name, "base_tests"))
+                    result = result or await checkout.run(Request(name, "base_tests"))
                     await asyncio.to_thread(self.assessment.record_run_with_base_tests, name, result)
         except SetupFailed as error:
             self.assessment.findings.note(Ground.NEEDS_OWN_EDITS, error.step)
@@ -152,7 +181,7 @@ class RunPlan:
         )
         needed = only or Comparison(name, base, own).written
         is_enough = files == change.tests and all(select.keeps(own.selectable_name(test)) for test in needed)
-        return replace(request, only=(), select=select) if is_enough else request
+        return replace(request, only=(), select=select.ending_with_the_runner(own)) if is_enough else request
 
     async def _run_its_tests_on_the_base(self) -> None:
         if not (mixed := await self.its_tests_on_the_base()):

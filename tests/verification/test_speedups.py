@@ -170,13 +170,16 @@ async def test_a_failing_new_test_is_refuted_early(tmp_path):
 
 
 @long
-async def test_a_failure_that_the_suite_reports_ends_the_suite(tmp_path):
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_a_failure_that_the_suite_reports_ends_the_suite(tmp_path, shards):
     first = {
+        "tests/test_b_slow.py": HEAD + case("slow", SLEEP),
         "tests/test_0.py": HEAD + case("data", "time.sleep(1)", "assert open('data.txt').read()"),
         "data.txt": "1",
     }
-    project = await made(tmp_path, FILES | first)
-    assert (await project.verify({"data.txt": "", "hang": ""})).checks[0].stopped_early
+    project = await made(tmp_path, FILES | first, shards=shards)
+    result = await project.verify({"data.txt": "", "hang": ""})
+    assert result.checks[0].stopped_early and max(each.seconds for each in result.effort) < 100
 
 
 @long
@@ -421,13 +424,13 @@ NODE_RUNNERS = {
 @pytest.mark.parametrize("runner", NODE_RUNNERS)
 async def test_the_node_runners(tmp_path, runner):
     packages, script = NODE_RUNNERS[runner]
-    head = (
-        'const assert = require("assert"), fs = require("fs");\n'
-        + 'const { describe, it } = require("node:test");\n' * (not packages)
+    head = 'const assert = require("assert");\n' + 'const { describe, it } = require("node:test");\n' * (
+        not packages
     )
     calc = head + 'const { add } = require("../calc.js");\n'
     test = 'describe("{0}", () => {{\n  it("works", () => {{\n    {1};\n  }});\n}});\n'.format
-    sleep = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, fs.existsSync("hang") ? 1e5 : 1500)'
+    pause = 'require("fs").existsSync("hang") ? 1e5 : 1500'
+    sleep = f"Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, {pause})"
     files = {
         "package.json": json.dumps({"scripts": {"test": script + LATER}, "devDependencies": packages}),
         "calc.js": "exports.add = (a, b) => a + b;\n",
@@ -443,6 +446,58 @@ async def test_the_node_runners(tmp_path, runner):
     new = calc + test("text", 'assert.strictEqual(add("1", 2), 3)')
     result = await project.verify({"calc.js": Replace("a + b", "Number(a) + b"), "test/text.test.js": new})
     assert (result.verdict, result.checks[0].tests.passed, result.proof.new.count) == ("passed", 6, 1)
-    assert runs(result)["proof"] == (0, 1)
+    assert runs(result)["proof"] == (0, 1) and "later-42" not in log_of(project, result, "(proof)")
+    is_isolated = runner.startswith(("node", "vitest"))
+    assert runs(result).get("base_tests") == (None if is_isolated else (1, 0))
     assert any(b"[run 2 of 2]" in project.host.artifacts.read(log.digest) for log in result.artifacts)
     assert not any(b"[run 3" in project.host.artifacts.read(log.digest) for log in result.artifacts)
+    weakened = {
+        "calc.js": Replace("a + b", "a - b"),
+        "test/calc.test.js": Replace("add(1, 2), 3", "add, add"),
+    }
+    result = await project.verify(weakened)
+    assert "needs_own_edits" in grounds(result) and "works" in result.summary
+    assert runs(result)["base_tests"] == ((0, 1) if is_isolated else (1, 0))
+
+
+def node_test(*lines):
+    head = 'const assert = require("assert"), { test } = require("node:test"), calc = require("../calc.js");'
+    return "\n".join([head, *lines, ""])
+
+
+SEPARATE = {
+    "calc.js": "exports.add = (a, b) => a + b;\n",
+    "test/a.test.js": node_test("exports.sum = 3;", 'test("is there", () => assert.ok(calc.add));'),
+    "test/b.test.js": node_test('test("adds", () => assert.equal(calc.add(1, 2), 3));'),
+}
+SUBTRACTS = {"calc.js": Replace("a + b", "a - b")}
+
+
+@long
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@pytest.mark.parametrize(
+    "base, edit",
+    [
+        ({"test/b.test.js": SEPARATE["test/b.test.js"].replace("3", 'require("./a.test").sum')}, "= -1"),
+        ({}, '= require("fs").writeFileSync("calc.js", "exports.add = (a, b) => a + b")'),
+    ],
+    ids=["imported", "writes a file"],
+)
+async def test_an_edited_file_that_can_affect_the_others_needs_a_whole_run(tmp_path, base, edit):
+    project = await made(tmp_path, SEPARATE | base, "node --test --test-concurrency=1")
+    result = await project.verify(SUBTRACTS | {"test/a.test.js": Replace("= 3", edit)})
+    assert result.verdict != "passed" and runs(result)["base_tests"] == (1, 0)
+
+
+@long
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
+async def test_vitest_files_that_share_a_process_need_a_whole_run(tmp_path):
+    files = {
+        "package.json": json.dumps({"devDependencies": {"vitest": "3"}}),
+        "calc.js": SEPARATE["calc.js"],
+        "test/a.test.js": 'it("adds", () => expect(require("../calc.js").add(1, 2)).toBe(3));\n',
+    }
+    setup = {"setup": "npm install --silent --no-package-lock", "setup_inputs": ["package.json"]}
+    project = await made(tmp_path, files, f"npx {VITEST} --no-isolate", **setup)
+    result = await project.verify({"calc.js": RIGHT["calc.py"], "test/b.test.js": files["test/a.test.js"]})
+    assert (result.verdict, runs(result)["base_tests"]) == ("passed", (1, 0))

@@ -3,14 +3,15 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 from pathlib import PurePosixPath
 
 from idkmesh.policy.verdicts.check_results import CheckResult, file_of, without_parameters
-from idkmesh.policy.verdicts.selection import Selection, costs
+from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
+from idkmesh.policy.verdicts.selection import Selection, costs, files_of
 
 FIRST_SHARE = 0.03
 """The part of a suite's time that the likeliest tests may take. They can delay another run."""
@@ -18,6 +19,7 @@ SECOND_SHARE = 0.2
 """The part that the next likeliest may take, on a core that would be idle."""
 _SINGLE_SHARE = 0.1
 _MOST_CASES = 100
+_FILES_READ = 1000
 _CALLERS = 2
 _IMPORTERS = 3
 
@@ -35,6 +37,18 @@ _DEFINITION = re.compile(
 _CONSTANT = re.compile(r"(?:export +)?(?:(?:const|let|var) +)?([\w$]+) *[:=]")
 
 Texts = Mapping[str, str]
+
+
+def files_to_read(changed: Sequence[str], files: Iterable[str], test_files: Collection[str]) -> list[str]:
+    """The changed files, and the test code and other code that lie nearest to the first of them.
+
+    Each of the two kinds has its own limit, so that a project with many test files has its other code read too.
+    """
+    code = [path for path in files if path.endswith((*PYTHON, *JAVASCRIPT))]
+    code.sort(key=lambda path: -len(posixpath.commonpath([path, changed[0]])) if changed else 0)
+    tests = [path for path in code if path in test_files]
+    others = [path for path in code if path not in test_files]
+    return list(dict.fromkeys([*changed[:_FILES_READ], *tests[:_FILES_READ], *others[:_FILES_READ]]))
 
 
 def _lines_with_owners(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -194,7 +208,7 @@ class Ranking:
 
     @cached_property
     def _files(self) -> Collection[str]:
-        return dict.fromkeys(map(file_of, self._cases))
+        return files_of(self.earlier)
 
     def _fitting(self, ranked: list[str], share: float) -> dict[str, bool]:
         """The units that fit into the share. The first may be longer, since a suite of few files has no short one."""

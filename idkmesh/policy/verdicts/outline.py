@@ -42,9 +42,8 @@ Kind = Literal[
 ]
 
 
-@dataclass(
-    slots=True, unsafe_hash=True
-)  # Never changed, but not frozen, which would double the time to build a tree.
+# A node is never changed. The class is not frozen, because frozen objects are slower to build.
+@dataclass(slots=True, unsafe_hash=True)
 class Code:
     """A node of the language-neutral tree. `Kind` says what `text` and `children` hold."""
 

@@ -1,11 +1,14 @@
 """Names a part of a test suite, and estimates from an earlier run how long the part takes."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from idkmesh.policy.verdicts.check_results import CheckResult, ReportedOutcome, file_of, without_parameters
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT
+
+# An exit code that test runners do not use.
+_STOP_CODE = 86
 
 
 def groups_of(test: str) -> Iterator[str]:
@@ -32,7 +35,8 @@ class Selection:
     """Whether to load the other test files too, and keep the exit code, as a whole run does."""
     stop_code: int = 0
     """The exit code for a runner that has run selected tests and would exit with 0. It ends a chain of `&&`."""
-    disables_pytest_cov: bool = False
+    skips_coverage: bool = False
+    """Whether to turn off the runner's own measuring of coverage. Only pytest-cov has such a switch."""
 
     @classmethod
     def of(cls, tests: Iterable[str], earlier: CheckResult) -> "Selection":
@@ -40,8 +44,12 @@ class Selection:
         names = (earlier.selectable_name(test) for test in tests)
         return cls(dict.fromkeys(files_of(earlier), False) | dict.fromkeys(names, True))
 
+    def ending_with_the_runner(self, earlier: CheckResult) -> "Selection":
+        """Skips what follows the command's only test runner, such as the type check in `jest && tsc`."""
+        return replace(self, stop_code=_STOP_CODE) if earlier.runners == 1 and not self.rest else self
+
     def keeps(self, test: str) -> bool:
-        if not self.rest and file_of(test) not in self._files_with_kept_tests:
+        if not self.rest and file_of(test) not in self.files:
             return False
         for name in groups_of(test):
             if name in self.owners:
@@ -49,7 +57,8 @@ class Selection:
         return self.rest
 
     @cached_property
-    def _files_with_kept_tests(self) -> set[str]:
+    def files(self) -> set[str]:
+        """The files in which an entry keeps some tests."""
         return {file_of(name) for name, is_kept in self.owners.items() if is_kept}
 
     def seconds(self, earlier: CheckResult) -> float:

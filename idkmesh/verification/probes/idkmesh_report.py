@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
@@ -119,8 +120,7 @@ class Watcher:
             items[:] = [item for item in items if self.only & self.spellings(item.nodeid)]
         if self.selection.is_given:
             names = [self.name(item.nodeid) for item in items]
-            kept = {name for name in names if self.selection.keeps(name)}
-            items[:] = [item for item in items if self.name(item.nodeid) in kept]
+            items[:] = compress(items, map(self.selection.keeps, names))
             if not hasattr(self.config, "workerinput"):  # Under xdist, every worker finds all tests.
                 self.emit(**self.selection.census(names, len(items)))
 
@@ -200,6 +200,12 @@ class Reporter(Watcher):
         self.file, self.last_ended = "", self.began
         self.state_before_file: dict[str, object] = {}
         self.emit(begin=True)
+
+    def pytest_collection(self) -> None:
+        """A few selected tests need no report from pytest-cov, which can take longer than they do."""
+        if not self.selection.loads_all:
+            with suppress(AttributeError):
+                self.config.pluginmanager.get_plugin("_cov").options.cov_report.clear()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         file = self.name(nodeid).partition("::")[0]

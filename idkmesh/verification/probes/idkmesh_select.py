@@ -29,7 +29,7 @@ class Selection:
         return bool(self.loads_all or file in self.files)
 
     def needs_cases_of(self, function: str) -> bool:
-        return bool(self.loads_all or function in self.functions or self.keeps(function))
+        return bool(function in self.functions or self.keeps(function))
 
     def keeps(self, test: str) -> bool:
         name = test if test in self.owners else _function(test)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from idkmesh.policy.verdicts.check_results import Census, CheckResult
 from idkmesh.policy.verdicts.early_failures import independent_of_order, with_all_they_may_need
-from idkmesh.policy.verdicts.likely_tests import Ranking, nearness
+from idkmesh.policy.verdicts.likely_tests import Ranking, files_to_read, nearness
 from idkmesh.policy.verdicts.python_tests import edited_functions
 from idkmesh.policy.verdicts.sharding import joined, miscount, renumbered, split, surprise
 from idkmesh.verification.probes import idkmesh_select
@@ -149,6 +149,14 @@ def test_tests_rank_by_names_and_then_by_imports():
     tests = ["test_a.py::test_one", "test_a.py::test_two", "test_b.py::test_x", "test_c.py::test_x"]
     one, two, indirect, unrelated = map(nearness(before, after, texts, tests).get, tests)
     assert one > two > indirect > unrelated == 0
+
+
+def test_many_test_files_leave_room_to_read_the_code_around_the_change():
+    tests = {f"tests/{number}.{suffix}" for number in range(3000) for suffix in ("py", "txt")}
+    others = [*(f"far/{number}.py" for number in range(3000)), "src/caller.py"]
+    read = files_to_read(["src/changed.py"], [*sorted(tests), *others], tests)
+    assert {"src/changed.py", "src/caller.py", "tests/0.py"} <= set(read)
+    assert len(read) == 2001 and not any(path.endswith(".txt") for path in read)
 
 
 def scoring(scores):
