@@ -170,6 +170,8 @@ def run_reporting_errors(command: Callable[[], None]) -> None:
         getattr(sys, name).reconfigure(errors="replace")
     # Collect garbage rarely: a command spends most of its time on imports, which make many objects and no garbage.
     gc.set_threshold(200_000)
+    # Otherwise pydantic reads the metadata of every installed package, to look for plugins that idkmesh does not use.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         command()
     except IdkmeshError as error:

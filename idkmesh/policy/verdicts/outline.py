@@ -6,7 +6,7 @@ Comments, docstrings and layout are left out, as are details that no rule reads,
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Literal
 
 from idkmesh.policy.verdicts import syntax
@@ -104,23 +104,30 @@ def _case_test(subject: Code, pattern: ast.pattern) -> Code:
     return Code("other", "MatchOr", tuple(tests), pattern.lineno)
 
 
-def _python(node: ast.AST) -> Code:
-    def made(kind: Kind, text: str = "", *children: ast.AST | Code | None) -> Code:
-        converted = [each if isinstance(each, Code) else _python(each) for each in children if each]
-        return Code(kind, text, tuple(converted), getattr(node, "lineno", 0))
+def _constant(value: object) -> tuple[Kind, str]:
+    if isinstance(value, str | bytes):
+        return "string", value if isinstance(value, str) else value.decode(errors="replace")
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return "number", number(value)
+    return "constant", repr(value)
 
+
+def _made(node: ast.AST, kind: Kind, text: str = "", *children: ast.AST | Code | None) -> Code:
+    converted = [each if isinstance(each, Code) else _python(each) for each in children if each]
+    return Code(kind, text, tuple(converted), getattr(node, "lineno", 0))
+
+
+def _python(node: ast.AST) -> Code:
+    # Most nodes are names and constants, and patterns are slow to match, so those come first.
+    if isinstance(node, ast.Name):
+        return Code("name", node.id, (), node.lineno)
+    if isinstance(node, ast.Constant):
+        return Code(*_constant(node.value), (), node.lineno)
+    made = partial(_made, node)
     match node:
-        case ast.Name():
-            return Code("name", node.id, (), node.lineno)
-        case ast.Constant(str(value)):
-            return made("string", value)
-        case ast.Constant(bytes(value)):
-            return made("string", value.decode(errors="replace"))
-        case ast.Constant(int(value) | float(value)) if not isinstance(value, bool):
-            return made("number", number(value))
         case ast.UnaryOp(ast.USub(), ast.Constant(int(value) | float(value))):
             return made("number", number(-value))
-        case ast.Constant(value) | ast.MatchSingleton(value):
+        case ast.MatchSingleton(value):
             return made("constant", repr(value))
         case ast.Attribute(owner, name):
             return made("member", name, owner)

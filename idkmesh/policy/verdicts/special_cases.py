@@ -203,7 +203,7 @@ def _is_literal(code: Code) -> bool:
 
 def _guards(path: str, tree: Code) -> list[ValueBranch]:
     assigned: dict[str, list[Code]] = {}
-    for node in tree.walk():
+    for node in (nodes := list(tree.walk())):
         if node.kind == "assign" and node.children[0].kind == "name":
             assigned.setdefault(node.children[0].text, []).append(node.children[1])
 
@@ -243,7 +243,7 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
         return [(sides[1], (each.text,), True) for each in items if each.kind == "string"]
 
     rows: dict[object, list[tuple[int, tuple[str, ...], frozenset[str], bool]]] = {}
-    for node in tree.walk():
+    for node in (each for each in nodes if each.kind in ("branch", "return", "call", "other")):
         if node.kind in ("branch", "return") and node.children and (ways := matches(node.children[0])):
             guarded = (each for body in node.children[1:2] for each in body.walk())
             outputs = (each for each in guarded if each.kind in ("return", "assign"))
@@ -275,7 +275,7 @@ def _guards(path: str, tree: Code) -> list[ValueBranch]:
 
 def _loose_guards(path: str, tree: Code, task: str) -> Iterator[ValueBranch]:
     """The task's strings in any list, since another file may use the list, and in compared pieces of text."""
-    for node in tree.walk():
+    for node in (each for each in tree.walk() if each.kind in ("list", "call", "equals", "differs")):
         found, is_partial = list[str](), node.kind in ("equals", "differs")
         if node.kind == "list" and all(each.kind == "string" for each in node.children):
             found = _literals(node)

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, PYTHON
 
+_PYTHON_COMMENT = re.compile(r"#.*")
 _PYTHON_DIRECTIVE = re.compile(
     r"(?:(?:ruff|flake8): *)?noqa\b|(?:type|pyright|ty|pyrefly): *ignore\b|(?:pylint|pytype): *(?:disable|skip-file)"
     r"|mypy: *(?:ignore-errors|disable-error-code|allow-)|pyright: *(?:basic|report\w+)|pyre-(?:ignore|fixme)"
@@ -103,7 +104,8 @@ def _suppressing_lines(path: str, text: str) -> dict[int, str]:
     is_python = path.endswith(PYTHON)
     directive = _PYTHON_DIRECTIVE if is_python else _JAVASCRIPT_DIRECTIVE
     found = {}
-    for index, line in enumerate(text.split("\n") if directive.search(text) or " as any" in text else ()):
+    comments = "\n".join(_PYTHON_COMMENT.findall(text)) if is_python else text
+    for index, line in enumerate(text.split("\n") if directive.search(comments) or " as any" in text else ()):
         opening = re.search("#" if is_python else r"//|/\*|^\s*\*", line)
         code, comment = (line[: opening.start()], line[opening.start() :]) if opening else (line, "")
         # The comment stays, so that a formatter has nothing new to object to.
