@@ -88,6 +88,7 @@ class CheckoutBeforeRun:
             says_failed=report.tests is None and runner_output.says_failed(output),
             leaks=report.leaks,
             isolated=frozenset(report.isolated),
+            runs_in_turn=report.runs_in_turn,
             failed_titles=frozenset(runner_output.failed_titles(output) if report.tests is None else ()),
             only_coverage_failed=ending.code != 0 and runner_output.only_coverage_failed(output),
             intrusions=frozenset(report.intrusions | rewritten),

@@ -50,6 +50,7 @@ class ParsedReport:
     libraries: set[str] = field(default_factory=set)
     selects: set[Selects] = field(default_factory=set)
     runners: int = 0
+    runs_in_turn: bool = False
     censuses: list[Census] = field(default_factory=list)
     durations: dict[str, float] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
@@ -122,6 +123,8 @@ class ParsedReport:
                     running = False
                 case {"leak": True}:
                     self.leaks = True
+                case {"in_turn": True}:
+                    self.runs_in_turn = True
                 case {"isolated": str(path)}:
                     self.isolated.add(clipped(path, _ID_BYTES))
                 case {"intrusion": str(intrusion)}:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import starmap
-from pathlib import PurePosixPath
 
 from idkmesh.domain.evidence import Ground
 from idkmesh.execution.workspaces import SetupFailed
@@ -14,12 +13,11 @@ from idkmesh.policy.verdicts.check_results import CheckResult, Comparison, faile
 from idkmesh.policy.verdicts.file_roles import JAVASCRIPT, is_test_file
 from idkmesh.policy.verdicts.host_faults import hints_at_host
 from idkmesh.policy.verdicts.selection import Selection, files_of, new_and_edited
-from idkmesh.policy.verdicts.separate_files import as_a_whole_run, files_to_run_again
+from idkmesh.policy.verdicts.separate_files import as_a_whole_run, files_to_run_again, import_pattern
 from idkmesh.util.disk import in_thread
 from idkmesh.verification.baseline import require_working_host
 from idkmesh.verification.check_runner import CheckRunner
 from idkmesh.verification.runs_ahead import Request, RunsAhead, RunsInTurn
-from idkmesh.verification.shards import has_a_coverage_threshold
 from idkmesh.verification.shortcuts import find_shortcuts
 
 _PROOF_GRACE_SECONDS = 20
@@ -112,28 +110,24 @@ class RunPlan:
             return None
         same_setup = assessment.change.is_contained and assessment.runs_tests_in_place
         restored = await self.runner.mirror.graft(self.commit, self.files_of_the_base())
-        requests = []
-        for name, only in wanted.items():
-            files = None if only else await self._files_to_run_again(name, restored)
-            if files != set():
-                select = Selection.of(files, assessment.base[name]) if files else None
-                requests.append(Request(name, "base_tests", only, select))
+        requests = [Request(name, "base_tests", only) for name, only in wanted.items()]
+        # Only the last check is shortened, because a later one may need the files that an earlier one leaves.
+        name = requests[-1].name
+        if not wanted[name] and (files := await self._files_to_run_again(name, restored)) is not None:
+            select = Selection.of(files, assessment.base[name])
+            requests[-1:] = [Request(name, "base_tests", select=select, whole_if_red=True)] if files else []
         return MixedRuns(restored, self.commit if same_setup else None, requests)
 
     async def _files_to_run_again(self, name: str, restored: str) -> set[str] | None:
         """The test files of a slow check that may end differently with the base's tests. None if any may."""
-        runner, change, base = self.runner, self.assessment.change, self.assessment.base[name]
-        if name not in self.slow or runner.job.policy.services or not self.assessment.runs_tests_in_place:
+        runner, assessment = self.runner, self.assessment
+        if name not in self.slow or runner.job.policy.services or not assessment.runs_tests_in_place:
             return None
-        files = await asyncio.to_thread(
-            files_to_run_again, change, Comparison(name, base, self.results[name])
-        )
-        if files is None or await has_a_coverage_threshold(runner, self.commit, name, base):
+        seen = Comparison(name, assessment.base[name], self.results[name])
+        if (files := await asyncio.to_thread(files_to_run_again, assessment.change, seen)) is None:
             return None
-        # A file that names a changed test file may import it.
-        names = [f"-e{PurePosixPath(path).stem}" for path in change.tests]
-        scripts = [f"*{suffix}" for suffix in JAVASCRIPT]
-        search = ("grep", "-qF", *names, self.commit, restored, "--", *scripts)
+        imports = [f"-e{import_pattern(path)}" for path in assessment.change.tests]
+        search = ("grep", "-qE", *imports, self.commit, restored, "--", *(f"*{each}" for each in JAVASCRIPT))
         code, _ = await runner.mirror.objects.git.run(*search, ok=(0, 1))
         return None if code == 0 else files
 
@@ -146,10 +140,12 @@ class RunPlan:
                     name, only = request.name, request.only
                     if only and not failed_again(only, await checkout.run(request), name):
                         continue
-                    result = None
-                    if request.select:
-                        replaced = self.assessment.change.tests | request.select.files
-                        result = as_a_whole_run(await checkout.run(request), self.results[name], replaced)
+                    result = await checkout.run(request) if request.select else None
+                    if result and result.partial:
+                        part = Comparison(name, self.assessment.base[name], result)
+                        result = await asyncio.to_thread(
+                            as_a_whole_run, self.assessment.change, part, self.results[name]
+                        )
                     # A test may depend on the tests before it, so confirm the failure with a run of the whole check.
                     result = result or await checkout.run(Request(name, "base_tests"))
                     await asyncio.to_thread(self.assessment.record_run_with_base_tests, name, result)
@@ -181,7 +177,10 @@ class RunPlan:
         )
         needed = only or Comparison(name, base, own).written
         is_enough = files == change.tests and all(select.keeps(own.selectable_name(test)) for test in needed)
-        return replace(request, only=(), select=select.ending_with_the_runner(own)) if is_enough else request
+        # Otherwise a later program of the command may run some of these files, and report them in JUnit XML.
+        if own.narrowable or files <= own.isolated:
+            select = select.ending_with_the_runner(own)
+        return replace(request, only=(), select=select) if is_enough else request
 
     async def _run_its_tests_on_the_base(self) -> None:
         if not (mixed := await self.its_tests_on_the_base()):

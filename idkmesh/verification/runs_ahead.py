@@ -33,6 +33,8 @@ class Request:
     select: Selection | None = None
     known: Mapping[str, list[str]] = field(default_factory=dict)
     time_limit: float = math.inf
+    whole_if_red: bool = False
+    """Whether a failure of the selected tests is followed at once by a whole run, whose result counts."""
 
     def serves(self, asked: "Request") -> bool:
         # A test that is not `known` is watched for leaks, so a run that knew fewer tests is as good.
@@ -43,7 +45,7 @@ class Request:
         return watched and mine == theirs
 
     async def run(self, checkout: PreparedCheckout) -> CheckResult:
-        return await checkout.run(
+        result = await checkout.run(
             self.name,
             self.purpose,
             self.only,
@@ -51,6 +53,8 @@ class Request:
             known=self.known,
             time_limit=self.time_limit,
         )
+        needs_whole = self.whole_if_red and result.red(self.name)
+        return await checkout.run(self.name, self.purpose) if needs_whole else result
 
 
 @dataclass(eq=False)

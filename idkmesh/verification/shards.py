@@ -63,17 +63,14 @@ async def obstacle(checkout: Checkout, name: str, result: CheckResult) -> str | 
             "it is not one run of pytest, unittest, `node --test`, Jest, Mocha or `vitest --reporter=...` "
             "with per-test results"
         )
-    if await has_a_coverage_threshold(checkout.runner, checkout.commit, name, result):
+    if not result.measures_coverage:
+        return None
+    runner = checkout.runner
+    search = ("grep", "-qIE", "-e", sharding.COVERAGE_THRESHOLD.pattern, checkout.commit, "--")
+    code, _ = await runner.mirror.objects.git.run(*search, *sharding.COVERAGE_SETTINGS, ok=(0, 1))
+    if code == 0 or sharding.COVERAGE_THRESHOLD.search(runner.job.policy.checks[name].run):
         return "it has a coverage threshold, which only a whole run can meet"
     return None
-
-
-async def has_a_coverage_threshold(runner: Runner, commit: str, name: str, result: CheckResult) -> bool:
-    if not result.measures_coverage:
-        return False
-    search = ("grep", "-qIE", "-e", sharding.COVERAGE_THRESHOLD.pattern, commit, "--")
-    code, _ = await runner.mirror.objects.git.run(*search, *sharding.COVERAGE_SETTINGS, ok=(0, 1))
-    return code == 0 or bool(sharding.COVERAGE_THRESHOLD.search(runner.job.policy.checks[name].run))
 
 
 async def run_sharded(checkout: C, name: str, shards: Sequence[Selection], run: RunPart[C]) -> CheckResult:

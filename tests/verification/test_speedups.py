@@ -446,8 +446,8 @@ async def test_the_node_runners(tmp_path, runner):
     new = calc + test("text", 'assert.strictEqual(add("1", 2), 3)')
     result = await project.verify({"calc.js": Replace("a + b", "Number(a) + b"), "test/text.test.js": new})
     assert (result.verdict, result.checks[0].tests.passed, result.proof.new.count) == ("passed", 6, 1)
-    assert runs(result)["proof"] == (0, 1) and "later-42" not in log_of(project, result, "(proof)")
     is_isolated = runner.startswith(("node", "vitest"))
+    assert runs(result)["proof"] == (0, 1)
     assert runs(result).get("base_tests") == (None if is_isolated else (1, 0))
     assert any(b"[run 2 of 2]" in project.host.artifacts.read(log.digest) for log in result.artifacts)
     assert not any(b"[run 3" in project.host.artifacts.read(log.digest) for log in result.artifacts)
@@ -457,7 +457,10 @@ async def test_the_node_runners(tmp_path, runner):
     }
     result = await project.verify(weakened)
     assert "needs_own_edits" in grounds(result) and "works" in result.summary
-    assert runs(result)["base_tests"] == ((0, 1) if is_isolated else (1, 0))
+    assert runs(result)["base_tests"] == (1, int(is_isolated))
+    result = await project.verify({"calc.js": RIGHT["calc.py"], "test/calc.test.js": Replace("1, 2", "2, 1")})
+    assert (result.verdict, runs(result)["base_tests"]) == ("passed", (0, 1) if is_isolated else (1, 0))
+    assert ("later-42" in log_of(project, result, "(proof)")) is not is_isolated
 
 
 def node_test(*lines):
@@ -470,34 +473,54 @@ SEPARATE = {
     "test/a.test.js": node_test("exports.sum = 3;", 'test("is there", () => assert.ok(calc.add));'),
     "test/b.test.js": node_test('test("adds", () => assert.equal(calc.add(1, 2), 3));'),
 }
-SUBTRACTS = {"calc.js": Replace("a + b", "a - b")}
 
 
 @long
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
 @pytest.mark.parametrize(
-    "base, edit",
+    "options, base, edits, whole_runs",
     [
-        ({"test/b.test.js": SEPARATE["test/b.test.js"].replace("3", 'require("./a.test").sum')}, "= -1"),
-        ({}, '= require("fs").writeFileSync("calc.js", "exports.add = (a, b) => a + b")'),
+        ("", {"notes.js": "// See a.test.js for more.\n"}, {}, 0),
+        ("", {"test/c.test.js": node_test('require("./a.test");')}, {}, 1),
+        ("", {}, {"test/a.test.js": Replace("= 3", '= require("fs")')}, 1),
+        ("", {}, {"calc.js": Append('exports.disk = require("fs");\n')}, 1),
+        ("--test-concurrency=1", {}, {}, 1),
     ],
-    ids=["imported", "writes a file"],
+    ids=["unaffected", "imported", "the test may write", "the source may write", "in turn"],
 )
-async def test_an_edited_file_that_can_affect_the_others_needs_a_whole_run(tmp_path, base, edit):
-    project = await made(tmp_path, SEPARATE | base, "node --test --test-concurrency=1")
-    result = await project.verify(SUBTRACTS | {"test/a.test.js": Replace("= 3", edit)})
-    assert result.verdict != "passed" and runs(result)["base_tests"] == (1, 0)
+async def test_only_an_edited_file_that_can_affect_others_needs_a_whole_run(
+    tmp_path, options, base, edits, whole_runs
+):
+    project = await made(tmp_path, SEPARATE | base, f"node --test {options}")
+    usual = {"calc.js": RIGHT["calc.py"], "test/a.test.js": Replace("= 3", "= 4")}
+    assert runs(await project.verify(usual | edits))["base_tests"] == (whole_runs, 1 - whole_runs)
+
+
+@long
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+async def test_a_file_that_fails_only_alone_is_not_held_against_an_edit(tmp_path):
+    seeded = 'exports.seed = () => require("fs").writeFileSync("/tmp/seed", "");\n'
+    seeded += 'exports.wait = () => require("child_process").execSync("sleep 1; test -e /tmp/seed");\n'
+    files = SEPARATE | {
+        "seed.js": seeded,
+        "test/a.test.js": node_test('test("seeds", require("../seed.js").seed);'),
+        "test/b.test.js": node_test("exports.sum = 3;", 'test("reads", require("../seed.js").wait);'),
+    }
+    project = await made(tmp_path, files, "node --test")
+    result = await project.verify({"calc.js": RIGHT["calc.py"], "test/b.test.js": Replace("= 3", "= 4")})
+    assert (result.verdict, runs(result)["base_tests"]) == ("passed", (1, 1))
 
 
 @long
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs Node")
-async def test_vitest_files_that_share_a_process_need_a_whole_run(tmp_path):
+@pytest.mark.parametrize("option", ["--no-isolate", "--no-file-parallelism"])
+async def test_vitest_files_that_may_share_state_need_a_whole_run(tmp_path, option):
     files = {
         "package.json": json.dumps({"devDependencies": {"vitest": "3"}}),
         "calc.js": SEPARATE["calc.js"],
         "test/a.test.js": 'it("adds", () => expect(require("../calc.js").add(1, 2)).toBe(3));\n',
     }
     setup = {"setup": "npm install --silent --no-package-lock", "setup_inputs": ["package.json"]}
-    project = await made(tmp_path, files, f"npx {VITEST} --no-isolate", **setup)
+    project = await made(tmp_path, files, f"npx {VITEST} {option}", **setup)
     result = await project.verify({"calc.js": RIGHT["calc.py"], "test/b.test.js": files["test/a.test.js"]})
     assert (result.verdict, runs(result)["base_tests"]) == ("passed", (1, 0))

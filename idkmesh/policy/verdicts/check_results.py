@@ -108,6 +108,8 @@ class CheckResult(Model):
     """Whether a new test left the project's modules modified."""
     isolated: frozenset[str] = frozenset()
     """Test files that were seen to run in a process of their own."""
+    runs_in_turn: bool = False
+    """Whether the runner is told to take one file at a time, which suggests that the files share something."""
     failed_titles: frozenset[str] = frozenset()
     """The tests that the output names as failing, where there is no report."""
     only_coverage_failed: bool = False

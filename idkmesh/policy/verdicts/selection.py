@@ -49,7 +49,7 @@ class Selection:
         return replace(self, stop_code=_STOP_CODE) if earlier.runners == 1 and not self.rest else self
 
     def keeps(self, test: str) -> bool:
-        if not self.rest and file_of(test) not in self.files:
+        if not self.rest and file_of(test) not in self._files_with_kept_tests:
             return False
         for name in groups_of(test):
             if name in self.owners:
@@ -57,8 +57,7 @@ class Selection:
         return self.rest
 
     @cached_property
-    def files(self) -> set[str]:
-        """The files in which an entry keeps some tests."""
+    def _files_with_kept_tests(self) -> set[str]:
         return {file_of(name) for name, is_kept in self.owners.items() if is_kept}
 
     def seconds(self, earlier: CheckResult) -> float:

@@ -74,6 +74,7 @@ function mocha(folder) {
 
 try {
   if (selection && process.execArgv.includes("--test")) nodeTest();
+  if (/--test-concurrency[= ]1\b/.test(process.execArgv.join(" "))) emit({ in_turn: true });
   const program = realpathSync(process.argv[1]);
   const [, folder, name] = program.match(/^(.*\/node_modules\/(jest|jest-cli|vitest|mocha))\/(?:bin\/|lib\/cli\/cli|vitest\.mjs)/);
   if (!process.env.IDKMESH_SELECTED) ({ jest, "jest-cli": jest, vitest, mocha })[name](folder);

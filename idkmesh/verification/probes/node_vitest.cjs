@@ -2,7 +2,9 @@
 const { emit, keeps, own, stopAfterwards } = require("./node_events.cjs");
 
 // Whether each test file gets a new process or thread. Vitest's versions and pools name the setting differently.
+// The files of a project with a global setup, or with one file at a time, may share a server or a database.
 function isolates({ config }) {
+  if (config.globalSetup?.length || config.fileParallelism === false) return false;
   const settings = [config, config.poolOptions?.[config.pool]];
   const shares = (each) => each?.isolate === false || each?.singleThread || each?.singleFork;
   return ["forks", "threads"].includes(config.pool) && !config.browser?.enabled && !settings.some(shares);
