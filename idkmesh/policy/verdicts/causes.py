@@ -50,6 +50,11 @@ _SIGNS = (
         "A system library is missing ({}). Install it with your system's package manager.",
     ),
     (
+        r"No such file or directory: 'python'|\bpython: (command )?not found",
+        "The sandbox has no `python` on its PATH ({}). Use `python3`, or activate the project's virtualenv in `run`, "
+        "as in `. .venv/bin/activate && pytest`.",
+    ),
+    (
         r"Cannot connect to the Docker daemon|Could not find a valid Docker environment|DockerException",
         "The tests expect Docker ({}), which the sandbox cannot reach. Start their servers with `[services.NAME]` "
         "in idkmesh.toml, or leave those tests out of `run`.",

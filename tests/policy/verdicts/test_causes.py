@@ -24,6 +24,7 @@ from idkmesh.policy.verdicts.file_roles import FileRole, ProjectLayout
         ("pyenv: version `3.99' is not installed (set by .python-version)", ["a/theme"], "`3.99' is not"),
         ("go: go.mod requires go >= 1.99 (running go 1.22)", [], "toolchain version"),
         ("calc.c:1:10: fatal error: zlib.h: No such file or directory", [], "system library"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'python'", ["a/theme"], "virtualenv"),
     ],
 )
 def test_a_cause_outside_the_code_is_named(printed, empty, cause):
