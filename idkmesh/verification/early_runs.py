@@ -82,8 +82,7 @@ class EarlyRuns:
                 *(record.failed_lately if record else ()),
                 *draft.unexcused(self.name, draft.base[self.name]),
             }
-            touched = new_and_edited(set(filter(is_test_file, change.tests)), change.edits_test, earlier)
-            return Ranking(earlier, near, failed, touched).stages()
+            return Ranking(earlier, near, failed, self._new_and_edited()).stages()
 
         # A command that spends most of its time outside its tests is not much quicker with fewer tests.
         is_worth_it = self._starting_seconds() < earlier.seconds / 2 or self.runner.host.speedups == "always"
@@ -91,6 +90,10 @@ class EarlyRuns:
         if self.stages:
             seconds = self.stages[0].seconds(earlier) + self._starting_seconds() / 2
             self.runner.likely_tests_end_at = max(self.runner.likely_tests_end_at, time.monotonic() + seconds)
+
+    def _new_and_edited(self) -> dict[str, bool]:
+        change = self.draft.change
+        return new_and_edited(set(filter(is_test_file, change.tests)), change.edits_test, self.earlier)
 
     def _starting_seconds(self) -> float:
         """The time outside the tests: starting the runner, finding the tests, and the command's other programs."""
@@ -125,12 +128,17 @@ class EarlyRuns:
         return await self._confirm_in_a_clean_checkout(failing, in_usual_order=False)
 
     async def _confirm_in_a_clean_checkout(
-        self, failing: set[str], *, in_usual_order: bool
+        self, failing: set[str], *, in_usual_order: bool, from_a_shard: bool = False
     ) -> Refutation | None:
         """The tests have to fail twice there, as they have to in the checkout of the whole run."""
+        select = self._selection(failing)
+        if from_a_shard:  # A new or edited test of another shard may leave something that these tests need.
+            kept = {name: True for name, is_kept in select.owners.items() if is_kept}
+            touched = await asyncio.to_thread(self._new_and_edited)
+            select = Selection({**select.owners, **touched, **kept})
         self._tried |= {(test, in_usual_order) for test in failing}
         async with self.runner.at(self.commit) as checkout:
-            first = await self._run(checkout, self._selection(failing))
+            first = await self._run(checkout, select)
             failing = failing & first.having(*FAILING_OUTCOMES)
             return await self._confirm(checkout, failing, in_usual_order=in_usual_order)
 
@@ -162,7 +170,9 @@ class EarlyRuns:
                     # Shards may hold every slot until the suite ends, so do not wait for those.
                     slots = self.runner.slots
                     async with slots.wait_for_one(Priority.LIKELY_TESTS) if is_usual else slots.take_now():
-                        if found := await self._confirm_in_a_clean_checkout(failing, in_usual_order=is_usual):
+                        if found := await self._confirm_in_a_clean_checkout(
+                            failing, in_usual_order=is_usual, from_a_shard=live.is_shard
+                        ):
                             return found
         return None
 

@@ -217,6 +217,19 @@ async def test_a_file_that_a_likely_test_leaves_does_not_refute_a_fix(tmp_path):
 
 
 @long
+async def test_a_failure_in_a_shard_is_confirmed_together_with_the_new_tests(tmp_path):
+    slow = {
+        "tests/test_y.py": HEAD + case("a_quick", "assert open('data.txt').read()") + case("slow", SLEEP),
+        "tests/test_z.py": HEAD + case("slow", "time.sleep(8)"),
+        "data.txt": "1",
+    }
+    project = await made(tmp_path, FILES | slow, shards=2)
+    writes = HEAD + case("new", "open('data.txt', 'w').write('1')")
+    result = await project.verify({"data.txt": "", "tests/test_new.py": writes})
+    assert result.verdict != "failed" and not result.checks[0].stopped_early
+
+
+@long
 async def test_a_new_test_that_breaks_a_test_of_another_shard_is_caught(tmp_path):
     slow = {
         "tests/test_y.py": HEAD + case("slow", SLEEP, "assert not text.SEEN"),
